@@ -1,0 +1,62 @@
+/* The agent's log: the journal when it is our standard error, else standard error itself. Messages
+ * are escaped here, so users' text may be passed as it is. Safe on any thread. */
+#pragma once
+
+#include "base/macro.h"
+#include "base/vocabulary.h"
+
+#include <syslog.h>
+
+/* Each has a name, a MESSAGE_ID and an entry in capsched.catalog, none of which may change. */
+enum log_event {
+    EVENT_AGENT_STARTED,
+    EVENT_ABILITY,
+    EVENT_RELOADED,
+    EVENT_CONFIG_REFUSED,
+    EVENT_STORE_FAILING,
+    EVENT_STORE_RECOVERED,
+    EVENT_KEEPER_LOST,
+    EVENT_NODE_STATE,
+    EVENT_MEMORY_PRESSURE,
+    EVENT_JOB_SUBMITTED,
+    EVENT_JOB_CHANGED,
+    EVENT_JOB_FINISHED,
+    EVENT_TASK_STARTED,
+    EVENT_TASK_ENDED,
+    EVENT_TASK_REQUEUED,
+    EVENT_TASK_STUCK,
+    EVENT_TASK_PROMOTED,
+    EVENT_TASK_DEMOTED,
+    EVENT_TASK_SUSPENDED,
+    EVENT_TASK_RESUMED,
+    EVENT_CLAIM_OPENED,
+    EVENT_DEADLINE_MISSED,
+    EVENT_RECLAIM_WARNED,
+    EVENT_RECLAIM_KILLED,
+    EVENT_RECLAIM_DROPPED,
+    EVENT_RECLAIM_OBSERVED,
+    EVENT_COUNT,
+};
+
+/* What is left zero is left out. */
+struct log_fields {
+    job_id_t job;
+    bool has_task;
+    uint32_t task;
+    const char *queue;
+    const char *user;
+    const char *node;
+    const char *reason;
+};
+
+/* From here to log_close(), a thread does the writing, since the journal can block. */
+void log_open(void);
+/* Writes what is still queued. */
+void log_close(void);
+
+/* `fields` may be NULL. */
+void log_event(enum log_event event, const struct log_fields *fields, const char *format, ...)
+    PRINTF_LIKE(3);
+void log_message(int priority, const char *format, ...) PRINTF_LIKE(2);
+/* Logs an error with ": " and the text of `error`, a negative errno, which it returns. */
+int log_errno(int error, const char *format, ...) PRINTF_LIKE(2);
