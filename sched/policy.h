@@ -20,8 +20,13 @@ struct portions {
     struct portion of[RESOURCE_MAX];
 };
 
+static inline struct portion portions_get(const struct portions *portions, int resource) {
+    return portions->of[resource].kind == PORTION_UNSET ? portions->all : portions->of[resource];
+}
+
 enum {
-    QUEUE_NO_PARENT = -1
+    QUEUE_NONE = -1,
+    QUEUE_NO_PARENT = QUEUE_NONE,
 };
 
 /* Limits hold UNLIMITED or USEC_NEVER when unset. Lists of people are NULL-terminated and hold
@@ -82,8 +87,11 @@ void policy_clear(struct policy *policy);
 struct queue_bounds {
     struct resources guarantee;
     struct resources ceiling;
-    share_t share;     /* of the whole, by `capacity` and `weight` alone */
-    share_t max_share; /* of the whole, by `max-capacity` alone */
+    share_t share;                     /* of the whole, by `capacity` and `weight` alone */
+    share_t max_share;                 /* of the whole, by `max-capacity` alone */
+    bool cut_to_ceiling[RESOURCE_MAX]; /* the guarantee would have been above the ceiling */
+    int first_child;                   /* positions in the policy's queues, or QUEUE_NONE */
+    int next_sibling;
 };
 
 /* Divides `capacity` down the tree, into one entry for each of the policy's queues. */
