@@ -1,0 +1,74 @@
+/* Verbs and their options, declared as data. Parsing, --help, the man page and the shell
+ * completions all come from these tables, so they cannot disagree. */
+#pragma once
+
+#include "base/macro.h"
+
+#include <stdbool.h>
+
+enum {
+    /* Beside EXIT_SUCCESS, and EXIT_FAILURE for what was refused or failed. */
+    EXIT_USAGE = 2,
+    ARGUMENTS_ANY = -1,
+    OPTION_GROUPS_MAX = 3,
+};
+
+/* A table of these ends with {0}. Shells complete an argument named FILE with files, and one
+ * written as a|b|c with those words. */
+struct verb_option {
+    const char *name;     /* without the dashes */
+    char letter;          /* 0 if it has no short form */
+    const char *argument; /* NULL for a flag */
+    const char *help;     /* a phrase, with no full stop */
+};
+
+struct invocation;
+
+struct verb {
+    const char *name;
+    const char *arguments; /* as the synopsis shows them, or NULL */
+    int min_arguments;
+    int max_arguments;       /* or ARGUMENTS_ANY */
+    bool takes_command;      /* options end at the first argument */
+    bool reports;            /* takes --json */
+    const char *summary;     /* a phrase, with no full stop */
+    const char *description; /* sentences, or NULL; a newline begins a paragraph */
+    const char *example;     /* a command on each line */
+    const struct verb_option *options[OPTION_GROUPS_MAX];
+    int (*run)(const struct invocation *invocation); /* returns the exit status */
+};
+
+struct given_option {
+    const struct verb_option *option;
+    const char *value; /* NULL for a flag */
+};
+
+/* A parsed command line. It borrows the words that it was parsed from. */
+struct invocation {
+    const struct verb *verb;
+    char **arguments; /* ends with NULL */
+    int n_arguments;
+    struct given_option *options; /* in the order typed */
+    size_t n_options;
+};
+
+/* The option at `position` among all that the verb takes, common ones last; NULL past the end. */
+const struct verb_option *verb_option_at(const struct verb *verb, size_t position);
+
+/* Adds `words`, which end with NULL, to an invocation whose `verb` is set. Returns 0, or
+ * EXIT_USAGE after saying why. */
+int invocation_parse(struct invocation *invocation, char *const *words);
+int invocation_check_arguments(const struct invocation *invocation);
+void invocation_clear(struct invocation *invocation);
+
+bool option_given(const struct invocation *invocation, const char *name);
+/* The last value given, or NULL. */
+const char *option_value(const struct invocation *invocation, const char *name);
+
+/* Both print the complaint and where to find help, and return EXIT_USAGE. `verb` may be NULL.
+ * `why` is a phrase from a parser of base/units.h. */
+int usage_error(const struct verb *verb, const char *format, ...) PRINTF_LIKE(2);
+int option_error(const struct invocation *invocation, const char *name, const char *why);
+
+/* " Did you mean 'PREFIXnearest'?" as a scratch string, or "" if `nearest` is NULL. */
+const char *did_you_mean(const char *prefix, const char *nearest);

@@ -1,0 +1,34 @@
+#include "cli/verbs.h"
+
+#include "base/spelling.h"
+#include "base/text.h"
+
+static const struct verb *const offline_verbs[] = {
+    &verb_help,
+    NULL,
+};
+
+const struct verb_group verb_groups[] = {
+    {"Without an agent", offline_verbs},
+    {0},
+};
+
+const struct verb *verb_at(size_t position) {
+    for (const struct verb_group *group = verb_groups; group->title; group++)
+        for (const struct verb *const *verb = group->verbs; *verb; verb++)
+            if (position-- == 0)
+                return *verb;
+    return NULL;
+}
+
+const struct verb *verb_find(const char *name) {
+    struct spelling spelling = spelling_begin(name);
+    const struct verb *verb;
+    for (size_t i = 0; (verb = verb_at(i)); i++) {
+        if (text_equal(verb->name, name))
+            return verb;
+        spelling_consider(&spelling, verb->name);
+    }
+    (void)usage_error(NULL, "There is no verb '%s'.%s", name, did_you_mean("", spelling.nearest));
+    return NULL;
+}
