@@ -1,0 +1,65 @@
+BINDIR ?= $(PREFIX)/bin
+SBINDIR ?= $(PREFIX)/sbin
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+DOCDIR ?= $(DATADIR)/doc/capsched
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+CATALOGDIR ?= $(PREFIX)/lib/systemd/catalog
+ZSHDIR ?= $(DATADIR)/zsh/site-functions
+# The agent reads it there, whatever the prefix.
+CONFIG_FILE := /etc/capsched.conf
+
+MAN_PAGES := $(patsubst docs/man/%.scd,$(BUILD)/man/%,$(wildcard docs/man/*.scd))
+UNITS := $(patsubst %.in,$(BUILD)/%,$(wildcard systemd/*.in)) $(wildcard systemd/*.slice)
+completion = $(wildcard packaging/completions/$(1))
+
+# SOURCE:DESTINATION pairs, which `install` and `uninstall` share.
+into = $(foreach file,$(2),$(file):$(1)/$(notdir $(file)))
+INSTALLED_PROGRAMS := $(call into,$(BINDIR),$(BUILD)/capsched) \
+	$(call into,$(SBINDIR),$(BUILD)/capschedd) $(call into,$(LIBEXECDIR),$(BUILD)/capsched-keeper)
+INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
+	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
+	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
+	$(call into,$(DOCDIR),$(wildcard README.md docs/*.md)) \
+	$(addsuffix :$(DATADIR)/bash-completion/completions/capsched,$(call completion,capsched.bash)) \
+	$(call into,$(ZSHDIR),$(call completion,_capsched)) \
+	$(call into,$(DATADIR)/fish/vendor_completions.d,$(call completion,capsched.fish))
+source_of = $(firstword $(subst :, ,$(1)))
+destination_of = '$(DESTDIR)$(lastword $(subst :, ,$(1)))'
+
+define install_file
+install -D -m $(1) $(call source_of,$(2)) $(call destination_of,$(2))
+
+endef
+
+.PHONY: man install uninstall
+
+man: $(MAN_PAGES)
+
+$(BUILD)/man/%: docs/man/%.scd
+	@mkdir -p $(@D)
+	$(call step,MAN) scdoc <$< >$@
+
+$(BUILD)/obj/directories: FORCE
+	@$(call remember,$(BINDIR) $(SBINDIR) $(LIBEXECDIR))
+
+$(BUILD)/systemd/%: systemd/%.in $(BUILD)/obj/directories
+	@mkdir -p $(@D)
+	$(call step,GEN) sed -e 's|@BINDIR@|$(BINDIR)|g' -e 's|@SBINDIR@|$(SBINDIR)|g' \
+		-e 's|@LIBEXECDIR@|$(LIBEXECDIR)|g' $< >$@
+
+install: all $(MAN_PAGES) $(UNITS)
+	$(foreach pair,$(INSTALLED_PROGRAMS),$(call install_file,755,$(pair)))
+	$(foreach pair,$(INSTALLED_DATA),$(call install_file,644,$(pair)))
+	install -d '$(DESTDIR)$(CONFIG_FILE).d'
+	test -e '$(DESTDIR)$(CONFIG_FILE)' || \
+		install -m 644 packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)'
+
+# Leaves the jobs in /var/lib/capsched, and a configuration that was edited.
+uninstall:
+	rm -f $(foreach pair,$(INSTALLED_PROGRAMS) $(INSTALLED_DATA),$(call destination_of,$(pair)))
+	! cmp -s packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)' || rm '$(DESTDIR)$(CONFIG_FILE)'
+	for directory in $(LIBEXECDIR) $(DOCDIR) $(CONFIG_FILE).d; do \
+		test ! -d '$(DESTDIR)'"$$directory" || \
+			rmdir --ignore-fail-on-non-empty '$(DESTDIR)'"$$directory"; \
+	done

@@ -1,0 +1,43 @@
+# `make lint` checks every file; `make lint FILES='a.c b.py'` only those.
+
+LINT_ROOTS := $(wildcard .ci agent base cgroup cli packaging sched systemd tests tools)
+FILES ?= $(shell find $(LINT_ROOTS) -name __pycache__ -prune -o -type f -print)
+
+# The files whose first line names an interpreter that matches $(1).
+scripts = $(shell awk 'FNR == 1 && /^.!.*($(1))/ { print FILENAME } { nextfile }' $(FILES))
+LINT_C = $(filter %.c,$(FILES))
+LINT_SHELL = $(sort $(filter %.sh %.bash,$(FILES)) $(call scripts,[\/ ](ba)?sh))
+LINT_PYTHON = $(sort $(filter %.py,$(FILES)) $(call scripts,python))
+LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_%,$(LINT_PYTHON))
+LINT_CPPFLAGS = $(ALL_CPPFLAGS) -DCAPSCHED_CRASH_POINTS
+
+.PHONY: lint lint-format lint-cppcheck lint-shell lint-python lint-types
+
+lint:
+	@packaging/install-deps build test lint
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-format lint-shell lint-python \
+		lint-types lint-cppcheck $(addprefix lint-tidy/,$(LINT_C))
+
+# Runs a command on a list of files, unless the list is empty.
+on_files = $(if $(2),$(call step,CHECK) $(1) $(2),@:)
+
+lint-format:
+	$(call on_files,clang-format --dry-run --Werror,$(filter %.c %.h,$(FILES)))
+
+lint-tidy/%: FORCE
+	$(call step,CHECK) clang-tidy --quiet $* -- -std=gnu11 -fno-caret-diagnostics $(LINT_CPPFLAGS)
+
+CPPCHECK = cppcheck --quiet --error-exitcode=1 --std=c11 --inline-suppr -I. \
+	--enable=warning,performance,portability --library=posix,gnu \
+	--suppressions-list=.cppcheck-suppressions -D__GNUC__ $(filter -D%,$(LINT_CPPFLAGS))
+lint-cppcheck:
+	$(call on_files,$(CPPCHECK),$(LINT_C))
+
+lint-shell:
+	$(call on_files,shellcheck,$(LINT_SHELL))
+
+lint-python:
+	$(call on_files,$(PYTHON) -m flake8,$(LINT_PYTHON))
+
+lint-types:
+	$(call on_files,$(PYTHON) -m mypy --cache-dir=$(BUILD)/mypy,$(LINT_TYPED))

@@ -1,0 +1,38 @@
+# See docs/testing.md.
+
+# The distribution's Python, which is the one that its pytest package is for.
+PYTHON ?= /usr/bin/python3
+TESTS ?= tests/e2e
+PYTEST_FLAGS ?= -n 3
+
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test-*.c))
+TEST_SUPPORT := $(BUILD)/obj/libtestsupport.a
+TEST_PROGRAMS = $(UNIT_TESTS)
+
+.PHONY: test check check-unit check-e2e test-programs
+
+$(TEST_SUPPORT): $(call objects,$(wildcard tests/unit/support/*.c))
+
+$(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_SUPPORT) $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
+
+test-programs: $(TEST_PROGRAMS)
+
+test:
+	@packaging/install-deps build test
+	@$(MAKE) $(IN_PARALLEL) BUILD=$(BUILD)/asan SANITIZE=1 check
+
+# The same tests on the build as it is configured.
+check: all test-programs
+	@$(MAKE) --no-print-directory --keep-going check-unit
+	@$(MAKE) --no-print-directory check-e2e
+
+check-unit: $(addsuffix .run,$(TEST_PROGRAMS))
+
+$(BUILD)/tests/%.run: $(BUILD)/tests/% FORCE
+	@timeout --verbose 300 $< >$<.log 2>&1 || { cat $<.log; echo 'FAIL $<'; exit 1; }
+	@echo "  PASS $< $$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) test.*/(\1 skipped)/p' $<.log)"
+
+check-e2e: all
+	$(PYTHON) -m pytest --build-dir=$(BUILD) $(PYTEST_FLAGS) $(TESTS)
