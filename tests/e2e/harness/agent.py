@@ -1,0 +1,130 @@
+"""A private agent."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+from typing import Optional
+
+from . import cgroups, machine
+from .client import Client, with_node
+from .machine import Programs, User
+from .waiting import DEFAULT_TIMEOUT, scaled, wait_until
+
+
+class Agent(Client):
+    """`env` adds to the environment of the agent, and so of the keeper that it starts."""
+
+    def __init__(self, programs: Programs, config: str = "", user: Optional[User] = None,
+                 env: Optional[dict[str, str]] = None) -> None:
+        super().__init__(programs, user)
+        self.env = env or {}
+        self.config_file = self.directory / "capsched.conf"
+        self.state = self.directory / "state"
+        self.log_file = self.directory / "agent.log"
+        self.process: Optional[subprocess.Popen] = None
+        self._config = config
+        self._has_answered = False
+        self._cgroups: set[Path] = set()
+        self.write_config(config)
+        if cgroups.DELEGATED and not user:
+            drop_ins = self.directory / "capsched.conf.d"
+            drop_ins.mkdir()
+            (drop_ins / "00-tests.conf").write_text(f"[node]\ncgroup-root = {cgroups.DELEGATED}\n")
+
+    @property
+    def pid(self) -> int:
+        assert self.process
+        return self.process.pid
+
+    @property
+    def command(self) -> list[str]:
+        return [str(self.programs.capschedd), "--config", str(self.config_file),
+                "--state-dir", str(self.state), "--socket", str(self.socket)]
+
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def write_config(self, config: str) -> None:
+        self.config_file.write_text(with_node(config))
+        self.config_file.chmod(0o644)
+
+    def reload(self, config: str, check: bool = True) -> subprocess.CompletedProcess:
+        self.write_config(config)
+        return self.cli("reload", check=check)
+
+    def launch(self, env: Optional[dict[str, str]] = None) -> subprocess.Popen:
+        """Starts the agent without waiting for it. `env` is for this start alone."""
+        assert not self.is_running()
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
+                env=self.environment({**self.env, **(env or {})}), start_new_session=True,
+                **machine.popen_identity(self.user))
+        return self.process
+
+    def start(self, env: Optional[dict[str, str]] = None) -> None:
+        process = self.launch(env)
+        wait_until(lambda: process.poll() is not None or self.answers(), "the agent to answer")
+        assert process.poll() is None, f"The agent exited {process.returncode}:\n{self.log()}"
+        self._has_answered = True
+        self._note_cgroups()
+
+    def wait_exit(self) -> int:
+        """The exit status of an agent that is expected to end by itself."""
+        assert self.process
+        status = self.process.wait(scaled(DEFAULT_TIMEOUT))
+        self.process = None
+        return status
+
+    def stop(self) -> None:
+        os.kill(self.pid, signal.SIGTERM)
+        status = self.wait_exit()
+        assert status == 0, f"The agent exited {status} on TERM"
+
+    def kill(self) -> None:
+        machine.kill(self.pid)
+        self.wait_exit()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def log(self) -> str:
+        return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+
+    def keeper_pids(self) -> list[int]:
+        """The keeper's first process, then its working one."""
+        def is_keeper(pid: Optional[int]) -> bool:
+            return pid is not None and machine.read_proc(pid, "comm").startswith(b"capsched-keep")
+
+        return sorted(filter(is_keeper, self.processes()),
+                      key=lambda pid: (is_keeper(machine.parent_of(pid)), pid))
+
+    def _note_cgroups(self) -> None:
+        """The agent's subtree is the topmost cgroup of its processes that this one is not in."""
+        ours = {above for path in cgroups.paths_of(os.getpid()) for above in (path, *path.parents)}
+        for pid in self.processes():
+            for path in cgroups.paths_of(pid) - ours:
+                top = [above for above in (path, *path.parents) if above not in ours][-1]
+                if top.name.startswith("capsched-"):
+                    self._cgroups.add(top)
+
+    def shut_down(self) -> None:
+        self._note_cgroups()
+        crash = self.process.poll() if self.process else None
+        if not self.is_running() and self.processes():
+            self.env = {}
+            self.write_config(self._config)
+            self.start()
+        if self.is_running():
+            self.cancel_all()
+            self.stop()
+        assert crash is None or not self._has_answered, \
+            f"The agent exited {crash} during the test; call wait_exit() if that is expected"
+
+    def remove_cgroups(self) -> list[Path]:
+        left = [directory for path in self._cgroups for directory in cgroups.directories(path)]
+        for directory in left:
+            cgroups.remove_tree(directory)
+        return left
