@@ -1,0 +1,175 @@
+#include "agent/store/reader.h"
+
+#include "agent/store/private.h"
+
+struct store_reader {
+    struct store *store;
+    sqlite3 *db;
+    char failure[STORE_FAILURE_SIZE];
+};
+
+static bool check(struct store_reader *reader, int code) {
+    if (code != SQLITE_OK && !reader->failure[0])
+        store_describe_failure(reader->db, code, reader->failure);
+    return code == SQLITE_OK;
+}
+
+static struct store_reader *reader_open(struct store *store) {
+    struct store_reader *reader = calloc(1, sizeof(*reader));
+    if (!reader)
+        return NULL;
+    reader->store = store;
+    if (check(reader, sqlite3_open_v2(store->path, &reader->db,
+                                      SQLITE_OPEN_READONLY | SQLITE_OPEN_NOMUTEX, NULL))) {
+        (void)sqlite3_busy_timeout(reader->db, STORE_BUSY_TIMEOUT_MSEC);
+        check(reader, sqlite3_exec(reader->db, "PRAGMA cache_size = -256", NULL, NULL, NULL));
+    }
+    return reader;
+}
+
+void store_reader_close(struct store_reader *reader) {
+    if (reader)
+        sqlite3_close(reader->db);
+    free(reader);
+}
+
+struct store_reader *store_reader_acquire(struct store *store) {
+    pthread_mutex_lock(&store->mutex);
+    struct store_reader *reader = MOVE(store->idle_reader);
+    pthread_mutex_unlock(&store->mutex);
+    if (!reader)
+        reader = reader_open(store);
+    if (!store_reader_failure(reader))
+        check(reader, sqlite3_exec(reader->db, "BEGIN", NULL, NULL, NULL));
+    return reader;
+}
+
+void store_reader_release(struct store_reader *reader) {
+    if (!store_reader_failure(reader) &&
+        check(reader, sqlite3_exec(reader->db, "COMMIT", NULL, NULL, NULL))) {
+        struct store *store = reader->store;
+        pthread_mutex_lock(&store->mutex);
+        if (!store->idle_reader)
+            store->idle_reader = MOVE(reader);
+        pthread_mutex_unlock(&store->mutex);
+    }
+    store_reader_close(reader);
+}
+
+const char *store_reader_failure(const struct store_reader *reader) {
+    return !reader ? "out of memory" : reader->failure[0] ? reader->failure : NULL;
+}
+
+bool store_next(struct store_cursor *cursor, void *ret_row) {
+    if (!cursor->statement || store_reader_failure(cursor->reader))
+        return false;
+    const int code = sqlite3_step(cursor->statement);
+    if (code == SQLITE_ROW)
+        return check(cursor->reader,
+                     table_read(&tables[cursor->table], cursor->statement, ret_row));
+    check(cursor->reader, code == SQLITE_DONE ? SQLITE_OK : code);
+    store_cursor_end_cleanup(cursor); /* another step would start over */
+    return false;
+}
+
+void store_cursor_end_cleanup(struct store_cursor *cursor) {
+    sqlite3_finalize(MOVE(cursor->statement));
+}
+
+/* The clauses may use ?1 to ?3 for the integers. */
+static struct store_cursor select_rows(struct store_reader *reader, enum table_id table,
+                                       const char *clauses, int64_t first, int64_t second,
+                                       int64_t third) {
+    struct store_cursor cursor = {.reader = reader, .table = table};
+    const int64_t values[] = {first, second, third};
+    if (store_reader_failure(reader) ||
+        !check(reader,
+               table_prepare_select(&tables[table], reader->db, clauses, &cursor.statement)))
+        return cursor;
+    const int count = MIN(sqlite3_bind_parameter_count(cursor.statement), (int)ARRAY_SIZE(values));
+    for (int i = 0; i < count; i++)
+        check(reader, sqlite3_bind_int64(cursor.statement, i + 1, values[i]));
+    return cursor;
+}
+
+static void bind_text(const struct store_cursor *cursor, int parameter, const char *text) {
+    if (cursor->statement)
+        check(cursor->reader,
+              sqlite3_bind_text(cursor->statement, parameter, text, -1, SQLITE_STATIC));
+}
+
+struct store_cursor store_select_job(struct store_reader *reader, job_id_t job) {
+    return select_rows(reader, TABLE_JOBS, "WHERE id = ?1", job, 0, 0);
+}
+
+#define JOB_FILTER_CLAUSES                                                                         \
+    " AND id >= ?1 AND (?4 IS NULL OR user = ?4) AND (?6 IS NULL OR state = ?6)"                   \
+    " AND (?5 IS NULL OR queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.') ORDER BY id"
+
+struct store_cursor store_select_jobs(struct store_reader *reader,
+                                      const struct job_filter *filter) {
+    const char *clauses = filter->with_ended
+                              ? "WHERE coalesce(ended >= ?2, 1)" JOB_FILTER_CLAUSES
+                              : "INDEXED BY jobs_by_end WHERE ended IS NULL" JOB_FILTER_CLAUSES;
+    const struct store_cursor cursor =
+        select_rows(reader, TABLE_JOBS, clauses, filter->first_id, filter->ended_since, 0);
+    bind_text(&cursor, 4, filter->user);
+    bind_text(&cursor, 5, filter->queue);
+    bind_text(&cursor, 6, filter->state);
+    return cursor;
+}
+
+struct store_cursor store_select_launch(struct store_reader *reader, job_id_t job) {
+    return select_rows(reader, TABLE_LAUNCHES, "WHERE job = ?1", job, 0, 0);
+}
+
+struct store_cursor store_select_tasks(struct store_reader *reader, job_id_t job,
+                                       int64_t first_task, int64_t last_task) {
+    return select_rows(reader, TABLE_TASKS,
+                       "WHERE job = ?1 AND task BETWEEN ?2 AND ?3 ORDER BY task", job, first_task,
+                       last_task);
+}
+
+struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t job,
+                                          int64_t first_task, int64_t last_task) {
+    return select_rows(reader, TABLE_ATTEMPTS,
+                       "WHERE job = ?1 AND task BETWEEN ?2 AND ?3 ORDER BY task, attempt", job,
+                       first_task, last_task);
+}
+
+struct store_cursor store_select_setting(struct store_reader *reader, const char *name) {
+    const struct store_cursor cursor =
+        select_rows(reader, TABLE_SETTINGS, "WHERE name = ?4", 0, 0, 0);
+    bind_text(&cursor, 4, name);
+    return cursor;
+}
+
+struct store_cursor store_select_newest_job(struct store_reader *reader) {
+    return select_rows(reader, TABLE_JOBS, "ORDER BY id DESC LIMIT 1", 0, 0, 0);
+}
+
+struct store_cursor store_select_named_requests(struct store_reader *reader) {
+    return select_rows(reader, TABLE_JOBS,
+                       "WHERE ended IS NULL AND named_resources NOT NULL GROUP BY named_resources",
+                       0, 0, 0);
+}
+
+struct store_cursor store_select_tasks_of_unfinished_jobs(struct store_reader *reader) {
+    return select_rows(reader, TABLE_TASKS,
+                       "WHERE job IN (SELECT id FROM jobs WHERE ended IS NULL) ORDER BY job, task",
+                       0, 0, 0);
+}
+
+struct store_cursor store_select_running_attempts(struct store_reader *reader) {
+    return select_rows(reader, TABLE_ATTEMPTS, "INDEXED BY attempts_running WHERE ended IS NULL", 0,
+                       0, 0);
+}
+
+struct store_cursor store_select_claims(struct store_reader *reader) {
+    return select_rows(reader, TABLE_CLAIMS, "ORDER BY job, task", 0, 0, 0);
+}
+
+struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t first_job) {
+    return select_rows(reader, TABLE_LAUNCHES, "WHERE job >= ?1 AND token NOT NULL ORDER BY job",
+                       first_job, 0, 0);
+}

@@ -1,0 +1,60 @@
+/* Reading the store, on any thread, without holding up the writer. A reader sees one snapshot.
+ * A failure ends its cursors early and stays on the reader, so check it once, at the end:
+ *
+ *     struct task_row row;
+ *     AUTO(store_cursor_end) struct store_cursor cursor = store_select_tasks(reader, ...);
+ *     while (store_next(&cursor, &row))
+ *         ...
+ *     if (store_reader_failure(reader))
+ */
+#pragma once
+
+#include "agent/store/store.h"
+
+struct store_reader;
+struct sqlite3_stmt;
+
+/* NULL without memory, which every function here takes for a reader that has failed. */
+struct store_reader *store_reader_acquire(struct store *store);
+void store_reader_release(struct store_reader *reader);
+DEFINE_AUTO(struct store_reader *, store_reader_release);
+/* NULL if all has gone well. */
+const char *store_reader_failure(const struct store_reader *reader);
+
+struct store_cursor {
+    struct store_reader *reader;
+    struct sqlite3_stmt *statement;
+    enum table_id table;
+};
+
+/* Fills the struct of the cursor's table. Its text is borrowed until the next call. */
+bool store_next(struct store_cursor *cursor, void *ret_row);
+void store_cursor_end_cleanup(struct store_cursor *cursor);
+
+struct job_filter {
+    job_id_t first_id;
+    bool with_ended;
+    usec_t ended_since; /* 0, or leaves out the jobs that ended before */
+    const char *user;   /* each of these may be NULL */
+    const char *queue;  /* with the queues below it */
+    const char *state;
+};
+
+/* All of these come in the order of their keys. */
+struct store_cursor store_select_job(struct store_reader *reader, job_id_t job);
+struct store_cursor store_select_jobs(struct store_reader *reader, const struct job_filter *filter);
+struct store_cursor store_select_launch(struct store_reader *reader, job_id_t job);
+struct store_cursor store_select_tasks(struct store_reader *reader, job_id_t job,
+                                       int64_t first_task, int64_t last_task);
+struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t job,
+                                          int64_t first_task, int64_t last_task);
+struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
+
+/* For starting up. */
+struct store_cursor store_select_newest_job(struct store_reader *reader);
+/* One unfinished job for each set of named resources that they ask for. */
+struct store_cursor store_select_named_requests(struct store_reader *reader);
+struct store_cursor store_select_tasks_of_unfinished_jobs(struct store_reader *reader);
+struct store_cursor store_select_running_attempts(struct store_reader *reader);
+struct store_cursor store_select_claims(struct store_reader *reader);
+struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t first_job);

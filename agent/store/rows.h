@@ -1,0 +1,125 @@
+/* The database's rows as structs. Times are microseconds since the epoch, amounts are in the units
+ * of base/resources.h, and states and reasons are stored by name. */
+#pragma once
+
+#include "base/resources.h"
+#include "base/vocabulary.h"
+
+/* SQL's NULL in an integer member. In a text member it is NULL. */
+#define ROW_NULL INT64_MIN
+
+struct resources_row {
+    int64_t cpus;
+    int64_t memory;
+    int64_t vmem;
+    const char *named; /* a JSON object of the other resources, or NULL */
+};
+
+struct job_row {
+    int64_t id;
+    const char *name;
+    int64_t uid;
+    const char *user;
+    const char *queue;
+    const char *state;
+    int64_t submitted;
+    int64_t started;
+    int64_t ended;
+    struct resources_row request;
+    int64_t priority;
+    int64_t time_limit;
+    int64_t array_first; /* ROW_NULL outside an array */
+    int64_t array_step;
+    int64_t n_tasks;
+    int64_t at_once;
+    int64_t no_preempt;
+    int64_t exclusive;
+    const char *on_reclaim;
+    int64_t retries;
+    int64_t retry_memory;
+    const char *caller; /* an attached job's process; else NULL */
+    int64_t n_unmet_dependencies;
+    const char *untouched_state; /* of the tasks that have no row */
+    int64_t counts[JOB_STATE_COUNT];
+    int64_t n_borrowed;
+    int64_t exit_status; /* this and the next two are the first failure's */
+    const char *reason;
+    const char *message;
+};
+
+/* What stays on disk until a job is about to run. */
+struct launch_row {
+    int64_t job;
+    const char *token;
+    const char *description; /* a JSON object: command, directory, output and the like */
+    const char *environment; /* a JSON array */
+    const char *script;
+};
+
+struct task_row {
+    int64_t job;
+    int64_t task;
+    const char *state;
+    int64_t n_attempts;
+    int64_t n_failures;
+    int64_t memory; /* 0, or what it asks for in place of the job's memory */
+    int64_t cancelling;
+    int64_t suspended_by_user;
+    int64_t suspended_by_reclaim;
+};
+
+struct attempt_row {
+    int64_t job;
+    int64_t task;
+    int64_t attempt;
+    const char *node;
+    const char *queue;
+    int64_t pid;
+    const char *cgroup;
+    int64_t borrowed;
+    struct resources_row resources;
+    int64_t started;
+    int64_t ended;
+    int64_t deadline_margin; /* how long before its claim's deadline it started; ROW_NULL if none */
+    const char *reason;
+    int64_t exit_code;
+    int64_t signal;
+    const char *message;
+    int64_t cpu_time;
+    int64_t peak_memory;
+    int64_t peak_memory_without_cache;
+    int64_t peak_vmem;
+    int64_t read_bytes;
+    int64_t written_bytes;
+    int64_t cpu_wait;
+    int64_t disk_wait;
+};
+
+struct claim_row {
+    int64_t job;
+    int64_t task;
+    int64_t due; /* on the monotonic clock of `boot` */
+    const char *boot;
+};
+
+struct setting_row {
+    const char *name;
+    const char *value;
+};
+
+enum table_id {
+    TABLE_JOBS,
+    TABLE_LAUNCHES,
+    TABLE_TASKS,
+    TABLE_ATTEMPTS,
+    TABLE_CLAIMS,
+    TABLE_SETTINGS,
+    TABLE_COUNT,
+};
+
+/* `ret_named` owns the text that the row points to. */
+int resources_to_row(const struct resource_names *names, const struct resources *resources,
+                     struct resources_row *ret_row, char **ret_named);
+/* Adds unknown names to `names`. */
+int resources_from_row(const struct resources_row *row, struct resource_names *names,
+                       struct resources *ret_resources);

@@ -1,0 +1,116 @@
+#include "agent/store/schema.h"
+
+#include "systemd/journal.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+    APPLICATION_ID = 0x63617073
+}; /* "caps" */
+
+/* Entry N takes a database from version N to N + 1. A released entry never changes: add one, and
+ * a stored database of the new version to tests/e2e/databases/. */
+static const char *const migrations[] = {
+    "CREATE TABLE jobs ("
+    "  id INTEGER PRIMARY KEY, name TEXT NOT NULL, uid INTEGER NOT NULL, user TEXT NOT NULL,"
+    "  queue TEXT NOT NULL, state TEXT NOT NULL,"
+    "  submitted INTEGER NOT NULL, started INTEGER, ended INTEGER,"
+    "  cpus INTEGER NOT NULL, memory INTEGER NOT NULL, vmem INTEGER NOT NULL, named_resources TEXT,"
+    "  priority INTEGER NOT NULL, time_limit INTEGER,"
+    "  array_first INTEGER, array_step INTEGER NOT NULL, n_tasks INTEGER NOT NULL,"
+    "  at_once INTEGER NOT NULL, no_preempt INTEGER NOT NULL, whole_node INTEGER NOT NULL,"
+    "  on_reclaim TEXT NOT NULL, retries INTEGER NOT NULL, retry_memory INTEGER NOT NULL,"
+    "  caller TEXT, n_unmet_dependencies INTEGER NOT NULL, untouched_state TEXT NOT NULL,"
+    "  n_waiting INTEGER NOT NULL, n_held INTEGER NOT NULL, n_running INTEGER NOT NULL,"
+    "  n_suspended INTEGER NOT NULL, n_succeeded INTEGER NOT NULL, n_failed INTEGER NOT NULL,"
+    "  n_cancelled INTEGER NOT NULL, n_borrowed INTEGER NOT NULL,"
+    "  exit_status INTEGER, reason TEXT, message TEXT);"
+    "CREATE INDEX jobs_by_end ON jobs (ended);"
+    "CREATE TABLE launches ("
+    "  job INTEGER PRIMARY KEY, token TEXT, description TEXT NOT NULL, environment TEXT NOT NULL,"
+    "  script TEXT);"
+    "CREATE TABLE tasks ("
+    "  job INTEGER, task INTEGER, state TEXT NOT NULL, n_attempts INTEGER NOT NULL,"
+    "  n_failures INTEGER NOT NULL, memory INTEGER NOT NULL, cancelling INTEGER NOT NULL,"
+    "  suspended_by_user INTEGER NOT NULL, suspended_by_reclaim INTEGER NOT NULL,"
+    "  PRIMARY KEY (job, task)) WITHOUT ROWID;"
+    "CREATE TABLE attempts ("
+    "  job INTEGER, task INTEGER, attempt INTEGER, node TEXT NOT NULL, queue TEXT NOT NULL,"
+    "  pid INTEGER, cgroup TEXT, borrowed INTEGER NOT NULL,"
+    "  cpus INTEGER NOT NULL, memory INTEGER NOT NULL, vmem INTEGER NOT NULL, named_resources TEXT,"
+    "  started INTEGER NOT NULL, ended INTEGER, deadline_margin INTEGER,"
+    "  reason TEXT, exit_code INTEGER, signal INTEGER, message TEXT,"
+    "  cpu_time INTEGER, peak_memory INTEGER, peak_memory_without_cache INTEGER, peak_vmem INTEGER,"
+    "  read_bytes INTEGER, written_bytes INTEGER, cpu_wait INTEGER, disk_wait INTEGER,"
+    "  PRIMARY KEY (job, task, attempt)) WITHOUT ROWID;"
+    "CREATE INDEX attempts_running ON attempts (job) WHERE ended IS NULL;"
+    "CREATE TABLE claims ("
+    "  job INTEGER, task INTEGER, due INTEGER NOT NULL, boot TEXT NOT NULL,"
+    "  PRIMARY KEY (job, task)) WITHOUT ROWID;"
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;",
+};
+
+enum {
+    SCHEMA_VERSION = ARRAY_SIZE(migrations)
+};
+
+static int read_integer(sqlite3 *db, const char *sql, int *ret_value) {
+    sqlite3_stmt *statement = NULL;
+    int code = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
+    if (code == SQLITE_OK)
+        code = sqlite3_step(statement);
+    *ret_value = code == SQLITE_ROW ? sqlite3_column_int(statement, 0) : 0;
+    sqlite3_finalize(statement);
+    return code == SQLITE_ROW ? 0 : -EIO;
+}
+
+static int migrate(sqlite3 *db, int version) {
+    char finish[128];
+    (void)snprintf(finish, sizeof(finish),
+                   "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", APPLICATION_ID,
+                   SCHEMA_VERSION);
+    int code = sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
+    for (; code == SQLITE_OK && version < SCHEMA_VERSION; version++)
+        code = sqlite3_exec(db, migrations[version], NULL, NULL, NULL);
+    return code == SQLITE_OK ? sqlite3_exec(db, finish, NULL, NULL, NULL) : code;
+}
+
+int schema_prepare(sqlite3 *db, const char *path) {
+    int application_id;
+    int version;
+    int n_objects;
+    if (read_integer(db, "PRAGMA application_id", &application_id) < 0 ||
+        read_integer(db, "PRAGMA user_version", &version) < 0 ||
+        read_integer(db, "SELECT count(*) FROM sqlite_master", &n_objects) < 0) {
+        log_message(LOG_ERR, "Cannot read %s: %s.", path, sqlite3_errmsg(db));
+        const int code = sqlite3_errcode(db);
+        return code == SQLITE_CORRUPT || code == SQLITE_NOTADB ? -EBADMSG : -EIO;
+    }
+
+    const bool is_empty = application_id == 0 && version == 0 && n_objects == 0;
+    if (!is_empty && (application_id != APPLICATION_ID || version < 1)) {
+        log_message(LOG_ERR, "%s is not a capsched database.", path);
+        return -EBADMSG;
+    }
+    if (version > SCHEMA_VERSION) {
+        log_message(LOG_ERR,
+                    "%s is from a newer capsched: its format is version %d, and this one reads up "
+                    "to %d. It was left as it is. Install the newer capsched again, or restore a "
+                    "backup from before the upgrade.",
+                    path, version, SCHEMA_VERSION);
+        return -EPROTONOSUPPORT;
+    }
+
+    int code = sqlite3_exec(db,
+                            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                            "PRAGMA cache_size = -1024; PRAGMA journal_size_limit = 8388608",
+                            NULL, NULL, NULL);
+    if (code == SQLITE_OK && version < SCHEMA_VERSION)
+        code = migrate(db, version);
+    if (code != SQLITE_OK) {
+        log_message(LOG_ERR, "Cannot set up %s: %s.", path, sqlite3_errmsg(db));
+        return -EIO;
+    }
+    return 0;
+}

@@ -1,0 +1,226 @@
+#include "agent/store/store.h"
+
+#include "agent/store/private.h"
+#include "agent/store/schema.h"
+#include "base/text.h"
+#include "systemd/journal.h"
+
+#include <fcntl.h>
+#include <stdalign.h>
+#include <stdio.h>
+
+/* Few enough that a submission in the same batch hardly notices. */
+enum {
+    PRUNE_JOBS_AT_ONCE = 200
+};
+
+struct change {
+    struct list link;
+    enum table_id table;
+    bool is_delete;
+    alignas(int64_t) char row[];
+};
+
+struct store_batch {
+    struct work work;
+    struct store *store;
+    struct list changes;
+    usec_t prune_before;
+    store_done_fn *done;
+    void *userdata;
+    bool more_to_prune;
+    char failure[STORE_FAILURE_SIZE];
+};
+
+void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_SIZE]) {
+    const bool is_io = code == SQLITE_IOERR || code == SQLITE_CANTOPEN;
+    const int error = code == SQLITE_FULL ? ENOSPC : is_io ? sqlite3_system_errno(db) : 0;
+    const char *text = sqlite3_errcode(db) == code ? sqlite3_errmsg(db) : sqlite3_errstr(code);
+    if (error != 0)
+        (void)snprintf(ret_text, STORE_FAILURE_SIZE, "%s (%s)", text, strerror(error));
+    else
+        (void)snprintf(ret_text, STORE_FAILURE_SIZE, "%s", text);
+}
+
+void store_log_damage_advice(const struct store *store) {
+    log_message(LOG_ERR,
+                "%s was left as it is. Restore it from a backup, salvage it with sqlite3's "
+                ".recover command, or move it and its -wal and -shm files away to start with no "
+                "jobs.",
+                store->path);
+}
+
+static int open_database(struct store *store) {
+    /* It holds users' environments, and SQLite gives its other files this one's mode. */
+    int fd = open(store->path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return log_errno(-errno, "Cannot open %s", store->path);
+    close_fd(&fd);
+
+    if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX,
+                        NULL) != SQLITE_OK) {
+        log_message(LOG_ERR, "Cannot open %s: %s.", store->path, sqlite3_errmsg(store->db));
+        return -EIO;
+    }
+    (void)sqlite3_busy_timeout(store->db, STORE_BUSY_TIMEOUT_MSEC);
+    /* Closing must not write to a database that we gave up on. store_commit_last() undoes this. */
+    (void)sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+
+    const int r = schema_prepare(store->db, store->path);
+    if (r == -EBADMSG)
+        store_log_damage_advice(store);
+    return r;
+}
+
+int store_open(sd_event *event, const char *state_directory, struct store **ret_store) {
+    AUTO(store_free) struct store *store = calloc(1, sizeof(*store));
+    if (!store)
+        return log_errno(-ENOMEM, "Cannot open the database");
+    pthread_mutex_init(&store->mutex, NULL);
+    store->path = text_format("%s/jobs.db", state_directory);
+    int r = store->path ? worker_new(event, 1, &store->writer) : -ENOMEM;
+    if (r < 0)
+        return log_errno(r, "Cannot open the database");
+    r = open_database(store);
+    if (r < 0)
+        return r;
+    *ret_store = MOVE(store);
+    return 0;
+}
+
+void store_free(struct store *store) {
+    if (!store)
+        return;
+    worker_free(store->writer);
+    store_reader_close(store->idle_reader);
+    for (int i = 0; i < TABLE_COUNT; i++) {
+        sqlite3_finalize(store->put[i]);
+        sqlite3_finalize(store->remove[i]);
+    }
+    sqlite3_close(store->db);
+    pthread_mutex_destroy(&store->mutex);
+    free(store->path);
+    free(store);
+}
+
+struct store_batch *store_batch_new(void) {
+    struct store_batch *batch = calloc(1, sizeof(*batch));
+    if (batch)
+        list_init(&batch->changes);
+    return batch;
+}
+
+void store_batch_free(struct store_batch *batch) {
+    if (!batch)
+        return;
+    LIST_FOREACH (struct change, change, &batch->changes, link)
+        free(change);
+    free(batch);
+}
+
+static int add_change(struct store_batch *batch, enum table_id table, const void *row,
+                      bool is_delete) {
+    struct change *change = malloc(sizeof(*change) + table_copy_size(&tables[table], row));
+    if (!change)
+        return -ENOMEM;
+    change->table = table;
+    change->is_delete = is_delete;
+    table_copy(&tables[table], row, change->row);
+    list_append(&batch->changes, &change->link);
+    return 0;
+}
+
+int store_batch_put(struct store_batch *batch, enum table_id table, const void *row) {
+    return add_change(batch, table, row, false);
+}
+
+int store_batch_delete(struct store_batch *batch, enum table_id table, const void *row) {
+    return add_change(batch, table, row, true);
+}
+
+void store_batch_prune(struct store_batch *batch, usec_t ended_before) {
+    batch->prune_before = ended_before;
+}
+
+static int write_change(struct store *store, const struct change *change) {
+    const struct table *table = &tables[change->table];
+    sqlite3_stmt **statement = &(change->is_delete ? store->remove : store->put)[change->table];
+    int code = SQLITE_OK;
+    if (!*statement)
+        code = change->is_delete ? table_prepare_delete(table, store->db, statement)
+                                 : table_prepare_put(table, store->db, statement);
+    if (code == SQLITE_OK)
+        code = table_bind(table, *statement, change->row);
+    if (code != SQLITE_OK)
+        return code;
+    (void)sqlite3_step(*statement);
+    return sqlite3_reset(*statement);
+}
+
+/* The newest job always stays, since the next id follows from it. */
+static int prune(struct store_batch *batch) {
+    sqlite3 *db = batch->store->db;
+    char *sql = sqlite3_mprintf(
+        "CREATE TEMP VIEW IF NOT EXISTS expired AS SELECT id FROM jobs WHERE ended < %lld"
+        "  AND id < (SELECT max(id) FROM jobs) ORDER BY ended, id LIMIT %d;"
+        "DELETE FROM attempts WHERE job IN expired; DELETE FROM tasks WHERE job IN expired;"
+        "DELETE FROM launches WHERE job IN expired; DELETE FROM jobs WHERE id IN expired;"
+        "DROP VIEW expired",
+        (long long)batch->prune_before, PRUNE_JOBS_AT_ONCE);
+    const int code = sql ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
+    sqlite3_free(sql);
+    batch->more_to_prune = code == SQLITE_OK && sqlite3_changes(db) == PRUNE_JOBS_AT_ONCE;
+    return code;
+}
+
+static void write_batch(struct work *work) {
+    struct store_batch *batch = CONTAINER_OF(work, struct store_batch, work);
+    sqlite3 *db = batch->store->db;
+    int code = sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
+    LIST_FOREACH (struct change, change, &batch->changes, link)
+        if (code == SQLITE_OK)
+            code = write_change(batch->store, change);
+    if (code == SQLITE_OK && batch->prune_before > 0)
+        code = prune(batch);
+    if (code == SQLITE_OK)
+        code = sqlite3_exec(db, "COMMIT", NULL, NULL, NULL);
+    if (code == SQLITE_OK)
+        return;
+    store_describe_failure(db, code, batch->failure);
+    (void)sqlite3_exec(db, "ROLLBACK", NULL, NULL, NULL); /* some failures have done so already */
+}
+
+static void finish_batch(struct work *work, bool abandoned) {
+    struct store_batch *batch = CONTAINER_OF(work, struct store_batch, work);
+    const struct store_result result = {
+        .failure = batch->failure[0] ? batch->failure : NULL,
+        .more_to_prune = batch->more_to_prune,
+    };
+    if (!abandoned)
+        batch->done(batch->userdata, &result);
+    store_batch_free(batch);
+}
+
+int store_commit(struct store *store, struct store_batch *batch, store_done_fn *done,
+                 void *userdata) {
+    batch->work = (struct work){.run = write_batch, .done = finish_batch};
+    batch->store = store;
+    batch->done = done;
+    batch->userdata = userdata;
+    const int r = worker_submit(store->writer, &batch->work);
+    if (r < 0)
+        store_batch_free(batch);
+    return r;
+}
+
+void store_commit_last(struct store *store, struct store_batch *batch) {
+    worker_free(MOVE(store->writer));
+    batch->store = store;
+    write_batch(&batch->work);
+    if (batch->failure[0])
+        log_message(LOG_ERR, "Cannot write the last changes to %s: %s.", store->path,
+                    batch->failure);
+    else
+        (void)sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    store_batch_free(batch);
+}
