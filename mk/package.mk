@@ -1,0 +1,28 @@
+# The packages are built from the tarball, each in a folder of its own, so that neither they nor
+# the distribution's flags touch the sources or this build.
+
+SOURCE_ROOTS := $(wildcard LICENSE Makefile README.md setup.cfg .ci .clang-format .clang-tidy \
+	.cppcheck-suppressions .gitignore agent base cgroup cli docs mk packaging sched systemd tests \
+	tools)
+SOURCE_TAR := tar -c --exclude=__pycache__ --sort=name --owner=0 --group=0 --numeric-owner \
+	--mode=go=u,go-w $(SOURCE_ROOTS)
+TARBALL := $(BUILD)/capsched-$(VERSION).tar.gz
+# A package's own build takes neither our command line's variables nor our job server.
+APART := env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS -u BUILD -u CFLAGS -u SANITIZE -u CRASH_POINTS
+
+.PHONY: dist deb
+
+dist: $(TARBALL)
+
+$(TARBALL): FORCE
+	@mkdir -p $(@D)
+	$(call step,TAR) $(SOURCE_TAR) --transform='s,^,capsched-$(VERSION)/,S' -I 'gzip -n' -f $@
+
+DEB_TREE := $(BUILD)/deb/capsched-$(VERSION)
+deb: $(TARBALL)
+	@packaging/install-deps build deb
+	rm -rf $(BUILD)/deb $(BUILD)/capsched*.deb && mkdir -p $(BUILD)/deb
+	tar -xf $(TARBALL) -C $(BUILD)/deb
+	cp -r packaging/debian $(DEB_TREE)/
+	cd $(DEB_TREE) && $(APART) dpkg-buildpackage --build=binary --no-sign --no-pre-clean
+	mv $(BUILD)/deb/*.deb $(BUILD)/
