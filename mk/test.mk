@@ -35,4 +35,4 @@ $(BUILD)/tests/%.run: $(BUILD)/tests/% FORCE
 	@echo "  PASS $< $$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) test.*/(\1 skipped)/p' $<.log)"
 
 check-e2e: all
-	$(PYTHON) -m pytest --build-dir=$(BUILD) $(PYTEST_FLAGS) $(TESTS)
+	$(PYTHON) -m pytest --build-dir=$(BUILD) --junitxml=$(BUILD)/e2e.xml $(PYTEST_FLAGS) $(TESTS)

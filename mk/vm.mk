@@ -1,0 +1,43 @@
+# Tests in a QEMU guest. See docs/testing.md.
+
+CGROUP ?= v2
+GUEST_TIMEOUT ?= 900
+PAYLOAD := $(BUILD)/vm/payload
+RESULTS := $(BUILD)/vm/results
+# The unit tests that need a kernel's cgroups.
+GUEST_UNIT_TESTS := $(filter $(BUILD)/tests/unit/test-cgroup%,$(UNIT_TESTS))
+
+in_guest = tests/vm/guest --cgroup $(1) --with $(PAYLOAD) --results $(RESULTS) \
+	--timeout $(GUEST_TIMEOUT) tests/vm/inside
+
+# The sources, and the unit test programs in $(1).
+define new_payload
+@rm -rf $(PAYLOAD) $(RESULTS) && mkdir -p $(PAYLOAD)/unit $(PAYLOAD)/packages
+@$(SOURCE_TAR) | tar -x -C $(PAYLOAD)
+@$(if $(1),cp $(1) $(PAYLOAD)/unit/)
+endef
+
+.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid
+
+test-vm:
+	@packaging/install-deps build test deb vm
+	@$(MAKE) $(IN_PARALLEL) vm-payload
+	@$(MAKE) --no-print-directory vm-v2 vm-v1
+	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
+
+vm-payload: deb $(GUEST_UNIT_TESTS)
+	$(call new_payload,$(GUEST_UNIT_TESTS))
+	@cp $(BUILD)/capsched_$(VERSION)-*.deb $(PAYLOAD)/packages/
+
+vm-v2 vm-v1 vm-hybrid: vm-%:
+	$(call in_guest,$*) tests -m guest $(TESTS)
+
+# Chosen tests on this build, installed without a package. With UNIT, pytest runs only if TESTS is
+# given too.
+QUICK_UNIT_TESTS = $(addprefix $(BUILD)/tests/unit/,$(UNIT))
+QUICK_TESTS = $(if $(and $(UNIT),$(filter file,$(origin TESTS))),,$(TESTS))
+test-vm-quick: $(QUICK_UNIT_TESTS) $(if $(QUICK_TESTS),all)
+	$(call new_payload,$(QUICK_UNIT_TESTS))
+	@$(if $(QUICK_TESTS),$(MAKE) --silent install DESTDIR=$(PAYLOAD)/root)
+	@echo $(PREFIX) >$(PAYLOAD)/prefix
+	$(GUEST_WRAPPER) $(call in_guest,$(CGROUP)) tests $(QUICK_TESTS)
