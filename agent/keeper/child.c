@@ -1,0 +1,230 @@
+#include "agent/keeper/child.h"
+
+#include "agent/keeper/launch.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/sched.h>
+#include <paths.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#ifndef MFD_EXEC
+#define MFD_EXEC 0x10U
+#endif
+
+enum {
+    SCRIPT_FD_MIN = 100, /* clear of those that scripts redirect */
+    NOTE_TIMEOUT_SEC = 10,
+    SHOWN_PATH_MAX = 160,
+};
+
+/* Ends the child with "Cannot ACTION PATH: cause". `record` may be NULL. */
+static _Noreturn void fail_with(int exit_code, struct record *record, int error, const char *action,
+                                const char *path) {
+    if (record) {
+        /* The end of a long path says more than its beginning. */
+        const size_t length = strlen(path);
+        const size_t skipped = length > SHOWN_PATH_MAX ? length - SHOWN_PATH_MAX : 0;
+        (void)snprintf(record->failure, sizeof record->failure, "Cannot %s%s%s%s: %s", action,
+                       length > 0 ? " " : "", skipped > 0 ? "..." : "", path + skipped,
+                       strerror(-error));
+        if (exit_code != EXIT_LAUNCH_FAILED)
+            (void)dprintf(STDERR_FILENO, "capsched: %s\n", record->failure);
+    }
+    _exit(exit_code);
+}
+
+static void require(int result, struct record *record, const char *action, const char *path) {
+    if (result < 0)
+        fail_with(EXIT_LAUNCH_FAILED, record, result, action, path);
+}
+
+static int result_of(long returned) {
+    return returned < 0 ? -errno : 0;
+}
+
+static int read_launch(const struct keeper_message *request, struct launch **ret_launch) {
+    if (request->payload_fd < 0)
+        return launch_decode(request->payload, request->payload_bytes, ret_launch);
+    struct stat status;
+    if (fstat(request->payload_fd, &status) < 0)
+        return -errno;
+    const size_t bytes = (size_t)status.st_size;
+    const void *data = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE, request->payload_fd, 0);
+    return data == MAP_FAILED ? -errno : launch_decode(data, bytes, ret_launch);
+}
+
+static int join_cgroups(const struct keeper_message *request, bool born_inside) {
+    int r = 0;
+    if (request->cgroup_fd >= 0 && !born_inside)
+        r = file_write(request->cgroup_fd, "cgroup.procs", "0");
+    for (size_t i = 0; r == 0 && i < request->n_join_fds; i++)
+        r = file_write_all(request->join_fds[i], "0", 1);
+    return r;
+}
+
+static int close_listed_descriptors(void) {
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return -errno;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd > STDERR_FILENO && fd != dirfd(listing))
+            (void)close(fd);
+    }
+    return result_of(closedir(listing));
+}
+
+/* Close-on-exec would be too late: a user's path such as /dev/stderr or /proc/self/fd/4 could
+ * reach what is ours. */
+static int replace_descriptors(const struct keeper_message *request) {
+    const int null_fd = request->has_streams ? -1 : open(_PATH_DEVNULL, O_RDWR | O_CLOEXEC);
+    if (null_fd < 0 && !request->has_streams)
+        return -errno;
+    for (int fd = 0; fd < KEEPER_STREAM_FDS; fd++)
+        if (dup2(request->has_streams ? request->stream_fds[fd] : null_fd, fd) < 0)
+            return -errno;
+    return syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0 ? 0
+                                                                    : close_listed_descriptors();
+}
+
+static int become_user(const struct launch *launch) {
+    if (geteuid() != 0)
+        return 0;
+    /* A user namespace may forbid setgroups(), which matters only to other users. */
+    if (setgroups(launch->n_groups, launch->groups) < 0 && (errno != EPERM || launch->uid != 0))
+        return -errno;
+    if (setresgid(launch->gid, launch->gid, launch->gid) < 0 ||
+        setresuid(launch->uid, launch->uid, launch->uid) < 0)
+        return -errno;
+    /* Until the exec we still map the records, which the user must not reach by ptrace. */
+    return result_of(prctl(PR_SET_DUMPABLE, 0));
+}
+
+static void unblock_signals(void) {
+    sigset_t none;
+    sigemptyset(&none);
+    (void)sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* Always O_APPEND, so that tasks that share a file do not write over each other. */
+static int redirect(int target_fd, const char *path, bool append) {
+    AUTO_CLOSE int fd = open(
+        path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC | (append ? 0 : O_TRUNC), 0666);
+    return fd < 0 ? -errno : result_of(dup2(fd, target_fd));
+}
+
+static void open_outputs(const struct launch *launch, struct record *record) {
+    if (*launch->output_path)
+        require(redirect(STDOUT_FILENO, launch->output_path, launch->append), record,
+                "open the output file", launch->output_path);
+    if (*launch->error_path)
+        require(text_equal(launch->error_path, launch->output_path)
+                    ? result_of(dup2(STDOUT_FILENO, STDERR_FILENO))
+                    : redirect(STDERR_FILENO, launch->error_path, launch->append),
+                record, "open the error file", launch->error_path);
+}
+
+/* The descriptor stays open across the exec: it is where the interpreter reads the script. */
+static int store_script(const char *text) {
+    AUTO_CLOSE int fd = memfd_create("capsched-script", MFD_CLOEXEC | MFD_EXEC);
+    if (fd < 0 && errno == EINVAL)
+        fd = memfd_create("capsched-script", MFD_CLOEXEC);
+    const int r = fd < 0 ? -errno : file_write_all(fd, text, strlen(text));
+    if (r < 0)
+        return r;
+    const int kept_fd = fcntl(fd, F_DUPFD, SCRIPT_FD_MIN);
+    return kept_fd < 0 ? -errno : kept_fd;
+}
+
+static _Noreturn void execute(const struct launch *launch, struct record *record) {
+    const char *program = launch->command[0];
+    char script_path[32];
+    if (*launch->text) {
+        const int fd = store_script(launch->text);
+        require(fd, record, "store the script", program);
+        (void)snprintf(script_path, sizeof script_path, "/proc/self/fd/%d", fd);
+        program = script_path;
+    }
+    environ = (char **)launch->environment; /* for the search of PATH */
+    (void)execvp(program, launch->command);
+    const int error = errno;
+    /* A file that is there and yet "not found" names an interpreter that is not. */
+    const bool lacks_interpreter =
+        error == ENOENT && strchr(program, '/') && access(program, F_OK) == 0;
+    fail_with(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, record, -error,
+              lacks_interpreter ? "run the interpreter of" : "run", launch->command[0]);
+}
+
+static _Noreturn void become_task(const struct keeper_message *request, struct record *record,
+                                  const struct defaults *defaults, bool born_inside) {
+    if (!record_claim(record, request->serial, getpid()))
+        _exit(EXIT_LAUNCH_FAILED);
+    (void)setsid();
+    require(join_cgroups(request, born_inside), record, "join the task's cgroup", "");
+    struct launch *launch = NULL;
+    require(read_launch(request, &launch), record, "read the task's description", "");
+    require(launch && launch->command[0] ? 0 : -EINVAL, record, "run an empty command", "");
+    require(replace_descriptors(request), record, "set up the standard streams", "");
+    require(defaults_apply(defaults), record, "reset the process's limits", "");
+    record->contained = true;
+
+    require(become_user(launch), record, "take on the submitter's identity", "");
+    unblock_signals();
+    (void)umask(launch->umask);
+    /* With 0, even root cannot take a terminal from another session. */
+    if (launch->terminal)
+        require(result_of(ioctl(STDIN_FILENO, TIOCSCTTY, 0)), record, "take the terminal", "");
+    require(result_of(chdir(launch->directory)), record, "enter the directory", launch->directory);
+    open_outputs(launch, record);
+    execute(launch, record);
+}
+
+/* Being born in a cgroup avoids a lock that a move can wait milliseconds for. */
+static pid_t fork_into(int cgroup_fd) {
+    struct clone_args arguments = {
+        .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)cgroup_fd};
+    return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+}
+
+pid_t child_start_task(const struct keeper_message *request, struct record *record,
+                       const struct defaults *defaults) {
+    pid_t pid = request->cgroup_fd >= 0 ? fork_into(request->cgroup_fd) : -1;
+    const bool born_inside = pid >= 0;
+    if (!born_inside)
+        pid = fork();
+    if (pid == 0)
+        become_task(request, record, defaults, born_inside);
+    return pid < 0 ? -errno : pid;
+}
+
+static _Noreturn void write_note(const struct keeper_message *request,
+                                 const struct defaults *defaults) {
+    struct launch *launch = NULL;
+    (void)setsid();
+    if (read_launch(request, &launch) < 0 || !launch || replace_descriptors(request) < 0 ||
+        defaults_apply(defaults) < 0 || become_user(launch) < 0)
+        _exit(EXIT_FAILURE);
+    unblock_signals();
+    (void)alarm(NOTE_TIMEOUT_SEC);
+    const int fd =
+        open(launch->error_path, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    _exit(fd < 0 || file_write_all(fd, launch->text, strlen(launch->text)) < 0 ? EXIT_FAILURE
+                                                                               : EXIT_SUCCESS);
+}
+
+pid_t child_start_note(const struct keeper_message *request, const struct defaults *defaults) {
+    const pid_t pid = fork();
+    if (pid == 0)
+        write_note(request, defaults);
+    return pid < 0 ? -errno : pid;
+}

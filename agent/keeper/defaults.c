@@ -1,0 +1,108 @@
+#include "agent/keeper/defaults.h"
+
+#include "base/file.h"
+#include "base/macro.h"
+#include "base/units.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define OOM_SCORE_FILE "/proc/self/oom_score_adj"
+
+enum {
+    IOPRIO_WHO_PROCESS = 1,
+    IOPRIO_CLASS_SHIFT = 13,
+};
+
+static long read_number(const char *path, long fallback) {
+    char text[32];
+    return file_read_into(AT_FDCWD, path, text, sizeof text) > 0 ? strtol(text, NULL, 10)
+                                                                 : fallback;
+}
+
+/* The kernel's initial limits, with systemd's for open files. */
+static struct rlimit default_limit(int resource, rlim_t max_threads) {
+    switch (resource) {
+    case RLIMIT_STACK:
+        return (struct rlimit){8 * MIB, RLIM_INFINITY};
+    case RLIMIT_CORE:
+        return (struct rlimit){0, RLIM_INFINITY};
+    case RLIMIT_NOFILE:
+        return (struct rlimit){1024, 524288};
+    case RLIMIT_MEMLOCK:
+        return (struct rlimit){8 * MIB, 8 * MIB};
+    case RLIMIT_MSGQUEUE:
+        return (struct rlimit){819200, 819200};
+    case RLIMIT_NPROC:
+    case RLIMIT_SIGPENDING:
+        return (struct rlimit){max_threads / 2, max_threads / 2};
+    case RLIMIT_NICE:
+    case RLIMIT_RTPRIO:
+        return (struct rlimit){0, 0};
+    default:
+        return (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+    }
+}
+
+static void stop_ignoring_signals(void) {
+    for (int signal_number = 1; signal_number < NSIG; signal_number++) {
+        struct sigaction action;
+        /* glibc refuses to touch the two that it keeps for itself, which posix_spawn() leaves
+         * ignored. All zeroes is SIG_DFL in each architecture's layout. */
+        const unsigned long default_action[8] = {0};
+        if (sigaction(signal_number, NULL, &action) < 0 || action.sa_handler == SIG_IGN)
+            (void)syscall(SYS_rt_sigaction, signal_number, default_action, NULL, (size_t)NSIG / 8);
+    }
+}
+
+void defaults_prepare(struct defaults *ret_defaults) {
+    stop_ignoring_signals();
+    *ret_defaults = (struct defaults){
+        .reset_nice = getpriority(PRIO_PROCESS, 0) != 0,
+        .reset_scheduler = sched_getscheduler(0) != SCHED_OTHER,
+        .reset_io_priority =
+            syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0) >= 1 << IOPRIO_CLASS_SHIFT,
+        .reset_oom_score = read_number(OOM_SCORE_FILE, 0) != 0,
+    };
+    const rlim_t max_threads = (rlim_t)read_number("/proc/sys/kernel/threads-max", 65536);
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        struct rlimit ours;
+        if (getrlimit(resource, &ours) < 0)
+            continue;
+        const struct rlimit wanted = default_limit(resource, max_threads);
+        ret_defaults->limits[resource].wanted = wanted;
+        ret_defaults->limits[resource].ceiling = ours.rlim_max;
+        ret_defaults->limits[resource].differs =
+            ours.rlim_cur != wanted.rlim_cur || ours.rlim_max != wanted.rlim_max;
+    }
+}
+
+static int apply_limit(int resource, const struct rlimit *wanted, rlim_t ceiling) {
+    if (setrlimit(resource, wanted) == 0)
+        return 0;
+    const struct rlimit allowed = {MIN(wanted->rlim_cur, ceiling), MIN(wanted->rlim_max, ceiling)};
+    return setrlimit(resource, &allowed) < 0 ? -errno : 0;
+}
+
+int defaults_apply(const struct defaults *defaults) {
+    /* Giving up precedence is always allowed. Gaining it may not be, and then ours was lower. */
+    if (defaults->reset_scheduler)
+        (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+    if (defaults->reset_nice)
+        (void)setpriority(PRIO_PROCESS, 0, 0);
+    if (defaults->reset_io_priority)
+        (void)syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, 0);
+    int r = defaults->reset_oom_score ? file_write(AT_FDCWD, OOM_SCORE_FILE, "0") : 0;
+    if (r == -EACCES)
+        r = 0;
+    for (int resource = 0; r == 0 && resource < RLIM_NLIMITS; resource++)
+        if (defaults->limits[resource].differs)
+            r = apply_limit(resource, &defaults->limits[resource].wanted,
+                            defaults->limits[resource].ceiling);
+    return r;
+}

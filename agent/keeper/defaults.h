@@ -1,0 +1,23 @@
+/* A task starts with the settings that a fresh service would have, not with the keeper's. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/resource.h>
+
+/* Where the keeper differs from those. It is worked out once, to keep each start short. */
+struct defaults {
+    struct {
+        bool differs;
+        struct rlimit wanted;
+        rlim_t ceiling; /* our hard limit, which it takes a privilege to pass */
+    } limits[RLIM_NLIMITS];
+    bool reset_nice;
+    bool reset_scheduler;
+    bool reset_io_priority;
+    bool reset_oom_score;
+};
+
+/* Also stops ignoring any signal. */
+void defaults_prepare(struct defaults *ret_defaults);
+/* Fails only if the process would keep an advantage. */
+int defaults_apply(const struct defaults *defaults);

@@ -1,0 +1,49 @@
+#include "agent/keeper/keeper.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Read by the next release, so fields may only be added at the end. */
+#define RESUME_VARIABLE "CAPSCHED_KEEPER_RESUME"
+
+int keeper_complain(int error, const char *format, ...) {
+    char text[PATH_MAX + 256];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    (void)fprintf(stderr, KEEPER_PROGRAM ": %s: %s\n", text, strerror(-error));
+    return error;
+}
+
+static void set_descriptor_flags(const struct keeper *keeper, int flags) {
+    (void)fcntl(keeper->lock_fd, F_SETFD, flags);
+    (void)fcntl(keeper->listen_fd, F_SETFD, flags);
+}
+
+/* Children, the subreaper flag and blocked signals all survive an exec. */
+void keeper_reexecute(const struct keeper *keeper) {
+    char state[64];
+    (void)snprintf(state, sizeof state, "%d %d %d %d", keeper->supervisor, keeper->worker,
+                   keeper->lock_fd, keeper->listen_fd);
+    set_descriptor_flags(keeper, 0);
+    if (setenv(RESUME_VARIABLE, state, 1) == 0)
+        (void)execv(keeper->program, keeper->arguments);
+    (void)keeper_complain(-errno, "Carrying on as before, since %s cannot be run", keeper->program);
+    set_descriptor_flags(keeper, FD_CLOEXEC);
+}
+
+bool keeper_resume(struct keeper *keeper) {
+    char *next = getenv(RESUME_VARIABLE);
+    if (!next)
+        return false;
+    keeper->supervisor = (pid_t)strtol(next, &next, 10);
+    keeper->worker = (pid_t)strtol(next, &next, 10);
+    keeper->lock_fd = (int)strtol(next, &next, 10);
+    keeper->listen_fd = (int)strtol(next, &next, 10);
+    keeper->role = getpid() == keeper->supervisor ? ROLE_SUPERVISOR : ROLE_WORKER;
+    set_descriptor_flags(keeper, FD_CLOEXEC);
+    return true;
+}

@@ -1,0 +1,134 @@
+#include "agent/keeper/launch.h"
+
+#include "base/array.h"
+#include "base/macro.h"
+
+#include <string.h>
+
+enum {
+    FLAG_APPEND = 1 << 0,
+    FLAG_TERMINAL = 1 << 1,
+};
+
+/* After it come the groups, then as NUL-terminated strings the directory, the two paths, the text,
+ * the command and the environment. */
+struct wire_launch {
+    uint32_t uid;
+    uint32_t gid;
+    uint32_t umask;
+    uint32_t flags;
+    uint32_t n_groups;
+    uint32_t n_arguments;
+    uint32_t n_variables;
+};
+
+/* With no `data`, it only counts. */
+struct writer {
+    char *data;
+    size_t bytes;
+};
+
+static void put(struct writer *writer, const void *data, size_t bytes) {
+    if (writer->data && bytes > 0)
+        memcpy(writer->data + writer->bytes, data, bytes);
+    writer->bytes += bytes;
+}
+
+static void put_string(struct writer *writer, const char *text) {
+    put(writer, text ? text : "", text ? strlen(text) + 1 : 1);
+}
+
+static void put_launch(struct writer *writer, const struct launch *launch) {
+    const struct wire_launch wire = {
+        .uid = launch->uid,
+        .gid = launch->gid,
+        .umask = launch->umask,
+        .flags = (launch->append ? FLAG_APPEND : 0U) | (launch->terminal ? FLAG_TERMINAL : 0U),
+        .n_groups = (uint32_t)launch->n_groups,
+        .n_arguments = (uint32_t)strings_count(launch->command),
+        .n_variables = (uint32_t)strings_count(launch->environment),
+    };
+    put(writer, &wire, sizeof wire);
+    put(writer, launch->groups, launch->n_groups * sizeof(gid_t));
+    put_string(writer, launch->directory);
+    put_string(writer, launch->output_path);
+    put_string(writer, launch->error_path);
+    put_string(writer, launch->text);
+    for (size_t i = 0; i < wire.n_arguments; i++)
+        put_string(writer, launch->command[i]);
+    for (size_t i = 0; i < wire.n_variables; i++)
+        put_string(writer, launch->environment[i]);
+}
+
+int launch_encode(const struct launch *launch, void **ret_data, size_t *ret_bytes) {
+    struct writer counter = {0};
+    put_launch(&counter, launch);
+    struct writer writer = {.data = malloc(counter.bytes)};
+    if (!writer.data)
+        return -ENOMEM;
+    put_launch(&writer, launch);
+    *ret_data = writer.data;
+    *ret_bytes = writer.bytes;
+    return 0;
+}
+
+struct reader {
+    const char *next;
+    size_t bytes_left;
+    bool overrun;
+};
+
+static const char *take_string(struct reader *reader) {
+    const char *text = reader->next;
+    const size_t length = strnlen(text, reader->bytes_left);
+    if (length == reader->bytes_left) {
+        reader->overrun = true;
+        return "";
+    }
+    reader->next += length + 1;
+    reader->bytes_left -= length + 1;
+    return text;
+}
+
+static char *const *take_strings(struct reader *reader, char **strings, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        strings[i] = (char *)take_string(reader);
+    strings[count] = NULL;
+    return strings;
+}
+
+int launch_decode(const void *data, size_t bytes, struct launch **ret_launch) {
+    const struct wire_launch *wire = data;
+    if (bytes < sizeof *wire)
+        return -EBADMSG;
+    const uint64_t fixed_bytes = sizeof *wire + (uint64_t)wire->n_groups * sizeof(gid_t);
+    const uint64_t n_strings = (uint64_t)wire->n_arguments + wire->n_variables;
+    if (fixed_bytes + n_strings > bytes)
+        return -EBADMSG;
+    AUTO_FREE struct launch *launch =
+        malloc(sizeof *launch + ((size_t)n_strings + 2) * sizeof(char *));
+    if (!launch)
+        return -ENOMEM;
+    *launch = (struct launch){
+        .uid = wire->uid,
+        .gid = wire->gid,
+        .groups = (const gid_t *)(wire + 1),
+        .n_groups = wire->n_groups,
+        .umask = wire->umask,
+        .append = wire->flags & FLAG_APPEND,
+        .terminal = wire->flags & FLAG_TERMINAL,
+    };
+    struct reader reader = {.next = (const char *)data + fixed_bytes,
+                            .bytes_left = bytes - (size_t)fixed_bytes};
+    char **strings = (char **)(launch + 1);
+    launch->directory = take_string(&reader);
+    launch->output_path = take_string(&reader);
+    launch->error_path = take_string(&reader);
+    launch->text = take_string(&reader);
+    launch->command = take_strings(&reader, strings, wire->n_arguments);
+    launch->environment = take_strings(&reader, strings + wire->n_arguments + 1, wire->n_variables);
+    if (reader.overrun || reader.bytes_left > 0)
+        return -EBADMSG;
+    *ret_launch = MOVE(launch);
+    return 0;
+}

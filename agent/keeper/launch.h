@@ -1,0 +1,28 @@
+/* What a new process needs to become a task, and the form in which that reaches it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* In the strings, NULL and "" are the same; a decoded launch has no NULL. */
+struct launch {
+    uid_t uid;
+    gid_t gid;
+    const gid_t *groups;
+    size_t n_groups;
+    mode_t umask;
+    bool append;
+    bool terminal;
+    const char *directory;
+    const char *output_path;
+    const char *error_path;
+    const char *text; /* a script that runs in place of command[0], or a note */
+    char *const *command;
+    char *const *environment;
+};
+
+int launch_encode(const struct launch *launch, void **ret_data, size_t *ret_bytes);
+/* The result, for free(), points into `data`, which is aligned as from malloc(). Errors: -EBADMSG,
+ * -ENOMEM. */
+int launch_decode(const void *data, size_t bytes, struct launch **ret_launch);

@@ -1,0 +1,164 @@
+#include "agent/keeper/records.h"
+
+#include "base/file.h"
+#include "base/macro.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#define RECORDS_MAGIC "capsched records"
+
+enum {
+    HEADER_BYTES = 4096,
+    GROWTH_RECORDS = 128,
+    BOOT_ID_BYTES = 40,
+};
+
+/* All of it is mapped from the start, so that growth moves nothing. */
+#define MAPPING_BYTES (HEADER_BYTES + (size_t)RECORDS_MAX * RECORD_BYTES)
+
+/* The same in every version. */
+struct header {
+    char magic[sizeof RECORDS_MAGIC - 1];
+    char boot_id[BOOT_ID_BYTES];
+    uint32_t version;
+    _Atomic uint32_t count;
+};
+
+struct records {
+    int fd;
+    struct header *header;
+};
+
+static off_t file_bytes(uint32_t count) {
+    return HEADER_BYTES + (off_t)count * RECORD_BYTES;
+}
+
+/* A copy-on-write file system would need new space for each store. Works on an empty file. */
+static void ask_for_writes_in_place(int fd) {
+    int flags = 0;
+    if (ioctl(fd, FS_IOC_GETFLAGS, &flags) < 0)
+        return;
+    flags |= FS_NOCOW_FL;
+    (void)ioctl(fd, FS_IOC_SETFLAGS, &flags);
+}
+
+static int start_afresh(int fd, const struct header *header) {
+    if (ftruncate(fd, 0) < 0)
+        return -errno;
+    ask_for_writes_in_place(fd);
+    const int error = posix_fallocate(fd, 0, file_bytes(header->count));
+    if (error != 0)
+        return -error;
+    return pwrite(fd, header, sizeof *header, 0) < 0 ? -errno : 0;
+}
+
+static int prepare_file(int fd) {
+    struct header fresh = {.version = RECORDS_VERSION, .count = GROWTH_RECORDS};
+    memcpy(fresh.magic, RECORDS_MAGIC, sizeof fresh.magic);
+    const ssize_t length = file_read_into(AT_FDCWD, "/proc/sys/kernel/random/boot_id",
+                                          fresh.boot_id, sizeof fresh.boot_id);
+    if (length < 0)
+        return (int)length;
+
+    struct header found = {0};
+    struct stat status;
+    if (pread(fd, &found, sizeof found, 0) < 0 || fstat(fd, &status) < 0)
+        return -errno;
+    if (memcmp(found.magic, fresh.magic, sizeof found.magic) != 0 ||
+        memcmp(found.boot_id, fresh.boot_id, sizeof found.boot_id) != 0)
+        return start_afresh(fd, &fresh);
+    if (found.version != RECORDS_VERSION)
+        return -EPROTONOSUPPORT;
+    return found.count > RECORDS_MAX || status.st_size < file_bytes(found.count) ? -EUCLEAN : 0;
+}
+
+int records_open(int state_fd, struct records **ret_records) {
+    AUTO(records_close) struct records *records = calloc(1, sizeof *records);
+    if (!records)
+        return -ENOMEM;
+    records->fd = openat(state_fd, RECORDS_FILE, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (records->fd < 0 || TEMP_FAILURE_RETRY(flock(records->fd, LOCK_EX)) < 0)
+        return -errno;
+    const int r = prepare_file(records->fd);
+    (void)flock(records->fd, LOCK_UN);
+    if (r < 0)
+        return r;
+    void *mapping = mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, records->fd, 0);
+    if (mapping == MAP_FAILED)
+        return -errno;
+    (void)madvise(mapping, MAPPING_BYTES, MADV_RANDOM);
+    records->header = mapping;
+    *ret_records = MOVE(records);
+    return 0;
+}
+
+void records_close(struct records *records) {
+    if (!records)
+        return;
+    if (records->header)
+        (void)munmap(records->header, MAPPING_BYTES);
+    close_fd(&records->fd);
+    free(records);
+}
+
+uint32_t records_count(const struct records *records) {
+    return records->header->count;
+}
+
+struct record *records_get(const struct records *records, uint32_t slot) {
+    if (slot >= records_count(records))
+        return NULL;
+    return (struct record *)(void *)((char *)records->header + file_bytes(slot));
+}
+
+int records_grow(struct records *records) {
+    const uint32_t count = records_count(records);
+    if (count + GROWTH_RECORDS > RECORDS_MAX)
+        return -EUSERS;
+    const int error =
+        posix_fallocate(records->fd, file_bytes(count), (off_t)GROWTH_RECORDS * RECORD_BYTES);
+    if (error != 0)
+        return -error;
+    records->header->count = count + GROWTH_RECORDS;
+    return 0;
+}
+
+void records_mark_lost(const struct records *records) {
+    for (uint32_t slot = 0; slot < records_count(records); slot++) {
+        struct record *record = records_get(records, slot);
+        if (record_is_running(record))
+            record->state = PROCESS_LOST;
+    }
+}
+
+static uint64_t claim_of(uint32_t serial, pid_t claimant) {
+    return (uint64_t)serial << 32 | (uint32_t)claimant;
+}
+
+uint32_t record_reset(struct record *record) {
+    const uint32_t serial = record_serial(record) + 1;
+    const size_t kept_bytes = offsetof(struct record, contained);
+    record->claim = claim_of(serial, CLAIMANT_NONE);
+    memset((char *)record + kept_bytes, 0, sizeof *record - kept_bytes);
+    return serial;
+}
+
+uint32_t record_serial(const struct record *record) {
+    return (uint32_t)(record->claim >> 32);
+}
+
+pid_t record_claimant(const struct record *record) {
+    return (pid_t)(uint32_t)record->claim;
+}
+
+bool record_claim(struct record *record, uint32_t serial, pid_t claimant) {
+    uint64_t found = claim_of(serial, CLAIMANT_NONE);
+    const uint64_t wanted = claim_of(serial, claimant);
+    return atomic_compare_exchange_strong(&record->claim, &found, wanted) || found == wanted;
+}

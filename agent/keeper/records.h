@@ -1,0 +1,89 @@
+/* What the agent and the keeper know of each attempt: a file that both map, so that a store into
+ * it outlives either of them and costs no system call. It is never synced, and starts empty at each
+ * boot. Programs of different releases share it during an upgrade: take new fields from the spare
+ * room, where zero must mean "as before", and change RECORDS_VERSION for anything else. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "base/units.h"
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#define RECORDS_FILE "attempts"
+
+enum {
+    RECORDS_VERSION = 1,
+    RECORDS_MAX = 128 * 1024,
+    RECORD_BYTES = 2048,
+    RECORD_AGENT_BYTES = 1664,
+    RECORD_FAILURE_BYTES = 256,
+};
+
+/* A record's claimant, when it is not the ID of the attempt's first process. */
+enum {
+    CLAIMANT_NONE = 0,
+    CLAIMANT_WITHDRAWN = -1, /* by the agent: it will never run */
+    CLAIMANT_REFUSED = -2,   /* by the keeper, which says why in `failure` */
+};
+
+enum process_state {
+    PROCESS_RUNNING,
+    PROCESS_ENDED,
+    PROCESS_LOST, /* its keeper went first, so nobody saw how it ended */
+};
+
+/* Of the first process and the descendants that it waited for. */
+struct process_end {
+    usec_t realtime;
+    usec_t cpu_time;
+    int64_t peak_resident_bytes;
+    int64_t read_bytes;
+    int64_t written_bytes;
+    int32_t exit_code; /* -1 if a signal ended it */
+    int32_t signal;
+};
+
+struct record {
+    /* The serial number of this use of the record, above the claimant. Whoever replaces
+     * CLAIMANT_NONE first decides the attempt's fate, so no request starts it twice, however often
+     * or late it arrives. */
+    _Atomic uint64_t claim;
+    _Atomic uint32_t contained; /* it is in its cgroups, and holds nothing of the keeper's */
+    _Atomic uint32_t state;     /* an enum process_state, stored after `end` */
+    struct process_end end;
+    _Atomic int32_t note_writer; /* the process that appends to the error output; -1 afterwards */
+    uint8_t spare[60];
+    char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
+    _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* the keeper does not look */
+};
+
+_Static_assert(sizeof(struct record) == RECORD_BYTES, "the layout is shared between releases");
+_Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "processes share no lock");
+
+struct records;
+
+/* Errors include -EPROTONOSUPPORT, for a file of this boot in another version. */
+int records_open(int state_fd, struct records **ret_records);
+void records_close(struct records *records);
+DEFINE_AUTO(struct records *, records_close);
+
+uint32_t records_count(const struct records *records);
+/* NULL past the end. A record never moves. */
+struct record *records_get(const struct records *records, uint32_t slot);
+/* Adds zeroed records, with their disk space, so that a full disk fails here and not in a store.
+ * Only the agent may. */
+int records_grow(struct records *records);
+/* For when there is no keeper left to see the running processes end. */
+void records_mark_lost(const struct records *records);
+
+/* Clears the record and returns the serial number of its new use. */
+uint32_t record_reset(struct record *record);
+uint32_t record_serial(const struct record *record);
+pid_t record_claimant(const struct record *record);
+/* True if `claimant` now holds this use of the record, or did already. */
+bool record_claim(struct record *record, uint32_t serial, pid_t claimant);
+
+static inline bool record_is_running(const struct record *record) {
+    return record_claimant(record) > 0 && record->state == PROCESS_RUNNING;
+}

@@ -1,0 +1,203 @@
+/* The keeper's working process: it starts what the agent asks for and tells it what has changed. */
+#include "agent/keeper/child.h"
+#include "agent/keeper/keeper.h"
+#include "agent/keeper/reap.h"
+#include "base/clock.h"
+#include "base/crash.h"
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+/* How long a new private worker waits for its agent to connect. */
+#define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
+
+struct server {
+    struct keeper *keeper;
+    struct defaults defaults;
+    int signal_fd;
+    int agent_fd;
+    bool agent_is_behind; /* a notice did not fit into the socket */
+    usec_t stay_until;
+    bool stopping;
+    _Alignas(max_align_t) char payload[KEEPER_INLINE_BYTES];
+};
+
+static void notify(struct server *server, uint32_t slot) {
+    if (server->agent_fd < 0)
+        return;
+    struct keeper_message message = KEEPER_MESSAGE(KEEPER_CHANGED);
+    message.slot = server->agent_is_behind ? KEEPER_SLOT_ALL : slot;
+    server->agent_is_behind = keeper_send(server->agent_fd, &message) < 0;
+}
+
+static void accept_agent(struct server *server) {
+    AUTO_CLOSE int fd = accept4(server->keeper->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+        peer.uid != geteuid())
+        return;
+    struct keeper_message hello = KEEPER_MESSAGE(KEEPER_HELLO);
+    hello.supervisor = getppid() == server->keeper->supervisor ? server->keeper->supervisor : 0;
+    hello.worker = getpid();
+    if (keeper_send(fd, &hello) < 0)
+        return;
+    close_fd(&server->agent_fd);
+    server->agent_fd = move_fd(&fd);
+    server->agent_is_behind = false;
+    server->stay_until = 0;
+}
+
+static void start_task(const struct server *server, const struct keeper_message *request,
+                       struct record *record) {
+    if (record_claimant(record) != CLAIMANT_NONE)
+        return;
+    CRASH_POINT("keeper-start-received");
+    const pid_t pid = child_start_task(request, record, &server->defaults);
+    CRASH_POINT("keeper-start-forked");
+    if (pid < 0)
+        (void)snprintf(record->failure, sizeof record->failure, "Cannot create a process: %s",
+                       strerror(-pid));
+    /* The child does the same, in case we are not here to. */
+    (void)record_claim(record, request->serial, pid < 0 ? CLAIMANT_REFUSED : pid);
+    CRASH_POINT("keeper-start-claimed");
+}
+
+static void start_note(const struct server *server, const struct keeper_message *request,
+                       struct record *record) {
+    int32_t writer = 0;
+    /* Taken first, so that a crash cannot make it appear twice. */
+    if (!atomic_compare_exchange_strong(&record->note_writer, &writer, -1))
+        return;
+    const pid_t pid = child_start_note(request, &server->defaults);
+    if (pid > 0)
+        record->note_writer = pid;
+}
+
+static void serve_request(struct server *server) {
+    struct keeper_message request;
+    const int r = keeper_receive(server->agent_fd, server->payload, &request);
+    if (r < 0) {
+        if (r != -EAGAIN && r != -ECONNRESET)
+            (void)keeper_complain(r, "Cannot read the agent's request");
+        if (r != -EAGAIN)
+            close_fd(&server->agent_fd);
+        return;
+    }
+    struct record *record = records_get(server->keeper->records, request.slot);
+    if (record && record_serial(record) == request.serial) {
+        if (request.type == KEEPER_START)
+            start_task(server, &request, record);
+        else if (request.type == KEEPER_NOTE)
+            start_note(server, &request, record);
+        notify(server, request.slot);
+    }
+    keeper_message_close(&request);
+}
+
+/* systemd signals a unit's main process before the others. So if a task ended because the unit is
+ * being stopped, the supervisor has TERM pending by now, or is gone. */
+static bool unit_is_stopping(const struct keeper *keeper) {
+    if (keeper->is_private)
+        return false;
+    char path[32];
+    char status[4096];
+    (void)snprintf(path, sizeof path, "/proc/%d/status", keeper->supervisor);
+    const char *pending = file_read_into(AT_FDCWD, path, status, sizeof status) > 0
+                              ? strstr(status, "\nShdPnd:")
+                              : NULL;
+    return getppid() != keeper->supervisor ||
+           (pending && (strtoull(pending + strlen("\nShdPnd:"), NULL, 16) >> (SIGTERM - 1) & 1));
+}
+
+static void collect_children(struct server *server) {
+    struct ended_child child;
+    while (!server->stopping && reap_peek(&child)) {
+        uint32_t slot;
+        server->stopping = unit_is_stopping(server->keeper);
+        if (!server->stopping && reap_finish(server->keeper->records, &child, &slot))
+            notify(server, slot);
+    }
+}
+
+static void read_signal(struct server *server) {
+    struct signalfd_siginfo info;
+    if (read(server->signal_fd, &info, sizeof info) != sizeof info)
+        return;
+    if (info.ssi_signo == SIGCHLD)
+        collect_children(server);
+    else if (info.ssi_signo == SIGUSR1)
+        notify(server, KEEPER_SLOT_ALL);
+    else if (info.ssi_signo == SIGHUP)
+        keeper_reexecute(server->keeper);
+    else
+        server->stopping = true;
+}
+
+static bool is_unneeded(const struct server *server) {
+    const struct keeper *keeper = server->keeper;
+    if (!keeper->is_private || server->agent_fd >= 0)
+        return false;
+    for (uint32_t slot = 0; slot < records_count(keeper->records); slot++)
+        if (record_is_running(records_get(keeper->records, slot)))
+            return false;
+    return true;
+}
+
+static void wait_and_serve(struct server *server, int timeout_msec) {
+    struct pollfd watched[] = {
+        {.fd = server->signal_fd, .events = POLLIN},
+        {.fd = server->agent_fd, .events = POLLIN | (server->agent_is_behind ? POLLOUT : 0)},
+        {.fd = server->keeper->listen_fd, .events = POLLIN},
+    };
+    if (poll(watched, ARRAY_SIZE(watched), timeout_msec) <= 0)
+        return;
+    if (watched[1].revents & POLLOUT)
+        notify(server, KEEPER_SLOT_ALL);
+    if (watched[1].revents & ~POLLOUT)
+        serve_request(server);
+    if (watched[0].revents)
+        read_signal(server);
+    if (watched[2].revents)
+        accept_agent(server);
+}
+
+static int open_signals(void) {
+    const int wanted[] = {SIGCHLD, SIGUSR1, SIGHUP, SIGTERM};
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (size_t i = 0; i < ARRAY_SIZE(wanted); i++)
+        sigaddset(&signals, wanted[i]);
+    return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+int serve_run(struct keeper *keeper) {
+    static struct server server; /* so that only the part of `payload` that is used costs memory */
+    server.keeper = keeper;
+    server.agent_fd = -1;
+    server.stay_until = now_monotonic() + AGENT_WAIT_USEC;
+    server.signal_fd = open_signals();
+    if (server.signal_fd < 0) {
+        (void)keeper_complain(-errno, "Cannot watch for signals");
+        return EXIT_FAILURE;
+    }
+    defaults_prepare(&server.defaults);
+    collect_children(&server);
+    while (!server.stopping) {
+        int timeout_msec = -1;
+        if (is_unneeded(&server)) {
+            const usec_t left = server.stay_until - now_monotonic();
+            if (left <= 0)
+                return EXIT_SUCCESS;
+            timeout_msec = (int)(left / USEC_PER_MSEC) + 1;
+        }
+        wait_and_serve(&server, timeout_msec);
+    }
+    return EXIT_FAILURE;
+}
