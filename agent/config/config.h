@@ -6,6 +6,17 @@
 
 #define CONFIG_PATH_DEFAULT "/etc/capsched.conf"
 
+enum {
+    CONFIG_FILE_BYTES_MAX = 16 * 1024 * 1024,
+    CONFIG_LINE_BYTES_MAX = 64 * 1024,
+    CONFIG_QUEUES_MAX = 20000,
+    CONFIG_QUEUE_DEPTH_MAX = 16,
+    CONFIG_NAME_LENGTH_MAX = 128, /* of a user, a group, a node, or one part of a queue's path */
+    CONFIG_QUEUE_PATH_LENGTH_MAX = 255,
+    CONFIG_LIST_ITEMS_MAX = 4096,
+    CONFIG_MESSAGES_MAX = 200, /* errors, and warnings; the rest are counted */
+};
+
 struct node_config {
     char *name;
     /* What tasks may book: as set, or detected less what is reserved. vmem is 0 unless set. */
@@ -41,5 +52,34 @@ void config_report_clear(struct config_report *report);
  * -ENOMEM. The caller clears the report in every case. */
 int config_load(const char *path, const struct resource_names *known_names,
                 struct config **ret_config, struct config_report *ret_report);
+
+/* What [node] falls back on. */
+struct config_machine {
+    char host_name[CONFIG_NAME_LENGTH_MAX + 1];
+    int64_t cpus_milli;
+    int64_t memory_bytes;
+    char **gpu_files;
+};
+
+struct config_options {
+    const struct resource_names *known_names; /* as for config_load() */
+    /* Other nodes have those resources, so keys may name them though [node] does not. */
+    bool known_names_are_declared;
+    /* The file is not for this machine: judge nothing by the node's size. */
+    bool ignore_node_size;
+    const struct config_machine *machine; /* NULL to detect this one */
+};
+
+/* config_load() with options. */
+int config_load_with(const char *path, const struct config_options *options,
+                     struct config **ret_config, struct config_report *ret_report);
+/* The same for text in memory, with no drop-ins. `name` stands for the file in messages. */
+int config_parse(const char *name, const char *text, size_t size,
+                 const struct config_options *options, struct config **ret_config,
+                 struct config_report *ret_report);
+
 void config_free(struct config *config);
 DEFINE_AUTO(struct config *, config_free);
+
+/* Spells a key or a resource as the reader keeps it: in lower case, with `-` for `_`. */
+void config_fold_name(char *name);
