@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 static const struct verb *const offline_verbs[] = {
+    &verb_check,
     &verb_help,
     NULL,
 };

@@ -16,4 +16,5 @@ const struct verb *verb_at(size_t position);
 /* NULL, after a usage error, if there is none of that name. */
 const struct verb *verb_find(const char *name);
 
+extern const struct verb verb_check;
 extern const struct verb verb_help;
