@@ -33,7 +33,10 @@ ALL_CPPFLAGS = -iquote . -D_GNU_SOURCE -DCAPSCHED_VERSION='"$(VERSION)"' \
 ALL_CFLAGS = -std=gnu11 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 ALL_LDFLAGS = -pie -Wl,--as-needed,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
 COMPILE = $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS)
-LINK = $(CC) $(ALL_CFLAGS) $(ALL_LDFLAGS)
+# GCC's shared UBSan ignores log_path, and a keeper in the background has no standard error.
+STATIC_SANITIZERS := $(if $(SANITIZE),$(if $(findstring clang,$(shell $(CC) --version)),, \
+	-static-libasan -static-libubsan))
+LINK = $(CC) $(ALL_CFLAGS) $(STATIC_SANITIZERS) $(ALL_LDFLAGS)
 
 # Everything but the entry points goes into one archive, from which each program and each unit
 # test takes what it uses.

@@ -10,7 +10,7 @@ TARBALL := $(BUILD)/capsched-$(VERSION).tar.gz
 # A package's own build takes neither our command line's variables nor our job server.
 APART := env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS -u BUILD -u CFLAGS -u SANITIZE -u CRASH_POINTS
 
-.PHONY: dist deb
+.PHONY: dist deb rpm lint-packages
 
 dist: $(TARBALL)
 
@@ -24,5 +24,22 @@ deb: $(TARBALL)
 	rm -rf $(BUILD)/deb $(BUILD)/capsched*.deb && mkdir -p $(BUILD)/deb
 	tar -xf $(TARBALL) -C $(BUILD)/deb
 	cp -r packaging/debian $(DEB_TREE)/
-	cd $(DEB_TREE) && $(APART) dpkg-buildpackage --build=binary --no-sign --no-pre-clean
+	cd $(DEB_TREE) && $(APART) dpkg-buildpackage --build=binary --no-sign --no-pre-clean \
+		$(if $(filter 0,$(WITH_LIBCGROUP)),--build-profiles=pkg.capsched.nolibcgroup)
 	mv $(BUILD)/deb/*.deb $(BUILD)/
+
+# Where rpm is not the system's package manager, it cannot see the build's dependencies.
+RPM_FLAGS = $(if $(shell command -v dpkg),--nodeps) \
+	$(if $(filter 0,$(WITH_LIBCGROUP)),--without libcgroup)
+rpm: $(TARBALL)
+	@packaging/install-deps build rpm
+	rm -rf $(BUILD)/rpm $(BUILD)/capsched*.rpm
+	$(APART) rpmbuild -bb $(RPM_FLAGS) --define '_topdir $(abspath $(BUILD))/rpm' \
+		--define '_sourcedir $(abspath $(BUILD))' packaging/capsched.spec
+	mv $(BUILD)/rpm/RPMS/*/*.rpm $(BUILD)/
+
+# Checks the packages that `make deb rpm` left.
+lint-packages:
+	@packaging/install-deps package-lint
+	lintian --fail-on=error,warning $(BUILD)/capsched_$(VERSION)-*.deb
+	rpmlint --strict --rpmlintrc=packaging/capsched.rpmlintrc $(BUILD)/capsched-$(VERSION)-*.rpm

@@ -7,7 +7,8 @@ RESULTS := $(BUILD)/vm/results
 # The unit tests that need a kernel's cgroups.
 GUEST_UNIT_TESTS := $(filter $(BUILD)/tests/unit/test-cgroup%,$(UNIT_TESTS))
 
-in_guest = tests/vm/guest --cgroup $(1) --with $(PAYLOAD) --results $(RESULTS) \
+# GUEST_WRAPPER goes before the command: flock, say, on a shared machine.
+in_guest = $(GUEST_WRAPPER) tests/vm/guest --cgroup $(1) --with $(PAYLOAD) --results $(RESULTS) \
 	--timeout $(GUEST_TIMEOUT) tests/vm/inside
 
 # The sources, and the unit test programs in $(1).
@@ -17,20 +18,23 @@ define new_payload
 @$(if $(1),cp $(1) $(PAYLOAD)/unit/)
 endef
 
-.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid
+.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid vm-lifecycle
 
 test-vm:
-	@packaging/install-deps build test deb vm
+	@packaging/install-deps build test deb rpm vm
 	@$(MAKE) $(IN_PARALLEL) vm-payload
-	@$(MAKE) --no-print-directory vm-v2 vm-v1
+	@$(MAKE) --no-print-directory --keep-going vm-v2 vm-v1 vm-lifecycle
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
-vm-payload: deb $(GUEST_UNIT_TESTS)
+vm-payload: deb rpm $(GUEST_UNIT_TESTS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
-	@cp $(BUILD)/capsched_$(VERSION)-*.deb $(PAYLOAD)/packages/
+	@cp $(BUILD)/capsched_$(VERSION)-*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
 
 vm-v2 vm-v1 vm-hybrid: vm-%:
 	$(call in_guest,$*) tests -m guest $(TESTS)
+
+vm-lifecycle:
+	$(call in_guest,v2) lifecycle
 
 # Chosen tests on this build, installed without a package. With UNIT, pytest runs only if TESTS is
 # given too.
@@ -40,4 +44,4 @@ test-vm-quick: $(QUICK_UNIT_TESTS) $(if $(QUICK_TESTS),all)
 	$(call new_payload,$(QUICK_UNIT_TESTS))
 	@$(if $(QUICK_TESTS),$(MAKE) --silent install DESTDIR=$(PAYLOAD)/root)
 	@echo $(PREFIX) >$(PAYLOAD)/prefix
-	$(GUEST_WRAPPER) $(call in_guest,$(CGROUP)) tests $(QUICK_TESTS)
+	$(call in_guest,$(CGROUP)) tests $(QUICK_TESTS)

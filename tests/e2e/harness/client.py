@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -20,7 +19,6 @@ from .waiting import DEFAULT_TIMEOUT, scaled, wait_until
 # Marks the environment of all that a test starts, so that its leftovers can be told from other
 # people's processes.
 MARK = "CAPSCHED_TEST_DIRECTORY"
-SANITIZER_REPORT = re.compile(r"ERROR: \w+Sanitizer|\.[ch]:\d+:\d+: runtime error:")
 DEFAULT_NODE = "[node]\ncpus = 4\nmemory = 4G\n"
 
 
@@ -58,7 +56,7 @@ class Client:
             "HOME": str(self.work),
             "CAPSCHED_SOCKET": str(self.socket),
             "ASAN_OPTIONS": f"log_path={self._reports}/report",
-            "UBSAN_OPTIONS": "print_stacktrace=1",
+            "UBSAN_OPTIONS": f"log_path={self._reports}/report:print_stacktrace=1",
             MARK: str(self.directory),
             **(changes or {}),
         }
@@ -83,7 +81,6 @@ class Client:
             options["stdin"] = subprocess.PIPE
         child = self.popen(*arguments, **options)
         stdout, stderr = child.communicate(input, scaled(timeout))
-        assert not SANITIZER_REPORT.search(str(stderr)), stderr
         assert not check or child.returncode == 0, \
             f"capsched {arguments} exited {child.returncode}:\n{stdout}{stderr}"
         return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
@@ -210,8 +207,6 @@ class Client:
         faults += [f"Cgroup left behind: {path}" for path in self.remove_cgroups()]
         faults += [report.read_text() for report in self._reports.iterdir()]
         log = self.log()
-        if SANITIZER_REPORT.search(log):
-            faults.append("The agent's log has a sanitizer report")
         shutil.rmtree(self.directory)
         if faults:
             pytest.fail("\n".join([*faults, "The end of the agent's log:", log[-8000:]]), False)

@@ -1,0 +1,123 @@
+"""The packages' lives: install, upgrade with tasks running, remove and purge."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import Service, User, is_alive, systemctl, wait_until
+from installation import PROGRAMS, install_deb, package, run
+
+EDITED = "[node]\ncpus = 4\n\n[queue default]\n[queue edited]\n"
+# The guest's libraries are in dpkg's database, where rpm cannot see them.
+RPM = ("rpm", "--nodeps")
+
+
+@pytest.fixture
+def alice():
+    return User.named("alice")
+
+
+@pytest.fixture
+def deb():
+    yield install_deb()
+    run("dpkg", "--purge", "capsched")
+
+
+def files_left():
+    return run("find", "/etc", "/usr/bin", "/usr/sbin", "/usr/libexec", "/usr/lib/systemd",
+               "/usr/share/doc", "/usr/share/man", "/var/lib", "-name", "*capsched*").split()
+
+
+def next_deb(directory):
+    """The same programs as a later version, whose shipped configuration differs."""
+    tree = directory / "tree"
+    run("dpkg-deb", "--raw-extract", package("capsched_*.deb"), tree)
+    control = tree / "DEBIAN/control"
+    control.write_text(re.sub(r"(?m)^Version: .*", r"\g<0>+next", control.read_text()))
+    with (tree / "etc/capsched.conf").open("a") as config:
+        config.write("# A new remark.\n")
+    run("dpkg-deb", "--build", "-Znone", tree, directory / "next.deb")
+    return directory / "next.deb"
+
+
+def keeper_pids(service):
+    first = int(service.unit_property("MainPID", "capsched-tasks.service"))
+    return [first, *map(int, Path(f"/proc/{first}/task/{first}/children").read_text().split())]
+
+
+def runs_a_replaced_binary(pid):
+    try:
+        return os.readlink(f"/proc/{pid}/exe").endswith(" (deleted)")
+    except FileNotFoundError:
+        return False
+
+
+def check_upgrade(service, user, *command):
+    service.reload(EDITED)
+    os.mkfifo(service.work / "gate")
+    job = service.submit("sh", "-c", "read line <gate; exit 7", user=user)
+    pid = service.wait_running(job)["pid"]
+    agent, keeper = service.pid, keeper_pids(service)[0]
+    old_binary = os.stat(f"/proc/{keeper}/exe")
+
+    run(*command)
+
+    assert not os.path.samestat(old_binary, PROGRAMS.keeper.stat())
+    wait_until(lambda: not any(map(runs_a_replaced_binary, keeper_pids(service))),
+               "the keeper to run its new binary")
+    assert keeper_pids(service)[0] == keeper
+    assert service.pid != agent
+    assert is_alive(pid)
+    assert service.wait_running(job)["pid"] == pid
+    (service.work / "gate").write_text("\n")
+    ended = service.wait_ended(job)
+    assert (ended["attempt"], ended["exit_code"]) == (1, 7)
+    assert service.config_file.read_text() == EDITED
+    assert service.cli("run", "--queue", "edited", "echo", "ran", user=user).stdout == "ran\n"
+
+
+def test_the_deb_starts_by_itself_and_brings_its_manual(deb, alice):
+    assert deb.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
+    assert deb.unit_property("UnitFileState") == "enabled"
+    assert "capsched" in run("journalctl", "--list-catalog")
+    names = {Path(line).name for line in run("dpkg", "--listfiles", "capsched").splitlines()}
+    assert {"capsched.1.gz", "capsched.conf.5.gz", "capschedd.8.gz", "_capsched"} <= names
+    assert Path("/usr/share/bash-completion/completions/capsched").exists()
+
+
+def test_a_deb_upgrade_keeps_tasks_and_configuration(deb, alice, tmp_path):
+    check_upgrade(deb, alice, "dpkg", "--force-confold", "--install", next_deb(tmp_path))
+
+
+def test_removing_the_deb_keeps_the_jobs_and_purging_leaves_nothing(deb, alice):
+    deb.reload(EDITED)
+    job = deb.submit("sleep", "1000", user=alice)
+    pid = deb.wait_running(job)["pid"]
+
+    run("dpkg", "--remove", "capsched")
+    assert not is_alive(pid)
+    assert not PROGRAMS.capschedd.exists()
+    assert deb.config_file.read_text() == EDITED
+
+    install_deb()
+    wait_until(lambda: len(deb.task(job)["attempts"]) == 2, "the job to run again")
+
+    run("dpkg", "--purge", "capsched")
+    assert files_left() == []
+    assert not Path("/sys/fs/cgroup/capsched.slice").exists()
+
+
+def test_the_rpm_installs_runs_a_job_upgrades_and_goes(alice):
+    run(*RPM, "--install", package("capsched-[0-9]*.rpm"))
+    try:
+        systemctl("enable", "--now", "capsched.service")
+        service = Service(PROGRAMS)
+        assert service.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
+        check_upgrade(service, alice, *RPM, "--reinstall", package("capsched-[0-9]*.rpm"))
+    finally:
+        run(*RPM, "--erase", "capsched")
+    assert service.unit_property("ActiveState", "capsched-tasks.service") == "inactive"
+    assert sorted(files_left()) == ["/etc/capsched.conf.rpmsave", "/var/lib/capsched"]
+    run("rm", "-r", *files_left())
