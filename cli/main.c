@@ -16,7 +16,7 @@ static const struct verb before_verb = {
 };
 
 static int run_verb(const struct invocation *leading, const struct verb *verb) {
-    __attribute__((cleanup(invocation_clear))) struct invocation invocation = {.verb = verb};
+    AUTO_INVOCATION struct invocation invocation = {.verb = verb};
     int status = 0;
     for (size_t i = 0; status == 0 && i < leading->n_options; i++) {
         const struct given_option *given = &leading->options[i];
@@ -36,7 +36,7 @@ static int run_verb(const struct invocation *leading, const struct verb *verb) {
 }
 
 static int run(char *const *words) {
-    __attribute__((cleanup(invocation_clear))) struct invocation leading = {.verb = &before_verb};
+    AUTO_INVOCATION struct invocation leading = {.verb = &before_verb};
     const int status = invocation_parse(&leading, words);
     if (status != 0)
         return status;

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <locale.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 
 enum {
     TERMINAL_WIDTH_DEFAULT = 80,
@@ -85,14 +86,30 @@ void scratch_release(size_t mark) {
         free(scratch.strings[--scratch.count]);
 }
 
+static bool is_raw(int fd) {
+    struct termios modes;
+    return tcgetattr(fd, &modes) == 0 && !(modes.c_oflag & OPOST);
+}
+
+void print_status_line(const char *text) {
+    static bool is_shown;
+    if (text || is_shown)
+        (void)fprintf(stderr, "\r%.*s\033[K", terminal_width(STDERR_FILENO) - 1, text ? text : "");
+    is_shown = text != NULL;
+}
+
 __attribute__((format(printf, 3, 0))) static void
 print_escaped(FILE *stream, const char *prefix, const char *format, va_list arguments) {
     const size_t mark = scratch_mark();
     const char *escaped = scratch_keep(text_escape(scratch_vformat(format, arguments)));
     /* Keeps the order where both streams go to one place. */
-    if (stream == stderr)
+    if (stream == stderr) {
         (void)fflush(stdout);
-    (void)fprintf(stream, "%s%s\n", prefix, escaped);
+        print_status_line(NULL);
+    }
+    /* A terminal that a task has made raw does not return to the margin by itself. */
+    (void)fprintf(stream, "%s%s%s\n", prefix, escaped,
+                  stream == stderr && is_raw(STDERR_FILENO) ? "\r" : "");
     scratch_release(mark);
 }
 

@@ -29,6 +29,8 @@ void print_line(const char *format, ...) PRINTF_LIKE(1);
 /* A line on standard error, after "capsched: ". print_error() returns EXIT_FAILURE. */
 void print_note(const char *format, ...) PRINTF_LIKE(1);
 int print_error(const char *format, ...) PRINTF_LIKE(1);
+/* A line on the terminal at standard error that the next one, or a note, replaces. NULL clears. */
+void print_status_line(const char *text);
 /* Returns EXIT_SUCCESS. */
 int print_json(const json_t *value);
 /* Goes on from `column` on standard output, breaking between words to stay within `width`, and

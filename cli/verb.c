@@ -22,10 +22,16 @@ const struct verb_option *verb_option_at(const struct verb *verb, size_t positio
     return position < ARRAY_SIZE(common_options) ? &common_options[position] : NULL;
 }
 
+static const char *usage_origin = "";
+
+void usage_set_origin(const char *origin) {
+    usage_origin = origin;
+}
+
 int usage_error(const struct verb *verb, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_note("%s", scratch_vformat(format, arguments));
+    print_note("%s%s", usage_origin, scratch_vformat(format, arguments));
     va_end(arguments);
     const bool has_name = verb && verb->name;
     (void)fprintf(stderr, "Try 'capsched %s%s--help'.\n", has_name ? verb->name : "",

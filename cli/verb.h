@@ -60,6 +60,7 @@ const struct verb_option *verb_option_at(const struct verb *verb, size_t positio
 int invocation_parse(struct invocation *invocation, char *const *words);
 int invocation_check_arguments(const struct invocation *invocation);
 void invocation_clear(struct invocation *invocation);
+#define AUTO_INVOCATION __attribute__((cleanup(invocation_clear)))
 
 bool option_given(const struct invocation *invocation, const char *name);
 /* The last value given, or NULL. */
@@ -69,6 +70,8 @@ const char *option_value(const struct invocation *invocation, const char *name);
  * `why` is a phrase from a parser of base/units.h. */
 int usage_error(const struct verb *verb, const char *format, ...) PRINTF_LIKE(2);
 int option_error(const struct invocation *invocation, const char *name, const char *why);
+/* Borrowed text to put before each complaint, for options that come from a file; "" for none. */
+void usage_set_origin(const char *origin);
 
 /* " Did you mean 'PREFIXnearest'?" as a scratch string, or "" if `nearest` is NULL. */
 const char *did_you_mean(const char *prefix, const char *nearest);

@@ -3,6 +3,20 @@
 #include "base/spelling.h"
 #include "base/text.h"
 
+static const struct verb *const job_verbs[] = {
+    &verb_submit, &verb_run, &verb_wait, &verb_logs, &verb_cancel, NULL,
+};
+
+static const struct verb *const report_verbs[] = {
+    &verb_jobs, &verb_show, &verb_queues, &verb_nodes, NULL,
+};
+
+static const struct verb *const admin_verbs[] = {
+    &verb_reload,
+    &verb_doctor,
+    NULL,
+};
+
 static const struct verb *const offline_verbs[] = {
     &verb_check,
     &verb_help,
@@ -10,6 +24,9 @@ static const struct verb *const offline_verbs[] = {
 };
 
 const struct verb_group verb_groups[] = {
+    {"Jobs", job_verbs},
+    {"Reports", report_verbs},
+    {"Administration", admin_verbs},
     {"Without an agent", offline_verbs},
     {0},
 };

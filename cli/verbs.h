@@ -18,3 +18,14 @@ const struct verb *verb_find(const char *name);
 
 extern const struct verb verb_check;
 extern const struct verb verb_help;
+extern const struct verb verb_submit;
+extern const struct verb verb_run;
+extern const struct verb verb_wait;
+extern const struct verb verb_logs;
+extern const struct verb verb_cancel;
+extern const struct verb verb_jobs;
+extern const struct verb verb_show;
+extern const struct verb verb_queues;
+extern const struct verb verb_nodes;
+extern const struct verb verb_reload;
+extern const struct verb verb_doctor;

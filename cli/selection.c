@@ -1,0 +1,150 @@
+#include "cli/selection.h"
+
+#include "base/spelling.h"
+#include "base/text.h"
+#include "base/vocabulary.h"
+#include "cli/output.h"
+#include "cli/shown.h"
+
+#include <fnmatch.h>
+#include <pwd.h>
+
+json_t *target_parse(const struct verb *verb, const char *text) {
+    char *task_text = scratch_format("%s", text);
+    const char *id_text = strsep(&task_text, ".");
+    int64_t id;
+    int64_t task = 0;
+    if (parse_integer(id_text, 0, INT64_MAX, &id) ||
+        (task_text && parse_integer(task_text, 0, UINT32_MAX, &task))) {
+        (void)usage_error(verb,
+                          "'%s' is no job id. Write 7 for a job, or 7.3 for one of its tasks; "
+                          "'capsched jobs' lists them.",
+                          text);
+        return NULL;
+    }
+    return json_pack("{s:I, s:o*}", "id", (json_int_t)id, "task",
+                     task_text ? json_integer(task) : NULL);
+}
+
+json_t *targets_parse(const struct invocation *invocation) {
+    AUTO_JSON json_t *targets = json_array();
+    for (char *const *argument = invocation->arguments; *argument; argument++)
+        if (json_array_append_new(targets, target_parse(invocation->verb, *argument)) < 0)
+            return NULL;
+    return MOVE(targets);
+}
+
+const char *target_shown(const json_t *target) {
+    const char *id = member_shown(target, "id");
+    const char *task = member_text(target, "task");
+    return task ? scratch_format("Task %s.%s", id, task) : scratch_format("Job %s", id);
+}
+
+const struct verb_option filter_options[] = {
+    {"me", 0, NULL, "Only your own jobs"},
+    {"user", 'u', "USER", "Only this user's jobs"},
+    {"queue", 'q', "QUEUE", "Only jobs in this queue or below it"},
+    {"state", 's', "waiting|held|running|suspended|succeeded|failed|cancelled",
+     "Only jobs in this state"},
+    {"name", 'J', "PATTERN", "Only jobs with this name, in which * and ? are wildcards"},
+    {0},
+};
+
+bool filter_given(const struct invocation *invocation) {
+    for (const struct verb_option *option = filter_options; option->name; option++)
+        if (option_given(invocation, option->name))
+            return true;
+    return false;
+}
+
+const char *own_user_name(void) {
+    const struct passwd *entry = getpwuid(geteuid());
+    return entry ? scratch_format("%s", entry->pw_name) : scratch_format("%u", geteuid());
+}
+
+static int check_filters(const struct invocation *invocation) {
+    if (option_given(invocation, "me") && option_given(invocation, "user"))
+        return usage_error(invocation->verb, "Give --me or --user, not both.");
+    const char *state = option_value(invocation, "state");
+    if (!state || WORD_FIND(job_state_names, state) >= 0)
+        return 0;
+    struct spelling spelling = spelling_begin(state);
+    const char *all = NULL;
+    for (int i = 0; i < JOB_STATE_COUNT; i++) {
+        spelling_consider(&spelling, job_state_names[i]);
+        all = list_with(all, job_state_names[i]);
+    }
+    return usage_error(invocation->verb, "--state '%s' is none of %s.%s", state, all,
+                       did_you_mean("", spelling.nearest));
+}
+
+static json_t *filters_as_parameters(const struct invocation *invocation) {
+    const char *user =
+        option_given(invocation, "me") ? own_user_name() : option_value(invocation, "user");
+    return json_pack("{s:b, s:o, s:o, s:s?}", "all", option_given(invocation, "all"), "user",
+                     json_from_bytes(user), "queue",
+                     json_from_bytes(option_value(invocation, "queue")), "state",
+                     option_value(invocation, "state"));
+}
+
+static bool has_name(const json_t *job, const char *pattern) {
+    AUTO_FREE char *name = json_to_bytes(json_member(job, "name"));
+    return name && (text_equal(pattern, name) || fnmatch(pattern, name, 0) == 0);
+}
+
+int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs) {
+    const int status = check_filters(invocation);
+    if (status != 0)
+        return status;
+    const char *pattern = option_value(invocation, "name");
+    AUTO_JSON json_t *parameters = filters_as_parameters(invocation);
+    AUTO_JSON json_t *jobs = json_array();
+    for (bool more = true; more;) {
+        AUTO_JSON json_t *page = client_call(client, "ListJobs", json_incref(parameters));
+        if (!page)
+            return EXIT_FAILURE;
+        size_t i;
+        json_t *job;
+        json_array_foreach (json_member(page, "jobs"), i, job)
+            if (!pattern || has_name(job, pattern))
+                (void)json_array_append(jobs, job);
+        more = json_object_set(parameters, "first_id", json_member(page, "next_id")) == 0;
+    }
+    *ret_jobs = MOVE(jobs);
+    return 0;
+}
+
+static void visit_page(json_t *job, task_visitor *visit, void *context) {
+    size_t i;
+    json_t *task;
+    json_array_foreach (json_member(job, "tasks"), i, task) {
+        const size_t mark = scratch_mark();
+        visit(task, context);
+        scratch_release(mark);
+    }
+    (void)json_object_del(job, "tasks");
+}
+
+json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
+                        void *context) {
+    const json_t *index = json_member(target, "task");
+    AUTO_JSON json_t *parameters =
+        json_pack("{s:O, s:O*, s:o*}", "id", json_member(target, "id"), "first_task", index,
+                  "max_tasks", index ? json_integer(1) : NULL);
+    for (;;) {
+        AUTO_JSON json_t *page = client_call(client, "GetJob", json_incref(parameters));
+        json_t *job = json_member(page, "job");
+        if (!job)
+            return NULL;
+        const json_t *first = json_array_get(json_member(job, "tasks"), 0);
+        if (index && !json_equal(index, json_member(first, "index"))) {
+            const char *id = member_shown(target, "id");
+            print_note("Job %s has no task %s. 'capsched show %s' gives its range.", id,
+                       json_shown(index), id);
+            return NULL;
+        }
+        visit_page(job, visit, context);
+        if (index || json_object_set(parameters, "first_task", json_member(page, "next_task")) < 0)
+            return json_incref(job);
+    }
+}
