@@ -1,5 +1,6 @@
 #include "cli/help.h"
 
+#include "cli/manual.h"
 #include "cli/output.h"
 #include "cli/verbs.h"
 
@@ -71,6 +72,10 @@ void help_print_verb(const struct verb *verb) {
 }
 
 static int run_help(const struct invocation *invocation) {
+    if (option_given(invocation, "man")) {
+        manual_print();
+        return EXIT_SUCCESS;
+    }
     if (invocation->n_arguments == 0) {
         help_print_overview();
         return EXIT_SUCCESS;
@@ -82,11 +87,18 @@ static int run_help(const struct invocation *invocation) {
     return EXIT_SUCCESS;
 }
 
+static const struct verb_option options[] = {
+    {"man", 0, NULL, "Print the man page's source instead"},
+    {0},
+};
+
 const struct verb verb_help = {
     .name = "help",
     .arguments = "[VERB]",
     .max_arguments = 1,
     .summary = "List the verbs, or explain one",
-    .example = "capsched help submit",
+    .example = "capsched help submit\n"
+               "capsched help --man | man -l -",
+    .options = {options},
     .run = run_help,
 };

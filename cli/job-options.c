@@ -1,5 +1,6 @@
 #include "cli/job-options.h"
 
+#include "agent/config/config.h"
 #include "base/text.h"
 #include "base/vocabulary.h"
 #include "cli/output.h"
@@ -121,9 +122,10 @@ static const char *set_amount(json_t *object, const char *key, const char *text)
 
 static const char *set_named_amount(json_t *object, UNUSED const char *key, const char *text) {
     char *amount = scratch_format("%s", text);
-    const char *typed_name = strsep(&amount, "=");
+    char *typed_name = strsep(&amount, "=");
     if (!amount || !*typed_name)
         return "needs a name and an amount, as in licence=1";
+    config_fold_name(typed_name);
     AUTO_JSON json_t *name = json_from_bytes(typed_name);
     const bool is_size = resource_is_bytes(resource_find(&RESOURCE_NAMES_BUILTIN, typed_name));
     return (is_size ? set_size : set_amount)(object, json_string_value(name), amount);

@@ -19,6 +19,7 @@ static const struct verb *const admin_verbs[] = {
 
 static const struct verb *const offline_verbs[] = {
     &verb_check,
+    &verb_completion,
     &verb_help,
     NULL,
 };

@@ -29,3 +29,4 @@ extern const struct verb verb_queues;
 extern const struct verb verb_nodes;
 extern const struct verb verb_reload;
 extern const struct verb verb_doctor;
+extern const struct verb verb_completion;
