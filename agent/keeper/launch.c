@@ -72,6 +72,18 @@ int launch_encode(const struct launch *launch, void **ret_data, size_t *ret_byte
     return 0;
 }
 
+int launch_add_variable(void **data, size_t *bytes, const char *variable) {
+    struct wire_launch *wire = realloc(*data, *bytes + strlen(variable) + 1);
+    if (!wire)
+        return -ENOMEM;
+    struct writer writer = {.data = (char *)wire, .bytes = *bytes};
+    put_string(&writer, variable);
+    wire->n_variables++;
+    *data = wire;
+    *bytes = writer.bytes;
+    return 0;
+}
+
 struct reader {
     const char *next;
     size_t bytes_left;

@@ -23,6 +23,8 @@ struct launch {
 };
 
 int launch_encode(const struct launch *launch, void **ret_data, size_t *ret_bytes);
+/* Adds to the end of an encoded launch's environment. */
+int launch_add_variable(void **data, size_t *bytes, const char *variable);
 /* The result, for free(), points into `data`, which is aligned as from malloc(). Errors: -EBADMSG,
  * -ENOMEM. */
 int launch_decode(const void *data, size_t bytes, struct launch **ret_launch);

@@ -1,0 +1,102 @@
+#include "agent/monitor/process.h"
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/macro.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Fields of /proc/PID/stat, as proc(5) numbers them. */
+enum {
+    STAT_FIRST_NUMBER = 4,
+    STAT_UTIME = 14,
+    STAT_CSTIME = 17,
+    STAT_STARTTIME = 22,
+};
+
+static ssize_t read_file(int proc_fd, pid_t pid, const char *name, char *text, size_t size) {
+    char path[48];
+    (void)snprintf(path, sizeof path, "%d/%s", pid, name);
+    return file_read_into(proc_fd, path, text, size);
+}
+
+static int read_statm(int proc_fd, pid_t pid, struct process_memory *ret_memory) {
+    char text[160];
+    const ssize_t length = read_file(proc_fd, pid, "statm", text, sizeof text);
+    if (length < 0)
+        return (int)length;
+    const int64_t page_bytes = getpagesize();
+    char *next = text;
+    ret_memory->vmem_bytes = strtoll(next, &next, 10) * page_bytes;
+    ret_memory->resident_bytes = strtoll(next, &next, 10) * page_bytes;
+    ret_memory->anonymous_bytes = ret_memory->resident_bytes - strtoll(next, NULL, 10) * page_bytes;
+    return 0;
+}
+
+/* Once a process's first thread has exited, only the others show its memory. */
+static pid_t other_thread(pid_t pid) {
+    char path[48];
+    (void)snprintf(path, sizeof path, "/proc/%d/task", pid);
+    DIR *threads = opendir(path);
+    if (!threads)
+        return pid;
+    pid_t found = pid;
+    for (const struct dirent *entry; found == pid && (entry = readdir(threads));)
+        if (entry->d_name[0] != '.')
+            found = (pid_t)strtol(entry->d_name, NULL, 10);
+    (void)closedir(threads);
+    return found;
+}
+
+int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memory) {
+    const int r = read_statm(proc_fd, pid, ret_memory);
+    return r == 0 && ret_memory->vmem_bytes == 0
+               ? read_statm(proc_fd, other_thread(pid), ret_memory)
+               : r;
+}
+
+int process_read_times(int proc_fd, pid_t pid, struct process_times *ret_times) {
+    char text[1024];
+    const ssize_t length = read_file(proc_fd, pid, "stat", text, sizeof text);
+    if (length < 0)
+        return (int)length;
+    /* The name before it may hold anything, parentheses too. */
+    char *next = strrchr(text, ')');
+    if (!next || strlen(next) < strlen(") S "))
+        return -EBADMSG;
+    next += strlen(") S ");
+    int64_t cpu_ticks = 0;
+    for (int field = STAT_FIRST_NUMBER; field < STAT_STARTTIME; field++) {
+        const int64_t value = strtoll(next, &next, 10);
+        if (field >= STAT_UTIME && field <= STAT_CSTIME)
+            cpu_ticks += value;
+    }
+    ret_times->start_ticks = strtoull(next, NULL, 10);
+    ret_times->cpu_time = mul_div(cpu_ticks, USEC_PER_SEC, sysconf(_SC_CLK_TCK));
+    return 0;
+}
+
+static int64_t rollup_bytes(const char *text, const char *label) {
+    const char *found = strstr(text, label);
+    return found ? strtoll(found + strlen(label), NULL, 10) * KIB : 0;
+}
+
+int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes) {
+    char text[2048];
+    ssize_t length = read_file(proc_fd, pid, "smaps_rollup", text, sizeof text);
+    if (length == -ESRCH)
+        length = read_file(proc_fd, other_thread(pid), "smaps_rollup", text, sizeof text);
+    if (length > 0 && strstr(text, "\nPss_Anon:")) {
+        *ret_bytes = rollup_bytes(text, "\nPss_Anon:") + rollup_bytes(text, "\nPss_Shmem:") +
+                     rollup_bytes(text, "\nSwapPss:");
+        return 0;
+    }
+    /* A process can hide that file from an agent that is not root, but not this figure. */
+    struct process_memory memory;
+    const int r = process_read_memory(proc_fd, pid, &memory);
+    if (r == 0)
+        *ret_bytes = memory.anonymous_bytes;
+    return r;
+}

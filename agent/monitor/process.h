@@ -1,0 +1,25 @@
+/* What /proc says of one process. A process that has gone gives a negative errno. */
+#pragma once
+
+#include "base/units.h"
+
+#include <sys/types.h>
+
+struct process_memory {
+    int64_t vmem_bytes;
+    int64_t resident_bytes;  /* with mapped files, and with all of each page that it shares */
+    int64_t anonymous_bytes; /* the part of that which is neither a file nor shared memory */
+};
+
+struct process_times {
+    uint64_t start_ticks;
+    usec_t cpu_time; /* with that of the children it has waited for */
+};
+
+/* `proc_fd` is /proc. These two take microseconds. */
+int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memory);
+int process_read_times(int proc_fd, pid_t pid, struct process_times *ret_times);
+
+/* Its part of the memory that dropping the page cache would not free, with each shared page
+ * divided among the sharers. The kernel walks its page tables for this, which BLOCKS. */
+int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes);

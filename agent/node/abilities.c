@@ -1,0 +1,32 @@
+/* What this node really enforces, and by which means. */
+#include "agent/node/internal.h"
+
+bool node_kernel_limits_memory(const struct node *node) {
+    return cgroup_tree_ability(node->tree, CGROUP_MEMORY_LIMIT).by_kernel;
+}
+
+static struct node_ability from_cgroups(const struct node *node, enum cgroup_ability_id id) {
+    const struct cgroup_ability found = cgroup_tree_ability(node->tree, id);
+    struct node_ability ability = {
+        .name = found.name, .mechanism = found.mechanism, .advice = found.advice};
+    if (!found.by_kernel && id == CGROUP_MEMORY_LIMIT)
+        ability.mechanism = "polling /proc";
+    if (!found.by_kernel && id == CGROUP_MEMORY_GUARANTEE)
+        ability.mechanism = "admission";
+    if (found.by_kernel)
+        ability.enforcement = ENFORCED_BY_KERNEL;
+    else
+        ability.enforcement = ability.mechanism ? ENFORCED_BY_AGENT : ENFORCED_NOT;
+    return ability;
+}
+
+bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability) {
+    if (position >= CGROUP_ABILITY_COUNT)
+        return false;
+    *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
+    return true;
+}
+
+const char *node_cgroup_layout(const struct node *node) {
+    return cgroup_tree_layout(node->tree);
+}

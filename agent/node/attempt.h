@@ -1,0 +1,83 @@
+/* One attempt on this node. Its record and ledger say what should be true of it, and
+ * attempt_advance() takes the next steps toward that, from whatever state it finds. So a call, a
+ * timer, a notice from the keeper and a restart all do the same: note the facts, and wake it. */
+#pragma once
+
+#include "agent/keeper/protocol.h"
+#include "agent/monitor/sample.h"
+#include "agent/node/ledger.h"
+#include "base/hash.h"
+#include "base/list.h"
+
+struct cgroup_task;
+
+/* Kept until the record is claimed, since a keeper that crashes must be asked again. */
+struct start_request {
+    void *launch; /* encoded */
+    size_t launch_bytes;
+    int stream_fds[KEEPER_STREAM_FDS];
+    bool has_streams;
+    bool is_sent;
+    bool is_marked;
+    struct attempt *attempt;
+    struct list link;
+};
+
+struct attempt {
+    struct node *node;
+    struct record *record;
+    struct ledger *ledger;
+    uint32_t slot;
+    struct hash_link by_id;
+    struct list awake_link;
+
+    struct start_request *request;
+    struct cgroup_task *cgroup; /* NULL before the request is sent, and once it is settled */
+    sd_event_source *timer;
+    sd_event_source *cgroup_source;
+    sd_event_source *oom_source;
+    usec_t next_step;    /* worked out anew by each advance */
+    usec_t killed_since; /* 0 until this agent has begun to kill it */
+    bool leader_named;
+    bool freeze_done;
+    bool stuck;
+    bool fault_logged;
+    bool reported;
+
+    struct list polled_link;
+    struct process_set processes;    /* at the last sample */
+    int64_t measured_resident_bytes; /* the upper bound when its memory was last counted exactly */
+    bool measuring;
+};
+
+struct attempt_name {
+    char text[48];
+};
+
+/* "7.0.1", which is also its cgroup's name. */
+struct attempt_name attempt_name(struct attempt_id id);
+
+/* For the record in `slot`, whose ledger is written. */
+int attempt_new(struct node *node, uint32_t slot, struct attempt **ret_attempt);
+/* Leaves its record, its cgroup and its processes as they are. */
+void attempt_free(struct attempt *attempt);
+struct attempt *attempt_find(const struct node *node, struct attempt_id id);
+
+/* Takes over `cgroup`. */
+void attempt_attach_cgroup(struct attempt *attempt, struct cgroup_task *cgroup);
+/* Returns it, or NULL. */
+struct cgroup_task *attempt_detach_cgroup(struct attempt *attempt);
+int attempt_reopen_cgroup(struct attempt *attempt);
+
+/* Has attempt_advance() called soon, from the event loop. */
+void attempt_wake(struct attempt *attempt);
+/* The controller may free the attempt from within this. */
+void attempt_advance(struct attempt *attempt);
+/* The node's own decision to end it, of which the controller is told. Only from the event loop. */
+void attempt_stop(struct attempt *attempt, enum end_reason reason, int signal, usec_t kill_at);
+
+/* Its first process has ended, or will never exist. */
+bool attempt_leader_is_gone(const struct attempt *attempt);
+/* It can still be told what to do: it has neither ended nor ended by itself. */
+bool attempt_is_live(const struct attempt *attempt);
+struct attempt_status attempt_status(const struct attempt *attempt);

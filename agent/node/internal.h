@@ -1,0 +1,121 @@
+/* The node's state, and what its files offer each other. */
+#pragma once
+
+#include "agent/node/attempt.h"
+#include "agent/node/node.h"
+#include "agent/worker.h"
+#include "cgroup/cgroup.h"
+
+struct slots {
+    struct attempt **attempts; /* by slot */
+    size_t attempts_capacity;
+    uint32_t *free; /* a stack, so that the same few records serve again and again */
+    size_t free_capacity;
+    size_t n_free;
+    uint32_t count;
+};
+
+struct node {
+    sd_event *event;
+    const struct config *config;
+    struct node_events events;
+    void *userdata;
+    char *state_directory;
+    int state_fd;
+    int proc_fd;
+    bool is_private;
+    bool recovered;
+
+    struct records *records;
+    struct slots slots;
+    struct hash_table attempts;
+    struct list awake;
+    sd_event_source *wake_source;
+
+    struct keeper_link *link;
+    struct cgroup_tree *tree;
+    bool tree_is_stale; /* it was a lost keeper's */
+    sd_event_source *tree_timer;
+    struct list unsent; /* of struct start_request */
+    struct list sent;
+    size_t n_sent;
+
+    struct shares *shares;
+    struct poller *poller;
+    struct remains *remains;
+};
+
+/* A timer that is off. */
+int node_add_timer(const struct node *node, sd_event_time_handler_t handler, void *userdata,
+                   sd_event_source **ret_timer);
+/* For once. USEC_NEVER turns it off. */
+void timer_set(sd_event_source *timer, usec_t moment);
+bool node_kernel_limits_memory(const struct node *node);
+
+/* slots.c: which records are in use */
+
+/* Takes account of all the records that there are. */
+int slots_load(struct node *node);
+void slots_clear(struct slots *slots);
+int slots_take(struct node *node, uint32_t *ret_slot);
+void slots_give_back(struct node *node, uint32_t slot);
+
+/* start.c: from node_start() to the keeper */
+
+/* Sends as many of the waiting requests as the keeper has room for. */
+void start_send_waiting(struct node *node);
+/* Has all that were sent and not answered sent again. */
+void start_resend(struct node *node);
+void start_request_free(struct start_request *request);
+
+/* environment.c */
+
+/* The variables that the node gives a task, for strings_free(). */
+int environment_of_node(const struct node *node, const struct attempt_launch *launch,
+                        char ***ret_variables);
+/* The submitter's, less those that `ours` replace, and then `ours`. It borrows the strings. */
+char **environment_merge(char *const *submitted, char *const *ours);
+
+/* outcome.c: how an attempt ended, and what it used */
+
+struct attempt_usage outcome_usage(const struct attempt *attempt);
+/* Completes the ledger of an attempt whose processes are gone. */
+void outcome_settle(struct attempt *attempt);
+
+struct outcome_message {
+    char text[512];
+};
+
+/* The result points into `ret_message`. */
+struct attempt_outcome outcome_describe(const struct attempt *attempt,
+                                        struct outcome_message *ret_message);
+
+/* shares.c: the queues' settings, which never fall below what is booked */
+
+int shares_new(struct node *node, struct shares **ret_shares);
+void shares_free(struct shares *shares);
+/* Has the settings written soon. */
+void shares_refresh(struct shares *shares);
+/* The same, if one was held up by a booking that has now ended. */
+void shares_on_release(struct shares *shares);
+/* Waits until no thread uses the tree, and forgets what was written to it. */
+void shares_leave_tree(struct shares *shares);
+
+/* poller.c: the limits that no kernel enforces */
+
+int poller_new(struct node *node, struct poller **ret_poller);
+void poller_free(struct poller *poller);
+/* If it has such a limit. It leaves through its `polled_link`. */
+void poller_add(struct poller *poller, struct attempt *attempt);
+
+/* remains.c: cgroups that have outlived their attempts */
+
+int remains_new(struct node *node, struct remains **ret_remains);
+void remains_free(struct remains *remains);
+/* Takes over the cgroup, and removes it as soon as it can. It may call back. */
+void remains_dispose(struct remains *remains, const char *queue, const char *name,
+                     struct cgroup_task *cgroup);
+/* Does the same for each cgroup in the tree that no attempt has open. */
+void remains_sweep(struct remains *remains);
+/* Lets go of one cgroup whose name is wanted again, or with NULL of all. */
+void remains_drop(struct remains *remains, const char *name);

@@ -1,0 +1,115 @@
+#include "agent/node/ledger.h"
+
+#include "base/clock.h"
+#include "base/macro.h"
+
+#include <string.h>
+
+/* By name, because a resource's position lasts only as long as one agent. */
+struct named_resource {
+    char name[RESOURCE_NAME_SIZE];
+    int64_t amount;
+    device_mask_t devices;
+};
+
+_Static_assert(RESOURCE_MAX * sizeof(struct named_resource) < LEDGER_DATA_BYTES,
+               "every resource must fit");
+
+const struct attempt_usage usage_unknown = {
+    .cpu_time = FIGURE_UNKNOWN,
+    .memory_bytes = FIGURE_UNKNOWN,
+    .peak_memory_bytes = FIGURE_UNKNOWN,
+    .peak_memory_without_cache_bytes = FIGURE_UNKNOWN,
+    .peak_vmem_bytes = FIGURE_UNKNOWN,
+    .read_bytes = FIGURE_UNKNOWN,
+    .written_bytes = FIGURE_UNKNOWN,
+    .cpu_wait = FIGURE_UNKNOWN,
+    .disk_wait = FIGURE_UNKNOWN,
+};
+
+static int write_booking(struct ledger *ledger, const struct attempt_booking *booking,
+                         const struct resource_names *names) {
+    ledger->cpus_milli = booking->resources.amount[RESOURCE_CPUS];
+    ledger->memory_bytes = booking->resources.amount[RESOURCE_MEMORY];
+    ledger->vmem_bytes = booking->resources.amount[RESOURCE_VMEM];
+    ledger->borrowed = booking->borrowed;
+    size_t used_bytes = 0;
+    for (int resource = RESOURCE_FIRST_NAMED; resource < names->count; resource++) {
+        struct named_resource named = {.amount = booking->resources.amount[resource],
+                                       .devices = booking->devices.mask[resource]};
+        if (named.amount == 0)
+            continue;
+        memcpy(named.name, names->name[resource], sizeof named.name);
+        memcpy(ledger->data + used_bytes, &named, sizeof named);
+        used_bytes += sizeof named;
+        ledger->n_named++;
+    }
+    const size_t queue_bytes = strlen(booking->queue) + 1;
+    if (used_bytes + queue_bytes > sizeof ledger->data)
+        return -ENAMETOOLONG;
+    memcpy(ledger->data + used_bytes, booking->queue, queue_bytes);
+    ledger->note_offset = (uint16_t)((used_bytes + queue_bytes + 7) & ~(size_t)7);
+    return 0;
+}
+
+int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
+                 const struct resource_names *names) {
+    ledger->id = launch->id;
+    ledger->uid = geteuid() == 0 ? launch->uid : geteuid();
+    ledger->started = now_monotonic();
+    ledger->started_realtime = now_realtime();
+    ledger->kill_at = USEC_NEVER;
+    ledger->warn_signal = launch->warn_signal;
+    ledger->time_limit = launch->time_limit;
+    ledger->grace = launch->grace;
+    ledger->time_limit_at = usec_add(ledger->started, launch->time_limit);
+    ledger->usage = usage_unknown;
+    return write_booking(ledger, &launch->booking, names);
+}
+
+const char *ledger_queue(const struct ledger *ledger) {
+    return ledger->data + ledger->n_named * sizeof(struct named_resource);
+}
+
+struct attempt_booking ledger_booking(const struct ledger *ledger,
+                                      const struct resource_names *names) {
+    struct attempt_booking booking = {.queue = ledger_queue(ledger), .borrowed = ledger->borrowed};
+    booking.resources.amount[RESOURCE_CPUS] = ledger->cpus_milli;
+    booking.resources.amount[RESOURCE_MEMORY] = ledger->memory_bytes;
+    booking.resources.amount[RESOURCE_VMEM] = ledger->vmem_bytes;
+    for (size_t i = 0; i < ledger->n_named; i++) {
+        struct named_resource named;
+        memcpy(&named, ledger->data + i * sizeof named, sizeof named);
+        const int resource = resource_find(names, named.name);
+        if (resource < 0)
+            continue;
+        booking.resources.amount[resource] = named.amount;
+        booking.devices.mask[resource] = named.devices;
+    }
+    return booking;
+}
+
+void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now) {
+    if (frozen == ledger->frozen)
+        return;
+    if (ledger->time_limit != USEC_NEVER && frozen)
+        ledger->time_left = MAX(ledger->time_limit_at - now, 0);
+    else if (ledger->time_limit != USEC_NEVER)
+        ledger->time_limit_at = usec_add(now, ledger->time_left);
+    ledger->frozen = frozen;
+}
+
+void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
+                 usec_t now) {
+    ledger_set_frozen(ledger, false, now);
+    if (ledger->stopping == END_NONE) {
+        ledger->pending_warning = signal;
+        ledger->kill_at = kill_at;
+        ledger->stopping = reason;
+        return;
+    }
+    if (reason == END_CANCELLED)
+        ledger->stopping = reason;
+    if (kill_at < ledger->kill_at)
+        ledger->kill_at = kill_at;
+}

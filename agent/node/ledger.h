@@ -1,0 +1,85 @@
+/* The agent's part of an attempt's record: what it was told, and how far it has got. The next
+ * agent, which may be of a later release, carries on from this alone. A crash can come between any
+ * two stores, so each atomic field is stored after the plain ones that it gives meaning to. */
+#pragma once
+
+#include "agent/keeper/records.h"
+#include "agent/node/node.h"
+
+enum ledger_phase {
+    PHASE_FREE,
+    PHASE_LIVE,
+    PHASE_SETTLED, /* its processes are gone and its outcome is complete */
+};
+
+/* Who found it short of memory. */
+enum memory_verdict {
+    MEMORY_FINE,
+    MEMORY_KERNEL_LIMIT,
+    MEMORY_POLLED_LIMIT,
+    MEMORY_OUTSIDE,
+};
+
+enum {
+    LEDGER_DATA_BYTES = 1344
+};
+
+struct ledger {
+    _Atomic uint32_t phase;
+    uint32_t uid;
+    struct attempt_id id;
+    usec_t started;
+    usec_t started_realtime;
+    int64_t cpus_milli;
+    int64_t memory_bytes;
+    int64_t vmem_bytes;
+    uint64_t start_ticks; /* of its first process; only read where there are no cgroups */
+    _Atomic bool borrowed;
+    _Atomic bool announced; /* `started` has been called */
+
+    _Atomic bool frozen;
+    _Atomic bool needs_thaw;
+    _Atomic uint32_t stopping; /* an enum end_reason */
+    _Atomic usec_t kill_at;
+    _Atomic uint64_t group_signals; /* to be sent, a bit each */
+    _Atomic int32_t pending_warning;
+
+    int32_t warn_signal;
+    usec_t time_limit;
+    usec_t grace;
+    usec_t time_limit_at; /* while it runs */
+    usec_t time_left;     /* while it is frozen */
+
+    uint32_t reason; /* an enum end_reason, once it is settled */
+    uint32_t memory_verdict;
+    int64_t breach_bytes; /* the reading that passed a polled limit */
+    usec_t ended_realtime;
+    struct attempt_usage usage; /* the peaks so far, and at last everything */
+
+    /* `data` holds the named resources, then the queue's path, then the note's target. */
+    uint16_t n_named;
+    uint16_t note_offset;
+    uint16_t note_bytes;
+    _Alignas(8) char data[LEDGER_DATA_BYTES];
+};
+
+_Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");
+
+static inline struct ledger *ledger_of(struct record *record) {
+    return (struct ledger *)(void *)record->agent;
+}
+
+/* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG. */
+int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
+                 const struct resource_names *names);
+const char *ledger_queue(const struct ledger *ledger);
+/* Leaves out the resources that `names` no longer has. */
+struct attempt_booking ledger_booking(const struct ledger *ledger,
+                                      const struct resource_names *names);
+
+/* Records a wish, for the attempt to act on. */
+void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
+void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
+                 usec_t now);
+
+extern const struct attempt_usage usage_unknown;

@@ -1,0 +1,273 @@
+/* The node's beginning and end, and what it does when the keeper comes and goes. */
+#include "agent/node/internal.h"
+#include "agent/node/link.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "systemd/journal.h"
+
+#include <fcntl.h>
+
+#define TIMER_ACCURACY_USEC USEC_PER_MSEC
+#define TREE_RETRY_USEC USEC_PER_SEC
+
+enum {
+    ADVANCES_AT_ONCE = 32
+};
+
+int node_add_timer(const struct node *node, sd_event_time_handler_t handler, void *userdata,
+                   sd_event_source **ret_timer) {
+    const int r = sd_event_add_time(node->event, ret_timer, CLOCK_MONOTONIC, UINT64_MAX,
+                                    TIMER_ACCURACY_USEC, handler, userdata);
+    if (r >= 0)
+        timer_set(*ret_timer, USEC_NEVER);
+    return r;
+}
+
+void timer_set(sd_event_source *timer, usec_t moment) {
+    if (moment != USEC_NEVER)
+        (void)sd_event_source_set_time(timer, (uint64_t)moment);
+    (void)sd_event_source_set_enabled(timer,
+                                      moment == USEC_NEVER ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
+}
+
+static int on_wake(sd_event_source *source, void *userdata) {
+    struct node *node = userdata;
+    for (int count = 0; count < ADVANCES_AT_ONCE && !list_is_empty(&node->awake); count++)
+        attempt_advance(CONTAINER_OF(node->awake.next, struct attempt, awake_link));
+    if (!list_is_empty(&node->awake))
+        (void)sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+    return 0;
+}
+
+static void wake_all(const struct node *node) {
+    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
+        attempt_wake(attempt);
+}
+
+static int check_required(const struct cgroup_tree *tree) {
+    static const enum cgroup_ability_id required[] = {CGROUP_CONTAINMENT, CGROUP_CPU_SHARES,
+                                                      CGROUP_MEMORY_LIMIT};
+    int r = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(required); i++) {
+        const struct cgroup_ability ability = cgroup_tree_ability(tree, required[i]);
+        if (ability.by_kernel)
+            continue;
+        log_message(LOG_ERR, "require-cgroups is set, but the kernel gives no %s here: %s",
+                    ability.name, ability.advice ? ability.advice : "no cgroup is available");
+        r = -EOPNOTSUPP;
+    }
+    return r;
+}
+
+static int open_tree(const struct node *node, struct cgroup_tree **ret_tree) {
+    const struct cgroup_tree_options options = {
+        .keeper_pid = link_keeper_pid(node->link),
+        .private_state_directory = node->is_private ? node->state_directory : NULL,
+        .root = node->config->node.cgroup_root,
+    };
+    const int r = cgroup_tree_open(&options, ret_tree);
+    if (r < 0)
+        return log_errno(r, "Cannot set up the cgroups%s%s", options.root ? " in " : "",
+                         options.root ? options.root : "");
+    return node->config->node.require_cgroups ? check_required(*ret_tree) : 0;
+}
+
+/* systemd removes a stopped keeper's cgroups, so those of a new one are made afresh. Until they
+ * are, nothing is started. */
+static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, void *userdata) {
+    struct node *node = userdata;
+    AUTO(cgroup_tree_free) struct cgroup_tree *tree = NULL;
+    if (!link_is_up(node->link) || open_tree(node, &tree) < 0) {
+        timer_set(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
+        return 0;
+    }
+    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
+        cgroup_task_free(attempt_detach_cgroup(attempt));
+    remains_drop(node->remains, NULL);
+    shares_leave_tree(node->shares);
+    cgroup_tree_free(node->tree);
+    node->tree = MOVE(tree);
+    node->tree_is_stale = false;
+    remains_sweep(node->remains);
+    shares_refresh(node->shares);
+    wake_all(node);
+    start_send_waiting(node);
+    return 0;
+}
+
+static void on_keeper_lost(void *userdata) {
+    struct node *node = userdata;
+    log_event(EVENT_KEEPER_LOST, NULL,
+              "The keeper is gone. What is left of its tasks is killed, and they end as "
+              "node-lost. None starts until there is a new keeper.");
+    node->tree_is_stale = true;
+    records_mark_lost(node->records);
+    wake_all(node);
+}
+
+static void on_keeper_reconnected(void *userdata, bool is_new_keeper) {
+    struct node *node = userdata;
+    if (is_new_keeper) {
+        if (!node->tree_is_stale)
+            on_keeper_lost(node);
+        timer_set(node->tree_timer, 0);
+    }
+    wake_all(node);
+    start_resend(node);
+}
+
+static void on_record_changed(void *userdata, uint32_t slot) {
+    const struct node *node = userdata;
+    if (slot == KEEPER_SLOT_ALL)
+        wake_all(node);
+    else if (slot < node->slots.count && node->slots.attempts[slot])
+        attempt_wake(node->slots.attempts[slot]);
+}
+
+static void on_keeper_writable(void *userdata) {
+    start_send_waiting(userdata);
+}
+
+static int open_records(struct node *node) {
+    node->state_fd = open(node->state_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int r = node->state_fd < 0 ? -errno : records_open(node->state_fd, &node->records);
+    if (r == 0)
+        r = slots_load(node);
+    if (r == -EPROTONOSUPPORT || r == -EUCLEAN)
+        log_message(LOG_ERR,
+                    "%s/" RECORDS_FILE " is %s. To give up the tasks that are running, stop "
+                    "capsched-tasks.service and remove that file; no waiting job is lost.",
+                    node->state_directory, r == -EUCLEAN ? "damaged" : "from another release");
+    else if (r < 0)
+        (void)log_errno(r, "Cannot use %s/" RECORDS_FILE, node->state_directory);
+    return r;
+}
+
+static int connect_keeper(struct node *node) {
+    static const struct link_events events = {.reconnected = on_keeper_reconnected,
+                                              .lost = on_keeper_lost,
+                                              .changed = on_record_changed,
+                                              .writable = on_keeper_writable};
+    const struct link_options options = {.state_directory = node->state_directory,
+                                         .state_fd = node->state_fd,
+                                         .is_private = node->is_private,
+                                         .events = &events,
+                                         .userdata = node};
+    return link_new(node->event, &options, &node->link);
+}
+
+static int make_parts(struct node *node, const char *state_directory) {
+    node->state_directory = strdup(state_directory);
+    if (!node->state_directory)
+        return -ENOMEM;
+    node->proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int r = node->proc_fd < 0 ? -errno : 0;
+    if (r >= 0)
+        r = sd_event_add_defer(node->event, &node->wake_source, on_wake, node);
+    if (r >= 0)
+        r = node_add_timer(node, on_tree_stale, node, &node->tree_timer);
+    if (r >= 0)
+        r = shares_new(node, &node->shares);
+    if (r >= 0)
+        r = poller_new(node, &node->poller);
+    return r < 0 ? r : remains_new(node, &node->remains);
+}
+
+int node_new(sd_event *event, const char *state_directory, const struct config *config,
+             const struct node_events *events, void *userdata, struct node **ret_node) {
+    AUTO(node_free) struct node *node = malloc(sizeof *node);
+    if (!node)
+        return log_errno(-ENOMEM, "Cannot set up the node");
+    const char *keeper = getenv("CAPSCHED_KEEPER");
+    *node = (struct node){.event = event,
+                          .config = config,
+                          .events = *events,
+                          .userdata = userdata,
+                          .state_fd = -1,
+                          .proc_fd = -1,
+                          .is_private = !keeper || !text_equal(keeper, "external")};
+    list_init(&node->awake);
+    list_init(&node->unsent);
+    list_init(&node->sent);
+    int r = make_parts(node, state_directory);
+    if (r < 0)
+        return log_errno(r, "Cannot set up the node");
+    r = open_records(node);
+    if (r == 0)
+        r = connect_keeper(node);
+    if (r == 0)
+        r = open_tree(node, &node->tree);
+    if (r < 0)
+        return r;
+    *ret_node = MOVE(node);
+    return 0;
+}
+
+static bool has_processes(const struct node *node) {
+    for (uint32_t slot = 0; node->records && slot < records_count(node->records); slot++)
+        if (ledger_of(records_get(node->records, slot))->phase == PHASE_LIVE)
+            return true;
+    return false;
+}
+
+void node_free(struct node *node) {
+    if (!node)
+        return;
+    const bool is_last = node->is_private && !has_processes(node);
+    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
+        attempt_free(attempt);
+    hash_clear(&node->attempts);
+    remains_free(node->remains);
+    poller_free(node->poller);
+    shares_free(node->shares);
+    link_free(node->link, is_last);
+    const int r = is_last && node->tree ? cgroup_tree_remove(node->tree) : 0;
+    if (r < 0)
+        (void)log_errno(r, "Cannot remove the cgroups");
+    cgroup_tree_free(node->tree);
+    sd_event_source_disable_unref(node->tree_timer);
+    sd_event_source_disable_unref(node->wake_source);
+    slots_clear(&node->slots);
+    records_close(node->records);
+    close_fd(&node->proc_fd);
+    close_fd(&node->state_fd);
+    free(node->state_directory);
+    free(node);
+}
+
+static int recover_attempt(struct node *node, uint32_t slot) {
+    struct attempt *attempt = NULL;
+    const int r = attempt_new(node, slot, &attempt);
+    if (r < 0)
+        return r;
+    /* Its request went with the last agent. If a copy is still on its way, it finds this. */
+    struct record *record = attempt->record;
+    (void)record_claim(record, record_serial(record), CLAIMANT_WITHDRAWN);
+    /* The attempt tries again if this fails, and says so. */
+    if (attempt->ledger->phase == PHASE_LIVE && record_claimant(record) > 0)
+        (void)attempt_reopen_cgroup(attempt);
+    attempt_wake(attempt);
+    const struct attempt_status status = attempt_status(attempt);
+    node->events.found(node->userdata, &status);
+    return 0;
+}
+
+int node_recover(struct node *node) {
+    for (uint32_t slot = 0; slot < node->slots.count; slot++) {
+        if (node->slots.attempts[slot] ||
+            ledger_of(records_get(node->records, slot))->phase == PHASE_FREE)
+            continue;
+        const int r = recover_attempt(node, slot);
+        if (r < 0)
+            return r;
+    }
+    node->recovered = true;
+    remains_sweep(node->remains);
+    shares_refresh(node->shares);
+    return 0;
+}
+
+void node_set_config(struct node *node, const struct config *config) {
+    node->config = config;
+    shares_refresh(node->shares);
+}

@@ -1,0 +1,187 @@
+#include "agent/keeper/child.h"
+#include "agent/monitor/process.h"
+#include "agent/node/internal.h"
+#include "base/clock.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+_Static_assert(FIGURE_UNKNOWN == CGROUP_UNKNOWN && FIGURE_UNKNOWN < 0,
+               "an unknown figure passes through, and loses to any known one");
+
+static int64_t first_known(int64_t best, int64_t second_best) {
+    return best != FIGURE_UNKNOWN ? best : second_best;
+}
+
+/* In place of the counters that the cgroup lacks. */
+static void add_live_processes(const struct attempt *attempt, struct attempt_usage *usage) {
+    pid_t *pids = NULL;
+    size_t n_pids = 0;
+    if (cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
+        return;
+    const int proc_fd = attempt->node->proc_fd;
+    struct process_set processes = process_set_from(pids, n_pids);
+    const struct sample sample = sample_take(proc_fd, &processes, &processes);
+    usec_t cpu_time = 0;
+    for (size_t i = 0; usage->cpu_time == FIGURE_UNKNOWN && i < processes.count; i++) {
+        struct process_times times;
+        if (process_read_times(proc_fd, processes.pids[i], &times) == 0)
+            cpu_time += times.cpu_time;
+    }
+    if (processes.count > 0) {
+        usage->cpu_time = first_known(usage->cpu_time, cpu_time);
+        usage->memory_bytes = first_known(usage->memory_bytes, sample.anonymous_bytes);
+        usage->peak_vmem_bytes = MAX(usage->peak_vmem_bytes, sample.vmem.all_bytes);
+        usage->peak_memory_without_cache_bytes =
+            MAX(usage->peak_memory_without_cache_bytes, sample.largest_anonymous_bytes);
+    }
+    process_set_clear(&processes);
+}
+
+static void add_leader(const struct process_end *end, struct attempt_usage *usage) {
+    usage->cpu_time = first_known(usage->cpu_time, end->cpu_time);
+    usage->read_bytes = first_known(usage->read_bytes, end->read_bytes);
+    usage->written_bytes = first_known(usage->written_bytes, end->written_bytes);
+    usage->peak_memory_without_cache_bytes =
+        MAX(usage->peak_memory_without_cache_bytes, end->peak_resident_bytes);
+}
+
+/* The cgroup's counters are the authority. The rest fills their gaps. */
+struct attempt_usage outcome_usage(const struct attempt *attempt) {
+    struct attempt_usage usage = attempt->ledger->usage;
+    if (!attempt->cgroup || record_claimant(attempt->record) <= 0)
+        return usage;
+    const bool is_running = record_is_running(attempt->record);
+    const unsigned only_live = CGROUP_COUNT_MEMORY | CGROUP_COUNT_MEMORY_KINDS;
+    const struct cgroup_usage counted =
+        cgroup_task_usage(attempt->cgroup, CGROUP_COUNT_ALL & ~(is_running ? 0 : only_live));
+    usage.cpu_time = counted.cpu_time;
+    usage.memory_bytes = counted.memory_bytes;
+    usage.read_bytes = counted.read_bytes;
+    usage.written_bytes = counted.written_bytes;
+    usage.cpu_wait = first_known(counted.cpu_stall, usage.cpu_wait);
+    usage.disk_wait = first_known(counted.io_stall, usage.disk_wait);
+    usage.peak_memory_without_cache_bytes =
+        MAX(usage.peak_memory_without_cache_bytes, counted.memory_without_cache_bytes);
+    if (is_running)
+        add_live_processes(attempt, &usage);
+    else if (attempt->record->state == PROCESS_ENDED)
+        add_leader(&attempt->record->end, &usage);
+
+    /* A resident size includes libraries that were charged to whoever read them first. */
+    usage.peak_memory_bytes =
+        first_known(counted.peak_memory_bytes, usage.peak_memory_without_cache_bytes);
+    usage.peak_memory_without_cache_bytes =
+        MIN(usage.peak_memory_without_cache_bytes, usage.peak_memory_bytes);
+    return usage;
+}
+
+static void ask_kernel_about_memory(struct attempt *attempt) {
+    const enum cgroup_oom oom =
+        attempt->cgroup ? cgroup_task_oom(attempt->cgroup) : CGROUP_OOM_NONE;
+    if (oom != CGROUP_OOM_NONE)
+        attempt->ledger->memory_verdict =
+            oom == CGROUP_OOM_OWN_LIMIT ? MEMORY_KERNEL_LIMIT : MEMORY_OUTSIDE;
+}
+
+static enum end_reason find_reason(const struct attempt *attempt) {
+    const struct record *record = attempt->record;
+    const struct ledger *ledger = attempt->ledger;
+    if (ledger->stopping != END_NONE)
+        return (enum end_reason)ledger->stopping;
+    if (record_claimant(record) == CLAIMANT_REFUSED)
+        return END_LAUNCH_FAILED;
+    if (record_claimant(record) == CLAIMANT_WITHDRAWN || record->state == PROCESS_LOST)
+        return END_NODE_LOST;
+    if (ledger->memory_verdict != MEMORY_FINE)
+        return END_OUT_OF_MEMORY;
+    if (record->failure[0] != '\0')
+        return END_LAUNCH_FAILED;
+    return record->end.signal != 0 ? END_SIGNALED : END_EXITED;
+}
+
+void outcome_settle(struct attempt *attempt) {
+    struct ledger *ledger = attempt->ledger;
+    ask_kernel_about_memory(attempt);
+    ledger->usage = outcome_usage(attempt);
+    ledger->reason = find_reason(attempt);
+    const bool ended_alone =
+        attempt->record->state == PROCESS_ENDED && ledger->stopping == END_NONE;
+    ledger->ended_realtime = ended_alone ? attempt->record->end.realtime : now_realtime();
+    ledger->phase = PHASE_SETTLED;
+}
+
+static PRINTF_LIKE(2) const char *say(struct outcome_message *message, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message->text, sizeof message->text, format, arguments);
+    va_end(arguments);
+    return message->text;
+}
+
+/* A task that was stopped at its limit may have wanted any amount more, so this is a first try:
+ * twice the limit, or a quarter above what was seen, rounded up to two or three digits. */
+static struct formatted size_to_ask_for(int64_t limit_bytes, int64_t seen_bytes) {
+    const int64_t by_limit = mul_div(limit_bytes, 2, 1);
+    const int64_t by_reading = mul_div(seen_bytes, 5, 4);
+    const int64_t bytes = MIN(MAX(by_limit, by_reading), INT64_MAX - GIB);
+    const int64_t unit = bytes > GIB ? GIB : MIB;
+    return format_size((bytes + unit - 1) / unit * unit);
+}
+
+static const char *explain_memory(const struct ledger *ledger, struct outcome_message *message) {
+    const int64_t peak_bytes = ledger->usage.peak_memory_bytes;
+    const struct formatted limit = format_size(ledger->memory_bytes);
+    const struct formatted peak =
+        peak_bytes == FIGURE_UNKNOWN ? (struct formatted){"unknown"} : format_size(peak_bytes);
+    if (ledger->memory_verdict == MEMORY_OUTSIDE)
+        return say(message,
+                   "Killed by the kernel because the node ran out of memory, not for passing its "
+                   "own limit of %s (peak %s). Run it again; if this recurs, ask the administrator "
+                   "to check the node's memory and reserved-memory settings.",
+                   limit.text, peak.text);
+    return say(message,
+               "Out of memory: the task %s its limit of %s (peak %s). Ask for more, such as "
+               "--mem %s.",
+               ledger->memory_verdict == MEMORY_POLLED_LIMIT ? "was measured above"
+                                                             : "needed more than",
+               limit.text, peak.text, size_to_ask_for(ledger->memory_bytes, peak_bytes).text);
+}
+
+static const char *explain(const struct attempt *attempt, struct outcome_message *message) {
+    const struct ledger *ledger = attempt->ledger;
+    const struct record *record = attempt->record;
+    switch (ledger->reason) {
+    case END_LAUNCH_FAILED:
+        return record->failure[0] == '\0'
+                   ? NULL
+                   : say(message, "%.*s", (int)sizeof record->failure, record->failure);
+    case END_OUT_OF_MEMORY:
+        return explain_memory(ledger, message);
+    case END_NODE_LOST:
+        return record->state != PROCESS_LOST
+                   ? NULL
+                   : say(message, "The keeper of the node's tasks was stopped while this one ran.");
+    default:
+        return NULL;
+    }
+}
+
+struct attempt_outcome outcome_describe(const struct attempt *attempt,
+                                        struct outcome_message *ret_message) {
+    const struct ledger *ledger = attempt->ledger;
+    const struct record *record = attempt->record;
+    const bool has_status =
+        record->state == PROCESS_ENDED &&
+        (record->failure[0] == '\0' || record->end.exit_code != EXIT_LAUNCH_FAILED);
+    return (struct attempt_outcome){
+        .id = ledger->id,
+        .reason = (enum end_reason)ledger->reason,
+        .never_ran = record_claimant(record) == CLAIMANT_WITHDRAWN && ledger->stopping == END_NONE,
+        .ended_realtime = ledger->ended_realtime,
+        .exit_code = has_status ? record->end.exit_code : -1,
+        .signal = has_status ? record->end.signal : 0,
+        .message = explain(attempt, ret_message),
+        .usage = ledger->usage,
+    };
+}

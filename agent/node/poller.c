@@ -1,0 +1,187 @@
+/* Samples the attempts that have a limit which no kernel enforces, once every monitor-interval and
+ * not at all when there are none. A round is cut into slices, so that deadlines are kept while it
+ * runs. The cheap figures are upper bounds; the exact one is counted on a thread, and only for a
+ * task that may be over its limit or has grown. */
+#include "agent/node/internal.h"
+#include "base/clock.h"
+
+#define SLICE_USEC (2 * USEC_PER_MSEC)
+
+enum {
+    COUNTING_THREADS = 2 /* a process that holds its memory map locked stalls one */
+};
+
+struct poller {
+    struct node *node;
+    struct list due; /* of attempts, in this round */
+    struct list waiting;
+    sd_event_source *timer;
+    usec_t round_started;
+    bool is_ticking;
+    struct worker *worker;
+};
+
+struct count {
+    struct work work;
+    struct node *node;
+    struct attempt_id id;
+    struct process_set current;
+    struct process_set previous;
+    struct reading reading;
+};
+
+static bool is_limit(int64_t bytes) {
+    return bytes > 0 && bytes != UNLIMITED;
+}
+
+static bool polls_memory(const struct attempt *attempt) {
+    return is_limit(attempt->ledger->memory_bytes) && !node_kernel_limits_memory(attempt->node);
+}
+
+static void raise_peak(int64_t *peak_bytes, int64_t bytes) {
+    if (bytes > *peak_bytes)
+        *peak_bytes = bytes;
+}
+
+static void judge_memory(struct attempt *attempt, struct reading reading) {
+    struct ledger *ledger = attempt->ledger;
+    if (!attempt_is_live(attempt))
+        return;
+    raise_peak(&ledger->usage.peak_memory_without_cache_bytes, reading.all_bytes);
+    if (!reading_exceeds(reading, ledger->memory_bytes))
+        return;
+    ledger->memory_verdict = MEMORY_POLLED_LIMIT;
+    attempt_stop(attempt, END_OUT_OF_MEMORY, 0, 0);
+}
+
+static void count_free(struct count *count) {
+    process_set_clear(&count->current);
+    process_set_clear(&count->previous);
+    free(count);
+}
+
+DEFINE_AUTO(struct count *, count_free);
+
+static void run_count(struct work *work) {
+    struct count *count = CONTAINER_OF(work, struct count, work);
+    count->reading = sample_owned_memory(count->node->proc_fd, &count->current, &count->previous);
+}
+
+static void on_counted(struct work *work, bool abandoned) {
+    AUTO(count_free) struct count *count = CONTAINER_OF(work, struct count, work);
+    struct attempt *attempt = abandoned ? NULL : attempt_find(count->node, count->id);
+    if (!attempt)
+        return;
+    attempt->measuring = false;
+    judge_memory(attempt, count->reading);
+}
+
+/* Without memory for this, the next round tries again. */
+static void start_count(struct poller *poller, struct attempt *attempt,
+                        const struct process_set *current) {
+    struct count *count = malloc(sizeof *count);
+    if (!count)
+        return;
+    *count = (struct count){.work = {.run = run_count, .done = on_counted},
+                            .node = poller->node,
+                            .id = attempt->ledger->id};
+    attempt->measuring = process_set_copy(current, &count->current) == 0 &&
+                         process_set_copy(&attempt->processes, &count->previous) == 0 &&
+                         (poller->worker || worker_new(poller->node->event, COUNTING_THREADS,
+                                                       &poller->worker) >= 0) &&
+                         worker_submit(poller->worker, &count->work) >= 0;
+    if (!attempt->measuring)
+        count_free(count);
+}
+
+static void check_memory(struct poller *poller, struct attempt *attempt,
+                         const struct process_set *current, const struct sample *sample) {
+    const int64_t resident_bytes = sample->resident.all_bytes;
+    const bool has_grown = current->count > 1 &&
+                           resident_bytes - resident_bytes / 8 > attempt->measured_resident_bytes;
+    if (attempt->measuring ||
+        (!has_grown && !reading_exceeds(sample->resident, attempt->ledger->memory_bytes)))
+        return;
+    attempt->measured_resident_bytes = resident_bytes;
+    start_count(poller, attempt, current);
+}
+
+static void poll_attempt(struct poller *poller, struct attempt *attempt) {
+    struct ledger *ledger = attempt->ledger;
+    pid_t *pids = NULL;
+    size_t n_pids = 0;
+    if (!attempt->leader_named || !attempt->record->contained || attempt->killed_since != 0 ||
+        cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
+        return;
+    const struct process_set current = process_set_from(pids, n_pids);
+    const struct sample sample = sample_take(poller->node->proc_fd, &current, &attempt->processes);
+    if (sample.vmem.all_bytes > 0) {
+        raise_peak(&ledger->usage.peak_vmem_bytes, sample.vmem.all_bytes);
+        raise_peak(&ledger->usage.peak_memory_without_cache_bytes, sample.largest_anonymous_bytes);
+    }
+    if (polls_memory(attempt))
+        check_memory(poller, attempt, &current, &sample);
+    process_set_clear(&attempt->processes);
+    attempt->processes = current;
+}
+
+static void schedule_round(struct poller *poller) {
+    poller->is_ticking = true;
+    timer_set(poller->timer,
+              usec_add(poller->round_started, poller->node->config->node.monitor_interval));
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due, void *userdata) {
+    struct poller *poller = userdata;
+    const usec_t slice_started = now_monotonic();
+    if (list_is_empty(&poller->due)) {
+        poller->round_started = slice_started;
+        list_splice(&poller->due, &poller->waiting);
+    }
+    struct attempt *attempt;
+    while ((attempt = LIST_FIRST(&poller->due, struct attempt, polled_link)) &&
+           now_monotonic() < slice_started + SLICE_USEC) {
+        list_remove(&attempt->polled_link);
+        list_append(&poller->waiting, &attempt->polled_link);
+        poll_attempt(poller, attempt);
+    }
+    if (attempt)
+        timer_set(poller->timer, now_monotonic());
+    else if (!list_is_empty(&poller->waiting))
+        schedule_round(poller);
+    else
+        poller->is_ticking = false;
+    return 0;
+}
+
+int poller_new(struct node *node, struct poller **ret_poller) {
+    AUTO_FREE struct poller *poller = calloc(1, sizeof *poller);
+    if (!poller)
+        return -ENOMEM;
+    poller->node = node;
+    list_init(&poller->due);
+    list_init(&poller->waiting);
+    const int r = node_add_timer(node, on_timer, poller, &poller->timer);
+    if (r < 0)
+        return r;
+    *ret_poller = MOVE(poller);
+    return 0;
+}
+
+void poller_free(struct poller *poller) {
+    if (!poller)
+        return;
+    worker_free(poller->worker);
+    sd_event_source_disable_unref(poller->timer);
+    free(poller);
+}
+
+void poller_add(struct poller *poller, struct attempt *attempt) {
+    if (!polls_memory(attempt))
+        return;
+    list_append(&poller->waiting, &attempt->polled_link);
+    if (!poller->is_ticking) {
+        poller->round_started = now_monotonic();
+        schedule_round(poller);
+    }
+}

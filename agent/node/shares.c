@@ -1,0 +1,204 @@
+/* A reload can shrink a queue's ceiling, or the node, below what runs there. Writing that to the
+ * kernel would throttle or kill tasks that were admitted in good faith, so each setting stops at
+ * what is booked and follows the bookings down. */
+#include "agent/node/internal.h"
+#include "base/text.h"
+#include "systemd/journal.h"
+
+struct share {
+    struct cgroup_queue wanted; /* it owns its path */
+    int64_t booked_cpus_milli;
+    struct hash_link by_path;
+};
+
+struct shares {
+    struct node *node;
+    struct share *queues;
+    size_t n_queues;
+    bool is_known;
+    bool is_held_up; /* a setting is above what was asked for */
+    sd_event_source *refresh_source;
+
+    int64_t memory_limit_bytes; /* as last written, or being written; 0 if unknown */
+    struct worker *worker;
+    struct work lowering;
+    bool is_lowering;
+    int lowering_result;
+};
+
+static void free_queues(struct share *queues, size_t n_queues) {
+    for (size_t i = 0; i < n_queues; i++)
+        free((char *)queues[i].wanted.path);
+    free(queues);
+}
+
+static void book_with_ancestors(const struct hash_table *by_path, const char *path,
+                                int64_t cpus_milli) {
+    for (size_t length = strlen(path); length > 0; length--) {
+        if (path[length] != '.' && path[length] != '\0')
+            continue;
+        HASH_FOREACH_MATCH (struct share, share, by_path, by_path, hash_bytes(path, length))
+            if (strncmp(share->wanted.path, path, length) == 0 && !share->wanted.path[length])
+                share->booked_cpus_milli += cpus_milli;
+    }
+}
+
+/* Returns the memory that is booked. */
+static int64_t count_bookings(const struct shares *shares) {
+    struct hash_table by_path = {0};
+    for (size_t i = 0; i < shares->n_queues; i++) {
+        struct share *share = &shares->queues[i];
+        share->booked_cpus_milli = 0;
+        hash_insert(&by_path, &share->by_path,
+                    hash_bytes(share->wanted.path, strlen(share->wanted.path)));
+    }
+    int64_t memory_bytes = 0;
+    HASH_FOREACH (struct attempt, attempt, &shares->node->attempts, by_id) {
+        const struct ledger *ledger = attempt->ledger;
+        if (ledger->phase != PHASE_LIVE)
+            continue;
+        memory_bytes += ledger->memory_bytes;
+        book_with_ancestors(&by_path, ledger_queue(ledger), ledger->cpus_milli);
+    }
+    hash_clear(&by_path);
+    return memory_bytes;
+}
+
+static int write_queues(struct shares *shares) {
+    AUTO_FREE struct cgroup_queue *settings = calloc(shares->n_queues + 1, sizeof *settings);
+    if (!settings)
+        return -ENOMEM;
+    for (size_t i = 0; i < shares->n_queues; i++) {
+        const struct share *share = &shares->queues[i];
+        settings[i] = share->wanted;
+        if (share->booked_cpus_milli > share->wanted.ceiling_cpus_milli) {
+            settings[i].ceiling_cpus_milli = share->booked_cpus_milli;
+            shares->is_held_up = true;
+        }
+    }
+    return cgroup_tree_set_queues(shares->node->tree, settings, shares->n_queues);
+}
+
+static void check_memory_result(struct shares *shares, int result) {
+    if (result >= 0)
+        return;
+    (void)log_errno(result, "Cannot limit the memory of all tasks to %s",
+                    format_size(shares->memory_limit_bytes).text);
+    shares->memory_limit_bytes = 0;
+    shares->is_held_up = true;
+}
+
+static void lower_memory_limit(struct work *work) {
+    struct shares *shares = CONTAINER_OF(work, struct shares, lowering);
+    shares->lowering_result =
+        cgroup_tree_set_memory_limit(shares->node->tree, shares->memory_limit_bytes);
+}
+
+static void on_memory_limit_lowered(struct work *work, bool abandoned) {
+    struct shares *shares = CONTAINER_OF(work, struct shares, lowering);
+    shares->is_lowering = false;
+    if (abandoned)
+        return;
+    check_memory_result(shares, shares->lowering_result);
+    if (shares->lowering_result >= 0)
+        shares_refresh(shares);
+}
+
+static void write_memory_limit(struct shares *shares, int64_t booked_bytes) {
+    const struct node *node = shares->node;
+    const int64_t capacity_bytes = node->config->node.capacity.amount[RESOURCE_MEMORY];
+    const int64_t limit_bytes = MAX(capacity_bytes, booked_bytes);
+    shares->is_held_up |= limit_bytes > capacity_bytes;
+    if (shares->is_lowering || limit_bytes == shares->memory_limit_bytes)
+        return;
+    const bool is_raise =
+        shares->memory_limit_bytes != 0 && limit_bytes > shares->memory_limit_bytes;
+    shares->memory_limit_bytes = limit_bytes;
+    if (is_raise) {
+        check_memory_result(shares, cgroup_tree_set_memory_limit(node->tree, limit_bytes));
+        return;
+    }
+    int r = shares->worker ? 0 : worker_new(node->event, 1, &shares->worker);
+    if (r >= 0)
+        r = worker_submit(shares->worker, &shares->lowering);
+    shares->is_lowering = r >= 0;
+    check_memory_result(shares, r);
+}
+
+static int write_settings(struct shares *shares) {
+    const struct node *node = shares->node;
+    if (!node->recovered || node->tree_is_stale)
+        return 0;
+    shares->is_held_up = false;
+    const int64_t booked_bytes = count_bookings(shares);
+    if (node_kernel_limits_memory(node))
+        write_memory_limit(shares, booked_bytes);
+    return shares->is_known ? write_queues(shares) : 0;
+}
+
+static int on_refresh(UNUSED sd_event_source *source, void *userdata) {
+    const int r = write_settings(userdata);
+    if (r < 0)
+        (void)log_errno(r, "Cannot give the queues their shares");
+    return 0;
+}
+
+int shares_new(struct node *node, struct shares **ret_shares) {
+    AUTO_FREE struct shares *shares = malloc(sizeof *shares);
+    if (!shares)
+        return -ENOMEM;
+    *shares = (struct shares){
+        .node = node, .lowering = {.run = lower_memory_limit, .done = on_memory_limit_lowered}};
+    const int r = sd_event_add_defer(node->event, &shares->refresh_source, on_refresh, shares);
+    if (r < 0)
+        return r;
+    *ret_shares = MOVE(shares);
+    return 0;
+}
+
+void shares_free(struct shares *shares) {
+    if (!shares)
+        return;
+    shares_leave_tree(shares);
+    sd_event_source_disable_unref(shares->refresh_source);
+    free_queues(shares->queues, shares->n_queues);
+    free(shares);
+}
+
+void shares_refresh(struct shares *shares) {
+    (void)sd_event_source_set_enabled(shares->refresh_source, SD_EVENT_ONESHOT);
+}
+
+void shares_on_release(struct shares *shares) {
+    if (shares->is_held_up)
+        shares_refresh(shares);
+}
+
+void shares_leave_tree(struct shares *shares) {
+    worker_free(MOVE(shares->worker));
+    shares->memory_limit_bytes = 0;
+}
+
+int node_set_shares(struct node *node, const struct queue_share *list, size_t n_shares) {
+    struct share *queues = calloc(n_shares + 1, sizeof *queues);
+    if (!queues)
+        return -ENOMEM;
+    for (size_t i = 0; i < n_shares; i++) {
+        queues[i].wanted = (struct cgroup_queue){
+            .path = strdup(list[i].path),
+            .guaranteed_cpus_milli = list[i].guaranteed_cpus_milli,
+            .guaranteed_memory_bytes = list[i].guaranteed_memory_bytes,
+            .ceiling_cpus_milli = list[i].ceiling_cpus_milli,
+        };
+        if (!queues[i].wanted.path) {
+            free_queues(queues, i);
+            return -ENOMEM;
+        }
+    }
+    struct shares *shares = node->shares;
+    free_queues(shares->queues, shares->n_queues);
+    shares->queues = queues;
+    shares->n_queues = n_shares;
+    shares->is_known = true;
+    return write_settings(shares);
+}

@@ -1,0 +1,223 @@
+/* From node_start() to the keeper. A cgroup is made only when its request is sent, and only a few
+ * are under way at once, so that a burst of starts neither stalls the event loop nor depends on a
+ * keeper being there. */
+#include "agent/keeper/launch.h"
+#include "agent/node/internal.h"
+#include "agent/node/link.h"
+#include "base/array.h"
+#include "base/crash.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    SENT_MAX = 16
+};
+
+void start_request_free(struct start_request *request) {
+    if (!request)
+        return;
+    if (request->is_sent)
+        request->attempt->node->n_sent--;
+    list_remove(&request->link);
+    for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
+        close_fd(&request->stream_fds[i]);
+    free(request->launch);
+    free(request);
+}
+
+DEFINE_AUTO(struct start_request *, start_request_free);
+
+static int encode_launch(const struct node *node, const struct attempt_launch *launch,
+                         struct start_request *request) {
+    AUTO(strings_free) char **ours = NULL;
+    const int r = environment_of_node(node, launch, &ours);
+    if (r < 0)
+        return r;
+    AUTO_FREE char **environment = environment_merge(launch->environment, ours);
+    if (!environment)
+        return -ENOMEM;
+    const struct launch description = {
+        .uid = launch->uid,
+        .gid = launch->gid,
+        .groups = launch->groups,
+        .n_groups = launch->n_groups,
+        .umask = launch->umask,
+        .append = launch->append,
+        .terminal = launch->terminal,
+        .directory = launch->directory,
+        .output_path = launch->output_path,
+        .error_path = launch->error_path,
+        .text = launch->script,
+        .command = launch->command,
+        .environment = environment,
+    };
+    return launch_encode(&description, &request->launch, &request->launch_bytes);
+}
+
+static int request_new(const struct node *node, const struct attempt_launch *launch,
+                       struct start_request **ret_request) {
+    AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
+    if (!request)
+        return -ENOMEM;
+    *request = (struct start_request){.stream_fds = {-1, -1, -1},
+                                      .has_streams = launch->stream_fds != NULL};
+    list_init(&request->link);
+    for (size_t i = 0; request->has_streams && i < KEEPER_STREAM_FDS; i++) {
+        request->stream_fds[i] = fcntl(launch->stream_fds[i], F_DUPFD_CLOEXEC, 0);
+        if (request->stream_fds[i] < 0)
+            return -errno;
+    }
+    const int r = encode_launch(node, launch, request);
+    if (r < 0)
+        return r;
+    *ret_request = MOVE(request);
+    return 0;
+}
+
+/* The cgroup says what the mark is, so it joins the environment last. */
+static int add_mark(struct start_request *request, const char *mark) {
+    if (!mark || request->is_marked)
+        return 0;
+    const int r = launch_add_variable(&request->launch, &request->launch_bytes, mark);
+    request->is_marked = r == 0;
+    return r;
+}
+
+static int make_cgroup(struct attempt *attempt) {
+    struct node *node = attempt->node;
+    const struct ledger *ledger = attempt->ledger;
+    const struct attempt_name name = attempt_name(ledger->id);
+    const struct cgroup_limits limits = {.cpus_milli = ledger->cpus_milli,
+                                         .memory_bytes = ledger->memory_bytes,
+                                         .max_processes = node->config->max_task_processes};
+    struct cgroup_task *cgroup = NULL;
+    remains_drop(node->remains, name.text);
+    const int r = cgroup_task_create(node->tree, ledger_queue(ledger), name.text, &limits, &cgroup);
+    if (r < 0)
+        return r;
+    attempt_attach_cgroup(attempt, cgroup);
+    CRASH_POINT("node-start-cgroup");
+    return 0;
+}
+
+static int open_entry(const struct cgroup_entry *entry, struct keeper_message *message) {
+    if (entry->directory &&
+        (message->cgroup_fd = open(entry->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return -errno;
+    for (size_t i = 0; i < entry->n_files; i++)
+        if ((message->join_fds[message->n_join_fds++] =
+                 open(entry->files[i], O_WRONLY | O_CLOEXEC)) < 0)
+            return -errno;
+    return 0;
+}
+
+static int send_request(struct start_request *request) {
+    const struct attempt *attempt = request->attempt;
+    const struct cgroup_entry *entry = cgroup_task_entry(attempt->cgroup);
+    struct keeper_message message = KEEPER_MESSAGE(KEEPER_START);
+    int r = add_mark(request, entry->mark);
+    if (r == 0)
+        r = open_entry(entry, &message);
+    if (r == 0) {
+        message.slot = attempt->slot;
+        message.serial = record_serial(attempt->record);
+        message.payload = request->launch;
+        message.payload_bytes = request->launch_bytes;
+        message.has_streams = request->has_streams;
+        memcpy(message.stream_fds, request->stream_fds, sizeof message.stream_fds);
+        r = link_send(attempt->node->link, &message);
+    }
+    message.has_streams = false; /* those stay the request's */
+    keeper_message_close(&message);
+    return r;
+}
+
+static void refuse(struct attempt *attempt, int error, const char *action) {
+    struct record *record = attempt->record;
+    if (record_claim(record, record_serial(record), CLAIMANT_REFUSED))
+        (void)snprintf(record->failure, sizeof record->failure, "Cannot %s: %s", action,
+                       strerror(-error));
+    attempt_wake(attempt);
+}
+
+/* False if the keeper cannot take it now. */
+static bool offer(struct start_request *request) {
+    struct attempt *attempt = request->attempt;
+    if (record_claimant(attempt->record) != CLAIMANT_NONE) {
+        attempt_wake(attempt);
+        return true;
+    }
+    int r = attempt->cgroup ? 0 : make_cgroup(attempt);
+    if (r < 0) {
+        refuse(attempt, r, "make the task's cgroup");
+        return true;
+    }
+    r = send_request(request);
+    if (r < 0 && r != -EAGAIN)
+        refuse(attempt, r, "pass the task to the keeper");
+    CRASH_POINT("node-start-sent");
+    return r != -EAGAIN;
+}
+
+void start_send_waiting(struct node *node) {
+    LIST_FOREACH (struct start_request, request, &node->unsent, link) {
+        if (node->n_sent >= SENT_MAX || node->tree_is_stale || !link_is_up(node->link) ||
+            !offer(request))
+            return;
+        list_remove(&request->link);
+        list_append(&node->sent, &request->link);
+        request->is_sent = true;
+        node->n_sent++;
+    }
+}
+
+void start_resend(struct node *node) {
+    LIST_FOREACH (struct start_request, request, &node->sent, link)
+        request->is_sent = false;
+    node->n_sent = 0;
+    list_splice(&node->sent, &node->unsent);
+    list_splice(&node->unsent, &node->sent);
+    start_send_waiting(node);
+}
+
+static int record_attempt(struct node *node, const struct attempt_launch *launch,
+                          struct attempt **ret_attempt) {
+    uint32_t slot;
+    int r = slots_take(node, &slot);
+    if (r < 0)
+        return r;
+    struct ledger *ledger = ledger_of(records_get(node->records, slot));
+    r = ledger_write(ledger, launch, &node->config->policy.resource_names);
+    if (r == 0)
+        r = attempt_new(node, slot, ret_attempt);
+    if (r < 0) {
+        slots_give_back(node, slot);
+        return r;
+    }
+    ledger->phase = PHASE_LIVE;
+    CRASH_POINT("node-start-recorded");
+    return 0;
+}
+
+int node_start(struct node *node, const struct attempt_launch *launch) {
+    /* One that never ran does not count, so its number may come again. */
+    const struct attempt *earlier = attempt_find(node, launch->id);
+    if (earlier && (!earlier->reported || record_claimant(earlier->record) != CLAIMANT_WITHDRAWN))
+        return 0;
+    node_forget(node, launch->id);
+
+    AUTO(start_request_free) struct start_request *request = NULL;
+    struct attempt *attempt = NULL;
+    int r = request_new(node, launch, &request);
+    if (r == 0)
+        r = record_attempt(node, launch, &attempt);
+    if (r != 0)
+        return r;
+    request->attempt = attempt;
+    list_append(&node->unsent, &request->link);
+    attempt->request = MOVE(request);
+    start_send_waiting(node);
+    return 0;
+}
