@@ -9,9 +9,10 @@ ZSHDIR ?= $(DATADIR)/zsh/site-functions
 # The agent reads it there, whatever the prefix.
 CONFIG_FILE := /etc/capsched.conf
 
-MAN_PAGES := $(patsubst docs/man/%.scd,$(BUILD)/man/%,$(wildcard docs/man/*.scd))
+MAN_PAGES := $(BUILD)/man/capsched.1 \
+	$(patsubst docs/man/%.scd,$(BUILD)/man/%,$(wildcard docs/man/*.scd))
 UNITS := $(patsubst %.in,$(BUILD)/%,$(wildcard systemd/*.in)) $(wildcard systemd/*.slice)
-completion = $(wildcard packaging/completions/$(1))
+COMPLETIONS := $(BUILD)/completions/bash $(BUILD)/completions/zsh
 
 # SOURCE:DESTINATION pairs, which `install` and `uninstall` share.
 into = $(foreach file,$(2),$(file):$(1)/$(notdir $(file)))
@@ -21,9 +22,8 @@ INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
 	$(call into,$(DOCDIR),$(wildcard README.md docs/*.md)) \
-	$(addsuffix :$(DATADIR)/bash-completion/completions/capsched,$(call completion,capsched.bash)) \
-	$(call into,$(ZSHDIR),$(call completion,_capsched)) \
-	$(call into,$(DATADIR)/fish/vendor_completions.d,$(call completion,capsched.fish))
+	$(BUILD)/completions/bash:$(DATADIR)/bash-completion/completions/capsched \
+	$(BUILD)/completions/zsh:$(ZSHDIR)/_capsched
 source_of = $(firstword $(subst :, ,$(1)))
 destination_of = '$(DESTDIR)$(lastword $(subst :, ,$(1)))'
 
@@ -40,6 +40,15 @@ $(BUILD)/man/%: docs/man/%.scd
 	@mkdir -p $(@D)
 	$(call step,MAN) scdoc <$< >$@
 
+# The command describes itself from its table of verbs.
+$(BUILD)/man/capsched.1: $(BUILD)/capsched
+	@mkdir -p $(@D)
+	$(call step,MAN) $< help --man >$@
+
+$(COMPLETIONS): $(BUILD)/completions/%: $(BUILD)/capsched
+	@mkdir -p $(@D)
+	$(call step,GEN) $< completion $* >$@
+
 $(BUILD)/obj/directories: FORCE
 	@$(call remember,$(BINDIR) $(SBINDIR) $(LIBEXECDIR))
 
@@ -48,7 +57,7 @@ $(BUILD)/systemd/%: systemd/%.in $(BUILD)/obj/directories
 	$(call step,GEN) sed -e 's|@BINDIR@|$(BINDIR)|g' -e 's|@SBINDIR@|$(SBINDIR)|g' \
 		-e 's|@LIBEXECDIR@|$(LIBEXECDIR)|g' $< >$@
 
-install: all $(MAN_PAGES) $(UNITS)
+install: all $(MAN_PAGES) $(COMPLETIONS) $(UNITS)
 	$(foreach pair,$(INSTALLED_PROGRAMS),$(call install_file,755,$(pair)))
 	$(foreach pair,$(INSTALLED_DATA),$(call install_file,644,$(pair)))
 	install -d '$(DESTDIR)$(CONFIG_FILE).d'
