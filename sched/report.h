@@ -1,0 +1,131 @@
+/* What the core can say about its decisions. Strings are borrowed from it, until it next changes.
+ */
+#pragma once
+
+#include "sched/sched.h"
+
+/* ---- Why a job waits ---- */
+
+enum sched_wait {
+    WAIT_NONE,        /* no task of the job waits */
+    WAIT_TURN,        /* nothing is in its way: it starts with the next actions */
+    WAIT_THROTTLE,    /* needed: the array's limit, in tasks */
+    WAIT_NO_NODE,     /* no active node is big enough; free: the most that one has */
+    WAIT_USER_MAX,    /* free: what the cap leaves this user */
+    WAIT_ALLOTMENT,   /* free: what the allotment leaves this user */
+    WAIT_GUARANTEE,   /* it may not borrow; free: what the guarantee leaves */
+    WAIT_CEILING,     /* queue: whose ceiling; free: what that leaves */
+    WAIT_RESOURCES,   /* node; free: what is neither booked nor held for a claim there */
+    WAIT_FRAGMENTED,  /* node: enough is free, but not on one device */
+    WAIT_RESERVATION, /* ahead_job: the room is kept for that job */
+    WAIT_PRESSURE,    /* node: it is short of memory and starts no borrowed task */
+    WAIT_REASON_COUNT,
+};
+
+/* Stable names, such as "user-max". */
+extern const char *const sched_wait_names[WAIT_REASON_COUNT];
+
+enum {
+    SCHED_NO_RESOURCE = -1,
+    SCHED_HOLDERS_MAX = 5
+};
+
+struct sched_holder {
+    const char *queue;
+    const char *user;
+    int64_t amount;   /* of the limiting resource */
+    int64_t borrowed; /* the part of it that is borrowed */
+};
+
+struct sched_why {
+    enum sched_wait reason;
+    uint32_t task;
+    int resource; /* the limiting one, or SCHED_NO_RESOURCE */
+    int64_t needed;
+    int64_t free;
+    const char *queue;  /* whose limit it is; else the job's own */
+    const char *node;   /* or NULL */
+    job_id_t ahead_job; /* or 0 */
+    bool suspended;     /* the task was frozen by a reclaim and waits for its CPUs */
+    bool has_reservation;
+    usec_t claim_due;       /* USEC_NEVER without a claim */
+    bool claim_has_no_plan; /* no set of victims would make room for it */
+    int64_t stuck;          /* of the resource, held on the node by tasks that will not die */
+    int64_t leftover_bytes; /* memory that ended tasks left behind on the node */
+    struct sched_holder holders[SCHED_HOLDERS_MAX]; /* the largest first */
+    size_t n_holders;
+};
+
+/* For the job's first waiting task. It changes no decision. */
+void sched_why(struct sched *sched, const struct sched_job *job, struct sched_why *ret);
+
+/* ---- One queue's users and claims ---- */
+
+struct sched_user_report {
+    const char *user;
+    int64_t weight_milli;
+    struct resources used;
+    struct resources limit; /* at or above it, the user is passed over while others wait */
+    struct resources cap;   /* `user-max`; UNLIMITED where there is none */
+    uint64_t n_jobs;
+    uint64_t n_initialized_jobs;
+    uint64_t n_running_tasks;
+    uint64_t n_waiting_tasks;
+};
+
+struct sched_claim_report {
+    job_id_t job;
+    void *job_userdata;
+    uint32_t task;
+    const char *user;
+    const char *node; /* where room is held for it, or NULL */
+    struct resources request;
+    usec_t opened;
+    usec_t due;
+    bool missed;
+};
+
+/* `position` is that of sched_report_queue(); only a leaf has any. A visitor's negative result
+ * ends the walk and is returned. Users are those with running or waiting tasks; claims come by
+ * deadline. */
+int sched_report_users(const struct sched *sched, size_t position,
+                       int (*visit)(const struct sched_user_report *user, void *userdata),
+                       void *userdata);
+int sched_report_claims(const struct sched *sched, size_t position,
+                        int (*visit)(const struct sched_claim_report *claim, void *userdata),
+                        void *userdata);
+
+/* ---- Health ---- */
+
+enum sched_operation {
+    OPERATION_ALLOCATION,
+    OPERATION_RELEASE,
+    OPERATION_RESERVATION,
+    OPERATION_FULFILLED_RESERVATION,
+    OPERATION_PREEMPTION,
+    OPERATION_COUNT,
+};
+
+/* Stable names, such as "fulfilled-reservation". */
+extern const char *const sched_operation_names[OPERATION_COUNT];
+
+struct sched_operation_health {
+    uint64_t last_run_count;
+    struct resources last_run_resources;
+    uint64_t total;
+    /* The latest one. While the total is 0 the strings are NULL. */
+    usec_t last_moment;
+    const char *last_node;
+    const char *last_queue;
+    job_id_t last_job;
+    uint32_t last_task; /* the core's number */
+};
+
+/* A run is a series of calls to sched_next_action(), up to the one that returns 0, that saw at
+ * least one of these operations. */
+struct sched_health {
+    usec_t last_run; /* USEC_NEVER before the first */
+    struct sched_operation_health operations[OPERATION_COUNT];
+};
+
+void sched_report_health(const struct sched *sched, struct sched_health *ret);
