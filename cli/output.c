@@ -35,10 +35,13 @@ static void *must_allocate(size_t size) {
 /* A closed standard stream's number would go to the next file opened, such as the agent's socket.
  * The stand-in is opened the wrong way round, so that using it still fails. */
 static void plug_closed_streams(void) {
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 &&
-            open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) != fd)
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) >= 0)
+            continue;
+        const int stand_in = open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+        if (stand_in < 0)
             _exit(EXIT_FAILURE);
+    }
 }
 
 void output_begin(void) {

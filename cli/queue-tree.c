@@ -116,10 +116,11 @@ static struct row describe(const json_t *queue, const char *label, const json_t 
         member_equals(queue, "state", "running") ? NULL : member_text(queue, "state"));
     const char *name;
     const json_t *amount;
-    json_object_foreach ((json_t *)total, name, amount)
+    json_object_foreach ((json_t *)total, name, amount) {
         put(&row, title_shown(name), COLUMN_RIGHT | COLUMN_EXTRA,
             scratch_format("%s/%s", amount_shown(json_member(queue, "used"), name),
                            amount_shown(json_member(queue, "guaranteed"), name)));
+    }
     put(&row, "LEFT IN TMPFS", COLUMN_RIGHT | COLUMN_EXTRA | COLUMN_IF_USED,
         member_integer(queue, "leftover_memory") > 0 ? member_size(queue, "leftover_memory")
                                                      : NULL);

@@ -58,6 +58,7 @@ bool filter_given(const struct invocation *invocation) {
 }
 
 const char *own_user_name(void) {
+    // cppcheck-suppress getpwuidCalled ; there is one thread
     const struct passwd *entry = getpwuid(geteuid());
     return entry ? scratch_format("%s", entry->pw_name) : scratch_format("%u", geteuid());
 }
