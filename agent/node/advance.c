@@ -18,6 +18,9 @@
 #define FAULT_RETRY_USEC USEC_PER_SEC
 /* Freeing hundreds of gigabytes takes seconds. */
 #define STUCK_AFTER_USEC (5 * USEC_PER_SEC)
+/* How long an outcome waits for its note, so that whoever hears of the end finds it there. */
+#define NOTE_WAIT_USEC USEC_PER_SEC
+#define NOTE_RETRY_USEC (100 * USEC_PER_MSEC)
 
 static void step_again_at(struct attempt *attempt, usec_t moment) {
     attempt->next_step = MIN(attempt->next_step, moment);
@@ -112,6 +115,17 @@ static bool follow_start(struct attempt *attempt, usec_t now) {
     return true;
 }
 
+static void follow_time_limit(struct attempt *attempt, usec_t now) {
+    const struct ledger *ledger = attempt->ledger;
+    const usec_t kill_at = usec_add(now, ledger->grace);
+    if (ledger->frozen)
+        return;
+    if (now < ledger->time_limit_at)
+        step_again_at(attempt, ledger->time_limit_at);
+    else if (ledger->stopping == END_NONE || kill_at < ledger->kill_at)
+        attempt_stop(attempt, END_TIMEOUT, ledger->warn_signal, kill_at);
+}
+
 static void follow_freezing(struct attempt *attempt, usec_t now) {
     struct ledger *ledger = attempt->ledger;
     if (ledger->frozen && !attempt->freeze_done) {
@@ -200,6 +214,7 @@ static bool has_grace_left(const struct attempt *attempt, usec_t now) {
 static bool follow_processes(struct attempt *attempt, usec_t now) {
     if (record_claimant(attempt->record) < 0)
         return true;
+    follow_time_limit(attempt, now);
     const bool leader_is_gone = attempt_leader_is_gone(attempt);
     if (kill_is_due(attempt, now) || (leader_is_gone && !has_grace_left(attempt, now)))
         return kill_all(attempt, now);
@@ -220,6 +235,18 @@ static void settle(struct attempt *attempt) {
     shares_on_release(attempt->node->shares);
 }
 
+/* The keeper acts on one request only, so asking again is how a lost one is made up for. */
+static bool waits_for_note(struct attempt *attempt, usec_t now) {
+    if (!note_is_owed(attempt))
+        return false;
+    if (attempt->note_deadline == 0)
+        attempt->note_deadline = now + NOTE_WAIT_USEC;
+    if (attempt->record->note_writer == 0)
+        (void)note_send(attempt);
+    step_again_at(attempt, now + NOTE_RETRY_USEC);
+    return now < attempt->note_deadline;
+}
+
 static void report(struct attempt *attempt) {
     struct node *node = attempt->node;
     struct outcome_message message;
@@ -238,7 +265,7 @@ void attempt_advance(struct attempt *attempt) {
     attempt->next_step = USEC_NEVER;
     if (ledger->phase == PHASE_LIVE && follow_start(attempt, now) && follow_processes(attempt, now))
         settle(attempt);
-    if (ledger->phase == PHASE_SETTLED) {
+    if (ledger->phase == PHASE_SETTLED && !waits_for_note(attempt, now)) {
         report(attempt);
         return;
     }

@@ -45,6 +45,7 @@ void attempt_free(struct attempt *attempt) {
     list_remove(&attempt->awake_link);
     hash_remove(&node->attempts, &attempt->by_id);
     node->slots.attempts[attempt->slot] = NULL;
+    free(attempt->large_note_target);
     free(attempt);
 }
 

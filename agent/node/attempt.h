@@ -44,6 +44,10 @@ struct attempt {
     bool fault_logged;
     bool reported;
 
+    void *large_note_target; /* one that does not fit the ledger, and so lasts only as we do */
+    size_t large_note_target_bytes;
+    usec_t note_deadline;
+
     struct list polled_link;
     struct process_set processes;    /* at the last sample */
     int64_t measured_resident_bytes; /* the upper bound when its memory was last counted exactly */

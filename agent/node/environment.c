@@ -4,8 +4,7 @@
 
 #include <inttypes.h>
 
-/* Takes over `variable`, which is NULL if there was no memory for it. */
-static bool add(char ***variables, char *variable) {
+bool environment_add(char ***variables, char *variable) {
     AUTO_FREE char *owned = variable;
     return owned && strings_append(variables, owned) >= 0;
 }
@@ -21,19 +20,27 @@ static bool is_set(char *const *variables, const char *variable) {
 
 static bool add_identity(char ***variables, const struct attempt_launch *launch) {
     const int64_t *amount = launch->booking.resources.amount;
-    return add(variables, text_format("CAPSCHED_JOB_ID=%" PRId64, launch->id.job)) &&
-           add(variables, text_format("CAPSCHED_TASK_INDEX=%" PRIu32, launch->id.task)) &&
-           add(variables, text_format("CAPSCHED_ATTEMPT=%" PRIu32, launch->id.attempt)) &&
-           add(variables, text_format("CAPSCHED_QUEUE=%s", launch->booking.queue)) &&
-           add(variables,
+    return environment_add(variables, text_format("CAPSCHED_JOB_ID=%" PRId64, launch->id.job)) &&
+           environment_add(variables, text_format("CAPSCHED_TASK_INDEX=%" PRIu32, launch->id.task)) &&
+           environment_add(variables, text_format("CAPSCHED_ATTEMPT=%" PRIu32, launch->id.attempt)) &&
+           environment_add(variables, text_format("CAPSCHED_QUEUE=%s", launch->booking.queue)) &&
+           environment_add(variables,
                text_format("CAPSCHED_CPUS=%s", format_milli(amount[RESOURCE_CPUS]).text)) &&
-           add(variables, text_format("CAPSCHED_MEMORY=%" PRId64, amount[RESOURCE_MEMORY]));
+           environment_add(variables, text_format("CAPSCHED_MEMORY=%" PRId64, amount[RESOURCE_MEMORY]));
 }
 
-int environment_of_node(UNUSED const struct node *node, const struct attempt_launch *launch,
+/* Left alone, OpenMP and the BLAS libraries start a thread for each CPU of the machine. */
+static bool add_thread_count(char ***variables, const struct attempt_launch *launch) {
+    const int64_t cpus_milli = launch->booking.resources.amount[RESOURCE_CPUS];
+    const int64_t threads = MAX((cpus_milli + MILLI - 1) / MILLI, 1);
+    return is_set(launch->environment, "OMP_NUM_THREADS") ||
+           environment_add(variables, text_format("OMP_NUM_THREADS=%" PRId64, threads));
+}
+
+int environment_of_node(const struct node *node, const struct attempt_launch *launch,
                         char ***ret_variables) {
     AUTO(strings_free) char **variables = NULL;
-    if (!add_identity(&variables, launch))
+    if (!add_identity(&variables, launch) || !add_thread_count(&variables, launch) || !devices_add_variables(node, &launch->booking.devices, &variables))
         return -ENOMEM;
     *ret_variables = MOVE(variables);
     return 0;

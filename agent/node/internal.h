@@ -75,6 +75,22 @@ int environment_of_node(const struct node *node, const struct attempt_launch *la
                         char ***ret_variables);
 /* The submitter's, less those that `ours` replace, and then `ours`. It borrows the strings. */
 char **environment_merge(char *const *submitted, char *const *ours);
+/* Takes over `variable`, which is NULL if there was no memory for it. False without memory. */
+bool environment_add(char ***variables, char *variable);
+
+/* devices.c */
+
+/* The node's device files that are not in `grant`, for strings_free(). */
+int devices_denied(const struct node *node, const struct device_grant *grant, char ***ret_files);
+bool devices_add_variables(const struct node *node, const struct device_grant *grant,
+                           char ***variables);
+
+/* note.c: the outcome's message, at the end of the task's error file */
+
+void note_remember_target(struct attempt *attempt, const struct attempt_launch *launch);
+/* Of a settled attempt. It stays true until the keeper's process has tried. */
+bool note_is_owed(const struct attempt *attempt);
+int note_send(const struct attempt *attempt);
 
 /* outcome.c: how an attempt ended, and what it used */
 
@@ -117,5 +133,9 @@ void remains_dispose(struct remains *remains, const char *queue, const char *nam
                      struct cgroup_task *cgroup);
 /* Does the same for each cgroup in the tree that no attempt has open. */
 void remains_sweep(struct remains *remains);
-/* Lets go of one cgroup whose name is wanted again, or with NULL of all. */
+/* Lets go of a cgroup whose name is wanted again. */
 void remains_drop(struct remains *remains, const char *name);
+/* Lets go of all. It may call back. */
+void remains_leave_tree(struct remains *remains);
+/* What tmpfs files still hold in them. */
+int64_t remains_memory_bytes(const struct remains *remains);

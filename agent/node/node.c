@@ -83,7 +83,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     }
     HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
         cgroup_task_free(attempt_detach_cgroup(attempt));
-    remains_drop(node->remains, NULL);
+    remains_leave_tree(node->remains);
     shares_leave_tree(node->shares);
     cgroup_tree_free(node->tree);
     node->tree = MOVE(tree);

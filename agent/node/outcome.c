@@ -120,7 +120,7 @@ static PRINTF_LIKE(2) const char *say(struct outcome_message *message, const cha
 }
 
 /* A task that was stopped at its limit may have wanted any amount more, so this is a first try:
- * twice the limit, or a quarter above what was seen, rounded up to two or three digits. */
+ * twice the limit, or a quarter above what was seen, as a round number. */
 static struct formatted size_to_ask_for(int64_t limit_bytes, int64_t seen_bytes) {
     const int64_t by_limit = mul_div(limit_bytes, 2, 1);
     const int64_t by_reading = mul_div(seen_bytes, 5, 4);
@@ -158,6 +158,13 @@ static const char *explain(const struct attempt *attempt, struct outcome_message
                    : say(message, "%.*s", (int)sizeof record->failure, record->failure);
     case END_OUT_OF_MEMORY:
         return explain_memory(ledger, message);
+    case END_OVER_VMEM:
+        return say(message, "Over its virtual memory limit: the task's processes had mapped %s, and may map %s. Ask for more, such as --vmem %s.",
+                   format_size(ledger->breach_bytes).text, format_size(ledger->vmem_bytes).text,
+                   size_to_ask_for(ledger->vmem_bytes, ledger->breach_bytes).text);
+    case END_TIMEOUT:
+        return say(message, "Out of time: the task reached its limit of %s. Ask for more with --time.",
+                   format_duration(ledger->time_limit).text);
     case END_NODE_LOST:
         return record->state != PROCESS_LOST
                    ? NULL

@@ -123,6 +123,10 @@ static void poll_attempt(struct poller *poller, struct attempt *attempt) {
         check_memory(poller, attempt, &current, &sample);
     process_set_clear(&attempt->processes);
     attempt->processes = current;
+    if (is_limit(ledger->vmem_bytes) && reading_exceeds(sample.vmem, ledger->vmem_bytes)) {
+        ledger->breach_bytes = sample.vmem.all_bytes;
+        attempt_stop(attempt, END_OVER_VMEM, 0, 0);
+    }
 }
 
 static void schedule_round(struct poller *poller) {
@@ -177,7 +181,7 @@ void poller_free(struct poller *poller) {
 }
 
 void poller_add(struct poller *poller, struct attempt *attempt) {
-    if (!polls_memory(attempt))
+    if (!polls_memory(attempt) && !is_limit(attempt->ledger->vmem_bytes))
         return;
     list_append(&poller->waiting, &attempt->polled_link);
     if (!poller->is_ticking) {

@@ -1,9 +1,13 @@
 /* Cgroups that have no attempt and cannot go yet. One that is on no record may still have
- * processes, which are killed. */
+ * processes, which are killed. One whose task left files in a tmpfs is kept, since its counter is
+ * the only sign of when they go: until then that memory stays booked to its queue. */
 #include "agent/node/internal.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"
+
+/* Below this the kernel's batched counters cannot tell a leftover from none. */
+#define LEFTOVER_MIN_BYTES (512 * KIB)
 
 enum {
     CHECKS_AT_ONCE = 64
@@ -11,18 +15,22 @@ enum {
 
 struct remnant {
     struct list link;
-    struct cgroup_task *cgroup;
+    struct cgroup_task *cgroup; /* NULL once its name has gone to a new task */
     char *queue;
     char *name;
+    int64_t memory_bytes;
 };
 
 struct remains {
     struct node *node;
     struct list remnants;
+    size_t count;
+    int64_t memory_bytes;
     sd_event_source *timer;
 };
 
-static void remnant_free(struct remnant *remnant) {
+static void remnant_free(struct remains *remains, struct remnant *remnant) {
+    remains->count--;
     list_remove(&remnant->link);
     cgroup_task_free(remnant->cgroup);
     free(remnant->queue);
@@ -35,28 +43,46 @@ static void check_later(struct remains *remains) {
               usec_add(now_monotonic(), remains->node->config->node.monitor_interval));
 }
 
-static bool try_to_remove(struct cgroup_task *cgroup) {
+static void set_memory(struct remains *remains, struct remnant *remnant, int64_t memory_bytes) {
+    if (memory_bytes == remnant->memory_bytes)
+        return;
+    remains->memory_bytes += memory_bytes - remnant->memory_bytes;
+    remnant->memory_bytes = memory_bytes;
+    int64_t queue_bytes = 0;
+    LIST_FOREACH (struct remnant, other, &remains->remnants, link)
+        if (text_equal(other->queue, remnant->queue))
+            queue_bytes += other->memory_bytes;
+    struct node *node = remains->node;
+    shares_refresh(node->shares);
+    node->events.leftover(node->userdata, remnant->queue, queue_bytes);
+}
+
+static bool try_to_remove(const struct node *node, struct cgroup_task *cgroup,
+                          int64_t *ret_memory_bytes) {
+    const int64_t shmem_bytes = node_kernel_limits_memory(node)
+                                    ? cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes
+                                    : 0;
+    *ret_memory_bytes = shmem_bytes >= LEFTOVER_MIN_BYTES ? shmem_bytes : 0;
+    if (*ret_memory_bytes == 0 && cgroup_task_remove(cgroup) >= 0)
+        return true;
     struct cgroup_wait wait;
-    return cgroup_task_remove(cgroup) >= 0 ||
-           (cgroup_task_kill(cgroup, &wait) > 0 && cgroup_task_remove(cgroup) >= 0);
+    return cgroup_task_kill(cgroup, &wait) > 0 && *ret_memory_bytes == 0 &&
+           cgroup_task_remove(cgroup) >= 0;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     struct remains *remains = userdata;
-    struct list checked;
-    list_init(&checked);
-    struct remnant *remnant;
-    for (int count = 0;
-         count < CHECKS_AT_ONCE && (remnant = LIST_FIRST(&remains->remnants, struct remnant, link));
-         count++) {
+    for (size_t left = MIN(remains->count, CHECKS_AT_ONCE); left > 0; left--) {
+        struct remnant *remnant = CONTAINER_OF(remains->remnants.next, struct remnant, link);
         list_remove(&remnant->link);
-        if (try_to_remove(remnant->cgroup))
-            remnant_free(remnant);
-        else
-            list_append(&checked, &remnant->link);
+        list_append(&remains->remnants, &remnant->link);
+        int64_t memory_bytes = 0;
+        const bool is_removed = !remnant->cgroup || try_to_remove(remains->node, remnant->cgroup, &memory_bytes);
+        set_memory(remains, remnant, memory_bytes);
+        if (is_removed)
+            remnant_free(remains, remnant);
     }
-    list_splice(&remains->remnants, &checked);
-    if (!list_is_empty(&remains->remnants))
+    if (remains->count > 0)
         check_later(remains);
     return 0;
 }
@@ -77,7 +103,8 @@ int remains_new(struct node *node, struct remains **ret_remains) {
 void remains_free(struct remains *remains) {
     if (!remains)
         return;
-    remains_drop(remains, NULL);
+    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
+        remnant_free(remains, remnant);
     sd_event_source_disable_unref(remains->timer);
     free(remains);
 }
@@ -85,17 +112,20 @@ void remains_free(struct remains *remains) {
 /* What there is no memory to keep, the next agent's sweep finds. */
 void remains_dispose(struct remains *remains, const char *queue, const char *name,
                      struct cgroup_task *cgroup) {
-    struct remnant *remnant = try_to_remove(cgroup) ? NULL : malloc(sizeof *remnant);
+    int64_t memory_bytes;
+    struct remnant *remnant = try_to_remove(remains->node, cgroup, &memory_bytes) ? NULL : malloc(sizeof *remnant);
     if (!remnant) {
         cgroup_task_free(cgroup);
         return;
     }
     *remnant = (struct remnant){.cgroup = cgroup, .queue = strdup(queue), .name = strdup(name)};
-    if (list_is_empty(&remains->remnants))
+    if (remains->count++ == 0)
         check_later(remains);
     list_append(&remains->remnants, &remnant->link);
-    if (!remnant->queue || !remnant->name)
-        remnant_free(remnant);
+    if (remnant->queue && remnant->name)
+        set_memory(remains, remnant, memory_bytes);
+    else
+        remnant_free(remains, remnant);
 }
 
 static bool is_in_use(const struct node *node, const char *queue, const char *name) {
@@ -130,6 +160,17 @@ void remains_sweep(struct remains *remains) {
 
 void remains_drop(struct remains *remains, const char *name) {
     LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
-        if (!name || text_equal(remnant->name, name))
-            remnant_free(remnant);
+        if (text_equal(remnant->name, name))
+            cgroup_task_free(MOVE(remnant->cgroup));
+}
+
+void remains_leave_tree(struct remains *remains) {
+    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link) {
+        set_memory(remains, remnant, 0);
+        remnant_free(remains, remnant);
+    }
+}
+
+int64_t remains_memory_bytes(const struct remains *remains) {
+    return remains->memory_bytes;
 }

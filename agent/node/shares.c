@@ -52,7 +52,7 @@ static int64_t count_bookings(const struct shares *shares) {
         hash_insert(&by_path, &share->by_path,
                     hash_bytes(share->wanted.path, strlen(share->wanted.path)));
     }
-    int64_t memory_bytes = 0;
+    int64_t memory_bytes = remains_memory_bytes(shares->node->remains);
     HASH_FOREACH (struct attempt, attempt, &shares->node->attempts, by_id) {
         const struct ledger *ledger = attempt->ledger;
         if (ledger->phase != PHASE_LIVE)

@@ -89,12 +89,17 @@ static int make_cgroup(struct attempt *attempt) {
     struct node *node = attempt->node;
     const struct ledger *ledger = attempt->ledger;
     const struct attempt_name name = attempt_name(ledger->id);
+    const struct attempt_booking booking = ledger_booking(ledger, &node->config->policy.resource_names);
+    AUTO(strings_free) char **denied_devices = NULL;
+    int r = devices_denied(node, &booking.devices, &denied_devices);
+    if (r < 0)
+        return r;
     const struct cgroup_limits limits = {.cpus_milli = ledger->cpus_milli,
                                          .memory_bytes = ledger->memory_bytes,
-                                         .max_processes = node->config->max_task_processes};
+                                         .max_processes = node->config->max_task_processes, .denied_devices = denied_devices};
     struct cgroup_task *cgroup = NULL;
     remains_drop(node->remains, name.text);
-    const int r = cgroup_task_create(node->tree, ledger_queue(ledger), name.text, &limits, &cgroup);
+    r = cgroup_task_create(node->tree, booking.queue, name.text, &limits, &cgroup);
     if (r < 0)
         return r;
     attempt_attach_cgroup(attempt, cgroup);
@@ -196,6 +201,7 @@ static int record_attempt(struct node *node, const struct attempt_launch *launch
         slots_give_back(node, slot);
         return r;
     }
+    note_remember_target(*ret_attempt, launch);
     ledger->phase = PHASE_LIVE;
     CRASH_POINT("node-start-recorded");
     return 0;
