@@ -11,9 +11,14 @@
 /* Fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
     STAT_FIRST_NUMBER = 4,
+    STAT_FLAGS = 9,
     STAT_UTIME = 14,
     STAT_CSTIME = 17,
     STAT_STARTTIME = 22,
+};
+
+enum {
+    PF_FORKNOEXEC = 0x40
 };
 
 static ssize_t read_file(int proc_fd, pid_t pid, const char *name, char *text, size_t size) {
@@ -57,7 +62,7 @@ int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memor
                : r;
 }
 
-int process_read_times(int proc_fd, pid_t pid, struct process_times *ret_times) {
+int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_status) {
     char text[1024];
     const ssize_t length = read_file(proc_fd, pid, "stat", text, sizeof text);
     if (length < 0)
@@ -70,11 +75,13 @@ int process_read_times(int proc_fd, pid_t pid, struct process_times *ret_times) 
     int64_t cpu_ticks = 0;
     for (int field = STAT_FIRST_NUMBER; field < STAT_STARTTIME; field++) {
         const int64_t value = strtoll(next, &next, 10);
+        if (field == STAT_FLAGS)
+            ret_status->has_executed = !(value & PF_FORKNOEXEC);
         if (field >= STAT_UTIME && field <= STAT_CSTIME)
             cpu_ticks += value;
     }
-    ret_times->start_ticks = strtoull(next, NULL, 10);
-    ret_times->cpu_time = mul_div(cpu_ticks, USEC_PER_SEC, sysconf(_SC_CLK_TCK));
+    ret_status->start_ticks = strtoull(next, NULL, 10);
+    ret_status->cpu_time = mul_div(cpu_ticks, USEC_PER_SEC, sysconf(_SC_CLK_TCK));
     return 0;
 }
 

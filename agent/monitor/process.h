@@ -11,14 +11,15 @@ struct process_memory {
     int64_t anonymous_bytes; /* the part of that which is neither a file nor shared memory */
 };
 
-struct process_times {
+struct process_status {
+    bool has_executed; /* since its fork */
     uint64_t start_ticks;
     usec_t cpu_time; /* with that of the children it has waited for */
 };
 
 /* `proc_fd` is /proc. These two take microseconds. */
 int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memory);
-int process_read_times(int proc_fd, pid_t pid, struct process_times *ret_times);
+int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_status);
 
 /* Its part of the memory that dropping the page cache would not free, with each shared page
  * divided among the sharers. The kernel walks its page tables for this, which BLOCKS. */

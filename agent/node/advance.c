@@ -72,12 +72,12 @@ void attempt_stop(struct attempt *attempt, enum end_reason reason, int signal, u
 
 static void name_leader(struct attempt *attempt, pid_t pid) {
     struct ledger *ledger = attempt->ledger;
-    struct process_times times;
+    struct process_status status;
     /* The keeper reaps only after it has recorded the end, so a running one is still ours. */
     if (ledger->start_ticks == 0 && cgroup_task_entry(attempt->cgroup)->mark &&
-        process_read_times(attempt->node->proc_fd, pid, &times) == 0 &&
+        process_read_status(attempt->node->proc_fd, pid, &status) == 0 &&
         record_is_running(attempt->record))
-        ledger->start_ticks = times.start_ticks;
+        ledger->start_ticks = status.start_ticks;
     attempt->leader_named =
         cgroup_task_set_leader(attempt->cgroup, pid, ledger->start_ticks, ledger->uid) >= 0;
 }

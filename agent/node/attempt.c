@@ -1,3 +1,4 @@
+#include "agent/monitor/process.h"
 #include "agent/node/internal.h"
 
 #include <inttypes.h>
@@ -118,6 +119,16 @@ bool attempt_leader_is_gone(const struct attempt *attempt) {
 bool attempt_is_live(const struct attempt *attempt) {
     return attempt->ledger->phase == PHASE_LIVE &&
            (attempt->ledger->stopping != END_NONE || !attempt_leader_is_gone(attempt));
+}
+
+bool attempt_has_executed(struct attempt *attempt) {
+    struct process_status status;
+    if (!attempt->leader_executed && attempt->leader_named)
+        attempt->leader_executed =
+            process_read_status(attempt->node->proc_fd, record_claimant(attempt->record), &status) <
+                0 ||
+            status.has_executed;
+    return attempt->leader_executed;
 }
 
 struct attempt_status attempt_status(const struct attempt *attempt) {

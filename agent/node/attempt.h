@@ -39,6 +39,7 @@ struct attempt {
     usec_t next_step;    /* worked out anew by each advance */
     usec_t killed_since; /* 0 until this agent has begun to kill it */
     bool leader_named;
+    bool leader_executed;
     bool freeze_done;
     bool stuck;
     bool fault_logged;
@@ -84,4 +85,6 @@ void attempt_stop(struct attempt *attempt, enum end_reason reason, int signal, u
 bool attempt_leader_is_gone(const struct attempt *attempt);
 /* It can still be told what to do: it has neither ended nor ended by itself. */
 bool attempt_is_live(const struct attempt *attempt);
+/* Until its first process has run the command, what /proc shows of it is the keeper's. */
+bool attempt_has_executed(struct attempt *attempt);
 struct attempt_status attempt_status(const struct attempt *attempt);

@@ -67,7 +67,7 @@ void node_forget(struct node *node, struct attempt_id id) {
 }
 
 void node_get_usage(struct node *node, struct attempt_id id, struct attempt_usage *ret_usage) {
-    const struct attempt *attempt = attempt_find(node, id);
+    struct attempt *attempt = attempt_find(node, id);
     *ret_usage = attempt ? outcome_usage(attempt) : usage_unknown;
     if (!attempt || !record_is_running(attempt->record))
         return;

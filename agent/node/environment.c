@@ -21,12 +21,15 @@ static bool is_set(char *const *variables, const char *variable) {
 static bool add_identity(char ***variables, const struct attempt_launch *launch) {
     const int64_t *amount = launch->booking.resources.amount;
     return environment_add(variables, text_format("CAPSCHED_JOB_ID=%" PRId64, launch->id.job)) &&
-           environment_add(variables, text_format("CAPSCHED_TASK_INDEX=%" PRIu32, launch->id.task)) &&
-           environment_add(variables, text_format("CAPSCHED_ATTEMPT=%" PRIu32, launch->id.attempt)) &&
-           environment_add(variables, text_format("CAPSCHED_QUEUE=%s", launch->booking.queue)) &&
            environment_add(variables,
-               text_format("CAPSCHED_CPUS=%s", format_milli(amount[RESOURCE_CPUS]).text)) &&
-           environment_add(variables, text_format("CAPSCHED_MEMORY=%" PRId64, amount[RESOURCE_MEMORY]));
+                           text_format("CAPSCHED_TASK_INDEX=%" PRIu32, launch->id.task)) &&
+           environment_add(variables,
+                           text_format("CAPSCHED_ATTEMPT=%" PRIu32, launch->id.attempt)) &&
+           environment_add(variables, text_format("CAPSCHED_QUEUE=%s", launch->booking.queue)) &&
+           environment_add(variables, text_format("CAPSCHED_CPUS=%s",
+                                                  format_milli(amount[RESOURCE_CPUS]).text)) &&
+           environment_add(variables,
+                           text_format("CAPSCHED_MEMORY=%" PRId64, amount[RESOURCE_MEMORY]));
 }
 
 /* Left alone, OpenMP and the BLAS libraries start a thread for each CPU of the machine. */
@@ -40,7 +43,8 @@ static bool add_thread_count(char ***variables, const struct attempt_launch *lau
 int environment_of_node(const struct node *node, const struct attempt_launch *launch,
                         char ***ret_variables) {
     AUTO(strings_free) char **variables = NULL;
-    if (!add_identity(&variables, launch) || !add_thread_count(&variables, launch) || !devices_add_variables(node, &launch->booking.devices, &variables))
+    if (!add_identity(&variables, launch) || !add_thread_count(&variables, launch) ||
+        !devices_add_variables(node, &launch->booking.devices, &variables))
         return -ENOMEM;
     *ret_variables = MOVE(variables);
     return 0;

@@ -94,7 +94,7 @@ int note_send(const struct attempt *attempt);
 
 /* outcome.c: how an attempt ended, and what it used */
 
-struct attempt_usage outcome_usage(const struct attempt *attempt);
+struct attempt_usage outcome_usage(struct attempt *attempt);
 /* Completes the ledger of an attempt whose processes are gone. */
 void outcome_settle(struct attempt *attempt);
 

@@ -43,7 +43,8 @@ static int encode_note(const struct attempt *attempt, void **ret_data, size_t *r
     if (r < 0)
         return r;
     struct outcome_message message;
-    AUTO_FREE char *text = text_format("capsched: %s\n", outcome_describe(attempt, &message).message);
+    AUTO_FREE char *text =
+        text_format("capsched: %s\n", outcome_describe(attempt, &message).message);
     if (!text)
         return -ENOMEM;
     note->text = text;

@@ -24,9 +24,9 @@ static void add_live_processes(const struct attempt *attempt, struct attempt_usa
     const struct sample sample = sample_take(proc_fd, &processes, &processes);
     usec_t cpu_time = 0;
     for (size_t i = 0; usage->cpu_time == FIGURE_UNKNOWN && i < processes.count; i++) {
-        struct process_times times;
-        if (process_read_times(proc_fd, processes.pids[i], &times) == 0)
-            cpu_time += times.cpu_time;
+        struct process_status status;
+        if (process_read_status(proc_fd, processes.pids[i], &status) == 0)
+            cpu_time += status.cpu_time;
     }
     if (processes.count > 0) {
         usage->cpu_time = first_known(usage->cpu_time, cpu_time);
@@ -47,7 +47,7 @@ static void add_leader(const struct process_end *end, struct attempt_usage *usag
 }
 
 /* The cgroup's counters are the authority. The rest fills their gaps. */
-struct attempt_usage outcome_usage(const struct attempt *attempt) {
+struct attempt_usage outcome_usage(struct attempt *attempt) {
     struct attempt_usage usage = attempt->ledger->usage;
     if (!attempt->cgroup || record_claimant(attempt->record) <= 0)
         return usage;
@@ -63,7 +63,7 @@ struct attempt_usage outcome_usage(const struct attempt *attempt) {
     usage.disk_wait = first_known(counted.io_stall, usage.disk_wait);
     usage.peak_memory_without_cache_bytes =
         MAX(usage.peak_memory_without_cache_bytes, counted.memory_without_cache_bytes);
-    if (is_running)
+    if (is_running && attempt_has_executed(attempt))
         add_live_processes(attempt, &usage);
     else if (attempt->record->state == PROCESS_ENDED)
         add_leader(&attempt->record->end, &usage);
@@ -159,11 +159,14 @@ static const char *explain(const struct attempt *attempt, struct outcome_message
     case END_OUT_OF_MEMORY:
         return explain_memory(ledger, message);
     case END_OVER_VMEM:
-        return say(message, "Over its virtual memory limit: the task's processes had mapped %s, and may map %s. Ask for more, such as --vmem %s.",
+        return say(message,
+                   "Over its virtual memory limit: the task's processes had mapped %s, and may map "
+                   "%s. Ask for more, such as --vmem %s.",
                    format_size(ledger->breach_bytes).text, format_size(ledger->vmem_bytes).text,
                    size_to_ask_for(ledger->vmem_bytes, ledger->breach_bytes).text);
     case END_TIMEOUT:
-        return say(message, "Out of time: the task reached its limit of %s. Ask for more with --time.",
+        return say(message,
+                   "Out of time: the task reached its limit of %s. Ask for more with --time.",
                    format_duration(ledger->time_limit).text);
     case END_NODE_LOST:
         return record->state != PROCESS_LOST

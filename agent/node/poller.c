@@ -110,7 +110,7 @@ static void poll_attempt(struct poller *poller, struct attempt *attempt) {
     struct ledger *ledger = attempt->ledger;
     pid_t *pids = NULL;
     size_t n_pids = 0;
-    if (!attempt->leader_named || !attempt->record->contained || attempt->killed_since != 0 ||
+    if (!attempt->leader_named || !attempt_has_executed(attempt) || attempt->killed_since != 0 ||
         cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
         return;
     const struct process_set current = process_set_from(pids, n_pids);

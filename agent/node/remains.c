@@ -59,9 +59,10 @@ static void set_memory(struct remains *remains, struct remnant *remnant, int64_t
 
 static bool try_to_remove(const struct node *node, struct cgroup_task *cgroup,
                           int64_t *ret_memory_bytes) {
-    const int64_t shmem_bytes = node_kernel_limits_memory(node)
-                                    ? cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes
-                                    : 0;
+    const int64_t shmem_bytes =
+        node_kernel_limits_memory(node)
+            ? cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes
+            : 0;
     *ret_memory_bytes = shmem_bytes >= LEFTOVER_MIN_BYTES ? shmem_bytes : 0;
     if (*ret_memory_bytes == 0 && cgroup_task_remove(cgroup) >= 0)
         return true;
@@ -77,7 +78,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *u
         list_remove(&remnant->link);
         list_append(&remains->remnants, &remnant->link);
         int64_t memory_bytes = 0;
-        const bool is_removed = !remnant->cgroup || try_to_remove(remains->node, remnant->cgroup, &memory_bytes);
+        const bool is_removed =
+            !remnant->cgroup || try_to_remove(remains->node, remnant->cgroup, &memory_bytes);
         set_memory(remains, remnant, memory_bytes);
         if (is_removed)
             remnant_free(remains, remnant);
@@ -113,7 +115,8 @@ void remains_free(struct remains *remains) {
 void remains_dispose(struct remains *remains, const char *queue, const char *name,
                      struct cgroup_task *cgroup) {
     int64_t memory_bytes;
-    struct remnant *remnant = try_to_remove(remains->node, cgroup, &memory_bytes) ? NULL : malloc(sizeof *remnant);
+    struct remnant *remnant =
+        try_to_remove(remains->node, cgroup, &memory_bytes) ? NULL : malloc(sizeof *remnant);
     if (!remnant) {
         cgroup_task_free(cgroup);
         return;

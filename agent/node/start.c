@@ -89,14 +89,16 @@ static int make_cgroup(struct attempt *attempt) {
     struct node *node = attempt->node;
     const struct ledger *ledger = attempt->ledger;
     const struct attempt_name name = attempt_name(ledger->id);
-    const struct attempt_booking booking = ledger_booking(ledger, &node->config->policy.resource_names);
+    const struct attempt_booking booking =
+        ledger_booking(ledger, &node->config->policy.resource_names);
     AUTO(strings_free) char **denied_devices = NULL;
     int r = devices_denied(node, &booking.devices, &denied_devices);
     if (r < 0)
         return r;
     const struct cgroup_limits limits = {.cpus_milli = ledger->cpus_milli,
                                          .memory_bytes = ledger->memory_bytes,
-                                         .max_processes = node->config->max_task_processes, .denied_devices = denied_devices};
+                                         .max_processes = node->config->max_task_processes,
+                                         .denied_devices = denied_devices};
     struct cgroup_task *cgroup = NULL;
     remains_drop(node->remains, name.text);
     r = cgroup_task_create(node->tree, booking.queue, name.text, &limits, &cgroup);
