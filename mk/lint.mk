@@ -27,9 +27,12 @@ lint-format:
 lint-tidy/%: FORCE
 	$(call step,CHECK) clang-tidy --quiet $* -- -std=gnu11 -fno-caret-diagnostics $(LINT_CPPFLAGS)
 
+# It reads no system header, so it is told the macros of theirs that change the syntax.
+CPPCHECK_MACROS := -D__GNUC__ '-Djson_object_foreach(o,k,v)=while (next(o, &(k), &(v)))' \
+	'-Djson_array_foreach(a,i,v)=while (next(a, &(i), &(v)))'
 CPPCHECK = cppcheck --quiet --error-exitcode=1 --std=c11 --inline-suppr -I. \
 	--enable=warning,performance,portability --library=posix,gnu \
-	--suppressions-list=.cppcheck-suppressions -D__GNUC__ $(filter -D%,$(LINT_CPPFLAGS))
+	--suppressions-list=.cppcheck-suppressions $(CPPCHECK_MACROS) $(filter -D%,$(LINT_CPPFLAGS))
 lint-cppcheck:
 	$(call on_files,$(CPPCHECK),$(LINT_C))
 
