@@ -1,6 +1,12 @@
 /* What this node really enforces, and by which means. */
 #include "agent/node/internal.h"
 
+enum {
+    POSITION_PRESSURE = CGROUP_ABILITY_COUNT,
+    POSITION_ACCOUNTING,
+    POSITION_COUNT,
+};
+
 bool node_kernel_limits_memory(const struct node *node) {
     return cgroup_tree_ability(node->tree, CGROUP_MEMORY_LIMIT).by_kernel;
 }
@@ -20,11 +26,24 @@ static struct node_ability from_cgroups(const struct node *node, enum cgroup_abi
     return ability;
 }
 
+static struct node_ability from_monitor(const char *name, const char *mechanism,
+                                        const char *advice) {
+    return (struct node_ability){.name = name,
+                                 .enforcement = mechanism ? ENFORCED_BY_KERNEL : ENFORCED_NOT,
+                                 .mechanism = mechanism,
+                                 .advice = advice};
+}
+
 bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability) {
-    if (position >= CGROUP_ABILITY_COUNT)
-        return false;
-    *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
-    return true;
+    if (position < CGROUP_ABILITY_COUNT)
+        *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
+    else if (position == POSITION_PRESSURE)
+        *ret_ability = from_monitor("memory-pressure", pressure_watch_mechanism(node->pressure),
+                                    pressure_watch_advice(node->pressure));
+    else if (position == POSITION_ACCOUNTING)
+        *ret_ability = from_monitor("process-accounting", taskstats_mechanism(node->taskstats),
+                                    taskstats_advice(node->taskstats));
+    return position < POSITION_COUNT;
 }
 
 const char *node_cgroup_layout(const struct node *node) {

@@ -78,6 +78,7 @@ static void name_leader(struct attempt *attempt, pid_t pid) {
         process_read_status(attempt->node->proc_fd, pid, &status) == 0 &&
         record_is_running(attempt->record))
         ledger->start_ticks = status.start_ticks;
+    taskstats_account_add(attempt->account, pid);
     attempt->leader_named =
         cgroup_task_set_leader(attempt->cgroup, pid, ledger->start_ticks, ledger->uid) >= 0;
 }

@@ -73,6 +73,8 @@ static int on_oom(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t
 void attempt_attach_cgroup(struct attempt *attempt, struct cgroup_task *cgroup) {
     attempt->cgroup = cgroup;
     attempt->leader_named = false;
+    attempt->account = taskstats_account_new(attempt->node->taskstats,
+                                             record_claimant(attempt->record) != CLAIMANT_NONE);
     poller_add(attempt->node->poller, attempt);
     /* Without this the limit still holds, and the task's end still shows that it was hit. */
     const int oom_fd = cgroup_task_oom_fd(cgroup);
@@ -84,6 +86,7 @@ void attempt_attach_cgroup(struct attempt *attempt, struct cgroup_task *cgroup) 
 struct cgroup_task *attempt_detach_cgroup(struct attempt *attempt) {
     attempt->cgroup_source = sd_event_source_disable_unref(attempt->cgroup_source);
     attempt->oom_source = sd_event_source_disable_unref(attempt->oom_source);
+    taskstats_account_free(MOVE(attempt->account));
     list_remove(&attempt->polled_link);
     process_set_clear(&attempt->processes);
     return MOVE(attempt->cgroup);

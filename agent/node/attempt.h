@@ -5,6 +5,7 @@
 
 #include "agent/keeper/protocol.h"
 #include "agent/monitor/sample.h"
+#include "agent/monitor/taskstats.h"
 #include "agent/node/ledger.h"
 #include "base/hash.h"
 #include "base/list.h"
@@ -32,7 +33,8 @@ struct attempt {
     struct list awake_link;
 
     struct start_request *request;
-    struct cgroup_task *cgroup; /* NULL before the request is sent, and once it is settled */
+    struct cgroup_task *cgroup;        /* NULL before the request is sent, and once it is settled */
+    struct taskstats_account *account; /* as long as `cgroup` */
     sd_event_source *timer;
     sd_event_source *cgroup_source;
     sd_event_source *oom_source;

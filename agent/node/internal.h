@@ -1,6 +1,7 @@
 /* The node's state, and what its files offer each other. */
 #pragma once
 
+#include "agent/monitor/pressure.h"
 #include "agent/node/attempt.h"
 #include "agent/node/node.h"
 #include "agent/worker.h"
@@ -43,6 +44,8 @@ struct node {
     struct shares *shares;
     struct poller *poller;
     struct remains *remains;
+    struct pressure_watch *pressure;
+    struct taskstats_listener *taskstats;
 };
 
 /* A timer that is off. */

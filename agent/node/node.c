@@ -170,6 +170,11 @@ static int make_parts(struct node *node, const char *state_directory) {
         r = shares_new(node, &node->shares);
     if (r >= 0)
         r = poller_new(node, &node->poller);
+    if (r >= 0)
+        r = taskstats_listener_new(node->event, &node->taskstats);
+    if (r >= 0)
+        r = pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
+                               node->events.pressure, node->userdata, &node->pressure);
     return r < 0 ? r : remains_new(node, &node->remains);
 }
 
@@ -217,6 +222,8 @@ void node_free(struct node *node) {
     HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
         attempt_free(attempt);
     hash_clear(&node->attempts);
+    taskstats_listener_free(node->taskstats);
+    pressure_watch_free(node->pressure);
     remains_free(node->remains);
     poller_free(node->poller);
     shares_free(node->shares);
@@ -269,5 +276,6 @@ int node_recover(struct node *node) {
 
 void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
+    pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);
 }

@@ -6,9 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-_Static_assert(FIGURE_UNKNOWN == CGROUP_UNKNOWN && FIGURE_UNKNOWN < 0,
-               "an unknown figure passes through, and loses to any known one");
-
+/* Every source writes an unknown figure as -1, which loses to any known one in MAX(). */
 static int64_t first_known(int64_t best, int64_t second_best) {
     return best != FIGURE_UNKNOWN ? best : second_best;
 }
@@ -38,6 +36,20 @@ static void add_live_processes(const struct attempt *attempt, struct attempt_usa
     process_set_clear(&processes);
 }
 
+static void add_exit_records(const struct attempt *attempt, struct attempt_usage *usage) {
+    const struct taskstats_totals totals = taskstats_account_totals(attempt->account);
+    usage->peak_vmem_bytes = MAX(usage->peak_vmem_bytes, totals.peak_vmem_bytes);
+    usage->peak_memory_without_cache_bytes =
+        MAX(usage->peak_memory_without_cache_bytes, totals.peak_resident_bytes);
+    /* The sums lack whatever still runs. */
+    if (record_is_running(attempt->record))
+        return;
+    usage->read_bytes = first_known(usage->read_bytes, totals.read_bytes);
+    usage->written_bytes = first_known(usage->written_bytes, totals.written_bytes);
+    usage->cpu_wait = first_known(usage->cpu_wait, totals.cpu_wait);
+    usage->disk_wait = first_known(usage->disk_wait, totals.disk_wait);
+}
+
 static void add_leader(const struct process_end *end, struct attempt_usage *usage) {
     usage->cpu_time = first_known(usage->cpu_time, end->cpu_time);
     usage->read_bytes = first_known(usage->read_bytes, end->read_bytes);
@@ -59,13 +71,15 @@ struct attempt_usage outcome_usage(struct attempt *attempt) {
     usage.memory_bytes = counted.memory_bytes;
     usage.read_bytes = counted.read_bytes;
     usage.written_bytes = counted.written_bytes;
-    usage.cpu_wait = first_known(counted.cpu_stall, usage.cpu_wait);
-    usage.disk_wait = first_known(counted.io_stall, usage.disk_wait);
+    usage.cpu_wait = counted.cpu_stall;
+    usage.disk_wait = counted.io_stall;
     usage.peak_memory_without_cache_bytes =
         MAX(usage.peak_memory_without_cache_bytes, counted.memory_without_cache_bytes);
     if (is_running && attempt_has_executed(attempt))
         add_live_processes(attempt, &usage);
-    else if (attempt->record->state == PROCESS_ENDED)
+    if (attempt->record->failure[0] == '\0')
+        add_exit_records(attempt, &usage);
+    if (attempt->record->state == PROCESS_ENDED)
         add_leader(&attempt->record->end, &usage);
 
     /* A resident size includes libraries that were charged to whoever read them first. */
@@ -132,8 +146,9 @@ static struct formatted size_to_ask_for(int64_t limit_bytes, int64_t seen_bytes)
 static const char *explain_memory(const struct ledger *ledger, struct outcome_message *message) {
     const int64_t peak_bytes = ledger->usage.peak_memory_bytes;
     const struct formatted limit = format_size(ledger->memory_bytes);
-    const struct formatted peak =
-        peak_bytes == FIGURE_UNKNOWN ? (struct formatted){"unknown"} : format_size(peak_bytes);
+    struct formatted peak = {"unknown"};
+    if (peak_bytes != FIGURE_UNKNOWN)
+        peak = format_size(peak_bytes);
     if (ledger->memory_verdict == MEMORY_OUTSIDE)
         return say(message,
                    "Killed by the kernel because the node ran out of memory, not for passing its "

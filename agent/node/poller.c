@@ -113,6 +113,8 @@ static void poll_attempt(struct poller *poller, struct attempt *attempt) {
     if (!attempt->leader_named || !attempt_has_executed(attempt) || attempt->killed_since != 0 ||
         cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
         return;
+    for (size_t i = 0; i < n_pids; i++)
+        taskstats_account_add(attempt->account, pids[i]);
     const struct process_set current = process_set_from(pids, n_pids);
     const struct sample sample = sample_take(poller->node->proc_fd, &current, &attempt->processes);
     if (sample.vmem.all_bytes > 0) {

@@ -179,26 +179,29 @@ void shares_leave_tree(struct shares *shares) {
     shares->memory_limit_bytes = 0;
 }
 
-int node_set_shares(struct node *node, const struct queue_share *list, size_t n_shares) {
+static int replace_queues(struct shares *shares, struct share *queues, size_t n_queues) {
+    free_queues(shares->queues, shares->n_queues);
+    shares->queues = queues;
+    shares->n_queues = n_queues;
+    shares->is_known = true;
+    return write_settings(shares);
+}
+
+int node_set_shares(struct node *node, const struct queue_share *shares, size_t n_shares) {
     struct share *queues = calloc(n_shares + 1, sizeof *queues);
     if (!queues)
         return -ENOMEM;
     for (size_t i = 0; i < n_shares; i++) {
         queues[i].wanted = (struct cgroup_queue){
-            .path = strdup(list[i].path),
-            .guaranteed_cpus_milli = list[i].guaranteed_cpus_milli,
-            .guaranteed_memory_bytes = list[i].guaranteed_memory_bytes,
-            .ceiling_cpus_milli = list[i].ceiling_cpus_milli,
+            .path = strdup(shares[i].path),
+            .guaranteed_cpus_milli = shares[i].guaranteed_cpus_milli,
+            .guaranteed_memory_bytes = shares[i].guaranteed_memory_bytes,
+            .ceiling_cpus_milli = shares[i].ceiling_cpus_milli,
         };
         if (!queues[i].wanted.path) {
             free_queues(queues, i);
             return -ENOMEM;
         }
     }
-    struct shares *shares = node->shares;
-    free_queues(shares->queues, shares->n_queues);
-    shares->queues = queues;
-    shares->n_queues = n_shares;
-    shares->is_known = true;
-    return write_settings(shares);
+    return replace_queues(node->shares, queues, n_shares);
 }
