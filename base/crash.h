@@ -8,10 +8,10 @@
 
 #ifdef CAPSCHED_CRASH_POINTS
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static inline void crash_if_armed(const char *name) {
@@ -19,7 +19,7 @@ static inline void crash_if_armed(const char *name) {
     if (!armed || strcmp(armed, name) != 0)
         return;
     const char *marker = getenv("CAPSCHED_CRASH_ONCE");
-    if (!marker || open(marker, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644) >= 0)
+    if (!marker || mknod(marker, S_IFREG | 0644, 0) == 0)
         (void)kill(getpid(), SIGKILL);
 }
 

@@ -36,12 +36,16 @@ static void notify(struct server *server, uint32_t slot) {
     server->agent_is_behind = keeper_send(server->agent_fd, &message) < 0;
 }
 
-static void accept_agent(struct server *server) {
-    AUTO_CLOSE int fd = accept4(server->keeper->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+static bool is_our_user(int fd) {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    if (fd < 0 || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
-        peer.uid != geteuid())
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+static void accept_agent(struct server *server) {
+    // cppcheck-suppress nullPointer ; the address is optional
+    AUTO_CLOSE int fd = accept4(server->keeper->listen_fd, NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0 || !is_our_user(fd))
         return;
     struct keeper_message hello = KEEPER_MESSAGE(KEEPER_HELLO);
     hello.supervisor = getppid() == server->keeper->supervisor ? server->keeper->supervisor : 0;

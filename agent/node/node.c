@@ -245,7 +245,7 @@ void node_free(struct node *node) {
 static int recover_attempt(struct node *node, uint32_t slot) {
     struct attempt *attempt = NULL;
     const int r = attempt_new(node, slot, &attempt);
-    if (r < 0)
+    if (r != 0)
         return r;
     /* Its request went with the last agent. If a copy is still on its way, it finds this. */
     struct record *record = attempt->record;

@@ -56,6 +56,13 @@ static int encode_launch(const struct node *node, const struct attempt_launch *l
     return launch_encode(&description, &request->launch, &request->launch_bytes);
 }
 
+static int copy_streams(const int *fds, struct start_request *request) {
+    for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
+        if ((request->stream_fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
+            return -errno;
+    return 0;
+}
+
 static int request_new(const struct node *node, const struct attempt_launch *launch,
                        struct start_request **ret_request) {
     AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
@@ -64,13 +71,10 @@ static int request_new(const struct node *node, const struct attempt_launch *lau
     *request = (struct start_request){.stream_fds = {-1, -1, -1},
                                       .has_streams = launch->stream_fds != NULL};
     list_init(&request->link);
-    for (size_t i = 0; request->has_streams && i < KEEPER_STREAM_FDS; i++) {
-        request->stream_fds[i] = fcntl(launch->stream_fds[i], F_DUPFD_CLOEXEC, 0);
-        if (request->stream_fds[i] < 0)
-            return -errno;
-    }
-    const int r = encode_launch(node, launch, request);
-    if (r < 0)
+    int r = request->has_streams ? copy_streams(launch->stream_fds, request) : 0;
+    if (r == 0)
+        r = encode_launch(node, launch, request);
+    if (r != 0)
         return r;
     *ret_request = MOVE(request);
     return 0;
@@ -193,13 +197,13 @@ static int record_attempt(struct node *node, const struct attempt_launch *launch
                           struct attempt **ret_attempt) {
     uint32_t slot;
     int r = slots_take(node, &slot);
-    if (r < 0)
+    if (r != 0)
         return r;
     struct ledger *ledger = ledger_of(records_get(node->records, slot));
     r = ledger_write(ledger, launch, &node->config->policy.resource_names);
     if (r == 0)
         r = attempt_new(node, slot, ret_attempt);
-    if (r < 0) {
+    if (r != 0) {
         slots_give_back(node, slot);
         return r;
     }
