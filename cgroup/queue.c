@@ -149,18 +149,26 @@ static bool is_task_name(const char *name) {
     return isdigit((unsigned char)name[0]) && strchr(name, '.');
 }
 
-/* Adds the groups of the queues and of the tasks in one hierarchy to those that are there, each
+static bool is_in_earlier_hierarchy(const struct cgroup_tree *tree, size_t position,
+                                    const char *group) {
+    for (size_t i = 0; i < position; i++)
+        if (group_has(&tree->hierarchies[i], group, "."))
+            return true;
+    return false;
+}
+
+/* Adds the groups of the queues and of the tasks that this hierarchy is the first to have, each
  * queue after its parent. `tasks` may be NULL. */
-static int survey(const struct hierarchy *hierarchy, char ***queues, char ***tasks) {
+static int survey(const struct cgroup_tree *tree, size_t position, char ***queues, char ***tasks) {
     for (size_t i = 0; (*queues)[i]; i++) {
         AUTO(strings_free) char **names = NULL;
-        const int r = group_children(hierarchy, (*queues)[i], &names);
+        const int r = group_children(&tree->hierarchies[position], (*queues)[i], &names);
         if (r < 0 && r != -ENOENT)
             return r;
         for (char **name = names; name && *name; name++) {
             char ***groups = is_task_name(*name) ? tasks : queues;
             const struct group_path group = group_path_format("%s/%s", (*queues)[i], *name);
-            if (groups && !strings_contain(*groups, group.text) &&
+            if (groups && !is_in_earlier_hierarchy(tree, position, group.text) &&
                 strings_append(groups, group.text) < 0)
                 return -ENOMEM;
         }
@@ -171,7 +179,7 @@ static int survey(const struct hierarchy *hierarchy, char ***queues, char ***tas
 static int survey_all(const struct cgroup_tree *tree, char ***queues, char ***tasks) {
     int r = strings_append(queues, GROUP_QUEUES);
     for (size_t i = 0; r == 0 && i < tree->n_hierarchies; i++)
-        r = survey(&tree->hierarchies[i], queues, tasks);
+        r = survey(tree, i, queues, tasks);
     return r;
 }
 
