@@ -1,0 +1,58 @@
+"""capsched check."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+NODE = "[node]\ncpus = 10\nmemory = 10G\n"
+
+
+def write(offline, name, text):
+    path = offline.work / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+
+
+def shares(offline, name):
+    queues = offline.json("check", name)["queues"]
+    return {queue["path"]: (queue["percent"], queue["max_percent"]) for queue in queues}
+
+
+def test_the_manuals_example_gives_shares_of_the_whole(offline):
+    manual = (ROOT / "docs/configuration.md").read_text()
+    write(offline, "a.conf", re.search(r"```ini\n(.*?)```", manual, re.S)[1] + NODE)
+    assert shares(offline, "a.conf") == {"research": (60, 100), "research.vision": (30, 100),
+                                         "research.speech": (30, 100), "default": (40, 80)}
+    result = offline.cli("check", "a.conf")
+    assert re.search(r"research\.vision +30% +100% +30s +3 CPUs, 3G memory", result.stdout)
+    assert result.stderr == ""
+
+
+def test_drop_ins_override_in_name_order(offline):
+    write(offline, "a.conf", NODE + "[queue a]\ncapacity = 10\nmax-capacity = 20\n[queue b]\n")
+    write(offline, "a.conf.d/20-late.conf", "[queue a]\ncapacity = 30\nmax-capacity = unlimited\n")
+    write(offline, "a.conf.d/10-early.conf", "[queue a]\ncapacity = 20\n")
+    write(offline, "a.conf.d/30-old.conf.bak", "not read")
+    write(offline, "a.conf.d/.hidden.conf", "not read")
+    assert shares(offline, "a.conf") == {"a": (30, 100), "b": (70, 100)}
+
+
+def test_every_error_of_every_file_is_listed(offline):
+    write(offline, "a.conf", "[queue a]\ncapcity = 10\ngrace = soon\n")
+    write(offline, "a.conf.d/x.conf", "\n[node]\nmemory = 4\n")
+    result = offline.cli("check", "--json", "a.conf", check=False)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert re.findall(r"(\S+:\d+):", result.stderr) == ["a.conf:2", "a.conf:3", "a.conf.d/x.conf:3"]
+
+
+def test_a_warning_leaves_the_file_valid(offline):
+    write(offline, "a.conf", NODE + "[queue small]\ncapacity = 5\n")
+    assert "warning: a.conf:4: the guarantee of small" in offline.cli("check", "a.conf").stderr
+
+
+def test_files_that_cannot_be_read_say_why(offline):
+    (offline.work / "wide.conf").write_text("[queue a]\n", encoding="utf-16")
+    for name, cause in [("missing.conf", "No such file"), (".", "Is a directory"),
+                        ("wide.conf", "save it as UTF-8"), ("/dev/zero", "larger than 16M")]:
+        result = offline.cli("check", name, check=False)
+        assert result.returncode == 1 and cause in result.stderr
