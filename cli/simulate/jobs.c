@@ -1,0 +1,250 @@
+/* The lives of jobs and tasks in a replay. Launches and kills take no time. */
+#include "base/array.h"
+#include "cli/output.h"
+#include "cli/simulate/player.h"
+
+static struct queue_statistics *find_queue(const struct player *player, const char *path) {
+    const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
+    return position ? &player->statistics->queues[json_integer_value(position)] : NULL;
+}
+
+static void admit(const struct player *player, const struct workload_job *source, const char *queue,
+                  struct sched_job_spec *ret_spec, struct sched_admission *ret_admission) {
+    *ret_spec = (struct sched_job_spec){
+        .id = player->last_id + 1,
+        .queue = queue,
+        .user = source->user,
+        .request = source->request,
+        .time_limit = source->time_limit,
+        .at_once = source->at_once,
+        .priority = source->priority,
+        .on_reclaim = source->on_reclaim,
+        .no_preempt = source->no_preempt,
+        .exclusive = source->exclusive,
+    };
+    static char *const no_groups[] = {NULL};
+    const struct sched_identity identity = {source->user,
+                                            source->groups ? source->groups : no_groups};
+    sched_admit(player->sched, &identity, ret_spec, NULL, ret_admission);
+}
+
+static void reject(struct player *player, struct played_job *job, const char *why) {
+    job->has_failed = true;
+    if (job->queue)
+        job->queue->n_rejected++;
+    else
+        player->statistics->n_without_queue++;
+
+    json_t *event = event_of_job(player, "reject", job);
+    event_add_text(event, "reason", why);
+    event_print(event);
+    if (!player->options.print_events && !player->has_noted_rejection)
+        print_note("Job %s is the first to be rejected (--events lists all): %s", job->source->name,
+                   why);
+    player->has_noted_rejection = true;
+}
+
+static void release(struct player *player, struct played_job *job) {
+    job->released = player->now;
+    must_succeed(sched_job_enqueue(player->sched, job->core, 0, job->source->n_tasks, 0));
+}
+
+static void await_dependencies(struct player *player, struct played_job *job) {
+    for (size_t i = 0; i < job->source->n_after; i++) {
+        const struct dependency *after = &job->source->after[i];
+        struct played_job *earlier = &player->jobs[after->job];
+        if (earlier->core) {
+            must_succeed(ARRAY_RESERVE(earlier->dependents, earlier->dependents_capacity,
+                                       earlier->n_dependents + 1));
+            earlier->dependents[earlier->n_dependents++] =
+                (struct dependency){job->source->position, after->needs_success};
+            job->n_awaited++;
+        } else if (after->needs_success && earlier->has_failed) {
+            job_cancel(player, job);
+            return;
+        }
+    }
+    if (job->n_awaited == 0)
+        release(player, job);
+}
+
+void job_submit(struct player *player, struct played_job *job) {
+    struct sched_job_spec spec;
+    struct sched_admission admission;
+    admit(player, job->source, job->source->queue, &spec, &admission);
+    if (admission.verdict == ADMIT_NO_SUCH_QUEUE && player->workload->format == WORKLOAD_SWF)
+        admit(player, job->source, "default", &spec, &admission);
+    job->queue = find_queue(player, spec.queue);
+    if (job->queue)
+        job->queue->n_jobs++;
+    if (admission.verdict != ADMIT_OK) {
+        reject(player, job, admission.message);
+        return;
+    }
+
+    spec.userdata = job;
+    must_succeed(sched_job_add(player->sched, &spec, &job->core));
+    player->last_id = spec.id;
+    job->time_limit = spec.time_limit;
+    job->n_unended = job->source->n_tasks;
+    await_dependencies(player, job);
+}
+
+static void job_end(struct player *player, struct played_job *job) {
+    sched_job_remove(player->sched, MOVE(job->core));
+    free(MOVE(job->has_started));
+    if (job->is_cancelled)
+        job->queue->n_cancelled++;
+    else
+        job->queue->n_finished++;
+    list_append(&player->ended_jobs, &job->in_ended);
+}
+
+void jobs_settle(struct player *player) {
+    for (struct played_job *job;
+         (job = LIST_FIRST(&player->ended_jobs, struct played_job, in_ended));) {
+        list_remove(&job->in_ended);
+        for (size_t i = 0; i < job->n_dependents; i++) {
+            struct played_job *dependent = &player->jobs[job->dependents[i].job];
+            if (job->dependents[i].needs_success && job->has_failed)
+                job_cancel(player, dependent);
+            else if (dependent->core && --dependent->n_awaited == 0)
+                release(player, dependent);
+        }
+    }
+}
+
+static usec_t runtime_of(const struct played_run *run) {
+    const struct workload_job *source = run->job->source;
+    return source->tasks ? source->tasks[run->task].runtime : source->runtime;
+}
+
+static bool ends_before(const struct tree_link *a, const struct tree_link *b) {
+    return CONTAINER_OF(a, struct played_run, in_endings)->ends <
+           CONTAINER_OF(b, struct played_run, in_endings)->ends;
+}
+
+void run_proceed(struct player *player, struct played_run *run) {
+    const usec_t duration = MIN(runtime_of(run), run->job->time_limit);
+    run->since = player->now;
+    run->ends =
+        duration == USEC_NEVER ? USEC_NEVER : usec_add(player->now, duration - run->has_run);
+    tree_insert(&player->endings, &run->in_endings, ends_before);
+}
+
+void run_pause(struct player *player, struct played_run *run) {
+    if (run->since == USEC_NEVER)
+        return;
+    tree_remove(&player->endings, &run->in_endings);
+    run->has_run += player->now - run->since;
+    run->since = USEC_NEVER;
+}
+
+void run_start(struct player *player, struct played_job *job, const struct sched_action *action) {
+    struct sched_run_state state;
+    sched_run_get_state(action->run, &state);
+    struct played_run *run = must(malloc(sizeof(*run)));
+    *run = (struct played_run){
+        .job = job,
+        .core = action->run,
+        .task = state.task,
+        .cpus = (double)state.booked.amount[RESOURCE_CPUS] / MILLI,
+    };
+    sched_run_set_userdata(run->core, run);
+    list_append(&job->runs, &run->in_job);
+    run_proceed(player, run);
+
+    struct queue_statistics *queue = job->queue;
+    if (!job->has_started || !job->has_started[run->task]) {
+        must_succeed(ARRAY_RESERVE(queue->waits, queue->waits_capacity, queue->n_waits + 1));
+        queue->waits[queue->n_waits++] = player->now - job->released;
+    }
+    event_print(event_of_run(player, "start", run));
+}
+
+/* Returns the CPU time that it had. */
+static double run_free(struct player *player, struct played_run *run) {
+    run_pause(player, run);
+    const double cpu_seconds = run->cpus * (double)run->has_run / USEC_PER_SEC;
+    run->job->queue->cpu_seconds += cpu_seconds;
+    sched_run_end(player->sched, run->core);
+    list_remove(&run->in_job);
+    free(run);
+    return cpu_seconds;
+}
+
+static void run_finish(struct player *player, struct played_run *run, enum end_reason reason) {
+    struct played_job *job = run->job;
+    json_t *event = event_of_run(player, "finish", run);
+    event_add_text(event, "reason", end_reason_names[reason]);
+    event_print(event);
+    (void)run_free(player, run);
+    job->has_failed |= reason != END_EXITED;
+    if (--job->n_unended == 0)
+        job_end(player, job);
+}
+
+void run_evict(struct player *player, struct played_run *run,
+               const struct sched_claimant *claimant) {
+    struct played_job *job = run->job;
+    const uint32_t task = run->task;
+    run_pause(player, run);
+    json_t *event = event_of_run(player, "evict", run);
+    event_add_seconds(event, "lost", run->has_run);
+    event_add_claimant(event, claimant);
+    event_print(event);
+    job->queue->n_evictions++;
+    job->queue->lost_cpu_seconds += run_free(player, run);
+
+    if (job->source->on_reclaim == ON_RECLAIM_CANCEL) {
+        job->has_failed = job->is_cancelled = true;
+        if (--job->n_unended == 0)
+            job_end(player, job);
+        return;
+    }
+    if (!job->has_started)
+        job->has_started = must(calloc(job->source->n_tasks, sizeof(bool)));
+    job->has_started[task] = true;
+    must_succeed(sched_job_enqueue(player->sched, job->core, task, 1, 0));
+}
+
+void run_expire(struct player *player, struct played_run *run) {
+    struct sched_run_state state;
+    sched_run_get_state(run->core, &state);
+    /* As in the agent, which cannot tell a task that ended because of its warning from one that
+     * was done. */
+    if (runtime_of(run) > run->job->time_limit)
+        run_finish(player, run, END_TIMEOUT);
+    else if (state.warned)
+        run_evict(player, run, NULL);
+    else
+        run_finish(player, run, END_EXITED);
+}
+
+void job_finish_oldest(struct player *player, struct played_job *job) {
+    LIST_FOREACH (struct played_run, run, &job->runs, in_job)
+        if (run->since != USEC_NEVER) {
+            run_finish(player, run, END_EXITED);
+            return;
+        }
+    print_note("At %s, job %s has no running task to finish.", format_duration(player->now).text,
+               job->source->name);
+}
+
+void job_cancel(struct player *player, struct played_job *job) {
+    if (!job->core)
+        return;
+    job->has_failed = job->is_cancelled = true;
+    must_succeed(sched_job_dequeue(player->sched, job->core, 0, job->source->n_tasks));
+    LIST_FOREACH (struct played_run, run, &job->runs, in_job)
+        run_finish(player, run, END_CANCELLED);
+    if (job->core)
+        job_end(player, job);
+}
+
+void job_abandon(struct player *player, struct played_job *job) {
+    LIST_FOREACH (struct played_run, run, &job->runs, in_job)
+        (void)run_free(player, run);
+    free(job->has_started);
+    free(job->dependents);
+}

@@ -1,0 +1,83 @@
+/* A workload's file. zlib reads both plain and gzipped ones. */
+#include "base/array.h"
+#include "base/text.h"
+#include "cli/library.h"
+#include "cli/output.h"
+#include "cli/simulate/workload.h"
+
+#include <fcntl.h>
+#include <zlib.h>
+
+#define WORKLOAD_FILE_BYTES_MAX (2 * GIB)
+
+enum {
+    CHUNK_BYTES = 256 * 1024
+};
+
+static struct {
+    LIBRARY_MEMBER(gzdopen);
+    LIBRARY_MEMBER(gzread);
+    LIBRARY_MEMBER(gzerror);
+    LIBRARY_MEMBER(gzclose);
+} zlib;
+
+static bool load_zlib(void) {
+    const struct library_function functions[] = {
+        LIBRARY_FUNCTION(zlib, gzdopen),
+        LIBRARY_FUNCTION(zlib, gzread),
+        LIBRARY_FUNCTION(zlib, gzerror),
+        LIBRARY_FUNCTION(zlib, gzclose),
+    };
+    return library_load("libz.so.1", functions, ARRAY_SIZE(functions));
+}
+
+/* Returns why it failed, or NULL. The caller frees the text in either case. */
+static const char *read_all(gzFile file, char **text, size_t *size) {
+    size_t capacity = 0;
+    int length;
+    do {
+        if (*size > WORKLOAD_FILE_BYTES_MAX)
+            return scratch_format("it is larger than %s; split it",
+                                  format_size(WORKLOAD_FILE_BYTES_MAX).text);
+        must_succeed(ARRAY_RESERVE(*text, capacity, *size + CHUNK_BYTES + 1));
+        length = zlib.gzread(file, *text + *size, CHUNK_BYTES);
+        *size += (size_t)MAX(length, 0);
+    } while (length > 0);
+    (*text)[*size] = '\0';
+
+    const int saved_errno = errno;
+    int error;
+    (void)zlib.gzerror(file, &error);
+    if (error == Z_OK)
+        return NULL;
+    return error == Z_ERRNO ? strerror(saved_errno) : "its compressed data is damaged or cut short";
+}
+
+struct workload *workload_load(const char *path) {
+    if (!load_zlib())
+        return NULL;
+    const int fd =
+        text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0) {
+        (void)print_error("Cannot read %s: %s.", path, strerror(errno));
+        return NULL;
+    }
+    gzFile file = must(zlib.gzdopen(fd, "r"));
+    AUTO_FREE char *text = NULL;
+    size_t size = 0;
+    const char *why = read_all(file, &text, &size);
+    (void)zlib.gzclose(file);
+    if (why) {
+        (void)print_error("Cannot read %s: %s.", path, why);
+        return NULL;
+    }
+
+    AUTO(workload_free) struct workload *workload = workload_parse(path, text, size);
+    if (!*workload->cause)
+        return MOVE(workload);
+    if (workload->line > 0)
+        (void)print_error("%s:%zu: %s", path, workload->line, workload->cause);
+    else
+        (void)print_error("%s: %s", path, workload->cause);
+    return NULL;
+}

@@ -1,0 +1,85 @@
+/* The insides of a replay: replay.c has the clock and the core's actions, jobs.c the lives of jobs
+ * and tasks, and events.c what --events prints. */
+#pragma once
+
+#include "base/json.h"
+#include "base/list.h"
+#include "base/tree.h"
+#include "cli/simulate/replay.h"
+#include "sched/sched.h"
+
+struct played_job {
+    const struct workload_job *source;
+    struct sched_job *core; /* NULL before its submission and after its end */
+    struct queue_statistics *queue;
+    usec_t time_limit;
+    usec_t released; /* when its tasks began to wait */
+    uint32_t n_unended;
+    bool has_failed;
+    bool is_cancelled;
+    bool *has_started; /* by task; made at the first eviction */
+    struct list runs;  /* the oldest first */
+    size_t n_awaited;
+    struct dependency *dependents; /* the jobs that wait for this one */
+    size_t n_dependents;
+    size_t dependents_capacity;
+    struct list in_ended; /* while its dependents have yet to hear */
+};
+
+struct played_run {
+    struct played_job *job;
+    struct sched_run *core;
+    uint32_t task;
+    struct list in_job;
+    struct tree_link in_endings;
+    double cpus;
+    usec_t has_run; /* before `since` */
+    usec_t since;   /* USEC_NEVER while suspended */
+    usec_t ends;
+};
+
+struct player {
+    const struct workload *workload;
+    const struct policy *policy;
+    struct replay_options options;
+    struct statistics *statistics;
+    struct sched *sched;
+    usec_t now;
+    json_t *queue_positions; /* by path */
+    json_t *node_cpus;       /* by name */
+    int64_t cpus_milli;
+    struct played_job *jobs; /* as the workload has them */
+    job_id_t last_id;
+    struct list ended_jobs;
+    struct tree endings; /* the runs that are not suspended */
+    bool has_noted_rejection;
+};
+
+/* jobs.c */
+void job_submit(struct player *player, struct played_job *job);
+void job_finish_oldest(struct player *player, struct played_job *job);
+void job_cancel(struct player *player, struct played_job *job);
+/* Releases or cancels the jobs that waited for those that have ended. */
+void jobs_settle(struct player *player);
+/* At the end of the replay. */
+void job_abandon(struct player *player, struct played_job *job);
+
+void run_start(struct player *player, struct played_job *job, const struct sched_action *action);
+void run_pause(struct player *player, struct played_run *run);
+void run_proceed(struct player *player, struct played_run *run);
+/* Its duration is over. */
+void run_expire(struct player *player, struct played_run *run);
+/* `claimant` may be NULL. */
+void run_evict(struct player *player, struct played_run *run,
+               const struct sched_claimant *claimant);
+
+/* events.c. Each gives NULL unless events are printed, and the others do nothing with NULL. */
+json_t *event_of_job(const struct player *player, const char *name, const struct played_job *job);
+json_t *event_of_task(const struct player *player, const char *name, const struct played_job *job,
+                      uint32_t task, const struct sched_node *node);
+json_t *event_of_run(const struct player *player, const char *name, const struct played_run *run);
+void event_add_text(json_t *event, const char *key, const char *text);
+void event_add_seconds(json_t *event, const char *key, usec_t usec);
+void event_add_claimant(json_t *event, const struct sched_claimant *claimant);
+/* Frees the event. */
+void event_print(json_t *event);

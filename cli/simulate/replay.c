@@ -1,0 +1,203 @@
+/* At each moment, the tasks that are due end, then the workload's steps apply, and only then does
+ * the core decide. */
+#include "base/array.h"
+#include "cli/output.h"
+#include "cli/simulate/player.h"
+
+static void put_node(struct player *player, const struct sched_node_spec *spec) {
+    struct sched_node *node;
+    must_succeed(sched_node_put(player->sched, spec, &node));
+    const int64_t cpus = spec->capacity.amount[RESOURCE_CPUS];
+    player->cpus_milli += cpus - json_integer_value(json_object_get(player->node_cpus, spec->name));
+    (void)json_object_set_new_nocheck(player->node_cpus, spec->name, json_integer(cpus));
+}
+
+static void put_configured_node(struct player *player, const struct node_config *node) {
+    struct sched_node_spec spec = {.name = node->name, .capacity = node->capacity};
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        spec.is_devices[i] = node->device_files[i];
+    put_node(player, &spec);
+}
+
+static void put_workload_node(struct player *player, const struct workload_node *node) {
+    struct sched_node_spec spec = {.name = node->name, .capacity = node->capacity};
+    const int gpu = resource_find(&player->policy->resource_names, "gpu");
+    if (gpu >= 0)
+        spec.is_devices[gpu] = spec.capacity.amount[gpu] % MILLI == 0 &&
+                               spec.capacity.amount[gpu] <= DEVICES_MAX * MILLI;
+    put_node(player, &spec);
+}
+
+static void apply_step(struct player *player, const struct step *step) {
+    switch (step->kind) {
+    case STEP_NODE:
+        put_workload_node(player, &player->workload->nodes[step->subject]);
+        break;
+    case STEP_SUBMIT:
+        job_submit(player, &player->jobs[step->subject]);
+        break;
+    case STEP_FINISH:
+        job_finish_oldest(player, &player->jobs[step->subject]);
+        break;
+    case STEP_CANCEL:
+        job_cancel(player, &player->jobs[step->subject]);
+        break;
+    }
+}
+
+static void print_reclaim(const struct player *player, const char *name,
+                          const struct sched_action *action) {
+    json_t *event = event_of_run(player, name, sched_run_userdata(action->run));
+    if (action->kind == SCHED_WARN)
+        event_add_seconds(event, "kill_at", action->moment);
+    event_add_claimant(event, &action->claimant);
+    event_print(event);
+}
+
+static void apply_action(struct player *player, const struct sched_action *action) {
+    struct played_job *job = action->job_userdata;
+    switch (action->kind) {
+    case SCHED_START:
+        run_start(player, job, action);
+        break;
+    case SCHED_WARN:
+        print_reclaim(player, "warn", action);
+        break;
+    case SCHED_KILL:
+        run_evict(player, sched_run_userdata(action->run), &action->claimant);
+        break;
+    case SCHED_SUSPEND:
+        job->queue->n_suspensions++;
+        run_pause(player, sched_run_userdata(action->run));
+        print_reclaim(player, "suspend", action);
+        break;
+    case SCHED_RESUME:
+        run_proceed(player, sched_run_userdata(action->run));
+        event_print(event_of_run(player, "resume", sched_run_userdata(action->run)));
+        break;
+    case SCHED_OBSERVE:
+        job->queue->n_observed++;
+        break;
+    case SCHED_MISS:
+        job->queue->n_deadlines_missed++;
+        break;
+    case SCHED_RESERVE:
+        event_print(event_of_task(player, "reserve", job, action->task, action->node));
+        break;
+    default:
+        break;
+    }
+}
+
+static struct played_run *next_to_end(const struct player *player) {
+    return TREE_ENTRY(player->endings.first, struct played_run, in_endings);
+}
+
+static void play_moment(struct player *player, size_t *next_step) {
+    const struct workload *workload = player->workload;
+    for (struct played_run *run; (run = next_to_end(player)) && run->ends <= player->now;)
+        run_expire(player, run);
+    for (; *next_step < workload->n_steps && workload->steps[*next_step].at <= player->now;
+         ++*next_step)
+        apply_step(player, &workload->steps[*next_step]);
+
+    for (;;) {
+        jobs_settle(player);
+        struct sched_action action;
+        const int r = sched_next_action(player->sched, player->now, &action);
+        must_succeed(r);
+        if (r == 0)
+            return;
+        apply_action(player, &action);
+    }
+}
+
+static usec_t next_moment(const struct player *player, size_t next_step) {
+    const usec_t wakeup = sched_wakeup(player->sched);
+    usec_t next = MAX(wakeup, player->now + 1);
+    const struct played_run *run = next_to_end(player);
+    if (run)
+        next = MIN(next, run->ends);
+    if (next_step < player->workload->n_steps)
+        next = MIN(next, player->workload->steps[next_step].at);
+    return next;
+}
+
+static void advance(struct player *player, usec_t moment) {
+    player->statistics->offered_cpu_seconds +=
+        (double)player->cpus_milli / MILLI * (double)(moment - player->now) / USEC_PER_SEC;
+    player->now = moment;
+}
+
+static void play(struct player *player) {
+    size_t next_step = 0;
+    usec_t next = 0;
+    while (next != USEC_NEVER && next <= player->options.until && !ferror(stdout)) {
+        advance(player, next);
+        const size_t mark = scratch_mark();
+        play_moment(player, &next_step);
+        scratch_release(mark);
+        next = next_moment(player, next_step);
+    }
+    if (player->options.until != USEC_NEVER && (next != USEC_NEVER || next_to_end(player)))
+        advance(player, player->options.until);
+    player->statistics->ended = player->now;
+}
+
+/* Records do not say which groups a user was in, and a trace has no memory. */
+static void fit_policy(struct policy *policy, enum workload_format format) {
+    for (size_t i = 0; format != WORKLOAD_LINES && i < policy->n_queues; i++)
+        strings_free(MOVE(policy->queues[i].submit_acl));
+    if (format == WORKLOAD_SWF) {
+        policy->default_task_memory = 0;
+        policy->memory_quantum = 0;
+        policy->vmem_ratio_milli = 0;
+    }
+}
+
+static void list_leaves(struct player *player) {
+    const struct policy *policy = player->policy;
+    struct queue_statistics *queues = must(calloc(policy->n_queues, sizeof(*queues)));
+    *player->statistics = (struct statistics){.queues = queues, .n_queues = policy->n_queues};
+    for (size_t i = 0; i < policy->n_queues; i++) {
+        queues[i].path = policy->queues[i].path;
+        if (policy->queues[i].parent != QUEUE_NO_PARENT)
+            queues[policy->queues[i].parent].path = NULL;
+    }
+    for (size_t i = 0; i < policy->n_queues; i++)
+        if (queues[i].path)
+            (void)json_object_set_new(player->queue_positions, queues[i].path,
+                                      json_integer((json_int_t)i));
+}
+
+void replay(struct config *config, const struct workload *workload, struct replay_options options,
+            struct statistics *ret_statistics) {
+    fit_policy(&config->policy, workload->format);
+    struct player player = {
+        .workload = workload,
+        .policy = &config->policy,
+        .options = options,
+        .statistics = ret_statistics,
+        .queue_positions = json_object(),
+        .node_cpus = json_object(),
+        .jobs = must(calloc(workload->n_jobs + 1, sizeof(struct played_job))),
+    };
+    list_init(&player.ended_jobs);
+    list_leaves(&player);
+    for (size_t i = 0; i < workload->n_jobs; i++) {
+        player.jobs[i].source = workload->jobs[i];
+        list_init(&player.jobs[i].runs);
+    }
+    must_succeed(sched_new(player.policy, &player.sched));
+    if (workload->n_nodes == 0)
+        put_configured_node(&player, &config->node);
+
+    play(&player);
+
+    for (size_t i = 0; i < workload->n_jobs; i++)
+        job_abandon(&player, &player.jobs[i]);
+    sched_free(player.sched);
+    free(player.jobs);
+    json_decref(player.queue_positions);
+    json_decref(player.node_cpus);
+}

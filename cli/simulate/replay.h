@@ -1,0 +1,16 @@
+/* Plays a workload to the real scheduling core on a virtual clock, in the agent's place. */
+#pragma once
+
+#include "agent/config/config.h"
+#include "cli/simulate/statistics.h"
+#include "cli/simulate/workload.h"
+
+struct replay_options {
+    usec_t until; /* USEC_NEVER to go on until nothing more can happen */
+    bool print_events;
+};
+
+/* Takes out of `config` the settings that the workload's format has no data for. The statistics
+ * borrow from it. */
+void replay(struct config *config, const struct workload *workload, struct replay_options options,
+            struct statistics *ret_statistics);

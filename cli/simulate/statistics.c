@@ -1,0 +1,187 @@
+#include "cli/simulate/statistics.h"
+
+#include "base/array.h"
+#include "cli/output.h"
+#include "cli/simulate/workload.h"
+#include "cli/table.h"
+
+#include <inttypes.h>
+
+struct waits {
+    usec_t mean;
+    usec_t median;
+    usec_t p95;
+    usec_t longest;
+};
+
+void statistics_clear(struct statistics *statistics) {
+    for (size_t i = 0; i < statistics->n_queues; i++)
+        free(statistics->queues[i].waits);
+    free(statistics->queues);
+}
+
+static int compare_usec(const void *a, const void *b) {
+    return COMPARE(*(const usec_t *)a, *(const usec_t *)b);
+}
+
+/* By nearest rank. */
+static usec_t percentile(const struct queue_statistics *queue, size_t percent) {
+    return queue->waits[(queue->n_waits * percent + 99) / 100 - 1];
+}
+
+static struct waits summarize_waits(struct queue_statistics *queue) {
+    if (queue->n_waits == 0)
+        return (struct waits){0};
+    qsort(queue->waits, queue->n_waits, sizeof(*queue->waits), compare_usec);
+    __int128 sum = 0;
+    for (size_t i = 0; i < queue->n_waits; i++)
+        sum += queue->waits[i];
+    return (struct waits){(usec_t)(sum / queue->n_waits), percentile(queue, 50),
+                          percentile(queue, 95), percentile(queue, 100)};
+}
+
+/* The caller frees the waits. */
+static struct queue_statistics add_up(const struct statistics *statistics) {
+    struct queue_statistics total = {.n_jobs = statistics->n_without_queue,
+                                     .n_rejected = statistics->n_without_queue};
+    for (size_t i = 0; i < statistics->n_queues; i++) {
+        const struct queue_statistics *queue = &statistics->queues[i];
+        total.n_jobs += queue->n_jobs;
+        total.n_rejected += queue->n_rejected;
+        total.n_finished += queue->n_finished;
+        total.n_cancelled += queue->n_cancelled;
+        total.n_evictions += queue->n_evictions;
+        total.n_suspensions += queue->n_suspensions;
+        total.n_observed += queue->n_observed;
+        total.n_deadlines_missed += queue->n_deadlines_missed;
+        total.cpu_seconds += queue->cpu_seconds;
+        total.lost_cpu_seconds += queue->lost_cpu_seconds;
+        must_succeed(
+            ARRAY_RESERVE(total.waits, total.waits_capacity, total.n_waits + queue->n_waits));
+        for (size_t j = 0; j < queue->n_waits; j++)
+            total.waits[total.n_waits++] = queue->waits[j];
+    }
+    return total;
+}
+
+static uint64_t count_unfinished(const struct queue_statistics *queue) {
+    return queue->n_jobs - queue->n_rejected - queue->n_finished - queue->n_cancelled;
+}
+
+static double use_percent(const struct statistics *statistics,
+                          const struct queue_statistics *queue) {
+    return statistics->offered_cpu_seconds > 0
+               ? 100 * queue->cpu_seconds / statistics->offered_cpu_seconds
+               : 0;
+}
+
+static json_t *json_from_count(uint64_t count) {
+    return json_integer((json_int_t)count);
+}
+
+static json_t *describe(const struct statistics *statistics, struct queue_statistics *queue) {
+    const struct waits waits = summarize_waits(queue);
+    const struct {
+        const char *key;
+        json_t *value;
+    } members[] = {
+        {"path", queue->path ? json_string(queue->path) : NULL},
+        {"jobs", json_from_count(queue->n_jobs)},
+        {"finished", json_from_count(queue->n_finished)},
+        {"cancelled", json_from_count(queue->n_cancelled)},
+        {"rejected", json_from_count(queue->n_rejected)},
+        {"unfinished", json_from_count(count_unfinished(queue))},
+        {"started_tasks", json_from_count(queue->n_waits)},
+        {"mean_wait", json_from_usec(waits.mean)},
+        {"median_wait", json_from_usec(waits.median)},
+        {"p95_wait", json_from_usec(waits.p95)},
+        {"max_wait", json_from_usec(waits.longest)},
+        {"cpu_seconds", json_real(queue->cpu_seconds)},
+        {"use_percent", json_real(use_percent(statistics, queue))},
+        {"evictions", json_from_count(queue->n_evictions)},
+        {"suspensions", json_from_count(queue->n_suspensions)},
+        {"observed_reclaims", json_from_count(queue->n_observed)},
+        {"lost_cpu_seconds", json_real(queue->lost_cpu_seconds)},
+        {"deadlines_missed", json_from_count(queue->n_deadlines_missed)},
+    };
+    json_t *object = json_object();
+    for (size_t i = 0; i < ARRAY_SIZE(members); i++)
+        if (members[i].value)
+            (void)json_object_set_new(object, members[i].key, members[i].value);
+    return object;
+}
+
+void statistics_print_json(struct statistics *statistics) {
+    json_t *queues = json_array();
+    for (size_t i = 0; i < statistics->n_queues; i++)
+        if (statistics->queues[i].path)
+            (void)json_array_append_new(queues, describe(statistics, &statistics->queues[i]));
+    struct queue_statistics total = add_up(statistics);
+    AUTO_JSON json_t *result = json_pack("{so so so}", "ended", json_from_usec(statistics->ended),
+                                         "queues", queues, "total", describe(statistics, &total));
+    free(total.waits);
+    (void)print_json(must(result));
+}
+
+static const char *count_text(uint64_t count) {
+    return scratch_format("%" PRIu64, count);
+}
+
+static const char *count_if_any(uint64_t count) {
+    return count > 0 ? count_text(count) : NULL;
+}
+
+static const char *wait_text(const struct queue_statistics *queue, usec_t wait) {
+    return queue->n_waits > 0 ? scratch_format("%s", format_duration(wait).text) : NULL;
+}
+
+static const char *cpu_time_text(double seconds) {
+    return seconds < 3600 ? scratch_format("%.0fs", seconds)
+                          : scratch_format("%.1fh", seconds / 3600);
+}
+
+static void add_row(struct table *table, const struct statistics *statistics,
+                    struct queue_statistics *queue) {
+    const struct waits waits = summarize_waits(queue);
+    TABLE_ADD(
+        table, NULL, queue->path ? queue->path : "(all)", count_text(queue->n_jobs),
+        count_text(queue->n_finished), count_if_any(queue->n_cancelled),
+        count_if_any(queue->n_rejected), count_if_any(count_unfinished(queue)),
+        wait_text(queue, waits.mean), wait_text(queue, waits.p95), wait_text(queue, waits.longest),
+        scratch_format("%.1f%%", use_percent(statistics, queue)), count_text(queue->n_evictions),
+        count_if_any(queue->n_suspensions), count_if_any(queue->n_observed),
+        cpu_time_text(queue->lost_cpu_seconds), count_text(queue->n_deadlines_missed));
+}
+
+void statistics_print(struct statistics *statistics) {
+    static const unsigned if_used = COLUMN_RIGHT | COLUMN_IF_USED;
+    static const struct column columns[] = {
+        {"QUEUE", 0},
+        {"JOBS", COLUMN_RIGHT},
+        {"FINISHED", COLUMN_RIGHT},
+        {"CANCELLED", if_used},
+        {"REJECTED", if_used},
+        {"UNFINISHED", if_used},
+        {"MEAN-WAIT", COLUMN_RIGHT},
+        {"P95-WAIT", COLUMN_RIGHT | COLUMN_EXTRA},
+        {"MAX-WAIT", COLUMN_RIGHT | COLUMN_EXTRA},
+        {"USE", COLUMN_RIGHT},
+        {"EVICTED", COLUMN_RIGHT},
+        {"SUSPENDED", if_used},
+        {"OBSERVED", if_used},
+        {"CPU-LOST", COLUMN_RIGHT},
+        {"MISSED", COLUMN_RIGHT},
+    };
+    AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
+    for (size_t i = 0; i < statistics->n_queues; i++)
+        if (statistics->queues[i].path)
+            add_row(table, statistics, &statistics->queues[i]);
+    struct queue_statistics total = add_up(statistics);
+    add_row(table, statistics, &total);
+    table_print(table);
+    print_line("Simulated %s. Jobs finished: %" PRIu64 " of %" PRIu64 ". Deadlines missed: %" PRIu64
+               ".",
+               format_duration(statistics->ended).text, total.n_finished, total.n_jobs,
+               total.n_deadlines_missed);
+    free(total.waits);
+}

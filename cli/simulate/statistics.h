@@ -1,0 +1,36 @@
+/* What a simulation came to, queue by queue. */
+#pragma once
+
+#include "base/units.h"
+
+#include <stddef.h>
+
+struct queue_statistics {
+    const char *path; /* borrowed; NULL for a queue that has children, and for the total */
+    uint64_t n_jobs;
+    uint64_t n_rejected;
+    uint64_t n_finished;
+    uint64_t n_cancelled;
+    uint64_t n_evictions;
+    uint64_t n_suspensions;
+    uint64_t n_observed;
+    uint64_t n_deadlines_missed;
+    double cpu_seconds; /* with those that were lost */
+    double lost_cpu_seconds;
+    usec_t *waits; /* of each task, until it first started */
+    size_t n_waits;
+    size_t waits_capacity;
+};
+
+struct statistics {
+    struct queue_statistics *queues; /* by position in the policy */
+    size_t n_queues;
+    uint64_t n_without_queue; /* rejected jobs */
+    usec_t ended;
+    double offered_cpu_seconds;
+};
+
+void statistics_clear(struct statistics *statistics);
+/* Both sort the waits. */
+void statistics_print(struct statistics *statistics);
+void statistics_print_json(struct statistics *statistics);

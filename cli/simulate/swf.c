@@ -1,0 +1,110 @@
+/* The Standard Workload Format of the Parallel Workloads Archive: a job on each line, as 18
+ * numbers with -1 for unknown, under a header of ";" comments. */
+#include "cli/output.h"
+#include "cli/simulate/workload.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+enum field {
+    FIELD_JOB = 0,
+    FIELD_SUBMITTED = 1,
+    FIELD_RUNTIME = 3,
+    FIELD_PROCESSORS = 4,
+    FIELD_REQUESTED_PROCESSORS = 7,
+    FIELD_REQUESTED_TIME = 8,
+    FIELD_STATUS = 10,
+    FIELD_USER = 11,
+    FIELD_GROUP = 12,
+    FIELD_COUNT = 18,
+};
+
+enum {
+    /* These lines repeat the parts of a job that another line sums up. */
+    STATUS_FIRST_PARTIAL = 2,
+    STATUS_LAST_PARTIAL = 4,
+};
+
+#define PROCESSORS_MAX (WORKLOAD_MILLI_MAX / MILLI)
+#define SECONDS_MAX (WORKLOAD_USEC_MAX / USEC_PER_SEC)
+
+static void read_header(const char *comment, const char *label, int64_t *ret) {
+    comment += strspn(comment, "; \t");
+    if (strncasecmp(comment, label, strlen(label)) != 0)
+        return;
+    comment += strlen(label);
+    const long long value = strtoll(comment + strspn(comment, ": \t"), NULL, 10);
+    if (value > 0 && value <= PROCESSORS_MAX)
+        *ret = value;
+}
+
+static bool read_fields(struct workload *workload, char *line, double fields[static FIELD_COUNT]) {
+    int count = 0;
+    char *rest;
+    for (const char *word = strtok_r(line, " \t", &rest); word && *word != ';';
+         word = strtok_r(NULL, " \t", &rest)) {
+        char *end;
+        const double value = strtod(word, &end);
+        if (*end != '\0' || !isfinite(value))
+            return workload_fail(workload, "field %d, '%.40s', is not a number", count + 1, word);
+        if (count < FIELD_COUNT)
+            fields[count] = value;
+        count++;
+    }
+    return count == FIELD_COUNT ||
+           workload_fail(workload, "a job's line has %d fields, and this has %d", FIELD_COUNT,
+                         count);
+}
+
+static bool read_job(struct workload *workload, const double fields[static FIELD_COUNT]) {
+    const double submitted = fields[FIELD_SUBMITTED];
+    const double runtime = fields[FIELD_RUNTIME];
+    const double requested_time = fields[FIELD_REQUESTED_TIME];
+    const double processors =
+        fields[fields[FIELD_PROCESSORS] > 0 ? FIELD_PROCESSORS : FIELD_REQUESTED_PROCESSORS];
+    if (fields[FIELD_STATUS] >= STATUS_FIRST_PARTIAL && fields[FIELD_STATUS] <= STATUS_LAST_PARTIAL)
+        return true;
+    if (submitted < 0 || runtime < 0 || processors < 1) {
+        workload->n_left_out++;
+        return true;
+    }
+    if (fmax(submitted, fmax(runtime, requested_time)) > (double)SECONDS_MAX ||
+        processors > (double)PROCESSORS_MAX)
+        return workload_fail(workload, "a time or the number of processors is too large");
+
+    const size_t mark = scratch_mark();
+    struct workload_job *job = workload_add_job(workload, llround(submitted * USEC_PER_SEC),
+                                                scratch_format("%.0f", fields[FIELD_JOB]),
+                                                scratch_format("u%.0f", fields[FIELD_USER]));
+    job->queue = must(strdup(scratch_format("g%.0f", fields[FIELD_GROUP])));
+    scratch_release(mark);
+    job->request.amount[RESOURCE_CPUS] = llround(processors * MILLI);
+    job->runtime = llround(runtime * USEC_PER_SEC);
+    /* Traces have jobs that overran their request, and they did run that long. */
+    if (requested_time >= 1)
+        job->time_limit = llround(fmax(requested_time, runtime) * USEC_PER_SEC);
+    return true;
+}
+
+bool workload_read_swf(struct workload *workload, char *text) {
+    int64_t n_processors = 0;
+    int64_t n_nodes = 0;
+    for (char *line; (line = workload_next_line(workload, &text));) {
+        double fields[FIELD_COUNT] = {0};
+        if (*line == ';') {
+            read_header(line, "MaxProcs", &n_processors);
+            read_header(line, "MaxNodes", &n_nodes);
+        } else if (!read_fields(workload, line, fields) || !read_job(workload, fields)) {
+            return false;
+        }
+    }
+    workload->line = 0;
+    if (n_processors == 0 && n_nodes == 0)
+        return workload_fail(
+            workload,
+            "the trace does not give its machine's size; add a line such as '; MaxProcs: 128'");
+    workload_add_node(workload, 0, "n1")->capacity.amount[RESOURCE_CPUS] =
+        (n_processors > 0 ? n_processors : n_nodes) * MILLI;
+    return true;
+}
