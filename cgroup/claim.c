@@ -19,10 +19,10 @@ static enum claim decide_named(const struct claim_facts *facts) {
 }
 
 enum claim claim_decide(const struct claim_facts *facts) {
-    const bool delegated = facts->delegated && text_equal(facts->own, facts->delegated);
-    if (facts->named && !(delegated && text_equal(facts->named, facts->own)))
+    /* Naming our own unit adds nothing, and must not cost us v1's freezer, where no unit is. */
+    if (facts->named && !(facts->delegated && text_equal(facts->named, facts->delegated)))
         return decide_named(facts);
-    if (delegated)
+    if (facts->delegated && text_equal(facts->own, facts->delegated))
         return CLAIM_DELEGATED;
     if (*facts->own)
         return CLAIM_REFUSED_MANAGED;

@@ -20,6 +20,7 @@ static void test_only_a_cgroup_that_was_handed_over_is_claimed(UNUSED void **sta
         {{"/a.slice", "/a.slice/b.service", NULL, true}, CLAIM_REFUSED_MANAGED},
         {{"", "/a.slice/b.service", NULL, true}, CLAIM_TOP},
         {{"/mine", "/mine", "/mine", true}, CLAIM_DELEGATED},
+        {{"", "/mine", "/mine", true}, CLAIM_TOP},
         {{"/mine", NULL, "/mine", false}, CLAIM_NAMED},
         {{"/mine/agent", NULL, "/mine", false}, CLAIM_NAMED},
         {{"", NULL, "/mine", true}, CLAIM_NAMED},
