@@ -29,6 +29,9 @@ BuildRequires:  scdoc
 BuildRequires:  pkgconfig(libcgroup)
 %endif
 Requires:       systemd >= 252
+# Loaded by the verbs that use them, so rpm does not find them by itself.
+Requires:       expat
+Requires:       zlib
 
 %description
 Each team has a queue with a guaranteed share. Idle capacity is lent to
