@@ -147,7 +147,7 @@ static void test_groups_that_were_swept_away_come_back_with_their_settings(void 
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CPU_CEILING);
     SET_QUEUES(rig, {"a", 1, 0, 2000}, {"a.b", 1, 0, 1000});
-    assert_int_equal(group_remove_all(rig->tree->with[CONTROLLER_CPU], GROUP_TOP), 0);
+    assert_int_equal(group_remove_all(rig->tree->with[CONTROLLER_CPU], GROUP_QUEUES), 0);
     (void)rig_start(rig, "a.b", NULL, "true");
     assert_int_equal(quota_of(rig, "queues/a"), 200000);
     assert_int_equal(quota_of(rig, "queues/a/b"), 100000);
