@@ -35,6 +35,7 @@ struct job_row {
     int64_t no_preempt;
     int64_t exclusive;
     const char *on_reclaim;
+    int64_t warn_signal;
     int64_t retries;
     int64_t retry_memory;
     const char *caller; /* an attached job's process; else NULL */

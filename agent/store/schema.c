@@ -20,6 +20,7 @@ static const char *const migrations[] = {
     "  priority INTEGER NOT NULL, time_limit INTEGER,"
     "  array_first INTEGER, array_step INTEGER NOT NULL, n_tasks INTEGER NOT NULL,"
     "  at_once INTEGER NOT NULL, no_preempt INTEGER NOT NULL, whole_node INTEGER NOT NULL,"
+    "  warn_signal INTEGER NOT NULL,"
     "  on_reclaim TEXT NOT NULL, retries INTEGER NOT NULL, retry_memory INTEGER NOT NULL,"
     "  caller TEXT, n_unmet_dependencies INTEGER NOT NULL, untouched_state TEXT NOT NULL,"
     "  n_waiting INTEGER NOT NULL, n_held INTEGER NOT NULL, n_running INTEGER NOT NULL,"

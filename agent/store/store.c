@@ -213,14 +213,18 @@ int store_commit(struct store *store, struct store_batch *batch, store_done_fn *
     return r;
 }
 
-void store_commit_last(struct store *store, struct store_batch *batch) {
+bool store_commit_last(struct store *store, struct store_batch *batch) {
     worker_free(MOVE(store->writer));
+    if (!batch)
+        return false;
     batch->store = store;
     write_batch(&batch->work);
-    if (batch->failure[0])
+    const bool is_saved = !batch->failure[0];
+    if (is_saved)
+        (void)sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
+    else
         log_message(LOG_ERR, "Cannot write the last changes to %s: %s.", store->path,
                     batch->failure);
-    else
-        (void)sqlite3_db_config(store->db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, NULL);
     store_batch_free(batch);
+    return is_saved;
 }

@@ -41,5 +41,5 @@ typedef void store_done_fn(void *userdata, const struct store_result *result);
 int store_commit(struct store *store, struct store_batch *batch, store_done_fn *done,
                  void *userdata);
 /* For shutting down: waits for the batch under way, whose `done` is not called, then writes this
- * one. Logs a failure. No commit may follow. */
-void store_commit_last(struct store *store, struct store_batch *batch);
+ * one, which may be NULL. Logs a failure and returns false. No commit may follow. */
+bool store_commit_last(struct store *store, struct store_batch *batch);

@@ -35,6 +35,7 @@ static const struct column job_columns[] = {
     COLUMN(no_preempt),
     COLUMN_AS("whole_node", exclusive),
     COLUMN(on_reclaim),
+    COLUMN(warn_signal),
     COLUMN(retries),
     COLUMN(retry_memory),
     COLUMN(caller),

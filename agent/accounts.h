@@ -1,0 +1,12 @@
+/* Users and groups by the name service. These can block for long, so they run on threads. */
+#pragma once
+
+#include <sys/types.h>
+
+/* -ESRCH if there is no such user. */
+int account_find_user(uid_t uid, char **ret_name);
+
+/* The names of these groups and of those that `user` is a member of; `user` may be NULL. A group
+ * without a name is given by its number. */
+int account_name_groups(const char *user, gid_t gid, const gid_t *groups, size_t n_groups,
+                        char ***ret_names);

@@ -1,0 +1,280 @@
+#include "agent/controller/attempt.h"
+
+#include "agent/controller/attachment.h"
+#include "agent/controller/dispatch.h"
+#include "agent/controller/initializer.h"
+#include "agent/controller/save.h"
+#include "base/clock.h"
+#include "base/crash.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+static uint64_t attempt_hash(struct attempt_id id) {
+    return hash_u64(hash_u64((uint64_t)id.job) + ((uint64_t)id.task << 32 | id.attempt));
+}
+
+int attempt_new(struct controller *controller, struct job *job, struct attempt_id id,
+                const char *queue, struct attempt **ret_attempt) {
+    const size_t queue_size = strlen(queue) + 1;
+    struct attempt *attempt = calloc(1, sizeof(*attempt) + queue_size);
+    if (!attempt)
+        return -ENOMEM;
+    list_init(&attempt->save_link);
+    attempt->id = id;
+    attempt->job = job;
+    attempt->claim_due = USEC_NEVER;
+    attempt->deadline_margin = ROW_NULL;
+    memcpy(attempt->queue, queue, queue_size);
+    hash_insert(&controller->attempts, &attempt->by_id, attempt_hash(id));
+    job->n_attempts_in_memory++;
+    *ret_attempt = attempt;
+    return 0;
+}
+
+void attempt_free(struct controller *controller, struct attempt *attempt) {
+    if (attempt->run)
+        sched_run_end(controller->sched, attempt->run);
+    if (attempt->task)
+        attempt->task->attempt = NULL;
+    attempt->job->n_attempts_in_memory--;
+    hash_remove(&controller->attempts, &attempt->by_id);
+    list_remove(&attempt->save_link);
+    free(attempt->cgroup);
+    free(attempt->message);
+    free(attempt);
+}
+
+struct attempt *attempt_find(const struct controller *controller, struct attempt_id id) {
+    HASH_FOREACH_MATCH (struct attempt, attempt, &controller->attempts, by_id, attempt_hash(id))
+        if (attempt->id.job == id.job && attempt->id.task == id.task &&
+            attempt->id.attempt == id.attempt)
+            return attempt;
+    return NULL;
+}
+
+struct log_fields attempt_log_fields(const struct controller *controller,
+                                     const struct attempt *attempt) {
+    return (struct log_fields){
+        .job = attempt->id.job,
+        .has_task = true,
+        .task = attempt->id.task,
+        .queue = attempt->queue,
+        .user = attempt->job->owner->name,
+        .node = controller->node_name,
+    };
+}
+
+struct formatted attempt_label(const struct attempt *attempt) {
+    uint32_t number = 0;
+    (void)task_number(attempt->job->indices, attempt->id.task, &number);
+    return job_task_label(attempt->job, number);
+}
+
+void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
+    attempt->job->n_borrowed += (uint32_t)(borrowed - attempt->borrowed);
+    attempt->borrowed = borrowed;
+    if (attempt->phase != ATTEMPT_LOADING)
+        node_set_borrowed(controller->node, attempt->id, borrowed);
+    if (attempt->phase == ATTEMPT_RUNNING)
+        save_attempt(controller, attempt);
+}
+
+static int start_on_node(struct controller *controller, struct attempt *attempt) {
+    const struct job *job = attempt->job;
+    const struct job_launch *launch = job->launch;
+    const struct output_names names = {job->id, attempt->id.task, job->name, job->owner->name};
+    AUTO_FREE char *output =
+        launch->output ? output_path(launch->directory, launch->output, &names) : NULL;
+    AUTO_FREE char *error =
+        launch->error ? output_path(launch->directory, launch->error, &names) : NULL;
+    if (launch->output && (!output || !error))
+        return -ENOMEM;
+
+    struct sched_run_state placement;
+    sched_run_get_state(attempt->run, &placement);
+    /* Tasks that share a file would wipe each other's output. */
+    const bool shares_file = job->indices.count > 1 && launch->output &&
+                             (!strstr(launch->output, "%a") || !strstr(launch->error, "%a"));
+    const struct attempt_launch order = {
+        .id = attempt->id,
+        .booking = {attempt->queue, attempt->booked, placement.devices, attempt->borrowed},
+        .time_limit = job_spec(job).time_limit,
+        .grace = sched_queue_grace(controller->sched, attempt->queue),
+        .warn_signal = job->warn_signal,
+        .uid = job->owner->uid,
+        .gid = launch->gid,
+        .groups = launch->groups,
+        .n_groups = launch->n_groups,
+        .umask = launch->umask,
+        .directory = launch->directory,
+        .command = launch->command,
+        .environment = launch->environment,
+        .script = launch->script,
+        .output_path = output,
+        .error_path = error,
+        .append = attempt->id.attempt > 1 || shares_file,
+        .stream_fds = job->attachment ? attachment_streams(job->attachment) : NULL,
+        .terminal = launch->terminal,
+    };
+    return node_start(controller->node, &order);
+}
+
+static void fail_launch(struct controller *controller, struct attempt *attempt,
+                        const char *message) {
+    const struct attempt_outcome outcome =
+        attempt_blank_outcome(attempt, END_LAUNCH_FAILED, message);
+    attempt_ended(controller, attempt, &outcome);
+}
+
+static void withdraw(struct controller *controller, struct attempt *attempt) {
+    const struct attempt_outcome outcome = {.id = attempt->id, .never_ran = true};
+    attempt_ended(controller, attempt, &outcome);
+}
+
+static void launch_attempt(struct controller *controller, struct attempt *attempt) {
+    struct job *job = attempt->job;
+    CRASH_POINT("start-placed");
+    const int r = start_on_node(controller, attempt);
+    if (r == -ENOMEM) {
+        dispatch_offer_later(controller, job);
+        withdraw(controller, attempt);
+    } else if (r < 0) {
+        char message[128];
+        (void)snprintf(message, sizeof(message), "The agent could not start it: %s.", strerror(-r));
+        fail_launch(controller, attempt, message);
+    } else {
+        attempt->phase = ATTEMPT_LAUNCHING;
+        if (job->attachment)
+            attachment_close_streams(job->attachment);
+    }
+}
+
+void attempt_begin(struct controller *controller, const struct sched_action *action) {
+    struct job *job = action->job_userdata;
+    struct task *task;
+    struct attempt *attempt;
+    int r = task_get(controller, job, action->task, &task);
+    if (r == 0) {
+        const struct attempt_id id = {job->id, task_index(job->indices, task->number),
+                                      task->n_attempts + 1};
+        r = attempt_new(controller, job, id, job_spec(job).queue, &attempt);
+    }
+    if (r != 0) {
+        sched_run_end(controller->sched, action->run);
+        dispatch_offer_later(controller, job);
+        return;
+    }
+
+    struct sched_run_state placement;
+    sched_run_get_state(action->run, &placement);
+    sched_run_set_userdata(action->run, attempt);
+    task->attempt = attempt;
+    attempt->task = task;
+    attempt->run = action->run;
+    attempt->booked = placement.booked;
+    attempt->placed = placement.started;
+    attempt->claim_due = action->claim_opened == USEC_NEVER ? USEC_NEVER : action->moment;
+    attempt_set_borrowed(controller, attempt, placement.borrowed);
+    if (job->launch)
+        launch_attempt(controller, attempt);
+    else
+        initializer_load(controller, job);
+}
+
+void attempts_launch(struct controller *controller, struct job *job, const char *failure) {
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (!task->attempt || task->attempt->phase != ATTEMPT_LOADING)
+            continue;
+        if (job->launch)
+            launch_attempt(controller, task->attempt);
+        else
+            fail_launch(controller, task->attempt, failure);
+    }
+}
+
+void attempts_put_back(struct controller *controller, struct job *job) {
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (task->attempt && task->attempt->phase == ATTEMPT_LOADING) {
+            dispatch_offer_later(controller, job);
+            withdraw(controller, task->attempt);
+        }
+    }
+}
+
+void attempt_stop(struct controller *controller, struct attempt *attempt, enum end_reason reason,
+                  usec_t kill_at) {
+    if (attempt->phase == ATTEMPT_LOADING) {
+        withdraw(controller, attempt);
+        return;
+    }
+    attempt->is_stopping = true;
+    node_stop(controller->node, attempt->id, reason,
+              kill_at > now_monotonic() ? attempt->job->warn_signal : 0, kill_at);
+}
+
+void attempt_apply_suspension(struct controller *controller, struct attempt *attempt) {
+    struct task *task = attempt->task;
+    const bool is_suspended = task->suspended_by_user || task->suspended_by_reclaim;
+    if (attempt->phase != ATTEMPT_RUNNING)
+        return; /* attempt_started() comes back here */
+    if (!attempt->is_stopping)
+        node_set_frozen(controller->node, attempt->id, is_suspended);
+    task_set_state(controller, task, is_suspended ? JOB_SUSPENDED : JOB_RUNNING);
+}
+
+static void log_started(const struct controller *controller, const struct attempt *attempt) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    log_event(EVENT_TASK_STARTED, &fields,
+              "Started %s (%s) of %s in queue %s as PID %d, attempt %" PRIu32 ", with %s, %s.",
+              attempt_label(attempt).text, attempt->job->name, fields.user, fields.queue,
+              attempt->pid, attempt->id.attempt,
+              format_resources(controller_names(controller), &attempt->booked).text,
+              attempt->borrowed ? "borrowed" : "guaranteed");
+}
+
+void attempt_started(struct controller *controller, struct attempt *attempt,
+                     const struct attempt_status *status) {
+    if (attempt->phase != ATTEMPT_LAUNCHING)
+        return;
+    CRASH_POINT("start-running");
+    attempt->phase = ATTEMPT_RUNNING;
+    attempt->pid = status->pid;
+    attempt->cgroup = status->cgroup ? strdup(status->cgroup) : NULL;
+    attempt->started_realtime = status->started_realtime;
+    if (attempt->claim_due != USEC_NEVER)
+        attempt->deadline_margin = attempt->claim_due - now_monotonic();
+    if (attempt->job->started == 0)
+        attempt->job->started = status->started_realtime;
+    save_attempt(controller, attempt);
+    log_started(controller, attempt);
+    if (attempt->task) {
+        attempt->task->n_attempts = attempt->id.attempt;
+        attempt_apply_suspension(controller, attempt);
+    }
+}
+
+void attempt_stopping(struct controller *controller, struct attempt *attempt,
+                      const struct attempt_status *status) {
+    struct log_fields fields = attempt_log_fields(controller, attempt);
+    fields.reason = end_reason_names[status->stopping];
+    log_event(EVENT_TASK_STOPPING, &fields, "Stopping %s of %s: %s.", attempt_label(attempt).text,
+              fields.user, fields.reason);
+    attempt->is_stopping = true;
+    if (attempt->run)
+        sched_run_stopping(controller->sched, attempt->run, status->kill_at);
+    dispatch_soon(controller);
+}
+
+void attempt_stuck(struct controller *controller, struct attempt *attempt) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    log_event(
+        EVENT_TASK_STUCK, &fields,
+        "The processes of %s of %s were killed but have not gone; withholding %s until they do.",
+        attempt_label(attempt).text, fields.user,
+        format_resources(controller_names(controller), &attempt->booked).text);
+    if (attempt->run)
+        sched_run_stuck(controller->sched, attempt->run);
+    dispatch_soon(controller);
+}

@@ -1,0 +1,73 @@
+/* One run of a task, from the core placing it until its outcome is on disk. */
+#pragma once
+
+#include "agent/controller/job.h"
+
+enum attempt_phase {
+    ATTEMPT_LOADING,   /* it holds room while its job's command is read from disk */
+    ATTEMPT_LAUNCHING, /* the node has it, but no process yet */
+    ATTEMPT_RUNNING,
+    ATTEMPT_MISSING, /* during recovery: the disk has it as running, and the node has not yet */
+    ATTEMPT_ENDED,
+};
+
+struct attempt {
+    struct hash_link by_id;
+    struct list save_link;
+    struct attempt_id id;
+    enum attempt_phase phase;
+    struct job *job;
+    struct task *task;     /* NULL once it has ended, or if recovery found a later attempt */
+    struct sched_run *run; /* NULL when it holds no room */
+    struct resources booked;
+    bool borrowed;
+    bool is_stopping;
+    usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
+    usec_t deadline_margin; /* ROW_NULL if it started without a claim */
+    usec_t placed;          /* monotonic */
+    usec_t started_realtime;
+    pid_t pid;
+    char *cgroup;
+    char *message;                  /* why it ended, or is being ended */
+    struct attempt_outcome outcome; /* once it has ended; its message is the one above */
+    char queue[];
+};
+
+int attempt_new(struct controller *controller, struct job *job, struct attempt_id id,
+                const char *queue, struct attempt **ret_attempt);
+void attempt_free(struct controller *controller, struct attempt *attempt);
+struct attempt *attempt_find(const struct controller *controller, struct attempt_id id);
+struct log_fields attempt_log_fields(const struct controller *controller,
+                                     const struct attempt *attempt);
+struct formatted attempt_label(const struct attempt *attempt);
+void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed);
+
+/* Carries out SCHED_START. */
+void attempt_begin(struct controller *controller, const struct sched_action *action);
+/* For the job's attempts that wait for its command: launches them if it is loaded, else ends them
+ * with `failure`. */
+void attempts_launch(struct controller *controller, struct job *job, const char *failure);
+/* Without the memory to go on: they give up their room, and the job is offered again later. */
+void attempts_put_back(struct controller *controller, struct job *job);
+
+/* Sends the warning unless `kill_at` has come. An attempt that is still loading just goes, and is
+ * freed. */
+void attempt_stop(struct controller *controller, struct attempt *attempt, enum end_reason reason,
+                  usec_t kill_at);
+/* Freezes or thaws it, by its task's two reasons to be suspended. */
+void attempt_apply_suspension(struct controller *controller, struct attempt *attempt);
+
+/* The node's events. */
+void attempt_started(struct controller *controller, struct attempt *attempt,
+                     const struct attempt_status *status);
+void attempt_stopping(struct controller *controller, struct attempt *attempt,
+                      const struct attempt_status *status);
+void attempt_stuck(struct controller *controller, struct attempt *attempt);
+/* Decides what becomes of the task. An attempt that never ran is freed. */
+void attempt_ended(struct controller *controller, struct attempt *attempt,
+                   const struct attempt_outcome *outcome);
+/* The outcome of an attempt of which nothing was measured. */
+struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum end_reason reason,
+                                             const char *message);
+/* What `capsched wait` exits with for a task whose last attempt ended this way. */
+int outcome_exit_status(enum end_reason reason, int exit_code, int signal);

@@ -1,0 +1,22 @@
+/* --after and --after-any. A job that fails cancels its dependents in the same batch as its own
+ * end, so a prerequisite that is no longer in memory after a restart has been met. */
+#pragma once
+
+#include "agent/controller/job.h"
+
+struct dependency {
+    struct dependency *next;
+    struct list due_link;
+    job_id_t prerequisite;
+    job_id_t dependent; /* by id, since it may be cancelled and gone first */
+    bool needs_success;
+    enum job_state outcome;
+};
+
+/* `prerequisite` has not ended. */
+int dependency_add(struct job *prerequisite, struct job *dependent, bool needs_success);
+void dependencies_free(struct dependency *dependencies);
+/* Releases or cancels the dependents of a job that has just ended. */
+void dependencies_resolve(struct controller *controller, struct job *prerequisite);
+void dependency_cancel(struct controller *controller, struct job *dependent, job_id_t prerequisite,
+                       enum job_state outcome);

@@ -1,0 +1,210 @@
+#include "agent/controller/job.h"
+
+#include "agent/controller/attachment.h"
+#include "agent/controller/dependency.h"
+#include "agent/controller/dispatch.h"
+#include "agent/controller/launch.h"
+#include "agent/controller/save.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static struct owner *owner_acquire(struct controller *controller, uid_t uid, const char *name) {
+    HASH_FOREACH_MATCH (struct owner, known, &controller->owners, by_uid, hash_u64(uid)) {
+        if (text_equal(known->name, name)) {
+            known->n_jobs++;
+            return known;
+        }
+    }
+    const size_t name_size = strlen(name) + 1;
+    struct owner *owner = malloc(sizeof(*owner) + name_size);
+    if (!owner)
+        return NULL;
+    *owner = (struct owner){.uid = uid, .n_jobs = 1};
+    memcpy(owner->name, name, name_size);
+    hash_insert(&controller->owners, &owner->by_uid, hash_u64(uid));
+    return owner;
+}
+
+static void owner_release(struct controller *controller, struct owner *owner) {
+    if (!owner || --owner->n_jobs > 0)
+        return;
+    hash_remove(&controller->owners, &owner->by_uid);
+    free(owner);
+}
+
+uint32_t owner_count_jobs(const struct controller *controller, uid_t uid) {
+    uint32_t count = 0;
+    HASH_FOREACH_MATCH (struct owner, owner, &controller->owners, by_uid, hash_u64(uid))
+        count += owner->n_jobs;
+    return count;
+}
+
+int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
+            const char *name, struct task_indices indices, struct job **ret_job) {
+    struct job *job = calloc(1, sizeof(*job));
+    if (!job)
+        return -ENOMEM;
+    list_init(&job->save_link);
+    list_init(&job->tasks);
+    list_init(&job->watches);
+    job->id = spec->id;
+    job->indices = indices;
+    job->counts[JOB_WAITING] = indices.count;
+    range_set_init(&job->untouched, indices.count);
+    hash_insert(&controller->jobs, &job->by_id, hash_u64((uint64_t)job->id));
+
+    struct sched_job_spec own_spec = *spec;
+    own_spec.userdata = job;
+    job->owner = owner_acquire(controller, uid, spec->user);
+    job->name = strdup(name);
+    const int r = job->owner && job->name
+                      ? sched_job_add(controller->sched, &own_spec, &job->scheduled)
+                      : -ENOMEM;
+    if (r < 0) {
+        job_free(controller, job);
+        return r;
+    }
+    *ret_job = job;
+    return 0;
+}
+
+void job_free(struct controller *controller, struct job *job) {
+    LIST_FOREACH (struct task, task, &job->tasks, job_link)
+        task_free(controller, task);
+    if (job->scheduled)
+        sched_job_remove(controller->sched, job->scheduled);
+    hash_remove(&controller->jobs, &job->by_id);
+    list_remove(&job->save_link);
+    owner_release(controller, job->owner);
+    job_launch_free(job->launch);
+    attachment_free(job->attachment);
+    dependencies_free(job->dependents);
+    range_set_clear(&job->untouched);
+    free(job->failure);
+    free(job->name);
+    free(job);
+}
+
+struct job *job_find(const struct controller *controller, job_id_t id) {
+    return HASH_ENTRY(hash_find(&controller->jobs, hash_u64((uint64_t)id), NULL), struct job,
+                      by_id);
+}
+
+enum job_state job_state(const struct job *job) {
+    static const enum job_state unfinished[] = {JOB_RUNNING, JOB_SUSPENDED, JOB_WAITING, JOB_HELD};
+    for (size_t i = 0; i < ARRAY_SIZE(unfinished); i++)
+        if (job->counts[unfinished[i]] > 0)
+            return unfinished[i];
+    if (job->counts[JOB_CANCELLED] > 0 &&
+        (job->untouched_state == JOB_CANCELLED || job->counts[JOB_FAILED] == 0))
+        return JOB_CANCELLED;
+    return job->counts[JOB_FAILED] > 0 ? JOB_FAILED : JOB_SUCCEEDED;
+}
+
+struct sched_job_spec job_spec(const struct job *job) {
+    struct sched_job_spec spec;
+    sched_job_get_spec(job->scheduled, &spec);
+    return spec;
+}
+
+struct log_fields job_log_fields(const struct job *job) {
+    return (struct log_fields){
+        .job = job->id, .queue = job_spec(job).queue, .user = job->owner->name};
+}
+
+struct formatted job_task_label(const struct job *job, uint32_t number) {
+    struct formatted label;
+    if (job->indices.is_array)
+        (void)snprintf(label.text, sizeof(label.text), "task %" PRId64 ".%" PRIu32, job->id,
+                       task_index(job->indices, number));
+    else
+        (void)snprintf(label.text, sizeof(label.text), "job %" PRId64, job->id);
+    return label;
+}
+
+static bool job_may_run(const struct job *job) {
+    return !job->is_new && job->n_unmet_dependencies == 0 &&
+           (!job->attachment || attachment_streams(job->attachment));
+}
+
+void job_offer(struct controller *controller, struct job *job) {
+    if (job->is_offered || !job_may_run(job))
+        return;
+    job->is_offered = true;
+    const struct range *ranges = range_set_ranges(&job->untouched);
+    for (uint32_t i = 0; job->untouched_state == JOB_WAITING && i < job->untouched.n_ranges; i++) {
+        if (sched_job_enqueue(controller->sched, job->scheduled, ranges[i].first, ranges[i].count,
+                              0) < 0) {
+            dispatch_offer_later(controller, job);
+            return;
+        }
+    }
+    LIST_FOREACH (struct task, task, &job->tasks, job_link)
+        task_offer(controller, task);
+    dispatch_soon(controller);
+}
+
+void job_withdraw(struct controller *controller, struct job *job) {
+    if (!job->is_offered)
+        return;
+    job->is_offered = false;
+    (void)sched_job_dequeue(controller->sched, job->scheduled, 0, job->indices.count);
+    dispatch_soon(controller);
+}
+
+void job_set_untouched_state(struct controller *controller, struct job *job, enum job_state state) {
+    const uint32_t count = range_set_size(&job->untouched);
+    if (state == job->untouched_state)
+        return;
+    job_withdraw(controller, job);
+    job->counts[job->untouched_state] -= count;
+    job->counts[state] += count;
+    job->untouched_state = state;
+    save_job(controller, job);
+}
+
+void job_note_failure(struct job *job, int exit_status, enum end_reason reason,
+                      const char *message) {
+    if (job->failure)
+        return;
+    const size_t message_size = message ? strlen(message) + 1 : 1;
+    job->failure = malloc(sizeof(*job->failure) + message_size);
+    if (!job->failure)
+        return; /* the job then fails with status 1 */
+    *job->failure = (struct job_failure){.exit_status = exit_status, .reason = reason};
+    memcpy(job->failure->message, message ? message : "", message_size);
+}
+
+static void log_finished(const struct job *job) {
+    const struct log_fields fields = job_log_fields(job);
+    const enum job_state state = job_state(job);
+    char tally[96] = "";
+    if (job->indices.is_array)
+        (void)snprintf(tally, sizeof(tally),
+                       ": %" PRIu32 " tasks succeeded, %" PRIu32 " failed, %" PRIu32 " cancelled",
+                       job->counts[JOB_SUCCEEDED], job->counts[JOB_FAILED],
+                       job->counts[JOB_CANCELLED]);
+    log_event(EVENT_JOB_FINISHED, &fields, "Job %" PRId64 " (%s) of %s %s%s%s.", job->id, job->name,
+              fields.user, state == JOB_CANCELLED ? "was " : "", job_state_names[state], tally);
+}
+
+void job_settle(struct controller *controller, struct job *job) {
+    if (job->ended != 0 || !job_state_is_final(job_state(job)))
+        return;
+    job->ended = now_realtime();
+    save_job(controller, job);
+    save_soon(controller);
+    log_finished(job);
+    dependencies_resolve(controller, job);
+}
+
+void job_notify_watches(struct job *job, bool is_over) {
+    LIST_FOREACH (struct job_watch, watch, &job->watches, link) {
+        if (is_over)
+            list_remove(&watch->link);
+        watch->changed(watch, job, is_over);
+    }
+}

@@ -1,0 +1,136 @@
+/* Jobs and their tasks in memory, and which of them the scheduling core is told to start.
+ *
+ * A task is known by its number, from 0; users see its index. Until something happens to it alone,
+ * it is only a number in its job's `untouched` set, so a waiting job is small whatever its size.
+ * A task that has ended is dropped once it is saved, and so is a job. */
+#pragma once
+
+#include "agent/controller/controller.h"
+#include "base/ranges.h"
+#include "systemd/journal.h"
+
+/* A user who has unfinished jobs. */
+struct owner {
+    struct hash_link by_uid;
+    uid_t uid;
+    uint32_t n_jobs;
+    char name[];
+};
+
+struct task_indices {
+    uint32_t first;
+    uint32_t step;
+    uint32_t count;
+    bool is_array;
+};
+
+struct job_failure {
+    int exit_status;
+    enum end_reason reason;
+    char message[]; /* may be empty */
+};
+
+struct job {
+    struct hash_link by_id;
+    struct list save_link;
+    struct list tasks;
+    struct list watches;
+    job_id_t id;
+    struct owner *owner;
+    char *name;
+    struct sched_job *scheduled; /* has the queue, the request and the rest of the policy's part */
+    struct job_launch *launch;   /* NULL while it is on disk only */
+    struct attachment *attachment;
+    struct dependency *dependents;
+    struct job_failure *failure; /* the first */
+
+    usec_t submitted; /* these three are since the epoch, and 0 until they happen */
+    usec_t started;
+    usec_t ended;
+    int64_t retry_memory_bytes;
+    struct task_indices indices;
+    struct range_set untouched;
+    uint32_t counts[JOB_STATE_COUNT];
+    uint32_t n_borrowed;
+    uint32_t n_attempts_in_memory;
+    uint32_t n_unmet_dependencies;
+    uint32_t retries;
+    int warn_signal;
+    enum job_state untouched_state; /* waiting, held or cancelled: what was done to the whole */
+    bool is_new;                    /* not on disk yet, so nobody has its id */
+    bool is_offered;                /* the core has its waiting tasks */
+    bool is_initialized;            /* in the core's window of jobs that are about to run */
+    bool is_loading;
+    bool is_loading_urgently;
+};
+
+struct task {
+    struct hash_link by_number;
+    struct list job_link;
+    struct list save_link;
+    struct job *job;
+    struct attempt *attempt; /* the present one; the task waits until its process exists */
+    int64_t memory_bytes;    /* 0, or what it asks for in place of the job's memory */
+    uint32_t number;
+    uint32_t n_attempts;
+    uint32_t n_saved_attempts; /* as it was loaded, for recovery */
+    uint32_t n_failures;
+    enum job_state state;
+    bool is_cancelling;
+    bool suspended_by_user;
+    bool suspended_by_reclaim;
+    bool is_retry_unsaved; /* the disk still has it as failed, so it must not start yet */
+};
+
+/* `changed` is called when the job's changes go to disk, and with `is_over` once its end is there
+ * or the disk has refused it. The watch is then off the job. */
+struct job_watch {
+    struct list link;
+    void (*changed)(struct job_watch *watch, const struct job *job, bool is_over);
+};
+
+/* Makes a job whose tasks all wait, untouched, and that is not offered yet. */
+int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
+            const char *name, struct task_indices indices, struct job **ret_job);
+/* Its attempts must have been freed. */
+void job_free(struct controller *controller, struct job *job);
+struct job *job_find(const struct controller *controller, job_id_t id);
+uint32_t owner_count_jobs(const struct controller *controller, uid_t uid);
+
+enum job_state job_state(const struct job *job);
+struct sched_job_spec job_spec(const struct job *job);
+struct log_fields job_log_fields(const struct job *job);
+/* "job 7", or "task 7.3" in an array. */
+struct formatted job_task_label(const struct job *job, uint32_t number);
+
+/* Gives the core the job's waiting tasks, unless something holds the whole job back. */
+void job_offer(struct controller *controller, struct job *job);
+void job_withdraw(struct controller *controller, struct job *job);
+void job_set_untouched_state(struct controller *controller, struct job *job, enum job_state state);
+/* Keeps only the first. `message` may be NULL. */
+void job_note_failure(struct job *job, int exit_status, enum end_reason reason,
+                      const char *message);
+/* To be called after its tasks have changed state. Ends the job if they all have. */
+void job_settle(struct controller *controller, struct job *job);
+void job_notify_watches(struct job *job, bool is_over);
+
+static inline uint32_t task_index(struct task_indices indices, uint32_t number) {
+    return indices.first + number * indices.step;
+}
+
+/* False if there is no such task. */
+bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number);
+
+struct task *task_find(const struct controller *controller, const struct job *job, uint32_t number);
+/* Brings a task into memory. `state` is the one that the job's counts have it in. */
+int task_new(struct controller *controller, struct job *job, uint32_t number, enum job_state state,
+             struct task **ret_task);
+/* Finds the task, or makes it if it is untouched. -ENOENT if it has ended and was dropped. */
+int task_get(struct controller *controller, struct job *job, uint32_t number,
+             struct task **ret_task);
+void task_free(struct controller *controller, struct task *task);
+bool task_has_ended(const struct controller *controller, const struct job *job, uint32_t number);
+/* Keeps the counts, and withdraws a task that no longer waits. */
+void task_set_state(struct controller *controller, struct task *task, enum job_state state);
+/* Gives the core this task, if it waits and its job is offered. */
+void task_offer(struct controller *controller, struct task *task);

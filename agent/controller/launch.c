@@ -1,0 +1,127 @@
+#include "agent/controller/launch.h"
+
+#include "base/array.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static int copy_text(const json_t *description, const char *key, char **ret_text) {
+    const json_t *value = json_member(description, key);
+    *ret_text = json_to_bytes(value);
+    return *ret_text || !value ? 0 : json_is_string(value) ? -ENOMEM : -EBADMSG;
+}
+
+static int copy_groups(struct job_launch *launch, const json_t *groups) {
+    launch->n_groups = json_array_size(groups);
+    launch->groups = calloc(launch->n_groups + 1, sizeof(gid_t));
+    if (!launch->groups)
+        return -ENOMEM;
+    for (size_t i = 0; i < launch->n_groups; i++) {
+        if (!json_is_integer(json_array_get(groups, i)))
+            return -EBADMSG;
+        launch->groups[i] = (gid_t)json_integer_value(json_array_get(groups, i));
+    }
+    return 0;
+}
+
+int job_launch_new(const json_t *description, const json_t *environment, const char *script,
+                   struct job_launch **ret_launch) {
+    AUTO(job_launch_free) struct job_launch *launch = calloc(1, sizeof(*launch));
+    if (!launch)
+        return -ENOMEM;
+    list_init(&launch->idle_link);
+    const json_t *gid = json_member(description, "gid");
+    launch->gid = (gid_t)json_integer_value(gid);
+    launch->umask = (mode_t)json_integer_value(json_member(description, "umask"));
+    launch->terminal = json_is_true(json_member(description, "terminal"));
+    launch->user_is_named = json_is_true(json_member(description, "user_is_named"));
+    launch->script = script ? strdup(script) : NULL;
+
+    int r = script && !launch->script ? -ENOMEM : 0;
+    if (r == 0)
+        r = json_to_strings(json_member(description, "command"), &launch->command);
+    if (r == 0)
+        r = json_to_strings(environment, &launch->environment);
+    if (r == 0)
+        r = copy_text(description, "directory", &launch->directory);
+    if (r == 0)
+        r = copy_text(description, "output", &launch->output);
+    if (r == 0)
+        r = copy_text(description, "error", &launch->error);
+    if (r == 0)
+        r = copy_groups(launch, json_member(description, "groups"));
+    if (r != 0)
+        return r;
+    /* A missing gid would read as root's. */
+    if (!json_is_integer(gid) || !launch->command[0] || !launch->directory ||
+        !launch->output != !launch->error)
+        return -EBADMSG;
+    *ret_launch = MOVE(launch);
+    return 0;
+}
+
+int job_launch_from_row(const struct launch_row *row, struct job_launch **ret_launch) {
+    errno = 0;
+    AUTO_JSON json_t *description = json_loads(row->description, 0, NULL);
+    AUTO_JSON json_t *environment = json_loads(row->environment, 0, NULL);
+    if (!description || !environment)
+        return errno == ENOMEM ? -ENOMEM : -EBADMSG;
+    return job_launch_new(description, environment, row->script, ret_launch);
+}
+
+void job_launch_free(struct job_launch *launch) {
+    if (!launch)
+        return;
+    list_remove(&launch->idle_link);
+    strings_free(launch->command);
+    strings_free(launch->environment);
+    free(launch->script);
+    free(launch->directory);
+    free(launch->output);
+    free(launch->error);
+    free(launch->groups);
+    free(launch);
+}
+
+/* Returns false for a letter that stands for nothing. */
+static bool print_placeholder(FILE *out, char letter, const struct output_names *names) {
+    switch (letter) {
+    case 'j':
+        (void)fprintf(out, "%" PRId64, names->job);
+        return true;
+    case 'a':
+        (void)fprintf(out, "%" PRIu32, names->task);
+        return true;
+    case 'x':
+        for (const char *next = names->job_name; *next; next++)
+            (void)fputc(*next == '/' ? '_' : *next, out);
+        return true;
+    case 'u':
+        (void)fputs(names->user, out);
+        return true;
+    case '%':
+        (void)fputc('%', out);
+        return true;
+    default:
+        return false;
+    }
+}
+
+char *output_path(const char *directory, const char *pattern, const struct output_names *names) {
+    AUTO_FREE char *path = NULL;
+    size_t size;
+    FILE *out = open_memstream(&path, &size);
+    if (!out)
+        return NULL;
+    if (pattern[0] != '/')
+        (void)fprintf(out, "%s/", text_equal(directory, "/") ? "" : directory);
+    for (const char *next = pattern; *next; next++) {
+        if (*next == '%' && print_placeholder(out, next[1], names))
+            next++;
+        else
+            (void)fputc(*next, out);
+    }
+    const bool is_whole = !ferror(out);
+    return fclose(out) == 0 && is_whole ? MOVE(path) : NULL;
+}

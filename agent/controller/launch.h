@@ -1,0 +1,43 @@
+/* What it takes to start a job's tasks: the large part of a job, which is in memory only while the
+ * job is about to run or runs.
+ *
+ * Its description is a JSON object with command, directory, output, error, umask, gid, groups,
+ * terminal, user_is_named, after and after_any. */
+#pragma once
+
+#include "agent/controller/job.h"
+#include "base/json.h"
+
+struct job_launch {
+    struct list idle_link; /* see initializer_review() */
+    struct job *job;
+    char **command;
+    char **environment;
+    char *script;
+    char *directory;
+    char *output; /* patterns; NULL for an attached job */
+    char *error;
+    gid_t *groups;
+    size_t n_groups;
+    gid_t gid;
+    mode_t umask;
+    bool terminal;
+    bool user_is_named; /* the submitter had an account, rather than only a number */
+};
+
+/* `script` may be NULL. Both are safe on any thread. */
+int job_launch_new(const json_t *description, const json_t *environment, const char *script,
+                   struct job_launch **ret_launch);
+int job_launch_from_row(const struct launch_row *row, struct job_launch **ret_launch);
+void job_launch_free(struct job_launch *launch);
+DEFINE_AUTO(struct job_launch *, job_launch_free);
+
+struct output_names {
+    job_id_t job;
+    uint32_t task;
+    const char *job_name;
+    const char *user;
+};
+
+/* The absolute path that a pattern such as "capsched-%j.out" stands for. NULL without memory. */
+char *output_path(const char *directory, const char *pattern, const struct output_names *names);

@@ -1,0 +1,184 @@
+/* What becomes of a task when its attempt ends. */
+#include "agent/controller/attachment.h"
+#include "agent/controller/attempt.h"
+#include "agent/controller/dispatch.h"
+#include "agent/controller/initializer.h"
+#include "agent/controller/save.h"
+#include "base/clock.h"
+#include "base/crash.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    SIGNAL_EXIT_BASE = 128
+};
+
+struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum end_reason reason,
+                                             const char *message) {
+    return (struct attempt_outcome){
+        .id = attempt->id,
+        .reason = reason,
+        .ended_realtime = now_realtime(),
+        .exit_code = -1,
+        .message = message,
+        .usage =
+            {
+                .cpu_time = FIGURE_UNKNOWN,
+                .memory_bytes = FIGURE_UNKNOWN,
+                .peak_memory_bytes = FIGURE_UNKNOWN,
+                .peak_memory_without_cache_bytes = FIGURE_UNKNOWN,
+                .peak_vmem_bytes = FIGURE_UNKNOWN,
+                .read_bytes = FIGURE_UNKNOWN,
+                .written_bytes = FIGURE_UNKNOWN,
+                .cpu_wait = FIGURE_UNKNOWN,
+                .disk_wait = FIGURE_UNKNOWN,
+            },
+    };
+}
+
+int outcome_exit_status(enum end_reason reason, int exit_code, int signal) {
+    if (signal > 0)
+        return SIGNAL_EXIT_BASE + signal;
+    return exit_code > 0 || (exit_code == 0 && reason == END_EXITED) ? exit_code : 1;
+}
+
+static bool is_interruption(enum end_reason reason) {
+    return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
+}
+
+static enum job_state waiting_state(const struct job *job) {
+    return job->untouched_state == JOB_HELD ? JOB_HELD : JOB_WAITING;
+}
+
+/* Also books a failure against the task's retries. */
+static enum job_state judge(struct task *task, const struct attempt *attempt) {
+    const struct job *job = task->job;
+    const struct attempt_outcome *outcome = &attempt->outcome;
+    if (outcome->reason == END_EXITED && outcome->exit_code == 0)
+        return JOB_SUCCEEDED;
+    if (task->is_cancelling || outcome->reason == END_CANCELLED)
+        return JOB_CANCELLED;
+    if (is_interruption(outcome->reason)) {
+        if (job_spec(job).on_reclaim != ON_RECLAIM_CANCEL)
+            return waiting_state(job);
+        return outcome->reason == END_NODE_LOST ? JOB_FAILED : JOB_CANCELLED;
+    }
+    if (outcome->reason == END_OUT_OF_MEMORY &&
+        job->retry_memory_bytes > attempt->booked.amount[RESOURCE_MEMORY]) {
+        task->memory_bytes = job->retry_memory_bytes;
+        return waiting_state(job);
+    }
+    return ++task->n_failures <= job->retries ? waiting_state(job) : JOB_FAILED;
+}
+
+static void log_ended(const struct controller *controller, const struct attempt *attempt) {
+    const struct attempt_outcome *outcome = &attempt->outcome;
+    struct log_fields fields = attempt_log_fields(controller, attempt);
+    fields.reason = end_reason_names[outcome->reason];
+    char how[96] = "";
+    if (outcome->signal > 0)
+        (void)snprintf(how, sizeof(how), " (%s)", format_signal(outcome->signal).text);
+    else if (outcome->exit_code >= 0)
+        (void)snprintf(how, sizeof(how), " (status %d)", outcome->exit_code);
+    const usec_t duration = MAX(outcome->ended_realtime - attempt->started_realtime, 0);
+    log_event(EVENT_TASK_ENDED, &fields,
+              "Attempt %" PRIu32 " of %s of %s ended after %s: %s%s.%s%s", attempt->id.attempt,
+              attempt_label(attempt).text, fields.user, format_duration(duration).text,
+              fields.reason, how, attempt->message ? " " : "",
+              attempt->message ? attempt->message : "");
+}
+
+static void log_requeued(const struct controller *controller, const struct attempt *attempt,
+                         const struct task *task) {
+    struct log_fields fields = attempt_log_fields(controller, attempt);
+    fields.reason = end_reason_names[attempt->outcome.reason];
+    char terms[96] = "at no cost to its retries";
+    if (task->memory_bytes > attempt->booked.amount[RESOURCE_MEMORY])
+        (void)snprintf(terms, sizeof(terms), "with %s of memory",
+                       format_size(task->memory_bytes).text);
+    else if (!is_interruption(attempt->outcome.reason))
+        (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
+                       task->job->retries);
+    log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.",
+              attempt_label(attempt).text, fields.user, job_spec(task->job).queue, terms);
+}
+
+static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
+    /* What we noted of a reclaim says more than the node can, but only if that is how it ended. */
+    const bool keeps_note = attempt->message && (outcome->reason == END_RECLAIMED ||
+                                                 outcome->reason == END_NODE_PRESSURE);
+    if (!keeps_note) {
+        free(attempt->message);
+        attempt->message = outcome->message ? strdup(outcome->message) : NULL;
+    }
+    attempt->outcome = *outcome;
+    attempt->outcome.message = attempt->message;
+    attempt->phase = ATTEMPT_ENDED;
+    if (attempt->started_realtime == 0)
+        attempt->started_realtime = outcome->ended_realtime;
+}
+
+/* Returns the task that the attempt was the present one of, or NULL. */
+static struct task *release(struct controller *controller, struct attempt *attempt) {
+    if (attempt->run)
+        sched_run_end(controller->sched, MOVE(attempt->run));
+    attempt->job->n_borrowed -= attempt->borrowed;
+    struct task *task = MOVE(attempt->task);
+    if (task) {
+        task->attempt = NULL;
+        task->suspended_by_user = task->suspended_by_reclaim = false;
+    }
+    dispatch_soon(controller);
+    return task;
+}
+
+static void move_on(struct controller *controller, struct task *task, enum job_state state) {
+    task_set_state(controller, task, state);
+    task_offer(controller, task);
+    initializer_review(controller, task->job);
+    job_settle(controller, task->job);
+}
+
+static void forget_unstarted(struct controller *controller, struct attempt *attempt) {
+    struct task *task = release(controller, attempt);
+    if (attempt->phase != ATTEMPT_LOADING) {
+        node_forget(controller->node, attempt->id);
+        /* The streams went to the node, and only the caller can send them again. */
+        if (attempt->job->attachment && !attachment_streams(attempt->job->attachment))
+            job_withdraw(controller, attempt->job);
+    }
+    attempt_free(controller, attempt);
+    if (task && task->is_cancelling)
+        job_note_failure(task->job, 1, END_CANCELLED, NULL);
+    if (task)
+        move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : waiting_state(task->job));
+}
+
+void attempt_ended(struct controller *controller, struct attempt *attempt,
+                   const struct attempt_outcome *outcome) {
+    if (attempt->phase == ATTEMPT_ENDED)
+        return;
+    if (outcome->never_ran) {
+        forget_unstarted(controller, attempt);
+        return;
+    }
+    CRASH_POINT("finish-reported");
+    struct task *task = release(controller, attempt);
+    record(attempt, outcome);
+    save_attempt(controller, attempt);
+    log_ended(controller, attempt);
+    if (!task)
+        return;
+
+    task->n_attempts = attempt->id.attempt;
+    const enum job_state state = judge(task, attempt);
+    if (!job_state_is_final(state))
+        log_requeued(controller, attempt, task);
+    else if (state != JOB_SUCCEEDED)
+        job_note_failure(task->job,
+                         outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),
+                         outcome->reason, attempt->message);
+    move_on(controller, task, state);
+}

@@ -1,0 +1,152 @@
+#include "agent/controller/reclaim.h"
+
+#include "agent/controller/attempt.h"
+#include "agent/controller/save.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <stdio.h>
+
+struct sentence {
+    char text[768];
+};
+
+static struct formatted time_until(usec_t moment) {
+    const usec_t remaining = moment - now_monotonic();
+    /* The moments that we took to get here are not worth reading about. */
+    const usec_t grain = remaining > 2 * USEC_PER_SEC ? USEC_PER_SEC / 10 : USEC_PER_MSEC;
+    return format_duration(remaining > 0 ? (remaining + grain / 2) / grain * grain : 0);
+}
+
+void reclaim_note_claim(struct controller *controller, const struct sched_action *action) {
+    const struct job *job = action->job_userdata;
+    const struct sched_job_spec spec = job_spec(job);
+    struct log_fields fields = job_log_fields(job);
+    fields.has_task = true;
+    fields.task = task_index(job->indices, action->task);
+    const struct formatted label = job_task_label(job, action->task);
+
+    if (action->kind == SCHED_MISS) {
+        log_event(EVENT_DEADLINE_MISSED, &fields,
+                  "Queue %s did not get room for %s of %s by its deadline: %s.", fields.queue,
+                  label.text, fields.user, action->explanation);
+        return;
+    }
+    save_claim(controller, job->id, fields.task,
+               action->kind == SCHED_CLAIM ? action->moment : USEC_NEVER);
+    if (action->kind == SCHED_CLAIM)
+        log_event(EVENT_CLAIM_OPENED, &fields,
+                  "Queue %s claims %s of its share for %s of %s, due in %s.", fields.queue,
+                  format_resources(controller_names(controller), &spec.request).text, label.text,
+                  fields.user, time_until(action->moment).text);
+}
+
+static bool is_for_pressure(const struct sched_action *action) {
+    return action->reason == END_NODE_PRESSURE;
+}
+
+static struct sentence describe_need(const struct controller *controller,
+                                     const struct sched_action *action) {
+    struct sentence need = {"the node is short of memory"};
+    const struct sched_claimant *claimant = &action->claimant;
+    const struct job *job = is_for_pressure(action) ? NULL : job_find(controller, claimant->job);
+    if (job)
+        (void)snprintf(need.text, sizeof(need.text), "queue %s needs %.256s back for %s of %s",
+                       claimant->queue,
+                       format_resources(controller_names(controller), &claimant->lacking).text,
+                       job_task_label(job, claimant->task).text, claimant->user);
+    else if (!is_for_pressure(action))
+        need = (struct sentence){"its room is needed back"};
+    return need;
+}
+
+static const char *describe_choice(const struct sched_action *action) {
+    return action->explanation ? action->explanation : "it runs on borrowed capacity";
+}
+
+static void stop_victim(struct controller *controller, struct attempt *attempt,
+                        const struct sched_action *action) {
+    const enum end_reason reason = is_for_pressure(action) ? END_NODE_PRESSURE : END_RECLAIMED;
+    const struct sentence need = describe_need(controller, action);
+    const struct formatted label = attempt_label(attempt);
+    struct log_fields fields = attempt_log_fields(controller, attempt);
+    fields.reason = end_reason_names[reason];
+    const struct formatted work = format_duration(now_monotonic() - attempt->placed);
+
+    if (action->kind == SCHED_WARN)
+        log_event(EVENT_RECLAIM_WARNED, &fields,
+                  "Warning %s of %s in queue %s with %s, to be killed in %s: %s. Chosen because "
+                  "%s. It has run for %s.",
+                  label.text, fields.user, fields.queue,
+                  format_signal(attempt->job->warn_signal).text, time_until(action->moment).text,
+                  need.text, describe_choice(action), work.text);
+    else
+        log_event(
+            EVENT_RECLAIM_KILLED, &fields,
+            "Freezing and killing %s of %s in queue %s: %s. Chosen because %s. %s of work is lost.",
+            label.text, fields.user, fields.queue, need.text, describe_choice(action), work.text);
+    free(attempt->message);
+    attempt->message = text_format("It ran on borrowed capacity, and %s.", need.text);
+    /* The core checks the claim again before it orders the kill, so the warning sets no timer. */
+    attempt_stop(controller, attempt, reason,
+                 action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
+}
+
+static void pardon(struct controller *controller, struct attempt *attempt) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    log_event(EVENT_RECLAIM_DROPPED, &fields, "Sparing %s of %s: nobody needs its room any more.",
+              attempt_label(attempt).text, fields.user);
+    node_pardon(controller->node, attempt->id);
+    free(MOVE(attempt->message));
+    attempt->is_stopping = attempt->task->is_cancelling;
+    attempt_apply_suspension(controller, attempt);
+}
+
+static void set_suspended(struct controller *controller, struct attempt *attempt,
+                          const struct sched_action *action) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    if (action->kind == SCHED_SUSPEND)
+        log_event(EVENT_TASK_SUSPENDED, &fields,
+                  "Freezing %s of %s in queue %s: %s. Chosen because %s. No work is lost.",
+                  attempt_label(attempt).text, fields.user, fields.queue,
+                  describe_need(controller, action).text, describe_choice(action));
+    else
+        log_event(EVENT_TASK_RESUMED, &fields, "Thawing %s of %s: there are CPUs for it again.",
+                  attempt_label(attempt).text, fields.user);
+    attempt->task->suspended_by_reclaim = action->kind == SCHED_SUSPEND;
+    attempt_apply_suspension(controller, attempt);
+    save_soon(controller);
+}
+
+static void set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    log_event(borrowed ? EVENT_TASK_DEMOTED : EVENT_TASK_PROMOTED, &fields,
+              "The guarantee of queue %s %s %s of %s.", fields.queue,
+              borrowed ? "no longer covers" : "now covers", attempt_label(attempt).text,
+              fields.user);
+    attempt_set_borrowed(controller, attempt, borrowed);
+}
+
+static void observe(struct controller *controller, const struct attempt *attempt,
+                    const struct sched_action *action) {
+    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    log_event(
+        EVENT_RECLAIM_OBSERVED, &fields,
+        "But for observe-only, %s of %s in queue %s would be reclaimed now: %s. Chosen because %s.",
+        attempt_label(attempt).text, fields.user, fields.queue,
+        describe_need(controller, action).text, describe_choice(action));
+}
+
+void reclaim_act_on_run(struct controller *controller, const struct sched_action *action) {
+    struct attempt *attempt = sched_run_userdata(action->run);
+    if (action->kind == SCHED_WARN || action->kind == SCHED_KILL)
+        stop_victim(controller, attempt, action);
+    else if (action->kind == SCHED_PARDON)
+        pardon(controller, attempt);
+    else if (action->kind == SCHED_SUSPEND || action->kind == SCHED_RESUME)
+        set_suspended(controller, attempt, action);
+    else if (action->kind == SCHED_OBSERVE)
+        observe(controller, attempt, action);
+    else
+        set_borrowed(controller, attempt, action->kind == SCHED_DEMOTE);
+}

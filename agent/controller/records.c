@@ -1,0 +1,201 @@
+#include "agent/controller/records.h"
+
+#include "agent/controller/attachment.h"
+
+static int64_t null_if(int64_t value, int64_t unset) {
+    return value == unset ? ROW_NULL : value;
+}
+
+static int64_t if_null(int64_t value, int64_t unset) {
+    return value == ROW_NULL ? unset : value;
+}
+
+int job_to_row(const struct controller *controller, const struct job *job, struct job_row *ret_row,
+               char **ret_named) {
+    const struct sched_job_spec spec = job_spec(job);
+    const struct job_failure *failure = job->failure;
+    *ret_row = (struct job_row){
+        .id = job->id,
+        .name = job->name,
+        .uid = job->owner->uid,
+        .user = job->owner->name,
+        .queue = spec.queue,
+        .state = job_state_names[job_state(job)],
+        .submitted = job->submitted,
+        .started = null_if(job->started, 0),
+        .ended = null_if(job->ended, 0),
+        .priority = spec.priority,
+        .time_limit = null_if(spec.time_limit, USEC_NEVER),
+        .array_first = job->indices.is_array ? (int64_t)job->indices.first : ROW_NULL,
+        .array_step = job->indices.step,
+        .n_tasks = job->indices.count,
+        .at_once = spec.at_once,
+        .no_preempt = spec.no_preempt,
+        .exclusive = spec.exclusive,
+        .on_reclaim = on_reclaim_names[spec.on_reclaim],
+        .warn_signal = job->warn_signal,
+        .retries = job->retries,
+        .retry_memory = job->retry_memory_bytes,
+        .caller = job->attachment ? attachment_describe(job->attachment) : NULL,
+        .n_unmet_dependencies = job->n_unmet_dependencies,
+        .untouched_state = job_state_names[job->untouched_state],
+        .n_borrowed = job->n_borrowed,
+        .exit_status = failure ? failure->exit_status : ROW_NULL,
+        .reason = failure ? end_reason_names[failure->reason] : NULL,
+        .message = failure && failure->message[0] ? failure->message : NULL,
+    };
+    for (int state = 0; state < JOB_STATE_COUNT; state++)
+        ret_row->counts[state] = job->counts[state];
+    return resources_to_row(controller_names(controller), &spec.request, &ret_row->request,
+                            ret_named);
+}
+
+struct task_row task_to_row(const struct task *task) {
+    return (struct task_row){
+        .job = task->job->id,
+        .task = task_index(task->job->indices, task->number),
+        .state = job_state_names[task->state],
+        .n_attempts = task->n_attempts,
+        .n_failures = task->n_failures,
+        .memory = task->memory_bytes,
+        .cancelling = task->is_cancelling,
+        .suspended_by_user = task->suspended_by_user,
+        .suspended_by_reclaim = task->suspended_by_reclaim,
+    };
+}
+
+void usage_to_row(const struct attempt_usage *usage, struct attempt_row *row) {
+    row->cpu_time = null_if(usage->cpu_time, FIGURE_UNKNOWN);
+    row->peak_memory = null_if(usage->peak_memory_bytes, FIGURE_UNKNOWN);
+    row->peak_memory_without_cache =
+        null_if(usage->peak_memory_without_cache_bytes, FIGURE_UNKNOWN);
+    row->peak_vmem = null_if(usage->peak_vmem_bytes, FIGURE_UNKNOWN);
+    row->read_bytes = null_if(usage->read_bytes, FIGURE_UNKNOWN);
+    row->written_bytes = null_if(usage->written_bytes, FIGURE_UNKNOWN);
+    row->cpu_wait = null_if(usage->cpu_wait, FIGURE_UNKNOWN);
+    row->disk_wait = null_if(usage->disk_wait, FIGURE_UNKNOWN);
+}
+
+int attempt_to_row(const struct controller *controller, const struct attempt *attempt,
+                   struct attempt_row *ret_row, char **ret_named) {
+    const bool has_ended = attempt->phase == ATTEMPT_ENDED;
+    const struct attempt_outcome outcome =
+        has_ended ? attempt->outcome : attempt_blank_outcome(attempt, END_NONE, NULL);
+    *ret_row = (struct attempt_row){
+        .job = attempt->id.job,
+        .task = attempt->id.task,
+        .attempt = attempt->id.attempt,
+        .node = controller->node_name,
+        .queue = attempt->queue,
+        .pid = null_if(attempt->pid, 0),
+        .cgroup = attempt->cgroup,
+        .borrowed = attempt->borrowed,
+        .started = attempt->started_realtime,
+        .ended = has_ended ? outcome.ended_realtime : ROW_NULL,
+        .deadline_margin = attempt->deadline_margin,
+        .reason = end_reason_names[outcome.reason],
+        .exit_code = null_if(outcome.exit_code, -1),
+        .signal = null_if(outcome.signal, 0),
+        .message = outcome.message,
+    };
+    usage_to_row(&outcome.usage, ret_row);
+    return resources_to_row(controller_names(controller), &attempt->booked, &ret_row->resources,
+                            ret_named);
+}
+
+struct task_indices indices_from_row(const struct job_row *row) {
+    return (struct task_indices){
+        .first = (uint32_t)if_null(row->array_first, 0),
+        .step = (uint32_t)row->array_step,
+        .count = (uint32_t)row->n_tasks,
+        .is_array = row->array_first != ROW_NULL,
+    };
+}
+
+static bool is_count(int64_t value) {
+    return value >= 0 && value <= UINT32_MAX;
+}
+
+bool job_row_is_sound(const struct job_row *row) {
+    int64_t total = 0;
+    for (int state = 0; state < JOB_STATE_COUNT; state++) {
+        if (!is_count(row->counts[state]))
+            return false;
+        total += row->counts[state];
+    }
+    return row->name && row->user && row->queue && is_count(row->uid) && row->array_step > 0 &&
+           is_count(row->array_step) && total > 0 && total == row->n_tasks &&
+           row->request.cpus >= 0 && row->request.memory >= 0 && row->request.vmem >= 0 &&
+           WORD_FIND(job_state_names, row->state) >= 0 &&
+           WORD_FIND(job_state_names, row->untouched_state) >= 0 &&
+           WORD_FIND(on_reclaim_names, row->on_reclaim) >= 0;
+}
+
+static int spec_from_row(const struct controller *controller, const struct job_row *row,
+                         struct sched_job_spec *ret_spec) {
+    struct resource_names names = *controller_names(controller);
+    *ret_spec = (struct sched_job_spec){
+        .id = row->id,
+        .queue = row->queue,
+        .user = row->user,
+        .time_limit = if_null(row->time_limit, USEC_NEVER),
+        .at_once = (uint32_t)row->at_once,
+        .priority = (int32_t)row->priority,
+        .on_reclaim = WORD_FIND(on_reclaim_names, row->on_reclaim),
+        .no_preempt = row->no_preempt != 0,
+        .exclusive = row->exclusive != 0,
+    };
+    const int r = resources_from_row(&row->request, &names, &ret_spec->request);
+    return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
+}
+
+int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job) {
+    struct sched_job_spec spec;
+    struct job *job;
+    int r = job_row_is_sound(row) ? spec_from_row(controller, row, &spec) : -EBADMSG;
+    if (r == 0)
+        r = job_new(controller, &spec, (uid_t)row->uid, row->name, indices_from_row(row), &job);
+    if (r != 0)
+        return r;
+
+    job->submitted = row->submitted;
+    job->started = if_null(row->started, 0);
+    job->ended = if_null(row->ended, 0);
+    job->warn_signal = (int)row->warn_signal;
+    job->retries = (uint32_t)row->retries;
+    job->retry_memory_bytes = row->retry_memory;
+    job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
+    for (int state = 0; state < JOB_STATE_COUNT; state++)
+        job->counts[state] = (uint32_t)row->counts[state];
+    if (row->exit_status != ROW_NULL)
+        job_note_failure(job, (int)row->exit_status,
+                         MAX(WORD_FIND(end_reason_names, row->reason), END_NONE), row->message);
+    r = row->caller ? attachment_restore(controller, job, row->caller) : 0;
+    if (r < 0) {
+        job_free(controller, job);
+        return r;
+    }
+    *ret_job = job;
+    return 0;
+}
+
+int task_from_row(struct controller *controller, struct job *job, const struct task_row *row) {
+    const int state = WORD_FIND(job_state_names, row->state);
+    uint32_t number;
+    if (state < 0 || !task_number(job->indices, row->task, &number))
+        return -EBADMSG;
+    if (job_state_is_final(state))
+        return range_set_remove(&job->untouched, number);
+
+    struct task *task;
+    const int r = task_new(controller, job, number, state, &task);
+    if (r < 0)
+        return r;
+    task->n_attempts = task->n_saved_attempts = (uint32_t)row->n_attempts;
+    task->n_failures = (uint32_t)row->n_failures;
+    task->memory_bytes = row->memory;
+    task->is_cancelling = row->cancelling != 0;
+    task->suspended_by_user = row->suspended_by_user != 0;
+    task->suspended_by_reclaim = row->suspended_by_reclaim != 0;
+    return 0;
+}

@@ -1,0 +1,22 @@
+/* Jobs, tasks and attempts in memory, to and from their rows. */
+#pragma once
+
+#include "agent/controller/attempt.h"
+
+/* A row borrows from the object and from `ret_named`, which the caller frees. */
+int job_to_row(const struct controller *controller, const struct job *job, struct job_row *ret_row,
+               char **ret_named);
+struct task_row task_to_row(const struct task *task);
+int attempt_to_row(const struct controller *controller, const struct attempt *attempt,
+                   struct attempt_row *ret_row, char **ret_named);
+void usage_to_row(const struct attempt_usage *usage, struct attempt_row *row);
+
+struct task_indices indices_from_row(const struct job_row *row);
+/* False if a row could not have come from us. */
+bool job_row_is_sound(const struct job_row *row);
+
+/* These give -EBADMSG for a row that makes no sense. A job comes back with all its tasks untouched,
+ * and -ENXIO if it asks for a resource that is not counted. */
+int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job);
+/* A task that has ended only leaves the untouched set. */
+int task_from_row(struct controller *controller, struct job *job, const struct task_row *row);

@@ -1,0 +1,299 @@
+#include "agent/controller/recover.h"
+
+#include "agent/controller/dependency.h"
+#include "agent/controller/health.h"
+#include "agent/controller/records.h"
+#include "agent/controller/save.h"
+#include "agent/controller/tokens.h"
+#include "agent/store/reader.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+static int conclude(const struct store *store, const struct store_reader *reader, int r) {
+    const char *failure = store_reader_failure(reader);
+    if (!failure && r != -EBADMSG)
+        return r < 0 ? log_errno(r, "Cannot load the jobs") : 0;
+    log_message(LOG_ERR, "Cannot load the jobs: %s.",
+                failure ? failure : "the database is damaged");
+    store_log_damage_advice(store);
+    return -EBADMSG;
+}
+
+int recover_resource_names(struct store *store, struct resource_names *ret_names) {
+    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(store);
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_named_requests(reader);
+    struct job_row row;
+    struct resources request;
+    int r = 0;
+    *ret_names = RESOURCE_NAMES_BUILTIN;
+    while (r == 0 && store_next(&cursor, &row))
+        r = resources_from_row(&row.request, ret_names, &request);
+    return conclude(store, reader, r);
+}
+
+static int add_dependencies(struct controller *controller, struct job *job, const json_t *ids,
+                            bool needs_success) {
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        struct job *prerequisite = job_find(controller, json_integer_value(json_array_get(ids, i)));
+        if (prerequisite && dependency_add(prerequisite, job, needs_success) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* A prerequisite has a lower id, so it is loaded by now if it is unfinished. */
+static int load_dependencies(struct controller *controller, struct store_reader *reader,
+                             struct job *job) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, job->id);
+    struct launch_row row;
+    AUTO_JSON json_t *description =
+        store_next(&cursor, &row) ? json_loads(row.description, 0, NULL) : NULL;
+    if (!description)
+        return -EBADMSG;
+    const int r = add_dependencies(controller, job, json_member(description, "after"), true);
+    return r < 0 ? r
+                 : add_dependencies(controller, job, json_member(description, "after_any"), false);
+}
+
+static int load_jobs(struct controller *controller, struct store_reader *reader) {
+    const struct job_filter unfinished = {0};
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_jobs(reader, &unfinished);
+    struct job_row row;
+    int r = 0;
+    while (r == 0 && store_next(&cursor, &row)) {
+        struct job *job;
+        r = job_from_row(controller, &row, &job);
+        if (r == 0 && row.n_unmet_dependencies > 0)
+            r = load_dependencies(controller, reader, job);
+    }
+    return r;
+}
+
+static int load_tasks(struct controller *controller, struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_tasks_of_unfinished_jobs(reader);
+    struct task_row row;
+    int r = 0;
+    while (r == 0 && store_next(&cursor, &row)) {
+        struct job *job = job_find(controller, row.job);
+        r = job ? task_from_row(controller, job, &row) : -EBADMSG;
+    }
+    return r;
+}
+
+static struct task *find_task(const struct controller *controller, const struct job *job,
+                              int64_t index) {
+    uint32_t number;
+    return task_number(job->indices, index, &number) ? task_find(controller, job, number) : NULL;
+}
+
+static void disown(struct controller *controller, struct attempt *attempt) {
+    attempt->task = NULL;
+    if (attempt->run)
+        sched_run_end(controller->sched, MOVE(attempt->run));
+}
+
+/* The store can be several attempts behind. Only the latest decides what becomes of the task. */
+static void assign(struct controller *controller, struct attempt *attempt, struct task *task) {
+    if (!task || attempt->id.attempt < task->n_attempts ||
+        (task->attempt && task->attempt->id.attempt > attempt->id.attempt))
+        return;
+    if (task->attempt) {
+        task->n_attempts = task->attempt->id.attempt;
+        task->suspended_by_user = task->suspended_by_reclaim = false;
+        disown(controller, task->attempt);
+    }
+    task->attempt = attempt;
+    attempt->task = task;
+}
+
+static int load_attempt(struct controller *controller, struct job *job,
+                        const struct attempt_row *row) {
+    const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
+    struct resource_names names = *controller_names(controller);
+    struct attempt *attempt;
+    const int r = row->queue ? attempt_new(controller, job, id, row->queue, &attempt) : -EBADMSG;
+    if (r < 0)
+        return r;
+    attempt->phase = ATTEMPT_MISSING;
+    attempt->pid = row->pid == ROW_NULL ? 0 : (pid_t)row->pid;
+    attempt->cgroup = row->cgroup ? strdup(row->cgroup) : NULL;
+    attempt->started_realtime = row->started;
+    attempt->deadline_margin = row->deadline_margin;
+    attempt->borrowed = row->borrowed != 0;
+    job->n_borrowed += attempt->borrowed;
+    assign(controller, attempt, find_task(controller, job, row->task));
+    return resources_from_row(&row->resources, &names, &attempt->booked);
+}
+
+static int load_attempts(struct controller *controller, struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_running_attempts(reader);
+    struct attempt_row row;
+    int r = 0;
+    while (r == 0 && store_next(&cursor, &row)) {
+        struct job *job = job_find(controller, row.job);
+        r = job ? load_attempt(controller, job, &row) : 0;
+    }
+    return r;
+}
+
+static void load_tokens(struct controller *controller, struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor newest = store_select_newest_job(reader);
+    struct job_row job;
+    if (store_next(&newest, &job))
+        controller->last_job_id = job.id;
+
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_tokens(reader, controller->last_job_id - TOKENS_KEPT);
+    struct launch_row launch;
+    while (store_next(&cursor, &launch))
+        tokens_add(controller->tokens, launch.token, launch.job);
+}
+
+int recover_jobs(struct controller *controller) {
+    AUTO(store_reader_release) struct store_reader *reader =
+        store_reader_acquire(controller->store);
+    load_tokens(controller, reader);
+    health_load(controller, reader);
+    int r = load_jobs(controller, reader);
+    if (r == 0)
+        r = load_tasks(controller, reader);
+    if (r == 0)
+        r = load_attempts(controller, reader);
+    return conclude(controller->store, reader, r);
+}
+
+static int book(struct controller *controller, struct attempt *attempt,
+                const struct attempt_status *status) {
+    const struct task *task = attempt->task;
+    const bool awaits_kill = status->stopping == END_RECLAIMED && status->kill_at == USEC_NEVER;
+    const struct sched_run_state state = {
+        .node = controller->sched_node,
+        .task = task->number,
+        .booked = attempt->booked,
+        .devices = status->booking.devices,
+        .started = status->started,
+        .borrowed = attempt->borrowed,
+        .suspended = task->suspended_by_reclaim,
+        .warned = awaits_kill,
+    };
+    const int r =
+        sched_run_restore(controller->sched, attempt->job->scheduled, &state, &attempt->run);
+    if (r < 0)
+        return r;
+    sched_run_set_userdata(attempt->run, attempt);
+    if (attempt->is_stopping && !awaits_kill)
+        sched_run_stopping(controller->sched, attempt->run, status->kill_at);
+    return 0;
+}
+
+/* Sets NULL for an attempt whose outcome is already saved. */
+static int make_unsaved_attempt(struct controller *controller, struct job *job,
+                                const struct attempt_status *status, struct attempt **ret_attempt) {
+    uint32_t number;
+    struct task *task = NULL;
+    int r = task_number(job->indices, status->id.task, &number)
+                ? task_get(controller, job, number, &task)
+                : -ENOENT;
+    *ret_attempt = NULL;
+    if (r == -ENOENT || (r == 0 && (job_state_is_final(task->state) ||
+                                    status->id.attempt <= task->n_saved_attempts)))
+        return 0;
+    if (r == 0)
+        r = attempt_new(controller, job, status->id, status->booking.queue, ret_attempt);
+    if (r != 0)
+        return r;
+    (*ret_attempt)->phase = ATTEMPT_LAUNCHING;
+    assign(controller, *ret_attempt, task);
+    return 0;
+}
+
+static int adopt(struct controller *controller, struct job *job,
+                 const struct attempt_status *status) {
+    struct attempt *attempt = attempt_find(controller, status->id);
+    if (attempt) {
+        attempt->phase = ATTEMPT_RUNNING;
+    } else {
+        const int r = make_unsaved_attempt(controller, job, status, &attempt);
+        if (r < 0 || !attempt)
+            return r;
+    }
+    job->n_borrowed += (uint32_t)(status->booking.borrowed - attempt->borrowed);
+    attempt->borrowed = status->booking.borrowed;
+    attempt->booked = status->booking.resources;
+    attempt->placed = status->started;
+    attempt->is_stopping = status->stopping != END_NONE;
+    if (status->pid != 0)
+        attempt_started(controller, attempt, status);
+    return attempt->task ? book(controller, attempt, status) : 0;
+}
+
+void recover_found(void *userdata, const struct attempt_status *status) {
+    struct controller *controller = userdata;
+    struct job *job = job_find(controller, status->id.job);
+    if (job && controller->recovery_error == 0)
+        controller->recovery_error = adopt(controller, job, status);
+    if (status->id.job > controller->last_stored_job_id) {
+        log_message(LOG_WARNING,
+                    "Job %" PRId64
+                    " has a task on this machine (PID %d) but is not in the database. "
+                    "Leaving it to run, outside the queues' books.",
+                    status->id.job, status->pid);
+        controller->last_job_id = MAX(controller->last_job_id, status->id.job);
+    }
+}
+
+static void settle_attempt(struct controller *controller, struct attempt *attempt) {
+    if (attempt->phase == ATTEMPT_MISSING) {
+        const struct attempt_outcome outcome = attempt_blank_outcome(
+            attempt, END_NODE_LOST, "Its node was restarted, or lost its keeper, while it ran.");
+        attempt_ended(controller, attempt, &outcome);
+        return;
+    }
+    if (!attempt->task)
+        return;
+    if (attempt->task->is_cancelling && !attempt->is_stopping) {
+        const usec_t grace = sched_queue_grace(controller->sched, attempt->queue);
+        attempt_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));
+    }
+    attempt_apply_suspension(controller, attempt);
+}
+
+static void restore_claim(struct controller *controller, const struct claim_row *row) {
+    struct job *job = job_find(controller, row->job);
+    uint32_t number;
+    if (job && job->is_offered && row->boot && text_equal(row->boot, controller->boot_id) &&
+        task_number(job->indices, row->task, &number)) {
+        const struct task *task = task_find(controller, job, number);
+        const bool waits = task ? task->state == JOB_WAITING && !task->attempt
+                                : job->untouched_state == JOB_WAITING &&
+                                      range_set_contains(&job->untouched, number);
+        if (waits && sched_claim_restore(controller->sched, job->scheduled, number, row->due) == 0)
+            return;
+    }
+    save_claim(controller, row->job, (uint32_t)row->task, USEC_NEVER);
+}
+
+int recover_attempts(struct controller *controller) {
+    controller->last_stored_job_id = controller->last_job_id;
+    int r = node_recover(controller->node);
+    if (r == 0)
+        r = controller->recovery_error;
+    if (r < 0)
+        return log_errno(r, "Cannot take over the running tasks");
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+        settle_attempt(controller, attempt);
+    HASH_FOREACH (struct job, job, &controller->jobs, by_id)
+        job_offer(controller, job);
+
+    AUTO(store_reader_release) struct store_reader *reader =
+        store_reader_acquire(controller->store);
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_claims(reader);
+    struct claim_row row;
+    while (store_next(&cursor, &row))
+        restore_claim(controller, &row);
+    return conclude(controller->store, reader, 0);
+}

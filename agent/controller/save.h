@@ -1,0 +1,39 @@
+/* Writes memory behind to the store.
+ *
+ * What changes is marked, and all that is marked goes into one batch, so the disk always holds a
+ * state that memory once had. If the batch fails it is all marked again: a full disk loses nothing
+ * and needs no restart. What has ended is dropped from memory once it is saved. */
+#pragma once
+
+#include "agent/controller/attempt.h"
+
+int saver_new(struct controller *controller);
+void saver_free(struct saver *saver);
+/* Nothing is written before this, so an agent that fails to start leaves the store as it was. */
+void save_begin(struct controller *controller);
+/* Blocks until all is written. */
+void save_last(struct controller *controller);
+
+/* These are written within a few hundredths of a second. Each marks what it belongs to as well. */
+void save_job(struct controller *controller, struct job *job);
+void save_task(struct controller *controller, struct task *task);
+void save_attempt(struct controller *controller, struct attempt *attempt);
+/* USEC_NEVER closes the claim. */
+void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec_t due);
+/* The node's state was set by hand. */
+void save_health(struct controller *controller);
+/* Someone waits for what is marked. */
+void save_soon(struct controller *controller);
+
+struct save_waiter {
+    struct list link;
+    /* `failure` is NULL, or why the disk does not have it. */
+    void (*done)(struct save_waiter *waiter, const char *failure);
+    /* NULL, or a new job's row, which is written with this one batch or never. */
+    const struct launch_row *launch;
+};
+
+/* `done` follows when all that is marked now has been tried; before this returns, if nothing is. */
+void save_wait(struct controller *controller, struct save_waiter *waiter);
+/* NULL, or why the last batch failed. */
+const char *save_failure(const struct controller *controller);

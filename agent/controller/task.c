@@ -1,0 +1,88 @@
+#include "agent/controller/dispatch.h"
+#include "agent/controller/job.h"
+#include "agent/controller/save.h"
+
+static uint64_t task_hash(const struct job *job, uint32_t number) {
+    return hash_u64(job->by_id.hash + number);
+}
+
+bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number) {
+    if (index < indices.first || (index - indices.first) % indices.step != 0 ||
+        (index - indices.first) / indices.step >= indices.count)
+        return false;
+    *ret_number = (uint32_t)((index - indices.first) / indices.step);
+    return true;
+}
+
+struct task *task_find(const struct controller *controller, const struct job *job,
+                       uint32_t number) {
+    HASH_FOREACH_MATCH (struct task, task, &controller->tasks, by_number, task_hash(job, number))
+        if (task->job == job && task->number == number)
+            return task;
+    return NULL;
+}
+
+int task_new(struct controller *controller, struct job *job, uint32_t number, enum job_state state,
+             struct task **ret_task) {
+    struct task *task = malloc(sizeof(*task));
+    if (!task || range_set_remove(&job->untouched, number) < 0) {
+        free(task);
+        return -ENOMEM;
+    }
+    *task = (struct task){.job = job, .number = number, .state = state};
+    list_init(&task->save_link);
+    list_append(&job->tasks, &task->job_link);
+    hash_insert(&controller->tasks, &task->by_number, task_hash(job, number));
+    *ret_task = task;
+    return 0;
+}
+
+int task_get(struct controller *controller, struct job *job, uint32_t number,
+             struct task **ret_task) {
+    *ret_task = task_find(controller, job, number);
+    if (*ret_task)
+        return 0;
+    if (!range_set_contains(&job->untouched, number))
+        return -ENOENT;
+    const int r = task_new(controller, job, number, job->untouched_state, ret_task);
+    if (r == 0)
+        save_task(controller, *ret_task); /* or the disk would have it follow the untouched ones */
+    return r;
+}
+
+void task_free(struct controller *controller, struct task *task) {
+    hash_remove(&controller->tasks, &task->by_number);
+    list_remove(&task->job_link);
+    list_remove(&task->save_link);
+    free(task);
+}
+
+bool task_has_ended(const struct controller *controller, const struct job *job, uint32_t number) {
+    const struct task *task = task_find(controller, job, number);
+    if (task)
+        return job_state_is_final(task->state);
+    return !range_set_contains(&job->untouched, number) || job_state_is_final(job->untouched_state);
+}
+
+void task_set_state(struct controller *controller, struct task *task, enum job_state state) {
+    struct job *job = task->job;
+    if (task->state == JOB_WAITING && state != JOB_WAITING && !task->attempt && job->is_offered) {
+        if (sched_job_dequeue(controller->sched, job->scheduled, task->number, 1) < 0)
+            dispatch_offer_later(controller, job);
+        dispatch_soon(controller);
+    }
+    job->counts[task->state]--;
+    job->counts[state]++;
+    task->state = state;
+    save_task(controller, task);
+}
+
+void task_offer(struct controller *controller, struct task *task) {
+    struct job *job = task->job;
+    if (!job->is_offered || task->state != JOB_WAITING || task->attempt || task->is_retry_unsaved)
+        return;
+    if (sched_job_enqueue(controller->sched, job->scheduled, task->number, 1, task->memory_bytes) <
+        0)
+        dispatch_offer_later(controller, job);
+    dispatch_soon(controller);
+}
