@@ -72,6 +72,8 @@ $(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags
 	@mkdir -p $(@D)
 	$(call step,CC) $(COMPILE) -MMD -MP -c -o $@ $<
 
+$(call objects,agent/api/methods.c): agent/api/io.capsched.varlink
+
 $(ARCHIVE): $(call objects,$(filter-out $(MAINS),$(SOURCES))) $(BUILD)/obj/sources
 $(BUILD)/obj/%.a:
 	@mkdir -p $(@D) && rm -f $@

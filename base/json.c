@@ -153,3 +153,16 @@ int json_print(FILE *stream, const json_t *value) {
                          JSON_REAL_PRECISION(SIGNIFICANT_DIGITS);
     return json_dumpf(value, stream, flags) < 0 || fputc('\n', stream) == EOF ? -EIO : 0;
 }
+
+int json_set_fields(json_t *object, const struct json_field *fields, size_t count) {
+    int r = 0;
+    for (size_t i = 0; i < count; i++)
+        if (json_object_set_new_nocheck(object, fields[i].key, fields[i].value) < 0)
+            r = -ENOMEM;
+    return r;
+}
+
+json_t *json_from_fields(const struct json_field *fields, size_t count) {
+    AUTO_JSON json_t *object = json_object();
+    return json_set_fields(object, fields, count) < 0 ? NULL : MOVE(object);
+}

@@ -41,3 +41,13 @@ const char *json_member_text(const json_t *object, const char *key);
 
 /* Writes one line, with 15.3 in place of 15.300000000000001. */
 int json_print(FILE *stream, const json_t *value);
+
+struct json_field {
+    const char *key;
+    json_t *value;
+};
+
+/* Both take over every value, even on failure. */
+int json_set_fields(json_t *object, const struct json_field *fields, size_t count);
+json_t *json_from_fields(const struct json_field *fields, size_t count);
+#define JSON_FROM_FIELDS(fields) json_from_fields(fields, sizeof(fields) / sizeof((fields)[0]))

@@ -15,7 +15,7 @@ static uint64_t attempt_hash(struct attempt_id id) {
     return hash_u64(hash_u64((uint64_t)id.job) + ((uint64_t)id.task << 32 | id.attempt));
 }
 
-int attempt_new(struct controller *controller, struct job *job, struct attempt_id id,
+int attempt_add(struct controller *controller, struct job *job, struct attempt_id id,
                 const char *queue, struct attempt **ret_attempt) {
     const size_t queue_size = strlen(queue) + 1;
     struct attempt *attempt = calloc(1, sizeof(*attempt) + queue_size);
@@ -33,7 +33,7 @@ int attempt_new(struct controller *controller, struct job *job, struct attempt_i
     return 0;
 }
 
-void attempt_free(struct controller *controller, struct attempt *attempt) {
+void attempt_remove(struct controller *controller, struct attempt *attempt) {
     if (attempt->run)
         sched_run_end(controller->sched, attempt->run);
     if (attempt->task)
@@ -46,7 +46,7 @@ void attempt_free(struct controller *controller, struct attempt *attempt) {
     free(attempt);
 }
 
-struct attempt *attempt_find(const struct controller *controller, struct attempt_id id) {
+struct attempt *attempt_by_id(const struct controller *controller, struct attempt_id id) {
     HASH_FOREACH_MATCH (struct attempt, attempt, &controller->attempts, by_id, attempt_hash(id))
         if (attempt->id.job == id.job && attempt->id.task == id.task &&
             attempt->id.attempt == id.attempt)
@@ -81,10 +81,27 @@ void attempt_set_borrowed(struct controller *controller, struct attempt *attempt
         save_attempt(controller, attempt);
 }
 
+const struct attempt_usage *attempt_sample(struct controller *controller, struct attempt *attempt) {
+    struct attempt_usage *usage = &attempt->outcome.usage;
+    const usec_t now = now_monotonic();
+    if (attempt->sampled != 0 && now - attempt->sampled < USEC_PER_SEC)
+        return usage;
+    const bool has_earlier = attempt->sampled != 0 && usage->cpu_time != FIGURE_UNKNOWN;
+    const usec_t earlier_cpu_time = has_earlier ? usage->cpu_time : 0;
+    const usec_t interval = now - (has_earlier ? attempt->sampled : attempt->placed);
+    node_get_usage(controller->node, attempt->id, usage);
+    attempt->sampled = now;
+    attempt->recent_cpus_milli =
+        usage->cpu_time == FIGURE_UNKNOWN
+            ? FIGURE_UNKNOWN
+            : mul_div(MAX(usage->cpu_time - earlier_cpu_time, 0), MILLI, MAX(interval, 1));
+    return usage;
+}
+
 static int start_on_node(struct controller *controller, struct attempt *attempt) {
     const struct job *job = attempt->job;
     const struct job_launch *launch = job->launch;
-    const struct output_names names = {job->id, attempt->id.task, job->name, job->owner->name};
+    const struct output_names names = {job->id, attempt->id.task, launch->name, job->owner->name};
     AUTO_FREE char *output =
         launch->output ? output_path(launch->directory, launch->output, &names) : NULL;
     AUTO_FREE char *error =
@@ -159,7 +176,7 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     if (r == 0) {
         const struct attempt_id id = {job->id, task_index(job->indices, task->number),
                                       task->n_attempts + 1};
-        r = attempt_new(controller, job, id, job_spec(job).queue, &attempt);
+        r = attempt_add(controller, job, id, job_spec(job).queue, &attempt);
     }
     if (r != 0) {
         sched_run_end(controller->sched, action->run);
@@ -203,8 +220,8 @@ void attempts_put_back(struct controller *controller, struct job *job) {
     }
 }
 
-void attempt_stop(struct controller *controller, struct attempt *attempt, enum end_reason reason,
-                  usec_t kill_at) {
+void attempt_order_stop(struct controller *controller, struct attempt *attempt,
+                        enum end_reason reason, usec_t kill_at) {
     if (attempt->phase == ATTEMPT_LOADING) {
         withdraw(controller, attempt);
         return;

@@ -30,17 +30,22 @@ struct attempt {
     char *cgroup;
     char *message;                  /* why it ended, or is being ended */
     struct attempt_outcome outcome; /* once it has ended; its message is the one above */
+    usec_t sampled;                 /* monotonic; when `outcome.usage` was last read while it ran */
+    int64_t recent_cpus_milli;
     char queue[];
 };
 
-int attempt_new(struct controller *controller, struct job *job, struct attempt_id id,
+int attempt_add(struct controller *controller, struct job *job, struct attempt_id id,
                 const char *queue, struct attempt **ret_attempt);
-void attempt_free(struct controller *controller, struct attempt *attempt);
-struct attempt *attempt_find(const struct controller *controller, struct attempt_id id);
+void attempt_remove(struct controller *controller, struct attempt *attempt);
+struct attempt *attempt_by_id(const struct controller *controller, struct attempt_id id);
 struct log_fields attempt_log_fields(const struct controller *controller,
                                      const struct attempt *attempt);
 struct formatted attempt_label(const struct attempt *attempt);
 void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed);
+
+/* A running attempt's figures, at most a second old. Also updates `recent_cpus_milli`. */
+const struct attempt_usage *attempt_sample(struct controller *controller, struct attempt *attempt);
 
 /* Carries out SCHED_START. */
 void attempt_begin(struct controller *controller, const struct sched_action *action);
@@ -52,8 +57,8 @@ void attempts_put_back(struct controller *controller, struct job *job);
 
 /* Sends the warning unless `kill_at` has come. An attempt that is still loading just goes, and is
  * freed. */
-void attempt_stop(struct controller *controller, struct attempt *attempt, enum end_reason reason,
-                  usec_t kill_at);
+void attempt_order_stop(struct controller *controller, struct attempt *attempt,
+                        enum end_reason reason, usec_t kill_at);
 /* Freezes or thaws it, by its task's two reasons to be suspended. */
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt);
 

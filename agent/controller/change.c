@@ -40,7 +40,7 @@ static void cancel_attempt(struct controller *controller, struct attempt *attemp
     save_task(controller, attempt->task);
     sched_run_stopping(controller->sched, attempt->run, kill_at);
     dispatch_soon(controller);
-    attempt_stop(controller, attempt, END_CANCELLED, kill_at);
+    attempt_order_stop(controller, attempt, END_CANCELLED, kill_at);
 }
 
 static void change_task(struct controller *controller, struct task *task, enum change change) {

@@ -14,26 +14,26 @@
 #include <fcntl.h>
 
 static void on_started(void *userdata, const struct attempt_status *status) {
-    struct attempt *attempt = attempt_find(userdata, status->id);
+    struct attempt *attempt = attempt_by_id(userdata, status->id);
     if (attempt)
         attempt_started(userdata, attempt, status);
 }
 
 static void on_stopping(void *userdata, const struct attempt_status *status) {
-    struct attempt *attempt = attempt_find(userdata, status->id);
+    struct attempt *attempt = attempt_by_id(userdata, status->id);
     if (attempt)
         attempt_stopping(userdata, attempt, status);
 }
 
 static void on_stuck(void *userdata, const struct attempt_status *status) {
-    struct attempt *attempt = attempt_find(userdata, status->id);
+    struct attempt *attempt = attempt_by_id(userdata, status->id);
     if (attempt)
         attempt_stuck(userdata, attempt);
 }
 
 static void on_ended(void *userdata, const struct attempt_outcome *outcome) {
     struct controller *controller = userdata;
-    struct attempt *attempt = attempt_find(controller, outcome->id);
+    struct attempt *attempt = attempt_by_id(controller, outcome->id);
     if (attempt)
         attempt_ended(controller, attempt, outcome);
     else
@@ -142,7 +142,7 @@ void controller_free(struct controller *controller) {
     initializer_stop(controller->initializer);
     health_free(controller->health);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
-        attempt_free(controller, attempt);
+        attempt_remove(controller, attempt);
     HASH_FOREACH (struct job, job, &controller->jobs, by_id)
         job_free(controller, job);
     hash_clear(&controller->attempts);
@@ -152,6 +152,7 @@ void controller_free(struct controller *controller) {
 
     node_free(controller->node);
     tokens_free(controller->tokens);
+    sd_event_source_disable_unref(controller->summary_timer);
     initializer_free(controller->initializer);
     saver_free(controller->saver);
     dispatcher_free(controller->dispatcher);

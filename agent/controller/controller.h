@@ -10,7 +10,7 @@
 #include "agent/store/store.h"
 #include "agent/worker.h"
 #include "base/hash.h"
-#include "sched/sched.h"
+#include "sched/report.h"
 
 enum {
     BOOT_ID_SIZE = 40
@@ -40,6 +40,14 @@ struct controller {
     struct reloader *reloader;
     struct health *health;
     struct tokens *tokens;
+    sd_event_source *summary_timer;
+
+    /* The arrays that have left memory and that the core's health record still names. */
+    struct departed_job {
+        job_id_t id;
+        uint32_t first_index;
+        uint32_t step;
+    } departed[OPERATION_COUNT];
 
     struct list due_dependencies;
     bool is_resolving_dependencies;

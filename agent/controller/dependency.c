@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-int dependency_add(struct job *prerequisite, struct job *dependent, bool needs_success) {
+static int add(struct job *prerequisite, struct job *dependent, bool needs_success) {
     struct dependency *dependency = malloc(sizeof(*dependency));
     if (!dependency)
         return -ENOMEM;
@@ -19,6 +19,21 @@ int dependency_add(struct job *prerequisite, struct job *dependent, bool needs_s
     prerequisite->dependents = dependency;
     dependent->n_unmet_dependencies++;
     return 0;
+}
+
+static int add_all(struct controller *controller, struct job *job, const json_t *ids,
+                   bool needs_success) {
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        struct job *prerequisite = job_find(controller, json_integer_value(json_array_get(ids, i)));
+        if (prerequisite && prerequisite->ended == 0 && add(prerequisite, job, needs_success) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int dependencies_add(struct controller *controller, struct job *job, const json_t *description) {
+    const int r = add_all(controller, job, json_member(description, "after"), true);
+    return r < 0 ? r : add_all(controller, job, json_member(description, "after_any"), false);
 }
 
 void dependencies_free(struct dependency *dependencies) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/controller/job.h"
+#include "base/json.h"
 
 struct dependency {
     struct dependency *next;
@@ -13,8 +14,8 @@ struct dependency {
     enum job_state outcome;
 };
 
-/* `prerequisite` has not ended. */
-int dependency_add(struct job *prerequisite, struct job *dependent, bool needs_success);
+/* Makes the job wait for those of its description's prerequisites that have not ended. */
+int dependencies_add(struct controller *controller, struct job *job, const json_t *description);
 void dependencies_free(struct dependency *dependencies);
 /* Releases or cancels the dependents of a job that has just ended. */
 void dependencies_resolve(struct controller *controller, struct job *prerequisite);

@@ -4,6 +4,7 @@
 #include "agent/controller/health.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/reclaim.h"
+#include "agent/controller/summary.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 
@@ -30,6 +31,7 @@ static void set_initialized(struct controller *controller, struct job *job, bool
 static void execute(struct controller *controller, const struct sched_action *action) {
     switch (action->kind) {
     case SCHED_START:
+        set_initialized(controller, action->job_userdata, false); /* it has left the window */
         attempt_begin(controller, action);
         break;
     case SCHED_INITIALIZE:
@@ -77,6 +79,7 @@ static void run_pass(struct controller *controller) {
               r < 0 ? began + OUT_OF_MEMORY_PAUSE_USEC : sched_wakeup(controller->sched));
     initializer_sweep(controller);
     health_review(controller);
+    summary_review(controller);
 }
 
 static int on_soon(UNUSED sd_event_source *source, void *userdata) {

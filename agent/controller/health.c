@@ -30,7 +30,7 @@ static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec
         free(attempt->message);
         attempt->message = strdup("Its node was drained.");
         sched_run_stopping(controller->sched, attempt->run, kill_at);
-        attempt_stop(controller, attempt, END_NODE_LOST, kill_at);
+        attempt_order_stop(controller, attempt, END_NODE_LOST, kill_at);
     }
     return 0;
 }

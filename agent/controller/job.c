@@ -71,7 +71,28 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     return 0;
 }
 
+static void note_departure(struct controller *controller, const struct job *job) {
+    struct sched_health health;
+    sched_report_health(controller->sched, &health);
+    for (int i = 0; i < OPERATION_COUNT; i++)
+        if (health.operations[i].last_job == job->id)
+            controller->departed[i] =
+                (struct departed_job){job->id, job->indices.first, job->indices.step};
+}
+
+uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uint32_t number) {
+    const struct job *job = job_find(controller, id);
+    if (job)
+        return task_index(job->indices, number);
+    for (int i = 0; i < OPERATION_COUNT; i++)
+        if (controller->departed[i].id == id)
+            return controller->departed[i].first_index + number * controller->departed[i].step;
+    return number;
+}
+
 void job_free(struct controller *controller, struct job *job) {
+    if (job->indices.is_array)
+        note_departure(controller, job);
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         task_free(controller, task);
     if (job->scheduled)

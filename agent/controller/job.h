@@ -121,6 +121,9 @@ static inline uint32_t task_index(struct task_indices indices, uint32_t number) 
 /* False if there is no such task. */
 bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number);
 
+/* For a task that the core's health record names, whose job may have left memory since. */
+uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uint32_t number);
+
 struct task *task_find(const struct controller *controller, const struct job *job, uint32_t number);
 /* Brings a task into memory. `state` is the one that the job's counts have it in. */
 int task_new(struct controller *controller, struct job *job, uint32_t number, enum job_state state,

@@ -46,6 +46,8 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (r == 0)
         r = copy_text(description, "directory", &launch->directory);
     if (r == 0)
+        r = copy_text(description, "name", &launch->name);
+    if (r == 0)
         r = copy_text(description, "output", &launch->output);
     if (r == 0)
         r = copy_text(description, "error", &launch->error);
@@ -54,7 +56,7 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (r != 0)
         return r;
     /* A missing gid would read as root's. */
-    if (!json_is_integer(gid) || !launch->command[0] || !launch->directory ||
+    if (!json_is_integer(gid) || !launch->command[0] || !launch->directory || !launch->name ||
         !launch->output != !launch->error)
         return -EBADMSG;
     *ret_launch = MOVE(launch);
@@ -77,6 +79,7 @@ void job_launch_free(struct job_launch *launch) {
     strings_free(launch->command);
     strings_free(launch->environment);
     free(launch->script);
+    free(launch->name);
     free(launch->directory);
     free(launch->output);
     free(launch->error);

@@ -1,8 +1,8 @@
 /* What it takes to start a job's tasks: the large part of a job, which is in memory only while the
  * job is about to run or runs.
  *
- * Its description is a JSON object with command, directory, output, error, umask, gid, groups,
- * terminal, user_is_named, after and after_any. */
+ * Its description is a JSON object with command, name, directory, output, error, umask, gid,
+ * groups, terminal, user_is_named, after and after_any. */
 #pragma once
 
 #include "agent/controller/job.h"
@@ -14,6 +14,7 @@ struct job_launch {
     char **command;
     char **environment;
     char *script;
+    char *name; /* as submitted, so that renaming the job does not move its output */
     char *directory;
     char *output; /* patterns; NULL for an attached job */
     char *error;

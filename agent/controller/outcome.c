@@ -61,7 +61,7 @@ static enum job_state judge(struct task *task, const struct attempt *attempt) {
     if (task->is_cancelling || outcome->reason == END_CANCELLED)
         return JOB_CANCELLED;
     if (is_interruption(outcome->reason)) {
-        if (job_spec(job).on_reclaim != ON_RECLAIM_CANCEL)
+        if (!job->attachment && job_spec(job).on_reclaim != ON_RECLAIM_CANCEL)
             return waiting_state(job);
         return outcome->reason == END_NODE_LOST ? JOB_FAILED : JOB_CANCELLED;
     }
@@ -149,7 +149,7 @@ static void forget_unstarted(struct controller *controller, struct attempt *atte
         if (attempt->job->attachment && !attachment_streams(attempt->job->attachment))
             job_withdraw(controller, attempt->job);
     }
-    attempt_free(controller, attempt);
+    attempt_remove(controller, attempt);
     if (task && task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
     if (task)

@@ -88,8 +88,8 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
     free(attempt->message);
     attempt->message = text_format("It ran on borrowed capacity, and %s.", need.text);
     /* The core checks the claim again before it orders the kill, so the warning sets no timer. */
-    attempt_stop(controller, attempt, reason,
-                 action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
+    attempt_order_stop(controller, attempt, reason,
+                       action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
 }
 
 static void pardon(struct controller *controller, struct attempt *attempt) {

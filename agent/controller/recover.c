@@ -34,16 +34,6 @@ int recover_resource_names(struct store *store, struct resource_names *ret_names
     return conclude(store, reader, r);
 }
 
-static int add_dependencies(struct controller *controller, struct job *job, const json_t *ids,
-                            bool needs_success) {
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        struct job *prerequisite = job_find(controller, json_integer_value(json_array_get(ids, i)));
-        if (prerequisite && dependency_add(prerequisite, job, needs_success) < 0)
-            return -ENOMEM;
-    }
-    return 0;
-}
-
 /* A prerequisite has a lower id, so it is loaded by now if it is unfinished. */
 static int load_dependencies(struct controller *controller, struct store_reader *reader,
                              struct job *job) {
@@ -51,11 +41,7 @@ static int load_dependencies(struct controller *controller, struct store_reader 
     struct launch_row row;
     AUTO_JSON json_t *description =
         store_next(&cursor, &row) ? json_loads(row.description, 0, NULL) : NULL;
-    if (!description)
-        return -EBADMSG;
-    const int r = add_dependencies(controller, job, json_member(description, "after"), true);
-    return r < 0 ? r
-                 : add_dependencies(controller, job, json_member(description, "after_any"), false);
+    return description ? dependencies_add(controller, job, description) : -EBADMSG;
 }
 
 static int load_jobs(struct controller *controller, struct store_reader *reader) {
@@ -115,7 +101,7 @@ static int load_attempt(struct controller *controller, struct job *job,
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
     struct resource_names names = *controller_names(controller);
     struct attempt *attempt;
-    const int r = row->queue ? attempt_new(controller, job, id, row->queue, &attempt) : -EBADMSG;
+    const int r = row->queue ? attempt_add(controller, job, id, row->queue, &attempt) : -EBADMSG;
     if (r < 0)
         return r;
     attempt->phase = ATTEMPT_MISSING;
@@ -203,7 +189,7 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job,
                                     status->id.attempt <= task->n_saved_attempts)))
         return 0;
     if (r == 0)
-        r = attempt_new(controller, job, status->id, status->booking.queue, ret_attempt);
+        r = attempt_add(controller, job, status->id, status->booking.queue, ret_attempt);
     if (r != 0)
         return r;
     (*ret_attempt)->phase = ATTEMPT_LAUNCHING;
@@ -213,7 +199,7 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job,
 
 static int adopt(struct controller *controller, struct job *job,
                  const struct attempt_status *status) {
-    struct attempt *attempt = attempt_find(controller, status->id);
+    struct attempt *attempt = attempt_by_id(controller, status->id);
     if (attempt) {
         attempt->phase = ATTEMPT_RUNNING;
     } else {
@@ -257,7 +243,7 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
         return;
     if (attempt->task->is_cancelling && !attempt->is_stopping) {
         const usec_t grace = sched_queue_grace(controller->sched, attempt->queue);
-        attempt_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));
+        attempt_order_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));
     }
     attempt_apply_suspension(controller, attempt);
 }

@@ -201,7 +201,7 @@ static void drop_saved_attempts(struct controller *controller, struct list *atte
         CRASH_POINT("finish-saved");
         node_forget(controller->node, attempt->id);
         initializer_review(controller, attempt->job);
-        attempt_free(controller, attempt);
+        attempt_remove(controller, attempt);
     }
 }
 

@@ -72,6 +72,13 @@ bool store_next(struct store_cursor *cursor, void *ret_row) {
     return false;
 }
 
+void *store_copy_row(const struct store_cursor *cursor, const void *row) {
+    void *copy = malloc(table_copy_size(&tables[cursor->table], row));
+    if (copy)
+        table_copy(&tables[cursor->table], row, copy);
+    return copy;
+}
+
 void store_cursor_end_cleanup(struct store_cursor *cursor) {
     sqlite3_finalize(MOVE(cursor->statement));
 }

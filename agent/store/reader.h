@@ -29,6 +29,8 @@ struct store_cursor {
 
 /* Fills the struct of the cursor's table. Its text is borrowed until the next call. */
 bool store_next(struct store_cursor *cursor, void *ret_row);
+/* A copy of that row with its text, in one allocation. NULL without memory. */
+void *store_copy_row(const struct store_cursor *cursor, const void *row);
 void store_cursor_end_cleanup(struct store_cursor *cursor);
 
 struct job_filter {

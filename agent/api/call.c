@@ -1,0 +1,228 @@
+#include "agent/api/call.h"
+
+#include "agent/accounts.h"
+#include "agent/api/methods.h"
+#include "base/array.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+/* A connection can live for weeks, and people change groups. */
+#define NAMES_VALID_USEC (10 * USEC_PER_SEC)
+
+static struct call *call_new(struct connection *connection, size_t size_bytes) {
+    struct call *call = calloc(1, sizeof(*call));
+    if (!call) {
+        /* Closing is the only answer left; the client's next read tells it. */
+        (void)shutdown(connection->stream.fd, SHUT_RDWR);
+        return NULL;
+    }
+    call->controller = connection->server->controller;
+    call->peer = &connection->peer;
+    call->connection = connection;
+    call->size_bytes = size_bytes;
+    list_append(&connection->calls, &call->link);
+    connection->n_calls++;
+    connection->call_bytes += size_bytes;
+    connection->server->n_calls++;
+    return call;
+}
+
+void call_free(struct call *call) {
+    call->connection->n_calls--;
+    call->connection->call_bytes -= call->size_bytes;
+    call->connection->server->n_calls--;
+    list_remove(&call->link);
+    for (size_t i = 0; i < call->n_fds; i++)
+        close_fd(&call->fds[i]);
+    if (call->free_userdata)
+        call->free_userdata(call->userdata);
+    json_decref(call->parameters);
+    json_decref(call->result);
+    json_decref(call->answer);
+    free(call->failure);
+    free(call->names.name);
+    strings_free(call->names.group_names);
+    free(call);
+}
+
+static void finish(struct call *call, json_t *answer) {
+    call->answer = answer;
+    call->is_finished = true;
+    connection_update(call->connection);
+}
+
+void call_fail_with(struct call *call, const char *error, json_t *parameters) {
+    finish(call, json_pack("{ss so}", "error", error, "parameters", parameters));
+}
+
+void call_fail(struct call *call, const char *error, const char *format, ...) {
+    char message[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    call_fail_with(call, error, json_pack("{so}", "message", json_from_bytes(message)));
+}
+
+void call_fail_errno(struct call *call, int error) {
+    call_fail(call, ERROR_FAILED, "The agent could not do this: %s. Try again later.",
+              strerror(-error));
+}
+
+void call_reply(struct call *call, json_t *parameters) {
+    if (parameters)
+        finish(call, json_pack("{so}", "parameters", parameters));
+    else
+        call_fail_errno(call, -ENOMEM);
+}
+
+void call_reply_result(struct call *call) {
+    call_reply(call, MOVE(call->result));
+}
+
+void call_reply_more(struct call *call, json_t *parameters) {
+    struct connection *connection = call->connection;
+    AUTO_JSON json_t *answer = json_pack("{so sb}", "parameters", parameters, "continues", true);
+    if (answer && !call->is_oneway && !connection->is_deaf &&
+        connection->calls.next == &call->link && varlink_queued_bytes(&connection->stream) == 0 &&
+        varlink_queue(&connection->stream, answer) == 0)
+        connection_send_soon(connection);
+}
+
+size_t call_take_fds(struct call *call) {
+    if (call->n_fds == 0)
+        call->n_fds = varlink_take_fds(&call->connection->stream, call->fds);
+    return call->n_fds;
+}
+
+void call_step_aside(struct call *call) {
+    call->has_stepped_aside = true;
+    connection_send_soon(call->connection);
+}
+
+static void on_saved(struct save_waiter *waiter, const char *failure) {
+    struct call *call = CONTAINER_OF(waiter, struct call, waiter);
+    free(call->failure);
+    call->failure = failure ? strdup(failure) : NULL;
+    if (failure && !call->failure)
+        call_fail_errno(call, -ENOMEM);
+    else
+        call->next_step(call);
+}
+
+void call_after_save(struct call *call, call_step_fn *next_step) {
+    call->next_step = next_step;
+    call->waiter = (struct save_waiter){.done = on_saved};
+    save_wait(call->controller, &call->waiter);
+}
+
+static void finish_work(struct work *work, bool abandoned) {
+    struct call *call = CONTAINER_OF(work, struct call, work);
+    if (abandoned)
+        call_fail_errno(call, -ESHUTDOWN);
+    else if (call->work_error < 0 && call->failure)
+        call_fail(call, ERROR_FAILED, "%s", call->failure);
+    else if (call->work_error < 0)
+        call_fail_errno(call, call->work_error);
+    else
+        call->after_work(call);
+}
+
+static void run_off_loop(struct call *call, struct worker *worker, void (*run)(struct work *work)) {
+    free(MOVE(call->failure));
+    call->work = (struct work){.run = run, .done = finish_work};
+    const int r = worker ? worker_submit(worker, &call->work) : -ESHUTDOWN;
+    if (r < 0)
+        call_fail_errno(call, r);
+}
+
+static void run_query(struct work *work) {
+    struct call *call = CONTAINER_OF(work, struct call, work);
+    AUTO(store_reader_release) struct store_reader *reader =
+        store_reader_acquire(call->controller->store);
+    json_decref(MOVE(call->result));
+    call->query(call, reader);
+    if (store_reader_failure(reader))
+        call->failure =
+            text_format("The agent cannot read its database: %s.", store_reader_failure(reader));
+    call->work_error = call->result && !store_reader_failure(reader) ? 0 : -ENOMEM;
+}
+
+static void start_query(struct call *call) {
+    run_off_loop(call, call->connection->server->queries, run_query);
+}
+
+void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step) {
+    call->query = query;
+    call->after_work = next_step;
+    call_after_save(call, start_query);
+}
+
+static void look_up_names(struct work *work) {
+    struct call *call = CONTAINER_OF(work, struct call, work);
+    const struct peer *peer = call->peer;
+    struct peer *names = &call->names;
+    int r = account_find_user(peer->uid, &names->name);
+    names->has_account = r == 0;
+    if (r == -ESRCH) {
+        names->name = text_format("%u", peer->uid);
+        r = names->name ? 0 : -ENOMEM;
+    }
+    if (r == 0)
+        r = account_name_groups(names->has_account ? names->name : NULL, peer->gid, peer->groups,
+                                peer->n_groups, &names->group_names);
+    if (r < 0)
+        call->failure = text_format("The agent cannot look up your account: %s.", strerror(-r));
+    call->work_error = r;
+}
+
+static void take_names(struct call *call) {
+    struct peer *peer = &call->connection->peer;
+    free(peer->name);
+    strings_free(peer->group_names);
+    peer->name = MOVE(call->names.name);
+    peer->group_names = MOVE(call->names.group_names);
+    peer->has_account = call->names.has_account;
+    peer->named_at = now_monotonic();
+    call->next_step(call);
+}
+
+static void run_method(struct call *call, const struct method *method) {
+    if (!method->needs_names ||
+        (call->peer->name && now_monotonic() - call->peer->named_at < NAMES_VALID_USEC)) {
+        method->run(call);
+        return;
+    }
+    call->next_step = method->run;
+    call->after_work = take_names;
+    run_off_loop(call, call->connection->server->name_lookups, look_up_names);
+}
+
+void call_start(struct connection *connection, json_t *message, size_t size_bytes) {
+    struct call *call = call_new(connection, size_bytes);
+    if (!call)
+        return;
+    call->wants_more = json_is_true(json_member(message, "more"));
+    call->is_oneway = json_is_true(json_member(message, "oneway"));
+    call->parameters = json_incref(json_member(message, "parameters"));
+    const char *name = json_member_text(message, "method");
+    const struct method *method = name ? method_find(name) : NULL;
+    if (!name || (call->parameters && !json_is_object(call->parameters)))
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "A call needs a method's name, and its parameters as an object.");
+    else if (!method)
+        call_fail_with(call, "org.varlink.service.MethodNotFound",
+                       json_pack("{ss}", "method", name));
+    else if (parameters_check(call, call->parameters, method->parameters))
+        run_method(call, method);
+}
+
+void call_reject(struct connection *connection, const char *error, const char *message) {
+    struct call *call = call_new(connection, 0);
+    if (call)
+        call_fail(call, error, "%s", message);
+}

@@ -1,0 +1,92 @@
+/* One Varlink call, as a method sees it. The method owns the call until it finishes it, once, with
+ * call_reply() or call_fail(); after that it must not touch it. */
+#pragma once
+
+#include "agent/api/connection.h"
+#include "agent/controller/save.h"
+#include "agent/store/reader.h"
+
+#define ERROR_NO_SUCH_JOB "io.capsched.NoSuchJob"
+#define ERROR_NOT_PERMITTED "io.capsched.NotPermitted"
+#define ERROR_INVALID_REQUEST "io.capsched.InvalidRequest"
+#define ERROR_REFUSED "io.capsched.Refused"
+#define ERROR_LIMIT_EXCEEDED "io.capsched.LimitExceeded"
+#define ERROR_BAD_CONFIGURATION "io.capsched.BadConfiguration"
+#define ERROR_FAILED "io.capsched.Failed"
+
+struct call;
+
+typedef void call_step_fn(struct call *call);
+/* Runs on a thread: it may read the call's parameters and set its `result` and `userdata`, and
+ * nothing else. No result means a lack of memory. */
+typedef void call_query_fn(struct call *call, struct store_reader *reader);
+
+struct call {
+    struct controller *controller;
+    const struct peer *peer;
+    json_t *parameters; /* they match the method's table */
+    int fds[VARLINK_FDS_MAX];
+    size_t n_fds;
+    bool wants_more;
+    json_t *result; /* the method's own; freed with the call */
+    void *userdata;
+    void (*free_userdata)(void *userdata); /* may be NULL */
+    /* Set by a method that can wait for ever: must finish the call, since its client has gone. */
+    call_step_fn *abort;
+
+    struct list link;
+    struct connection *connection;
+    size_t size_bytes;
+    bool is_oneway;
+    bool has_stepped_aside;
+    bool is_finished;
+    json_t *answer;
+    struct save_waiter waiter;
+    struct work work;
+    call_query_fn *query;
+    call_step_fn *next_step;
+    call_step_fn *after_work;
+    int work_error;
+    char *failure;
+    struct peer names; /* while they are being looked up */
+};
+
+/* Takes over `parameters`; NULL stands for a lack of memory. */
+void call_reply(struct call *call, json_t *parameters);
+/* An answer that is not the last. It is dropped if the client has not read the earlier ones. */
+void call_reply_more(struct call *call, json_t *parameters);
+void call_fail(struct call *call, const char *error, const char *format, ...) PRINTF_LIKE(3);
+void call_fail_with(struct call *call, const char *error, json_t *parameters);
+/* For a fault of ours. `error` is a negative errno. */
+void call_fail_errno(struct call *call, int error);
+
+/* Lets the connection's next call start before this one has finished. */
+void call_step_aside(struct call *call);
+/* Goes on once all changes so far have been written, or tried; `failure` then says which. */
+void call_after_save(struct call *call, call_step_fn *next_step);
+/* A step that replies with `result`. */
+void call_reply_result(struct call *call);
+/* Runs `query` on what has been saved by then, and goes on, unless it fails the call. */
+void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step);
+
+static inline const json_t *call_parameter(const struct call *call, const char *name) {
+    return json_member(call->parameters, name);
+}
+
+static inline int64_t call_integer(const struct call *call, const char *name, int64_t fallback) {
+    const json_t *value = call_parameter(call, name);
+    return value ? json_integer_value(value) : fallback;
+}
+
+static inline bool call_flag(const struct call *call, const char *name) {
+    return json_is_true(call_parameter(call, name));
+}
+
+/* Takes the descriptors that were sent beside the call into `fds`. Returns their number. */
+size_t call_take_fds(struct call *call);
+
+/* For the connection. */
+void call_start(struct connection *connection, json_t *message, size_t size_bytes);
+/* Answers a message that could not be read. */
+void call_reject(struct connection *connection, const char *error, const char *message);
+void call_free(struct call *call);

@@ -1,0 +1,91 @@
+/* The methods that change a job's tasks. Each is answered once the change is on disk, or the disk
+ * has refused it: the change holds either way, and is written when it can be. */
+#include "agent/api/access.h"
+
+#include <signal.h>
+
+static void answer_for_ended_job(struct call *call) {
+    uint32_t number;
+    if (!call_check_stored_job(call, true, &number))
+        return;
+    call_reply(call, call_parameter(call, "signal") ? json_pack("{sb}", "delivered", false)
+                                                    : json_pack("{si}", "changed", 0));
+}
+
+/* NULL if the call has been dealt with. */
+static struct job *find_own_job(struct call *call, uint32_t *ret_number) {
+    struct job *job = call_find_job(call);
+    if (!job) {
+        call_query(call, query_job, answer_for_ended_job);
+        return NULL;
+    }
+    return call_check_manager(call, job->owner->uid, job->owner->name, job_spec(job).queue) &&
+                   call_task_number(call, job->indices, ret_number)
+               ? job
+               : NULL;
+}
+
+static void apply(struct call *call, enum change change) {
+    uint32_t number;
+    struct job *job = find_own_job(call, &number);
+    if (!job)
+        return;
+    const int64_t count = change_job(call->controller, job, number, change, call->peer->name);
+    if (count < 0) {
+        call_fail_errno(call, (int)count);
+        return;
+    }
+    call->result = json_pack("{sI}", "changed", (json_int_t)count);
+    call_step_aside(call);
+    call_after_save(call, call_reply_result);
+}
+
+static void cancel(struct call *call) {
+    apply(call, call_flag(call, "now") ? CHANGE_CANCEL_NOW : CHANGE_CANCEL);
+}
+
+static void hold(struct call *call) {
+    apply(call, CHANGE_HOLD);
+}
+
+static void release(struct call *call) {
+    apply(call, CHANGE_RELEASE);
+}
+
+static void suspend(struct call *call) {
+    apply(call, CHANGE_SUSPEND);
+}
+
+static void resume(struct call *call) {
+    apply(call, CHANGE_RESUME);
+}
+
+static void send_signal(struct call *call) {
+    uint32_t number;
+    const struct job *job = find_own_job(call, &number);
+    if (job)
+        call_reply(call, json_pack("{sb}", "delivered",
+                                   change_signal(call->controller, job, number,
+                                                 (int)call_integer(call, "signal", 0)) > 0));
+}
+
+static const struct parameter job_or_task[] = {PARAMETER_JOB_ID, PARAMETER_TASK, {0}};
+
+const struct method method_hold = {"Hold", hold, job_or_task, .needs_names = true};
+const struct method method_release = {"Release", release, job_or_task, .needs_names = true};
+const struct method method_suspend = {"Suspend", suspend, job_or_task, .needs_names = true};
+const struct method method_resume = {"Resume", resume, job_or_task, .needs_names = true};
+const struct method method_cancel = {
+    .name = "Cancel",
+    .run = cancel,
+    .needs_names = true,
+    .parameters =
+        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"now", PARAMETER_FLAG, 0, 0, false}),
+};
+const struct method method_signal = {
+    .name = "Signal",
+    .run = send_signal,
+    .needs_names = true,
+    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK,
+                             {"signal", PARAMETER_INTEGER, 1, NSIG - 1, true}),
+};

@@ -1,0 +1,62 @@
+/* Private to the API: the server's state, and one client's connection.
+ *
+ * Calls are answered in order. One starts only when the one before has finished or has stepped
+ * aside, as a submission does while it waits for the disk. Nothing more is read from a client that
+ * does not read its answers. */
+#pragma once
+
+#include "agent/api/server.h"
+#include "base/varlink.h"
+
+struct server {
+    struct controller *controller;
+    sd_event *event;
+    int listen_fd;
+    sd_event_source *listener;
+    sd_event_source *listen_again;
+    struct worker *name_lookups; /* both NULL once it is stopped */
+    struct worker *queries;
+    struct list connections;
+    struct hash_table accounts;
+    size_t n_calls;
+    uint64_t n_retries; /* lets a retry see that another overtook it */
+};
+
+/* Who is calling, by the kernel's word. */
+struct peer {
+    uid_t uid;
+    gid_t gid;
+    pid_t pid;
+    gid_t *groups;
+    size_t n_groups;
+    /* The rest is set for the methods that ask for names. */
+    char *name; /* the number, for a user without an account */
+    char **group_names;
+    bool has_account;
+    usec_t named_at; /* monotonic */
+};
+
+struct connection {
+    struct list link;
+    struct server *server;
+    struct account *account;
+    struct peer peer;
+    struct varlink_stream stream;
+    sd_event_source *source;
+    struct list calls;
+    size_t n_calls;
+    size_t call_bytes;
+    size_t charged_bytes;
+    bool input_has_ended;
+    bool is_deaf; /* the client has gone: what it sent is still done, but not answered */
+    bool is_working;
+};
+
+/* Takes over `fd`. A client that cannot be served is told why, if that can be done at once. */
+void connection_accept(struct server *server, int fd);
+/* Frees it, or if calls are under way, once they have finished. */
+void connection_close(struct connection *connection);
+/* Sends what is ready, and may free the connection. Starts no call. */
+void connection_update(struct connection *connection);
+/* Comes back to the connection from the loop, so it frees nothing now. */
+void connection_send_soon(struct connection *connection);

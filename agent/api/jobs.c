@@ -1,0 +1,176 @@
+/* GetJob and ListJobs: read from the store off the loop, then completed with live figures. */
+#include "agent/api/access.h"
+#include "agent/api/job-json.h"
+#include "agent/api/limits.h"
+#include "agent/controller/records.h"
+#include "base/clock.h"
+
+/* Reading figures costs system calls on the loop. Past this, the rest are left unknown. */
+#define SAMPLING_BUDGET_USEC (25 * USEC_PER_MSEC)
+
+static int set_live_usage(struct controller *controller, job_id_t job, const json_t *task) {
+    const json_t *attempts = json_member(task, "attempts");
+    json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
+    const struct attempt_id id = {job, (uint32_t)json_integer_value(json_member(task, "index")),
+                                  (uint32_t)json_integer_value(json_member(last, "attempt"))};
+    struct attempt *attempt = attempt_by_id(controller, id);
+    if (!attempt || attempt->phase != ATTEMPT_RUNNING)
+        return 0;
+    const struct attempt_usage *usage = attempt_sample(controller, attempt);
+    struct attempt_row row;
+    usage_to_row(usage, &row);
+    if (usage->memory_bytes != FIGURE_UNKNOWN &&
+        json_object_set_new(last, "memory", json_integer(usage->memory_bytes)) < 0)
+        return -ENOMEM;
+    return attempt_json_set_usage(last, &row);
+}
+
+/* NULL unless all its running tasks' figures are known. */
+static json_t *used_json(struct controller *controller, const struct job *job, usec_t deadline) {
+    struct resources used = {0};
+    if (job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] == 0)
+        return NULL;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (!task->attempt || task->attempt->phase != ATTEMPT_RUNNING)
+            continue;
+        if (now_monotonic() > deadline)
+            return NULL;
+        const int64_t memory_bytes = attempt_sample(controller, task->attempt)->memory_bytes;
+        if (memory_bytes == FIGURE_UNKNOWN || task->attempt->recent_cpus_milli == FIGURE_UNKNOWN)
+            return NULL;
+        used.amount[RESOURCE_CPUS] += task->attempt->recent_cpus_milli;
+        used.amount[RESOURCE_MEMORY] += memory_bytes;
+    }
+    return json_from_resources(controller_names(controller), &used);
+}
+
+static int refresh_summary(struct controller *controller, json_t *object, const struct job *job) {
+    AUTO_FREE char *named = NULL;
+    struct job_row row;
+    const int r = job_to_row(controller, job, &row, &named);
+    return r < 0 ? r : json_object_update_new(object, job_json(&row)) < 0 ? -ENOMEM : 0;
+}
+
+static int complete(const struct call *call, json_t *object, usec_t deadline) {
+    struct controller *controller = call->controller;
+    const struct job *job = job_find(controller, json_integer_value(json_member(object, "id")));
+    const json_t *tasks = json_member(object, "tasks");
+    int r = job && save_failure(controller) ? refresh_summary(controller, object, job) : 0;
+    for (size_t i = 0; job && r == 0 && i < json_array_size(tasks) && now_monotonic() < deadline;
+         i++)
+        r = set_live_usage(controller, job->id, json_array_get(tasks, i));
+    if (job)
+        (void)json_object_set_new(object, "used", used_json(controller, job, deadline));
+
+    const uid_t owner = (uid_t)json_integer_value(json_member(object, "uid"));
+    if (!caller_may_manage(call, owner, json_member_text(object, "queue")))
+        job_json_redact(object);
+    return r;
+}
+
+static void read_job(struct call *call, struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_job(reader, call_integer(call, "id", 0));
+    struct job_row row;
+    if (!store_next(&cursor, &row)) {
+        call->result = json_object();
+        return;
+    }
+    AUTO_JSON json_t *job = job_json(&row);
+    if (job &&
+        job_json_add_tasks(job, &row, reader, call_integer(call, "first_task", 0),
+                           (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS)) >= 0 &&
+        job_json_add_launch(job, &row, reader) == 0)
+        call->result =
+            json_pack("{sO sO?}", "job", job, "next_task", json_member(job, "next_task"));
+}
+
+static void answer_job(struct call *call) {
+    json_t *job = json_member(call->result, "job");
+    if (!job) {
+        call_fail_no_job(call, call_integer(call, "id", 0));
+        return;
+    }
+    (void)json_object_del(job, "next_task");
+    const int r = complete(call, job, now_monotonic() + SAMPLING_BUDGET_USEC);
+    call_reply(call, r < 0 ? NULL : MOVE(call->result));
+}
+
+static void get_job(struct call *call) {
+    call_query(call, read_job, answer_job);
+}
+
+const struct method method_get_job = {
+    .name = "GetJob",
+    .run = get_job,
+    .needs_names = true,
+    .parameters =
+        PARAMETERS(PARAMETER_JOB_ID, {"first_task", PARAMETER_INTEGER, 0, INT64_MAX, false},
+                   {"max_tasks", PARAMETER_INTEGER, 0, LIMIT_PAGE_ITEMS, false}),
+};
+
+static void read_jobs(struct call *call, struct store_reader *reader) {
+    const char *state = json_member_text(call->parameters, "state");
+    const struct job_filter filter = {
+        .first_id = call_integer(call, "first_id", 0),
+        .with_ended = call_flag(call, "all") ||
+                      (state && job_state_is_final(WORD_FIND(job_state_names, state))),
+        .ended_since = json_to_usec(call_parameter(call, "since")),
+        .user = json_member_text(call->parameters, "user"),
+        .queue = json_member_text(call->parameters, "queue"),
+        .state = state,
+    };
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_jobs(reader, &filter);
+    AUTO_JSON json_t *jobs = json_array();
+    json_t *next_id = json_null();
+    struct job_row row;
+    for (int n_items = 0; store_next(&cursor, &row);) {
+        if (n_items >= LIMIT_PAGE_ITEMS) {
+            next_id = json_integer(row.id);
+            break;
+        }
+        json_t *job = job_json(&row);
+        if (json_array_append_new(jobs, job) < 0)
+            return;
+        const int n_added = call_flag(call, "with_tasks")
+                                ? job_json_add_tasks(job, &row, reader, 0, LIMIT_PAGE_ITEMS)
+                                : 1;
+        if (n_added < 0)
+            return;
+        n_items += n_added;
+    }
+    call->result = json_pack("{sO so}", "jobs", jobs, "next_id", next_id);
+}
+
+static void answer_jobs(struct call *call) {
+    const json_t *jobs = json_member(call->result, "jobs");
+    const usec_t deadline = now_monotonic() + SAMPLING_BUDGET_USEC;
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < json_array_size(jobs); i++)
+        r = complete(call, json_array_get(jobs, i), deadline);
+    call_reply(call, r < 0 ? NULL : MOVE(call->result));
+}
+
+static void list_jobs(struct call *call) {
+    const char *state = json_member_text(call->parameters, "state");
+    if (state && WORD_FIND(job_state_names, state) < 0)
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "\"%s\" is no state: they are waiting, held, running, suspended, succeeded, "
+                  "failed and cancelled.",
+                  state);
+    else
+        call_query(call, read_jobs, answer_jobs);
+}
+
+const struct method method_list_jobs = {
+    .name = "ListJobs",
+    .run = list_jobs,
+    .needs_names = true,
+    .parameters = PARAMETERS({"all", PARAMETER_FLAG, 0, 0, false},
+                             {"user", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"queue", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"state", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"first_id", PARAMETER_INTEGER, 0, INT64_MAX, false},
+                             {"since", PARAMETER_SECONDS, 0, 100 * SECONDS_MAX, false},
+                             {"with_tasks", PARAMETER_FLAG, 0, 0, false}),
+};

@@ -1,0 +1,56 @@
+/* The methods of io.capsched.varlink. Each declares its parameters, which are checked before it
+ * runs. */
+#pragma once
+
+#include "agent/api/call.h"
+
+enum parameter_type {
+    PARAMETER_FLAG,
+    PARAMETER_INTEGER,  /* within the bounds */
+    PARAMETER_SECONDS,  /* within the bounds */
+    PARAMETER_TEXT,     /* its bytes within the bounds */
+    PARAMETER_TEXTS,    /* their bytes, with a NUL each, within the bounds */
+    PARAMETER_INTEGERS, /* their number within the bounds */
+    PARAMETER_OBJECT,
+};
+
+/* A table of these ends with one that has no name. */
+struct parameter {
+    const char *name;
+    enum parameter_type type;
+    int64_t minimum;
+    int64_t maximum;
+    bool is_required;
+};
+
+#define PARAMETER_JOB_ID                                                                           \
+    { "id", PARAMETER_INTEGER, 0, INT64_MAX, true }
+#define PARAMETER_TASK                                                                             \
+    { "task", PARAMETER_INTEGER, 0, INT64_MAX, false }
+#define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
+
+/* A hundred years: sums of times stay far from overflow. */
+#define SECONDS_MAX (INT64_C(100) * 365 * 24 * 3600)
+
+/* Fails the call and returns false if `object` does not match. `table` may be NULL for none. */
+bool parameters_check(struct call *call, const json_t *object, const struct parameter *table);
+
+struct method {
+    const char *name;
+    call_step_fn *run;
+    const struct parameter *parameters;
+    bool needs_names; /* of the caller and their groups */
+};
+
+const struct method *method_find(const char *name);
+
+extern const struct method method_submit, method_attach, method_update;
+extern const struct method method_wait;
+extern const struct method method_cancel, method_hold, method_release, method_suspend,
+    method_resume, method_signal;
+extern const struct method method_retry;
+extern const struct method method_get_job, method_list_jobs;
+extern const struct method method_why;
+extern const struct method method_list_queues, method_get_queue;
+extern const struct method method_list_nodes, method_get_abilities, method_get_health, method_drain,
+    method_undrain, method_reload;

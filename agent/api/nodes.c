@@ -1,0 +1,165 @@
+/* The methods about the machine and the agent itself. */
+#include "agent/api/access.h"
+#include "agent/api/limits.h"
+#include "agent/controller/health.h"
+#include "agent/controller/reload.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "sched/report.h"
+
+static json_t *node_json(const struct controller *controller) {
+    struct sched_node_report node;
+    sched_report_node(controller->sched_node, &node);
+    const struct json_field fields[] = {
+        {"name", json_from_bytes(node.name)},
+        {"state", json_string(node_state_names[node.state])},
+        {"message", json_from_bytes(health_cause(controller))},
+        {"leader", json_true()},
+        {"short_of_memory", json_boolean(node.short_of_memory)},
+        {"capacity", json_from_resources(controller_names(controller), &node.capacity)},
+        {"used", json_from_resources(controller_names(controller), &node.used)},
+    };
+    return JSON_FROM_FIELDS(fields);
+}
+
+static void list_nodes(struct call *call) {
+    call_reply(call, json_pack("{s[o]}", "nodes", node_json(call->controller)));
+}
+
+const struct method method_list_nodes = {.name = "ListNodes", .run = list_nodes};
+
+static void get_abilities(struct call *call) {
+    static const char *const enforcers[] = {
+        [ENFORCED_NOT] = "nothing", [ENFORCED_BY_AGENT] = "agent", [ENFORCED_BY_KERNEL] = "kernel"};
+    const struct node *node = call->controller->node;
+    AUTO_JSON json_t *abilities = json_array();
+    struct node_ability ability;
+    for (size_t i = 0; abilities && node_get_ability(node, i, &ability); i++)
+        if (json_array_append_new(abilities,
+                                  json_pack("{ss ss so so}", "name", ability.name, "enforced_by",
+                                            enforcers[ability.enforcement], "mechanism",
+                                            json_from_bytes(ability.mechanism), "advice",
+                                            json_from_bytes(ability.advice))) < 0)
+            json_decref(MOVE(abilities));
+    call_reply(call, json_pack("{ss ss so}", "version", CAPSCHED_VERSION, "cgroups",
+                               node_cgroup_layout(node), "abilities", MOVE(abilities)));
+}
+
+const struct method method_get_abilities = {.name = "GetAbilities", .run = get_abilities};
+
+static json_t *moment_json(usec_t monotonic) {
+    return monotonic == USEC_NEVER ? json_null()
+                                   : json_from_usec(now_realtime() - (now_monotonic() - monotonic));
+}
+
+static json_t *latest_json(const struct controller *controller,
+                           const struct sched_operation_health *operation) {
+    if (operation->total == 0)
+        return json_null();
+    return json_pack(
+        "{so so so sI sI}", "time", moment_json(operation->last_moment), "node",
+        json_from_bytes(operation->last_node), "queue", json_from_bytes(operation->last_queue),
+        "job", (json_int_t)operation->last_job, "task",
+        (json_int_t)job_index_of_task(controller, operation->last_job, operation->last_task));
+}
+
+static void get_health(struct call *call) {
+    struct sched_health health;
+    sched_report_health(call->controller->sched, &health);
+    AUTO_JSON json_t *operations = json_array();
+    for (int i = 0; operations && i < OPERATION_COUNT; i++) {
+        const struct sched_operation_health *operation = &health.operations[i];
+        const struct json_field fields[] = {
+            {"name", json_string(sched_operation_names[i])},
+            {"last_run_count", json_integer((json_int_t)operation->last_run_count)},
+            {"last_run_resources", json_from_resources(controller_names(call->controller),
+                                                       &operation->last_run_resources)},
+            {"total", json_integer((json_int_t)operation->total)},
+            {"last", latest_json(call->controller, operation)},
+        };
+        if (json_array_append_new(operations, JSON_FROM_FIELDS(fields)) < 0)
+            json_decref(MOVE(operations));
+    }
+    call_reply(call, json_pack("{so so}", "last_run", moment_json(health.last_run), "operations",
+                               MOVE(operations)));
+}
+
+const struct method method_get_health = {.name = "GetHealth", .run = get_health};
+
+static bool check_operator(struct call *call, const char *action) {
+    const char *node = json_member_text(call->parameters, "node");
+    if (!caller_is_operator(call))
+        call_fail(call, ERROR_NOT_PERMITTED, "Only root may %s. Try again with sudo.", action);
+    else if (node && !text_equal(node, call->controller->node_name))
+        call_fail(call, ERROR_REFUSED, "There is no node \"%s\": this one is %s.", node,
+                  call->controller->node_name);
+    else
+        return true;
+    return false;
+}
+
+static void reply_node(struct call *call) {
+    call_reply(call, json_pack("{so}", "node", node_json(call->controller)));
+}
+
+static void drain(struct call *call) {
+    const json_t *timeout = call_parameter(call, "timeout");
+    if (!check_operator(call, "drain a node"))
+        return;
+    health_drain(call->controller, timeout ? json_to_usec(timeout) : USEC_NEVER);
+    call_after_save(call, reply_node);
+}
+
+static void undrain(struct call *call) {
+    if (!check_operator(call, "undrain a node"))
+        return;
+    health_undrain(call->controller);
+    call_after_save(call, reply_node);
+}
+
+const struct method method_drain = {
+    .name = "Drain",
+    .run = drain,
+    .parameters = PARAMETERS({"node", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"timeout", PARAMETER_SECONDS, 0, SECONDS_MAX, false}),
+};
+const struct method method_undrain = {
+    .name = "Undrain",
+    .run = undrain,
+    .parameters = PARAMETERS({"node", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false}),
+};
+
+struct reload_call {
+    struct reload_request request;
+    struct call *call;
+};
+
+static void on_reloaded(struct reload_request *request, int result,
+                        const struct config_report *report) {
+    struct call *call = CONTAINER_OF(request, struct reload_call, request)->call;
+    if (result == 0)
+        call_reply(call, json_pack("{so}", "warnings", json_from_strings(report->warnings)));
+    else if (result == -EINVAL)
+        call_fail_with(call, ERROR_BAD_CONFIGURATION,
+                       json_pack("{ss so}", "message",
+                                 "The configuration has errors, so the old one stays in force.",
+                                 "errors", json_from_strings(report->errors)));
+    else
+        call_fail_errno(call, result);
+}
+
+static void start_reload(struct call *call) {
+    if (!check_operator(call, "reload the configuration"))
+        return;
+    struct reload_call *pending = malloc(sizeof(*pending));
+    if (!pending) {
+        call_fail_errno(call, -ENOMEM);
+        return;
+    }
+    *pending = (struct reload_call){.request.done = on_reloaded, .call = call};
+    call->userdata = pending;
+    call->free_userdata = free;
+    reload(call->controller, &pending->request);
+}
+
+const struct method method_reload = {.name = "Reload", .run = start_reload};

@@ -1,0 +1,100 @@
+#include "agent/api/methods.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+
+static const char *const expectations[] = {
+    [PARAMETER_FLAG] = "true or false",
+    [PARAMETER_INTEGER] = "a whole number",
+    [PARAMETER_SECONDS] = "a number of seconds",
+    [PARAMETER_TEXT] = "a string",
+    [PARAMETER_TEXTS] = "an array of strings",
+    [PARAMETER_INTEGERS] = "an array of whole numbers",
+    [PARAMETER_OBJECT] = "an object",
+};
+
+static bool measure_array(const json_t *array, json_type item_type, int64_t *ret_size) {
+    *ret_size = 0;
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const json_t *item = json_array_get(array, i);
+        if (json_typeof(item) != item_type)
+            return false;
+        *ret_size += (int64_t)json_string_length(item) + 1;
+    }
+    return json_is_array(array);
+}
+
+/* Whether the type is right, and what the bounds apply to. */
+static bool measure(const struct parameter *parameter, const json_t *value, int64_t *ret_size) {
+    *ret_size = 0;
+    switch (parameter->type) {
+    case PARAMETER_FLAG:
+        return json_is_boolean(value);
+    case PARAMETER_INTEGER:
+        *ret_size = json_integer_value(value);
+        return json_is_integer(value);
+    case PARAMETER_SECONDS:
+        *ret_size = json_number_value(value) < 0 ? -1 : json_to_usec(value) / USEC_PER_SEC;
+        return json_is_number(value);
+    case PARAMETER_TEXT:
+        *ret_size = (int64_t)json_string_length(value);
+        return json_is_string(value);
+    case PARAMETER_TEXTS:
+        return measure_array(value, JSON_STRING, ret_size);
+    case PARAMETER_INTEGERS:
+        return measure_array(value, JSON_INTEGER, ret_size);
+    case PARAMETER_OBJECT:
+        return json_is_object(value);
+    }
+    return false;
+}
+
+static bool fail(struct call *call, const char *name, json_t *message) {
+    call_fail_with(call, "org.varlink.service.InvalidParameter",
+                   json_pack("{ss so}", "parameter", name, "message", message));
+    return false;
+}
+
+static bool check_value(struct call *call, const struct parameter *parameter, const json_t *value) {
+    const char *name = parameter->name;
+    int64_t size;
+    if (!value)
+        return !parameter->is_required || fail(call, name, json_sprintf("`%s` is missing.", name));
+    if (!measure(parameter, value, &size))
+        return fail(call, name,
+                    json_sprintf("`%s` must be %s.", name, expectations[parameter->type]));
+    if (size >= parameter->minimum && size <= parameter->maximum)
+        return true;
+    if (json_is_number(value))
+        return fail(call, name,
+                    json_sprintf("`%s` must be from %" PRId64 " to %" PRId64 ".", name,
+                                 parameter->minimum, parameter->maximum));
+    if (size < parameter->minimum)
+        return fail(call, name, json_sprintf("`%s` must not be empty.", name));
+    const char *unit = parameter->type == PARAMETER_INTEGERS ? "entries" : "bytes";
+    call_fail(call, ERROR_LIMIT_EXCEEDED,
+              "`%s` has %" PRId64 " %s, above the limit of %" PRId64 ".", name, size, unit,
+              parameter->maximum);
+    return false;
+}
+
+static bool is_declared(const struct parameter *table, const char *name) {
+    for (; table && table->name; table++)
+        if (text_equal(table->name, name))
+            return true;
+    return false;
+}
+
+bool parameters_check(struct call *call, const json_t *object, const struct parameter *table) {
+    const char *name;
+    const json_t *value;
+    json_object_foreach ((json_t *)object, name, value)
+        if (!json_is_null(value) && !is_declared(table, name))
+            return fail(
+                call, name,
+                json_sprintf("This method of capsched %s has no `%s`.", CAPSCHED_VERSION, name));
+    for (; table && table->name; table++)
+        if (!check_value(call, table, json_member(object, table->name)))
+            return false;
+    return true;
+}

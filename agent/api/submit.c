@@ -1,0 +1,325 @@
+/* Submit and Attach. */
+#include "agent/controller/submit.h"
+
+#include "agent/api/request.h"
+#include "agent/controller/attachment.h"
+#include "agent/controller/tokens.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+
+enum {
+    TOKEN_MAX_BYTES = 128,
+    UMASK_DEFAULT = 022,
+    UMASK_MAX = 0777,
+};
+
+static const char *const prerequisite_keys[] = {"after", "after_any"};
+
+struct owned_token {
+    char text[TOKEN_MAX_BYTES + 16];
+};
+
+/* With the uid in it, so that nobody can use up or answer for another's token. */
+static struct owned_token own_token(const struct call *call) {
+    struct owned_token token = {""};
+    if (call_parameter(call, "token"))
+        (void)snprintf(token.text, sizeof(token.text), "%u:%s", call->peer->uid,
+                       json_member_text(call->parameters, "token"));
+    return token;
+}
+
+static bool read_indices(struct call *call, struct submission *submission) {
+    static const struct parameter table[] = {
+        {"first", PARAMETER_INTEGER, 0, INT32_MAX, true},
+        {"last", PARAMETER_INTEGER, 0, INT32_MAX, true},
+        {"step", PARAMETER_INTEGER, 1, INT32_MAX, false},
+        {"at_once", PARAMETER_INTEGER, 1, INT32_MAX, false},
+        {0},
+    };
+    const json_t *array = call_parameter(call, "array");
+    submission->indices = (struct task_indices){.step = 1, .count = 1};
+    if (!array)
+        return true;
+    if (!parameters_check(call, array, table))
+        return false;
+    const int64_t first = json_integer_value(json_member(array, "first"));
+    const int64_t last = json_integer_value(json_member(array, "last"));
+    const int64_t step = MAX(json_integer_value(json_member(array, "step")), 1);
+    const int64_t count = (last - first) / step + 1;
+    if (last < first)
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "The array ends at %" PRId64 ", before its first index, %" PRId64 ".", last,
+                  first);
+    else if (count > LIMIT_ARRAY_TASKS)
+        call_fail(call, ERROR_LIMIT_EXCEEDED,
+                  "The array has %" PRId64 " tasks, above the limit of %d. Submit it in parts.",
+                  count, LIMIT_ARRAY_TASKS);
+    else
+        submission->indices =
+            (struct task_indices){(uint32_t)first, (uint32_t)step, (uint32_t)count, true};
+    submission->spec.at_once = (uint32_t)json_integer_value(json_member(array, "at_once"));
+    return submission->indices.is_array;
+}
+
+static const char *find_fault(struct call *call) {
+    const json_t *environment = call_parameter(call, "environment");
+    if (json_member_text(call->parameters, "directory")[0] != '/')
+        return "`directory` must be an absolute path.";
+    if (json_string_length(json_array_get(call_parameter(call, "command"), 0)) == 0)
+        return "The command is empty.";
+    for (size_t i = 0; i < json_array_size(environment); i++)
+        if (!strchr(json_string_value(json_array_get(environment, i)), '='))
+            return "Each entry of `environment` must be NAME=VALUE.";
+    if (!call_flag(call, "attached"))
+        return call_flag(call, "terminal") ? "Only an attached job can have a terminal." : NULL;
+    if (call_parameter(call, "array") || call_parameter(call, "output") ||
+        call_parameter(call, "error"))
+        return "An attached job is one task on its caller's streams: it takes no array and no "
+               "output files. Use `capsched submit` for those.";
+    return call_take_fds(call) == STREAM_COUNT
+               ? NULL
+               : "An attached job needs its three standard streams sent beside the call.";
+}
+
+static json_t *groups_json(const struct peer *peer) {
+    AUTO_JSON json_t *groups = json_array();
+    for (size_t i = 0; i < peer->n_groups; i++)
+        if (json_array_append_new(groups, json_integer(peer->groups[i])) < 0)
+            return NULL;
+    return MOVE(groups);
+}
+
+static json_t *describe(const struct call *call, const char *name) {
+    const char *output = json_member_text(call->parameters, "output");
+    const char *error = json_member_text(call->parameters, "error");
+    if (!output && !call_flag(call, "attached"))
+        output = call_parameter(call, "array") ? "capsched-%j.%a.out" : "capsched-%j.out";
+    return json_pack("{sO sO so ss* ss* si sI so sb sb sO* sO*}", "command",
+                     call_parameter(call, "command"), "directory",
+                     call_parameter(call, "directory"), "name", json_from_bytes(name), "output",
+                     output, "error", error ? error : output, "umask",
+                     (int)call_integer(call, "umask", UMASK_DEFAULT), "gid",
+                     (json_int_t)call->peer->gid, "groups", groups_json(call->peer), "terminal",
+                     call_flag(call, "terminal"), "user_is_named", call->peer->has_account, "after",
+                     call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
+}
+
+static char *choose_name(const struct call *call) {
+    if (call_parameter(call, "name"))
+        return json_to_bytes(call_parameter(call, "name"));
+    AUTO_FREE char *program = json_to_bytes(json_array_get(call_parameter(call, "command"), 0));
+    return program ? strndup(*basename(program) ? basename(program) : program, LIMIT_NAME_BYTES)
+                   : NULL;
+}
+
+static void on_submitted(void *userdata, const struct job *job, const char *failure) {
+    struct call *call = userdata;
+    if (job)
+        call_reply(call,
+                   json_pack("{sI ss so}", "id", (json_int_t)job->id, "queue", job_spec(job).queue,
+                             "notes", call->result ? MOVE(call->result) : json_array()));
+    else
+        call_fail(call, ERROR_FAILED,
+                  "The job was not accepted, because the agent cannot write its database: %s. "
+                  "Submit it again when an admin has seen to that.",
+                  failure);
+}
+
+static void hand_over(struct call *call, struct submission *submission) {
+    AUTO_FREE char *name = choose_name(call);
+    AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
+    AUTO_JSON json_t *description = name ? describe(call, name) : NULL;
+    const struct owned_token token = own_token(call);
+    submission->name = name;
+    submission->script = script;
+    submission->description = description;
+    submission->token = token.text[0] ? token.text : NULL;
+
+    struct sched_admission admission;
+    const bool is_whole = description && (script || !call_parameter(call, "script"));
+    const int r = is_whole ? submit_job(call->controller, submission, &admission) : -ENOMEM;
+    if (r == -ESRCH) {
+        call_fail(call, ERROR_REFUSED,
+                  "The agent cannot see the calling process, so it cannot attach a job to it. Use "
+                  "`capsched submit`.");
+    } else if (r != 0) {
+        call_fail_errno(call, r);
+    } else if (admission.verdict != ADMIT_OK) {
+        call_fail_admission(call, &admission);
+    } else {
+        json_decref(call->result);
+        call->result = request_notes(&admission);
+        call_step_aside(call);
+    }
+}
+
+static struct formatted id_key(job_id_t id) {
+    struct formatted key;
+    (void)snprintf(key.text, sizeof(key.text), "%" PRId64, id);
+    return key;
+}
+
+/* The result has the state of each prerequisite that is on disk, by its id. */
+static void read_prerequisites(struct call *call, struct store_reader *reader) {
+    AUTO_JSON json_t *states = json_object();
+    for (size_t k = 0; k < ARRAY_SIZE(prerequisite_keys); k++) {
+        const json_t *ids = call_parameter(call, prerequisite_keys[k]);
+        for (size_t i = 0; i < json_array_size(ids); i++) {
+            const job_id_t id = json_integer_value(json_array_get(ids, i));
+            AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, id);
+            struct job_row row;
+            if (store_next(&cursor, &row) &&
+                json_object_set_new(states, id_key(id).text, json_string(row.state)) < 0)
+                return;
+        }
+    }
+    call->result = MOVE(states);
+}
+
+static void submit(struct call *call);
+
+/* False if the call has been dealt with, or goes on later. */
+static bool check_prerequisite(struct call *call, job_id_t id, bool needs_success,
+                               struct submission *submission) {
+    const struct job *job = job_find(call->controller, id);
+    const json_t *stored = json_object_get(call->result, id_key(id).text);
+    const int state = job && !job->is_new ? (int)job_state(job)
+                                          : WORD_FIND(job_state_names, json_string_value(stored));
+    if (state < 0 && call->result) {
+        call_fail_no_job(call, id);
+        return false;
+    }
+    /* Not looked up yet, or it has ended since. */
+    if (state < 0 || (!job && !job_state_is_final(state))) {
+        call_query(call, read_prerequisites, submit);
+        return false;
+    }
+    if (needs_success && job_state_is_final(state) && state != JOB_SUCCEEDED) {
+        submission->failed_prerequisite = id;
+        submission->failed_prerequisite_state = state;
+    }
+    return true;
+}
+
+static bool check_prerequisites(struct call *call, struct submission *submission) {
+    for (size_t k = 0; k < ARRAY_SIZE(prerequisite_keys); k++) {
+        const json_t *ids = call_parameter(call, prerequisite_keys[k]);
+        for (size_t i = 0; i < json_array_size(ids); i++)
+            if (!check_prerequisite(call, json_integer_value(json_array_get(ids, i)), k == 0,
+                                    submission))
+                return false;
+    }
+    return true;
+}
+
+static void give_streams(struct call *call, struct job *job) {
+    if (job->attachment && job->ended == 0 && job->n_attempts_in_memory == 0 &&
+        call_take_fds(call) == STREAM_COUNT) {
+        attachment_set_streams(job->attachment, call->fds);
+        job_offer(call->controller, job);
+    }
+}
+
+static void answer_repeat(struct call *call) {
+    const json_t *job = json_member(call->result, "job");
+    struct job *live = call_find_job(call);
+    if (!job) {
+        on_submitted(call, NULL,
+                     save_failure(call->controller) ? save_failure(call->controller)
+                                                    : "the first try failed");
+        return;
+    }
+    if (live)
+        give_streams(call, live);
+    call_reply(call, json_pack("{sO sO s[]}", "id", json_member(job, "id"), "queue",
+                               json_member(job, "queue"), "notes"));
+}
+
+/* False if the call has been dealt with, or goes on later. */
+static bool check_caller(struct call *call) {
+    const job_id_t earlier = call_parameter(call, "token")
+                                 ? tokens_find(call->controller->tokens, own_token(call).text)
+                                 : 0;
+    if (geteuid() != 0 && call->peer->uid != geteuid())
+        call_fail(call, ERROR_NOT_PERMITTED,
+                  "This is a private agent: it runs only the jobs of uid %u.", geteuid());
+    else if (earlier != 0 && json_object_set_new(call->parameters, "id", json_integer(earlier)) < 0)
+        call_fail_errno(call, -ENOMEM);
+    else if (earlier != 0)
+        call_query(call, query_job, answer_repeat);
+    else if (owner_count_jobs(call->controller, call->peer->uid) >= LIMIT_JOBS_PER_USER)
+        call_fail(call, ERROR_LIMIT_EXCEEDED,
+                  "You are at the limit of %d unfinished jobs. An array counts as one.",
+                  LIMIT_JOBS_PER_USER);
+    else
+        return true;
+    return false;
+}
+
+static void submit(struct call *call) {
+    const bool is_attached = call_flag(call, "attached");
+    struct submission submission = {
+        .identity = caller_identity(call),
+        .uid = call->peer->uid,
+        .spec = {.request.amount[RESOURCE_CPUS] = MILLI,
+                 .time_limit = USEC_NEVER,
+                 .exclusive = call_flag(call, "exclusive")},
+        .warn_signal = (int)call_integer(call, "warn_signal", SIGTERM),
+        .retries = (uint32_t)call_integer(call, "retries", 0),
+        .retry_memory_bytes = call_integer(call, "retry_memory", 0),
+        .environment = call_parameter(call, "environment"),
+        .caller = call->peer->pid,
+        .stream_fds = is_attached ? call->fds : NULL,
+        .done = on_submitted,
+        .userdata = call,
+    };
+    const char *fault = find_fault(call);
+    if (fault)
+        call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
+    else if (check_caller(call) && read_indices(call, &submission) &&
+             request_read(call, is_attached, &submission.spec) &&
+             check_prerequisites(call, &submission))
+        hand_over(call, &submission);
+}
+
+const struct method method_submit = {
+    .name = "Submit",
+    .run = submit,
+    .needs_names = true,
+    .parameters = PARAMETERS(
+        {"command", PARAMETER_TEXTS, 1, LIMIT_COMMAND_BYTES, true},
+        {"directory", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, true},
+        {"environment", PARAMETER_TEXTS, 0, LIMIT_ENVIRONMENT_BYTES, false},
+        {"umask", PARAMETER_INTEGER, 0, UMASK_MAX, false},
+        {"script", PARAMETER_TEXT, 1, LIMIT_SCRIPT_BYTES, false},
+        {"array", PARAMETER_OBJECT, 0, 0, false},
+        {"output", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, false},
+        {"error", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, false},
+        {"after", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
+        {"after_any", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
+        {"retry_memory", PARAMETER_INTEGER, 0, AMOUNT_MAX, false},
+        {"warn_signal", PARAMETER_INTEGER, 1, NSIG - 1, false},
+        {"exclusive", PARAMETER_FLAG, 0, 0, false}, {"attached", PARAMETER_FLAG, 0, 0, false},
+        {"terminal", PARAMETER_FLAG, 0, 0, false},
+        {"token", PARAMETER_TEXT, 1, TOKEN_MAX_BYTES, false}, PARAMETERS_OF_REQUEST),
+};
+
+static void attach(struct call *call) {
+    struct job *job = call_find_job(call);
+    if (job && job->owner->uid != call->peer->uid) {
+        call_fail(call, ERROR_NOT_PERMITTED,
+                  "Job %" PRId64 " belongs to %s, and only they can attach to it.", job->id,
+                  job->owner->name);
+        return;
+    }
+    if (job)
+        give_streams(call, job);
+    (void)call_take_fds(call); /* if they were not needed, they close with the call */
+    call_reply(call, json_object());
+}
+
+const struct method method_attach = {
+    .name = "Attach", .run = attach, .parameters = PARAMETERS(PARAMETER_JOB_ID)};

@@ -1,0 +1,224 @@
+/* Why: the scheduling core's own reason for a job's wait, or what keeps the job from the core. */
+#include "agent/api/access.h"
+#include "agent/controller/attachment.h"
+#include "agent/controller/health.h"
+#include "base/clock.h"
+#include "sched/report.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Any failure to add to it leaves `object` NULL. */
+struct answer {
+    struct controller *controller;
+    json_t *object;
+};
+
+static void set(struct answer *answer, const char *key, json_t *value) {
+    if (json_object_set_new(answer->object, key, value) < 0)
+        json_decref(MOVE(answer->object));
+}
+
+static void append(struct answer *answer, const char *key, json_t *value) {
+    if (json_array_append_new(json_member(answer->object, key), value) < 0)
+        json_decref(MOVE(answer->object));
+}
+
+PRINTF_LIKE(2) static void say(struct answer *answer, const char *format, ...) {
+    char sentence[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(sentence, sizeof(sentence), format, arguments);
+    va_end(arguments);
+    append(answer, "sentences", json_from_bytes(sentence));
+}
+
+static struct formatted_resources amount(const struct answer *answer, const struct sched_why *why,
+                                         int64_t value) {
+    return format_resource(controller_names(answer->controller), MAX(why->resource, 0), value);
+}
+
+static void say_reason(struct answer *answer, const struct sched_why *why, const struct job *job) {
+    const struct formatted_resources needed = amount(answer, why, why->needed);
+    const struct formatted_resources left = amount(answer, why, MAX(why->free, 0));
+    const char *node = why->node ? why->node : answer->controller->node_name;
+    switch (why->reason) {
+    case WAIT_THROTTLE:
+        say(answer, "Its array may run only %" PRId64 " at once.", why->needed);
+        break;
+    case WAIT_NO_NODE:
+        if (health_cause(answer->controller))
+            say(answer, "Node %s starts no task, because %s.", node,
+                health_cause(answer->controller));
+        else
+            say(answer, "It needs %s, and the largest active node has %s.", needed.text, left.text);
+        break;
+    case WAIT_USER_MAX:
+        say(answer, "It needs %s, and user-max leaves %s only %s in queue %s.", needed.text,
+            job->owner->name, left.text, why->queue);
+        break;
+    case WAIT_ALLOTMENT:
+        say(answer, "It needs %s, and the allotment for --no-preempt work leaves %s only %s.",
+            needed.text, job->owner->name, left.text);
+        break;
+    case WAIT_GUARANTEE:
+        say(answer, "It may not borrow. It needs %s, and the guarantee of queue %s has %s left.",
+            needed.text, why->queue, left.text);
+        break;
+    case WAIT_CEILING:
+        say(answer, "It needs %s, and max-capacity leaves queue %s only %s.", needed.text,
+            why->queue, left.text);
+        break;
+    case WAIT_RESOURCES:
+        say(answer, "It needs %s, and node %s has %s free.", needed.text, node, left.text);
+        break;
+    case WAIT_FRAGMENTED:
+        say(answer,
+            "It needs %s. Node %s has %s free, but spread over devices that are partly in use.",
+            needed.text, node, left.text);
+        break;
+    case WAIT_RESERVATION:
+        say(answer,
+            "It needs %s, and what is free on node %s is reserved for job %" PRId64
+            ", which is first in line. "
+            "With a short --time it could go ahead.",
+            needed.text, node, why->ahead_job);
+        break;
+    case WAIT_PRESSURE:
+        say(answer,
+            "Node %s is short of memory, and starts no borrowed task until it has been clear for a "
+            "minute.",
+            node);
+        break;
+    case WAIT_NONE:
+    case WAIT_TURN:
+    case WAIT_REASON_COUNT:
+        say(answer, "Nothing is in its way: it is about to start.");
+        break;
+    }
+}
+
+static void add_holders(struct answer *answer, const struct sched_why *why) {
+    for (size_t i = 0; i < why->n_holders; i++) {
+        const struct sched_holder *holder = &why->holders[i];
+        const struct formatted held = format_amount(why->resource, holder->borrowed);
+        say(answer, "%s holds %s in queue %s, %s of it borrowed.", holder->user,
+            amount(answer, why, holder->amount).text, holder->queue,
+            holder->borrowed == 0                ? "none"
+            : holder->borrowed == holder->amount ? "all"
+                                                 : held.text);
+        append(answer, "holders",
+               json_pack("{so ss so so}", "user", json_from_bytes(holder->user), "queue",
+                         holder->queue, "amount", json_from_amount(why->resource, holder->amount),
+                         "borrowed", json_from_amount(why->resource, holder->borrowed)));
+    }
+    if (why->stuck > 0)
+        say(answer,
+            "A task that was killed but is stuck in the kernel withholds %s until its processes "
+            "go.",
+            amount(answer, why, why->stuck).text);
+    if (why->leftover_bytes > 0 && why->resource == RESOURCE_MEMORY)
+        say(answer, "Files that ended tasks left in memory, as in /dev/shm, hold %s.",
+            format_size(why->leftover_bytes).text);
+}
+
+static void add_claim(struct answer *answer, const struct sched_why *why) {
+    if (why->has_reservation)
+        say(answer, "It is first in line, and what comes free is reserved for it.");
+    if (why->claim_due == USEC_NEVER) {
+        if (why->reason == WAIT_RESOURCES)
+            say(answer, "It has no deadline: it does not fit its queue's guarantee beside what the "
+                        "queue already uses and claims.");
+        return;
+    }
+    const usec_t remaining = why->claim_due - now_monotonic();
+    set(answer, "deadline", json_from_usec(now_realtime() + remaining));
+    if (remaining >= 0)
+        say(answer,
+            "It fits its queue's guarantee and has claimed the room: its deadline is in %s.",
+            format_duration(remaining).text);
+    else
+        say(answer, "It fits its queue's guarantee, and its deadline passed %s ago.",
+            format_duration(-remaining).text);
+    if (answer->controller->config->policy.observe_only)
+        say(answer, "observe-only is set, so nothing will be reclaimed for it.");
+    else if (why->claim_has_no_plan)
+        say(answer, "No set of borrowed tasks would make room for it.");
+}
+
+static void explain_decision(struct answer *answer, const struct job *job,
+                             const struct sched_why *why) {
+    set(answer, "reason", json_string(sched_wait_names[why->reason]));
+    set(answer, "task", json_integer(task_index(job->indices, why->task)));
+    if (why->resource != SCHED_NO_RESOURCE) {
+        set(answer, "resource",
+            json_string(controller_names(answer->controller)->name[why->resource]));
+        set(answer, "needed", json_from_amount(why->resource, why->needed));
+        set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
+    }
+    if (why->suspended)
+        say(answer, "It was frozen to give back borrowed CPUs, and has lost no work.");
+    say_reason(answer, why, job);
+    add_holders(answer, why);
+    add_claim(answer, why);
+}
+
+static void explain_state(struct answer *answer, const struct job *job, enum job_state state) {
+    if (state == JOB_WAITING && job->n_unmet_dependencies > 0) {
+        set(answer, "reason", json_string("dependency"));
+        say(answer,
+            "It runs after other jobs, of which %" PRIu32 " %s not ended. `capsched show %" PRId64
+            "` lists them.",
+            job->n_unmet_dependencies, job->n_unmet_dependencies == 1 ? "has" : "have", job->id);
+        return;
+    }
+    set(answer, "reason",
+        json_string(state == JOB_WAITING ? sched_wait_names[WAIT_TURN] : job_state_names[state]));
+    if (state == JOB_HELD)
+        say(answer, "It is held. `capsched release %" PRId64 "` lets it start.", job->id);
+    else if (state == JOB_SUSPENDED)
+        say(answer, "It was suspended. `capsched resume %" PRId64 "` thaws it.", job->id);
+    else if (state == JOB_WAITING && job->attachment && !job->is_offered)
+        say(answer, "It waits for its `capsched run` to connect to the agent again.");
+    else if (state == JOB_WAITING)
+        say(answer, "It has its room and is starting.");
+    else
+        say(answer, "It does not wait: it %s.", state == JOB_RUNNING ? "is running" : "has ended");
+}
+
+static struct answer answer_new(const struct call *call, const char *state) {
+    return (struct answer){call->controller,
+                           json_pack("{ss ss sn sn sn sn s[] sn s[]}", "state", state, "reason",
+                                     state, "task", "resource", "needed", "free", "holders",
+                                     "deadline", "sentences")};
+}
+
+static void answer_stored(struct call *call) {
+    uint32_t number;
+    if (!call_check_stored_job(call, false, &number))
+        return;
+    const json_t *job = json_member(call->result, "job");
+    struct answer answer = answer_new(call, json_member_text(job, "state"));
+    say(&answer, "It does not wait: it has ended as %s.", json_member_text(job, "state"));
+    call_reply(call, answer.object);
+}
+
+static void why(struct call *call) {
+    struct job *job = call_find_job(call);
+    if (!job) {
+        call_query(call, query_job, answer_stored);
+        return;
+    }
+    struct answer answer = answer_new(call, job_state_names[job_state(job)]);
+    struct sched_why decision;
+    sched_why(call->controller->sched, job->scheduled, &decision);
+    if (decision.reason != WAIT_NONE)
+        explain_decision(&answer, job, &decision);
+    else
+        explain_state(&answer, job, job->counts[JOB_HELD] > 0 ? JOB_HELD : job_state(job));
+    call_reply(call, answer.object);
+}
+
+const struct method method_why = {
+    .name = "Why", .run = why, .parameters = PARAMETERS(PARAMETER_JOB_ID)};

@@ -1,0 +1,35 @@
+/* Taking in a job: judged, written to disk, and only then acknowledged and offered. */
+#pragma once
+
+#include "agent/controller/job.h"
+#include "base/json.h"
+
+/* Everything is borrowed for the call. */
+struct submission {
+    struct sched_identity identity;
+    uid_t uid;
+    struct sched_job_spec spec; /* without id and user */
+    const char *name;
+    struct task_indices indices;
+    int warn_signal;
+    uint32_t retries;
+    int64_t retry_memory_bytes;
+    const json_t *description; /* see launch.h */
+    const json_t *environment;
+    const char *script;
+    const char *token;
+    /* Every prerequisite is either unfinished, has succeeded, is only to be waited for, or is this
+     * one, which has ended in this state. 0 if there is none. */
+    job_id_t failed_prerequisite;
+    enum job_state failed_prerequisite_state;
+    pid_t caller;    /* of an attached job */
+    int *stream_fds; /* an attached job's, which are taken over; else NULL */
+
+    /* The job is on disk, or is NULL and was dropped because of `failure`. */
+    void (*done)(void *userdata, const struct job *job, const char *failure);
+    void *userdata;
+};
+
+/* `done` follows if this returns 0 with the verdict ADMIT_OK. */
+int submit_job(struct controller *controller, const struct submission *submission,
+               struct sched_admission *ret_admission);

@@ -1,0 +1,190 @@
+#include "agent/api/server.h"
+#include "agent/controller/reload.h"
+#include "agent/controller/summary.h"
+#include "base/file.h"
+#include "base/varlink.h"
+#include "systemd/journal.h"
+#include "systemd/notify.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define STATE_DIRECTORY_DEFAULT "/var/lib/capsched"
+
+enum {
+    EXIT_USAGE = 2,
+    KEEP_GOING = -1
+};
+
+struct arguments {
+    const char *config_path;
+    const char *state_directory;
+    const char *socket_path;
+};
+
+DEFINE_AUTO(sd_event *, sd_event_unref);
+
+static const char usage[] =
+    "Usage: capschedd [--config FILE] [--state-dir DIR] [--socket PATH]\n"
+    "\n"
+    "The capsched agent. It stays in the foreground. HUP reloads; TERM stops it and\n"
+    "leaves tasks running.\n"
+    "\n"
+    "  --config FILE    Queues and limits (" CONFIG_PATH_DEFAULT ")\n"
+    "  --state-dir DIR  Jobs and history (" STATE_DIRECTORY_DEFAULT ")\n"
+    "  --socket PATH    Where clients find it (" CAPSCHED_SOCKET_DEFAULT ")\n"
+    "  --version        Print the version\n"
+    "  -h, --help       Print this\n";
+
+/* Returns KEEP_GOING or an exit status. */
+static int parse_arguments(int argc, char **argv, struct arguments *arguments) {
+    static const struct option options[] = {
+        {"config", required_argument, NULL, 'c'}, {"state-dir", required_argument, NULL, 'd'},
+        {"socket", required_argument, NULL, 's'}, {"version", no_argument, NULL, 'V'},
+        {"help", no_argument, NULL, 'h'},         {0},
+    };
+    int option;
+    while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1 && option != '?') {
+        if (option == 'h' || option == 'V')
+            return fputs(option == 'h' ? usage : "capschedd " CAPSCHED_VERSION "\n", stdout) == EOF;
+        *(option == 'c'   ? &arguments->config_path
+          : option == 'd' ? &arguments->state_directory
+                          : &arguments->socket_path) = optarg;
+    }
+    if (option == -1 && optind == argc)
+        return KEEP_GOING;
+    if (option == -1)
+        (void)fputs("capschedd: it takes options only.\n", stderr);
+    (void)fputs("Try `capschedd --help`.\n", stderr);
+    return EXIT_USAGE;
+}
+
+static void prepare_process(sigset_t *ret_handled) {
+    /* Otherwise the database or a socket could end up as a standard stream. */
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    close_fd(&fd);
+
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        (void)setrlimit(RLIMIT_NOFILE, &files);
+    }
+    (void)umask(022);
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error, like a full disk */
+    json_object_seed(0);            /* before any thread can race to do it */
+
+    sigemptyset(ret_handled);
+    sigaddset(ret_handled, SIGTERM);
+    sigaddset(ret_handled, SIGINT);
+    sigaddset(ret_handled, SIGHUP);
+    (void)sigprocmask(SIG_BLOCK, ret_handled, NULL);
+}
+
+/* Returns the descriptor that holds the lock. */
+static int lock_state_directory(const char *path, char **ret_absolute_path) {
+    const int r = directory_make(path, 0700);
+    if (r < 0)
+        return log_errno(r, "Cannot make the state directory %s (--state-dir names another)", path);
+    *ret_absolute_path = realpath(path, NULL);
+    AUTO_CLOSE int directory =
+        *ret_absolute_path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
+    AUTO_CLOSE int fd =
+        directory >= 0 ? openat(directory, "agent.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
+    if (fd < 0)
+        return log_errno(-errno, "Cannot use the state directory %s (--state-dir names another)",
+                         path);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return move_fd(&fd);
+    if (errno != EWOULDBLOCK)
+        return log_errno(-errno, "Cannot lock the state directory %s", path);
+    log_message(LOG_ERR,
+                "Another agent is already using the state directory %s. Stop it, or give this one "
+                "its own --state-dir.",
+                path);
+    return -EBUSY;
+}
+
+static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
+    if (info->ssi_signo != SIGHUP)
+        return sd_event_exit(sd_event_source_get_event(source), 0);
+    reload(userdata, NULL);
+    return 0;
+}
+
+static void announce(const struct controller *controller, const char *socket_path) {
+    const struct log_fields fields = {.node = controller->node_name};
+    struct node_ability ability;
+    for (size_t i = 0; node_get_ability(controller->node, i, &ability); i++)
+        log_event(EVENT_ABILITY, &fields, "%s: %s%s.%s%s", ability.name,
+                  ability.mechanism ? "by " : "not available",
+                  ability.mechanism ? ability.mechanism : "", ability.advice ? " " : "",
+                  ability.advice ? ability.advice : "");
+    const struct summary summary = summary_make(controller);
+    log_event(EVENT_AGENT_STARTED, &fields,
+              "capsched %s is serving node %s on %s (cgroups: %s): %s.", CAPSCHED_VERSION,
+              controller->node_name, socket_path, node_cgroup_layout(controller->node),
+              summary.text);
+    notify_status(summary.text);
+    notify_ready();
+}
+
+static int serve(struct controller *controller, const sigset_t *handled, const char *socket_path) {
+    int r = sd_event_set_watchdog(controller->event, true);
+    for (int number = 1; r >= 0 && number < NSIG; number++)
+        if (sigismember(handled, number) > 0)
+            r = sd_event_add_signal(controller->event, NULL, number, on_signal, controller);
+    if (r >= 0) {
+        announce(controller, socket_path);
+        r = sd_event_loop(controller->event);
+        notify_stopping();
+    }
+    return r < 0 ? log_errno(r, "The event loop failed") : 0;
+}
+
+static int run(const struct arguments *arguments, const sigset_t *handled) {
+    AUTO_FREE char *state_directory = NULL;
+    AUTO_CLOSE int lock = lock_state_directory(arguments->state_directory, &state_directory);
+    if (lock < 0)
+        return lock;
+    AUTO(sd_event_unref) sd_event *event = NULL;
+    int r = sd_event_new(&event);
+    if (r < 0)
+        return log_errno(r, "Cannot make the event loop");
+
+    /* Listening comes first, so that clients queue up while a large backlog is loaded. */
+    struct server *server;
+    struct controller *controller = NULL;
+    r = server_new(event, arguments->socket_path, &server);
+    if (r < 0)
+        return r;
+    r = controller_new(event, arguments->config_path, state_directory, &controller);
+    if (r == 0) {
+        server_serve(server, controller);
+        r = serve(controller, handled, arguments->socket_path);
+    }
+    server_stop(server);
+    controller_free(controller);
+    server_free(server);
+    return r;
+}
+
+int main(int argc, char **argv) {
+    struct arguments arguments = {NULL, STATE_DIRECTORY_DEFAULT, CAPSCHED_SOCKET_DEFAULT};
+    const int status = parse_arguments(argc, argv, &arguments);
+    if (status != KEEP_GOING)
+        return status;
+    sigset_t handled;
+    prepare_process(&handled);
+    log_open();
+    const int r = run(&arguments, &handled);
+    log_close();
+    return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
