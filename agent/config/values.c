@@ -18,6 +18,10 @@ static bool is_any_of(const char *text, const char *const *words) {
 
 #define IS_ANY_OF(text, ...) is_any_of(text, (const char *const[]){__VA_ARGS__, NULL})
 
+static bool is_text(enum value_type type) {
+    return type == VALUE_NAME || type == VALUE_PATH || type == VALUE_TEXT;
+}
+
 bool is_account_name(const char *name) {
     for (const char *next = name; *next; next++)
         if (iscntrl((unsigned char)*next) || strchr(":,;=*[]\"#", *next))
@@ -133,12 +137,19 @@ static const char *parse_scalar(struct setting *setting, const char *text) {
     }
 }
 
+static bool is_unset(const struct config_key *key, const char *text) {
+    /* A capacity of "none" would read as zero, where an unset one is a part of the rest. */
+    if (key->type == VALUE_PORTIONS)
+        return IS_ANY_OF(text, "auto");
+    return IS_ANY_OF(text, "none", "off", "auto") ||
+           (!is_text(key->type) && IS_ANY_OF(text, "no", "false", "0"));
+}
+
 static bool parse_none(const struct config_key *key, const char *text, struct value *value) {
-    if ((key->flags & KEY_NONE_IS_UNSET) && IS_ANY_OF(text, "none", "off", "auto"))
-        return true;
-    if (key->type == VALUE_MILLI && (key->flags & KEY_NONE_IS_UNSET) &&
-        IS_ANY_OF(text, "no", "false", "0"))
-        return true;
+
+    if (key->flags & KEY_NONE_IS_UNSET)
+        return is_unset(key, text);
+
     if (!(key->flags & KEY_NONE_IS_UNLIMITED) ||
         !IS_ANY_OF(text, "unlimited", "infinity", "forever"))
         return false;
@@ -181,10 +192,6 @@ static bool check_range(struct reader *reader, const struct setting *setting, co
     (void)snprintf(cause.text, sizeof(cause.text), "must be at %s %s", is_low ? "least" : "most",
                    format_bound(key->type, is_low ? key->minimum : key->maximum).text);
     return refuse_scalar(reader, setting, text, cause.text);
-}
-
-static bool is_text(enum value_type type) {
-    return type == VALUE_NAME || type == VALUE_PATH || type == VALUE_TEXT;
 }
 
 static bool is_list(enum value_type type) {

@@ -72,12 +72,13 @@ struct workload *workload_load(const char *path) {
         return NULL;
     }
 
-    AUTO(workload_free) struct workload *workload = workload_parse(path, text, size);
+    struct workload *workload = workload_parse(path, text, size);
     if (!*workload->cause)
-        return MOVE(workload);
+        return workload;
     if (workload->line > 0)
         (void)print_error("%s:%zu: %s", path, workload->line, workload->cause);
     else
         (void)print_error("%s: %s", path, workload->cause);
+    workload_free(workload);
     return NULL;
 }

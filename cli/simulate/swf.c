@@ -26,8 +26,8 @@ enum {
     STATUS_LAST_PARTIAL = 4,
 };
 
-#define PROCESSORS_MAX (WORKLOAD_MILLI_MAX / MILLI)
-#define SECONDS_MAX (WORKLOAD_USEC_MAX / USEC_PER_SEC)
+static const int64_t processors_max = WORKLOAD_MILLI_MAX / MILLI;
+static const int64_t seconds_max = WORKLOAD_USEC_MAX / USEC_PER_SEC;
 
 static void read_header(const char *comment, const char *label, int64_t *ret) {
     comment += strspn(comment, "; \t");
@@ -35,7 +35,7 @@ static void read_header(const char *comment, const char *label, int64_t *ret) {
         return;
     comment += strlen(label);
     const long long value = strtoll(comment + strspn(comment, ": \t"), NULL, 10);
-    if (value > 0 && value <= PROCESSORS_MAX)
+    if (value > 0 && value <= processors_max)
         *ret = value;
 }
 
@@ -69,8 +69,8 @@ static bool read_job(struct workload *workload, const double fields[static FIELD
         workload->n_left_out++;
         return true;
     }
-    if (fmax(submitted, fmax(runtime, requested_time)) > (double)SECONDS_MAX ||
-        processors > (double)PROCESSORS_MAX)
+    if (fmax(submitted, fmax(runtime, requested_time)) > (double)seconds_max ||
+        processors > (double)processors_max)
         return workload_fail(workload, "a time or the number of processors is too large");
 
     const size_t mark = scratch_mark();

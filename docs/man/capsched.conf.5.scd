@@ -46,8 +46,8 @@ In a key that ends in .RESOURCE, a bare number or a size is an amount, and a
 percentage needs its %. A resource is *cpus*, *memory*, *vmem*, *gpu*, or one
 that [node] declares.
 
-To undo an earlier setting, write *unlimited* for a limit, and *none* for
-*capacity* or another key that is off by default.
+To undo an earlier setting, write *unlimited* for a limit, *auto* for
+*capacity*, and *none* for a key that is off by default.
 
 # QUEUES
 

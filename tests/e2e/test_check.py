@@ -29,9 +29,10 @@ def test_the_manuals_example_gives_shares_of_the_whole(offline):
 
 
 def test_drop_ins_override_in_name_order(offline):
-    write(offline, "a.conf", NODE + "[queue a]\ncapacity = 10\nmax-capacity = 20\n[queue b]\n")
+    write(offline, "a.conf", NODE + "[queue a]\nmax-capacity = 20\n[queue b]\ncapacity = 5\n")
     write(offline, "a.conf.d/20-late.conf", "[queue a]\ncapacity = 30\nmax-capacity = unlimited\n")
     write(offline, "a.conf.d/10-early.conf", "[queue a]\ncapacity = 20\n")
+    write(offline, "a.conf.d/10-reset.conf", "[queue b]\ncapacity = auto\n")
     write(offline, "a.conf.d/30-old.conf.bak", "not read")
     write(offline, "a.conf.d/.hidden.conf", "not read")
     assert shares(offline, "a.conf") == {"a": (30, 100), "b": (70, 100)}

@@ -218,6 +218,7 @@ static void test_errors_name_the_line_and_the_cause(UNUSED void **state) {
         {"[queue a]\ncapacity.cpu = 1", "f:2:", "did you mean 'cpus'?"},
         {"[queue a]\ngrace.cpus = 1", "f:2:", "takes no resource"},
         {"[queue a]\nsubmit-acl = ,", "f:2:", "lists nothing"},
+        {"[queue a]\ncapacity = none", "f:2:", "not a percentage"},
         {"[queue a/b]", "f:1:", "cannot name a queue"},
         {"[queue a..b]", "f:1:", "cannot name a queue"},
         {"[queue a.a.a.a.a.a.a.a.a.a.a.a.a.a.a.a.a]", "f:1:", "at most 16 parts"},
