@@ -7,6 +7,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/keyctl.h>
 #include <linux/sched.h>
 #include <paths.h>
 #include <signal.h>
@@ -100,6 +101,8 @@ static int replace_descriptors(const struct keeper_message *request) {
 static int become_user(const struct launch *launch) {
     if (geteuid() != 0)
         return 0;
+    /* Whoever inherits a session keyring may use its keys. Made now, it is on root's quota. */
+    const bool has_own_keyring = launch->uid != 0 && syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) >= 0;
     /* A user namespace may forbid setgroups(), which matters only to other users. */
     if (setgroups(launch->n_groups, launch->groups) < 0 && (errno != EPERM || launch->uid != 0))
         return -errno;
@@ -107,7 +110,10 @@ static int become_user(const struct launch *launch) {
         setresuid(launch->uid, launch->uid, launch->uid) < 0)
         return -errno;
     /* Until the exec we still map the records, which the user must not reach by ptrace. */
-    return result_of(prctl(PR_SET_DUMPABLE, 0));
+    const int r = result_of(prctl(PR_SET_DUMPABLE, 0));
+    if (has_own_keyring)
+        (void)syscall(SYS_keyctl, KEYCTL_LINK, KEY_SPEC_USER_KEYRING, KEY_SPEC_SESSION_KEYRING);
+    return r;
 }
 
 static void unblock_signals(void) {
