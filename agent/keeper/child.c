@@ -102,7 +102,8 @@ static int become_user(const struct launch *launch) {
     if (geteuid() != 0)
         return 0;
     /* Whoever inherits a session keyring may use its keys. Made now, it is on root's quota. */
-    const bool has_own_keyring = launch->uid != 0 && syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) >= 0;
+    const bool has_own_keyring =
+        launch->uid != 0 && syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) >= 0;
     /* A user namespace may forbid setgroups(), which matters only to other users. */
     if (setgroups(launch->n_groups, launch->groups) < 0 && (errno != EPERM || launch->uid != 0))
         return -errno;

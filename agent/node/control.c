@@ -5,74 +5,74 @@
 
 #include <limits.h>
 
-static struct attempt *find_live(const struct node *node, struct attempt_id id) {
-    struct attempt *attempt = attempt_find(node, id);
-    return attempt && attempt_is_live(attempt) ? attempt : NULL;
+static struct execution *find_live(const struct node *node, struct attempt_id id) {
+    struct execution *execution = execution_find(node, id);
+    return execution && execution_is_live(execution) ? execution : NULL;
 }
 
 void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, int signal,
                usec_t kill_at) {
-    struct attempt *attempt = find_live(node, id);
-    if (!attempt)
+    struct execution *execution = find_live(node, id);
+    if (!execution)
         return;
-    ledger_stop(attempt->ledger, reason, signal, kill_at, now_monotonic());
+    ledger_stop(execution->ledger, reason, signal, kill_at, now_monotonic());
     CRASH_POINT("node-stop-recorded");
-    attempt_wake(attempt);
+    execution_wake(execution);
 }
 
 void node_pardon(struct node *node, struct attempt_id id) {
-    struct attempt *attempt = find_live(node, id);
-    if (!attempt || attempt->ledger->stopping != END_RECLAIMED || attempt->killed_since != 0)
+    struct execution *execution = find_live(node, id);
+    if (!execution || execution->ledger->stopping != END_RECLAIMED || execution->killed_since != 0)
         return;
     /* If the warning has already ended its first process, it was reclaimed all the same. */
-    if (attempt_leader_is_gone(attempt)) {
-        attempt->ledger->kill_at = 0;
+    if (execution_leader_is_gone(execution)) {
+        execution->ledger->kill_at = 0;
     } else {
-        attempt->ledger->stopping = END_NONE;
-        attempt->ledger->pending_warning = 0;
+        execution->ledger->stopping = END_NONE;
+        execution->ledger->pending_warning = 0;
     }
-    attempt_wake(attempt);
+    execution_wake(execution);
 }
 
 void node_signal(struct node *node, struct attempt_id id, int signal) {
-    struct attempt *attempt = find_live(node, id);
-    if (!attempt || signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
+    struct execution *execution = find_live(node, id);
+    if (!execution || signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
         return;
-    attempt->ledger->group_signals |= UINT64_C(1) << (signal - 1);
-    attempt_wake(attempt);
+    execution->ledger->group_signals |= UINT64_C(1) << (signal - 1);
+    execution_wake(execution);
 }
 
 void node_set_frozen(struct node *node, struct attempt_id id, bool frozen) {
-    struct attempt *attempt = find_live(node, id);
-    if (!attempt || attempt->ledger->stopping != END_NONE)
+    struct execution *execution = find_live(node, id);
+    if (!execution || execution->ledger->stopping != END_NONE)
         return;
-    ledger_set_frozen(attempt->ledger, frozen, now_monotonic());
-    attempt_wake(attempt);
+    ledger_set_frozen(execution->ledger, frozen, now_monotonic());
+    execution_wake(execution);
 }
 
 void node_set_borrowed(struct node *node, struct attempt_id id, bool borrowed) {
-    const struct attempt *attempt = attempt_find(node, id);
-    if (attempt)
-        attempt->ledger->borrowed = borrowed;
+    const struct execution *execution = execution_find(node, id);
+    if (execution)
+        execution->ledger->borrowed = borrowed;
 }
 
 void node_forget(struct node *node, struct attempt_id id) {
-    struct attempt *attempt = attempt_find(node, id);
-    if (!attempt || attempt->ledger->phase != PHASE_SETTLED)
+    struct execution *execution = execution_find(node, id);
+    if (!execution || execution->ledger->phase != PHASE_SETTLED)
         return;
     CRASH_POINT("node-finish-stored");
-    const uint32_t slot = attempt->slot;
-    attempt_free(attempt);
+    const uint32_t slot = execution->slot;
+    execution_free(execution);
     slots_give_back(node, slot);
 }
 
 void node_get_usage(struct node *node, struct attempt_id id, struct attempt_usage *ret_usage) {
-    struct attempt *attempt = attempt_find(node, id);
-    *ret_usage = attempt ? outcome_usage(attempt) : usage_unknown;
-    if (!attempt || !record_is_running(attempt->record))
+    struct execution *execution = execution_find(node, id);
+    *ret_usage = execution ? outcome_usage(execution) : usage_unknown;
+    if (!execution || !record_is_running(execution->record))
         return;
     /* A peak that has been shown must not shrink later. */
-    struct attempt_usage *peaks = &attempt->ledger->usage;
+    struct attempt_usage *peaks = &execution->ledger->usage;
     peaks->peak_vmem_bytes = ret_usage->peak_vmem_bytes;
     peaks->peak_memory_without_cache_bytes = ret_usage->peak_memory_without_cache_bytes;
 }

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "agent/monitor/pressure.h"
-#include "agent/node/attempt.h"
+#include "agent/node/execution.h"
 #include "agent/node/node.h"
 #include "agent/worker.h"
 #include "cgroup/cgroup.h"
 
 struct slots {
-    struct attempt **attempts; /* by slot */
-    size_t attempts_capacity;
+    struct execution **executions; /* by slot */
+    size_t executions_capacity;
     uint32_t *free; /* a stack, so that the same few records serve again and again */
     size_t free_capacity;
     size_t n_free;
@@ -29,7 +29,7 @@ struct node {
 
     struct records *records;
     struct slots slots;
-    struct hash_table attempts;
+    struct hash_table executions;
     struct list awake;
     sd_event_source *wake_source;
 
@@ -90,23 +90,23 @@ bool devices_add_variables(const struct node *node, const struct device_grant *g
 
 /* note.c: the outcome's message, at the end of the task's error file */
 
-void note_remember_target(struct attempt *attempt, const struct attempt_launch *launch);
+void note_remember_target(struct execution *execution, const struct attempt_launch *launch);
 /* Of a settled attempt. It stays true until the keeper's process has tried. */
-bool note_is_owed(const struct attempt *attempt);
-int note_send(const struct attempt *attempt);
+bool note_is_owed(const struct execution *execution);
+int note_send(const struct execution *execution);
 
 /* outcome.c: how an attempt ended, and what it used */
 
-struct attempt_usage outcome_usage(struct attempt *attempt);
+struct attempt_usage outcome_usage(struct execution *execution);
 /* Completes the ledger of an attempt whose processes are gone. */
-void outcome_settle(struct attempt *attempt);
+void outcome_settle(struct execution *execution);
 
 struct outcome_message {
     char text[512];
 };
 
 /* The result points into `ret_message`. */
-struct attempt_outcome outcome_describe(const struct attempt *attempt,
+struct attempt_outcome outcome_describe(const struct execution *execution,
                                         struct outcome_message *ret_message);
 
 /* shares.c: the queues' settings, which never fall below what is booked */
@@ -125,7 +125,7 @@ void shares_leave_tree(struct shares *shares);
 int poller_new(struct node *node, struct poller **ret_poller);
 void poller_free(struct poller *poller);
 /* If it has such a limit. It leaves through its `polled_link`. */
-void poller_add(struct poller *poller, struct attempt *attempt);
+void poller_add(struct poller *poller, struct execution *execution);
 
 /* remains.c: cgroups that have outlived their attempts */
 

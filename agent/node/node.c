@@ -33,15 +33,15 @@ void timer_set(sd_event_source *timer, usec_t moment) {
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     for (int count = 0; count < ADVANCES_AT_ONCE && !list_is_empty(&node->awake); count++)
-        attempt_advance(CONTAINER_OF(node->awake.next, struct attempt, awake_link));
+        execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
     if (!list_is_empty(&node->awake))
         (void)sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
     return 0;
 }
 
 static void wake_all(const struct node *node) {
-    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
-        attempt_wake(attempt);
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
+        execution_wake(execution);
 }
 
 static int check_required(const struct cgroup_tree *tree) {
@@ -81,8 +81,8 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
         timer_set(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
         return 0;
     }
-    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
-        cgroup_task_free(attempt_detach_cgroup(attempt));
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
+        cgroup_task_free(execution_detach_cgroup(execution));
     remains_leave_tree(node->remains);
     shares_leave_tree(node->shares);
     cgroup_tree_free(node->tree);
@@ -120,8 +120,8 @@ static void on_record_changed(void *userdata, uint32_t slot) {
     const struct node *node = userdata;
     if (slot == KEEPER_SLOT_ALL)
         wake_all(node);
-    else if (slot < node->slots.count && node->slots.attempts[slot])
-        attempt_wake(node->slots.attempts[slot]);
+    else if (slot < node->slots.count && node->slots.executions[slot])
+        execution_wake(node->slots.executions[slot]);
 }
 
 static void on_keeper_writable(void *userdata) {
@@ -219,9 +219,9 @@ void node_free(struct node *node) {
     if (!node)
         return;
     const bool is_last = node->is_private && !has_processes(node);
-    HASH_FOREACH (struct attempt, attempt, &node->attempts, by_id)
-        attempt_free(attempt);
-    hash_clear(&node->attempts);
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
+        execution_free(execution);
+    hash_clear(&node->executions);
     taskstats_listener_free(node->taskstats);
     pressure_watch_free(node->pressure);
     remains_free(node->remains);
@@ -242,29 +242,29 @@ void node_free(struct node *node) {
     free(node);
 }
 
-static int recover_attempt(struct node *node, uint32_t slot) {
-    struct attempt *attempt = NULL;
-    const int r = attempt_new(node, slot, &attempt);
+static int recover_execution(struct node *node, uint32_t slot) {
+    struct execution *execution = NULL;
+    const int r = execution_new(node, slot, &execution);
     if (r != 0)
         return r;
     /* Its request went with the last agent. If a copy is still on its way, it finds this. */
-    struct record *record = attempt->record;
+    struct record *record = execution->record;
     (void)record_claim(record, record_serial(record), CLAIMANT_WITHDRAWN);
     /* The attempt tries again if this fails, and says so. */
-    if (attempt->ledger->phase == PHASE_LIVE && record_claimant(record) > 0)
-        (void)attempt_reopen_cgroup(attempt);
-    attempt_wake(attempt);
-    const struct attempt_status status = attempt_status(attempt);
+    if (execution->ledger->phase == PHASE_LIVE && record_claimant(record) > 0)
+        (void)execution_reopen_cgroup(execution);
+    execution_wake(execution);
+    const struct attempt_status status = execution_status(execution);
     node->events.found(node->userdata, &status);
     return 0;
 }
 
 int node_recover(struct node *node) {
     for (uint32_t slot = 0; slot < node->slots.count; slot++) {
-        if (node->slots.attempts[slot] ||
+        if (node->slots.executions[slot] ||
             ledger_of(records_get(node->records, slot))->phase == PHASE_FREE)
             continue;
-        const int r = recover_attempt(node, slot);
+        const int r = recover_execution(node, slot);
         if (r < 0)
             return r;
     }

@@ -5,13 +5,13 @@
 #include "agent/node/link.h"
 #include "base/text.h"
 
-void note_remember_target(struct attempt *attempt, const struct attempt_launch *launch) {
+void note_remember_target(struct execution *execution, const struct attempt_launch *launch) {
     const struct launch target = {.uid = launch->uid,
                                   .gid = launch->gid,
                                   .groups = launch->groups,
                                   .n_groups = launch->n_groups,
                                   .error_path = launch->error_path};
-    struct ledger *ledger = attempt->ledger;
+    struct ledger *ledger = execution->ledger;
     AUTO_FREE void *encoded = NULL;
     size_t bytes = 0;
     if (!launch->error_path || launch_encode(&target, &encoded, &bytes) < 0)
@@ -20,45 +20,45 @@ void note_remember_target(struct attempt *attempt, const struct attempt_launch *
         memcpy(ledger->data + ledger->note_offset, encoded, bytes);
         ledger->note_bytes = (uint16_t)bytes;
     } else {
-        attempt->large_note_target = MOVE(encoded);
-        attempt->large_note_target_bytes = bytes;
+        execution->large_note_target = MOVE(encoded);
+        execution->large_note_target_bytes = bytes;
     }
 }
 
-bool note_is_owed(const struct attempt *attempt) {
-    const struct ledger *ledger = attempt->ledger;
+bool note_is_owed(const struct execution *execution) {
+    const struct ledger *ledger = execution->ledger;
     const bool hit_limit = ledger->reason == END_OUT_OF_MEMORY || ledger->reason == END_OVER_VMEM ||
                            ledger->reason == END_TIMEOUT;
-    return hit_limit && (ledger->note_bytes > 0 || attempt->large_note_target) &&
-           attempt->record->note_writer >= 0;
+    return hit_limit && (ledger->note_bytes > 0 || execution->large_note_target) &&
+           execution->record->note_writer >= 0;
 }
 
-static int encode_note(const struct attempt *attempt, void **ret_data, size_t *ret_bytes) {
-    const struct ledger *ledger = attempt->ledger;
+static int encode_note(const struct execution *execution, void **ret_data, size_t *ret_bytes) {
+    const struct ledger *ledger = execution->ledger;
     AUTO_FREE struct launch *note = NULL;
     const int r =
-        attempt->large_note_target
-            ? launch_decode(attempt->large_note_target, attempt->large_note_target_bytes, &note)
+        execution->large_note_target
+            ? launch_decode(execution->large_note_target, execution->large_note_target_bytes, &note)
             : launch_decode(ledger->data + ledger->note_offset, ledger->note_bytes, &note);
     if (r < 0)
         return r;
     struct outcome_message message;
     AUTO_FREE char *text =
-        text_format("capsched: %s\n", outcome_describe(attempt, &message).message);
+        text_format("capsched: %s\n", outcome_describe(execution, &message).message);
     if (!text)
         return -ENOMEM;
     note->text = text;
     return launch_encode(note, ret_data, ret_bytes);
 }
 
-int note_send(const struct attempt *attempt) {
+int note_send(const struct execution *execution) {
     struct keeper_message request = KEEPER_MESSAGE(KEEPER_NOTE);
     AUTO_FREE void *payload = NULL;
-    const int r = encode_note(attempt, &payload, &request.payload_bytes);
+    const int r = encode_note(execution, &payload, &request.payload_bytes);
     if (r < 0)
         return r;
-    request.slot = attempt->slot;
-    request.serial = record_serial(attempt->record);
+    request.slot = execution->slot;
+    request.serial = record_serial(execution->record);
     request.payload = payload;
-    return link_send(attempt->node->link, &request);
+    return link_send(execution->node->link, &request);
 }

@@ -12,12 +12,12 @@ static int64_t first_known(int64_t best, int64_t second_best) {
 }
 
 /* In place of the counters that the cgroup lacks. */
-static void add_live_processes(const struct attempt *attempt, struct attempt_usage *usage) {
+static void add_live_processes(const struct execution *execution, struct attempt_usage *usage) {
     pid_t *pids = NULL;
     size_t n_pids = 0;
-    if (cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
+    if (cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
         return;
-    const int proc_fd = attempt->node->proc_fd;
+    const int proc_fd = execution->node->proc_fd;
     struct process_set processes = process_set_from(pids, n_pids);
     const struct sample sample = sample_take(proc_fd, &processes, &processes);
     usec_t cpu_time = 0;
@@ -36,13 +36,13 @@ static void add_live_processes(const struct attempt *attempt, struct attempt_usa
     process_set_clear(&processes);
 }
 
-static void add_exit_records(const struct attempt *attempt, struct attempt_usage *usage) {
-    const struct taskstats_totals totals = taskstats_account_totals(attempt->account);
+static void add_exit_records(const struct execution *execution, struct attempt_usage *usage) {
+    const struct taskstats_totals totals = taskstats_account_totals(execution->account);
     usage->peak_vmem_bytes = MAX(usage->peak_vmem_bytes, totals.peak_vmem_bytes);
     usage->peak_memory_without_cache_bytes =
         MAX(usage->peak_memory_without_cache_bytes, totals.peak_resident_bytes);
     /* The sums lack whatever still runs. */
-    if (record_is_running(attempt->record))
+    if (record_is_running(execution->record))
         return;
     usage->read_bytes = first_known(usage->read_bytes, totals.read_bytes);
     usage->written_bytes = first_known(usage->written_bytes, totals.written_bytes);
@@ -59,14 +59,14 @@ static void add_leader(const struct process_end *end, struct attempt_usage *usag
 }
 
 /* The cgroup's counters are the authority. The rest fills their gaps. */
-struct attempt_usage outcome_usage(struct attempt *attempt) {
-    struct attempt_usage usage = attempt->ledger->usage;
-    if (!attempt->cgroup || record_claimant(attempt->record) <= 0)
+struct attempt_usage outcome_usage(struct execution *execution) {
+    struct attempt_usage usage = execution->ledger->usage;
+    if (!execution->cgroup || record_claimant(execution->record) <= 0)
         return usage;
-    const bool is_running = record_is_running(attempt->record);
+    const bool is_running = record_is_running(execution->record);
     const unsigned only_live = CGROUP_COUNT_MEMORY | CGROUP_COUNT_MEMORY_KINDS;
     const struct cgroup_usage counted =
-        cgroup_task_usage(attempt->cgroup, CGROUP_COUNT_ALL & ~(is_running ? 0 : only_live));
+        cgroup_task_usage(execution->cgroup, CGROUP_COUNT_ALL & ~(is_running ? 0 : only_live));
     usage.cpu_time = counted.cpu_time;
     usage.memory_bytes = counted.memory_bytes;
     usage.read_bytes = counted.read_bytes;
@@ -75,12 +75,12 @@ struct attempt_usage outcome_usage(struct attempt *attempt) {
     usage.disk_wait = counted.io_stall;
     usage.peak_memory_without_cache_bytes =
         MAX(usage.peak_memory_without_cache_bytes, counted.memory_without_cache_bytes);
-    if (is_running && attempt_has_executed(attempt))
-        add_live_processes(attempt, &usage);
-    if (attempt->record->failure[0] == '\0')
-        add_exit_records(attempt, &usage);
-    if (attempt->record->state == PROCESS_ENDED)
-        add_leader(&attempt->record->end, &usage);
+    if (is_running && execution_has_executed(execution))
+        add_live_processes(execution, &usage);
+    if (execution->record->failure[0] == '\0')
+        add_exit_records(execution, &usage);
+    if (execution->record->state == PROCESS_ENDED)
+        add_leader(&execution->record->end, &usage);
 
     /* A resident size includes libraries that were charged to whoever read them first. */
     usage.peak_memory_bytes =
@@ -90,17 +90,17 @@ struct attempt_usage outcome_usage(struct attempt *attempt) {
     return usage;
 }
 
-static void ask_kernel_about_memory(struct attempt *attempt) {
+static void ask_kernel_about_memory(struct execution *execution) {
     const enum cgroup_oom oom =
-        attempt->cgroup ? cgroup_task_oom(attempt->cgroup) : CGROUP_OOM_NONE;
+        execution->cgroup ? cgroup_task_oom(execution->cgroup) : CGROUP_OOM_NONE;
     if (oom != CGROUP_OOM_NONE)
-        attempt->ledger->memory_verdict =
+        execution->ledger->memory_verdict =
             oom == CGROUP_OOM_OWN_LIMIT ? MEMORY_KERNEL_LIMIT : MEMORY_OUTSIDE;
 }
 
-static enum end_reason find_reason(const struct attempt *attempt) {
-    const struct record *record = attempt->record;
-    const struct ledger *ledger = attempt->ledger;
+static enum end_reason find_reason(const struct execution *execution) {
+    const struct record *record = execution->record;
+    const struct ledger *ledger = execution->ledger;
     if (ledger->stopping != END_NONE)
         return (enum end_reason)ledger->stopping;
     if (record_claimant(record) == CLAIMANT_REFUSED)
@@ -114,14 +114,14 @@ static enum end_reason find_reason(const struct attempt *attempt) {
     return record->end.signal != 0 ? END_SIGNALED : END_EXITED;
 }
 
-void outcome_settle(struct attempt *attempt) {
-    struct ledger *ledger = attempt->ledger;
-    ask_kernel_about_memory(attempt);
-    ledger->usage = outcome_usage(attempt);
-    ledger->reason = find_reason(attempt);
+void outcome_settle(struct execution *execution) {
+    struct ledger *ledger = execution->ledger;
+    ask_kernel_about_memory(execution);
+    ledger->usage = outcome_usage(execution);
+    ledger->reason = find_reason(execution);
     const bool ended_alone =
-        attempt->record->state == PROCESS_ENDED && ledger->stopping == END_NONE;
-    ledger->ended_realtime = ended_alone ? attempt->record->end.realtime : now_realtime();
+        execution->record->state == PROCESS_ENDED && ledger->stopping == END_NONE;
+    ledger->ended_realtime = ended_alone ? execution->record->end.realtime : now_realtime();
     ledger->phase = PHASE_SETTLED;
 }
 
@@ -163,9 +163,9 @@ static const char *explain_memory(const struct ledger *ledger, struct outcome_me
                limit.text, peak.text, size_to_ask_for(ledger->memory_bytes, peak_bytes).text);
 }
 
-static const char *explain(const struct attempt *attempt, struct outcome_message *message) {
-    const struct ledger *ledger = attempt->ledger;
-    const struct record *record = attempt->record;
+static const char *explain(const struct execution *execution, struct outcome_message *message) {
+    const struct ledger *ledger = execution->ledger;
+    const struct record *record = execution->record;
     switch (ledger->reason) {
     case END_LAUNCH_FAILED:
         return record->failure[0] == '\0'
@@ -192,10 +192,10 @@ static const char *explain(const struct attempt *attempt, struct outcome_message
     }
 }
 
-struct attempt_outcome outcome_describe(const struct attempt *attempt,
+struct attempt_outcome outcome_describe(const struct execution *execution,
                                         struct outcome_message *ret_message) {
-    const struct ledger *ledger = attempt->ledger;
-    const struct record *record = attempt->record;
+    const struct ledger *ledger = execution->ledger;
+    const struct record *record = execution->record;
     const bool has_status =
         record->state == PROCESS_ENDED &&
         (record->failure[0] == '\0' || record->end.exit_code != EXIT_LAUNCH_FAILED);
@@ -206,7 +206,7 @@ struct attempt_outcome outcome_describe(const struct attempt *attempt,
         .ended_realtime = ledger->ended_realtime,
         .exit_code = has_status ? record->end.exit_code : -1,
         .signal = has_status ? record->end.signal : 0,
-        .message = explain(attempt, ret_message),
+        .message = explain(execution, ret_message),
         .usage = ledger->usage,
     };
 }

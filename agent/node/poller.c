@@ -13,7 +13,7 @@ enum {
 
 struct poller {
     struct node *node;
-    struct list due; /* of attempts, in this round */
+    struct list due; /* of executions, in this round */
     struct list waiting;
     sd_event_source *timer;
     usec_t round_started;
@@ -34,8 +34,8 @@ static bool is_limit(int64_t bytes) {
     return bytes > 0 && bytes != UNLIMITED;
 }
 
-static bool polls_memory(const struct attempt *attempt) {
-    return is_limit(attempt->ledger->memory_bytes) && !node_kernel_limits_memory(attempt->node);
+static bool polls_memory(const struct execution *execution) {
+    return is_limit(execution->ledger->memory_bytes) && !node_kernel_limits_memory(execution->node);
 }
 
 static void raise_peak(int64_t *peak_bytes, int64_t bytes) {
@@ -43,15 +43,15 @@ static void raise_peak(int64_t *peak_bytes, int64_t bytes) {
         *peak_bytes = bytes;
 }
 
-static void judge_memory(struct attempt *attempt, struct reading reading) {
-    struct ledger *ledger = attempt->ledger;
-    if (!attempt_is_live(attempt))
+static void judge_memory(struct execution *execution, struct reading reading) {
+    struct ledger *ledger = execution->ledger;
+    if (!execution_is_live(execution))
         return;
     raise_peak(&ledger->usage.peak_memory_without_cache_bytes, reading.all_bytes);
     if (!reading_exceeds(reading, ledger->memory_bytes))
         return;
     ledger->memory_verdict = MEMORY_POLLED_LIMIT;
-    attempt_stop(attempt, END_OUT_OF_MEMORY, 0, 0);
+    execution_stop(execution, END_OUT_OF_MEMORY, 0, 0);
 }
 
 static void count_free(struct count *count) {
@@ -69,65 +69,66 @@ static void run_count(struct work *work) {
 
 static void on_counted(struct work *work, bool abandoned) {
     AUTO(count_free) struct count *count = CONTAINER_OF(work, struct count, work);
-    struct attempt *attempt = abandoned ? NULL : attempt_find(count->node, count->id);
-    if (!attempt)
+    struct execution *execution = abandoned ? NULL : execution_find(count->node, count->id);
+    if (!execution)
         return;
-    attempt->measuring = false;
-    judge_memory(attempt, count->reading);
+    execution->measuring = false;
+    judge_memory(execution, count->reading);
 }
 
 /* Without memory for this, the next round tries again. */
-static void start_count(struct poller *poller, struct attempt *attempt,
+static void start_count(struct poller *poller, struct execution *execution,
                         const struct process_set *current) {
     struct count *count = malloc(sizeof *count);
     if (!count)
         return;
     *count = (struct count){.work = {.run = run_count, .done = on_counted},
                             .node = poller->node,
-                            .id = attempt->ledger->id};
-    attempt->measuring = process_set_copy(current, &count->current) == 0 &&
-                         process_set_copy(&attempt->processes, &count->previous) == 0 &&
-                         (poller->worker || worker_new(poller->node->event, COUNTING_THREADS,
-                                                       &poller->worker) >= 0) &&
-                         worker_submit(poller->worker, &count->work) >= 0;
-    if (!attempt->measuring)
+                            .id = execution->ledger->id};
+    execution->measuring = process_set_copy(current, &count->current) == 0 &&
+                           process_set_copy(&execution->processes, &count->previous) == 0 &&
+                           (poller->worker || worker_new(poller->node->event, COUNTING_THREADS,
+                                                         &poller->worker) >= 0) &&
+                           worker_submit(poller->worker, &count->work) >= 0;
+    if (!execution->measuring)
         count_free(count);
 }
 
-static void check_memory(struct poller *poller, struct attempt *attempt,
+static void check_memory(struct poller *poller, struct execution *execution,
                          const struct process_set *current, const struct sample *sample) {
     const int64_t resident_bytes = sample->resident.all_bytes;
     const bool has_grown = current->count > 1 &&
-                           resident_bytes - resident_bytes / 8 > attempt->measured_resident_bytes;
-    if (attempt->measuring ||
-        (!has_grown && !reading_exceeds(sample->resident, attempt->ledger->memory_bytes)))
+                           resident_bytes - resident_bytes / 8 > execution->measured_resident_bytes;
+    if (execution->measuring ||
+        (!has_grown && !reading_exceeds(sample->resident, execution->ledger->memory_bytes)))
         return;
-    attempt->measured_resident_bytes = resident_bytes;
-    start_count(poller, attempt, current);
+    execution->measured_resident_bytes = resident_bytes;
+    start_count(poller, execution, current);
 }
 
-static void poll_attempt(struct poller *poller, struct attempt *attempt) {
-    struct ledger *ledger = attempt->ledger;
+static void poll_execution(struct poller *poller, struct execution *execution) {
+    struct ledger *ledger = execution->ledger;
     pid_t *pids = NULL;
     size_t n_pids = 0;
-    if (!attempt->leader_named || !attempt_has_executed(attempt) || attempt->killed_since != 0 ||
-        cgroup_task_list(attempt->cgroup, &pids, &n_pids) < 0)
+    if (!execution->leader_named || !execution_has_executed(execution) ||
+        execution->killed_since != 0 || cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
         return;
     for (size_t i = 0; i < n_pids; i++)
-        taskstats_account_add(attempt->account, pids[i]);
+        taskstats_account_add(execution->account, pids[i]);
     const struct process_set current = process_set_from(pids, n_pids);
-    const struct sample sample = sample_take(poller->node->proc_fd, &current, &attempt->processes);
+    const struct sample sample =
+        sample_take(poller->node->proc_fd, &current, &execution->processes);
     if (sample.vmem.all_bytes > 0) {
         raise_peak(&ledger->usage.peak_vmem_bytes, sample.vmem.all_bytes);
         raise_peak(&ledger->usage.peak_memory_without_cache_bytes, sample.largest_anonymous_bytes);
     }
-    if (polls_memory(attempt))
-        check_memory(poller, attempt, &current, &sample);
-    process_set_clear(&attempt->processes);
-    attempt->processes = current;
+    if (polls_memory(execution))
+        check_memory(poller, execution, &current, &sample);
+    process_set_clear(&execution->processes);
+    execution->processes = current;
     if (is_limit(ledger->vmem_bytes) && reading_exceeds(sample.vmem, ledger->vmem_bytes)) {
         ledger->breach_bytes = sample.vmem.all_bytes;
-        attempt_stop(attempt, END_OVER_VMEM, 0, 0);
+        execution_stop(execution, END_OVER_VMEM, 0, 0);
     }
 }
 
@@ -144,14 +145,14 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due, void *u
         poller->round_started = slice_started;
         list_splice(&poller->due, &poller->waiting);
     }
-    struct attempt *attempt;
-    while ((attempt = LIST_FIRST(&poller->due, struct attempt, polled_link)) &&
+    struct execution *execution;
+    while ((execution = LIST_FIRST(&poller->due, struct execution, polled_link)) &&
            now_monotonic() < slice_started + SLICE_USEC) {
-        list_remove(&attempt->polled_link);
-        list_append(&poller->waiting, &attempt->polled_link);
-        poll_attempt(poller, attempt);
+        list_remove(&execution->polled_link);
+        list_append(&poller->waiting, &execution->polled_link);
+        poll_execution(poller, execution);
     }
-    if (attempt)
+    if (execution)
         timer_set(poller->timer, now_monotonic());
     else if (!list_is_empty(&poller->waiting))
         schedule_round(poller);
@@ -182,10 +183,10 @@ void poller_free(struct poller *poller) {
     free(poller);
 }
 
-void poller_add(struct poller *poller, struct attempt *attempt) {
-    if (!polls_memory(attempt) && !is_limit(attempt->ledger->vmem_bytes))
+void poller_add(struct poller *poller, struct execution *execution) {
+    if (!polls_memory(execution) && !is_limit(execution->ledger->vmem_bytes))
         return;
-    list_append(&poller->waiting, &attempt->polled_link);
+    list_append(&poller->waiting, &execution->polled_link);
     if (!poller->is_ticking) {
         poller->round_started = now_monotonic();
         schedule_round(poller);

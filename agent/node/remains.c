@@ -138,10 +138,10 @@ static bool is_in_use(const struct node *node, const char *queue, const char *na
         id.task = (uint32_t)strtoul(next + 1, &next, 10);
     if (*next == '.')
         id.attempt = (uint32_t)strtoul(next + 1, &next, 10);
-    const struct attempt *attempt = attempt_find(node, id);
-    return attempt && attempt->ledger->phase == PHASE_LIVE &&
-           text_equal(ledger_queue(attempt->ledger), queue) &&
-           (attempt->cgroup || record_claimant(attempt->record) > 0);
+    const struct execution *execution = execution_find(node, id);
+    return execution && execution->ledger->phase == PHASE_LIVE &&
+           text_equal(ledger_queue(execution->ledger), queue) &&
+           (execution->cgroup || record_claimant(execution->record) > 0);
 }
 
 static int on_cgroup_found(void *userdata, const char *queue, const char *name) {

@@ -53,8 +53,8 @@ static int64_t count_bookings(const struct shares *shares) {
                     hash_bytes(share->wanted.path, strlen(share->wanted.path)));
     }
     int64_t memory_bytes = remains_memory_bytes(shares->node->remains);
-    HASH_FOREACH (struct attempt, attempt, &shares->node->attempts, by_id) {
-        const struct ledger *ledger = attempt->ledger;
+    HASH_FOREACH (struct execution, execution, &shares->node->executions, by_id) {
+        const struct ledger *ledger = execution->ledger;
         if (ledger->phase != PHASE_LIVE)
             continue;
         memory_bytes += ledger->memory_bytes;

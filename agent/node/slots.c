@@ -4,11 +4,11 @@
 int slots_load(struct node *node) {
     struct slots *slots = &node->slots;
     const uint32_t count = records_count(node->records);
-    if (ARRAY_RESERVE(slots->attempts, slots->attempts_capacity, count) < 0 ||
+    if (ARRAY_RESERVE(slots->executions, slots->executions_capacity, count) < 0 ||
         ARRAY_RESERVE(slots->free, slots->free_capacity, count) < 0)
         return -ENOMEM;
     for (uint32_t slot = count; slot-- > slots->count;) {
-        slots->attempts[slot] = NULL;
+        slots->executions[slot] = NULL;
         if (ledger_of(records_get(node->records, slot))->phase == PHASE_FREE)
             slots->free[slots->n_free++] = slot;
     }
@@ -17,7 +17,7 @@ int slots_load(struct node *node) {
 }
 
 void slots_clear(struct slots *slots) {
-    free(slots->attempts);
+    free(slots->executions);
     free(slots->free);
     *slots = (struct slots){0};
 }

@@ -19,7 +19,7 @@ void start_request_free(struct start_request *request) {
     if (!request)
         return;
     if (request->is_sent)
-        request->attempt->node->n_sent--;
+        request->execution->node->n_sent--;
     list_remove(&request->link);
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
         close_fd(&request->stream_fds[i]);
@@ -89,9 +89,9 @@ static int add_mark(struct start_request *request, const char *mark) {
     return r;
 }
 
-static int make_cgroup(struct attempt *attempt) {
-    struct node *node = attempt->node;
-    const struct ledger *ledger = attempt->ledger;
+static int make_cgroup(struct execution *execution) {
+    struct node *node = execution->node;
+    const struct ledger *ledger = execution->ledger;
     const struct attempt_name name = attempt_name(ledger->id);
     const struct attempt_booking booking =
         ledger_booking(ledger, &node->config->policy.resource_names);
@@ -108,7 +108,7 @@ static int make_cgroup(struct attempt *attempt) {
     r = cgroup_task_create(node->tree, booking.queue, name.text, &limits, &cgroup);
     if (r < 0)
         return r;
-    attempt_attach_cgroup(attempt, cgroup);
+    execution_attach_cgroup(execution, cgroup);
     CRASH_POINT("node-start-cgroup");
     return 0;
 }
@@ -125,49 +125,49 @@ static int open_entry(const struct cgroup_entry *entry, struct keeper_message *m
 }
 
 static int send_request(struct start_request *request) {
-    const struct attempt *attempt = request->attempt;
-    const struct cgroup_entry *entry = cgroup_task_entry(attempt->cgroup);
+    const struct execution *execution = request->execution;
+    const struct cgroup_entry *entry = cgroup_task_entry(execution->cgroup);
     struct keeper_message message = KEEPER_MESSAGE(KEEPER_START);
     int r = add_mark(request, entry->mark);
     if (r == 0)
         r = open_entry(entry, &message);
     if (r == 0) {
-        message.slot = attempt->slot;
-        message.serial = record_serial(attempt->record);
+        message.slot = execution->slot;
+        message.serial = record_serial(execution->record);
         message.payload = request->launch;
         message.payload_bytes = request->launch_bytes;
         message.has_streams = request->has_streams;
         memcpy(message.stream_fds, request->stream_fds, sizeof message.stream_fds);
-        r = link_send(attempt->node->link, &message);
+        r = link_send(execution->node->link, &message);
     }
     message.has_streams = false; /* those stay the request's */
     keeper_message_close(&message);
     return r;
 }
 
-static void refuse(struct attempt *attempt, int error, const char *action) {
-    struct record *record = attempt->record;
+static void refuse(struct execution *execution, int error, const char *action) {
+    struct record *record = execution->record;
     if (record_claim(record, record_serial(record), CLAIMANT_REFUSED))
         (void)snprintf(record->failure, sizeof record->failure, "Cannot %s: %s", action,
                        strerror(-error));
-    attempt_wake(attempt);
+    execution_wake(execution);
 }
 
 /* False if the keeper cannot take it now. */
 static bool offer(struct start_request *request) {
-    struct attempt *attempt = request->attempt;
-    if (record_claimant(attempt->record) != CLAIMANT_NONE) {
-        attempt_wake(attempt);
+    struct execution *execution = request->execution;
+    if (record_claimant(execution->record) != CLAIMANT_NONE) {
+        execution_wake(execution);
         return true;
     }
-    int r = attempt->cgroup ? 0 : make_cgroup(attempt);
+    int r = execution->cgroup ? 0 : make_cgroup(execution);
     if (r < 0) {
-        refuse(attempt, r, "make the task's cgroup");
+        refuse(execution, r, "make the task's cgroup");
         return true;
     }
     r = send_request(request);
     if (r < 0 && r != -EAGAIN)
-        refuse(attempt, r, "pass the task to the keeper");
+        refuse(execution, r, "pass the task to the keeper");
     CRASH_POINT("node-start-sent");
     return r != -EAGAIN;
 }
@@ -193,8 +193,8 @@ void start_resend(struct node *node) {
     start_send_waiting(node);
 }
 
-static int record_attempt(struct node *node, const struct attempt_launch *launch,
-                          struct attempt **ret_attempt) {
+static int record_execution(struct node *node, const struct attempt_launch *launch,
+                            struct execution **ret_execution) {
     uint32_t slot;
     int r = slots_take(node, &slot);
     if (r != 0)
@@ -202,12 +202,12 @@ static int record_attempt(struct node *node, const struct attempt_launch *launch
     struct ledger *ledger = ledger_of(records_get(node->records, slot));
     r = ledger_write(ledger, launch, &node->config->policy.resource_names);
     if (r == 0)
-        r = attempt_new(node, slot, ret_attempt);
+        r = execution_new(node, slot, ret_execution);
     if (r != 0) {
         slots_give_back(node, slot);
         return r;
     }
-    note_remember_target(*ret_attempt, launch);
+    note_remember_target(*ret_execution, launch);
     ledger->phase = PHASE_LIVE;
     CRASH_POINT("node-start-recorded");
     return 0;
@@ -215,21 +215,21 @@ static int record_attempt(struct node *node, const struct attempt_launch *launch
 
 int node_start(struct node *node, const struct attempt_launch *launch) {
     /* One that never ran does not count, so its number may come again. */
-    const struct attempt *earlier = attempt_find(node, launch->id);
+    const struct execution *earlier = execution_find(node, launch->id);
     if (earlier && (!earlier->reported || record_claimant(earlier->record) != CLAIMANT_WITHDRAWN))
         return 0;
     node_forget(node, launch->id);
 
     AUTO(start_request_free) struct start_request *request = NULL;
-    struct attempt *attempt = NULL;
+    struct execution *execution = NULL;
     int r = request_new(node, launch, &request);
     if (r == 0)
-        r = record_attempt(node, launch, &attempt);
+        r = record_execution(node, launch, &execution);
     if (r != 0)
         return r;
-    request->attempt = attempt;
+    request->execution = execution;
     list_append(&node->unsent, &request->link);
-    attempt->request = MOVE(request);
+    execution->request = MOVE(request);
     start_send_waiting(node);
     return 0;
 }

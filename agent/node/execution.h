@@ -1,6 +1,7 @@
-/* One attempt on this node. Its record and ledger say what should be true of it, and
- * attempt_advance() takes the next steps toward that, from whatever state it finds. So a call, a
- * timer, a notice from the keeper and a restart all do the same: note the facts, and wake it. */
+/* An execution is the node's side of an attempt. Its record and ledger say what should be true of
+ * it, and execution_advance() takes the next steps toward that, from whatever state it finds. So a
+ * call, a timer, a notice from the keeper and a restart all do the same: note the facts, and wake
+ * it. */
 #pragma once
 
 #include "agent/keeper/protocol.h"
@@ -20,11 +21,11 @@ struct start_request {
     bool has_streams;
     bool is_sent;
     bool is_marked;
-    struct attempt *attempt;
+    struct execution *execution;
     struct list link;
 };
 
-struct attempt {
+struct execution {
     struct node *node;
     struct record *record;
     struct ledger *ledger;
@@ -65,28 +66,29 @@ struct attempt_name {
 struct attempt_name attempt_name(struct attempt_id id);
 
 /* For the record in `slot`, whose ledger is written. */
-int attempt_new(struct node *node, uint32_t slot, struct attempt **ret_attempt);
+int execution_new(struct node *node, uint32_t slot, struct execution **ret_execution);
 /* Leaves its record, its cgroup and its processes as they are. */
-void attempt_free(struct attempt *attempt);
-struct attempt *attempt_find(const struct node *node, struct attempt_id id);
+void execution_free(struct execution *execution);
+struct execution *execution_find(const struct node *node, struct attempt_id id);
 
 /* Takes over `cgroup`. */
-void attempt_attach_cgroup(struct attempt *attempt, struct cgroup_task *cgroup);
+void execution_attach_cgroup(struct execution *execution, struct cgroup_task *cgroup);
 /* Returns it, or NULL. */
-struct cgroup_task *attempt_detach_cgroup(struct attempt *attempt);
-int attempt_reopen_cgroup(struct attempt *attempt);
+struct cgroup_task *execution_detach_cgroup(struct execution *execution);
+int execution_reopen_cgroup(struct execution *execution);
 
-/* Has attempt_advance() called soon, from the event loop. */
-void attempt_wake(struct attempt *attempt);
+/* Has execution_advance() called soon, from the event loop. */
+void execution_wake(struct execution *execution);
 /* The controller may free the attempt from within this. */
-void attempt_advance(struct attempt *attempt);
+void execution_advance(struct execution *execution);
 /* The node's own decision to end it, of which the controller is told. Only from the event loop. */
-void attempt_stop(struct attempt *attempt, enum end_reason reason, int signal, usec_t kill_at);
+void execution_stop(struct execution *execution, enum end_reason reason, int signal,
+                    usec_t kill_at);
 
 /* Its first process has ended, or will never exist. */
-bool attempt_leader_is_gone(const struct attempt *attempt);
+bool execution_leader_is_gone(const struct execution *execution);
 /* It can still be told what to do: it has neither ended nor ended by itself. */
-bool attempt_is_live(const struct attempt *attempt);
+bool execution_is_live(const struct execution *execution);
 /* Until its first process has run the command, what /proc shows of it is the keeper's. */
-bool attempt_has_executed(struct attempt *attempt);
-struct attempt_status attempt_status(const struct attempt *attempt);
+bool execution_has_executed(struct execution *execution);
+struct attempt_status execution_status(const struct execution *execution);

@@ -1,0 +1,152 @@
+#include "agent/monitor/process.h"
+#include "agent/node/internal.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static uint64_t hash_id(struct attempt_id id) {
+    return hash_u64(hash_u64((uint64_t)id.job) ^ ((uint64_t)id.attempt << 32 | id.task));
+}
+
+struct attempt_name attempt_name(struct attempt_id id) {
+    struct attempt_name name;
+    (void)snprintf(name.text, sizeof name.text, "%" PRId64 ".%" PRIu32 ".%" PRIu32, id.job, id.task,
+                   id.attempt);
+    return name;
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
+    execution_advance(userdata);
+    return 0;
+}
+
+int execution_new(struct node *node, uint32_t slot, struct execution **ret_execution) {
+    AUTO_FREE struct execution *execution = malloc(sizeof *execution);
+    if (!execution)
+        return -ENOMEM;
+    struct record *record = records_get(node->records, slot);
+    *execution = (struct execution){
+        .node = node, .record = record, .ledger = ledger_of(record), .slot = slot};
+    const int r = node_add_timer(node, on_timer, execution, &execution->timer);
+    if (r < 0)
+        return r;
+    list_init(&execution->awake_link);
+    list_init(&execution->polled_link);
+    hash_insert(&node->executions, &execution->by_id, hash_id(execution->ledger->id));
+    node->slots.executions[slot] = execution;
+    *ret_execution = MOVE(execution);
+    return 0;
+}
+
+void execution_free(struct execution *execution) {
+    struct node *node = execution->node;
+    cgroup_task_free(execution_detach_cgroup(execution));
+    start_request_free(execution->request);
+    sd_event_source_disable_unref(execution->timer);
+    list_remove(&execution->awake_link);
+    hash_remove(&node->executions, &execution->by_id);
+    node->slots.executions[execution->slot] = NULL;
+    free(execution->large_note_target);
+    free(execution);
+}
+
+struct execution *execution_find(const struct node *node, struct attempt_id id) {
+    HASH_FOREACH_MATCH (struct execution, execution, &node->executions, by_id, hash_id(id)) {
+        const struct attempt_id *found = &execution->ledger->id;
+        if (found->job == id.job && found->task == id.task && found->attempt == id.attempt)
+            return execution;
+    }
+    return NULL;
+}
+
+static void check_for_oom(struct execution *execution) {
+    if (cgroup_task_oom(execution->cgroup) != CGROUP_OOM_NONE)
+        execution_stop(execution, END_OUT_OF_MEMORY, 0, 0);
+}
+
+static int on_oom(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                  void *userdata) {
+    check_for_oom(userdata);
+    return 0;
+}
+
+void execution_attach_cgroup(struct execution *execution, struct cgroup_task *cgroup) {
+    execution->cgroup = cgroup;
+    execution->leader_named = false;
+    execution->account = taskstats_account_new(execution->node->taskstats,
+                                               record_claimant(execution->record) != CLAIMANT_NONE);
+    poller_add(execution->node->poller, execution);
+    /* Without this the limit still holds, and the task's end still shows that it was hit. */
+    const int oom_fd = cgroup_task_oom_fd(cgroup);
+    if (oom_fd >= 0)
+        (void)sd_event_add_io(execution->node->event, &execution->oom_source, oom_fd, EPOLLIN,
+                              on_oom, execution);
+}
+
+struct cgroup_task *execution_detach_cgroup(struct execution *execution) {
+    execution->cgroup_source = sd_event_source_disable_unref(execution->cgroup_source);
+    execution->oom_source = sd_event_source_disable_unref(execution->oom_source);
+    taskstats_account_free(MOVE(execution->account));
+    list_remove(&execution->polled_link);
+    process_set_clear(&execution->processes);
+    return MOVE(execution->cgroup);
+}
+
+int execution_reopen_cgroup(struct execution *execution) {
+    const struct ledger *ledger = execution->ledger;
+    struct cgroup_task *cgroup = NULL;
+    const int r = cgroup_task_open(execution->node->tree, ledger_queue(ledger),
+                                   attempt_name(ledger->id).text, &cgroup);
+    if (r < 0)
+        return r;
+    execution_attach_cgroup(execution, cgroup);
+    /* On v1, a process that was killed for memory while no agent watched takes the rest with it. */
+    if (execution->oom_source && execution_is_live(execution) &&
+        cgroup_task_oom(cgroup) != CGROUP_OOM_NONE)
+        ledger_stop(execution->ledger, END_OUT_OF_MEMORY, 0, 0, 0);
+    return 0;
+}
+
+void execution_wake(struct execution *execution) {
+    struct node *node = execution->node;
+    if (execution->reported || !list_is_empty(&execution->awake_link))
+        return;
+    list_append(&node->awake, &execution->awake_link);
+    (void)sd_event_source_set_enabled(node->wake_source, SD_EVENT_ONESHOT);
+}
+
+bool execution_leader_is_gone(const struct execution *execution) {
+    return record_claimant(execution->record) < 0 || execution->record->state != PROCESS_RUNNING;
+}
+
+bool execution_is_live(const struct execution *execution) {
+    return execution->ledger->phase == PHASE_LIVE &&
+           (execution->ledger->stopping != END_NONE || !execution_leader_is_gone(execution));
+}
+
+bool execution_has_executed(struct execution *execution) {
+    struct process_status status;
+    if (!execution->leader_executed && execution->leader_named)
+        execution->leader_executed =
+            process_read_status(execution->node->proc_fd, record_claimant(execution->record),
+                                &status) < 0 ||
+            status.has_executed;
+    return execution->leader_executed;
+}
+
+struct attempt_status execution_status(const struct execution *execution) {
+    const struct ledger *ledger = execution->ledger;
+    const pid_t claimant = record_claimant(execution->record);
+    const enum end_reason stopping = (enum end_reason)ledger->stopping;
+    return (struct attempt_status){
+        .id = ledger->id,
+        .booking = ledger_booking(ledger, &execution->node->config->policy.resource_names),
+        .started = ledger->started,
+        .started_realtime = ledger->started_realtime,
+        .pid = MAX(claimant, 0),
+        .cgroup = execution->cgroup ? cgroup_task_path(execution->cgroup) : NULL,
+        .frozen = ledger->frozen,
+        .stopping = stopping,
+        .kill_at = stopping != END_NONE ? ledger->kill_at : USEC_NEVER,
+    };
+}
