@@ -105,14 +105,15 @@ struct cgroup_limits {
  * one with processes gives -EBUSY. A failure leaves no group behind. */
 int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *name,
                        const struct cgroup_limits *limits, struct cgroup_task **ret_task);
-/* After a restart. A group that is missing is no failure: the task is then empty. */
+/* After a restart. A group that is missing is no failure: whatever processes the task still has are
+ * then followed as if there were no cgroups. */
 int cgroup_task_open(struct cgroup_tree *tree, const char *queue, const char *name,
                      struct cgroup_task **ret_task);
 /* Leaves the group and its processes as they are. */
 void cgroup_task_free(struct cgroup_task *task);
 DEFINE_AUTO(struct cgroup_task *, cgroup_task_free);
-/* Removes the group, and its counters with it; -EBUSY while it has processes. Stop polling its
- * descriptors first. */
+/* Removes the group, and its counters with it; -EBUSY while the group has processes. Stop polling
+ * its descriptors first. */
 int cgroup_task_remove(struct cgroup_task *task);
 
 /* Calls `found` once for each task's group; it may open and remove that task. A negative result

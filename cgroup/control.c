@@ -23,7 +23,7 @@ static const struct hierarchy *freezer_of(const struct cgroup_task *task) {
 /* Without cgroups, the answer rests on a look at /proc from no earlier than `since`. */
 static int list_since(struct cgroup_task *task, usec_t since, struct pid_list *list) {
     const struct hierarchy *members = task->tree->members;
-    if (!members)
+    if (task->family.lineage)
         return family_list(&task->family, since, list);
     return task_is_in(task, members) ? group_list_all(members, task->group, list) : 0;
 }
@@ -72,7 +72,7 @@ static int read_event(struct cgroup_task *task, const char *key) {
 
 static int check_empty(struct cgroup_task *task) {
     const struct hierarchy *members = task->tree->members;
-    if (!members)
+    if (task->family.lineage)
         return family_is_empty(&task->family);
     if (!task_is_in(task, members))
         return 1;
@@ -143,7 +143,7 @@ int cgroup_task_thaw(struct cgroup_task *task) {
 static int kill_round(struct cgroup_task *task) {
     const struct cgroup_tree *tree = task->tree;
     const int frozen = try_freeze(task);
-    if (tree->has_kill) {
+    if (tree->has_kill && task_is_in(task, tree->unified)) {
         const int r = group_write(tree->unified, task->group, "cgroup.kill", "1");
         return r == -ENOENT ? 0 : r;
     }

@@ -50,18 +50,21 @@ static struct bpf_insn skip_unless(uint8_t source, unsigned value, int16_t dista
         .code = BPF_JMP | BPF_JNE | BPF_K, .dst_reg = source, .off = distance, .imm = (int)value};
 }
 
+static struct bpf_insn operate(uint8_t operation, uint8_t target, int value) {
+    return (struct bpf_insn){
+        .code = BPF_ALU64 | operation | BPF_K, .dst_reg = target, .imm = value};
+}
+
 static struct bpf_insn *emit_verdict(struct bpf_insn *code, bool allow) {
-    *code++ =
-        (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_0, .imm = allow};
-    *code++ = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
-    return code;
+    code[0] = operate(BPF_MOV, BPF_REG_0, allow);
+    code[1] = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
+    return code + VERDICT_LENGTH;
 }
 
 /* For each device: if the type, the major and the minor all match, deny. At the end, allow. */
 static void emit_program(struct bpf_insn *code, const struct device *devices, size_t n_devices) {
     *code++ = load_field(BPF_REG_2, offsetof(struct bpf_cgroup_dev_ctx, access_type));
-    *code++ = (struct bpf_insn){
-        .code = BPF_ALU | BPF_AND | BPF_K, .dst_reg = BPF_REG_2, .imm = TYPE_MASK};
+    *code++ = operate(BPF_AND, BPF_REG_2, TYPE_MASK);
     *code++ = load_field(BPF_REG_3, offsetof(struct bpf_cgroup_dev_ctx, major));
     *code++ = load_field(BPF_REG_4, offsetof(struct bpf_cgroup_dev_ctx, minor));
     for (size_t i = 0; i < n_devices; i++) {

@@ -115,7 +115,7 @@ static int write_changes(const struct cgroup_tree *tree, struct queue_node *node
     int r = 0;
     if (cpu && node->wanted.weight != node->written.weight)
         r = write_weight(cpu, node->group, node->wanted.weight);
-    if (tree->has_cpu_ceiling && node->wanted.quota_usec != node->written.quota_usec)
+    if (cpu && tree->has_cpu_ceiling && node->wanted.quota_usec != node->written.quota_usec)
         r = first_error(r, write_quota(cpu, node->group, node->wanted.quota_usec));
     if (memory && node->wanted.low_bytes != node->written.low_bytes)
         r = first_error(r, write_low(memory, node->group, node->wanted.low_bytes));

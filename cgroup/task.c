@@ -26,13 +26,6 @@ static int task_new(struct cgroup_tree *tree, const char *queue, const char *nam
     task->group = text_format("%s/%s", parent.text, name);
     if (!task->group)
         return -ENOMEM;
-    if (!tree->members) {
-        task->entry.mark = task->mark =
-            text_format(CGROUP_MARK_VARIABLE "=%s/%s", tree->name, name);
-        if (!task->mark)
-            return -ENOMEM;
-        family_begin(&task->family, &tree->lineage, task->mark);
-    }
     *ret_task = MOVE(task);
     return 0;
 }
@@ -71,6 +64,19 @@ static int describe_entry(struct cgroup_task *task) {
         else
             task->entry.files[task->entry.n_files++] = task->paths[i];
     }
+    return 0;
+}
+
+/* A task that was started under another layout or `cgroup-root` has no group that we know, and may
+ * still run. */
+static int follow_if_uncontained(struct cgroup_task *task, const char *name) {
+    struct cgroup_tree *tree = task->tree;
+    if (task_is_in(task, tree->members))
+        return 0;
+    task->entry.mark = task->mark = text_format(CGROUP_MARK_VARIABLE "=%s/%s", tree->name, name);
+    if (!task->mark)
+        return -ENOMEM;
+    family_begin(&task->family, &tree->lineage, task->mark);
     return 0;
 }
 
@@ -171,6 +177,8 @@ int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *
         r = apply_limits(task, limits);
     if (r == 0)
         r = describe_entry(task);
+    if (r == 0)
+        r = follow_if_uncontained(task, name);
     if (r < 0) {
         (void)cgroup_task_remove(task);
         return r;
@@ -189,6 +197,8 @@ int cgroup_task_open(struct cgroup_tree *tree, const char *queue, const char *na
     for (size_t i = 0; i < tree->n_hierarchies; i++)
         task->present[i] = group_has(&tree->hierarchies[i], task->group, ".");
     r = describe_entry(task);
+    if (r == 0)
+        r = follow_if_uncontained(task, name);
     if (r == 0)
         r = oom_watch_task(task, /* reopened = */ true);
     if (r == 0)
@@ -219,7 +229,7 @@ const char *cgroup_task_path(const struct cgroup_task *task) {
 int cgroup_task_set_leader(struct cgroup_task *task, pid_t pid, uint64_t start_ticks, uid_t uid) {
     if (pid <= 0)
         return -EINVAL;
-    if (!task->tree->members)
+    if (task->family.lineage)
         family_set_leader(&task->family, pid, start_ticks, uid);
     return 0;
 }

@@ -1,5 +1,5 @@
 /* Finding, signalling, freezing and killing a task's processes, with cgroups and without. */
-#include "cgroup/group.h"
+#include "cgroup/internal.h"
 #include "cgroup/proc-stat.h"
 #include "tests/unit/support/cgroup-rig.h"
 
@@ -96,6 +96,16 @@ static void test_the_next_agent_kills_what_the_last_one_froze(void **state) {
     assert_int_equal(WTERMSIG(rig_wait(task)), SIGKILL);
 }
 
+static void test_a_task_from_before_there_were_cgroups_is_still_killed(void **state) {
+    struct rig *rig = *state;
+    const struct rig_task *task = rig_start(rig, "a", NULL, "(" DAEMON " &); sleep 600");
+    const pid_t daemon = (pid_t)rig_read_number(task);
+    rig->options.process_tree_only = false;
+    rig_reopen(rig);
+    rig_finish(cgroup_task_kill, task);
+    RIG_WAIT_UNTIL(!rig_is_alive(daemon) && !rig_is_alive(task->pid));
+}
+
 static void test_a_fork_loop_is_killed(void **state) {
     rig_need_guest();
     const struct rig_task *task = rig_start(
@@ -159,20 +169,39 @@ static void test_a_process_name_cannot_forge_its_fields(UNUSED void **state) {
     assert_int_equal(proc_stat_parse("", &status), -EBADMSG);
 }
 
+/* As on a kernel before 5.14. */
+static int setup_without_kill(void **state) {
+    const int r = rig_setup(state);
+    if (r == 0)
+        ((struct rig *)*state)->tree->has_kill = false;
+    return r;
+}
+
+static int setup_without_freezer(void **state) {
+    const int r = setup_without_kill(state);
+    if (r == 0)
+        ((struct rig *)*state)->tree->with[CONTROLLER_FREEZER] = NULL;
+    return r;
+}
+
 #define WITHOUT_CGROUPS(test)                                                                      \
     { #test " without cgroups", test, rig_setup_without_cgroups, rig_teardown, NULL }
+#define WITHOUT(feature, test)                                                                     \
+    { #test " without " #feature, test, setup_without_##feature, rig_teardown, NULL }
 #define BOTH_WAYS(test) RIG_TEST(test), WITHOUT_CGROUPS(test)
+#define ALL_WAYS(test) BOTH_WAYS(test), WITHOUT(kill, test), WITHOUT(freezer, test)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        BOTH_WAYS(test_kill_ends_a_daemon_and_spares_the_neighbor),
+        ALL_WAYS(test_kill_ends_a_daemon_and_spares_the_neighbor),
         BOTH_WAYS(test_a_daemon_is_found_straight_after_a_normal_exit),
         BOTH_WAYS(test_an_orphan_without_an_environment_is_found),
         BOTH_WAYS(test_a_child_that_hid_in_every_way_is_remembered),
         BOTH_WAYS(test_a_signal_reaches_every_process),
         BOTH_WAYS(test_a_frozen_task_stands_still_until_it_is_thawed),
         BOTH_WAYS(test_the_next_agent_kills_what_the_last_one_froze),
-        BOTH_WAYS(test_a_fork_loop_is_killed),
+        ALL_WAYS(test_a_fork_loop_is_killed),
+        WITHOUT_CGROUPS(test_a_task_from_before_there_were_cgroups_is_still_killed),
         WITHOUT_CGROUPS(test_a_reused_pid_is_left_alone),
         WITHOUT_CGROUPS(test_a_mark_counts_only_for_the_tasks_own_user),
         WITHOUT_CGROUPS(test_without_cgroups_nothing_is_claimed_or_counted),
