@@ -154,8 +154,8 @@ const char *cgroup_task_path(const struct cgroup_task *task);
 int cgroup_task_set_leader(struct cgroup_task *task, pid_t pid, uint64_t start_ticks, uid_t uid);
 
 /* The live processes, as a new array that may be NULL if there are none. Without cgroups, all
- * tasks share one recent look at /proc, and calling this now and then is what follows the ancestry
- * of a process that has left its session and cleared its environment. */
+ * tasks share one recent look at /proc, which may show a zombie, and calling this now and then is
+ * what follows the ancestry of a process that has left its session and cleared its environment. */
 int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_pids);
 /* To every process, once. Thaw first if handlers are to run. */
 int cgroup_task_signal(struct cgroup_task *task, int signal_number);

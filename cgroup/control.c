@@ -34,7 +34,8 @@ static int list_recent(struct cgroup_task *task, struct pid_list *list) {
 
 int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_pids) {
     AUTO(pid_list) struct pid_list list = {0};
-    const int r = list_recent(task, &list);
+    const int r =
+        task->family.lineage ? family_list_seen(&task->family, &list) : list_recent(task, &list);
     if (r < 0)
         return r;
     *ret_n_pids = list.count;

@@ -307,6 +307,14 @@ int family_list(struct family *family, usec_t since, struct pid_list *list) {
     return r;
 }
 
+int family_list_seen(struct family *family, struct pid_list *list) {
+    int r = look_since(family->lineage, MAX(lineage_recent(family->lineage), family->changed));
+    LIST_FOREACH (struct process, member, &family->members, sibling)
+        if (r == 0 && !member->ended)
+            r = pid_list_add(list, member->pid);
+    return r;
+}
+
 static int any_alive(struct family *family) {
     LIST_FOREACH (struct process, member, &family->members, sibling) {
         const int r = check_alive(member);

@@ -7,7 +7,7 @@
  *
  * One table of the machine's processes serves every family. A look lists /proc and reads only the
  * processes that are new, and any look that is late enough answers a question. A member's PID is
- * checked against its start time whenever it is handed out. */
+ * checked against its start time before any signal. */
 #pragma once
 
 #include "base/hash.h"
@@ -47,4 +47,6 @@ void family_end(struct family *family);
 void family_set_leader(struct family *family, pid_t pid, uint64_t start_ticks, uid_t uid);
 /* Adds the live members to `list`, after a look from no earlier than `since`. */
 int family_list(struct family *family, usec_t since, struct pid_list *list);
+/* Only as a recent look saw them, at no cost for each: for measuring, not for signalling. */
+int family_list_seen(struct family *family, struct pid_list *list);
 int family_is_empty(struct family *family);
