@@ -143,7 +143,10 @@ static int serve(struct controller *controller, const sigset_t *handled, const c
             r = sd_event_add_signal(controller->event, NULL, number, on_signal, controller);
     if (r >= 0) {
         announce(controller, socket_path);
-        r = sd_event_loop(controller->event);
+        while (r >= 0 && sd_event_get_state(controller->event) != SD_EVENT_FINISHED) {
+            r = sd_event_run(controller->event, UINT64_MAX);
+            statistics_tick(&controller->statistics);
+        }
         notify_stopping();
     }
     return r < 0 ? log_errno(r, "The event loop failed") : 0;

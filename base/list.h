@@ -19,6 +19,13 @@ static inline bool list_is_empty(const struct list *list) {
     return list->next == list;
 }
 
+static inline size_t list_count(const struct list *head) {
+    size_t count = 0;
+    for (const struct list *link = head->next; link != head; link = link->next)
+        count++;
+    return count;
+}
+
 /* Links before `position`; given a head, that is the end of the list. */
 static inline void list_append(struct list *position, struct list *link) {
     link->next = position;

@@ -52,5 +52,5 @@ extern const struct method method_retry;
 extern const struct method method_get_job, method_list_jobs;
 extern const struct method method_why;
 extern const struct method method_list_queues, method_get_queue;
-extern const struct method method_list_nodes, method_get_abilities, method_get_health, method_drain,
-    method_undrain, method_reload;
+extern const struct method method_list_nodes, method_get_abilities, method_get_health,
+    method_get_metrics, method_drain, method_undrain, method_reload;

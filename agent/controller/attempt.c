@@ -163,6 +163,8 @@ static void launch_attempt(struct controller *controller, struct attempt *attemp
         fail_launch(controller, attempt, message);
     } else {
         attempt->phase = ATTEMPT_LAUNCHING;
+        attempt->ordered = now_monotonic();
+        histogram_add(&controller->statistics.launch_delay, attempt->ordered - attempt->placed);
         if (job->attachment)
             attachment_close_streams(job->attachment);
     }
@@ -194,6 +196,11 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     attempt->placed = placement.started;
     attempt->claim_due = action->claim_opened == USEC_NEVER ? USEC_NEVER : action->moment;
     attempt_set_borrowed(controller, attempt, placement.borrowed);
+    histogram_add(&controller->statistics.allocation_delay,
+                  now_realtime() - MAX(task->requeued, job->submitted));
+    if (action->claim_opened != USEC_NEVER)
+        statistics_count_met_claim(&controller->statistics, attempt->queue,
+                                   attempt->placed - action->claim_opened);
     if (job->launch)
         launch_attempt(controller, attempt);
     else
@@ -260,6 +267,8 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
     attempt->pid = status->pid;
     attempt->cgroup = status->cgroup ? strdup(status->cgroup) : NULL;
     attempt->started_realtime = status->started_realtime;
+    if (attempt->ordered != 0)
+        histogram_add(&controller->statistics.startup_delay, now_monotonic() - attempt->ordered);
     if (attempt->claim_due != USEC_NEVER)
         attempt->deadline_margin = attempt->claim_due - now_monotonic();
     if (attempt->job->started == 0)

@@ -25,6 +25,7 @@ struct attempt {
     usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
     usec_t deadline_margin; /* ROW_NULL if it started without a claim */
     usec_t placed;          /* monotonic */
+    usec_t ordered;         /* monotonic; 0 if another agent launched it */
     usec_t started_realtime;
     pid_t pid;
     char *cgroup;

@@ -6,6 +6,7 @@
  * saved, and recover.h puts the two together after a crash. */
 #pragma once
 
+#include "agent/controller/statistics.h"
 #include "agent/node/node.h"
 #include "agent/store/store.h"
 #include "agent/worker.h"
@@ -41,6 +42,7 @@ struct controller {
     struct health *health;
     struct tokens *tokens;
     sd_event_source *summary_timer;
+    struct statistics statistics;
 
     /* The arrays that have left memory and that the core's health record still names. */
     struct departed_job {

@@ -1,6 +1,7 @@
 #include "agent/controller/health.h"
 
 #include "agent/controller/dispatch.h"
+#include "agent/controller/health-command.h"
 #include "agent/controller/save.h"
 #include "agent/timer.h"
 #include "base/clock.h"
@@ -12,7 +13,13 @@
 /* Its value is "no", or the moment since the epoch at which the drain stops tasks. */
 static const char drain_setting[] = "drain";
 
+/* `health-command` runs this many `monitor-interval`s apart. */
+enum {
+    CHECK_EVERY_INTERVALS = 10
+};
+
 struct health {
+    struct health_command *command;
     enum node_state state;
     char cause[512];
     bool is_draining;
@@ -35,18 +42,26 @@ static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec
     return 0;
 }
 
+static void on_verdict(void *userdata) {
+    health_review(userdata);
+}
+
 int health_new(struct controller *controller) {
     controller->health = calloc(1, sizeof(struct health));
     if (!controller->health)
         return -ENOMEM;
     const int r = timer_new(controller->event, on_drain_timeout, controller,
                             &controller->health->drain_timer);
-    return MIN(r, 0);
+    return r < 0 ? r
+                 : health_command_new(controller->event, on_verdict, controller,
+                                      &controller->health->command);
 }
 
 void health_free(struct health *health) {
-    if (health)
-        sd_event_source_disable_unref(health->drain_timer);
+    if (!health)
+        return;
+    health_command_free(health->command);
+    sd_event_source_disable_unref(health->drain_timer);
     free(health);
 }
 
@@ -73,27 +88,27 @@ int health_put(const struct controller *controller, struct store_batch *batch) {
 }
 
 void health_reconfigure(struct controller *controller) {
+    const struct node_config *node = &controller->config->node;
+    const int r = health_command_set(controller->health->command, node->health_command,
+                                     mul_div(node->monitor_interval, CHECK_EVERY_INTERVALS, 1));
+    if (r < 0)
+        log_errno(r, "Cannot change the health-command");
     health_review(controller);
-}
-
-static bool runs_anything(const struct controller *controller) {
-    struct sched_node_report report;
-    sched_report_node(controller->sched_node, &report);
-    return report.used.amount[RESOURCE_CPUS] > 0 || controller->attempts.count > 0;
 }
 
 static enum node_state assess(const struct controller *controller, char *ret_cause, size_t size) {
     if (controller->health->is_draining) {
         (void)snprintf(ret_cause, size, "an admin drained it");
-        return runs_anything(controller) ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
+        return controller->attempts.count > 0 ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
     }
     if (save_failure(controller)) {
         (void)snprintf(ret_cause, size, "its database cannot be written: %s",
                        save_failure(controller));
         return NODE_UNHEALTHY;
     }
-    ret_cause[0] = '\0';
-    return NODE_ACTIVE;
+    const char *failure = health_command_failure(controller->health->command);
+    (void)snprintf(ret_cause, size, "%s", failure ? failure : "");
+    return failure ? NODE_UNHEALTHY : NODE_ACTIVE;
 }
 
 void health_review(struct controller *controller) {

@@ -197,6 +197,14 @@ void initializer_load(struct controller *controller, struct job *job) {
     start_loads(controller);
 }
 
+size_t initializer_count_loads(const struct controller *controller) {
+    const struct initializer *initializer = controller->initializer;
+    size_t count = (size_t)initializer->n_running + list_count(&initializer->urgent);
+    LIST_FOREACH (struct turn, turn, &initializer->turns, link)
+        count += list_count(&turn->loads);
+    return count;
+}
+
 void initializer_adopt(struct controller *controller, struct job *job, struct job_launch *launch) {
     job->launch = launch;
     launch->job = job;

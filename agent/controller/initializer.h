@@ -18,5 +18,6 @@ void initializer_adopt(struct controller *controller, struct job *job, struct jo
 /* The job may no longer need to be loaded. The next sweep decides, so that a job whose next task is
  * about to start is not loaded twice. */
 void initializer_review(struct controller *controller, struct job *job);
+size_t initializer_count_loads(const struct controller *controller);
 /* For when the core has nothing more to do. */
 void initializer_sweep(struct controller *controller);

@@ -71,6 +71,7 @@ struct task {
     struct job *job;
     struct attempt *attempt; /* the present one; the task waits until its process exists */
     int64_t memory_bytes;    /* 0, or what it asks for in place of the job's memory */
+    usec_t requeued;         /* since the epoch; 0 if it has waited since submission or a restart */
     uint32_t number;
     uint32_t n_attempts;
     uint32_t n_saved_attempts; /* as it was loaded, for recovery */

@@ -135,6 +135,7 @@ static struct task *release(struct controller *controller, struct attempt *attem
 }
 
 static void move_on(struct controller *controller, struct task *task, enum job_state state) {
+    task->requeued = now_realtime();
     task_set_state(controller, task, state);
     task_offer(controller, task);
     initializer_review(controller, task->job);

@@ -128,6 +128,11 @@ void save_wait(struct controller *controller, struct save_waiter *waiter) {
     }
 }
 
+size_t save_count_jobs(const struct controller *controller) {
+    return list_count(&controller->saver->marked.jobs) +
+           list_count(&controller->saver->under_way.jobs);
+}
+
 const char *save_failure(const struct controller *controller) {
     return controller->saver->failure[0] ? controller->saver->failure : NULL;
 }

@@ -35,5 +35,6 @@ struct save_waiter {
 
 /* `done` follows when all that is marked now has been tried; before this returns, if nothing is. */
 void save_wait(struct controller *controller, struct save_waiter *waiter);
+size_t save_count_jobs(const struct controller *controller);
 /* NULL, or why the last batch failed. */
 const char *save_failure(const struct controller *controller);

@@ -1,0 +1,17 @@
+/* Runs `health-command` over and over. It passes if it exits 0 in time and prints no line that
+ * begins with ERROR, which is how Hadoop's health scripts report. */
+#pragma once
+
+#include "base/units.h"
+
+#include <systemd/sd-event.h>
+
+struct health_command;
+
+int health_command_new(sd_event *event, void (*changed)(void *userdata), void *userdata,
+                       struct health_command **ret_check);
+void health_command_free(struct health_command *check);
+/* Runs it now, and `interval` after each end. NULL stops it and clears its verdict. */
+int health_command_set(struct health_command *check, const char *command, usec_t interval);
+/* NULL, or a phrase. A command that has not finished its first run has not passed. */
+const char *health_command_failure(const struct health_command *check);
