@@ -59,8 +59,8 @@ static int change_by_filter(struct client *client, const struct invocation *invo
     }
     print_note("%s %s.", change->done, count_shown(changed, "job"));
     if (foreign > 0)
-        return print_error("Left %s alone that you may not change. --me picks your own.",
-                           count_shown(foreign, "job"));
+        return print_failure("Left %s alone that you may not change. --me picks your own.",
+                             count_shown(foreign, "job"));
     return status;
 }
 

@@ -14,9 +14,9 @@ struct config *config_load_aloud(const char *path, const struct config_options *
     struct config_report report;
     const int r = config_load_with(path, options, &config, &report);
     for (char **error = report.errors; error && *error; error++)
-        (void)print_error("%s", *error);
+        (void)print_failure("%s", *error);
     if (r == -ENOMEM)
-        (void)print_error("Cannot read the configuration: %s.", strerror(-r));
+        (void)print_failure("Cannot read the configuration: %s.", strerror(-r));
     for (char **warning = report.warnings; ret_warnings && warning && *warning; warning++)
         print_note("warning: %s", *warning);
     if (ret_warnings)

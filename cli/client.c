@@ -184,11 +184,11 @@ static int report_refusal(const json_t *error) {
     const json_t *parameters = json_member(error, "parameters");
     print_notes(json_member(parameters, "errors"));
     if (json_member(parameters, "message"))
-        return print_error("%s", member_shown(parameters, "message"));
-    return print_error("The agent does not understand the request (%s %s). If it is older than "
-                       "this command, restart it.",
-                       member_shown(error, "error"),
-                       parameters ? scratch_keep(json_dumps(parameters, JSON_ENCODE_ANY)) : "");
+        return print_failure("%s", member_shown(parameters, "message"));
+    return print_failure("The agent does not understand the request (%s %s). If it is older than "
+                         "this command, restart it.",
+                         member_shown(error, "error"),
+                         parameters ? scratch_keep(json_dumps(parameters, JSON_ENCODE_ANY)) : "");
 }
 
 static const char *how_to_start(const struct client *client) {
@@ -203,23 +203,23 @@ int client_report(const struct client *client, int error) {
     case EREMOTE:
         return report_refusal(client->error);
     case ENOENT:
-        return print_error("No agent is running: there is no socket at %s. %s", path,
-                           how_to_start(client));
+        return print_failure("No agent is running: there is no socket at %s. %s", path,
+                             how_to_start(client));
     case ECONNREFUSED:
-        return print_error("No agent is listening at %s. %s", path, how_to_start(client));
+        return print_failure("No agent is listening at %s. %s", path, how_to_start(client));
     case EACCES:
-        return print_error("You may not use the socket %s. Ask its owner for access to it and to "
-                           "its directory.",
-                           path);
+        return print_failure("You may not use the socket %s. Ask its owner for access to it and to "
+                             "its directory.",
+                             path);
     case ENAMETOOLONG:
-        return print_error("The path %s is too long for a socket. Use a shorter one.", path);
+        return print_failure("The path %s is too long for a socket. Use a shorter one.", path);
     case EAGAIN:
     case ETIMEDOUT:
-        return print_error("The agent at %s does not answer. See whether it is stopped or "
-                           "overloaded: 'systemctl status capsched'.",
-                           path);
+        return print_failure("The agent at %s does not answer. See whether it is stopped or "
+                             "overloaded: 'systemctl status capsched'.",
+                             path);
     default:
-        return print_error("Cannot talk to the agent at %s: %s. Try 'capsched doctor'.", path,
-                           strerror(-error));
+        return print_failure("Cannot talk to the agent at %s: %s. Try 'capsched doctor'.", path,
+                             strerror(-error));
     }
 }

@@ -68,9 +68,9 @@ static bool is_valid(const char *text) {
     struct config_report report;
     const int r = config_parse("", text, strlen(text), &options, &config, &report);
     for (char **error = report.errors; error && *error; error++)
-        (void)print_error("These settings make no valid configuration:%s", strchr(*error, ' '));
+        (void)print_failure("These settings make no valid configuration:%s", strchr(*error, ' '));
     if (r == -ENOMEM)
-        (void)print_error("Cannot check the result: %s.", strerror(-r));
+        (void)print_failure("Cannot check the result: %s.", strerror(-r));
     config_report_clear(&report);
     return r == 0;
 }
@@ -82,7 +82,7 @@ static int translate(struct properties *properties) {
     if (properties->has_errors)
         return EXIT_FAILURE;
     if (!has_queues)
-        return print_error(
+        return print_failure(
             "Found neither yarn.scheduler.capacity.root.queues nor any mapred.capacity-scheduler "
             "setting. Name the capacity-scheduler.xml that defines the queues.");
 

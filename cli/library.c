@@ -11,7 +11,7 @@ bool library_load(const char *soname, const struct library_function *functions,
     for (size_t i = 0; i < n_functions; i++) {
         const void *address = library ? dlsym(library, functions[i].name) : NULL;
         if (!address) {
-            (void)print_error("Install the package that has %s: %s.", soname, dlerror());
+            (void)print_failure("Install the package that has %s: %s.", soname, dlerror());
             return false;
         }
         memcpy(functions[i].pointer, &address, sizeof(address));

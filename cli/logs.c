@@ -61,13 +61,13 @@ static int check_job(struct logs *logs) {
     if (!job)
         return EXIT_FAILURE;
     if (member_is_true(job, "attached"))
-        return print_error(
+        return print_failure(
             "Job %s has no log: its output goes to the 'capsched run' that started it.",
             json_shown(id));
     if (!json_member(json_array_get(json_member(job, "tasks"), 0), "output"))
-        return print_error("Job %s is %s's. Only they, the queue's admins and root may see where "
-                           "its output goes.",
-                           json_shown(id), member_shown(job, "user"));
+        return print_failure("Job %s is %s's. Only they, the queue's admins and root may see where "
+                             "its output goes.",
+                             json_shown(id), member_shown(job, "user"));
     logs->files.has_headings = json_member(job, "array") && !json_member(logs->target, "task");
     return 0;
 }

@@ -130,7 +130,7 @@ void print_note(const char *format, ...) {
     va_end(arguments);
 }
 
-int print_error(const char *format, ...) {
+int print_failure(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     print_escaped(stderr, "capsched: ", format, arguments);

@@ -26,9 +26,9 @@ void scratch_release(size_t mark);
 
 /* A line on standard output. */
 void print_line(const char *format, ...) PRINTF_LIKE(1);
-/* A line on standard error, after "capsched: ". print_error() returns EXIT_FAILURE. */
+/* A line on standard error, after "capsched: ". print_failure() returns EXIT_FAILURE. */
 void print_note(const char *format, ...) PRINTF_LIKE(1);
-int print_error(const char *format, ...) PRINTF_LIKE(1);
+int print_failure(const char *format, ...) PRINTF_LIKE(1);
 /* A line on the terminal at standard error that the next one, or a note, replaces. NULL clears. */
 void print_status_line(const char *text);
 /* Returns EXIT_SUCCESS. */

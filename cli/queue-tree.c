@@ -127,7 +127,7 @@ static struct row describe(const json_t *queue, const char *label, const json_t 
     put(&row, "BORROWED", COLUMN_EXTRA, resources_shown(json_member(queue, "borrowed")));
     put(&row, "MAX", COLUMN_RIGHT | COLUMN_EXTRA,
         percent_shown(member_number(queue, "max_percent")));
-    put(&row, "RECLAIM", COLUMN_RIGHT | COLUMN_EXTRA, member_duration(queue, "reclaim_within"));
+    put(&row, "RECLAIM", COLUMN_RIGHT | COLUMN_EXTRA, member_seconds(queue, "reclaim_within"));
     return row;
 }
 

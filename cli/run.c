@@ -184,7 +184,7 @@ static int follow(struct attachment *attachment) {
 static int use_pty(struct attachment *attachment, json_t *request) {
     const int r = pty_open(&attachment->pty);
     if (r < 0)
-        return print_error("Cannot open a terminal: %s. Try without --pty.", strerror(-r));
+        return print_failure("Cannot open a terminal: %s. Try without --pty.", strerror(-r));
     for (size_t i = 0; i < VARLINK_FDS_MAX; i++)
         attachment->streams[i] = attachment->pty.task_fd;
     return json_object_set_new(request, "terminal", json_true());
@@ -203,7 +203,7 @@ static int submit(struct attachment *attachment, json_t *request, json_t *target
     attachment->follower.knows_agent = attachment->control.has_sent = true;
     attachment->waiting_note_at = now_monotonic() + WAITING_NOTE_DELAY;
     attachment->signal_fd = catch_signals();
-    return attachment->signal_fd < 0 ? print_error("Cannot catch signals: %s.", strerror(errno))
+    return attachment->signal_fd < 0 ? print_failure("Cannot catch signals: %s.", strerror(errno))
                                      : 0;
 }
 

@@ -84,7 +84,7 @@ static void print_job(const json_t *job) {
     print_field("Command", command_shown(json_member(job, "command")));
     print_field("Directory", member_text(job, "directory"));
     print_field("Request", resources_shown(json_member(job, "request")));
-    print_field("Time limit", member_duration(job, "time_limit"));
+    print_field("Time limit", member_seconds(job, "time_limit"));
     print_field("Options", options_shown(job));
     print_field("Submitted", member_moment(job, "submitted"));
     if (!json_member(job, "array"))
@@ -104,7 +104,7 @@ static const struct column attempt_columns[] = {
 static void add_attempt(struct table *table, const char *task_id, const json_t *attempt) {
     TABLE_ADD(table, NULL, task_id, member_text(attempt, "attempt"), outcome_shown(attempt),
               seconds_shown(elapsed_seconds(attempt)),
-              or_else(member_duration(attempt, "cpu_seconds"), UNKNOWN),
+              or_else(member_seconds(attempt, "cpu_seconds"), UNKNOWN),
               or_else(member_size(attempt, "peak_memory"), UNKNOWN), member_text(attempt, "node"),
               member_moment(attempt, "started"));
 }

@@ -40,7 +40,7 @@ const char *member_size(const json_t *object, const char *key) {
     return json_member(object, key) ? size_shown(member_number(object, key)) : NULL;
 }
 
-const char *member_duration(const json_t *object, const char *key) {
+const char *member_seconds(const json_t *object, const char *key) {
     return json_member(object, key) ? seconds_shown(member_number(object, key)) : NULL;
 }
 

@@ -29,7 +29,7 @@ const char *member_shown(const json_t *object, const char *key);
 /* These give NULL for a member that is missing or null. */
 const char *member_text(const json_t *object, const char *key);
 const char *member_size(const json_t *object, const char *key);
-const char *member_duration(const json_t *object, const char *key);
+const char *member_seconds(const json_t *object, const char *key);
 const char *member_moment(const json_t *object, const char *key); /* local time */
 
 static inline const char *or_else(const char *text, const char *fallback) {

@@ -15,11 +15,11 @@
 static int add_surroundings(json_t *request) {
     AUTO_FREE char *directory = get_current_dir_name();
     if (!directory)
-        return print_error("Cannot find the current directory: %s. Change to one that exists.",
-                           strerror(errno));
+        return print_failure("Cannot find the current directory: %s. Change to one that exists.",
+                             strerror(errno));
     uint64_t token[2];
     if (getrandom(token, sizeof(token), 0) != (ssize_t)sizeof(token))
-        return print_error("Cannot get random bytes from the kernel: %s.", strerror(errno));
+        return print_failure("Cannot get random bytes from the kernel: %s.", strerror(errno));
     const mode_t mask = umask(0);
     (void)umask(mask);
     (void)json_object_update_new(

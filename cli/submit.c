@@ -18,8 +18,8 @@ static int run_submit(const struct invocation *invocation) {
     else
         print_line("%s", member_shown(answer, "id"));
     if (fflush(stdout) != 0)
-        return print_error("The job is queued, as %s, but its id cannot be written: %s.",
-                           member_shown(answer, "id"), strerror(errno));
+        return print_failure("The job is queued, as %s, but its id cannot be written: %s.",
+                             member_shown(answer, "id"), strerror(errno));
     return EXIT_SUCCESS;
 }
 

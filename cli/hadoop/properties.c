@@ -163,8 +163,8 @@ void property_refuse(struct properties *properties, const struct property *prope
                      const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    (void)print_error("%s:%lu: %s = '%.80s': %s", property->file, property->line, property->name,
-                      trimmed(property->value), scratch_vformat(format, arguments));
+    (void)print_failure("%s:%lu: %s = '%.80s': %s", property->file, property->line, property->name,
+                        trimmed(property->value), scratch_vformat(format, arguments));
     va_end(arguments);
     properties->has_errors = true;
 }

@@ -77,7 +77,7 @@ static unsigned long current_line(const struct document *document) {
 /* `cause` is NULL if it has been printed. */
 static void fail(struct document *document, const char *cause) {
     if (cause && !document->has_failed)
-        (void)print_error("%s:%lu: %s", document->path, current_line(document), cause);
+        (void)print_failure("%s:%lu: %s", document->path, current_line(document), cause);
     document->has_failed = true;
     (void)expat.XML_StopParser(document->parser, XML_FALSE);
 }
@@ -250,7 +250,7 @@ bool properties_read(struct properties *properties, const char *path) {
     size_t size;
     const int r = file_read(AT_FDCWD, path, FILE_BYTES_MAX, &text, &size);
     if (r < 0) {
-        (void)print_error("Cannot read %s: %s.", path, strerror(-r));
+        (void)print_failure("Cannot read %s: %s.", path, strerror(-r));
         return false;
     }
     int n_includes = 0;

@@ -59,7 +59,7 @@ struct workload *workload_load(const char *path) {
     const int fd =
         text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (fd < 0) {
-        (void)print_error("Cannot read %s: %s.", path, strerror(errno));
+        (void)print_failure("Cannot read %s: %s.", path, strerror(errno));
         return NULL;
     }
     gzFile file = must(zlib.gzdopen(fd, "r"));
@@ -68,7 +68,7 @@ struct workload *workload_load(const char *path) {
     const char *why = read_all(file, &text, &size);
     (void)zlib.gzclose(file);
     if (why) {
-        (void)print_error("Cannot read %s: %s.", path, why);
+        (void)print_failure("Cannot read %s: %s.", path, why);
         return NULL;
     }
 
@@ -76,9 +76,9 @@ struct workload *workload_load(const char *path) {
     if (!*workload->cause)
         return workload;
     if (workload->line > 0)
-        (void)print_error("%s:%zu: %s", path, workload->line, workload->cause);
+        (void)print_failure("%s:%zu: %s", path, workload->line, workload->cause);
     else
-        (void)print_error("%s: %s", path, workload->cause);
+        (void)print_failure("%s: %s", path, workload->cause);
     workload_free(workload);
     return NULL;
 }
