@@ -150,7 +150,7 @@ void sched_run_end(struct sched *sched, struct sched_run *run);
 /* ---- Actions ---- */
 
 enum sched_action_kind {
-    SCHED_START,      /* run */
+    SCHED_START,      /* run; moment: the deadline, if it had a claim */
     SCHED_WARN,       /* run, claimant, moment: send the warning; the kill is planned for then */
     SCHED_KILL,       /* run, reason, and claimant for a reclaim */
     SCHED_PARDON,     /* run: warned, but its kill is due and nobody needs the room any more */

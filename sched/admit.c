@@ -1,0 +1,355 @@
+/* Judging a new job: its queue, its defaults, and whether it could ever start. */
+#include "base/array.h"
+#include "base/text.h"
+#include "sched/internal.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+struct applicant {
+    const struct sched *sched;
+    const struct sched_identity *identity;
+    const struct sched_job *replaces;
+    struct sched_job_spec *spec;
+    const struct queue *leaf;
+    struct sched_admission *admission;
+};
+
+/* Returns whether the job is still acceptable. */
+PRINTF_LIKE(3)
+static bool say(const struct applicant *applicant, enum sched_verdict verdict, const char *format,
+                ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(applicant->admission->message, SCHED_MESSAGE_SIZE, format, arguments);
+    va_end(arguments);
+    applicant->admission->verdict = verdict;
+    return verdict == ADMIT_OK;
+}
+
+/* A name counts for more than a group, and that for more than everyone. */
+enum match {
+    MATCH_NONE,
+    MATCH_EVERYONE,
+    MATCH_GROUP,
+    MATCH_NAME
+};
+
+static enum match match_people(char *const *people, const struct sched_identity *identity) {
+    if (strings_contain(people, identity->user))
+        return MATCH_NAME;
+    for (char *const *entry = people; entry && *entry; entry++)
+        if (**entry == '@' && strings_contain(identity->groups, *entry + 1))
+            return MATCH_GROUP;
+    return strings_contain(people, "*") ? MATCH_EVERYONE : MATCH_NONE;
+}
+
+static bool is_admin(const struct queue *start, const struct sched_identity *identity) {
+    ANCESTRY_FOREACH (queue, start)
+        if (queue->policy && match_people(queue->policy->admin_acl, identity))
+            return true;
+    return false;
+}
+
+bool sched_is_queue_admin(const struct sched *sched, const char *queue,
+                          const struct sched_identity *identity) {
+    const struct queue *found = queue_find(sched, queue, false);
+    if (!found)
+        found = queue_find(sched, queue, true);
+    return found && is_admin(found, identity);
+}
+
+static const char *last_part(const struct queue *queue) {
+    const char *dot = strrchr(queue->path, '.');
+    return dot ? dot + 1 : queue->path;
+}
+
+/* A `default-for` on a parent leads to the leaf below it that is called default, else the first. */
+static int default_score(const struct queue *leaf, const struct sched_identity *identity) {
+    int best = 0;
+    ANCESTRY_FOREACH (queue, leaf) {
+        const enum match match = match_people(queue->policy->default_for, identity);
+        const bool is_named_default = text_equal(last_part(leaf), "default");
+        const int nearness = queue == leaf ? 2 : is_named_default;
+        if (match != MATCH_NONE)
+            best = MAX(best, 3 * (int)match + nearness);
+    }
+    return best;
+}
+
+static bool choose_default_queue(struct applicant *applicant) {
+    const struct sched *sched = applicant->sched;
+    int best = 0;
+    for (size_t i = 0; i < sched->policy->n_queues; i++) {
+        const struct queue *queue = sched->queues[i];
+        const int score = queue->is_leaf ? default_score(queue, applicant->identity) : 0;
+        if (score > best) {
+            best = score;
+            applicant->leaf = queue;
+        }
+    }
+    if (!applicant->leaf)
+        applicant->leaf = queue_find(sched, "default", true);
+    return (applicant->leaf && applicant->leaf->policy) ||
+           say(applicant, ADMIT_NO_SUCH_QUEUE,
+               "There is no default queue for %s. Name one with --queue; `capsched queues` lists "
+               "them.",
+               applicant->identity->user);
+}
+
+static bool choose_by_last_part(struct applicant *applicant, const char *name) {
+    const struct sched *sched = applicant->sched;
+    applicant->leaf = NULL;
+    for (size_t i = 0; i < sched->policy->n_queues; i++) {
+        const struct queue *queue = sched->queues[i];
+        if (!queue->is_leaf || !text_equal(last_part(queue), name))
+            continue;
+        if (applicant->leaf)
+            return say(applicant, ADMIT_NO_SUCH_QUEUE,
+                       "Queue %s could be %s or %s. Give its full path.", name,
+                       applicant->leaf->path, queue->path);
+        applicant->leaf = queue;
+    }
+    if (applicant->leaf)
+        return true;
+    if (queue_find(sched, name, false))
+        return say(applicant, ADMIT_NO_SUCH_QUEUE,
+                   "Queue %s has queues below it, and jobs go to those. `capsched queues` lists "
+                   "them.",
+                   name);
+    return say(applicant, ADMIT_NO_SUCH_QUEUE,
+               "There is no queue %s. `capsched queues` lists them.", name);
+}
+
+static bool stays_in(const struct applicant *applicant, const struct queue *queue) {
+    return applicant->replaces && applicant->replaces->member->queue == queue;
+}
+
+static bool choose_queue(struct applicant *applicant) {
+    const char *name = applicant->spec->queue;
+    if (!name)
+        return choose_default_queue(applicant);
+    applicant->leaf = queue_find(applicant->sched, name, true);
+    if (applicant->leaf && (applicant->leaf->policy || stays_in(applicant, applicant->leaf)))
+        return true;
+    return choose_by_last_part(applicant, name);
+}
+
+static bool check_access(struct applicant *applicant) {
+    const struct queue *leaf = applicant->leaf;
+    if (stays_in(applicant, leaf))
+        return true;
+    bool has_list = false;
+    bool is_listed = is_admin(leaf, applicant->identity);
+    ANCESTRY_FOREACH (queue, leaf) {
+        if (queue->settings.stopped)
+            return say(applicant, ADMIT_QUEUE_STOPPED,
+                       "Queue %s is stopped and takes no new jobs. Use another queue, or ask its "
+                       "admin.",
+                       queue->path);
+        has_list |= queue->policy->submit_acl != NULL;
+        is_listed |= match_people(queue->policy->submit_acl, applicant->identity) != MATCH_NONE;
+    }
+    return !has_list || is_listed ||
+           say(applicant, ADMIT_DENIED,
+               "User %s may not submit to queue %s. Use another queue, or ask to be added to its "
+               "submit-acl.",
+               applicant->identity->user, leaf->path);
+}
+
+static const char *owner(const struct applicant *applicant) {
+    return applicant->spec->user ? applicant->spec->user : applicant->identity->user;
+}
+
+static int64_t jobs_of_owner(const struct applicant *applicant) {
+    const struct member *member =
+        member_find(user_find(applicant->sched, owner(applicant)), applicant->leaf);
+    return member ? member->count[COUNT_JOBS] : 0;
+}
+
+static bool check_job_counts(struct applicant *applicant) {
+    const struct queue *leaf = applicant->leaf;
+    if (stays_in(applicant, leaf))
+        return true;
+    if (leaf->count[COUNT_JOBS] >= leaf->settings.max_jobs)
+        return say(applicant, ADMIT_TOO_MANY_JOBS,
+                   "Queue %s is at its max-jobs of %" PRId64
+                   ". Submit again when some have ended, or use an array.",
+                   leaf->path, leaf->settings.max_jobs);
+    return jobs_of_owner(applicant) < leaf->settings.max_jobs_per_user ||
+           say(applicant, ADMIT_TOO_MANY_JOBS,
+               "User %s is at the max-jobs-per-user of %" PRId64
+               " in queue %s. Submit again when some have ended, or use an array.",
+               owner(applicant), leaf->settings.max_jobs_per_user, leaf->path);
+}
+
+/* With no default, a job that names no time gets the longest that is allowed. */
+static bool check_time(struct applicant *applicant) {
+    const struct queue_policy *settings = &applicant->leaf->settings;
+    usec_t *limit = &applicant->spec->time_limit;
+    if (*limit == USEC_NEVER)
+        *limit = MIN(settings->default_time, settings->max_time);
+    return *limit <= settings->max_time ||
+           say(applicant, ADMIT_TOO_LONG,
+               "The job asks for %s, but the max-time of queue %s is %s. Lower --time.",
+               format_duration(*limit).text, applicant->leaf->path,
+               format_duration(settings->max_time).text);
+}
+
+int64_t round_to_quantum(const struct policy *policy, int64_t memory_bytes) {
+    const int64_t quantum = policy->memory_quantum;
+    if (quantum == 0 || memory_bytes > PLENTY || memory_bytes % quantum == 0)
+        return memory_bytes;
+    return memory_bytes - memory_bytes % quantum + quantum;
+}
+
+static int64_t default_memory(const struct sched *sched, int64_t cpus_milli) {
+    if (sched->policy->default_task_memory > 0 || !sched->leanest_node)
+        return sched->policy->default_task_memory;
+    return policy_default_memory(sched->policy, &sched->leanest_node->capacity, cpus_milli);
+}
+
+static bool complete_memory(struct applicant *applicant) {
+    const struct policy *policy = applicant->sched->policy;
+    int64_t *amount = applicant->spec->request.amount;
+    if (amount[RESOURCE_MEMORY] == 0 && !applicant->spec->exclusive) {
+        const int64_t bytes = default_memory(applicant->sched, amount[RESOURCE_CPUS]);
+        amount[RESOURCE_MEMORY] = MIN(bytes, policy->max_task_memory);
+    }
+    if (!applicant->spec->exclusive)
+        amount[RESOURCE_MEMORY] = round_to_quantum(policy, amount[RESOURCE_MEMORY]);
+    return true;
+}
+
+static bool fits(const struct applicant *applicant, const struct resources *limit,
+                 const char *limit_name, const char *whose) {
+    const struct demand demand = demand_of(&applicant->spec->request);
+    const resource_mask_t over = demand_exceeds(demand, limit);
+    if (!over)
+        return true;
+    const struct resource_names *names = &applicant->sched->policy->resource_names;
+    const int r = first_resource(over);
+    return say(applicant, ADMIT_TOO_BIG,
+               "Each task asks for %s, but %s%s is %s, so it could never start. Ask for less%s.",
+               format_resource(names, r, demand.amount[r]).text, limit_name, whose,
+               format_resource(names, r, limit->amount[r]).text,
+               *whose ? ", or use another queue" : "");
+}
+
+static struct resources only_limit(int resource, int64_t amount) {
+    struct resources limit;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        limit.amount[r] = r == resource ? amount : UNLIMITED;
+    return limit;
+}
+
+static bool check_task_limits(struct applicant *applicant) {
+    const struct policy *policy = applicant->sched->policy;
+    int64_t *amount = applicant->spec->request.amount;
+    if (amount[RESOURCE_VMEM] == 0)
+        amount[RESOURCE_VMEM] = mul_div(amount[RESOURCE_MEMORY], policy->vmem_ratio_milli, MILLI);
+    const struct resources memory = only_limit(RESOURCE_MEMORY, policy->max_task_memory);
+    const struct resources vmem = only_limit(RESOURCE_VMEM, policy->max_task_vmem);
+    return fits(applicant, &memory, "max-task-memory", "") &&
+           fits(applicant, &vmem, "max-task-vmem", "");
+}
+
+static bool check_nodes(struct applicant *applicant) {
+    const struct sched *sched = applicant->sched;
+    const struct demand demand = demand_of(&applicant->spec->request);
+    struct resources largest = {0};
+    for (size_t i = 0; i < sched->n_nodes; i++) {
+        if (!demand_exceeds(demand, &sched->nodes[i]->capacity))
+            return true;
+        MASK_FOREACH (r, demand.mask)
+            largest.amount[r] = MAX(largest.amount[r], sched->nodes[i]->capacity.amount[r]);
+    }
+    return fits(applicant, &largest, "the most that any node has", "") &&
+           say(applicant, ADMIT_TOO_BIG,
+               "Each task asks for %s, and no one node has all of that. `capsched nodes` shows "
+               "what "
+               "each has.",
+               format_resources(&sched->policy->resource_names, &applicant->spec->request).text);
+}
+
+/* Asks for all that the smallest suitable kind of node has. Nodes with the same number of CPUs are
+ * one kind, and often differ a little in memory. */
+static bool complete_exclusive(struct applicant *applicant) {
+    const struct sched *sched = applicant->sched;
+    struct resources *request = &applicant->spec->request;
+    const struct demand demand = demand_of(request);
+    struct resources whole = only_limit(RESOURCE_CPUS, UNLIMITED);
+    if (!applicant->spec->exclusive)
+        return true;
+    for (size_t i = 0; i < sched->n_nodes; i++) {
+        const struct resources *capacity = &sched->nodes[i]->capacity;
+        if (demand_exceeds(demand, capacity) ||
+            capacity->amount[RESOURCE_CPUS] > whole.amount[RESOURCE_CPUS])
+            continue;
+        if (capacity->amount[RESOURCE_CPUS] < whole.amount[RESOURCE_CPUS])
+            whole = *capacity;
+        for (int r = 0; r < RESOURCE_MAX; r++)
+            whole.amount[r] = MIN(whole.amount[r], capacity->amount[r]);
+    }
+    whole.amount[RESOURCE_VMEM] = request->amount[RESOURCE_VMEM];
+    whole.amount[RESOURCE_MEMORY] =
+        MIN(whole.amount[RESOURCE_MEMORY], sched->policy->max_task_memory);
+    *request = whole;
+    return true;
+}
+
+static bool check_guarantee(const struct applicant *applicant, const struct resources *guarantee) {
+    const struct queue *leaf = applicant->leaf;
+    const struct demand demand = demand_of(&applicant->spec->request);
+    const resource_mask_t over = demand_exceeds(demand, guarantee);
+    if (!over)
+        return true;
+    if (applicant->spec->no_preempt || !leaf->settings.preemptible)
+        return fits(applicant, guarantee,
+                    "a task that may not be reclaimed cannot borrow, and the guarantee of queue ",
+                    leaf->path);
+    const struct resource_names *names = &applicant->sched->policy->resource_names;
+    const int r = first_resource(over);
+    applicant->admission->borrows_only = true;
+    return say(applicant, ADMIT_OK,
+               "Each task asks for %s, but queue %s is guaranteed %s. The job will run only on "
+               "borrowed capacity, and may be reclaimed.",
+               format_resource(names, r, demand.amount[r]).text, leaf->path,
+               format_resource(names, r, guarantee->amount[r]).text);
+}
+
+/* Against all known nodes, so that a node's outage refuses nothing. */
+static bool check_shares(struct applicant *applicant) {
+    const struct sched *sched = applicant->sched;
+    const struct queue *leaf = applicant->leaf;
+    struct queue_bounds bounds = {.ceiling = sched->known_capacity};
+    if (leaf->policy)
+        bounds = sched->known_bounds[leaf->position];
+    if (!sched->shares_vmem)
+        bounds.guarantee.amount[RESOURCE_VMEM] = bounds.ceiling.amount[RESOURCE_VMEM] = PLENTY;
+    struct user_limits limits;
+    user_limits_get(sched, leaf, owner(applicant), &sched->known_capacity, &limits);
+    return fits(applicant, &bounds.ceiling, "the ceiling (max-capacity) of queue ", leaf->path) &&
+           fits(applicant, &limits.cap, "this user's user-max in queue ", leaf->path) &&
+           (!applicant->spec->no_preempt ||
+            fits(applicant, &limits.allotment, "this user's allotment for --no-preempt", "")) &&
+           check_guarantee(applicant, &bounds.guarantee);
+}
+
+void sched_admit(const struct sched *sched, const struct sched_identity *identity,
+                 struct sched_job_spec *spec, const struct sched_job *replaces,
+                 struct sched_admission *ret) {
+    static bool (*const CHECKS[])(struct applicant * applicant) = {
+        choose_queue,      check_access, check_job_counts,   check_time,   complete_memory,
+        check_task_limits, check_nodes,  complete_exclusive, check_shares,
+    };
+    struct applicant applicant = {sched, identity, replaces, spec, NULL, ret};
+    *ret = (struct sched_admission){.verdict = ADMIT_OK};
+    bounds_refresh(sched);
+    for (size_t i = 0; i < ARRAY_SIZE(CHECKS); i++)
+        if (!CHECKS[i](&applicant))
+            return;
+    spec->queue = applicant.leaf->path;
+    ret->grace = applicant.leaf->settings.grace;
+}

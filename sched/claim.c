@@ -1,0 +1,235 @@
+/* The life of a claim. It counts against its queue from the moment it opens, and holds room on the
+ * node where it is sited. */
+#include "sched/internal.h"
+
+/* Even a deadline of zero leaves this long for the kill before it counts as missed. */
+#define SHORTEST_DEADLINE USEC_PER_SEC
+
+bool claim_before(const struct claim *a, const struct claim *b) {
+    return a->due != b->due ? a->due < b->due : a->serial < b->serial;
+}
+
+static bool before_on_node(const struct tree_link *a, const struct tree_link *b) {
+    return claim_before(CONTAINER_OF(a, struct claim, node_link),
+                        CONTAINER_OF(b, struct claim, node_link));
+}
+
+static bool before_in_queue(const struct tree_link *a, const struct tree_link *b) {
+    return claim_before(CONTAINER_OF(a, struct claim, queue_link),
+                        CONTAINER_OF(b, struct claim, queue_link));
+}
+
+static bool before_in_shape(const struct tree_link *a, const struct tree_link *b) {
+    return claim_before(CONTAINER_OF(a, struct claim, shape_link),
+                        CONTAINER_OF(b, struct claim, shape_link));
+}
+
+static uint64_t hash_task(const struct sched_job *job, uint32_t task) {
+    return hash_u64(hash_u64((uint64_t)job->id) + task);
+}
+
+struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task) {
+    HASH_FOREACH_MATCH (struct claim, claim, &sched->claims, task_link, hash_task(job, task))
+        if (claim->job == job && claim->task == task)
+            return claim;
+    return NULL;
+}
+
+void claim_set_promised(struct claim *claim, bool promised) {
+    if (promised != claim->is_promised)
+        queue_tally(claim->member->queue, TALLY_PROMISED, claim->demand, promised ? 1 : -1);
+    claim->is_promised = promised;
+}
+
+static void count_on_node(const struct claim *claim, int times) {
+    struct sched_node *node = claim->node;
+    demand_add(&node->claimed, claim->demand, times);
+    node->n_claims += (size_t)times;
+    MASK_FOREACH (r, claim->demand.mask)
+        node->n_claims_for[r] += (uint32_t)times;
+    node->knows_reserved_start = false;
+}
+
+static void leave_node(struct claim *claim) {
+    claim_set_promised(claim, false);
+    claim->is_hopeless = false;
+    claim->n_victims = 0;
+    list_remove(&claim->link);
+    if (!claim->node)
+        return;
+    count_on_node(claim, -1);
+    tree_remove(&claim->node->claims, &claim->node_link);
+    claim->node = NULL;
+}
+
+/* Later claims may have been waiting behind it, or may be within reach now. */
+static void desert_node(struct sched *sched, struct claim *claim) {
+    struct sched_node *node = claim->node;
+    leave_node(claim);
+    if (!node)
+        return;
+    plan_doubt(sched, node);
+    node_gain(sched, node);
+}
+
+void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node) {
+    desert_node(sched, claim);
+    if (!node) {
+        list_append(&sched->new_claims, &claim->link);
+        return;
+    }
+    claim->node = node;
+    count_on_node(claim, 1);
+    tree_insert(&node->claims, &claim->node_link, before_on_node);
+    plan_revoke(sched, node);
+    node_notice(sched, node);
+}
+
+static void enter(struct sched *sched, struct claim *claim, usec_t due) {
+    claim->opened = sched->now;
+    claim->due = due;
+    claim->serial = ++sched->serial;
+    claim->miss.kind = TIMER_MISS;
+    list_init(&claim->link);
+    tree_insert(&claim->member->queue->claims, &claim->queue_link, before_in_queue);
+    member_count(claim->member, COUNT_CLAIMS, 1);
+    member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, 1);
+}
+
+int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim) {
+    AUTO_FREE struct claim *claim = malloc(sizeof(*claim));
+    if (!claim || range_split(sched, range, 1) < 0)
+        return -ENOMEM;
+    struct shape *shape = range->lane->shape;
+    *claim = (struct claim){
+        .job = range->job,
+        .task = range->first,
+        .range = range,
+        .member = range->lane->member,
+        .shape = shape,
+        .demand = shape->demand,
+    };
+    range_leave_line(sched, range);
+    range->is_claimed = true;
+    throttle_count(sched, claim->job, 1);
+    enter(sched, claim, due);
+    hash_insert(&sched->claims, &claim->task_link, hash_task(claim->job, claim->task));
+    if (!shape->claims.first)
+        list_append(&sched->claimed_shapes, &shape->claimed_link);
+    tree_insert(&shape->claims, &claim->shape_link, before_in_shape);
+    timer_move(sched, &claim->miss, usec_add(MAX(due, sched->now + SHORTEST_DEADLINE), 1));
+    claim_move(sched, claim, NULL);
+    window_admit(sched, claim->job);
+    *ret_claim = MOVE(claim);
+    return 0;
+}
+
+int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
+    struct claim *claim = malloc(sizeof(*claim));
+    if (!claim)
+        return -ENOMEM;
+    *claim = (struct claim){
+        .job = run->job,
+        .task = run->task,
+        .run = run,
+        .member = run->member,
+        .shape = run->shape,
+        .demand = demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
+    };
+    run->thaw_claim = claim;
+    enter(sched, claim, usec_add(sched->now, run->member->queue->settings.reclaim_within));
+    claim_move(sched, claim, run->node);
+    return 0;
+}
+
+static void release_task(struct sched *sched, struct claim *claim) {
+    hash_remove(&sched->claims, &claim->task_link);
+    tree_remove(&claim->shape->claims, &claim->shape_link);
+    if (!claim->shape->claims.first)
+        list_remove(&claim->shape->claimed_link);
+    throttle_count(sched, claim->job, -1);
+    claim->range->is_claimed = false;
+    window_touch(sched, claim->member);
+    list_append(&sched->closed_claims, &claim->link);
+    claim->job->has_closed_claims = true;
+}
+
+static void finish(struct sched *sched, struct claim *claim) {
+    struct queue *leaf = claim->member->queue;
+    timer_move(sched, &claim->miss, USEC_NEVER);
+    tree_remove(&leaf->claims, &claim->queue_link);
+    member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, -1);
+    member_count(claim->member, COUNT_CLAIMS, -1);
+    if (claim->range) {
+        release_task(sched, claim);
+    } else {
+        claim->run->thaw_claim = NULL;
+        free(claim);
+    }
+}
+
+void claim_close(struct sched *sched, struct claim *claim) {
+    struct range *range = claim->range;
+    claim->member->queue->may_promote = true;
+    desert_node(sched, claim);
+    finish(sched, claim);
+    if (range)
+        range_enter_line(sched, range);
+}
+
+/* A claim that starts just as planned leaves the rest of the plan as it is. That spares a node with
+ * thousands of claims a new plan for each. */
+void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node) {
+    struct sched_node *site = claim->node;
+    if (site != node) {
+        desert_node(sched, claim);
+    } else {
+        if (claim->is_hopeless || (claim->demand.mask & site->room.devices))
+            plan_revoke(sched, site);
+        else if (claim->n_victims > 0)
+            plan_doubt(sched, site);
+        leave_node(claim);
+    }
+    finish(sched, claim);
+}
+
+void claim_forget_job(struct sched *sched, const struct sched_job *job) {
+    if (!job->has_closed_claims)
+        return;
+    LIST_FOREACH (struct claim, claim, &sched->closed_claims, link)
+        if (claim->job == job) {
+            list_remove(&claim->link);
+            free(claim);
+        }
+}
+
+int claim_announce_closed(struct sched *sched, struct sched_action *action) {
+    AUTO_FREE struct claim *claim = LIST_FIRST(&sched->closed_claims, struct claim, link);
+    if (!claim)
+        return STEP_IDLE;
+    list_remove(&claim->link);
+    return action_for_task(claim->job, claim->task, SCHED_UNCLAIM, action);
+}
+
+int sched_claim_restore(struct sched *sched, struct sched_job *job, uint32_t task, usec_t due) {
+    struct range *range = job->ranges;
+    while (range && (task < range->first || task - range->first >= range->count))
+        range = range->next;
+    if (!range)
+        return -ENOENT;
+    if (range->is_claimed)
+        return 0;
+    if (task > range->first) {
+        if (range_split(sched, range, task - range->first) < 0)
+            return -ENOMEM;
+        range = job->ranges;
+    }
+    struct claim *claim;
+    const int r = claim_open(sched, range, due, &claim);
+    if (r < 0)
+        return r;
+    struct queue *leaf = claim->member->queue;
+    claim->opened = due - leaf->settings.reclaim_within;
+    leaf->may_be_overcommitted = true;
+    return 0;
+}

@@ -1,0 +1,131 @@
+/* Finding a node with room.
+ *
+ * A node that a shape did not fit cannot fit it until the node gains room. So nodes are logged in
+ * the order of their latest gain, and each shape keeps its place in that log: a search looks only
+ * at what has changed since the last one, however many nodes there are. */
+#include "sched/internal.h"
+
+static void compact_gains(struct sched *sched) {
+    size_t count = 0;
+    for (size_t i = 0; i < sched->n_gains; i++)
+        if (sched->gains[i].node) {
+            sched->gains[i].node->gain_position = count;
+            sched->gains[count++] = sched->gains[i];
+        }
+    sched->n_gains = count;
+}
+
+void node_notice(struct sched *sched, struct sched_node *node) {
+    if ((node->n_claims > 0 || node->reservation) && list_is_empty(&node->changed_link))
+        list_append(&sched->changed_nodes, &node->changed_link);
+}
+
+void node_gain(struct sched *sched, struct sched_node *node) {
+    if (node->gain_position < sched->n_gains && sched->gains[node->gain_position].node == node)
+        sched->gains[node->gain_position].node = NULL;
+    if (!node_is_active(node))
+        return;
+    if (sched->n_gains >= 2 * sched->n_nodes)
+        compact_gains(sched);
+    node->gain_position = sched->n_gains++;
+    sched->gains[node->gain_position] = (struct gain){++sched->epoch, node};
+
+    sched->open_marks = SHAPE_MARKS;
+    sched->claims_may_fit = sched->borrowers_may_fit = true;
+    node_notice(sched, node);
+    if (!list_is_empty(&node->suspended) && list_is_empty(&node->thaw_link))
+        list_append(&sched->thaw_nodes, &node->thaw_link);
+}
+
+/* The first entry that is no older than the cursor. */
+static size_t cursor_position(const struct sched *sched, const struct cursor *cursor) {
+    const size_t hint = cursor->position;
+    if (hint < sched->n_gains && sched->gains[hint].epoch == cursor->epoch)
+        return hint;
+    size_t low = 0;
+    size_t high = sched->n_gains;
+    while (low < high) {
+        const size_t middle = low + (high - low) / 2;
+        if (sched->gains[middle].epoch < cursor->epoch)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* `shape` is NULL for a class's least demand. */
+typedef bool node_test_t(struct sched *sched, struct sched_node *node, const struct shape *shape);
+
+static inline struct sched_node *search(struct sched *sched, struct cursor *cursor,
+                                        struct demand demand, const struct shape *shape,
+                                        node_test_t *accepts) {
+    if (cursor->epoch > sched->epoch)
+        return NULL;
+    for (size_t i = cursor_position(sched, cursor); i < sched->n_gains; i++) {
+        struct sched_node *node = sched->gains[i].node;
+        if (node && !demand_exceeds_rest(demand, &node->room.free, &node->claimed) &&
+            (!shape || accepts(sched, node, shape))) {
+            *cursor = (struct cursor){sched->gains[i].epoch, i};
+            return node;
+        }
+    }
+    *cursor = (struct cursor){sched->epoch + 1, sched->n_gains};
+    return NULL;
+}
+
+enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
+                              const struct shape *shape, resource_mask_t *ret_resources) {
+    *ret_resources = demand_exceeds_rest(shape->demand, &node->room.free, &node->claimed);
+    if (*ret_resources)
+        return WAIT_RESOURCES;
+    if (shape->key.exclusive && !shape_suits(shape, node))
+        return WAIT_NO_NODE;
+    if (shape->demand.mask & node->room.devices)
+        *ret_resources = room_lacks(&node->room, shape->demand, &node->claimed);
+    if (*ret_resources)
+        return WAIT_FRAGMENTED;
+    if (node->bars_borrowers)
+        return WAIT_PRESSURE;
+    if (node->reservation)
+        *ret_resources = reservation_denies(sched, node, shape);
+    return *ret_resources ? WAIT_RESERVATION : WAIT_TURN;
+}
+
+static bool accepts_ordinary(struct sched *sched, struct sched_node *node,
+                             const struct shape *shape) {
+    resource_mask_t resources;
+    const enum sched_wait obstacle = node_obstacle(sched, node, shape, &resources);
+    if (obstacle == WAIT_RESERVATION)
+        node->reservation->firm = true;
+    return obstacle == WAIT_TURN;
+}
+
+static bool accepts_entitled(struct sched *sched UNUSED, struct sched_node *node,
+                             const struct shape *shape) {
+    return shape_suits(shape, node) && !room_lacks(&node->room, shape->demand, &node->claimed);
+}
+
+struct sched_node *fit_ordinary(struct sched *sched, struct shape *shape) {
+    return search(sched, &shape->ordinary, shape->demand, shape, accepts_ordinary);
+}
+
+struct sched_node *fit_entitled(struct sched *sched, struct shape *shape) {
+    return search(sched, &shape->entitled, shape->demand, shape, accepts_entitled);
+}
+
+static bool class_fits(struct sched *sched, struct shape_class *class) {
+    if (class->n_shapes > 1 && !search(sched, &class->cursor, class->least, NULL, NULL))
+        return false;
+    LIST_FOREACH (struct shape, shape, &class->waiting, class_link)
+        if (fit_ordinary(sched, shape))
+            return true;
+    return false;
+}
+
+void fit_refresh_marks(struct sched *sched) {
+    sched->open_marks &= sched->waiting_marks;
+    MASK_FOREACH (i, sched->open_marks)
+        if (!class_fits(sched, &sched->classes[i]))
+            sched->open_marks &= ~(UINT64_C(1) << i);
+}

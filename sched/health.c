@@ -1,0 +1,76 @@
+/* Counts of what the core has done, in all and in its latest run. */
+#include "sched/internal.h"
+
+const char *const sched_operation_names[OPERATION_COUNT] = {
+    [OPERATION_ALLOCATION] = "allocation",
+    [OPERATION_RELEASE] = "release",
+    [OPERATION_RESERVATION] = "reservation",
+    [OPERATION_FULFILLED_RESERVATION] = "fulfilled-reservation",
+    [OPERATION_PREEMPTION] = "preemption",
+};
+
+void operations_note(struct sched *sched, const struct operation *operation) {
+    struct health *health = &sched->health;
+    const enum sched_operation kind = operation->kind;
+    struct sched_operation_health *record = &health->report.operations[kind];
+    health->count[kind]++;
+    demand_add(&health->resources[kind], operation->demand, 1);
+    health->operations |= 1U << kind;
+    health->undated |= 1U << kind;
+    record->total++;
+    record->last_moment = sched->now;
+    record->last_node = operation->node->name;
+    record->last_queue = operation->queue->path;
+    record->last_job = operation->job->id;
+    record->last_task = operation->task;
+}
+
+void operations_note_run(struct sched *sched, enum sched_operation kind,
+                         const struct sched_run *run) {
+    operations_note(sched, &(struct operation){kind, run->job, run->task, run->member->queue,
+                                               run->node, run_booking(run)});
+}
+
+void operations_date(struct sched *sched) {
+    MASK_FOREACH (kind, sched->health.undated)
+        sched->health.report.operations[kind].last_moment = sched->now;
+    sched->health.undated = 0;
+}
+
+void operations_end_run(struct sched *sched) {
+    struct health *health = &sched->health;
+    if (!health->operations)
+        return;
+    health->operations = 0;
+    health->report.last_run = sched->now;
+    for (int kind = 0; kind < OPERATION_COUNT; kind++) {
+        struct sched_operation_health *record = &health->report.operations[kind];
+        if (record->last_run_count == 0 && health->count[kind] == 0)
+            continue;
+        record->last_run_count = health->count[kind];
+        record->last_run_resources = health->resources[kind];
+        health->count[kind] = 0;
+        health->resources[kind] = (struct resources){0};
+    }
+}
+
+static bool is_named(const struct health *health, const char *path) {
+    for (int kind = 0; kind < OPERATION_COUNT; kind++)
+        if (path && health->report.operations[kind].last_queue == path)
+            return true;
+    return false;
+}
+
+/* No more paths can be named than there are kinds, so one place is always free. */
+void operations_forget_queue(struct sched *sched, struct queue *queue) {
+    struct health *health = &sched->health;
+    for (int i = 0; i < OPERATION_COUNT && is_named(health, queue->path); i++)
+        if (!is_named(health, health->gone_paths[i])) {
+            free(health->gone_paths[i]);
+            health->gone_paths[i] = MOVE(queue->path);
+        }
+}
+
+void sched_report_health(const struct sched *sched, struct sched_health *ret) {
+    *ret = sched->health.report;
+}

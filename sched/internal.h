@@ -1,0 +1,305 @@
+/* What the files of the core offer one another. Private to sched/.
+ *
+ * A function that takes an action returns an `enum step` or a negative errno. In the tallying
+ * functions, `times` is positive to add and negative to take off. */
+#pragma once
+
+#include "sched/model.h"
+
+/* ---- timer.c ---- */
+
+/* USEC_NEVER disarms. */
+void timer_move(struct sched *sched, struct timer *timer, usec_t moment);
+bool timer_is_set(const struct sched *sched, const struct timer *timer);
+
+/* ---- queue.c ---- */
+
+void queue_init(struct queue *queue);
+struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf);
+/* A path that is no leaf gets a queue that drains. */
+int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf);
+struct queue *queue_new(const char *path, bool is_leaf);
+void queue_free(struct sched *sched, struct queue *queue);
+bool queue_has_drained(const struct queue *queue);
+void queue_tally(struct queue *leaf, enum tally tally, struct demand demand, int64_t times);
+void queue_count(struct queue *leaf, enum count count, int64_t change);
+/* Something that its tasks are judged by has changed. */
+void queue_touch(struct sched *sched, struct queue *leaf);
+/* Brings its place among its siblings and its marks up to date, and its ancestors' too. */
+void queue_reorder(const struct sched *sched, struct queue *leaf);
+void queue_refresh_marks(struct queue *queue);
+bool queue_is_within(const struct queue *queue, const struct queue *ancestor);
+/* The lowest queue whose ceiling has no room for the demand, or NULL. */
+const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
+
+/* ---- reload.c ---- */
+
+/* Bounds are worked out when next needed, so that adding many nodes divides capacity once. */
+void bounds_refresh(const struct sched *sched);
+/* A limit as an amount, or PLENTY if it is unset. */
+int64_t portion_amount(struct portion portion, int64_t whole);
+
+/* ---- member.c ---- */
+
+struct user_limits {
+    int64_t weight_milli;
+    struct resources cap;
+    struct resources allotment;
+};
+
+void user_limits_get(const struct sched *sched, const struct queue *leaf, const char *user,
+                     const struct resources *capacity, struct user_limits *ret);
+struct user *user_find(const struct sched *sched, const char *name);
+/* `user` may be NULL. */
+struct member *member_find(const struct user *user, const struct queue *leaf);
+int member_acquire(struct sched *sched, const char *queue, const char *user, struct member **ret);
+void member_release(struct sched *sched, struct member *member);
+void member_refresh_limits(const struct sched *sched, struct member *member);
+void member_count(struct member *member, enum count count, int64_t change);
+/* TALLY_USED or TALLY_CLAIMED, for the member, its user and its queues. */
+void member_charge(struct sched *sched, struct member *member, const struct shape *shape,
+                   enum tally tally, struct demand demand, int times);
+bool member_is_active(const struct member *member);
+/* The fraction of its queue at which it is passed over. */
+double member_limit(const struct member *member);
+/* The largest fraction that it holds of what its queue would have with `next` started. */
+double member_share(const struct sched *sched, const struct member *member, struct demand next);
+/* The same by weight, less what is leaving: for comparing the users of a queue. */
+double member_wealth(const struct sched *sched, const struct member *member);
+
+/* ---- shape.c ---- */
+
+int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape);
+void shape_release(struct sched *sched, struct shape *shape);
+void shape_count_lanes(struct sched *sched, struct shape *shape, int change);
+/* Those of the marks of which some shape may fit. */
+uint64_t shape_marks_within(const struct sched *sched, uint64_t marks, const struct queue *queue,
+                            queue_room_t *room);
+bool shape_suits(const struct shape *shape, const struct sched_node *node);
+/* An active node that could hold it if it were empty, or NULL. */
+struct sched_node *shape_home(const struct sched *sched, struct shape *shape);
+/* Each node in turn, going on from where this shape last left off. */
+struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape);
+
+/* ---- fit.c ---- */
+
+void node_gain(struct sched *sched, struct sched_node *node);
+void node_notice(struct sched *sched, struct sched_node *node);
+/* What keeps a task that is not entitled off this node, or WAIT_TURN. */
+enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
+                              const struct shape *shape, resource_mask_t *ret_resources);
+struct sched_node *fit_ordinary(struct sched *sched, struct shape *shape);
+/* Passes reservations and memory pressure. */
+struct sched_node *fit_entitled(struct sched *sched, struct shape *shape);
+/* Drops from `open_marks` the classes that fit nowhere. */
+void fit_refresh_marks(struct sched *sched);
+
+/* ---- line.c ---- */
+
+int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
+                 struct lane **ret_lane);
+void lane_release(struct sched *sched, struct lane *lane);
+bool range_before(const struct range *a, const struct range *b);
+/* Takes over a reference to the lane. The range stands in no line yet. */
+void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
+void range_set_count(struct range *range, uint32_t count);
+struct range *range_allocate(struct sched_job *job);
+void range_free(struct sched *sched, struct range *range);
+/* Unless it is claimed or throttled. */
+void range_enter_line(struct sched *sched, struct range *range);
+void range_leave_line(struct sched *sched, struct range *range);
+/* Leaves `count` tasks in the range, and moves the rest to a new one. */
+int range_split(struct sched *sched, struct range *range, uint32_t count);
+void range_drop_first(struct sched *sched, struct range *range, uint32_t count);
+/* After a change of `priorities`. */
+void line_resort(struct sched *sched, struct queue *leaf);
+
+/* ---- job.c ---- */
+
+void throttle_count(struct sched *sched, struct sched_job *job, int change);
+void line_note_start(struct sched *sched, struct sched_job *job);
+
+/* ---- judge.c ---- */
+
+struct verdict {
+    enum sched_wait wait; /* WAIT_TURN if it can start */
+    bool is_entitled;
+    resource_mask_t resources; /* in which a limit stops it */
+    const struct queue *queue; /* whose ceiling does */
+    const struct lane *ahead;  /* whose shelter does */
+    struct sched_node *node;   /* where it can start */
+};
+
+/* Only the limits on the user, and the nodes' sizes. */
+void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret);
+/* Those and the limits on the queue: everything but room on a node. */
+void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
+void judge(struct sched *sched, const struct lane *lane, struct verdict *ret);
+bool lane_fits_guarantee(const struct lane *lane);
+
+/* ---- order.c ---- */
+
+typedef bool lane_filter_t(struct sched *sched, const struct lane *lane, void *userdata);
+/* The first in line among the leaf's lanes with one of the marks that the filter accepts. */
+struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
+                        lane_filter_t *accepts, void *userdata);
+
+/* ---- reserve.c ---- */
+
+void reservation_open(struct sched *sched, struct lane *lane);
+void reservation_close(struct sched *sched, struct queue *leaf);
+/* Drops the leaf's reservation and shelter if their tasks could no longer use them. */
+void reservation_review(struct sched *sched, struct queue *leaf);
+/* The lane's head has started, claimed or gone. */
+void reservation_forget(struct sched *sched, const struct lane *lane);
+/* Called after each booking on the node. */
+void reservation_widen(struct sched_node *node);
+void reservation_note_passer(struct sched_node *node, const struct sched_run *run);
+/* The resources in which the node's reservation keeps this shape out. */
+resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
+                                   const struct shape *shape);
+int reservation_announce(struct sched *sched, struct sched_action *action);
+
+/* ---- place.c ---- */
+
+int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action);
+int place_entitled(struct sched *sched, struct sched_action *action);
+int place_borrowers(struct sched *sched, struct sched_action *action);
+
+/* ---- run.c ---- */
+
+/* Starts the range's first task, and closes `claim` if there is one. */
+int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
+              struct claim *claim, struct sched_action *action);
+/* Its share in its queue's accounts, which it has only while its node is active. */
+void run_account(struct sched *sched, struct sched_run *run, int times);
+void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed);
+void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
+void run_set_yield(struct sched_run *run, resource_mask_t yield);
+void run_set_killed(struct sched *sched, struct sched_run *run);
+bool run_is_pinned(const struct sched_run *run);
+int action_for_run(struct sched_run *run, enum sched_action_kind kind, struct sched_action *action);
+int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind kind,
+                    struct sched_action *action);
+
+/* ---- settle.c ---- */
+
+int settle_queues(struct sched *sched, struct sched_action *action);
+
+/* ---- thaw.c ---- */
+
+/* Thaws one of the leaf's suspended runs, or opens a claim for it. */
+int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action);
+int thaw_borrowers(struct sched *sched, struct sched_action *action);
+int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action);
+
+/* ---- claim.c ---- */
+
+bool claim_before(const struct claim *a, const struct claim *b);
+/* For the range's first task. */
+int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim);
+int claim_open_for_thaw(struct sched *sched, struct sched_run *run);
+struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task);
+/* Its task waits in line again. */
+void claim_close(struct sched *sched, struct claim *claim);
+/* Its task is about to start, or to thaw, on `node`. */
+void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node);
+/* `node` may be NULL. */
+void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node);
+void claim_set_promised(struct claim *claim, bool promised);
+void claim_forget_job(struct sched *sched, const struct sched_job *job);
+int claim_announce_closed(struct sched *sched, struct sched_action *action);
+
+/* ---- grant.c ---- */
+
+int grant_on_changed_nodes(struct sched *sched, struct sched_action *action);
+int grant_elsewhere(struct sched *sched, struct sched_action *action);
+int grant_reservations(struct sched *sched, struct sched_action *action);
+
+/* ---- site.c ---- */
+
+int site_claims(struct sched *sched, struct sched_action *action);
+usec_t site_wakeup(const struct sched *sched);
+
+/* ---- victim.c ---- */
+
+/* What a victim must give: one of `resources`, and inside `subtree`. */
+struct lack {
+    resource_mask_t resources;
+    int64_t amount; /* of the first of them, for all the claims that are still to be served */
+    const struct queue *subtree;
+    const struct queue *claimant; /* NULL under memory pressure, when any borrower will do */
+};
+
+struct candidates {
+    struct sched_run **stopping; /* by when they will be gone */
+    size_t n_stopping;
+    struct giver *givers;
+    size_t n_givers;
+};
+
+#define LONGEST_MARGIN (30 * USEC_PER_SEC)
+usec_t teardown_margin(int64_t memory_bytes);
+usec_t run_gone_at(const struct sched_run *run);
+/* They live in the scratch space. */
+void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret);
+struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
+                                const struct lack *lack);
+/* For runs of one queue. */
+bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
+                        const struct sched_run *b);
+/* Which of these siblings gives next. `amount` becomes the part of the lack that is its own. */
+size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int resource,
+                             int64_t *amount);
+/* Those of `resources` in which the queue is over its guarantee once `gone` has gone. */
+resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resources, enum tally gone);
+
+/* ---- plan.c ---- */
+
+void plan_make(struct sched *sched, struct sched_node *node);
+void plan_forget(struct sched_node *node);
+/* Fewer victims may now do: the plan is made again before it next warns or kills. */
+void plan_doubt(struct sched *sched, struct sched_node *node);
+/* Other victims may now be needed: it is made again in time to warn them. */
+void plan_revoke(struct sched *sched, struct sched_node *node);
+bool plan_is_cheap(const struct sched_node *node);
+
+/* ---- reclaim.c ---- */
+
+void victim_arm(struct sched *sched, struct sched_run *run);
+int timers_fire(struct sched *sched, struct sched_action *action);
+
+/* ---- window.c ---- */
+
+void window_touch(struct sched *sched, struct member *member);
+/* With no SCHED_UNLOAD. */
+void window_drop(struct sched *sched, struct sched_job *job);
+/* Before the job changes its member. */
+void window_move(struct sched *sched, struct sched_job *job, struct member *member);
+/* For a job that jumps the line. Without memory it stays out, and is loaded when it starts. */
+void window_admit(struct sched *sched, struct sched_job *job);
+int window_follow(struct sched *sched, struct sched_action *action);
+
+/* ---- health.c ---- */
+
+struct operation {
+    enum sched_operation kind;
+    const struct sched_job *job;
+    uint32_t task;
+    struct queue *queue;
+    const struct sched_node *node;
+    struct demand demand;
+};
+
+void operations_note(struct sched *sched, const struct operation *operation);
+void operations_note_run(struct sched *sched, enum sched_operation kind,
+                         const struct sched_run *run);
+/* Dates what was noted since it was last called. */
+void operations_date(struct sched *sched);
+void operations_end_run(struct sched *sched);
+/* Takes over the queue's path if the report still names it. */
+void operations_forget_queue(struct sched *sched, struct queue *queue);
+
+/* ---- admit.c ---- */
+
+int64_t round_to_quantum(const struct policy *policy, int64_t memory_bytes);

@@ -1,0 +1,236 @@
+/* What the caller tells the core about jobs and their waiting tasks. */
+#include "sched/internal.h"
+
+static struct shape_key key_of(const struct sched_job_spec *spec) {
+    return (struct shape_key){spec->request, spec->time_limit, spec->no_preempt, spec->exclusive};
+}
+
+static void follow_throttle(struct sched *sched, struct sched_job *job) {
+    const bool is_throttled = job->at_once > 0 && job->n_active >= job->at_once;
+    if (is_throttled == job->is_throttled)
+        return;
+    job->is_throttled = is_throttled;
+    for (struct range *range = job->ranges; range; range = range->next)
+        if (is_throttled)
+            range_leave_line(sched, range);
+        else
+            range_enter_line(sched, range);
+}
+
+void throttle_count(struct sched *sched, struct sched_job *job, int change) {
+    job->n_active += (uint32_t)change;
+    follow_throttle(sched, job);
+}
+
+void line_note_start(struct sched *sched, struct sched_job *job) {
+    if (job->has_started)
+        return;
+    job->has_started = true;
+    for (struct range *range = job->ranges; range; range = range->next)
+        tree_set_marks(&range->link, 0);
+    window_drop(sched, job);
+    window_touch(sched, job->member);
+}
+
+static int acquire_parts(struct sched *sched, const struct sched_job_spec *spec, const char *user,
+                         struct member **ret_member, struct shape **ret_shape) {
+    const struct shape_key key = key_of(spec);
+    int r = shape_acquire(sched, &key, ret_shape);
+    if (r < 0)
+        return r;
+    r = member_acquire(sched, spec->queue, user, ret_member);
+    if (r < 0)
+        shape_release(sched, *ret_shape);
+    return r;
+}
+
+static void copy_settings(struct sched_job *job, const struct sched_job_spec *spec) {
+    job->priority = spec->priority;
+    job->at_once = spec->at_once;
+    job->on_reclaim = (uint8_t)spec->on_reclaim;
+    job->userdata = spec->userdata;
+}
+
+int sched_job_add(struct sched *sched, const struct sched_job_spec *spec,
+                  struct sched_job **ret_job) {
+    AUTO_FREE struct sched_job *job = calloc(1, sizeof(*job));
+    if (!job)
+        return -ENOMEM;
+    const int r = acquire_parts(sched, spec, spec->user, &job->member, &job->shape);
+    if (r < 0)
+        return r;
+    job->id = spec->id;
+    copy_settings(job, spec);
+    member_count(job->member, COUNT_JOBS, 1);
+    list_append(&sched->jobs, &job->link);
+    *ret_job = MOVE(job);
+    return 0;
+}
+
+void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_spec) {
+    *ret_spec = (struct sched_job_spec){
+        .id = job->id,
+        .queue = job->member->queue->path,
+        .user = job->member->user->name,
+        .request = job->shape->key.request,
+        .time_limit = job->shape->key.time_limit,
+        .at_once = job->at_once,
+        .priority = job->priority,
+        .on_reclaim = job->on_reclaim,
+        .no_preempt = job->shape->key.no_preempt,
+        .exclusive = job->shape->key.exclusive,
+        .userdata = job->userdata,
+    };
+}
+
+static void unclaim(struct sched *sched, const struct range *range) {
+    if (range->is_claimed)
+        claim_close(sched, claim_find(sched, range->job, range->first));
+}
+
+void sched_job_remove(struct sched *sched, struct sched_job *job) {
+    (void)sched_job_dequeue(sched, job, 0, UINT32_MAX);
+    claim_forget_job(sched, job);
+    window_drop(sched, job);
+    member_count(job->member, COUNT_JOBS, -1);
+    member_release(sched, job->member);
+    shape_release(sched, job->shape);
+    list_remove(&job->link);
+    free(job);
+}
+
+/* The lanes that the job's ranges will stand in, in the order of its list. */
+static int acquire_lanes(struct sched *sched, const struct sched_job *job, struct member *member,
+                         const struct shape *shape, struct lane ***ret_lanes) {
+    size_t count = 0;
+    for (const struct range *range = job->ranges; range; range = range->next)
+        count++;
+    AUTO_FREE struct lane **lanes = calloc(count + 1, sizeof(struct lane *));
+    if (!lanes)
+        return -ENOMEM;
+    count = 0;
+    for (const struct range *range = job->ranges; range; range = range->next, count++) {
+        struct shape_key key = shape->key;
+        /* Asking for more than a retry did overrides it. */
+        if (range->has_own_memory)
+            key.request.amount[RESOURCE_MEMORY] =
+                MAX(key.request.amount[RESOURCE_MEMORY],
+                    range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
+        if (lane_acquire(sched, member, &key, &lanes[count]) < 0) {
+            while (count-- > 0)
+                lane_release(sched, lanes[count]);
+            return -ENOMEM;
+        }
+    }
+    *ret_lanes = MOVE(lanes);
+    return 0;
+}
+
+/* A claim outlives any change that leaves its task in the same lane. */
+static void change_lanes(struct sched *sched, struct sched_job *job, struct lane *const *lanes) {
+    for (struct range *range = job->ranges; range; range = range->next, lanes++) {
+        const uint32_t count = range->count;
+        if (range->lane != *lanes)
+            unclaim(sched, range);
+        range_leave_line(sched, range);
+        range_set_count(range, 0);
+        lane_release(sched, range->lane);
+        range->lane = *lanes;
+        range_set_count(range, count);
+        range_enter_line(sched, range);
+    }
+}
+
+int sched_job_update(struct sched *sched, struct sched_job *job,
+                     const struct sched_job_spec *spec) {
+    struct member *member;
+    struct shape *shape;
+    int r = acquire_parts(sched, spec, job->member->user->name, &member, &shape);
+    if (r < 0)
+        return r;
+    AUTO_FREE struct lane **lanes = NULL;
+    r = acquire_lanes(sched, job, member, shape, &lanes);
+    if (r < 0) {
+        member_release(sched, member);
+        shape_release(sched, shape);
+        return r;
+    }
+
+    copy_settings(job, spec);
+    change_lanes(sched, job, lanes);
+    follow_throttle(sched, job);
+    window_move(sched, job, member);
+    member_count(job->member, COUNT_JOBS, -1);
+    member_count(member, COUNT_JOBS, 1);
+    member_release(sched, job->member);
+    shape_release(sched, job->shape);
+    job->member = member;
+    job->shape = shape;
+    member->queue->may_be_overcommitted |= job->at_once > 0 && job->n_active > job->at_once;
+    queue_touch(sched, member->queue);
+    return 0;
+}
+
+/* Tasks that are enqueued one after another share a range. */
+static bool extends(const struct range *range, const struct lane *lane, uint32_t first,
+                    bool has_own_memory) {
+    return range && range->lane == lane && !range->is_claimed &&
+           range->has_own_memory == has_own_memory && range->first + range->count == first;
+}
+
+int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first, uint32_t count,
+                      int64_t memory_bytes) {
+    if (count == 0)
+        return 0;
+    struct shape_key key = job->shape->key;
+    if (memory_bytes > 0)
+        key.request.amount[RESOURCE_MEMORY] = round_to_quantum(sched->policy, memory_bytes);
+    struct lane *lane;
+    const int r = lane_acquire(sched, job->member, &key, &lane);
+    if (r < 0)
+        return r;
+    if (extends(job->ranges, lane, first, memory_bytes > 0)) {
+        range_set_count(job->ranges, job->ranges->count + count);
+        lane_release(sched, lane);
+        return 0;
+    }
+
+    struct range *range = range_allocate(job);
+    if (!range) {
+        lane_release(sched, lane);
+        return -ENOMEM;
+    }
+    range_attach(range, job, lane);
+    range->first = first;
+    range->has_own_memory = memory_bytes > 0;
+    range_set_count(range, count);
+    range_enter_line(sched, range);
+    return 0;
+}
+
+/* Only a cut out of the middle allocates, and then it touches no other range. */
+static int cut(struct sched *sched, struct range *range, uint64_t first, uint64_t end) {
+    const uint64_t range_end = (uint64_t)range->first + range->count;
+    if (end <= range->first || range_end <= first)
+        return 0;
+    unclaim(sched, range);
+    if (first <= range->first) {
+        range_drop_first(sched, range, (uint32_t)(MIN(end, range_end) - range->first));
+        return 0;
+    }
+    if (end < range_end && range_split(sched, range, (uint32_t)(end - range->first)) < 0)
+        return -ENOMEM;
+    range_set_count(range, (uint32_t)(first - range->first));
+    return 0;
+}
+
+int sched_job_dequeue(struct sched *sched, struct sched_job *job, uint32_t first, uint32_t count) {
+    struct range *next;
+    for (struct range *range = job->ranges; range && count > 0; range = next) {
+        next = range->next;
+        const int r = cut(sched, range, first, (uint64_t)first + count);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}

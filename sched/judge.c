@@ -1,0 +1,141 @@
+/* Whether the head of a lane may start, and if not, what stops it. Every decision to start a
+ * waiting task goes through here, and so does every explanation. */
+#include "sched/internal.h"
+
+static bool stop(struct verdict *verdict, enum sched_wait wait, resource_mask_t resources) {
+    if (resources) {
+        verdict->wait = wait;
+        verdict->resources = resources;
+    }
+    return resources;
+}
+
+void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    const struct member *member = lane->member;
+    const struct user *user = member->user;
+    const struct demand demand = lane->shape->demand;
+    *ret = (struct verdict){.wait = WAIT_TURN, .queue = member->queue};
+    if (!shape_home(sched, lane->shape)) {
+        ret->wait = WAIT_NO_NODE;
+        return;
+    }
+    if (member->has_cap &&
+        stop(ret, WAIT_USER_MAX, demand_exceeds_rest(demand, &member->cap, &member->held)))
+        return;
+    if (lane->shape->key.no_preempt && user->has_allotment)
+        (void)stop(ret, WAIT_ALLOTMENT,
+                   demand_exceeds_rest(demand, &user->allotment, &user->pinned));
+}
+
+bool lane_fits_guarantee(const struct lane *lane) {
+    return !demand_exceeds(lane->shape->demand, &lane->member->queue->bounds.guarantee);
+}
+
+static resource_mask_t beyond_guarantee(const struct lane *lane) {
+    return queue_lacks(lane->member->queue, queue_unused_guarantee, lane->shape->demand);
+}
+
+static bool may_borrow(const struct lane *lane) {
+    return !lane->shape->key.no_preempt && lane->member->queue->settings.preemptible;
+}
+
+/* Those of `resources` in which the guarantee has no room for both tasks. */
+static resource_mask_t contested(const struct lane *lane, const struct lane *ahead,
+                                 resource_mask_t resources) {
+    const struct demand own = lane->shape->demand;
+    const struct demand other = ahead->shape->demand;
+    resource_mask_t both = 0;
+    MASK_FOREACH (r, resources & own.mask & other.mask)
+        if (own.amount[r] + other.amount[r] > queue_unused_guarantee(lane->member->queue, r))
+            both |= RESOURCE_BIT(r);
+    return both;
+}
+
+static const struct lane *sheltered_lane(const struct sched *sched, const struct queue *leaf) {
+    return leaf->shelter.lane && sched->now >= leaf->shelter.from ? leaf->shelter.lane : NULL;
+}
+
+/* The guarantee's room goes to an earlier task that fits the whole guarantee. */
+static bool yields_entitlement(const struct sched *sched, const struct lane *lane) {
+    const struct queue *leaf = lane->member->queue;
+    const struct lane *sheltered = sheltered_lane(sched, leaf);
+    if (sheltered == lane)
+        return false;
+    if (sheltered) {
+        const resource_mask_t beyond = beyond_guarantee(sheltered);
+        if (contested(lane, sheltered, beyond ? beyond : ALL_RESOURCES))
+            return true;
+    }
+    const struct reservation *reservation = &leaf->reservation;
+    const struct lane *ahead = reservation->lane;
+    return reservation->node && ahead != lane && lane_fits_guarantee(ahead) &&
+           (reservation->firm || beyond_guarantee(ahead)) &&
+           contested(lane, ahead, reservation->resources);
+}
+
+/* The resources that the sheltered task is really short of; all of them if that is unclear. */
+static resource_mask_t shelter_needs(const struct sched *sched, const struct lane *sheltered) {
+    const struct queue *leaf = sheltered->member->queue;
+    const struct demand demand = sheltered->shape->demand;
+    const struct sched_node *node = shape_home(sched, sheltered->shape);
+    resource_mask_t needs = node ? room_lacks(&node->room, demand, &node->claimed) : 0;
+    if (!may_borrow(sheltered))
+        needs |= queue_lacks(leaf, queue_uncommitted, demand);
+    ANCESTRY_FOREACH (queue, leaf)
+        if (queue->has_ceiling)
+            needs |= queue_lacks(queue, queue_headroom, demand);
+    return needs ? needs : ALL_RESOURCES;
+}
+
+static void judge_shelter(const struct sched *sched, const struct lane *lane,
+                          struct verdict *verdict) {
+    const struct queue *leaf = lane->member->queue;
+    const struct lane *sheltered = sheltered_lane(sched, leaf);
+    /* A reservation on a node does the same job, and idles less. */
+    if (!sheltered || sheltered == lane ||
+        (sheltered == leaf->reservation.lane && leaf->reservation.node))
+        return;
+    if (stop(verdict, WAIT_RESERVATION,
+             contested(lane, sheltered, shelter_needs(sched, sheltered))))
+        verdict->ahead = sheltered;
+}
+
+void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    const struct queue *leaf = lane->member->queue;
+    const struct demand demand = lane->shape->demand;
+    judge_caps(sched, lane, ret);
+    if (ret->wait != WAIT_TURN)
+        return;
+    ret->is_entitled = !beyond_guarantee(lane) && !yields_entitlement(sched, lane);
+    if (!may_borrow(lane) &&
+        stop(ret, WAIT_GUARANTEE, queue_lacks(leaf, queue_uncommitted, demand)))
+        return;
+    const struct queue *capping = queue_capping(leaf, demand);
+    if (capping) {
+        ret->queue = capping;
+        (void)stop(ret, WAIT_CEILING, queue_lacks(capping, queue_headroom, demand));
+    } else if (!ret->is_entitled) {
+        judge_shelter(sched, lane, ret);
+    }
+}
+
+static struct sched_node *own_reserved_node(const struct lane *lane, bool is_entitled) {
+    const struct reservation *reservation = &lane->member->queue->reservation;
+    struct sched_node *node = reservation->lane == lane ? reservation->node : NULL;
+    if (!node || (node->bars_borrowers && !is_entitled))
+        return NULL;
+    return room_lacks(&node->room, lane->shape->demand, &node->claimed) ? NULL : node;
+}
+
+void judge(struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    judge_limits(sched, lane, ret);
+    if (ret->wait != WAIT_TURN)
+        return;
+    ret->node = own_reserved_node(lane, ret->is_entitled);
+    if (!ret->node)
+        ret->node = fit_ordinary(sched, lane->shape);
+    if (!ret->node && ret->is_entitled)
+        ret->node = fit_entitled(sched, lane->shape);
+    if (!ret->node)
+        ret->wait = WAIT_RESOURCES;
+}

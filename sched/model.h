@@ -1,0 +1,514 @@
+/* The core's data. Private to sched/.
+ *
+ * Waiting tasks are ranges of a job. Ranges that nothing tells apart but their order (one user, one
+ * queue, one shape of request) stand in a lane, so that only a lane's head is ever judged:
+ *
+ *     queue -> child queues, by use over guarantee
+ *     leaf  -> members (a user in that queue), by their first task
+ *     member -> lanes, by their first task
+ *     lane  -> ranges, by priority and submission
+ *
+ * Each shape has one of the trees' marks, so a search goes straight to the lanes that may fit.
+ * Events only note what changed; sched_next_action() does the deciding. */
+#pragma once
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/tree.h"
+#include "sched/report.h"
+#include "sched/room.h"
+
+enum {
+    SHAPE_CLASSES = 61
+};
+
+#define SHAPE_MARKS ((UINT64_C(1) << SHAPE_CLASSES) - 1)
+/* The other marks, for queues: a leaf at or below this one... */
+#define MARK_BORROWS (UINT64_C(1) << 61)    /* has borrowed tasks */
+#define MARK_UNRESERVED (UINT64_C(1) << 62) /* may have a first in line with no reservation */
+#define MARK_ENTITLED (UINT64_C(1) << 63)   /* may have an entitled task */
+
+/* What one step of sched_next_action() did, if it did not fail. */
+enum step {
+    STEP_IDLE,
+    STEP_ACTED,  /* filled in an action */
+    STEP_CHANGED /* changed something that earlier steps must see */
+};
+
+/* At the same moment, timers go off in this order. */
+enum timer_kind {
+    TIMER_PLAN,
+    TIMER_VICTIM,
+    TIMER_PRESSURE,
+    TIMER_MISS,
+};
+
+struct timer {
+    struct tree_link link;
+    usec_t moment;
+    uint64_t serial;
+    enum timer_kind kind;
+};
+
+/* A place in the log of nodes that gained room: none before it fits. */
+struct cursor {
+    uint64_t epoch;
+    size_t position;
+};
+
+struct gain {
+    uint64_t epoch;
+    struct sched_node *node; /* NULL once it has a later entry */
+};
+
+struct shape_key {
+    struct resources request;
+    usec_t time_limit;
+    uint32_t no_preempt; /* wide, so that the key has no padding */
+    uint32_t exclusive;
+};
+
+/* A request, interned. */
+struct shape {
+    struct demand demand;
+    uint64_t mark;
+    struct cursor ordinary;
+    struct cursor entitled;
+    struct list class_link; /* while it has lanes */
+    struct shape_key key;
+    struct hash_link link;
+    size_t n_references;
+    size_t n_lanes;
+    struct sched_node *home; /* an active node that is big enough, as of `home_version` */
+    uint64_t home_version;
+    size_t rotor;        /* where the next look through the nodes begins */
+    usec_t search_after; /* a look through all nodes for victims failed: not again until then */
+    struct tree claims;
+    struct list claimed_link;
+};
+
+/* The shapes that share a mark. Where `least` does not fit, none of them does. */
+struct shape_class {
+    struct list waiting;
+    size_t n_shapes;
+    struct demand least;
+    struct resources least_amounts;
+    struct cursor cursor;
+};
+
+enum tally {
+    TALLY_USED,       /* on active nodes, leftover memory included */
+    TALLY_CLAIMED,    /* by open claims */
+    TALLY_GUARANTEED, /* the part of `used` that guaranteed tasks hold */
+    TALLY_WAITING,    /* claims included */
+    TALLY_LEAVING,    /* the part of `used` that plans count on */
+    TALLY_DYING,      /* the part of `leaving` that has been killed */
+    TALLY_PROMISED,   /* the part of `claimed` that has a plan */
+    TALLY_COUNT,
+};
+
+enum count {
+    COUNT_JOBS,
+    COUNT_INITIALIZED,
+    COUNT_RUNNING,
+    COUNT_WAITING,
+    COUNT_CLAIMS,
+    COUNT_LEFTOVER_BYTES,
+    COUNT_COUNT,
+};
+
+/* Room on a node for the head of a lane. It gives no precedence until it is firm, which it becomes
+ * by turning a task away: among like tasks, the ordinary order alone decides. */
+struct reservation {
+    struct lane *lane;       /* NULL if the queue has none */
+    struct sched_node *node; /* NULL while it waits for a node's turn */
+    resource_mask_t resources;
+    bool firm;
+    struct list link; /* among those that wait for a node, or for their announcement */
+};
+
+/* The first in line among the tasks that fit the whole guarantee. Once it has been overtaken for
+ * too long, its own queue's tasks stop taking the room that it needs. */
+struct shelter {
+    struct lane *lane;
+    usec_t from;
+};
+
+struct queue {
+    struct tree_link link;
+    double ratio;
+    size_t position;
+    struct queue *parent;
+    struct tree children;
+    struct tree members;   /* those with lanes */
+    uint64_t own_marks;    /* MARK_ENTITLED and MARK_UNRESERVED */
+    uint64_t capped_marks; /* shapes that limits keep out until this queue changes */
+    bool is_leaf;
+    bool has_ceiling; /* one below its parent's */
+    bool may_promote;
+    bool may_be_overcommitted;
+    struct list touched_link;
+    struct list window_link;
+    struct reservation reservation;
+    struct shelter shelter;
+    int64_t count[COUNT_COUNT];
+    int64_t active_weight_milli; /* of the members with running or waiting tasks */
+    struct resources tally[TALLY_COUNT];
+    struct queue_bounds bounds;
+
+    struct list all_members;
+    struct list borrowers; /* members with borrowed runs */
+    struct list suspended; /* runs */
+    struct list window;    /* members with initialized jobs */
+    struct tree claims;
+    size_t n_leftovers;
+
+    uint64_t stamp;          /* for walks that must meet a queue once */
+    struct resources passed; /* claims that the walk with that stamp has passed */
+
+    char *path;
+    struct hash_link path_link;
+    const struct queue_policy *policy; /* NULL for the root and for one that drains */
+    struct queue_policy settings;      /* a copy without the pointers, which outlives a removal */
+};
+
+struct user {
+    struct hash_link link;
+    struct list members;
+    struct resources pinned; /* held or claimed with --no-preempt */
+    struct resources allotment;
+    bool has_allotment;
+    char name[];
+};
+
+struct member {
+    struct tree_link link;
+    struct queue *queue;
+    struct user *user;
+    struct tree lanes;
+    struct tree borrowed; /* runs on active nodes, both in the order of promotion */
+    struct tree guaranteed;
+    int64_t weight_milli;
+    bool has_cap;
+    bool window_is_stale;
+    size_t n_references;
+    uint64_t serial;
+    uint64_t stamp;
+    int64_t count[COUNT_COUNT];
+    struct resources held; /* used or claimed */
+    struct resources leaving;
+    struct resources cap;
+    struct list queue_link;
+    struct list user_link;
+    struct list borrower_link;
+    struct list window_link;
+    struct list window; /* slots */
+};
+
+struct lane {
+    struct tree_link link;
+    struct member *member;
+    struct shape *shape;
+    struct tree ranges; /* marked if their job has not started */
+    struct range *window_cursor;
+    size_t n_references;
+    struct hash_link key_link;
+};
+
+/* Out of its lane's tree while it is claimed, or while its job is at its throttle. */
+struct range {
+    struct tree_link link;
+    struct sched_job *job;
+    struct lane *lane;
+    struct range *next; /* of the same job, in no order */
+    struct range **previous_next;
+    uint32_t first;
+    uint32_t count; /* 0 for a job's own range while it is not in use */
+    int32_t rank;   /* the priority, where the queue has priorities */
+    bool is_claimed;
+    bool has_own_memory;
+};
+
+/* Kept small: there may be millions. */
+struct sched_job {
+    struct range own_range; /* most jobs need no other */
+    struct list link;
+    job_id_t id;
+    struct member *member;
+    struct shape *shape;
+    struct range *ranges;
+    void *userdata;
+    int32_t priority;
+    uint32_t at_once;
+    uint32_t n_active; /* runs and claimed tasks */
+    uint8_t on_reclaim;
+    bool has_started : 1;
+    bool has_closed_claims : 1; /* some may still await SCHED_UNCLAIM */
+    bool is_throttled : 1;
+    bool has_slot : 1;
+};
+
+/* For one waiting task, or for the CPUs of a suspended run. */
+struct claim {
+    struct tree_link node_link;
+    struct tree_link queue_link;
+    struct tree_link shape_link;
+    struct list link; /* among those in need of a node, or of SCHED_UNCLAIM */
+    struct hash_link task_link;
+    struct timer miss;
+    struct sched_job *job;
+    uint32_t task;
+    struct range *range;
+    struct sched_run *run;
+    struct member *member;
+    struct shape *shape;
+    struct demand demand;
+    struct sched_node *node;
+    usec_t opened;
+    usec_t due;
+    uint64_t serial;
+    size_t n_victims; /* yet to be killed */
+    bool is_promised;
+    bool is_hopeless; /* no set of victims would help */
+    bool is_missed;
+};
+
+/* What a node's plan wants of a run. */
+struct fate {
+    resource_mask_t yield;  /* what the plan counts on getting from it */
+    resource_mask_t wanted; /* what the claim lacked */
+    struct claim *claim;    /* not to be followed once the plan is stale */
+    bool freeze;
+    bool is_final;     /* a claim has all of it */
+    bool is_essential; /* more than the node's amounts depend on it */
+    bool is_kept;      /* chosen by a first draft of the plan */
+    bool is_spare;     /* likewise, but other victims make up for it */
+};
+
+struct sched_run {
+    struct tree_link rank_link;
+    struct list node_link;
+    struct list queue_link; /* these two while it is suspended */
+    struct list suspended_link;
+    struct sched_job *job;
+    struct member *member;
+    struct shape *shape;
+    struct sched_node *node;
+    struct device_grant *devices; /* or NULL */
+    struct claim *thaw_claim;
+    void *userdata;
+    uint32_t task;
+    int32_t priority;
+    usec_t started;
+    uint64_t serial;
+    usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
+    struct fate fate;
+    struct timer timer;
+    usec_t kill_at;
+    usec_t pardon_at; /* the kill that its warning named; 0 if that is not known */
+    bool is_borrowed;
+    bool is_suspended;
+    bool is_warned;
+    bool is_observed;
+    bool is_killed;
+    bool is_stuck;
+};
+
+struct leftover {
+    struct list link;
+    struct queue *queue;
+    int64_t bytes;
+};
+
+struct sched_node {
+    enum node_state state;
+    bool bars_borrowers; /* short of memory, or not clear for long enough */
+    bool is_short;
+    bool plan_is_stale;
+    bool has_plan;
+    bool has_hopeless_claims;
+    struct reservation *reservation;
+    struct room room;
+    struct resources claimed;
+    struct resources capacity; /* vmem is PLENTY where it is not booked */
+    struct resources borrowed;
+    size_t gain_position;
+    size_t n_runs;
+    size_t n_claims;
+    uint32_t n_claims_for[RESOURCE_MAX];
+    struct list runs;
+    struct list suspended;
+    struct list leftovers;
+    struct tree claims;
+    struct list changed_link;
+    struct list capped_link;
+    struct list thaw_link;
+    struct list ripe_link;
+    struct timer plan_timer;
+    struct timer pressure_timer;
+    usec_t reserved_start; /* when time limits let the reserving task start, if known */
+    bool knows_reserved_start;
+    uint64_t stamp;
+    struct hash_link name_link;
+    char name[];
+};
+
+/* An initialized job. */
+struct slot {
+    struct list member_link;
+    struct list news_link;
+    struct hash_link job_link;
+    struct sched_job *job;
+    uint64_t stamp;
+    bool is_wanted;
+    bool is_announced;
+};
+
+/* One member's candidates on the node that is being planned. */
+struct giver {
+    struct sched_run **runs;
+    size_t count;
+    struct sched_run *offer;
+};
+
+struct pick {
+    struct sched_run *run;
+    struct fate before;
+    struct fate after;
+};
+
+/* Grown when a run is made, so that planning cannot fail. */
+struct scratch {
+    struct sched_run **runs;
+    struct giver *givers;
+    struct queue **queues;
+    struct pick *picks;
+    size_t capacity;
+    struct device_loads loads;
+};
+
+struct health {
+    struct sched_health report;
+    uint64_t count[OPERATION_COUNT]; /* in the present run */
+    struct resources resources[OPERATION_COUNT];
+    char *gone_paths[OPERATION_COUNT]; /* of freed queues that the report names */
+    unsigned operations;               /* a bit for each in the present run */
+    unsigned undated;                  /* a bit for each that came between two calls */
+};
+
+struct sched {
+    const struct policy *policy;
+    usec_t now;
+    uint64_t serial;
+
+    struct queue root;
+    struct queue **queues; /* as in the policy, then those that drain */
+    size_t n_queues;
+    size_t queues_capacity;
+    struct hash_table queues_by_path;
+    struct queue_bounds *bounds;       /* for the active nodes */
+    struct queue_bounds *known_bounds; /* for all nodes */
+    struct resources capacity;
+    struct resources known_capacity;
+    resource_mask_t resources_in_use;
+    bool shares_vmem;
+    bool bounds_are_stale;
+    usec_t longest_grace;
+
+    struct sched_node **nodes;
+    size_t n_nodes;
+    size_t nodes_capacity;
+    size_t n_active_nodes;
+    uint64_t nodes_version;
+    const struct sched_node *leanest_node; /* with the least memory for each CPU */
+    struct hash_table nodes_by_name;
+    struct gain *gains;
+    size_t n_gains;
+    size_t gains_capacity;
+    uint64_t epoch;
+
+    struct hash_table shapes;
+    struct shape_class classes[SHAPE_CLASSES];
+    size_t next_class;
+    uint64_t waiting_marks; /* classes that have lanes */
+    uint64_t open_marks;    /* classes that may fit some node */
+    struct list jobs;
+    struct hash_table users;
+    struct hash_table lanes;
+    struct hash_table claims;
+    struct hash_table slots;
+    struct tree timers;
+
+    /* What is left to do. */
+    struct list touched_queues;
+    struct list changed_nodes;
+    struct list capped_nodes; /* a claim there waits for a ceiling */
+    struct list thaw_nodes;
+    struct list ripe_nodes; /* a firm reservation there may fit */
+    struct list claimed_shapes;
+    struct list new_claims;
+    struct list hopeless_claims;
+    struct list closed_claims;
+    struct list nodeless_reservations;
+    struct list new_reservations;
+    struct list window_queues;
+    struct list window_news;
+    bool claims_may_fit;
+    bool borrowers_may_fit;
+    usec_t retry_at;   /* of the hopeless claims */
+    uint64_t n_events; /* changes to any queue's use or claims */
+    uint64_t n_events_at_retry;
+
+    struct scratch scratch;
+    struct health health;
+};
+
+/* From a queue up to the last below the root. */
+#define ANCESTRY_FOREACH(ancestor, start)                                                          \
+    for (__typeof__(*(start)) *ancestor = (start); (ancestor)->parent;                             \
+         (ancestor) = (ancestor)->parent)
+
+static inline struct range *lane_head(const struct lane *lane) {
+    return TREE_ENTRY(lane->ranges.first, struct range, link);
+}
+
+static inline bool node_is_active(const struct sched_node *node) {
+    return node->state == NODE_ACTIVE;
+}
+
+/* A suspended run has given its CPUs back. */
+static inline struct demand run_booking(const struct sched_run *run) {
+    return demand_only(run->shape->demand,
+                       run->is_suspended ? ~RESOURCE_BIT(RESOURCE_CPUS) : ALL_RESOURCES);
+}
+
+/* These two are negative for a queue that is past the bound. */
+static inline int64_t queue_unused_guarantee(const struct queue *queue, size_t resource) {
+    return queue->bounds.guarantee.amount[resource] - queue->tally[TALLY_USED].amount[resource] -
+           queue->tally[TALLY_CLAIMED].amount[resource];
+}
+
+static inline int64_t queue_headroom(const struct queue *queue, size_t resource) {
+    return queue->bounds.ceiling.amount[resource] - queue->tally[TALLY_USED].amount[resource] -
+           queue->tally[TALLY_CLAIMED].amount[resource];
+}
+
+/* What the guarantee leaves beside guaranteed tasks and claims, whatever is borrowed. */
+static inline int64_t queue_uncommitted(const struct queue *queue, size_t resource) {
+    return queue->bounds.guarantee.amount[resource] -
+           queue->tally[TALLY_GUARANTEED].amount[resource] -
+           queue->tally[TALLY_CLAIMED].amount[resource] -
+           (resource == RESOURCE_MEMORY ? queue->count[COUNT_LEFTOVER_BYTES] : 0);
+}
+
+typedef int64_t queue_room_t(const struct queue *queue, size_t resource);
+
+/* The resources in which the demand is more than one of the three rooms above. */
+static inline resource_mask_t queue_lacks(const struct queue *queue, queue_room_t *room,
+                                          struct demand demand) {
+    resource_mask_t lacking = 0;
+    MASK_FOREACH (r, demand.mask)
+        if (demand.amount[r] > room(queue, r))
+            lacking |= RESOURCE_BIT(r);
+    return lacking;
+}

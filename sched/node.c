@@ -1,0 +1,185 @@
+/* What the caller tells the core about nodes. */
+#include "base/array.h"
+#include "base/text.h"
+#include "sched/internal.h"
+
+/* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
+#define CALM_SPELL (60 * USEC_PER_SEC)
+
+static struct sched_node *node_find(const struct sched *sched, const char *name) {
+    HASH_FOREACH_MATCH (struct sched_node, node, &sched->nodes_by_name, name_link,
+                        hash_string(name))
+        if (text_equal(node->name, name))
+            return node;
+    return NULL;
+}
+
+static struct sched_node *node_new(struct sched *sched, const char *name) {
+    if (ARRAY_RESERVE(sched->nodes, sched->nodes_capacity, sched->n_nodes + 1) < 0 ||
+        ARRAY_RESERVE(sched->gains, sched->gains_capacity, 2 * (sched->n_nodes + 1)) < 0)
+        return NULL;
+    const size_t size = strlen(name) + 1;
+    struct sched_node *node = calloc(1, sizeof(*node) + size);
+    if (!node)
+        return NULL;
+    memcpy(node->name, name, size);
+    list_init(&node->runs);
+    list_init(&node->suspended);
+    list_init(&node->leftovers);
+    list_init(&node->changed_link);
+    list_init(&node->capped_link);
+    list_init(&node->thaw_link);
+    list_init(&node->ripe_link);
+    node->plan_timer.kind = TIMER_PLAN;
+    node->pressure_timer.kind = TIMER_PRESSURE;
+    sched->nodes[sched->n_nodes++] = node;
+    sched->n_active_nodes++;
+    hash_insert(&sched->nodes_by_name, &node->name_link, hash_string(name));
+    return node;
+}
+
+static resource_mask_t device_resources(const struct sched_node_spec *spec) {
+    resource_mask_t devices = 0;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        if (spec->is_devices[r])
+            devices |= RESOURCE_BIT(r);
+    return devices;
+}
+
+static void set_capacity(struct sched_node *node, const struct sched_node_spec *spec) {
+    struct resources capacity = spec->capacity;
+    if (capacity.amount[RESOURCE_VMEM] == 0 || capacity.amount[RESOURCE_VMEM] > PLENTY)
+        capacity.amount[RESOURCE_VMEM] = PLENTY;
+    node->room.devices = device_resources(spec);
+    MASK_FOREACH (r, node->room.devices)
+        node->room.loads->count[r] = (uint8_t)MIN(capacity.amount[r] / MILLI, DEVICES_MAX);
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        node->room.free.amount[r] += capacity.amount[r] - node->capacity.amount[r];
+    node->capacity = capacity;
+}
+
+/* Sends away the claims and the reservation that the node can no longer serve. */
+static void follow_change(struct sched *sched, struct sched_node *node) {
+    sched->nodes_version++;
+    sched->bounds_are_stale = true;
+    node->knows_reserved_start = false;
+    struct tree_link *next;
+    for (struct tree_link *link = node->claims.first; link; link = next) {
+        struct claim *claim = CONTAINER_OF(link, struct claim, node_link);
+        next = tree_next(link);
+        if (shape_suits(claim->shape, node))
+            continue;
+        if (claim->run)
+            claim_close(sched, claim);
+        else
+            claim_move(sched, claim, NULL);
+    }
+    if (node->reservation && !shape_suits(node->reservation->lane->shape, node))
+        reservation_close(sched, node->reservation->lane->member->queue);
+    reservation_widen(node);
+    node_gain(sched, node);
+}
+
+int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
+                   struct sched_node **ret_node) {
+    struct sched_node *node = node_find(sched, spec->name);
+    AUTO_FREE struct device_loads *loads = NULL;
+    if (device_resources(spec) && !(node && node->room.loads)) {
+        loads = calloc(1, sizeof(*loads));
+        if (!loads)
+            return -ENOMEM;
+    }
+    if (!node)
+        node = node_new(sched, spec->name);
+    if (!node)
+        return -ENOMEM;
+    if (loads)
+        node->room.loads = MOVE(loads);
+    set_capacity(node, spec);
+    follow_change(sched, node);
+    *ret_node = node;
+    return 0;
+}
+
+static void leftover_account(struct sched *sched, struct queue *leaf, int64_t bytes) {
+    const struct resources memory = {.amount[RESOURCE_MEMORY] = bytes};
+    queue_tally(leaf, TALLY_USED, (struct demand){memory.amount, RESOURCE_BIT(RESOURCE_MEMORY)}, 1);
+    queue_count(leaf, COUNT_LEFTOVER_BYTES, bytes);
+    leaf->may_promote = true;
+    queue_touch(sched, leaf);
+}
+
+static void node_account(struct sched *sched, struct sched_node *node, int times) {
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        run_account(sched, run, times);
+    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
+        leftover_account(sched, leftover->queue, times * leftover->bytes);
+}
+
+void sched_node_set_state(struct sched *sched, struct sched_node *node, enum node_state state) {
+    const bool was_active = node_is_active(node);
+    if (was_active && state != NODE_ACTIVE) {
+        node_account(sched, node, -1);
+        sched->n_active_nodes--;
+    }
+    node->state = state;
+    if (!was_active && state == NODE_ACTIVE) {
+        node_account(sched, node, 1);
+        sched->n_active_nodes++;
+    }
+    if (was_active != node_is_active(node))
+        follow_change(sched, node);
+}
+
+void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,
+                             usec_t now) {
+    if (node->is_short == short_of_memory)
+        return;
+    node->is_short = short_of_memory;
+    node->bars_borrowers = true;
+    timer_move(sched, &node->pressure_timer, short_of_memory ? now : usec_add(now, CALM_SPELL));
+}
+
+static struct leftover *leftover_find(const struct sched_node *node, const char *queue) {
+    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
+        if (text_equal(leftover->queue->path, queue))
+            return leftover;
+    return NULL;
+}
+
+static struct leftover *leftover_new(struct sched *sched, struct sched_node *node,
+                                     const char *queue) {
+    AUTO_FREE struct leftover *leftover = calloc(1, sizeof(*leftover));
+    if (!leftover || queue_acquire_leaf(sched, queue, &leftover->queue) < 0)
+        return NULL;
+    leftover->queue->n_leftovers++;
+    list_append(&node->leftovers, &leftover->link);
+    return MOVE(leftover);
+}
+
+int sched_node_set_leftover(struct sched *sched, struct sched_node *node, const char *queue,
+                            int64_t memory_bytes) {
+    struct leftover *leftover = leftover_find(node, queue);
+    const int64_t growth = memory_bytes - (leftover ? leftover->bytes : 0);
+    if (growth == 0)
+        return 0;
+    if (!leftover)
+        leftover = leftover_new(sched, node, queue);
+    if (!leftover)
+        return -ENOMEM;
+
+    leftover->bytes = memory_bytes;
+    node->room.free.amount[RESOURCE_MEMORY] -= growth;
+    node->knows_reserved_start = false;
+    if (node_is_active(node))
+        leftover_account(sched, leftover->queue, growth);
+    if (memory_bytes == 0) {
+        leftover->queue->n_leftovers--;
+        list_remove(&leftover->link);
+        free(leftover);
+    }
+    reservation_widen(node);
+    plan_revoke(sched, node);
+    node_gain(sched, node);
+    return 0;
+}

@@ -1,0 +1,192 @@
+/* Serving the queues, least served first: those with an entitled task, so that no borrower starts
+ * only to be reclaimed at once, and then the rest. */
+#include "sched/internal.h"
+
+/* Tasks that arrive together may all overtake, even where the deadline is zero. */
+#define LEAST_PATIENCE USEC_PER_SEC
+
+static bool is_ready(const struct verdict *verdict) {
+    return verdict->is_entitled || verdict->wait == WAIT_TURN;
+}
+
+static bool accepts_entitled(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
+    struct verdict verdict;
+    judge_limits(sched, lane, &verdict);
+    return verdict.is_entitled;
+}
+
+static bool accepts_within_limits(struct sched *sched, const struct lane *lane,
+                                  void *userdata UNUSED) {
+    struct verdict verdict;
+    judge_limits(sched, lane, &verdict);
+    return is_ready(&verdict);
+}
+
+static bool accepts_for_shelter(struct sched *sched, const struct lane *lane,
+                                void *userdata UNUSED) {
+    struct verdict verdict;
+    judge_caps(sched, lane, &verdict);
+    return verdict.wait == WAIT_TURN && lane_fits_guarantee(lane);
+}
+
+/* Collects the marks of the lanes that could start without any change to their own queue. */
+static bool accepts_ready(struct sched *sched, const struct lane *lane, void *userdata) {
+    uint64_t *hopeful = userdata;
+    struct verdict verdict;
+    judge(sched, lane, &verdict);
+    if (verdict.wait == WAIT_RESOURCES || verdict.wait == WAIT_RESERVATION ||
+        verdict.queue != lane->member->queue)
+        *hopeful |= lane->shape->mark;
+    return is_ready(&verdict);
+}
+
+static int64_t whole_guarantee(const struct queue *queue, size_t resource) {
+    return queue->bounds.guarantee.amount[resource];
+}
+
+static uint64_t marks_under_ceiling(const struct sched *sched, const struct queue *queue,
+                                    uint64_t marks) {
+    return queue->has_ceiling ? shape_marks_within(sched, marks, queue, queue_headroom) : marks;
+}
+
+/* The clock starts for the first task that fits the guarantee when another overtakes it. */
+static void note_overtaking(struct sched *sched, const struct lane *lane) {
+    struct queue *leaf = lane->member->queue;
+    if (leaf->shelter.lane)
+        return;
+    const uint64_t marks =
+        shape_marks_within(sched, tree_marks(&leaf->members), leaf, whole_guarantee);
+    struct lane *first = order_pick(sched, leaf, marks, accepts_for_shelter, NULL);
+    const struct lane *reserving = leaf->reservation.lane;
+    uint64_t ignored = 0;
+    if (reserving && reserving != lane && lane_fits_guarantee(reserving))
+        first = leaf->reservation.lane;
+    if (!first || first == lane || accepts_ready(sched, first, &ignored))
+        return;
+    const usec_t patience = MAX(leaf->settings.reclaim_within, LEAST_PATIENCE);
+    leaf->shelter = (struct shelter){first, usec_add(sched->now, patience)};
+}
+
+static int start_or_claim(struct sched *sched, const struct lane *lane,
+                          const struct verdict *verdict, struct sched_action *action) {
+    note_overtaking(sched, lane);
+    if (verdict->node)
+        return run_begin(sched, lane_head(lane), verdict->node, NULL, action);
+
+    struct claim *claim;
+    const usec_t due = usec_add(sched->now, lane->member->queue->settings.reclaim_within);
+    const int r = claim_open(sched, lane_head(lane), due, &claim);
+    if (r < 0)
+        return r;
+    (void)action_for_task(claim->job, claim->task, SCHED_CLAIM, action);
+    action->resources = claim->shape->key.request;
+    action->moment = due;
+    return STEP_ACTED;
+}
+
+/* The first in line starts, claims or reserves before any other task is looked at. */
+static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
+    const uint64_t marks = marks_under_ceiling(sched, leaf, tree_marks(&leaf->members));
+    struct lane *lane = order_pick(sched, leaf, marks, accepts_within_limits, NULL);
+    if (!lane) {
+        leaf->own_marks &= ~MARK_UNRESERVED;
+        return STEP_IDLE;
+    }
+    struct verdict verdict;
+    judge(sched, lane, &verdict);
+    if (is_ready(&verdict))
+        return start_or_claim(sched, lane, &verdict, action);
+    reservation_open(sched, lane);
+    leaf->own_marks &= ~MARK_UNRESERVED;
+    queue_refresh_marks(leaf);
+    return STEP_CHANGED;
+}
+
+static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
+                      struct sched_action *action) {
+    if (!leaf->reservation.lane) {
+        const int r = serve_first(sched, leaf, action);
+        if (r != STEP_IDLE)
+            return r;
+    }
+    uint64_t hopeful = 0;
+    marks &= tree_marks(&leaf->members);
+    const struct lane *lane =
+        order_pick(sched, leaf, marks_under_ceiling(sched, leaf, marks), accepts_ready, &hopeful);
+    if (!lane) {
+        leaf->capped_marks |= marks & ~hopeful;
+        queue_refresh_marks(leaf);
+        return STEP_IDLE;
+    }
+    struct verdict verdict;
+    judge(sched, lane, &verdict);
+    return start_or_claim(sched, lane, &verdict, action);
+}
+
+int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action) {
+    const struct reservation *reservation = node->reservation;
+    if (!reservation || !reservation->firm ||
+        room_lacks(&node->room, reservation->lane->shape->demand, &node->claimed))
+        return STEP_IDLE;
+    struct verdict verdict;
+    judge(sched, reservation->lane, &verdict);
+    if (verdict.node)
+        return run_begin(sched, lane_head(reservation->lane), verdict.node, NULL, action);
+    if (verdict.wait == WAIT_RESOURCES || verdict.is_entitled)
+        return STEP_IDLE;
+    reservation_close(sched, reservation->lane->member->queue);
+    return STEP_CHANGED;
+}
+
+static struct queue *first_marked_leaf(const struct queue *root, uint64_t mark) {
+    struct queue *queue = TREE_ENTRY(tree_find(&root->children, NULL, mark), struct queue, link);
+    while (queue && !queue->is_leaf)
+        queue = TREE_ENTRY(tree_find(&queue->children, NULL, mark), struct queue, link);
+    return queue;
+}
+
+int place_entitled(struct sched *sched, struct sched_action *action) {
+    struct queue *leaf;
+    while ((leaf = first_marked_leaf(&sched->root, MARK_ENTITLED))) {
+        int r = thaw_in_queue(sched, leaf, action);
+        if (r != STEP_IDLE)
+            return r;
+        const uint64_t marks =
+            shape_marks_within(sched, tree_marks(&leaf->members), leaf, queue_unused_guarantee);
+        if (marks && order_pick(sched, leaf, marks, accepts_entitled, NULL))
+            r = serve_leaf(sched, leaf, marks | sched->open_marks, action);
+        if (r != STEP_IDLE)
+            return r;
+        leaf->own_marks &= ~MARK_ENTITLED;
+        queue_refresh_marks(leaf);
+    }
+    return STEP_IDLE;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the queue tree */
+static int serve_subtree(struct sched *sched, struct queue *queue, uint64_t marks,
+                         struct sched_action *action) {
+    if (queue->is_leaf)
+        return serve_leaf(sched, queue, marks, action);
+    const uint64_t present = marks & tree_marks(&queue->children);
+    const uint64_t allowed = marks_under_ceiling(sched, queue, present);
+    if (allowed != present) {
+        queue->capped_marks |= present & ~allowed;
+        queue_refresh_marks(queue);
+    }
+    TREE_FOREACH_MARKED (struct queue, child, &queue->children, link, allowed) {
+        const int r = serve_subtree(sched, child, allowed, action);
+        if (r != STEP_IDLE)
+            return r;
+    }
+    return STEP_IDLE;
+}
+
+int place_borrowers(struct sched *sched, struct sched_action *action) {
+    if (!sched->borrowers_may_fit)
+        return STEP_IDLE;
+    fit_refresh_marks(sched);
+    const int r = serve_subtree(sched, &sched->root, sched->open_marks | MARK_UNRESERVED, action);
+    sched->borrowers_may_fit = r != STEP_IDLE;
+    return r;
+}

@@ -1,0 +1,294 @@
+/* A node's plan: which runs go, and when, so that each of its claims starts by its deadline.
+ *
+ * The claims are served in the order of their deadlines from one pool, which starts as the free
+ * room and grows by each victim. So a large victim serves several claims, and room that is on its
+ * way back is not asked for twice. A plan is only ever made whole, and is never acted on once
+ * something that it relied on has changed. */
+#include "sched/internal.h"
+
+enum {
+    /* Up to this many runs and claims, a plan is made again as soon as it is in doubt. */
+    CHEAP_PLAN_SIZE = 128
+};
+
+struct planner {
+    struct sched *sched;
+    struct sched_node *node;
+    struct room pool;
+    struct resources unserved; /* what the claims that are still to come ask for */
+    struct candidates candidates;
+    struct pick *picks; /* for the present claim */
+    size_t n_picks;
+};
+
+static const struct resources NOTHING;
+
+bool plan_is_cheap(const struct sched_node *node) {
+    return node->n_runs + node->n_claims <= CHEAP_PLAN_SIZE;
+}
+
+static void plan_by(struct sched *sched, struct sched_node *node, usec_t moment) {
+    if (!timer_is_set(sched, &node->plan_timer) || moment < node->plan_timer.moment)
+        timer_move(sched, &node->plan_timer, moment);
+}
+
+void plan_revoke(struct sched *sched, struct sched_node *node) {
+    if (node->n_claims == 0 && !node->has_plan)
+        return;
+    node->plan_is_stale = true;
+    const struct claim *first = TREE_ENTRY(node->claims.first, struct claim, node_link);
+    usec_t moment = sched->now;
+    if (first && !plan_is_cheap(node))
+        moment = MAX(moment, first->due - LONGEST_MARGIN - MIN(sched->longest_grace, first->due));
+    plan_by(sched, node, moment);
+}
+
+void plan_doubt(struct sched *sched, struct sched_node *node) {
+    if (plan_is_cheap(node) || node->has_hopeless_claims || node->n_claims == 0)
+        plan_revoke(sched, node);
+    else
+        node->plan_is_stale = true;
+}
+
+static void set_fate(struct planner *planner, struct sched_run *run, const struct fate *fate) {
+    const struct demand all = run->shape->demand;
+    room_book(&planner->pool, demand_only(all, run->fate.yield), run->devices, 1);
+    run_set_yield(run, fate->yield);
+    run->fate = *fate;
+    room_book(&planner->pool, demand_only(all, run->fate.yield), run->devices, -1);
+}
+
+void plan_forget(struct sched_node *node) {
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
+        if (run->is_killed)
+            continue;
+        run_set_yield(run, 0);
+        run->fate = (struct fate){.is_kept = run->fate.is_kept, .is_spare = run->fate.is_spare};
+    }
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
+        claim_set_promised(claim, false);
+        claim->n_victims = 0;
+    }
+}
+
+static void planner_init(struct planner *planner, struct sched *sched, struct sched_node *node) {
+    *planner = (struct planner){
+        .sched = sched,
+        .node = node,
+        .pool = node->room,
+        .unserved = node->claimed,
+        .picks = sched->scratch.picks,
+    };
+    if (node->room.loads) {
+        sched->scratch.loads = *node->room.loads;
+        planner->pool.loads = &sched->scratch.loads;
+    }
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        if (run->is_killed)
+            room_book(&planner->pool, demand_only(run->shape->demand, run->fate.yield),
+                      run->devices, -1);
+    candidates_gather(sched, node, &planner->candidates);
+}
+
+/* Counts the runs that their caller will have ended by then. */
+static void count_stopping(struct planner *planner, usec_t due) {
+    struct candidates *candidates = &planner->candidates;
+    for (; candidates->n_stopping > 0; candidates->stopping++, candidates->n_stopping--) {
+        struct sched_run *run = candidates->stopping[0];
+        if (run_gone_at(run) > due && run->stops_at > planner->sched->now)
+            return;
+        if (!run->fate.claim)
+            set_fate(planner, run,
+                     &(struct fate){.yield = run_booking(run).mask, .is_final = true});
+    }
+}
+
+static int64_t planned_headroom(const struct queue *queue, size_t r) {
+    return queue->bounds.ceiling.amount[r] - queue->tally[TALLY_USED].amount[r] +
+           queue->tally[TALLY_LEAVING].amount[r] - queue->tally[TALLY_PROMISED].amount[r];
+}
+
+/* Ceilings come first, since a victim below one also frees the node. Returns all that is lacking.
+ */
+static resource_mask_t find_lack(const struct planner *planner, const struct claim *claim,
+                                 struct lack *ret) {
+    resource_mask_t all = room_lacks(&planner->pool, claim->demand, &NOTHING);
+    *ret = (struct lack){all, 0, &planner->sched->root, claim->member->queue};
+    if (all)
+        ret->amount = planner->unserved.amount[first_resource(all)] -
+                      planner->pool.free.amount[first_resource(all)];
+    ANCESTRY_FOREACH (queue, claim->member->queue) {
+        const resource_mask_t lacking =
+            queue->has_ceiling ? queue_lacks(queue, planned_headroom, claim->demand) : 0;
+        if (lacking && !ret->subtree->parent) {
+            const size_t r = (size_t)first_resource(lacking);
+            *ret = (struct lack){lacking,
+                                 -queue_headroom(queue, r) - queue->tally[TALLY_LEAVING].amount[r],
+                                 queue, claim->member->queue};
+        }
+        all |= lacking;
+    }
+    return all;
+}
+
+static void take(struct planner *planner, struct claim *claim, struct sched_run *run,
+                 const struct lack *lack, resource_mask_t lacking) {
+    const bool freeze = run->job->on_reclaim == ON_RECLAIM_SUSPEND && !run->is_warned &&
+                        run->stops_at == USEC_NEVER && lacking == RESOURCE_BIT(RESOURCE_CPUS);
+    struct pick *pick = &planner->picks[planner->n_picks++];
+    *pick = (struct pick){run, run->fate, run->fate};
+    /* One that an earlier claim would only have frozen still goes in time for that claim. */
+    if (!run->fate.claim)
+        pick->after.claim = claim;
+    pick->after.yield = freeze ? lacking : run_booking(run).mask;
+    pick->after.wanted |= lack->resources;
+    pick->after.freeze = freeze;
+    pick->after.is_essential |= lack->subtree->parent || (lacking & planner->pool.devices);
+    set_fate(planner, run, &pick->after);
+}
+
+/* A later and larger victim may have made an earlier one needless. */
+static void drop_spare_picks(struct planner *planner, const struct claim *claim) {
+    struct lack lack;
+    for (size_t i = planner->n_picks; i-- > 0;) {
+        struct pick *pick = &planner->picks[i];
+        if (pick->run->fate.yield != pick->after.yield)
+            continue;
+        set_fate(planner, pick->run, &pick->before);
+        if (find_lack(planner, claim, &lack))
+            set_fate(planner, pick->run, &pick->after);
+    }
+}
+
+/* A claim's victims go together, with the margin that the largest of them needs. */
+static void time_picks(const struct planner *planner, struct claim *claim) {
+    int64_t memory_bytes = 0;
+    for (size_t i = 0; i < planner->n_picks; i++) {
+        const struct sched_run *run = planner->picks[i].run;
+        if (run->fate.yield & RESOURCE_BIT(RESOURCE_MEMORY))
+            memory_bytes = MAX(memory_bytes, run->shape->key.request.amount[RESOURCE_MEMORY]);
+    }
+    for (size_t i = 0; i < planner->n_picks; i++) {
+        struct sched_run *run = planner->picks[i].run;
+        run->fate.is_final = run->fate.yield && !run->fate.freeze;
+        if (run->fate.claim != claim || planner->picks[i].before.claim)
+            continue;
+        claim->n_victims++;
+        run->kill_at = claim->due - teardown_margin(memory_bytes);
+        victim_arm(planner->sched, run);
+    }
+}
+
+static bool serve(struct planner *planner, struct claim *claim) {
+    struct lack lack;
+    resource_mask_t lacking;
+    planner->n_picks = 0;
+    while ((lacking = find_lack(planner, claim, &lack))) {
+        struct sched_run *victim = victim_choose(planner->sched, &planner->candidates, &lack);
+        if (!victim) {
+            while (planner->n_picks-- > 0)
+                set_fate(planner, planner->picks[planner->n_picks].run,
+                         &planner->picks[planner->n_picks].before);
+            return false;
+        }
+        take(planner, claim, victim, &lack, lacking);
+    }
+    if (planner->n_picks > 1)
+        drop_spare_picks(planner, claim);
+    time_picks(planner, claim);
+
+    struct device_grant devices = {0};
+    room_choose_devices(&planner->pool, claim->demand, &devices);
+    room_book(&planner->pool, claim->demand, &devices, 1);
+    claim_set_promised(claim, true);
+    return true;
+}
+
+static bool is_alike(const struct claim *claim, const struct claim *other) {
+    return other && claim->shape == other->shape && claim->demand.mask == other->demand.mask &&
+           claim->member->queue == other->member->queue;
+}
+
+static void draft(struct planner *planner, struct sched *sched, struct sched_node *node) {
+    plan_forget(node);
+    planner_init(planner, sched, node);
+    const struct claim *failed = NULL;
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
+        count_stopping(planner, claim->due);
+        const bool is_known_to_fail = is_alike(claim, failed) && failed->due == claim->due;
+        failed = !is_known_to_fail && serve(planner, claim) ? NULL : claim;
+        demand_add(&planner->unserved, claim->demand, -1);
+    }
+}
+
+/* A victim of a later claim may leave enough over for an earlier claim too. Marks the victims that
+ * are then needless, and returns whether there are any. */
+static bool mark_spare_victims(struct planner *planner) {
+    bool found = false;
+    resource_mask_t claimed = 0;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        if (planner->node->n_claims_for[r] > 0)
+            claimed |= RESOURCE_BIT(r);
+    LIST_FOREACH (struct sched_run, run, &planner->node->runs, node_link) {
+        const struct demand yield = demand_only(run->shape->demand, run->fate.yield & claimed);
+        if (!run->fate.claim)
+            continue;
+        run->fate.is_spare = !run->fate.is_essential && !(yield.mask & planner->pool.devices) &&
+                             !demand_exceeds(yield, &planner->pool.free);
+        run->fate.is_kept = !run->fate.is_spare;
+        demand_add(&planner->pool.free, yield, -run->fate.is_spare);
+        found |= run->fate.is_spare;
+    }
+    return found;
+}
+
+static size_t count_promised(const struct sched_node *node) {
+    size_t count = 0;
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link)
+        count += claim->is_promised;
+    return count;
+}
+
+static void clear_hints(const struct sched_node *node) {
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        run->fate.is_kept = run->fate.is_spare = false;
+}
+
+static void draft_without_spare_victims(struct sched *sched, struct sched_node *node) {
+    struct planner planner;
+    draft(&planner, sched, node);
+    if (node->n_claims > 1 && mark_spare_victims(&planner)) {
+        const size_t n_promised = count_promised(node);
+        draft(&planner, sched, node);
+        if (count_promised(node) < n_promised) {
+            clear_hints(node);
+            draft(&planner, sched, node);
+        }
+    }
+    clear_hints(node);
+}
+
+static void publish(struct sched *sched, struct sched_node *node) {
+    node->has_plan = node->n_claims > 0;
+    node->has_hopeless_claims = false;
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        if (!run->fate.claim && !run->is_killed)
+            victim_arm(sched, run);
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
+        node->has_hopeless_claims |= !claim->is_promised;
+        if (claim->is_hopeless != claim->is_promised)
+            continue;
+        claim->is_hopeless = !claim->is_promised;
+        list_remove(&claim->link);
+        if (claim->is_hopeless)
+            list_append(&sched->hopeless_claims, &claim->link);
+        node_notice(sched, node);
+    }
+}
+
+void plan_make(struct sched *sched, struct sched_node *node) {
+    node->plan_is_stale = false;
+    timer_move(sched, &node->plan_timer, USEC_NEVER);
+    draft_without_spare_victims(sched, node);
+    publish(sched, node);
+}

@@ -1,0 +1,154 @@
+/* The queue tree: its accounts, and the order in which siblings are served. */
+#include "base/array.h"
+#include "base/text.h"
+#include "sched/internal.h"
+
+#include <math.h>
+
+void queue_init(struct queue *queue) {
+    list_init(&queue->touched_link);
+    list_init(&queue->window_link);
+    list_init(&queue->reservation.link);
+    list_init(&queue->all_members);
+    list_init(&queue->borrowers);
+    list_init(&queue->suspended);
+    list_init(&queue->window);
+    queue_policy_init(&queue->settings);
+}
+
+struct queue *queue_new(const char *path, bool is_leaf) {
+    AUTO_FREE struct queue *queue = calloc(1, sizeof(*queue));
+    if (!queue)
+        return NULL;
+    queue->path = strdup(path);
+    if (!queue->path)
+        return NULL;
+    queue->is_leaf = is_leaf;
+    queue_init(queue);
+    return MOVE(queue);
+}
+
+void queue_free(struct sched *sched, struct queue *queue) {
+    operations_forget_queue(sched, queue);
+    list_remove(&queue->touched_link);
+    list_remove(&queue->window_link);
+    free(queue->path);
+    free(queue);
+}
+
+/* A leaf that has become a parent drains beside the parent of the same path. */
+struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf) {
+    HASH_FOREACH_MATCH (struct queue, queue, &sched->queues_by_path, path_link, hash_string(path))
+        if (queue->is_leaf == is_leaf && text_equal(queue->path, path))
+            return queue;
+    return NULL;
+}
+
+int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf) {
+    struct queue *leaf = queue_find(sched, path, true);
+    if (!leaf) {
+        if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0)
+            return -ENOMEM;
+        leaf = queue_new(path, true);
+        if (!leaf)
+            return -ENOMEM;
+        leaf->parent = &sched->root;
+        leaf->position = sched->n_queues;
+        sched->queues[sched->n_queues++] = leaf;
+        hash_insert(&sched->queues_by_path, &leaf->path_link, hash_string(path));
+        sched->bounds_are_stale = true;
+    }
+    *ret_leaf = leaf;
+    return 0;
+}
+
+bool queue_has_drained(const struct queue *queue) {
+    return !queue->policy && list_is_empty(&queue->all_members) && queue->n_leftovers == 0;
+}
+
+void queue_tally(struct queue *leaf, enum tally tally, struct demand demand, int64_t times) {
+    ANCESTRY_FOREACH (queue, leaf)
+        demand_add(&queue->tally[tally], demand, times);
+}
+
+void queue_count(struct queue *leaf, enum count count, int64_t change) {
+    ANCESTRY_FOREACH (queue, leaf)
+        queue->count[count] += change;
+}
+
+void queue_touch(struct sched *sched, struct queue *leaf) {
+    if (list_is_empty(&leaf->touched_link))
+        list_append(&sched->touched_queues, &leaf->touched_link);
+}
+
+/* Claims count as use, so that the queues that wait for theirs take turns. */
+static double use_over_guarantee(const struct sched *sched, const struct queue *queue) {
+    double ratio = -1;
+    MASK_FOREACH (r, sched->resources_in_use) {
+        const int64_t guarantee = queue->bounds.guarantee.amount[r];
+        const int64_t use = guarantee - queue_unused_guarantee(queue, r);
+        if (guarantee > 0)
+            ratio = MAX(ratio, (double)use / (double)guarantee);
+        else if (use > 0)
+            return HUGE_VAL;
+    }
+    return ratio < 0 ? HUGE_VAL : ratio;
+}
+
+static bool queue_before(const struct tree_link *a_link, const struct tree_link *b_link) {
+    const struct queue *a = CONTAINER_OF(a_link, struct queue, link);
+    const struct queue *b = CONTAINER_OF(b_link, struct queue, link);
+    return a->ratio != b->ratio ? a->ratio < b->ratio : a->position < b->position;
+}
+
+/* Queues without a guarantee come after all others, and among themselves by their use. */
+static double serving_order(const struct sched *sched, const struct queue *queue) {
+    static const double PAST_ANY_RATIO = 0x1p64;
+    const double ratio = use_over_guarantee(sched, queue);
+    if (ratio < HUGE_VAL)
+        return ratio;
+    double share = 0;
+    MASK_FOREACH (r, sched->resources_in_use)
+        share = MAX(share,
+                    (double)queue->tally[TALLY_USED].amount[r] / (double)sched->capacity.amount[r]);
+    return PAST_ANY_RATIO * (1 + share);
+}
+
+static uint64_t marks_of(const struct queue *queue) {
+    if (!queue->is_leaf)
+        return tree_marks(&queue->children) & ~queue->capped_marks;
+    return (tree_marks(&queue->members) & ~queue->capped_marks) | queue->own_marks |
+           (list_is_empty(&queue->borrowers) ? 0 : MARK_BORROWS);
+}
+
+void queue_refresh_marks(struct queue *queue) {
+    ANCESTRY_FOREACH (ancestor, queue)
+        tree_set_marks(&ancestor->link, marks_of(ancestor));
+}
+
+void queue_reorder(const struct sched *sched, struct queue *leaf) {
+    ANCESTRY_FOREACH (queue, leaf) {
+        queue->capped_marks = 0;
+        queue->ratio = serving_order(sched, queue);
+        tree_set_marks(&queue->link, marks_of(queue));
+        tree_update(&queue->parent->children, &queue->link, queue_before);
+    }
+}
+
+bool queue_is_within(const struct queue *queue, const struct queue *ancestor) {
+    while (queue && queue != ancestor)
+        queue = queue->parent;
+    return queue;
+}
+
+const struct queue *queue_capping(const struct queue *leaf, struct demand demand) {
+    ANCESTRY_FOREACH (queue, leaf)
+        if (queue->has_ceiling && queue_lacks(queue, queue_headroom, demand))
+            return queue;
+    return NULL;
+}
+
+usec_t sched_queue_grace(const struct sched *sched, const char *queue) {
+    const struct queue *leaf = queue_find(sched, queue, true);
+    return (leaf ? leaf : &sched->root)->settings.grace;
+}

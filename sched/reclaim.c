@@ -1,0 +1,207 @@
+/* What happens when a timer goes off: warnings, kills, pardons, missed deadlines and evictions for
+ * memory pressure. */
+#include "sched/internal.h"
+
+/* Pressure averages need time to show what an eviction has done. */
+#define EVICTION_PAUSE (10 * USEC_PER_SEC)
+
+static bool needs_warning(const struct sched *sched, const struct sched_run *run) {
+    return !run->is_warned && !run->fate.freeze && !run->is_suspended &&
+           run->stops_at == USEC_NEVER && !sched->policy->observe_only &&
+           run->member->queue->settings.grace > 0;
+}
+
+void victim_arm(struct sched *sched, struct sched_run *run) {
+    usec_t moment = USEC_NEVER;
+    if (run->fate.claim && !(sched->policy->observe_only && run->is_observed)) {
+        const usec_t grace = needs_warning(sched, run) ? run->member->queue->settings.grace : 0;
+        moment = run->kill_at > grace ? run->kill_at - grace : 0;
+    } else if (run->is_warned) {
+        moment = run->pardon_at;
+    }
+    timer_move(sched, &run->timer, moment);
+}
+
+static const char *explain_victim(const struct sched_run *run) {
+    if (run->stops_at != USEC_NEVER)
+        return "it was already being stopped, but would have gone too late";
+    if (run->member->queue == run->fate.claim->member->queue)
+        return "it runs on borrowed capacity, and no other queue had any of that to give";
+    return "its queue is over its guarantee, and it is the borrowed task there that comes first by "
+           "lowest priority, richest user and least work lost";
+}
+
+static void name_claimant(const struct sched_run *run, struct sched_action *action) {
+    const struct claim *claim = run->fate.claim;
+    action->claimant = (struct sched_claimant){
+        .job = claim->job->id,
+        .task = claim->task,
+        .queue = claim->member->queue->path,
+        .user = claim->member->user->name,
+        .lacking = demand_resources(demand_only(claim->demand, run->fate.wanted)),
+        .due = claim->due,
+    };
+    action->reason = END_RECLAIMED;
+    action->moment = run->kill_at;
+    action->explanation = explain_victim(run);
+}
+
+static int act_on_victim(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    (void)action_for_run(run, SCHED_KILL, action);
+    name_claimant(run, action);
+    if (sched->policy->observe_only) {
+        action->kind = SCHED_OBSERVE;
+        run->is_observed = true;
+        victim_arm(sched, run);
+    } else if (sched->now < run->kill_at) {
+        action->kind = SCHED_WARN;
+        run->is_warned = true;
+        run->pardon_at = run->kill_at;
+        victim_arm(sched, run);
+    } else {
+        operations_note_run(sched, OPERATION_PREEMPTION, run);
+        run->fate.claim->n_victims--;
+        timer_move(sched, &run->timer, USEC_NEVER);
+        if (run->fate.freeze) {
+            action->kind = SCHED_SUSPEND;
+            run_set_suspended(sched, run, true);
+        } else {
+            run_set_killed(sched, run);
+        }
+    }
+    return STEP_ACTED;
+}
+
+static int pardon(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    /* Restored with a warning whose end is not known: it gets a whole grace. */
+    if (run->pardon_at == 0) {
+        run->pardon_at = usec_add(sched->now + 1, run->member->queue->settings.grace);
+        victim_arm(sched, run);
+        return STEP_CHANGED;
+    }
+    run->is_warned = false;
+    timer_move(sched, &run->timer, USEC_NEVER);
+    if (run->stops_at != USEC_NEVER)
+        return STEP_CHANGED;
+    run->member->queue->may_promote = true;
+    queue_touch(sched, run->member->queue);
+    return action_for_run(run, SCHED_PARDON, action);
+}
+
+/* Besides events on its node, the end of its queue's tasks elsewhere can let a victim off. */
+static bool plan_still_holds(const struct sched *sched, const struct sched_run *run) {
+    if (run->node->plan_is_stale)
+        return false;
+    if (!run->fate.claim)
+        return true;
+    return (sched->now >= run->kill_at || needs_warning(sched, run)) &&
+           queue_excess(run->member->queue, run->fate.wanted, TALLY_DYING);
+}
+
+static int on_victim_timer(struct sched *sched, struct sched_run *run,
+                           struct sched_action *action) {
+    if (!plan_still_holds(sched, run)) {
+        plan_make(sched, run->node);
+        return STEP_CHANGED;
+    }
+    return run->fate.claim ? act_on_victim(sched, run, action) : pardon(sched, run, action);
+}
+
+static const char *explain_miss(const struct sched *sched, const struct claim *claim) {
+    bool is_dying = false;
+    LIST_FOREACH (struct sched_run, run, &claim->node->runs, node_link) {
+        if (run->is_stuck)
+            return "a task that was killed has not gone";
+        is_dying |= run->is_killed || run->stops_at != USEC_NEVER;
+    }
+    if (sched->policy->observe_only)
+        return "observe-only is set, so nothing is reclaimed";
+    if (!claim->is_hopeless)
+        return is_dying ? "its victims are still being torn down"
+                        : "the room that it was given came too late";
+    if (!list_is_empty(&claim->node->leftovers) &&
+        (claim->demand.mask & RESOURCE_BIT(RESOURCE_MEMORY)))
+        return "memory that ended tasks left behind, or tasks that may not be reclaimed, hold its "
+               "room";
+    if (sched->n_active_nodes > 1)
+        return "no single node has enough borrowed tasks to make room";
+    return claim->demand.mask & claim->node->room.devices
+               ? "its devices are split among tasks that may not be reclaimed"
+               : "tasks that may not be reclaimed hold more than their queue's guarantee";
+}
+
+static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_action *action) {
+    timer_move(sched, &claim->miss, USEC_NEVER);
+    claim->is_missed = true;
+    (void)action_for_task(claim->job, claim->task, SCHED_MISS, action);
+    action->node = claim->node;
+    action->resources = claim->shape->key.request;
+    action->moment = claim->due;
+    action->explanation = explain_miss(sched, claim);
+    return STEP_ACTED;
+}
+
+static bool has_dying_run(const struct sched_node *node) {
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        if (run->is_killed && !run->is_stuck)
+            return true;
+    return false;
+}
+
+static int evict_for_pressure(struct sched *sched, struct sched_node *node,
+                              struct sched_action *action) {
+    const struct lack lack = {RESOURCE_BIT(RESOURCE_MEMORY), 1, &sched->root, NULL};
+    struct candidates candidates;
+    /* Whatever claims have planned for them, all borrowed tasks are candidates. */
+    plan_forget(node);
+    plan_revoke(sched, node);
+    candidates_gather(sched, node, &candidates);
+    struct sched_run *victim = victim_choose(sched, &candidates, &lack);
+    if (!victim || (sched->policy->observe_only && victim->is_observed)) {
+        timer_move(sched, &node->pressure_timer, USEC_NEVER);
+        return STEP_CHANGED;
+    }
+    (void)action_for_run(victim, sched->policy->observe_only ? SCHED_OBSERVE : SCHED_KILL, action);
+    action->reason = END_NODE_PRESSURE;
+    action->moment = sched->now;
+    action->explanation =
+        "the node is short of memory, and it is the borrowed task that goes first";
+    if (sched->policy->observe_only) {
+        victim->is_observed = true;
+    } else {
+        operations_note_run(sched, OPERATION_PREEMPTION, victim);
+        run_set_killed(sched, victim);
+    }
+    return STEP_ACTED;
+}
+
+static int on_pressure_timer(struct sched *sched, struct sched_node *node,
+                             struct sched_action *action) {
+    if (node->is_short) {
+        timer_move(sched, &node->pressure_timer, usec_add(sched->now, EVICTION_PAUSE));
+        return has_dying_run(node) ? STEP_CHANGED : evict_for_pressure(sched, node, action);
+    }
+    timer_move(sched, &node->pressure_timer, USEC_NEVER);
+    node->bars_borrowers = false;
+    node_gain(sched, node);
+    return STEP_CHANGED;
+}
+
+int timers_fire(struct sched *sched, struct sched_action *action) {
+    struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
+    if (!timer || timer->moment > sched->now)
+        return STEP_IDLE;
+    switch (timer->kind) {
+    case TIMER_VICTIM:
+        return on_victim_timer(sched, CONTAINER_OF(timer, struct sched_run, timer), action);
+    case TIMER_MISS:
+        return on_miss_timer(sched, CONTAINER_OF(timer, struct claim, miss), action);
+    case TIMER_PRESSURE:
+        return on_pressure_timer(sched, CONTAINER_OF(timer, struct sched_node, pressure_timer),
+                                 action);
+    case TIMER_PLAN:
+        plan_make(sched, CONTAINER_OF(timer, struct sched_node, plan_timer));
+        break;
+    }
+    return STEP_CHANGED;
+}

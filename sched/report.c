@@ -1,0 +1,121 @@
+/* The state of queues, users, claims and nodes, as plain data. */
+#include "sched/internal.h"
+
+/* A removed queue is shown until it has drained. */
+static const struct queue *queue_at(const struct sched *sched, size_t position) {
+    bounds_refresh(sched);
+    size_t i = MIN(position, sched->policy->n_queues);
+    for (size_t skipped = i; i < sched->n_queues; i++)
+        if (!queue_has_drained(sched->queues[i]) && skipped++ == position)
+            return sched->queues[i];
+    return NULL;
+}
+
+bool sched_report_queue(const struct sched *sched, size_t position,
+                        struct sched_queue_report *ret) {
+    const struct queue *queue = queue_at(sched, position);
+    if (!queue)
+        return false;
+    *ret = (struct sched_queue_report){
+        .path = queue->path,
+        .policy = queue->policy,
+        .is_leaf = queue->is_leaf,
+        .bounds = queue->bounds,
+        .used = queue->tally[TALLY_USED],
+        .borrowed = queue->tally[TALLY_USED],
+        .waiting = queue->tally[TALLY_WAITING],
+        .leftover_bytes = queue->count[COUNT_LEFTOVER_BYTES],
+        .n_jobs = (uint64_t)queue->count[COUNT_JOBS],
+        .n_initialized_jobs = (uint64_t)queue->count[COUNT_INITIALIZED],
+        .n_running_tasks = (uint64_t)queue->count[COUNT_RUNNING],
+        .n_waiting_tasks = (uint64_t)queue->count[COUNT_WAITING],
+        .n_claims = (uint64_t)queue->count[COUNT_CLAIMS],
+    };
+    demand_add(&ret->borrowed, demand_of(&queue->tally[TALLY_GUARANTEED]), -1);
+    ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
+    if (!sched->shares_vmem)
+        ret->bounds.guarantee.amount[RESOURCE_VMEM] = ret->bounds.ceiling.amount[RESOURCE_VMEM] = 0;
+    return true;
+}
+
+void sched_report_node(const struct sched_node *node, struct sched_node_report *ret) {
+    *ret = (struct sched_node_report){
+        .name = node->name,
+        .state = node->state,
+        .short_of_memory = node->is_short,
+        .capacity = node->capacity,
+        .used = node->capacity,
+    };
+    demand_add(&ret->used, (struct demand){node->room.free.amount, ALL_RESOURCES}, -1);
+    if (ret->capacity.amount[RESOURCE_VMEM] == PLENTY)
+        ret->capacity.amount[RESOURCE_VMEM] = 0;
+}
+
+static void describe_user(const struct sched *sched, const struct member *member,
+                          struct sched_user_report *ret) {
+    const struct queue *leaf = member->queue;
+    *ret = (struct sched_user_report){
+        .user = member->user->name,
+        .weight_milli = member->weight_milli,
+        .used = member->held,
+        .n_jobs = (uint64_t)member->count[COUNT_JOBS],
+        .n_initialized_jobs = (uint64_t)member->count[COUNT_INITIALIZED],
+        .n_running_tasks = (uint64_t)member->count[COUNT_RUNNING],
+        .n_waiting_tasks = (uint64_t)member->count[COUNT_WAITING],
+    };
+    if (member->count[COUNT_CLAIMS] > 0)
+        TREE_FOREACH (struct claim, claim, &leaf->claims, queue_link)
+            demand_add(&ret->used, claim->demand, -(claim->member == member));
+    const double limit = member_limit(member);
+    const share_t share = limit >= 1 ? SHARE_WHOLE : (share_t)(limit * (double)SHARE_WHOLE) + 1;
+    MASK_FOREACH (r, sched->resources_in_use) {
+        const int64_t unused = queue_unused_guarantee(leaf, r);
+        const int64_t whole = leaf->bounds.guarantee.amount[r] - MIN(unused, 0);
+        ret->limit.amount[r] = mul_div(whole, share, SHARE_WHOLE);
+    }
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        ret->cap.amount[r] = member->cap.amount[r] < PLENTY ? member->cap.amount[r] : UNLIMITED;
+}
+
+int sched_report_users(const struct sched *sched, size_t position,
+                       int (*visit)(const struct sched_user_report *user, void *userdata),
+                       void *userdata) {
+    const struct queue *queue = queue_at(sched, position);
+    if (!queue)
+        return 0;
+    LIST_FOREACH (struct member, member, &queue->all_members, queue_link) {
+        if (!member_is_active(member))
+            continue;
+        struct sched_user_report report;
+        describe_user(sched, member, &report);
+        const int r = visit(&report, userdata);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+int sched_report_claims(const struct sched *sched, size_t position,
+                        int (*visit)(const struct sched_claim_report *claim, void *userdata),
+                        void *userdata) {
+    const struct queue *queue = queue_at(sched, position);
+    if (!queue)
+        return 0;
+    TREE_FOREACH (struct claim, claim, &queue->claims, queue_link) {
+        const struct sched_claim_report report = {
+            .job = claim->job->id,
+            .job_userdata = claim->job->userdata,
+            .task = claim->task,
+            .user = claim->member->user->name,
+            .node = claim->node ? claim->node->name : NULL,
+            .request = demand_resources(claim->demand),
+            .opened = claim->opened,
+            .due = claim->due,
+            .missed = claim->is_missed,
+        };
+        const int r = visit(&report, userdata);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}

@@ -1,0 +1,215 @@
+/* Reservations: each queue has at most one, and so has each node. Queues that find every node
+ * taken get the next free one in the order in which they asked. */
+#include "sched/internal.h"
+
+enum {
+    /* Nodes compared for a reservation. Looking at all would cost more than the choice gains. */
+    NODES_SAMPLED = 3
+};
+
+static struct queue *queue_of(struct reservation *reservation) {
+    return CONTAINER_OF(reservation, struct queue, reservation);
+}
+
+void reservation_widen(struct sched_node *node) {
+    node->knows_reserved_start = false;
+    if (node->reservation)
+        node->reservation->resources |=
+            room_lacks(&node->room, node->reservation->lane->shape->demand, &node->claimed);
+}
+
+static void take_node(struct sched *sched, struct reservation *reservation,
+                      struct sched_node *node) {
+    reservation->node = node;
+    node->reservation = reservation;
+    reservation_widen(node);
+    list_remove(&reservation->link);
+    list_append(&sched->new_reservations, &reservation->link);
+}
+
+/* The largest part of the request that is missing. */
+static double shortfall(const struct sched_node *node, struct demand demand) {
+    double worst = node->bars_borrowers;
+    MASK_FOREACH (r, demand.mask) {
+        const int64_t free = node->room.free.amount[r] - node->claimed.amount[r];
+        const double part = (double)(demand.amount[r] - free) / (double)demand.amount[r];
+        worst = MAX(worst, part);
+    }
+    return worst;
+}
+
+static struct sched_node *choose_node(const struct sched *sched, struct shape *shape) {
+    struct sched_node *best = NULL;
+    size_t n_sampled = 0;
+    for (size_t i = 0; i < sched->n_nodes && n_sampled < NODES_SAMPLED; i++) {
+        struct sched_node *node = shape_next_node(sched, shape);
+        if (node->reservation || !shape_suits(shape, node))
+            continue;
+        n_sampled++;
+        if (!best || shortfall(node, shape->demand) < shortfall(best, shape->demand))
+            best = node;
+    }
+    return best;
+}
+
+void reservation_open(struct sched *sched, struct lane *lane) {
+    struct reservation *reservation = &lane->member->queue->reservation;
+    reservation->lane = lane;
+    struct sched_node *node = choose_node(sched, lane->shape);
+    if (node)
+        take_node(sched, reservation, node);
+    else
+        list_append(&sched->nodeless_reservations, &reservation->link);
+}
+
+static void pass_on(struct sched *sched, struct sched_node *node) {
+    LIST_FOREACH (struct reservation, next, &sched->nodeless_reservations, link)
+        if (shape_suits(next->lane->shape, node)) {
+            take_node(sched, next, node);
+            /* Its limits may have changed while it waited. */
+            queue_touch(sched, queue_of(next));
+            return;
+        }
+}
+
+void reservation_close(struct sched *sched, struct queue *leaf) {
+    struct reservation *reservation = &leaf->reservation;
+    struct sched_node *node = reservation->node;
+    const bool has_turned_away = reservation->firm;
+    list_remove(&reservation->link);
+    reservation->lane = NULL;
+    reservation->node = NULL;
+    reservation->resources = 0;
+    reservation->firm = false;
+    queue_touch(sched, leaf);
+    if (!node)
+        return;
+    node->reservation = NULL;
+    pass_on(sched, node);
+    if (has_turned_away)
+        node_gain(sched, node);
+}
+
+void reservation_forget(struct sched *sched, const struct lane *lane) {
+    struct queue *leaf = lane->member->queue;
+    if (leaf->shelter.lane == lane) {
+        leaf->shelter.lane = NULL;
+        queue_touch(sched, leaf);
+    }
+    if (leaf->reservation.lane == lane)
+        reservation_close(sched, leaf);
+}
+
+static bool limits_stop(const struct sched *sched, const struct lane *lane) {
+    struct verdict verdict;
+    judge_limits(sched, lane, &verdict);
+    return verdict.wait != WAIT_TURN && !verdict.is_entitled;
+}
+
+void reservation_review(struct sched *sched, struct queue *leaf) {
+    const struct reservation *reservation = &leaf->reservation;
+    if (leaf->shelter.lane) {
+        struct verdict verdict;
+        judge_caps(sched, leaf->shelter.lane, &verdict);
+        if (verdict.wait != WAIT_TURN || !lane_fits_guarantee(leaf->shelter.lane))
+            leaf->shelter.lane = NULL;
+    }
+    if (reservation->lane && limits_stop(sched, reservation->lane))
+        reservation_close(sched, leaf);
+    else if (reservation->firm)
+        node_notice(sched, reservation->node);
+}
+
+/* The order between queues, and between users, goes by the dominant resource. That could pass a
+ * task for ever in a resource of which its side has too little, so such a task is passed once. */
+void reservation_note_passer(struct sched_node *node, const struct sched_run *run) {
+    const struct member *passer = run->member;
+    struct reservation *reservation = node->reservation;
+    if (!reservation || !(reservation->resources & run->shape->demand.mask))
+        return;
+    const struct member *member = reservation->lane->member;
+    const struct demand reserved =
+        demand_only(reservation->lane->shape->demand, reservation->resources);
+    const int resource = first_resource(reservation->resources);
+    if (passer->queue != member->queue)
+        reservation->firm |= !queue_lacks(member->queue, queue_unused_guarantee, reserved);
+    else if (passer != member)
+        reservation->firm |=
+            member->held.amount[resource] == 0 && passer->held.amount[resource] > 0;
+}
+
+static usec_t run_ends_by(const struct sched_run *run) {
+    if (run->is_stuck || run->is_suspended)
+        return USEC_NEVER;
+    const usec_t limit = usec_add(run->started, run->shape->key.time_limit);
+    return MIN(limit, run->stops_at);
+}
+
+static int compare_ends(const void *a, const void *b) {
+    const usec_t first = run_ends_by(*(struct sched_run *const *)a);
+    const usec_t second = run_ends_by(*(struct sched_run *const *)b);
+    return COMPARE(first, second);
+}
+
+/* USEC_NEVER if that takes the end of a task that has no time limit. */
+static usec_t estimate_start(const struct sched *sched, const struct sched_node *node) {
+    struct sched_run **runs = sched->scratch.runs;
+    size_t count = 0;
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        if (run_ends_by(run) != USEC_NEVER)
+            runs[count++] = run;
+    if (count > 1)
+        qsort(runs, count, sizeof(struct sched_run *), compare_ends);
+    struct resources free = node->room.free;
+    for (size_t i = 0; i < count; i++) {
+        demand_add(&free, run_booking(runs[i]), 1);
+        if (!demand_exceeds_rest(node->reservation->lane->shape->demand, &free, &node->claimed))
+            return run_ends_by(runs[i]);
+    }
+    return USEC_NEVER;
+}
+
+static bool ends_in_time(const struct sched *sched, struct sched_node *node,
+                         const struct shape *shape) {
+    if (shape->key.time_limit == USEC_NEVER)
+        return false;
+    if (!node->knows_reserved_start)
+        node->reserved_start = estimate_start(sched, node);
+    node->knows_reserved_start = true;
+    return node->reserved_start != USEC_NEVER &&
+           usec_add(sched->now, shape->key.time_limit) <= node->reserved_start;
+}
+
+resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
+                                   const struct shape *shape) {
+    const struct reservation *reservation = node->reservation;
+    const struct demand reserved = reservation->lane->shape->demand;
+    const resource_mask_t lacking = room_lacks(&node->room, reserved, &node->claimed);
+    if (!lacking && !reservation->firm)
+        return 0;
+    resource_mask_t denied = lacking & shape->demand.mask;
+    MASK_FOREACH (r, reservation->resources & shape->demand.mask)
+        if (shape->demand.amount[r] + reserved.amount[r] >
+            node->room.free.amount[r] - node->claimed.amount[r])
+            denied |= RESOURCE_BIT(r);
+    return denied && lacking && ends_in_time(sched, node, shape) ? 0 : denied;
+}
+
+int reservation_announce(struct sched *sched, struct sched_action *action) {
+    LIST_FOREACH (struct reservation, reservation, &sched->new_reservations, link) {
+        list_remove(&reservation->link);
+        if (!reservation->resources)
+            continue;
+        const struct range *head = lane_head(reservation->lane);
+        const struct demand reserved =
+            demand_only(reservation->lane->shape->demand, reservation->resources);
+        operations_note(sched,
+                        &(struct operation){OPERATION_RESERVATION, head->job, head->first,
+                                            queue_of(reservation), reservation->node, reserved});
+        (void)action_for_task(head->job, head->first, SCHED_RESERVE, action);
+        action->node = reservation->node;
+        action->resources = demand_resources(reserved);
+        return STEP_ACTED;
+    }
+    return STEP_IDLE;
+}

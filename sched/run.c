@@ -1,0 +1,308 @@
+/* Tasks that hold resources. A run's accounts are taken off before its state changes and put back
+ * after, so that they always follow from that state. */
+#include "sched/internal.h"
+
+static const struct device_grant NO_DEVICES;
+
+int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind kind,
+                    struct sched_action *action) {
+    *action = (struct sched_action){
+        .kind = kind,
+        .job = job,
+        .job_userdata = job->userdata,
+        .task = task,
+        .claim_opened = USEC_NEVER,
+        .claimant = {.queue = "", .user = ""},
+        .explanation = "",
+    };
+    return STEP_ACTED;
+}
+
+int action_for_run(struct sched_run *run, enum sched_action_kind kind,
+                   struct sched_action *action) {
+    (void)action_for_task(run->job, run->task, kind, action);
+    action->run = run;
+    action->node = run->node;
+    action->resources = run->shape->key.request;
+    return STEP_ACTED;
+}
+
+bool run_is_pinned(const struct sched_run *run) {
+    return run->shape->key.no_preempt || !run->member->queue->settings.preemptible;
+}
+
+static bool promoted_before(const struct tree_link *a_link, const struct tree_link *b_link) {
+    const struct sched_run *a = CONTAINER_OF(a_link, struct sched_run, rank_link);
+    const struct sched_run *b = CONTAINER_OF(b_link, struct sched_run, rank_link);
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    return a->started != b->started ? a->started < b->started : a->serial < b->serial;
+}
+
+static void account_borrowing(struct sched_run *run, int times) {
+    struct member *member = run->member;
+    demand_add(&run->node->borrowed, run_booking(run), times);
+    if (!member->borrowed.first)
+        list_remove(&member->borrower_link);
+    else if (list_is_empty(&member->borrower_link))
+        list_append(&member->queue->borrowers, &member->borrower_link);
+}
+
+static void account_yield(const struct sched_run *run, int times) {
+    if (!run->fate.yield)
+        return;
+    const struct demand yield = demand_only(run->shape->demand, run->fate.yield);
+    queue_tally(run->member->queue, TALLY_LEAVING, yield, times);
+    demand_add(&run->member->leaving, yield, times);
+    if (run->is_killed)
+        queue_tally(run->member->queue, TALLY_DYING, yield, times);
+}
+
+void run_account(struct sched *sched, struct sched_run *run, int times) {
+    struct queue *leaf = run->member->queue;
+    member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
+    account_yield(run, times);
+    struct tree *peers = run->is_borrowed ? &run->member->borrowed : &run->member->guaranteed;
+    if (times > 0)
+        tree_insert(peers, &run->rank_link, promoted_before);
+    else
+        tree_remove(peers, &run->rank_link);
+    if (run->is_borrowed) {
+        account_borrowing(run, times);
+    } else {
+        queue_tally(leaf, TALLY_GUARANTEED, run_booking(run), times);
+        leaf->may_promote |= times < 0;
+    }
+}
+
+static void account_if_active(struct sched *sched, struct sched_run *run, int times) {
+    if (node_is_active(run->node))
+        run_account(sched, run, times);
+}
+
+void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed) {
+    account_if_active(sched, run, -1);
+    run->is_borrowed = borrowed;
+    account_if_active(sched, run, 1);
+}
+
+void run_set_yield(struct sched_run *run, resource_mask_t yield) {
+    if (node_is_active(run->node))
+        account_yield(run, -1);
+    run->fate.yield = yield;
+    if (node_is_active(run->node))
+        account_yield(run, 1);
+}
+
+void run_set_killed(struct sched *sched, struct sched_run *run) {
+    if (run->thaw_claim)
+        claim_close(sched, run->thaw_claim);
+    run_set_yield(run, 0);
+    run->is_killed = true;
+    run->fate.claim = NULL;
+    run_set_yield(run, run->is_stuck ? 0 : run_booking(run).mask);
+    timer_move(sched, &run->timer, USEC_NEVER);
+}
+
+static void book(struct sched *sched, struct sched_run *run, int times) {
+    room_book(&run->node->room, run_booking(run), run->devices, times);
+    account_if_active(sched, run, times);
+    if (times > 0 && run->is_suspended) {
+        list_append(&run->node->suspended, &run->suspended_link);
+        list_append(&run->member->queue->suspended, &run->queue_link);
+    } else if (run->is_suspended) {
+        list_remove(&run->suspended_link);
+        list_remove(&run->queue_link);
+    }
+}
+
+void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended) {
+    run_set_yield(run, 0);
+    run->fate = (struct fate){0};
+    book(sched, run, -1);
+    run->is_suspended = suspended;
+    book(sched, run, 1);
+    reservation_widen(run->node);
+    if (suspended)
+        node_gain(sched, run->node);
+}
+
+static int grow_scratch(struct scratch *scratch, size_t n_runs) {
+    if (n_runs <= scratch->capacity)
+        return 0;
+    const size_t capacity = 2 * n_runs;
+    struct sched_run **runs = calloc(2 * capacity, sizeof(struct sched_run *));
+    struct giver *givers = calloc(capacity, sizeof(*givers));
+    struct queue **queues = calloc(capacity, sizeof(struct queue *));
+    struct pick *picks = calloc(2 * capacity, sizeof(*picks));
+    const bool complete = runs && givers && queues && picks;
+    free(complete ? scratch->runs : runs);
+    free(complete ? scratch->givers : givers);
+    free(complete ? scratch->queues : queues);
+    free(complete ? scratch->picks : picks);
+    if (!complete)
+        return -ENOMEM;
+    scratch->runs = runs;
+    scratch->givers = givers;
+    scratch->queues = queues;
+    scratch->picks = picks;
+    scratch->capacity = capacity;
+    return 0;
+}
+
+/* The device grant, where one is needed, lies right behind the run. */
+static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct shape *shape,
+                                 struct sched_node *node) {
+    const bool has_devices = shape->demand.mask & node->room.devices;
+    if (grow_scratch(&sched->scratch, node->n_runs + 1) < 0)
+        return NULL;
+    struct sched_run *run = malloc(sizeof(*run) + (has_devices ? sizeof(struct device_grant) : 0));
+    if (!run)
+        return NULL;
+    *run = (struct sched_run){
+        .rank_link = {.marks = shape->mark},
+        .job = job,
+        .member = job->member,
+        .shape = shape,
+        .node = node,
+        .devices = has_devices ? (struct device_grant *)(run + 1) : NULL,
+        .priority = job->priority,
+        .serial = ++sched->serial,
+        .stops_at = USEC_NEVER,
+        .timer = {.kind = TIMER_VICTIM},
+    };
+    if (has_devices)
+        *run->devices = NO_DEVICES;
+    shape->n_references++;
+    job->member->n_references++;
+    return run;
+}
+
+static void run_enter(struct sched *sched, struct sched_run *run) {
+    list_append(&run->node->runs, &run->node_link);
+    run->node->n_runs++;
+    member_count(run->member, COUNT_RUNNING, 1);
+    book(sched, run, 1);
+    reservation_widen(run->node);
+    line_note_start(sched, run->job);
+    throttle_count(sched, run->job, 1);
+}
+
+int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
+              struct claim *claim, struct sched_action *action) {
+    const struct lane *lane = range->lane;
+    const struct queue *leaf = lane->member->queue;
+    struct sched_run *run = run_new(sched, range->job, lane->shape, node);
+    if (!run)
+        return -ENOMEM;
+    run->task = range->first;
+    run->started = sched->now;
+    if (run->devices)
+        room_choose_devices(&node->room, run->shape->demand, run->devices);
+    (void)action_for_run(run, SCHED_START, action);
+    operations_note_run(sched, OPERATION_ALLOCATION, run);
+    if (claim) {
+        action->claim_opened = claim->opened;
+        action->moment = claim->due;
+        claim_meet(sched, claim, node);
+    } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
+        operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
+    }
+    run->is_borrowed = !claim && queue_lacks(leaf, queue_uncommitted, run->shape->demand);
+    range_drop_first(sched, range, 1);
+    reservation_note_passer(node, run);
+    run_enter(sched, run);
+    return STEP_ACTED;
+}
+
+int sched_run_restore(struct sched *sched, struct sched_job *job,
+                      const struct sched_run_state *state, struct sched_run **ret_run) {
+    struct shape_key key = job->shape->key;
+    key.request = state->booked;
+    if (state->suspended && key.request.amount[RESOURCE_CPUS] == 0)
+        key.request.amount[RESOURCE_CPUS] = job->shape->key.request.amount[RESOURCE_CPUS];
+    struct shape *shape;
+    const int r = shape_acquire(sched, &key, &shape);
+    if (r < 0)
+        return r;
+    struct sched_run *run = run_new(sched, job, shape, state->node);
+    shape_release(sched, shape);
+    if (!run)
+        return -ENOMEM;
+
+    run->task = state->task;
+    run->started = state->started;
+    run->is_borrowed = state->borrowed || state->suspended;
+    run->is_suspended = state->suspended;
+    run->is_warned = state->warned;
+    if (run->devices)
+        *run->devices = state->devices;
+    run_enter(sched, run);
+    /* Unless a claim turns out to need it, it is pardoned once a whole grace has passed. */
+    if (run->is_warned)
+        timer_move(sched, &run->timer, 0);
+    run->member->queue->may_promote = run->member->queue->may_be_overcommitted = true;
+    plan_revoke(sched, run->node);
+    node_gain(sched, run->node);
+    *ret_run = run;
+    return 0;
+}
+
+void sched_run_set_userdata(struct sched_run *run, void *userdata) {
+    run->userdata = userdata;
+}
+
+void *sched_run_userdata(const struct sched_run *run) {
+    return run->userdata;
+}
+
+void sched_run_get_state(const struct sched_run *run, struct sched_run_state *ret_state) {
+    *ret_state = (struct sched_run_state){
+        .node = run->node,
+        .task = run->task,
+        .booked = run->shape->key.request,
+        .devices = run->devices ? *run->devices : NO_DEVICES,
+        .started = run->started,
+        .borrowed = run->is_borrowed,
+        .suspended = run->is_suspended,
+        .warned = run->is_warned,
+    };
+}
+
+void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_at) {
+    run->stops_at = MIN(run->stops_at, kill_at);
+    run->node->knows_reserved_start = false;
+    if (run->thaw_claim)
+        claim_close(sched, run->thaw_claim);
+    plan_doubt(sched, run->node);
+}
+
+void sched_run_stuck(struct sched *sched, struct sched_run *run) {
+    run->is_stuck = true;
+    run->node->knows_reserved_start = false;
+    run_set_killed(sched, run);
+    plan_revoke(sched, run->node);
+}
+
+void sched_run_end(struct sched *sched, struct sched_run *run) {
+    struct sched_node *node = run->node;
+    operations_note_run(sched, OPERATION_RELEASE, run);
+    /* A victim that heeds its warning is never killed, but it was reclaimed all the same. */
+    if (run->is_warned && !run->is_killed)
+        operations_note_run(sched, OPERATION_PREEMPTION, run);
+    if (run->thaw_claim)
+        claim_close(sched, run->thaw_claim);
+    timer_move(sched, &run->timer, USEC_NEVER);
+    book(sched, run, -1);
+    list_remove(&run->node_link);
+    node->n_runs--;
+    node->knows_reserved_start = false;
+    if (!run->is_killed || run->is_stuck)
+        plan_doubt(sched, node);
+    node_gain(sched, node);
+    member_count(run->member, COUNT_RUNNING, -1);
+    throttle_count(sched, run->job, -1);
+    member_release(sched, run->member);
+    shape_release(sched, run->shape);
+    free(run);
+}

@@ -1,0 +1,111 @@
+/* The core's life, and the order in which it decides. */
+#include "sched/internal.h"
+
+int sched_new(const struct policy *policy, struct sched **ret_sched) {
+    AUTO(sched_free) struct sched *sched = calloc(1, sizeof(*sched));
+    if (!sched)
+        return -ENOMEM;
+    struct list *const lists[] = {
+        &sched->jobs,
+        &sched->touched_queues,
+        &sched->changed_nodes,
+        &sched->capped_nodes,
+        &sched->thaw_nodes,
+        &sched->ripe_nodes,
+        &sched->claimed_shapes,
+        &sched->new_claims,
+        &sched->hopeless_claims,
+        &sched->closed_claims,
+        &sched->nodeless_reservations,
+        &sched->new_reservations,
+        &sched->window_queues,
+        &sched->window_news,
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+        list_init(lists[i]);
+    for (size_t i = 0; i < SHAPE_CLASSES; i++)
+        list_init(&sched->classes[i].waiting);
+    queue_init(&sched->root);
+    sched->nodes_version = 1;
+    sched->health.report.last_run = USEC_NEVER;
+    const int r = sched_set_policy(sched, policy);
+    if (r < 0)
+        return r;
+    *ret_sched = MOVE(sched);
+    return 0;
+}
+
+static void free_tasks(struct sched *sched) {
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        LIST_FOREACH (struct sched_run, run, &sched->nodes[i]->runs, node_link)
+            sched_run_end(sched, run);
+    LIST_FOREACH (struct sched_job, job, &sched->jobs, link)
+        sched_job_remove(sched, job);
+}
+
+static void node_free(struct sched_node *node) {
+    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
+        free(leftover);
+    free(node->room.loads);
+    free(node);
+}
+
+void sched_free(struct sched *sched) {
+    if (!sched)
+        return;
+    free_tasks(sched);
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        node_free(sched->nodes[i]);
+    for (size_t i = 0; i < sched->n_queues; i++)
+        queue_free(sched, sched->queues[i]);
+    for (int i = 0; i < OPERATION_COUNT; i++)
+        free(sched->health.gone_paths[i]);
+    struct hash_table *const tables[] = {
+        &sched->queues_by_path, &sched->nodes_by_name, &sched->shapes, &sched->users,
+        &sched->lanes,          &sched->claims,        &sched->slots,
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
+        hash_clear(tables[i]);
+    void *const arrays[] = {
+        sched->queues,         sched->bounds,         sched->known_bounds,
+        sched->nodes,          sched->gains,          sched->scratch.runs,
+        sched->scratch.givers, sched->scratch.queues, sched->scratch.picks,
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
+        free(arrays[i]);
+    free(sched);
+}
+
+/* Each step may count on all before it having nothing left to do. */
+static int (*const STEPS[])(struct sched *sched, struct sched_action *action) = {
+    settle_queues,   claim_announce_closed, site_claims,          grant_on_changed_nodes,
+    grant_elsewhere, grant_reservations,    reservation_announce, place_entitled,
+    timers_fire,     thaw_borrowers,        place_borrowers,      window_follow,
+};
+
+static int take_step(struct sched *sched, struct sched_action *action) {
+    int r = STEP_IDLE;
+    for (size_t i = 0; i < ARRAY_SIZE(STEPS) && r == STEP_IDLE; i++)
+        r = STEPS[i](sched, action);
+    return r;
+}
+
+int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_action) {
+    sched->now = MAX(sched->now, now);
+    operations_date(sched);
+    bounds_refresh(sched);
+    int r;
+    do
+        r = take_step(sched, ret_action);
+    while (r == STEP_CHANGED);
+    sched->health.undated = 0;
+    if (r == STEP_IDLE)
+        operations_end_run(sched);
+    return r;
+}
+
+usec_t sched_wakeup(const struct sched *sched) {
+    const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
+    const usec_t retry = site_wakeup(sched);
+    return timer ? MIN(timer->moment, retry) : retry;
+}

@@ -1,0 +1,142 @@
+/* Bringing a queue that has changed back in line with its guarantee: withdrawing claims and
+ * demoting tasks that it no longer covers, and promoting those that it now does. */
+#include "sched/internal.h"
+
+/* Leftover memory blocks promotions, but it demotes nothing. */
+static resource_mask_t overcommitted(const struct queue *leaf) {
+    resource_mask_t over = 0;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        if (leaf->tally[TALLY_GUARANTEED].amount[r] + leaf->tally[TALLY_CLAIMED].amount[r] >
+            leaf->bounds.guarantee.amount[r])
+            over |= RESOURCE_BIT(r);
+    return over;
+}
+
+static bool is_past(const struct resources *held, const struct resources *limit,
+                    resource_mask_t resources) {
+    return demand_exceeds((struct demand){held->amount, resources}, limit);
+}
+
+static bool claim_is_void(const struct sched *sched, const struct claim *claim) {
+    const struct member *member = claim->member;
+    const resource_mask_t asked = claim->demand.mask;
+    if (!shape_home(sched, claim->shape) || (overcommitted(member->queue) & asked) ||
+        is_past(&member->held, &member->cap, asked))
+        return true;
+    if (claim->shape->key.no_preempt &&
+        is_past(&member->user->pinned, &member->user->allotment, asked))
+        return true;
+    return claim->range && claim->job->at_once > 0 && claim->job->n_active > claim->job->at_once;
+}
+
+static void withdraw_void_claims(struct sched *sched, const struct queue *leaf) {
+    struct tree_link *previous;
+    for (struct tree_link *link = leaf->claims.last; link; link = previous) {
+        struct claim *claim = CONTAINER_OF(link, struct claim, queue_link);
+        previous = tree_previous(link);
+        if (claim_is_void(sched, claim))
+            claim_close(sched, claim);
+    }
+}
+
+static bool has_better_title(const struct sched *sched, const struct sched_run *a,
+                             const struct sched_run *b) {
+    if (a->priority != b->priority)
+        return a->priority > b->priority;
+    const double a_wealth = a->member == b->member ? 0 : member_wealth(sched, a->member);
+    const double b_wealth = a->member == b->member ? 0 : member_wealth(sched, b->member);
+    if (a_wealth != b_wealth)
+        return a_wealth < b_wealth;
+    return a->started != b->started ? a->started < b->started : a->serial < b->serial;
+}
+
+static struct sched_run *next_to_demote(const struct sched *sched, const struct queue *leaf) {
+    const resource_mask_t over = overcommitted(leaf);
+    struct sched_run *worst = NULL;
+    if (!over)
+        return NULL;
+    LIST_FOREACH (struct member, member, &leaf->all_members, queue_link)
+        TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, &member->guaranteed, rank_link,
+                                      SHAPE_MARKS)
+            if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
+                if (!worst || has_better_title(sched, worst, run))
+                    worst = run;
+                break;
+            }
+    return worst;
+}
+
+static bool may_be_promoted(const struct sched_run *run) {
+    return !run->is_warned && !run->is_killed && !run->is_suspended &&
+           run->stops_at == USEC_NEVER &&
+           !queue_lacks(run->member->queue, queue_uncommitted, run->shape->demand);
+}
+
+static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
+    uint64_t marks = 0;
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
+        marks |= tree_marks(&member->borrowed);
+    if (!marks)
+        return NULL;
+    marks = shape_marks_within(sched, marks, leaf, queue_uncommitted);
+    struct sched_run *best = NULL;
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
+        TREE_FOREACH_MARKED (struct sched_run, run, &member->borrowed, rank_link, marks)
+            if (may_be_promoted(run)) {
+                if (!best || has_better_title(sched, run, best))
+                    best = run;
+                break;
+            }
+    return best;
+}
+
+static int demote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    struct sched_node *node = run->node;
+    run_set_borrowed(sched, run, true);
+    plan_revoke(sched, node);
+    if (node->is_short && !timer_is_set(sched, &node->pressure_timer))
+        timer_move(sched, &node->pressure_timer, sched->now);
+    return action_for_run(run, SCHED_DEMOTE, action);
+}
+
+static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    if (run->fate.yield) {
+        run_set_yield(run, 0);
+        plan_revoke(sched, run->node);
+    }
+    run->is_observed = false;
+    run_set_borrowed(sched, run, false);
+    return action_for_run(run, SCHED_PROMOTE, action);
+}
+
+static int settle(struct sched *sched, struct queue *leaf, struct sched_action *action) {
+    struct sched_run *run;
+    if (leaf->may_be_overcommitted) {
+        withdraw_void_claims(sched, leaf);
+        if ((run = next_to_demote(sched, leaf)))
+            return demote(sched, run, action);
+        leaf->may_be_overcommitted = false;
+    }
+    if (leaf->may_promote && (run = next_to_promote(sched, leaf)))
+        return promote(sched, run, action);
+    leaf->may_promote = false;
+
+    reservation_review(sched, leaf);
+    leaf->own_marks = 0;
+    if (leaf->members.first || !list_is_empty(&leaf->suspended))
+        leaf->own_marks |= MARK_ENTITLED;
+    if (leaf->members.first && !leaf->reservation.lane)
+        leaf->own_marks |= MARK_UNRESERVED;
+    queue_reorder(sched, leaf);
+    sched->borrowers_may_fit = true;
+    list_remove(&leaf->touched_link);
+    return STEP_IDLE;
+}
+
+int settle_queues(struct sched *sched, struct sched_action *action) {
+    struct queue *leaf;
+    while ((leaf = LIST_FIRST(&sched->touched_queues, struct queue, touched_link)))
+        if (settle(sched, leaf, action) == STEP_ACTED)
+            return STEP_ACTED;
+    return STEP_IDLE;
+}

@@ -1,0 +1,107 @@
+/* Interned requests. What is learnt about one task's fit holds for all of its shape. */
+#include "sched/internal.h"
+
+#include <string.h>
+
+static struct shape_class *class_of(struct sched *sched, const struct shape *shape) {
+    return &sched->classes[__builtin_ctzll(shape->mark)];
+}
+
+/* Shapes share a class only when there are more shapes than classes. */
+static size_t choose_class(struct sched *sched) {
+    for (size_t i = 0; i < SHAPE_CLASSES; i++)
+        if (sched->classes[i].n_shapes == 0)
+            return i;
+    return sched->next_class++ % SHAPE_CLASSES;
+}
+
+static void join_class(struct sched *sched, struct shape *shape) {
+    shape->mark = UINT64_C(1) << choose_class(sched);
+    struct shape_class *class = class_of(sched, shape);
+    if (class->n_shapes++ == 0)
+        class->least_amounts = shape->key.request;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        class->least_amounts.amount[r] =
+            MIN(class->least_amounts.amount[r], shape->key.request.amount[r]);
+    class->least = demand_of(&class->least_amounts);
+    class->cursor = (struct cursor){0};
+}
+
+int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape) {
+    const uint64_t hash = hash_bytes(key, sizeof(*key));
+    HASH_FOREACH_MATCH (struct shape, known, &sched->shapes, link, hash)
+        if (memcmp(&known->key, key, sizeof(*key)) == 0) {
+            known->n_references++;
+            *ret_shape = known;
+            return 0;
+        }
+
+    struct shape *shape = malloc(sizeof(*shape));
+    if (!shape)
+        return -ENOMEM;
+    *shape = (struct shape){.key = *key, .n_references = 1, .rotor = (size_t)hash};
+    shape->demand = demand_of(&shape->key.request);
+    list_init(&shape->class_link);
+    list_init(&shape->claimed_link);
+    join_class(sched, shape);
+    hash_insert(&sched->shapes, &shape->link, hash);
+    *ret_shape = shape;
+    return 0;
+}
+
+void shape_release(struct sched *sched, struct shape *shape) {
+    if (!shape || --shape->n_references > 0)
+        return;
+    class_of(sched, shape)->n_shapes--;
+    hash_remove(&sched->shapes, &shape->link);
+    free(shape);
+}
+
+void shape_count_lanes(struct sched *sched, struct shape *shape, int change) {
+    struct shape_class *class = class_of(sched, shape);
+    if (change > 0 && shape->n_lanes++ == 0) {
+        list_append(&class->waiting, &shape->class_link);
+        sched->waiting_marks |= shape->mark;
+        sched->open_marks |= shape->mark;
+    } else if (change < 0 && --shape->n_lanes == 0) {
+        list_remove(&shape->class_link);
+        if (list_is_empty(&class->waiting))
+            sched->waiting_marks &= ~shape->mark;
+    }
+}
+
+uint64_t shape_marks_within(const struct sched *sched, uint64_t marks, const struct queue *queue,
+                            queue_room_t *room) {
+    struct resources left = {0};
+    MASK_FOREACH (r, sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM))
+        left.amount[r] = room(queue, r);
+    MASK_FOREACH (i, marks & SHAPE_MARKS)
+        if (demand_exceeds(sched->classes[i].least, &left))
+            marks &= ~(UINT64_C(1) << i);
+    return marks;
+}
+
+/* An exclusive task has a node to itself by asking for all of its CPUs. */
+bool shape_suits(const struct shape *shape, const struct sched_node *node) {
+    if (shape->key.exclusive &&
+        shape->key.request.amount[RESOURCE_CPUS] != node->capacity.amount[RESOURCE_CPUS])
+        return false;
+    return node_is_active(node) && !demand_exceeds(shape->demand, &node->capacity);
+}
+
+struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
+    if (shape->home_version == sched->nodes_version)
+        return shape->home;
+    shape->home_version = sched->nodes_version;
+    shape->home = NULL;
+    for (size_t i = 0; i < sched->n_nodes && !shape->home; i++)
+        if (shape_suits(shape, sched->nodes[i]))
+            shape->home = sched->nodes[i];
+    return shape->home;
+}
+
+struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape) {
+    if (++shape->rotor >= sched->n_nodes)
+        shape->rotor %= sched->n_nodes;
+    return sched->nodes[shape->rotor];
+}

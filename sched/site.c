@@ -1,0 +1,213 @@
+/* Choosing the node on which a claim holds room and takes victims.
+ *
+ * The search goes down the queue tree as the choice of a victim does, and tries the nodes of the
+ * tasks that should go first. Only if none of those will do does it look through all nodes. */
+#include "sched/internal.h"
+
+enum {
+    SIBLINGS_COMPARED = 8,
+    RUNS_CONSIDERED = 64,
+    PLANS_TRIED = 16,
+};
+
+/* Between two searches for the claims that no node would take. */
+#define RETRY_PAUSE USEC_PER_SEC
+
+struct search {
+    struct sched *sched;
+    struct claim *claim;
+    uint64_t stamp;
+    int resource;
+    int n_runs_left;
+    int n_plans_left;
+};
+
+static bool could_make_room(const struct sched_node *node, const struct claim *claim) {
+    if (!shape_suits(claim->shape, node))
+        return false;
+    MASK_FOREACH (r, claim->demand.mask)
+        if (claim->demand.amount[r] >
+            node->room.free.amount[r] + node->borrowed.amount[r] - node->claimed.amount[r])
+            return false;
+    return true;
+}
+
+static bool try_node(struct search *search, struct sched_node *node) {
+    if (node->stamp == search->stamp || !could_make_room(node, search->claim))
+        return false;
+    node->stamp = search->stamp;
+    claim_move(search->sched, search->claim, node);
+    if (!plan_is_cheap(node))
+        return true;
+    search->n_plans_left--;
+    plan_make(search->sched, node);
+    if (search->claim->is_promised)
+        return true;
+    claim_move(search->sched, search->claim, NULL);
+    return false;
+}
+
+static bool is_over(const struct search *search) {
+    return search->n_runs_left <= 0 || search->n_plans_left <= 0;
+}
+
+static struct sched_run *last_unplanned(const struct member *member) {
+    TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, &member->borrowed, rank_link, SHAPE_MARKS)
+        if (!run->fate.yield && !run->is_killed)
+            return run;
+    return NULL;
+}
+
+static bool try_member(struct search *search, const struct member *member) {
+    TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, &member->borrowed, rank_link,
+                                  SHAPE_MARKS) {
+        if (run->fate.yield)
+            continue;
+        if (try_node(search, run->node))
+            return true;
+        search->n_runs_left--;
+        if (is_over(search))
+            break;
+    }
+    return false;
+}
+
+static bool try_leaf(struct search *search, const struct queue *leaf) {
+    search->n_runs_left--;
+    if (!queue_excess(leaf, search->claim->demand.mask, TALLY_LEAVING))
+        return false;
+    const struct sched_run *first = NULL;
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link) {
+        const struct sched_run *run = last_unplanned(member);
+        if (run && (!first || victim_goes_before(search->sched, run, first)))
+            first = run;
+    }
+    return first && try_member(search, first->member);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the queue tree */
+static bool try_subtree(struct search *search, const struct queue *queue) {
+    if (queue->is_leaf)
+        return try_leaf(search, queue);
+    struct queue *children[SIBLINGS_COMPARED];
+    size_t count = 0;
+    TREE_FOREACH_MARKED_BACKWARD (struct queue, child, &queue->children, link, MARK_BORROWS) {
+        if (child != search->claim->member->queue &&
+            (!child->is_leaf || queue_excess(child, search->claim->demand.mask, TALLY_LEAVING)))
+            children[count++] = child;
+        if (count == SIBLINGS_COMPARED)
+            break;
+    }
+    while (count > 0 && !is_over(search)) {
+        int64_t amount = search->claim->demand.amount[search->resource];
+        const size_t next = victim_choose_sibling(children, count, search->resource, &amount);
+        if (try_subtree(search, children[next]))
+            return true;
+        children[next] = children[--count];
+    }
+    return false;
+}
+
+/* Goes on from where the last such search ended, so that a series of them covers every node. */
+static bool try_all_nodes(struct search *search) {
+    struct sched *sched = search->sched;
+    struct shape *shape = search->claim->shape;
+    if (sched->now < shape->search_after)
+        return false;
+    search->n_plans_left = PLANS_TRIED * PLANS_TRIED;
+    for (size_t i = 0; i < sched->n_nodes && search->n_plans_left > 0; i++)
+        if (try_node(search, shape_next_node(sched, shape)))
+            return true;
+    /* With few nodes, trying again costs less than a claim that waits. */
+    if (sched->n_nodes > RUNS_CONSIDERED)
+        shape->search_after = usec_add(sched->now, RETRY_PAUSE);
+    return false;
+}
+
+static int scarcest_resource(const struct sched *sched, struct demand demand) {
+    int scarcest = RESOURCE_CPUS;
+    double largest = 0;
+    MASK_FOREACH (r, demand.mask & sched->resources_in_use) {
+        const double share = (double)demand.amount[r] / (double)sched->capacity.amount[r];
+        if (share > largest) {
+            largest = share;
+            scarcest = (int)r;
+        }
+    }
+    return scarcest;
+}
+
+static const struct queue *subtree_to_search(const struct sched *sched, const struct claim *claim) {
+    ANCESTRY_FOREACH (queue, claim->member->queue)
+        if (queue->has_ceiling)
+            MASK_FOREACH (r, claim->demand.mask)
+                if (queue_headroom(queue, r) < 0)
+                    return queue;
+    return &sched->root;
+}
+
+static struct sched_node *any_suitable_node(const struct sched *sched, struct shape *shape) {
+    for (size_t i = 0; i < sched->n_nodes; i++) {
+        struct sched_node *node = shape_next_node(sched, shape);
+        if (shape_suits(shape, node))
+            return node;
+    }
+    return NULL;
+}
+
+/* A claim that no node can serve still holds room on one, as that comes free. */
+static void site(struct sched *sched, struct claim *claim) {
+    struct sched_node *old = claim->node;
+    struct search search = {
+        .sched = sched,
+        .claim = claim,
+        .stamp = ++sched->serial,
+        .resource = scarcest_resource(sched, claim->demand),
+        .n_runs_left = RUNS_CONSIDERED,
+        .n_plans_left = PLANS_TRIED,
+    };
+    if (old)
+        old->stamp = search.stamp;
+    if (sched->n_active_nodes > 1 &&
+        (try_subtree(&search, subtree_to_search(sched, claim)) || try_all_nodes(&search)))
+        return;
+    struct sched_node *node = old ? old : any_suitable_node(sched, claim->shape);
+    if (!node)
+        claim_close(sched, claim);
+    else if (!claim->node)
+        claim_move(sched, claim, node);
+}
+
+usec_t site_wakeup(const struct sched *sched) {
+    const bool is_worth_a_try = !list_is_empty(&sched->hopeless_claims) &&
+                                sched->n_active_nodes > 1 &&
+                                sched->n_events_at_retry != sched->n_events;
+    return is_worth_a_try ? sched->retry_at : USEC_NEVER;
+}
+
+static void retry_hopeless(struct sched *sched) {
+    struct list claims;
+    list_init(&claims);
+    list_splice(&claims, &sched->hopeless_claims);
+    struct claim *claim;
+    while ((claim = LIST_FIRST(&claims, struct claim, link))) {
+        list_remove(&claim->link);
+        list_append(&sched->hopeless_claims, &claim->link);
+        plan_revoke(sched, claim->node);
+        if (!claim->run)
+            site(sched, claim);
+    }
+    sched->retry_at = usec_add(sched->now, RETRY_PAUSE);
+    sched->n_events_at_retry = sched->n_events;
+}
+
+int site_claims(struct sched *sched, struct sched_action *action UNUSED) {
+    struct claim *claim = LIST_FIRST(&sched->new_claims, struct claim, link);
+    if (claim)
+        site(sched, claim);
+    else if (site_wakeup(sched) <= sched->now)
+        retry_hopeless(sched);
+    else
+        return STEP_IDLE;
+    return STEP_CHANGED;
+}

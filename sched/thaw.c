@@ -1,0 +1,80 @@
+/* Giving a suspended task its CPUs back: ahead of its queue's waiting tasks, and by a claim of its
+ * own if it fits the guarantee. */
+#include "sched/internal.h"
+
+static struct demand cpus_of(const struct sched_run *run) {
+    return demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS));
+}
+
+static bool wants_thaw(const struct sched_run *run) {
+    const struct member *member = run->member;
+    return node_is_active(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
+           run->stops_at == USEC_NEVER &&
+           !demand_exceeds_rest(cpus_of(run), &member->cap, &member->held);
+}
+
+static bool has_room(const struct sched_run *run) {
+    return !room_lacks(&run->node->room, cpus_of(run), &run->node->claimed) &&
+           !queue_capping(run->member->queue, cpus_of(run));
+}
+
+static bool is_entitled(const struct sched_run *run) {
+    const struct queue *leaf = run->member->queue;
+    MASK_FOREACH (r, run_booking(run).mask)
+        if (queue_unused_guarantee(leaf, r) < 0)
+            return false;
+    return !queue_lacks(leaf, queue_unused_guarantee, cpus_of(run)) &&
+           shape_suits(run->shape, run->node);
+}
+
+int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    if (run->fate.yield)
+        plan_revoke(sched, run->node);
+    if (run->thaw_claim)
+        claim_meet(sched, run->thaw_claim, run->node);
+    run_set_suspended(sched, run, false);
+    run->member->queue->may_promote = true;
+    return action_for_run(run, SCHED_RESUME, action);
+}
+
+int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action) {
+    if (list_is_empty(&leaf->suspended) || queue_unused_guarantee(leaf, RESOURCE_CPUS) <= 0)
+        return STEP_IDLE;
+    LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link) {
+        if (!wants_thaw(run) || !is_entitled(run))
+            continue;
+        if (has_room(run))
+            return thaw_run(sched, run, action);
+        const int r = claim_open_for_thaw(sched, run);
+        return r < 0 ? r : STEP_CHANGED;
+    }
+    return STEP_IDLE;
+}
+
+/* The queue that is served first, and in it the run that was suspended first. */
+static struct sched_run *next_on_node(const struct sched_node *node) {
+    struct sched_run *best = NULL;
+    if (node->room.free.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+        return NULL;
+    LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link)
+        if ((!best || run->member->queue->ratio < best->member->queue->ratio) && wants_thaw(run) &&
+            has_room(run))
+            best = run;
+    return best;
+}
+
+/* A node stays listed for as long as it has a suspended run and a free CPU, since a ceiling or a
+ * cap may be all that is in the way. */
+int thaw_borrowers(struct sched *sched, struct sched_action *action) {
+    if (!sched->borrowers_may_fit)
+        return STEP_IDLE;
+    LIST_FOREACH (struct sched_node, node, &sched->thaw_nodes, thaw_link) {
+        struct sched_run *run = next_on_node(node);
+        if (run)
+            return thaw_run(sched, run, action);
+        if (list_is_empty(&node->suspended) ||
+            node->room.free.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+            list_remove(&node->thaw_link);
+    }
+    return STEP_IDLE;
+}

@@ -1,0 +1,202 @@
+/* Which borrowed task on a node goes next. */
+#include "sched/internal.h"
+
+/* A loaded machine takes about half a second to freeze, kill and empty a small cgroup and to start
+ * the next task. Giving memory back adds to that. */
+#define MARGIN_BASE (600 * USEC_PER_MSEC)
+#define MARGIN_PER_GIB (40 * USEC_PER_MSEC)
+
+usec_t teardown_margin(int64_t memory_bytes) {
+    const usec_t margin = MARGIN_BASE + memory_bytes / MIB * MARGIN_PER_GIB / (GIB / MIB);
+    return MIN(margin, LONGEST_MARGIN);
+}
+
+usec_t run_gone_at(const struct sched_run *run) {
+    return usec_add(run->stops_at,
+                    teardown_margin(run->shape->key.request.amount[RESOURCE_MEMORY]));
+}
+
+resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resources,
+                             enum tally gone) {
+    resource_mask_t over = 0;
+    MASK_FOREACH (r, resources)
+        if (queue_unused_guarantee(queue, r) + queue->tally[gone].amount[r] < 0)
+            over |= RESOURCE_BIT(r);
+    return over;
+}
+
+/* Those that are on their way out anyway go before any other. */
+static int precedence(const struct sched_run *run) {
+    if (run->stops_at != USEC_NEVER)
+        return 3;
+    return run->fate.is_kept ? 2 : run->is_warned || run->is_observed;
+}
+
+static int compare_work(const struct sched_run *a, const struct sched_run *b) {
+    return a->started != b->started ? COMPARE(b->started, a->started)
+                                    : COMPARE(b->serial, a->serial);
+}
+
+static int compare_candidates(const void *a_pointer, const void *b_pointer) {
+    const struct sched_run *a = *(struct sched_run *const *)a_pointer;
+    const struct sched_run *b = *(struct sched_run *const *)b_pointer;
+    if (a->member != b->member)
+        return COMPARE(a->member->serial, b->member->serial);
+    if (precedence(a) != precedence(b))
+        return precedence(b) - precedence(a);
+    return a->priority != b->priority ? COMPARE(a->priority, b->priority) : compare_work(a, b);
+}
+
+static int compare_stopping(const void *a_pointer, const void *b_pointer) {
+    const struct sched_run *a = *(struct sched_run *const *)a_pointer;
+    const struct sched_run *b = *(struct sched_run *const *)b_pointer;
+    const usec_t a_gone = run_gone_at(a);
+    const usec_t b_gone = run_gone_at(b);
+    return a_gone != b_gone ? COMPARE(a_gone, b_gone) : COMPARE(a->serial, b->serial);
+}
+
+void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret) {
+    *ret = (struct candidates){.givers = sched->scratch.givers};
+    if (node->n_runs == 0)
+        return;
+    struct sched_run **runs = sched->scratch.runs;
+    size_t count = 0;
+    ret->stopping = runs + node->n_runs;
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
+        if (run->is_borrowed && !run->is_killed && !run->fate.is_spare)
+            runs[count++] = run;
+        if (run->stops_at != USEC_NEVER && !run->is_killed)
+            ret->stopping[ret->n_stopping++] = run;
+    }
+    qsort(runs, count, sizeof(struct sched_run *), compare_candidates);
+    qsort(ret->stopping, ret->n_stopping, sizeof(struct sched_run *), compare_stopping);
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || runs[i]->member != runs[i - 1]->member)
+            ret->givers[ret->n_givers++] = (struct giver){.runs = runs + i};
+        ret->givers[ret->n_givers - 1].count++;
+    }
+}
+
+static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) {
+    /* Those that an earlier claim has taken for good are not looked at again. */
+    while (giver->count > 0 && giver->runs[0]->fate.is_final) {
+        giver->runs++;
+        giver->count--;
+    }
+    if (giver->count == 0)
+        return NULL;
+    const struct queue *leaf = giver->runs[0]->member->queue;
+    const resource_mask_t wanted =
+        lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : ALL_RESOURCES;
+    if (!wanted || !queue_is_within(leaf, lack->subtree))
+        return NULL;
+    for (size_t i = 0; i < giver->count; i++)
+        if (run_booking(giver->runs[i]).mask & ~giver->runs[i]->fate.yield & wanted)
+            return giver->runs[i];
+    return NULL;
+}
+
+static int standing(const struct sched_run *run, const struct lack *lack) {
+    return 2 * precedence(run) + (run->member->queue != lack->claimant);
+}
+
+/* Leaves an offer with only those givers that come first whatever their place in the tree. */
+static bool collect_offers(const struct candidates *candidates, const struct lack *lack) {
+    int best = -1;
+    for (size_t i = 0; i < candidates->n_givers; i++) {
+        struct giver *giver = &candidates->givers[i];
+        giver->offer = offer_of(giver, lack);
+        if (giver->offer && standing(giver->offer, lack) > best)
+            best = standing(giver->offer, lack);
+    }
+    for (size_t i = 0; i < candidates->n_givers; i++)
+        if (candidates->givers[i].offer && standing(candidates->givers[i].offer, lack) < best)
+            candidates->givers[i].offer = NULL;
+    return best >= 0;
+}
+
+static int64_t excess_of(const struct queue *queue, int resource) {
+    const int64_t excess = -queue_unused_guarantee(queue, (size_t)resource);
+    return MAX(excess, 0);
+}
+
+/* Each sibling's quota is its share of the excess, and the one that is furthest behind its quota
+ * gives next. Over a series of victims that comes to the method of largest remainders. */
+size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int resource,
+                             int64_t *amount) {
+    int64_t total_excess = 0;
+    int64_t total_need = *amount;
+    for (size_t i = 0; i < count; i++) {
+        total_excess += excess_of(siblings[i], resource);
+        total_need += siblings[i]->tally[TALLY_LEAVING].amount[resource];
+    }
+    size_t best = 0;
+    bool best_is_over = false;
+    int64_t best_behind = INT64_MIN;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t excess = excess_of(siblings[i], resource);
+        const int64_t given = siblings[i]->tally[TALLY_LEAVING].amount[resource];
+        const int64_t behind = (excess ? mul_div(total_need, excess, total_excess) : 0) - given;
+        const bool is_over = excess > given;
+        if (is_over != best_is_over ? is_over : behind > best_behind) {
+            best = i;
+            best_is_over = is_over;
+            best_behind = behind;
+        }
+    }
+    *amount = MAX(best_behind, 1);
+    return best;
+}
+
+static struct queue *child_holding(const struct queue *parent, const struct sched_run *run) {
+    ANCESTRY_FOREACH (queue, run->member->queue)
+        if (queue->parent == parent)
+            return queue;
+    return NULL;
+}
+
+static const struct queue *choose_leaf(struct sched *sched, const struct candidates *candidates,
+                                       const struct lack *lack) {
+    const struct queue *queue = lack->subtree;
+    int64_t amount = lack->amount;
+    while (!queue->is_leaf) {
+        struct queue **children = sched->scratch.queues;
+        const uint64_t stamp = ++sched->serial;
+        size_t count = 0;
+        for (size_t i = 0; i < candidates->n_givers; i++) {
+            const struct sched_run *offer = candidates->givers[i].offer;
+            struct queue *child = offer ? child_holding(queue, offer) : NULL;
+            if (child && child->stamp != stamp) {
+                child->stamp = stamp;
+                children[count++] = child;
+            }
+        }
+        const int resource = first_resource(lack->resources);
+        queue = children[victim_choose_sibling(children, count, resource, &amount)];
+    }
+    return queue;
+}
+
+bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
+                        const struct sched_run *b) {
+    if (a->priority != b->priority)
+        return a->priority < b->priority;
+    const double a_wealth = member_wealth(sched, a->member);
+    const double b_wealth = member_wealth(sched, b->member);
+    return a_wealth != b_wealth ? a_wealth > b_wealth : compare_work(a, b) < 0;
+}
+
+struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
+                                const struct lack *lack) {
+    if (!collect_offers(candidates, lack))
+        return NULL;
+    const struct queue *leaf = choose_leaf(sched, candidates, lack);
+    struct sched_run *victim = NULL;
+    for (size_t i = 0; i < candidates->n_givers; i++) {
+        struct sched_run *offer = candidates->givers[i].offer;
+        if (offer && offer->member->queue == leaf &&
+            (!victim || victim_goes_before(sched, offer, victim)))
+            victim = offer;
+    }
+    return victim;
+}

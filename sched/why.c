@@ -1,0 +1,222 @@
+/* Puts figures and names to the verdict that keeps a task waiting. */
+#include "sched/internal.h"
+
+const char *const sched_wait_names[WAIT_REASON_COUNT] = {
+    [WAIT_NONE] = "none",
+    [WAIT_TURN] = "turn",
+    [WAIT_THROTTLE] = "throttle",
+    [WAIT_NO_NODE] = "no-node",
+    [WAIT_USER_MAX] = "user-max",
+    [WAIT_ALLOTMENT] = "allotment",
+    [WAIT_GUARANTEE] = "guarantee",
+    [WAIT_CEILING] = "ceiling",
+    [WAIT_RESOURCES] = "resources",
+    [WAIT_FRAGMENTED] = "fragmented",
+    [WAIT_RESERVATION] = "reservation",
+    [WAIT_PRESSURE] = "pressure",
+};
+
+static void set_resource(struct sched_why *why, struct demand demand, resource_mask_t resources) {
+    if (!resources)
+        return;
+    why->resource = first_resource(resources);
+    why->needed = demand.amount[why->resource];
+}
+
+static void rank_holder(struct sched_why *why, const struct sched_holder *holder) {
+    size_t i = why->n_holders;
+    if (holder->amount == 0)
+        return;
+    for (; i > 0 && why->holders[i - 1].amount < holder->amount; i--)
+        if (i < SCHED_HOLDERS_MAX)
+            why->holders[i] = why->holders[i - 1];
+    if (i < SCHED_HOLDERS_MAX)
+        why->holders[i] = *holder;
+    why->n_holders = MIN(why->n_holders + 1, SCHED_HOLDERS_MAX);
+}
+
+static int64_t amount_held(const struct sched_run *run, int resource) {
+    const struct demand booking = run_booking(run);
+    return booking.mask & RESOURCE_BIT(resource) ? booking.amount[resource] : 0;
+}
+
+/* `node` is NULL for all nodes. */
+static int64_t total_held(const struct tree *runs, const struct sched_node *node, int resource) {
+    int64_t total = 0;
+    TREE_FOREACH (struct sched_run, run, runs, rank_link)
+        if (!node || run->node == node)
+            total += amount_held(run, resource);
+    return total;
+}
+
+static void add_holder(struct sched_why *why, const struct member *member,
+                       const struct sched_node *node) {
+    struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
+    holder.borrowed = total_held(&member->borrowed, node, why->resource);
+    holder.amount = holder.borrowed + total_held(&member->guaranteed, node, why->resource);
+    rank_holder(why, &holder);
+}
+
+static void add_holders_on_node(struct sched *sched, const struct sched_node *node,
+                                struct sched_why *why) {
+    const uint64_t stamp = ++sched->serial;
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
+        if (run->is_stuck)
+            why->stuck += amount_held(run, why->resource);
+        if (run->member->stamp != stamp)
+            add_holder(why, run->member, node);
+        run->member->stamp = stamp;
+    }
+    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
+        why->leftover_bytes += leftover->bytes;
+}
+
+static void add_holders_in_subtree(const struct sched *sched, const struct queue *subtree,
+                                   struct sched_why *why) {
+    for (size_t i = 0; i < sched->n_queues; i++)
+        if (queue_is_within(sched->queues[i], subtree))
+            LIST_FOREACH (struct member, member, &sched->queues[i]->all_members, queue_link)
+                add_holder(why, member, NULL);
+}
+
+static void describe_node(struct sched *sched, const struct sched_node *node,
+                          const struct claim *own, struct sched_why *why) {
+    why->node = node->name;
+    if (why->reason == WAIT_RESERVATION)
+        why->ahead_job = lane_head(node->reservation->lane)->job->id;
+    if (why->resource == SCHED_NO_RESOURCE)
+        return;
+    why->free = node->room.free.amount[why->resource] - node->claimed.amount[why->resource] +
+                (own ? why->needed : 0);
+    add_holders_on_node(sched, node, why);
+}
+
+static void explain_no_node(const struct sched *sched, struct demand demand,
+                            struct sched_why *why) {
+    struct resources largest = {0};
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        MASK_FOREACH (r, node_is_active(sched->nodes[i]) ? demand.mask : 0)
+            largest.amount[r] = MAX(largest.amount[r], sched->nodes[i]->capacity.amount[r]);
+    set_resource(why, demand, demand_exceeds(demand, &largest));
+    if (why->resource != SCHED_NO_RESOURCE)
+        why->free = largest.amount[why->resource];
+}
+
+static void explain_limit(const struct sched *sched, const struct member *member,
+                          const struct verdict *verdict, struct sched_why *why) {
+    const size_t r = (size_t)why->resource;
+    why->queue = verdict->queue->path;
+    if (verdict->wait == WAIT_USER_MAX) {
+        why->free = member->cap.amount[r] - member->held.amount[r];
+        add_holder(why, member, NULL);
+    } else if (verdict->wait == WAIT_ALLOTMENT) {
+        why->free = member->user->allotment.amount[r] - member->user->pinned.amount[r];
+    } else if (verdict->wait == WAIT_RESERVATION) {
+        why->ahead_job = lane_head(verdict->ahead)->job->id;
+        why->free = queue_unused_guarantee(verdict->queue, r);
+    } else {
+        why->free = verdict->wait == WAIT_CEILING ? queue_headroom(verdict->queue, r)
+                                                  : queue_uncommitted(verdict->queue, r);
+        add_holders_in_subtree(sched, verdict->queue, why);
+    }
+}
+
+static void explain_lane(struct sched *sched, const struct lane *lane, struct sched_why *why) {
+    const struct reservation *reservation = &lane->member->queue->reservation;
+    const struct demand demand = lane->shape->demand;
+    struct verdict verdict;
+    judge_limits(sched, lane, &verdict);
+    why->reason = verdict.wait;
+    why->has_reservation = reservation->lane == lane && reservation->node;
+    if (verdict.wait == WAIT_NO_NODE) {
+        explain_no_node(sched, demand, why);
+    } else if (verdict.wait != WAIT_TURN) {
+        set_resource(why, demand, verdict.resources);
+        explain_limit(sched, lane->member, &verdict, why);
+    } else {
+        struct sched_node *node =
+            why->has_reservation ? reservation->node : shape_home(sched, lane->shape);
+        why->reason = node_obstacle(sched, node, lane->shape, &verdict.resources);
+        set_resource(why, demand, verdict.resources);
+        describe_node(sched, node, NULL, why);
+    }
+}
+
+/* `claim` is the task's own, or NULL. */
+static void explain_room(struct sched *sched, const struct queue *leaf, struct demand demand,
+                         const struct sched_node *node, const struct claim *claim,
+                         struct sched_why *why) {
+    static const struct resources NOTHING;
+    struct resources others = node->claimed;
+    demand_add(&others, demand, claim ? -1 : 0);
+    const resource_mask_t missing = demand_exceeds_rest(demand, &node->room.free, &others);
+    const resource_mask_t lacking = missing ? missing : room_lacks(&node->room, demand, &NOTHING);
+    why->reason = lacking && !missing ? WAIT_FRAGMENTED : WAIT_RESOURCES;
+    set_resource(why, demand, lacking);
+    describe_node(sched, node, claim, why);
+    if (lacking)
+        return;
+    why->reason = WAIT_TURN;
+    ANCESTRY_FOREACH (queue, leaf)
+        MASK_FOREACH (r, queue->has_ceiling ? demand.mask : 0) {
+            const int64_t headroom = queue_headroom(queue, r) + (claim ? demand.amount[r] : 0);
+            if (headroom >= demand.amount[r])
+                continue;
+            why->reason = WAIT_CEILING;
+            why->queue = queue->path;
+            set_resource(why, demand, RESOURCE_BIT(r));
+            why->free = headroom;
+            add_holders_in_subtree(sched, queue, why);
+            return;
+        }
+}
+
+static void explain_claim(struct sched *sched, const struct claim *claim, struct sched_why *why) {
+    why->reason = WAIT_TURN;
+    why->claim_due = claim->due;
+    why->claim_has_no_plan = claim->is_hopeless;
+    if (claim->node)
+        explain_room(sched, claim->member->queue, claim->demand, claim->node, claim, why);
+}
+
+static void explain_suspended(struct sched *sched, const struct sched_job *job,
+                              struct sched_why *why) {
+    LIST_FOREACH (struct sched_run, run, &job->member->queue->suspended, queue_link) {
+        if (run->job != job)
+            continue;
+        why->task = run->task;
+        why->suspended = true;
+        if (run->thaw_claim)
+            explain_claim(sched, run->thaw_claim, why);
+        else
+            explain_room(sched, run->member->queue,
+                         demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)), run->node,
+                         NULL, why);
+        return;
+    }
+}
+
+void sched_why(struct sched *sched, const struct sched_job *job, struct sched_why *ret) {
+    bounds_refresh(sched);
+    *ret = (struct sched_why){
+        .resource = SCHED_NO_RESOURCE, .queue = job->member->queue->path, .claim_due = USEC_NEVER};
+    const struct range *first = job->ranges;
+    for (const struct range *range = first; range; range = range->next)
+        if (range->first < first->first)
+            first = range;
+    if (first)
+        ret->task = first->first;
+
+    if (!first) {
+        explain_suspended(sched, job, ret);
+    } else if (first->is_claimed) {
+        explain_claim(sched, claim_find(sched, job, first->first), ret);
+    } else if (job->is_throttled) {
+        ret->reason = WAIT_THROTTLE;
+        ret->needed = job->at_once;
+    } else {
+        explain_lane(sched, first->lane, ret);
+        ret->has_reservation = ret->has_reservation && lane_head(first->lane) == first;
+    }
+    ret->free = MAX(ret->free, 0);
+}

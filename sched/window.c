@@ -1,0 +1,176 @@
+/* The initialization window: the next few unstarted jobs of the users who are next in line, and
+ * the jobs with a claim. It is looked at only when nothing else is left to do, so it never delays a
+ * start, and a job that starts at once never enters it. */
+#include "sched/internal.h"
+
+enum {
+    MOST_USERS = 32,
+    SPARE_USERS = 2
+};
+
+void window_touch(struct sched *sched, struct member *member) {
+    member->window_is_stale = true;
+    if (list_is_empty(&member->queue->window_link))
+        list_append(&sched->window_queues, &member->queue->window_link);
+}
+
+static struct slot *slot_find(const struct sched *sched, const struct sched_job *job) {
+    if (job->has_slot)
+        HASH_FOREACH_MATCH (struct slot, slot, &sched->slots, job_link, hash_u64((uint64_t)job->id))
+            if (slot->job == job)
+                return slot;
+    return NULL;
+}
+
+static void slot_join(struct slot *slot, struct member *member) {
+    list_append(&member->window, &slot->member_link);
+    if (list_is_empty(&member->window_link))
+        list_append(&member->queue->window, &member->window_link);
+}
+
+static void slot_set_wanted(struct sched *sched, struct slot *slot, bool wanted) {
+    slot->is_wanted = wanted;
+    if (list_is_empty(&slot->news_link) && (!wanted || !slot->is_announced))
+        list_append(&sched->window_news, &slot->news_link);
+}
+
+static struct slot *slot_want(struct sched *sched, struct sched_job *job) {
+    struct slot *slot = slot_find(sched, job);
+    if (!slot) {
+        slot = malloc(sizeof(*slot));
+        if (!slot)
+            return NULL;
+        *slot = (struct slot){.job = job};
+        list_init(&slot->news_link);
+        hash_insert(&sched->slots, &slot->job_link, hash_u64((uint64_t)job->id));
+        job->has_slot = true;
+        slot_join(slot, job->member);
+    }
+    slot_set_wanted(sched, slot, true);
+    return slot;
+}
+
+void window_drop(struct sched *sched, struct sched_job *job) {
+    struct slot *slot = slot_find(sched, job);
+    if (!slot)
+        return;
+    if (slot->is_announced)
+        member_count(job->member, COUNT_INITIALIZED, -1);
+    job->has_slot = false;
+    list_remove(&slot->member_link);
+    list_remove(&slot->news_link);
+    hash_remove(&sched->slots, &slot->job_link);
+    free(slot);
+}
+
+void window_move(struct sched *sched, struct sched_job *job, struct member *member) {
+    struct slot *slot = slot_find(sched, job);
+    if (!slot)
+        return;
+    member_count(job->member, COUNT_INITIALIZED, -slot->is_announced);
+    member_count(member, COUNT_INITIALIZED, slot->is_announced);
+    list_remove(&slot->member_link);
+    slot_join(slot, member);
+    window_touch(sched, member);
+}
+
+void window_admit(struct sched *sched, struct sched_job *job) {
+    if (!job->has_started)
+        (void)slot_want(sched, job);
+}
+
+static struct range *next_unstarted(const struct lane *lane, const struct range *after) {
+    return TREE_ENTRY(tree_find(&lane->ranges, after ? &after->link : NULL, UINT64_MAX),
+                      struct range, link);
+}
+
+/* Merges the member's lanes. Those before `*unseen` have a cursor; a later one is reached only if
+ * its head could come first. */
+static struct range *take_next(const struct member *member, struct lane **unseen) {
+    struct range *best = NULL;
+    TREE_FOREACH (struct lane, lane, &member->lanes, link) {
+        if (lane == *unseen) {
+            if (best && range_before(best, lane_head(lane)))
+                break;
+            lane->window_cursor = next_unstarted(lane, NULL);
+            *unseen = TREE_ENTRY(tree_next(&lane->link), struct lane, link);
+        }
+        if (lane->window_cursor && (!best || range_before(lane->window_cursor, best)))
+            best = lane->window_cursor;
+    }
+    if (best)
+        best->lane->window_cursor = next_unstarted(best->lane, best);
+    return best;
+}
+
+static int refresh_member(struct sched *sched, struct member *member, int64_t n_jobs) {
+    const uint64_t stamp = ++sched->serial;
+    struct lane *unseen = TREE_ENTRY(member->lanes.first, struct lane, link);
+    const struct range *range;
+    while (n_jobs > 0 && (range = take_next(member, &unseen))) {
+        struct slot *slot = slot_want(sched, range->job);
+        if (!slot)
+            return -ENOMEM;
+        n_jobs -= slot->stamp != stamp;
+        slot->stamp = stamp;
+    }
+    LIST_FOREACH (struct slot, slot, &member->window, member_link)
+        if (slot->stamp != stamp && slot->job->n_active == 0)
+            slot_set_wanted(sched, slot, false);
+    member->window_is_stale = false;
+    return 0;
+}
+
+static int64_t users_in_window(const struct queue *leaf) {
+    const share_t least = leaf->settings.min_user_share;
+    return least > 0 ? MIN(SHARE_WHOLE / least + SPARE_USERS, MOST_USERS) : MOST_USERS;
+}
+
+static int refresh_leaf(struct sched *sched, struct queue *leaf) {
+    const uint64_t stamp = ++sched->serial;
+    int64_t n_users = users_in_window(leaf);
+    TREE_FOREACH (struct member, member, &leaf->members, link) {
+        if (n_users-- == 0)
+            break;
+        if (member->window_is_stale &&
+            refresh_member(sched, member, leaf->settings.init_jobs_per_user) < 0)
+            return -ENOMEM;
+        member->stamp = stamp;
+    }
+    LIST_FOREACH (struct member, member, &leaf->window, window_link) {
+        if (member->stamp != stamp) {
+            (void)refresh_member(sched, member, 0);
+            member->window_is_stale = true;
+        }
+        if (list_is_empty(&member->window))
+            list_remove(&member->window_link);
+    }
+    return 0;
+}
+
+static int announce(struct sched *sched, struct slot *slot, struct sched_action *action) {
+    struct sched_job *job = slot->job;
+    const bool is_wanted = slot->is_wanted;
+    const bool is_news = is_wanted != slot->is_announced;
+    list_remove(&slot->news_link);
+    if (!is_wanted) {
+        window_drop(sched, job);
+    } else if (is_news) {
+        slot->is_announced = true;
+        member_count(job->member, COUNT_INITIALIZED, 1);
+    }
+    return is_news ? action_for_task(job, 0, is_wanted ? SCHED_INITIALIZE : SCHED_UNLOAD, action)
+                   : STEP_IDLE;
+}
+
+int window_follow(struct sched *sched, struct sched_action *action) {
+    LIST_FOREACH (struct queue, leaf, &sched->window_queues, window_link) {
+        if (refresh_leaf(sched, leaf) < 0)
+            return -ENOMEM;
+        list_remove(&leaf->window_link);
+    }
+    LIST_FOREACH (struct slot, slot, &sched->window_news, news_link)
+        if (announce(sched, slot, action) == STEP_ACTED)
+            return STEP_ACTED;
+    return STEP_IDLE;
+}
