@@ -32,14 +32,14 @@ static int run_simulate(const struct invocation *invocation) {
             ".",
             workload->n_left_out);
 
-    __attribute__((cleanup(statistics_clear))) struct statistics statistics = {0};
-    replay(config, workload, options, &statistics);
+    __attribute__((cleanup(summary_clear))) struct summary summary = {0};
+    replay(config, workload, options, &summary);
     if (options.print_events)
         return EXIT_SUCCESS;
     if (option_given(invocation, "json"))
-        statistics_print_json(&statistics);
+        summary_print_json(&summary);
     else
-        statistics_print(&statistics);
+        summary_print(&summary);
     return EXIT_SUCCESS;
 }
 

@@ -18,7 +18,7 @@ static const struct verb *const admin_verbs[] = {
 };
 
 static const struct verb *const offline_verbs[] = {
-    &verb_check, &verb_import_hadoop, &verb_completion, &verb_help, NULL,
+    &verb_check, &verb_import_hadoop, &verb_simulate, &verb_completion, &verb_help, NULL,
 };
 
 const struct verb_group verb_groups[] = {

@@ -18,6 +18,7 @@ const struct verb *verb_find(const char *name);
 
 extern const struct verb verb_check;
 extern const struct verb verb_import_hadoop;
+extern const struct verb verb_simulate;
 extern const struct verb verb_help;
 extern const struct verb verb_submit;
 extern const struct verb verb_run;

@@ -160,7 +160,7 @@ static void write_capacity(struct hadoop_queue *queue, const struct siblings *si
 }
 
 static void carry_ceiling(struct translation *translation, struct hadoop_queue *queue) {
-    struct property *ceiling = queue_take(translation, queue, "maximum-capacity");
+    struct property *ceiling = hadoop_queue_take(translation, queue, "maximum-capacity");
     double percent;
     if (is_list(ceiling))
         carry_list(translation, ceiling, &queue->block, "max-capacity", &(struct resources){0});

@@ -8,8 +8,8 @@
 #define BYTES_MAX 1e18
 
 static void add_queue(struct translation *translation, const char *name, struct property *source) {
-    (void)queue_add(translation, &translation->root, name, scratch_format(PREFIX "queue.%s.", name),
-                    source);
+    (void)hadoop_queue_add(translation, &translation->root, name,
+                           scratch_format(PREFIX "queue.%s.", name), source);
 }
 
 static bool has_queue(const struct translation *translation, const char *name) {
@@ -112,9 +112,9 @@ bool translate_mapred(struct translation *translation) {
     /* The key was renamed when reclaim was removed from Hadoop. */
     bool had_reclaim = has_default_deadline;
     for (struct hadoop_queue *queue = translation->root.next; queue; queue = queue->next) {
-        queue->capacity = queue_take(translation, queue, "capacity");
+        queue->capacity = hadoop_queue_take(translation, queue, "capacity");
         if (!queue->capacity &&
-            (queue->capacity = queue_take(translation, queue, "guaranteed-capacity")))
+            (queue->capacity = hadoop_queue_take(translation, queue, "guaranteed-capacity")))
             had_reclaim = true;
     }
     if (translation->root.first_child)
@@ -122,7 +122,7 @@ bool translate_mapred(struct translation *translation) {
 
     for (struct hadoop_queue *queue = translation->root.next; queue; queue = queue->next) {
         had_reclaim |= carry_common(translation, queue->prefix, &queue->block);
-        struct property *factor = queue_take(translation, queue, "user-limit-factor");
+        struct property *factor = hadoop_queue_take(translation, queue, "user-limit-factor");
         struct property *default_factor =
             property_take(translation->properties, PREFIX "default-user-limit-factor");
         if (factor || default_factor)

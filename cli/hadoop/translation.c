@@ -83,8 +83,9 @@ static const char *queue_path(const struct hadoop_queue *parent, const char *nam
     return parent->parent ? scratch_format("%s.%s", parent->path, part) : part;
 }
 
-struct hadoop_queue *queue_add(struct translation *translation, struct hadoop_queue *parent,
-                               const char *name, const char *prefix, struct property *source) {
+struct hadoop_queue *hadoop_queue_add(struct translation *translation, struct hadoop_queue *parent,
+                                      const char *name, const char *prefix,
+                                      struct property *source) {
     const char *path = queue_path(parent, name, source);
     struct hadoop_queue **link = &parent->first_child;
     while (*link && !text_equal((*link)->path, path))
@@ -117,8 +118,8 @@ struct hadoop_queue *queue_add(struct translation *translation, struct hadoop_qu
     return queue;
 }
 
-struct property *queue_take(struct translation *translation, const struct hadoop_queue *queue,
-                            const char *key) {
+struct property *hadoop_queue_take(struct translation *translation,
+                                   const struct hadoop_queue *queue, const char *key) {
     return property_take(translation->properties, "%s%s", queue->prefix, key);
 }
 

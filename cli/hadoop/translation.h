@@ -56,10 +56,11 @@ const char *translation_text(const struct translation *translation);
 void list_add(char ***list, const char *text);
 void block_set(struct block *block, const char *key, const char *value);
 /* NULL after an error. `source` is the property that names the queue. */
-struct hadoop_queue *queue_add(struct translation *translation, struct hadoop_queue *parent,
-                               const char *name, const char *prefix, struct property *source);
-struct property *queue_take(struct translation *translation, const struct hadoop_queue *queue,
-                            const char *key);
+struct hadoop_queue *hadoop_queue_add(struct translation *translation, struct hadoop_queue *parent,
+                                      const char *name, const char *prefix,
+                                      struct property *source);
+struct property *hadoop_queue_take(struct translation *translation,
+                                   const struct hadoop_queue *queue, const char *key);
 /* Scratch strings, with as many digits as the reader keeps. */
 const char *number_text(double value, const char *unit);
 

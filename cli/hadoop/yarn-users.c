@@ -7,7 +7,7 @@
 /* We have no root queue, so each queue at the top takes on the root's grants. */
 static void carry_submit_acl(struct translation *translation, struct hadoop_queue *queue,
                              char *const *from_root) {
-    struct property *acl = queue_take(translation, queue, "acl_submit_applications");
+    struct property *acl = hadoop_queue_take(translation, queue, "acl_submit_applications");
     const bool is_at_top = queue->parent == &translation->root;
     AUTO(strings_free) char **own = NULL;
     if (acl)
@@ -42,8 +42,8 @@ void yarn_carry_acls(struct translation *translation) {
 
     AUTO(strings_free) char **submitters = NULL;
     AUTO(strings_free) char **admins = NULL;
-    struct property *submit = queue_take(translation, root, "acl_submit_applications");
-    struct property *administer = queue_take(translation, root, "acl_administer_queue");
+    struct property *submit = hadoop_queue_take(translation, root, "acl_submit_applications");
+    struct property *administer = hadoop_queue_take(translation, root, "acl_administer_queue");
     if (submit)
         acl_read(submit, &submitters);
     if (administer && admin_acl_is_kept(administer))
@@ -55,8 +55,8 @@ void yarn_carry_acls(struct translation *translation) {
 
     for (struct hadoop_queue *queue = root->next; queue; queue = queue->next) {
         carry_submit_acl(translation, queue, submitters);
-        carry_admin_acl(queue_take(translation, queue, "acl_administer_queue"), &queue->block,
-                        queue->parent == root ? admins : NULL);
+        carry_admin_acl(hadoop_queue_take(translation, queue, "acl_administer_queue"),
+                        &queue->block, queue->parent == root ? admins : NULL);
     }
 }
 

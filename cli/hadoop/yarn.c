@@ -8,16 +8,16 @@
 #define PREEMPTION "yarn.resourcemanager.monitor.capacity.preemption."
 #define MEGABYTES_MAX 1e12
 
-/* NOLINTNEXTLINE(misc-no-recursion): queue_add() limits the length of a path */
+/* NOLINTNEXTLINE(misc-no-recursion): hadoop_queue_add() limits the length of a path */
 static void find_children(struct translation *translation, struct hadoop_queue *parent) {
-    struct property *names = queue_take(translation, parent, "queues");
+    struct property *names = hadoop_queue_take(translation, parent, "queues");
     char *list = names ? trimmed(names->value) : NULL;
     for (const char *name; (name = next_item(&list));) {
-        struct hadoop_queue *child = queue_add(
+        struct hadoop_queue *child = hadoop_queue_add(
             translation, parent, name, scratch_format("%s%s.", parent->prefix, name), names);
         if (!child)
             return;
-        child->capacity = queue_take(translation, child, "capacity");
+        child->capacity = hadoop_queue_take(translation, child, "capacity");
         if (!child->capacity)
             property_change(
                 names, "%s has no capacity, so it gets a part of what its siblings leave", name);
@@ -37,13 +37,15 @@ static void carry_lifetime(struct translation *translation, struct property *lif
 /* What YARN passes down the tree, as we do. The root's goes to [defaults]. */
 static void carry_inherited(struct translation *translation, const struct hadoop_queue *queue,
                             struct block *block) {
-    carry_state(translation, queue_take(translation, queue, "state"), block);
-    carry_lifetime(translation, queue_take(translation, queue, "maximum-application-lifetime"),
-                   block, "max-time");
-    carry_lifetime(translation, queue_take(translation, queue, "default-application-lifetime"),
-                   block, "default-time");
+    carry_state(translation, hadoop_queue_take(translation, queue, "state"), block);
+    carry_lifetime(translation,
+                   hadoop_queue_take(translation, queue, "maximum-application-lifetime"), block,
+                   "max-time");
+    carry_lifetime(translation,
+                   hadoop_queue_take(translation, queue, "default-application-lifetime"), block,
+                   "default-time");
 
-    struct property *protection = queue_take(translation, queue, "disable_preemption");
+    struct property *protection = hadoop_queue_take(translation, queue, "disable_preemption");
     bool is_protected;
     if (!property_boolean(translation->properties, protection, &is_protected))
         return;
@@ -55,10 +57,10 @@ static void carry_inherited(struct translation *translation, const struct hadoop
 
 static void carry_leaf(struct translation *translation, struct hadoop_queue *queue) {
     struct block *block = &queue->block;
-    const bool has_user_limit =
-        carry_number(translation, queue_take(translation, queue, "minimum-user-limit-percent"),
-                     block, (struct conversion){"min-user-share", "%", 0, 100});
-    struct property *ordering = queue_take(translation, queue, "ordering-policy");
+    const bool has_user_limit = carry_number(
+        translation, hadoop_queue_take(translation, queue, "minimum-user-limit-percent"), block,
+        (struct conversion){"min-user-share", "%", 0, 100});
+    struct property *ordering = hadoop_queue_take(translation, queue, "ordering-policy");
     if (ordering && text_equal(trimmed(ordering->value), "fair") && !has_user_limit) {
         block_set(block, "min-user-share", "0%");
         property_change(
@@ -67,12 +69,12 @@ static void carry_leaf(struct translation *translation, struct hadoop_queue *que
         property_drop(ordering, "a user's jobs go in the order of submission");
     }
 
-    struct property *factor = queue_take(translation, queue, "user-limit-factor");
+    struct property *factor = hadoop_queue_take(translation, queue, "user-limit-factor");
     carry_user_limit_factor(
         translation, queue,
         factor ? factor : property_take(translation->properties, YARN_PREFIX "user-limit-factor"));
-    (void)carry_number(translation, queue_take(translation, queue, "maximum-applications"), block,
-                       (struct conversion){"max-jobs", "", 0, INT32_MAX});
+    (void)carry_number(translation, hadoop_queue_take(translation, queue, "maximum-applications"),
+                       block, (struct conversion){"max-jobs", "", 0, INT32_MAX});
 }
 
 static void carry_preemption(struct translation *translation) {
@@ -126,7 +128,7 @@ static void carry_general(struct translation *translation) {
 }
 
 static void accept_whole(struct translation *translation, const char *key) {
-    struct property *property = queue_take(translation, &translation->root, key);
+    struct property *property = hadoop_queue_take(translation, &translation->root, key);
     double percent;
     if (property && !(java_number(property->value, "f", &percent) && percent == 100))
         property_drop(property, "the root is always the whole");

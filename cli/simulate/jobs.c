@@ -3,9 +3,9 @@
 #include "cli/output.h"
 #include "cli/simulate/player.h"
 
-static struct queue_statistics *find_queue(const struct player *player, const char *path) {
+static struct queue_summary *find_queue(const struct player *player, const char *path) {
     const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
-    return position ? &player->statistics->queues[json_integer_value(position)] : NULL;
+    return position ? &player->summary->queues[json_integer_value(position)] : NULL;
 }
 
 static void admit(const struct player *player, const struct workload_job *source, const char *queue,
@@ -33,7 +33,7 @@ static void reject(struct player *player, struct played_job *job, const char *wh
     if (job->queue)
         job->queue->n_rejected++;
     else
-        player->statistics->n_without_queue++;
+        player->summary->n_without_queue++;
 
     json_t *event = event_of_job(player, "reject", job);
     event_add_text(event, "reason", why);
@@ -60,7 +60,7 @@ static void await_dependencies(struct player *player, struct played_job *job) {
                 (struct dependency){job->source->position, after->needs_success};
             job->n_awaited++;
         } else if (after->needs_success && earlier->has_failed) {
-            job_cancel(player, job);
+            play_job_cancel(player, job);
             return;
         }
     }
@@ -68,7 +68,7 @@ static void await_dependencies(struct player *player, struct played_job *job) {
         release(player, job);
 }
 
-void job_submit(struct player *player, struct played_job *job) {
+void play_job_submit(struct player *player, struct played_job *job) {
     struct sched_job_spec spec;
     struct sched_admission admission;
     admit(player, job->source, job->source->queue, &spec, &admission);
@@ -100,14 +100,14 @@ static void job_end(struct player *player, struct played_job *job) {
     list_append(&player->ended_jobs, &job->in_ended);
 }
 
-void jobs_settle(struct player *player) {
+void play_jobs_settle(struct player *player) {
     for (struct played_job *job;
          (job = LIST_FIRST(&player->ended_jobs, struct played_job, in_ended));) {
         list_remove(&job->in_ended);
         for (size_t i = 0; i < job->n_dependents; i++) {
             struct played_job *dependent = &player->jobs[job->dependents[i].job];
             if (job->dependents[i].needs_success && job->has_failed)
-                job_cancel(player, dependent);
+                play_job_cancel(player, dependent);
             else if (dependent->core && --dependent->n_awaited == 0)
                 release(player, dependent);
         }
@@ -124,7 +124,7 @@ static bool ends_before(const struct tree_link *a, const struct tree_link *b) {
            CONTAINER_OF(b, struct played_run, in_endings)->ends;
 }
 
-void run_proceed(struct player *player, struct played_run *run) {
+void play_run_proceed(struct player *player, struct played_run *run) {
     const usec_t duration = MIN(runtime_of(run), run->job->time_limit);
     run->since = player->now;
     run->ends =
@@ -132,7 +132,7 @@ void run_proceed(struct player *player, struct played_run *run) {
     tree_insert(&player->endings, &run->in_endings, ends_before);
 }
 
-void run_pause(struct player *player, struct played_run *run) {
+void play_run_pause(struct player *player, struct played_run *run) {
     if (run->since == USEC_NEVER)
         return;
     tree_remove(&player->endings, &run->in_endings);
@@ -140,7 +140,8 @@ void run_pause(struct player *player, struct played_run *run) {
     run->since = USEC_NEVER;
 }
 
-void run_start(struct player *player, struct played_job *job, const struct sched_action *action) {
+void play_run_start(struct player *player, struct played_job *job,
+                    const struct sched_action *action) {
     struct sched_run_state state;
     sched_run_get_state(action->run, &state);
     struct played_run *run = must(malloc(sizeof(*run)));
@@ -152,9 +153,9 @@ void run_start(struct player *player, struct played_job *job, const struct sched
     };
     sched_run_set_userdata(run->core, run);
     list_append(&job->runs, &run->in_job);
-    run_proceed(player, run);
+    play_run_proceed(player, run);
 
-    struct queue_statistics *queue = job->queue;
+    struct queue_summary *queue = job->queue;
     if (!job->has_started || !job->has_started[run->task]) {
         must_succeed(ARRAY_RESERVE(queue->waits, queue->waits_capacity, queue->n_waits + 1));
         queue->waits[queue->n_waits++] = player->now - job->released;
@@ -164,7 +165,7 @@ void run_start(struct player *player, struct played_job *job, const struct sched
 
 /* Returns the CPU time that it had. */
 static double run_free(struct player *player, struct played_run *run) {
-    run_pause(player, run);
+    play_run_pause(player, run);
     const double cpu_seconds = run->cpus * (double)run->has_run / USEC_PER_SEC;
     run->job->queue->cpu_seconds += cpu_seconds;
     sched_run_end(player->sched, run->core);
@@ -184,11 +185,11 @@ static void run_finish(struct player *player, struct played_run *run, enum end_r
         job_end(player, job);
 }
 
-void run_evict(struct player *player, struct played_run *run,
-               const struct sched_claimant *claimant) {
+void play_run_evict(struct player *player, struct played_run *run,
+                    const struct sched_claimant *claimant) {
     struct played_job *job = run->job;
     const uint32_t task = run->task;
-    run_pause(player, run);
+    play_run_pause(player, run);
     json_t *event = event_of_run(player, "evict", run);
     event_add_seconds(event, "lost", run->has_run);
     event_add_claimant(event, claimant);
@@ -208,7 +209,7 @@ void run_evict(struct player *player, struct played_run *run,
     must_succeed(sched_job_enqueue(player->sched, job->core, task, 1, 0));
 }
 
-void run_expire(struct player *player, struct played_run *run) {
+void play_run_expire(struct player *player, struct played_run *run) {
     struct sched_run_state state;
     sched_run_get_state(run->core, &state);
     /* As in the agent, which cannot tell a task that ended because of its warning from one that
@@ -216,12 +217,12 @@ void run_expire(struct player *player, struct played_run *run) {
     if (runtime_of(run) > run->job->time_limit)
         run_finish(player, run, END_TIMEOUT);
     else if (state.warned)
-        run_evict(player, run, NULL);
+        play_run_evict(player, run, NULL);
     else
         run_finish(player, run, END_EXITED);
 }
 
-void job_finish_oldest(struct player *player, struct played_job *job) {
+void play_job_finish_oldest(struct player *player, struct played_job *job) {
     LIST_FOREACH (struct played_run, run, &job->runs, in_job)
         if (run->since != USEC_NEVER) {
             run_finish(player, run, END_EXITED);
@@ -231,7 +232,7 @@ void job_finish_oldest(struct player *player, struct played_job *job) {
                job->source->name);
 }
 
-void job_cancel(struct player *player, struct played_job *job) {
+void play_job_cancel(struct player *player, struct played_job *job) {
     if (!job->core)
         return;
     job->has_failed = job->is_cancelled = true;
@@ -242,7 +243,7 @@ void job_cancel(struct player *player, struct played_job *job) {
         job_end(player, job);
 }
 
-void job_abandon(struct player *player, struct played_job *job) {
+void play_job_abandon(struct player *player, struct played_job *job) {
     LIST_FOREACH (struct played_run, run, &job->runs, in_job)
         (void)run_free(player, run);
     free(job->has_started);

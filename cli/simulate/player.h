@@ -11,7 +11,7 @@
 struct played_job {
     const struct workload_job *source;
     struct sched_job *core; /* NULL before its submission and after its end */
-    struct queue_statistics *queue;
+    struct queue_summary *queue;
     usec_t time_limit;
     usec_t released; /* when its tasks began to wait */
     uint32_t n_unended;
@@ -42,7 +42,7 @@ struct player {
     const struct workload *workload;
     const struct policy *policy;
     struct replay_options options;
-    struct statistics *statistics;
+    struct summary *summary;
     struct sched *sched;
     usec_t now;
     json_t *queue_positions; /* by path */
@@ -56,22 +56,23 @@ struct player {
 };
 
 /* jobs.c */
-void job_submit(struct player *player, struct played_job *job);
-void job_finish_oldest(struct player *player, struct played_job *job);
-void job_cancel(struct player *player, struct played_job *job);
+void play_job_submit(struct player *player, struct played_job *job);
+void play_job_finish_oldest(struct player *player, struct played_job *job);
+void play_job_cancel(struct player *player, struct played_job *job);
 /* Releases or cancels the jobs that waited for those that have ended. */
-void jobs_settle(struct player *player);
+void play_jobs_settle(struct player *player);
 /* At the end of the replay. */
-void job_abandon(struct player *player, struct played_job *job);
+void play_job_abandon(struct player *player, struct played_job *job);
 
-void run_start(struct player *player, struct played_job *job, const struct sched_action *action);
-void run_pause(struct player *player, struct played_run *run);
-void run_proceed(struct player *player, struct played_run *run);
+void play_run_start(struct player *player, struct played_job *job,
+                    const struct sched_action *action);
+void play_run_pause(struct player *player, struct played_run *run);
+void play_run_proceed(struct player *player, struct played_run *run);
 /* Its duration is over. */
-void run_expire(struct player *player, struct played_run *run);
+void play_run_expire(struct player *player, struct played_run *run);
 /* `claimant` may be NULL. */
-void run_evict(struct player *player, struct played_run *run,
-               const struct sched_claimant *claimant);
+void play_run_evict(struct player *player, struct played_run *run,
+                    const struct sched_claimant *claimant);
 
 /* events.c. Each gives NULL unless events are printed, and the others do nothing with NULL. */
 json_t *event_of_job(const struct player *player, const char *name, const struct played_job *job);

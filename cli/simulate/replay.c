@@ -34,13 +34,13 @@ static void apply_step(struct player *player, const struct step *step) {
         put_workload_node(player, &player->workload->nodes[step->subject]);
         break;
     case STEP_SUBMIT:
-        job_submit(player, &player->jobs[step->subject]);
+        play_job_submit(player, &player->jobs[step->subject]);
         break;
     case STEP_FINISH:
-        job_finish_oldest(player, &player->jobs[step->subject]);
+        play_job_finish_oldest(player, &player->jobs[step->subject]);
         break;
     case STEP_CANCEL:
-        job_cancel(player, &player->jobs[step->subject]);
+        play_job_cancel(player, &player->jobs[step->subject]);
         break;
     }
 }
@@ -58,21 +58,21 @@ static void apply_action(struct player *player, const struct sched_action *actio
     struct played_job *job = action->job_userdata;
     switch (action->kind) {
     case SCHED_START:
-        run_start(player, job, action);
+        play_run_start(player, job, action);
         break;
     case SCHED_WARN:
         print_reclaim(player, "warn", action);
         break;
     case SCHED_KILL:
-        run_evict(player, sched_run_userdata(action->run), &action->claimant);
+        play_run_evict(player, sched_run_userdata(action->run), &action->claimant);
         break;
     case SCHED_SUSPEND:
         job->queue->n_suspensions++;
-        run_pause(player, sched_run_userdata(action->run));
+        play_run_pause(player, sched_run_userdata(action->run));
         print_reclaim(player, "suspend", action);
         break;
     case SCHED_RESUME:
-        run_proceed(player, sched_run_userdata(action->run));
+        play_run_proceed(player, sched_run_userdata(action->run));
         event_print(event_of_run(player, "resume", sched_run_userdata(action->run)));
         break;
     case SCHED_OBSERVE:
@@ -96,13 +96,13 @@ static struct played_run *next_to_end(const struct player *player) {
 static void play_moment(struct player *player, size_t *next_step) {
     const struct workload *workload = player->workload;
     for (struct played_run *run; (run = next_to_end(player)) && run->ends <= player->now;)
-        run_expire(player, run);
+        play_run_expire(player, run);
     for (; *next_step < workload->n_steps && workload->steps[*next_step].at <= player->now;
          ++*next_step)
         apply_step(player, &workload->steps[*next_step]);
 
     for (;;) {
-        jobs_settle(player);
+        play_jobs_settle(player);
         struct sched_action action;
         const int r = sched_next_action(player->sched, player->now, &action);
         must_succeed(r);
@@ -124,7 +124,7 @@ static usec_t next_moment(const struct player *player, size_t next_step) {
 }
 
 static void advance(struct player *player, usec_t moment) {
-    player->statistics->offered_cpu_seconds +=
+    player->summary->offered_cpu_seconds +=
         (double)player->cpus_milli / MILLI * (double)(moment - player->now) / USEC_PER_SEC;
     player->now = moment;
 }
@@ -141,7 +141,7 @@ static void play(struct player *player) {
     }
     if (player->options.until != USEC_NEVER && (next != USEC_NEVER || next_to_end(player)))
         advance(player, player->options.until);
-    player->statistics->ended = player->now;
+    player->summary->ended = player->now;
 }
 
 /* Records do not say which groups a user was in, and a trace has no memory. */
@@ -157,8 +157,8 @@ static void fit_policy(struct policy *policy, enum workload_format format) {
 
 static void list_leaves(struct player *player) {
     const struct policy *policy = player->policy;
-    struct queue_statistics *queues = must(calloc(policy->n_queues, sizeof(*queues)));
-    *player->statistics = (struct statistics){.queues = queues, .n_queues = policy->n_queues};
+    struct queue_summary *queues = must(calloc(policy->n_queues, sizeof(*queues)));
+    *player->summary = (struct summary){.queues = queues, .n_queues = policy->n_queues};
     for (size_t i = 0; i < policy->n_queues; i++) {
         queues[i].path = policy->queues[i].path;
         if (policy->queues[i].parent != QUEUE_NO_PARENT)
@@ -171,13 +171,13 @@ static void list_leaves(struct player *player) {
 }
 
 void replay(struct config *config, const struct workload *workload, struct replay_options options,
-            struct statistics *ret_statistics) {
+            struct summary *ret_summary) {
     fit_policy(&config->policy, workload->format);
     struct player player = {
         .workload = workload,
         .policy = &config->policy,
         .options = options,
-        .statistics = ret_statistics,
+        .summary = ret_summary,
         .queue_positions = json_object(),
         .node_cpus = json_object(),
         .jobs = must(calloc(workload->n_jobs + 1, sizeof(struct played_job))),
@@ -195,7 +195,7 @@ void replay(struct config *config, const struct workload *workload, struct repla
     play(&player);
 
     for (size_t i = 0; i < workload->n_jobs; i++)
-        job_abandon(&player, &player.jobs[i]);
+        play_job_abandon(&player, &player.jobs[i]);
     sched_free(player.sched);
     free(player.jobs);
     json_decref(player.queue_positions);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/config/config.h"
-#include "cli/simulate/statistics.h"
+#include "cli/simulate/summary.h"
 #include "cli/simulate/workload.h"
 
 struct replay_options {
@@ -10,7 +10,7 @@ struct replay_options {
     bool print_events;
 };
 
-/* Takes out of `config` the settings that the workload's format has no data for. The statistics
- * borrow from it. */
+/* Takes out of `config` the settings that the workload's format has no data for. The summary
+ * borrows from it. */
 void replay(struct config *config, const struct workload *workload, struct replay_options options,
-            struct statistics *ret_statistics);
+            struct summary *ret_summary);

@@ -1,4 +1,4 @@
-#include "cli/simulate/statistics.h"
+#include "cli/simulate/summary.h"
 
 #include "base/array.h"
 #include "cli/output.h"
@@ -14,10 +14,10 @@ struct waits {
     usec_t longest;
 };
 
-void statistics_clear(struct statistics *statistics) {
-    for (size_t i = 0; i < statistics->n_queues; i++)
-        free(statistics->queues[i].waits);
-    free(statistics->queues);
+void summary_clear(struct summary *summary) {
+    for (size_t i = 0; i < summary->n_queues; i++)
+        free(summary->queues[i].waits);
+    free(summary->queues);
 }
 
 static int compare_usec(const void *a, const void *b) {
@@ -25,11 +25,11 @@ static int compare_usec(const void *a, const void *b) {
 }
 
 /* By nearest rank. */
-static usec_t percentile(const struct queue_statistics *queue, size_t percent) {
+static usec_t percentile(const struct queue_summary *queue, size_t percent) {
     return queue->waits[(queue->n_waits * percent + 99) / 100 - 1];
 }
 
-static struct waits summarize_waits(struct queue_statistics *queue) {
+static struct waits summarize_waits(struct queue_summary *queue) {
     if (queue->n_waits == 0)
         return (struct waits){0};
     qsort(queue->waits, queue->n_waits, sizeof(*queue->waits), compare_usec);
@@ -41,11 +41,11 @@ static struct waits summarize_waits(struct queue_statistics *queue) {
 }
 
 /* The caller frees the waits. */
-static struct queue_statistics add_up(const struct statistics *statistics) {
-    struct queue_statistics total = {.n_jobs = statistics->n_without_queue,
-                                     .n_rejected = statistics->n_without_queue};
-    for (size_t i = 0; i < statistics->n_queues; i++) {
-        const struct queue_statistics *queue = &statistics->queues[i];
+static struct queue_summary add_up(const struct summary *summary) {
+    struct queue_summary total = {.n_jobs = summary->n_without_queue,
+                                  .n_rejected = summary->n_without_queue};
+    for (size_t i = 0; i < summary->n_queues; i++) {
+        const struct queue_summary *queue = &summary->queues[i];
         total.n_jobs += queue->n_jobs;
         total.n_rejected += queue->n_rejected;
         total.n_finished += queue->n_finished;
@@ -64,14 +64,13 @@ static struct queue_statistics add_up(const struct statistics *statistics) {
     return total;
 }
 
-static uint64_t count_unfinished(const struct queue_statistics *queue) {
+static uint64_t count_unfinished(const struct queue_summary *queue) {
     return queue->n_jobs - queue->n_rejected - queue->n_finished - queue->n_cancelled;
 }
 
-static double use_percent(const struct statistics *statistics,
-                          const struct queue_statistics *queue) {
-    return statistics->offered_cpu_seconds > 0
-               ? 100 * queue->cpu_seconds / statistics->offered_cpu_seconds
+static double use_percent(const struct summary *summary, const struct queue_summary *queue) {
+    return summary->offered_cpu_seconds > 0
+               ? 100 * queue->cpu_seconds / summary->offered_cpu_seconds
                : 0;
 }
 
@@ -79,7 +78,7 @@ static json_t *json_from_count(uint64_t count) {
     return json_integer((json_int_t)count);
 }
 
-static json_t *describe(const struct statistics *statistics, struct queue_statistics *queue) {
+static json_t *describe(const struct summary *summary, struct queue_summary *queue) {
     const struct waits waits = summarize_waits(queue);
     const struct {
         const char *key;
@@ -97,7 +96,7 @@ static json_t *describe(const struct statistics *statistics, struct queue_statis
         {"p95_wait", json_from_usec(waits.p95)},
         {"max_wait", json_from_usec(waits.longest)},
         {"cpu_seconds", json_real(queue->cpu_seconds)},
-        {"use_percent", json_real(use_percent(statistics, queue))},
+        {"use_percent", json_real(use_percent(summary, queue))},
         {"evictions", json_from_count(queue->n_evictions)},
         {"suspensions", json_from_count(queue->n_suspensions)},
         {"observed_reclaims", json_from_count(queue->n_observed)},
@@ -111,14 +110,14 @@ static json_t *describe(const struct statistics *statistics, struct queue_statis
     return object;
 }
 
-void statistics_print_json(struct statistics *statistics) {
+void summary_print_json(struct summary *summary) {
     json_t *queues = json_array();
-    for (size_t i = 0; i < statistics->n_queues; i++)
-        if (statistics->queues[i].path)
-            (void)json_array_append_new(queues, describe(statistics, &statistics->queues[i]));
-    struct queue_statistics total = add_up(statistics);
-    AUTO_JSON json_t *result = json_pack("{so so so}", "ended", json_from_usec(statistics->ended),
-                                         "queues", queues, "total", describe(statistics, &total));
+    for (size_t i = 0; i < summary->n_queues; i++)
+        if (summary->queues[i].path)
+            (void)json_array_append_new(queues, describe(summary, &summary->queues[i]));
+    struct queue_summary total = add_up(summary);
+    AUTO_JSON json_t *result = json_pack("{so so so}", "ended", json_from_usec(summary->ended),
+                                         "queues", queues, "total", describe(summary, &total));
     free(total.waits);
     (void)print_json(must(result));
 }
@@ -131,7 +130,7 @@ static const char *count_if_any(uint64_t count) {
     return count > 0 ? count_text(count) : NULL;
 }
 
-static const char *wait_text(const struct queue_statistics *queue, usec_t wait) {
+static const char *wait_text(const struct queue_summary *queue, usec_t wait) {
     return queue->n_waits > 0 ? scratch_format("%s", format_duration(wait).text) : NULL;
 }
 
@@ -140,20 +139,20 @@ static const char *cpu_time_text(double seconds) {
                           : scratch_format("%.1fh", seconds / 3600);
 }
 
-static void add_row(struct table *table, const struct statistics *statistics,
-                    struct queue_statistics *queue) {
+static void add_row(struct table *table, const struct summary *summary,
+                    struct queue_summary *queue) {
     const struct waits waits = summarize_waits(queue);
-    TABLE_ADD(
-        table, NULL, queue->path ? queue->path : "(all)", count_text(queue->n_jobs),
-        count_text(queue->n_finished), count_if_any(queue->n_cancelled),
-        count_if_any(queue->n_rejected), count_if_any(count_unfinished(queue)),
-        wait_text(queue, waits.mean), wait_text(queue, waits.p95), wait_text(queue, waits.longest),
-        scratch_format("%.1f%%", use_percent(statistics, queue)), count_text(queue->n_evictions),
-        count_if_any(queue->n_suspensions), count_if_any(queue->n_observed),
-        cpu_time_text(queue->lost_cpu_seconds), count_text(queue->n_deadlines_missed));
+    TABLE_ADD(table, NULL, queue->path ? queue->path : "(all)", count_text(queue->n_jobs),
+              count_text(queue->n_finished), count_if_any(queue->n_cancelled),
+              count_if_any(queue->n_rejected), count_if_any(count_unfinished(queue)),
+              wait_text(queue, waits.mean), wait_text(queue, waits.p95),
+              wait_text(queue, waits.longest),
+              scratch_format("%.1f%%", use_percent(summary, queue)), count_text(queue->n_evictions),
+              count_if_any(queue->n_suspensions), count_if_any(queue->n_observed),
+              cpu_time_text(queue->lost_cpu_seconds), count_text(queue->n_deadlines_missed));
 }
 
-void statistics_print(struct statistics *statistics) {
+void summary_print(struct summary *summary) {
     static const unsigned if_used = COLUMN_RIGHT | COLUMN_IF_USED;
     static const struct column columns[] = {
         {"QUEUE", 0},
@@ -173,15 +172,15 @@ void statistics_print(struct statistics *statistics) {
         {"MISSED", COLUMN_RIGHT},
     };
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
-    for (size_t i = 0; i < statistics->n_queues; i++)
-        if (statistics->queues[i].path)
-            add_row(table, statistics, &statistics->queues[i]);
-    struct queue_statistics total = add_up(statistics);
-    add_row(table, statistics, &total);
+    for (size_t i = 0; i < summary->n_queues; i++)
+        if (summary->queues[i].path)
+            add_row(table, summary, &summary->queues[i]);
+    struct queue_summary total = add_up(summary);
+    add_row(table, summary, &total);
     table_print(table);
     print_line("Simulated %s. Jobs finished: %" PRIu64 " of %" PRIu64 ". Deadlines missed: %" PRIu64
                ".",
-               format_duration(statistics->ended).text, total.n_finished, total.n_jobs,
+               format_duration(summary->ended).text, total.n_finished, total.n_jobs,
                total.n_deadlines_missed);
     free(total.waits);
 }

@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-struct queue_statistics {
+struct queue_summary {
     const char *path; /* borrowed; NULL for a queue that has children, and for the total */
     uint64_t n_jobs;
     uint64_t n_rejected;
@@ -22,15 +22,15 @@ struct queue_statistics {
     size_t waits_capacity;
 };
 
-struct statistics {
-    struct queue_statistics *queues; /* by position in the policy */
+struct summary {
+    struct queue_summary *queues; /* by position in the policy */
     size_t n_queues;
     uint64_t n_without_queue; /* rejected jobs */
     usec_t ended;
     double offered_cpu_seconds;
 };
 
-void statistics_clear(struct statistics *statistics);
+void summary_clear(struct summary *summary);
 /* Both sort the waits. */
-void statistics_print(struct statistics *statistics);
-void statistics_print_json(struct statistics *statistics);
+void summary_print(struct summary *summary);
+void summary_print_json(struct summary *summary);
