@@ -152,7 +152,7 @@ void controller_free(struct controller *controller) {
 
     node_free(controller->node);
     tokens_free(controller->tokens);
-    statistics_clear(&controller->statistics);
+    statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
     initializer_free(controller->initializer);
     saver_free(controller->saver);

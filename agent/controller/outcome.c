@@ -106,9 +106,8 @@ static void log_requeued(const struct controller *controller, const struct attem
 }
 
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
-    /* What we noted of a reclaim says more than the node can, but only if that is how it ended. */
-    const bool keeps_note = attempt->message && (outcome->reason == END_RECLAIMED ||
-                                                 outcome->reason == END_NODE_PRESSURE);
+    /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it ended. */
+    const bool keeps_note = attempt->message && is_interruption(outcome->reason);
     if (!keeps_note) {
         free(attempt->message);
         attempt->message = outcome->message ? strdup(outcome->message) : NULL;

@@ -12,7 +12,7 @@ const usec_t histogram_bounds[HISTOGRAM_BOUNDS] = {
     3600 * USEC_PER_SEC, 86400 * USEC_PER_SEC,
 };
 
-void statistics_clear(struct statistics *statistics) {
+void statistics_release(struct statistics *statistics) {
     HASH_FOREACH (struct queue_statistics, queue, &statistics->queues, by_path)
         free(queue);
     hash_clear(&statistics->queues);

@@ -35,7 +35,7 @@ struct statistics {
     usec_t loop_cpu_total;
 };
 
-void statistics_clear(struct statistics *statistics);
+void statistics_release(struct statistics *statistics);
 void histogram_add(struct histogram *histogram, usec_t duration);
 
 /* NULL if nothing was counted for it. */
