@@ -20,12 +20,12 @@ class Agent(Client):
         super().__init__(programs, user)
         self.env = env or {}
         self.config_file = self.directory / "capsched.conf"
-        self.state = self.directory / "state"
+        # The agent names its cgroups after this, so no other agent's may have the name.
+        self.state = self.directory / self.directory.name.replace("capsched-test", "state")
         self.log_file = self.directory / "agent.log"
         self.process: Optional[subprocess.Popen] = None
         self._config = config
         self._has_answered = False
-        self._cgroups: set[Path] = set()
         self.write_config(config)
         if cgroups.DELEGATED and not user:
             drop_ins = self.directory / "capsched.conf.d"
@@ -68,7 +68,6 @@ class Agent(Client):
         wait_until(lambda: process.poll() is not None or self.answers(), "the agent to answer")
         assert process.poll() is None, f"The agent exited {process.returncode}:\n{self.log()}"
         self._has_answered = True
-        self._note_cgroups()
 
     def wait_exit(self) -> int:
         """The exit status of an agent that is expected to end by itself."""
@@ -101,17 +100,7 @@ class Agent(Client):
         return sorted(filter(is_keeper, self.processes()),
                       key=lambda pid: (is_keeper(machine.parent_of(pid)), pid))
 
-    def _note_cgroups(self) -> None:
-        """The agent's subtree is the topmost cgroup of its processes that this one is not in."""
-        ours = {above for path in cgroups.paths_of(os.getpid()) for above in (path, *path.parents)}
-        for pid in self.processes():
-            for path in cgroups.paths_of(pid) - ours:
-                top = [above for above in (path, *path.parents) if above not in ours][-1]
-                if top.name.startswith("capsched-"):
-                    self._cgroups.add(top)
-
     def shut_down(self) -> None:
-        self._note_cgroups()
         crash = self.process.poll() if self.process else None
         if not self.is_running() and self.processes():
             self.env = {}
@@ -124,7 +113,7 @@ class Agent(Client):
             f"The agent exited {crash} during the test; call wait_exit() if that is expected"
 
     def remove_cgroups(self) -> list[Path]:
-        left = [directory for path in self._cgroups for directory in cgroups.directories(path)]
+        left = cgroups.subtrees_named_after(self.state)
         for directory in left:
             cgroups.remove_tree(directory)
         return left

@@ -29,6 +29,13 @@ def directories(path: Path) -> list[Path]:
     return [mount / path for mount in mounts() if (mount / path).is_dir()]
 
 
+def subtrees_named_after(state: Path) -> list[Path]:
+    """The cgroups at the top of the subtree of a private agent that this process started."""
+    places = {above for path in paths_of(os.getpid()) for above in (path, *path.parents)}
+    return [top for place in places for directory in directories(place)
+            for top in directory.glob(f"capsched-{state.name}-*")]
+
+
 def remove_tree(top: Path) -> None:
     def removed() -> bool:
         for directory, _, files in os.walk(top, topdown=False):
