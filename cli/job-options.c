@@ -6,20 +6,24 @@
 #include "cli/output.h"
 
 const struct verb_option job_options[] = {
-    {"queue", 'q', "QUEUE", "The queue, if not your default one"},
-    {"name", 'J', "NAME", "A name for the job, if not its command's"},
-    {"cpus", 'c', "N", "CPUs for each task: 1 unless given, and 0.5 is fine"},
+    {"queue", 'q', "QUEUE", "The queue; a new job goes to your default one"},
+    {"name", 'J', "NAME", "A name for the job; a new one has its command's"},
+    {"cpus", 'c', "N", "CPUs for each task, such as 4 or 0.5; a new job has 1"},
     {"mem", 0, "SIZE", "Memory for each task, such as 4G; a task that passes it is ended"},
     {"vmem", 0, "SIZE", "A limit on the address space of all of a task's processes"},
     {"gpus", 0, "N", "GPUs for each task, or a part of one such as 0.5 or 1/3"},
     {"resource", 0, "NAME=N", "Another resource that the nodes declare; may be repeated"},
     {"time", 't', "DURATION", "A time limit for each task, such as 90min or 1:30:00"},
-    {"priority", 0, "N", "Higher is sooner, in a queue that has priorities; 0 unless given"},
-    {"after", 0, "ID", "Start once this job has succeeded; may be repeated, or a list"},
-    {"after-any", 0, "ID", "Start once this job has ended in any way"},
+    {"priority", 0, "N", "Higher is sooner, in a queue that has priorities; a new job has 0"},
     {"no-preempt", 0, NULL, "Start only within the queue's guarantee, never to be reclaimed"},
     {"on-reclaim", 0, "requeue|cancel|suspend",
      "What becomes of a task when the capacity that it borrowed is needed"},
+    {0},
+};
+
+const struct verb_option launch_options[] = {
+    {"after", 0, "ID", "Start once this job has succeeded; may be repeated, or a list"},
+    {"after-any", 0, "ID", "Start once this job has ended in any way"},
     {"warn-signal", 0, "SIGNAL", "The warning before a kill, if not TERM"},
     {"exclusive", 0, NULL, "Take a whole node"},
     {0},
@@ -47,6 +51,10 @@ static const char *set(json_t *object, const char *key, json_t *value) {
 
 static const char *set_flag(json_t *object, const char *key, UNUSED const char *text) {
     return set(object, key, json_true());
+}
+
+static const char *clear_flag(json_t *object, const char *key, UNUSED const char *text) {
+    return set(object, key, json_false());
 }
 
 static const char *set_text(json_t *object, const char *key, const char *text) {
@@ -196,6 +204,7 @@ static const struct mapping {
     {"after", add_job_ids, "after", false},
     {"after-any", add_job_ids, "after_any", false},
     {"no-preempt", set_flag, "no_preempt", false},
+    {"preempt", clear_flag, "no_preempt", false},
     {"on-reclaim", set_on_reclaim, "on_reclaim", false},
     {"warn-signal", set_signal, "warn_signal", false},
     {"exclusive", set_flag, "exclusive", false},

@@ -4,7 +4,10 @@
 #include "base/json.h"
 #include "cli/verb.h"
 
+/* Those that can be changed later. */
 extern const struct verb_option job_options[];
+/* Those that cannot. */
+extern const struct verb_option launch_options[];
 /* Those that mean nothing for an attached job. */
 extern const struct verb_option batch_options[];
 

@@ -59,8 +59,6 @@ static int run_jobs(const struct invocation *invocation) {
         return status;
     if (option_given(invocation, "json"))
         return print_json(jobs);
-    if (json_array_size(jobs) == 0 && isatty(STDOUT_FILENO))
-        print_line("No jobs.%s", option_given(invocation, "all") ? "" : " --all adds ended ones.");
 
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
     for (size_t i = 0; i < json_array_size(jobs); i++) {
@@ -68,7 +66,9 @@ static int run_jobs(const struct invocation *invocation) {
         add_job(table, json_array_get(jobs, i));
         scratch_release(mark);
     }
-    table_print(table);
+    table_print_or(table, option_given(invocation, "all")
+                              ? "No jobs."
+                              : "No jobs. --all adds those that have ended.");
     return EXIT_SUCCESS;
 }
 

@@ -1,5 +1,7 @@
 #include "cli/client.h"
 #include "cli/output.h"
+#include "cli/queue-detail.h"
+#include "cli/queue-name.h"
 #include "cli/queue-tree.h"
 #include "cli/verbs.h"
 
@@ -9,8 +11,27 @@ enum {
     WATCH_INTERVAL_SECONDS = 1,
 };
 
+static int print_one_queue(struct client *client, const struct invocation *invocation,
+                           const char *before) {
+    const char *complaint;
+    const char *path = queue_name_resolve(client, invocation->arguments[0], &complaint);
+    if (!path)
+        return complaint ? print_failure("%s", complaint) : EXIT_FAILURE;
+    AUTO_JSON json_t *detail =
+        client_call(client, "GetQueue", json_pack("{s:o}", "path", json_from_bytes(path)));
+    if (!detail)
+        return EXIT_FAILURE;
+    if (option_given(invocation, "json"))
+        return print_json(detail);
+    (void)fputs(before, stdout);
+    queue_detail_print(detail);
+    return EXIT_SUCCESS;
+}
+
 static int print_queues(struct client *client, const struct invocation *invocation,
                         const char *before) {
+    if (invocation->n_arguments > 0)
+        return print_one_queue(client, invocation, before);
     AUTO_JSON json_t *queues = client_call(client, "ListQueues", NULL);
     if (!queues)
         return EXIT_FAILURE;
@@ -37,7 +58,7 @@ static int watch(struct client *client, const struct invocation *invocation) {
         if (fflush(stdout) != 0)
             return EXIT_FAILURE;
         /* Past the first picture, the complaint stands until the agent is back. */
-        if (status != 0 && (is_first || client->error))
+        if (status != 0 && (is_first || client->stream.fd >= 0))
             return status;
         client->patience = status == 0 ? CLIENT_PATIENCE : USEC_NEVER;
         (void)sleep(WATCH_INTERVAL_SECONDS);
@@ -58,11 +79,15 @@ static const struct verb_option options[] = {
 
 const struct verb verb_queues = {
     .name = "queues",
+    .arguments = "[QUEUE]",
+    .max_arguments = 1,
     .reports = true,
     .summary = "Show who is guaranteed what, and who has it",
     .description = "A full bar is all the machines, in the resource that the queue uses most of. "
-                   "RUN and WAIT count tasks.",
-    .example = "capsched queues --watch",
+                   "RUN and WAIT count tasks.\n"
+                   "For one queue it shows the settings, the active users and the open claims.",
+    .example = "capsched queues --watch\n"
+               "capsched queues research.vision",
     .options = {options},
     .run = run_queues,
 };

@@ -128,7 +128,7 @@ static void handle_progress(struct attachment *attachment) {
 static void note_waiting(struct attachment *attachment) {
     const char *id = member_shown(attachment->follower.target, "id");
     if (isatty(STDERR_FILENO))
-        print_note("Job %s is waiting to start. 'capsched show %s' has more.", id, id);
+        print_note("Job %s is waiting to start. 'capsched why %s' says what for.", id, id);
     attachment->waiting_note_at = USEC_NEVER;
 }
 
@@ -242,6 +242,6 @@ const struct verb verb_run = {
                    "the task's, or 125 for a reclaim or a failure of capsched's own.",
     .example = "capsched run -c 8 --mem 16G make -j8\n"
                "capsched run --gpus 1 --pty bash",
-    .options = {job_options, options},
+    .options = {job_options, launch_options, options},
     .run = run_attached,
 };

@@ -95,7 +95,7 @@ static char *take_word(char **cursor) {
 
 static int apply_directive(char *line, json_t *request) {
     static const struct verb directive = {.name = "submit",
-                                          .options = {job_options, batch_options}};
+                                          .options = {job_options, launch_options, batch_options}};
     AUTO(strings_free) char **words = must(calloc(1, sizeof(char *)));
     while (*(line += strspn(line, BLANKS)) && *line != '#') {
         const char *word = take_word(&line);

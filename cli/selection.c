@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/vocabulary.h"
 #include "cli/output.h"
+#include "cli/queue-name.h"
 #include "cli/shown.h"
 
 #include <fnmatch.h>
@@ -57,7 +58,7 @@ bool filter_given(const struct invocation *invocation) {
     return false;
 }
 
-const char *own_user_name(void) {
+static const char *own_user_name(void) {
     // cppcheck-suppress getpwuidCalled ; there is one thread
     const struct passwd *entry = getpwuid(geteuid());
     return entry ? scratch_format("%s", entry->pw_name) : scratch_format("%u", geteuid());
@@ -79,13 +80,11 @@ static int check_filters(const struct invocation *invocation) {
                        did_you_mean("", spelling.nearest));
 }
 
-static json_t *filters_as_parameters(const struct invocation *invocation) {
+static json_t *filters_as_parameters(const struct invocation *invocation, const char *queue) {
     const char *user =
         option_given(invocation, "me") ? own_user_name() : option_value(invocation, "user");
-    return json_pack("{s:b, s:o, s:o, s:s?}", "all", option_given(invocation, "all"), "user",
-                     json_from_bytes(user), "queue",
-                     json_from_bytes(option_value(invocation, "queue")), "state",
-                     option_value(invocation, "state"));
+    return json_pack("{s:o, s:o, s:s?}", "user", json_from_bytes(user), "queue",
+                     json_from_bytes(queue), "state", option_value(invocation, "state"));
 }
 
 static bool has_name(const json_t *job, const char *pattern) {
@@ -93,26 +92,54 @@ static bool has_name(const json_t *job, const char *pattern) {
     return name && (text_equal(pattern, name) || fnmatch(pattern, name, 0) == 0);
 }
 
-int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs) {
-    const int status = check_filters(invocation);
+static int visit_jobs(const json_t *jobs, const char *pattern, job_visitor *visit, void *context) {
+    int status = 0;
+    for (size_t i = 0; status == 0 && i < json_array_size(jobs); i++) {
+        const size_t mark = scratch_mark();
+        if (!pattern || has_name(json_array_get(jobs, i), pattern))
+            status = visit(json_array_get(jobs, i), context);
+        scratch_release(mark);
+    }
+    return status;
+}
+
+int jobs_visit(struct client *client, const struct invocation *invocation, json_t *parameters,
+               job_visitor *visit, void *context) {
+    int status = check_filters(invocation);
     if (status != 0)
         return status;
-    const char *pattern = option_value(invocation, "name");
-    AUTO_JSON json_t *parameters = filters_as_parameters(invocation);
-    AUTO_JSON json_t *jobs = json_array();
-    for (bool more = true; more;) {
+    const char *queue = option_value(invocation, "queue");
+    const char *complaint = NULL;
+    const char *path = queue ? queue_name_resolve(client, queue, &complaint) : NULL;
+    if (queue && !path && !complaint)
+        return EXIT_FAILURE;
+    (void)json_object_update_new(parameters,
+                                 filters_as_parameters(invocation, or_else(path, queue)));
+    for (bool more = true; more && status == 0;) {
         AUTO_JSON json_t *page = client_call(client, "ListJobs", json_incref(parameters));
         if (!page)
             return EXIT_FAILURE;
-        size_t i;
-        json_t *job;
-        json_array_foreach (json_member(page, "jobs"), i, job)
-            if (!pattern || has_name(job, pattern))
-                (void)json_array_append(jobs, job);
+        /* A queue that is gone may still have its jobs in the history. */
+        if (json_array_size(json_member(page, "jobs")) > 0)
+            complaint = NULL;
+        status =
+            visit_jobs(json_member(page, "jobs"), option_value(invocation, "name"), visit, context);
         more = json_object_set(parameters, "first_id", json_member(page, "next_id")) == 0;
     }
-    *ret_jobs = MOVE(jobs);
-    return 0;
+    return complaint ? print_failure("%s", complaint) : status;
+}
+
+static int collect_job(json_t *job, void *jobs) {
+    return json_array_append(jobs, job);
+}
+
+int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs) {
+    AUTO_JSON json_t *parameters = json_pack("{s:b}", "all", option_given(invocation, "all"));
+    AUTO_JSON json_t *jobs = json_array();
+    const int status = jobs_visit(client, invocation, parameters, collect_job, jobs);
+    if (status == 0)
+        *ret_jobs = MOVE(jobs);
+    return status;
 }
 
 static void visit_page(json_t *job, task_visitor *visit, void *context) {
@@ -124,6 +151,7 @@ static void visit_page(json_t *job, task_visitor *visit, void *context) {
         scratch_release(mark);
     }
     (void)json_object_del(job, "tasks");
+    (void)json_object_del(job, "next_task");
 }
 
 json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,

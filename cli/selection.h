@@ -11,14 +11,17 @@ json_t *targets_parse(const struct invocation *invocation);
 /* "Job 7" or "Task 7.3", as a scratch string. */
 const char *target_shown(const json_t *target);
 
-/* As the agent knows the caller. A scratch string. */
-const char *own_user_name(void);
-
 extern const struct verb_option filter_options[];
 bool filter_given(const struct invocation *invocation);
 /* The jobs that pass the filters, unfinished ones unless --all or --state says otherwise. Returns
  * an exit status. */
 int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs);
+
+/* The same, a job at a time, with `parameters` added to those of ListJobs. The visitor's scratch
+ * strings do not last, and its first failure ends the walk. */
+typedef int job_visitor(json_t *job, void *context);
+int jobs_visit(struct client *client, const struct invocation *invocation, json_t *parameters,
+               job_visitor *visit, void *context);
 
 /* Calls `visit` for each task of the target, a page at a time; its scratch strings do not last.
  * Returns the job without its tasks, or NULL after saying why. */

@@ -129,6 +129,10 @@ const char *outcome_shown(const json_t *attempt) {
     return reason;
 }
 
+const char *task_id_shown(const json_t *object) {
+    return scratch_format("%s.%s", member_shown(object, "job"), member_shown(object, "task"));
+}
+
 const char *title_shown(const char *name) {
     char *title = scratch_keep(text_escape(name));
     for (char *letter = title; *letter; letter++)

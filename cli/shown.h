@@ -51,6 +51,8 @@ const char *task_counts_shown(const json_t *task_counts);
 int64_t task_counts_ended(const json_t *task_counts, int64_t *ret_total);
 /* "running", "exited with 1", "timeout (SIGKILL)". */
 const char *outcome_shown(const json_t *attempt);
+/* "7.3", from the members "job" and "task". */
+const char *task_id_shown(const json_t *object);
 /* In capitals, to head a column. */
 const char *title_shown(const char *name);
 /* With the quotes that a shell would need. */

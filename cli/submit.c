@@ -42,6 +42,6 @@ const struct verb verb_submit = {
                    "its first command are options, which the command line overrides.",
     .example = "capsched submit -c 4 --mem 8G -t 2h python train.py\n"
                "capsched submit -a 1-100%10 ./sweep.sh",
-    .options = {job_options, batch_options, options},
+    .options = {job_options, launch_options, batch_options, options},
     .run = run_submit,
 };

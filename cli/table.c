@@ -120,3 +120,10 @@ void table_print(struct table *table) {
     if (scols_print_table(table->smartcols) == -ENOMEM)
         (void)must(NULL);
 }
+
+void table_print_or(struct table *table, const char *if_empty) {
+    if (scols_table_is_empty(table->smartcols) && isatty(STDOUT_FILENO))
+        print_line("%s", if_empty);
+    else
+        table_print(table);
+}

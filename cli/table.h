@@ -42,3 +42,5 @@ struct libscols_line *table_add(struct table *table, struct libscols_line *paren
 /* `color` is a name such as "green", or NULL for none. */
 void table_color(struct libscols_line *row, size_t column, const char *color);
 void table_print(struct table *table);
+/* The same, but a terminal gets `if_empty` in place of a table with no rows. */
+void table_print_or(struct table *table, const char *if_empty);

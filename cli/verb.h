@@ -10,7 +10,7 @@ enum {
     /* Beside EXIT_SUCCESS, and EXIT_FAILURE for what was refused or failed. */
     EXIT_USAGE = 2,
     ARGUMENTS_ANY = -1,
-    OPTION_GROUPS_MAX = 3,
+    OPTION_GROUPS_MAX = 4,
 };
 
 /* A table of these ends with {0}. Shells complete an argument named FILE with files, and one

@@ -4,17 +4,16 @@
 #include "base/text.h"
 
 static const struct verb *const job_verbs[] = {
-    &verb_submit, &verb_run, &verb_wait, &verb_logs, &verb_cancel, NULL,
+    &verb_submit,  &verb_run,     &verb_wait,   &verb_logs,  &verb_cancel, &verb_hold,
+    &verb_release, &verb_suspend, &verb_resume, &verb_retry, &verb_update, NULL,
 };
 
 static const struct verb *const report_verbs[] = {
-    &verb_jobs, &verb_show, &verb_queues, &verb_nodes, NULL,
+    &verb_jobs, &verb_show, &verb_why, &verb_queues, &verb_nodes, &verb_history, &verb_usage, NULL,
 };
 
 static const struct verb *const admin_verbs[] = {
-    &verb_reload,
-    &verb_doctor,
-    NULL,
+    &verb_reload, &verb_drain, &verb_undrain, &verb_doctor, &verb_health, &verb_metrics, NULL,
 };
 
 static const struct verb *const offline_verbs[] = {

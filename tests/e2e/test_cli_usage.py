@@ -39,6 +39,14 @@ def options(help_text):
     ("wait 1 x", "'x' is no job id"),
     ("cancel", "needs a job's id"),
     ("cancel 1 --me", "not both"),
+    ("update 1", "Say what to change"),
+    ("update 1.2 --mem 1G", "Name the job"),
+    ("history --since 7", "such as 7d"),
+    ("history --since 2030-02-30", "such as 7d"),
+    ("usage --csv --json", "not both"),
+    ("usage --by team", "neither user nor queue"),
+    ("drain --timeout 5", "unit"),
+    ("metrics --listen localhost", "needs a port"),
     ("jobs --state runing", "Did you mean 'running'?"),
 ])
 def test_bad_usage_exits_2_with_the_fix(offline, words, complaint):
