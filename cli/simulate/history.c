@@ -147,8 +147,8 @@ static int compare_records(const void *a, const void *b) {
     const struct record *right = b;
     if (left->submitted != right->submitted)
         return COMPARE(left->submitted, right->submitted);
-    const json_int_t left_id = json_integer_value(json_member(left->object, "id"));
-    const json_int_t right_id = json_integer_value(json_member(right->object, "id"));
+    const double left_id = json_number_value(json_member(left->object, "id"));
+    const double right_id = json_number_value(json_member(right->object, "id"));
     return COMPARE(left_id, right_id);
 }
 

@@ -91,8 +91,8 @@ bool member_resources(const struct members *members, const char *key, struct res
 }
 
 const char *json_to_name(const json_t *value) {
-    if (json_is_integer(value))
-        return scratch_format("%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    if (json_is_number(value))
+        return scratch_format("%.16g", json_number_value(value));
     return json_string_length(value) > 0 ? json_string_value(value) : NULL;
 }
 

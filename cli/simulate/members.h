@@ -23,5 +23,5 @@ bool member_name(const struct members *members, const char *key, const char **re
 /* The members that a job has in both JSON formats: queue, priority and the manner of reclaim. */
 bool member_job_options(const struct members *members, struct workload_job *job);
 
-/* A string that is not empty, or a whole number as a scratch string; else NULL. */
+/* A string that is not empty, or a number as a scratch string; else NULL. */
 const char *json_to_name(const json_t *value);

@@ -126,6 +126,9 @@ static int compare_steps(const void *a, const void *b) {
 }
 
 static bool read_any(struct workload *workload, char *text) {
+    /* As when the command before it in a pipe has failed. An empty history is "[]". */
+    if (text[strspn(text, " \t\r\n")] == '\0')
+        return workload_fail(workload, "the workload is empty; check what wrote it");
     if (workload->format == WORKLOAD_HISTORY)
         return workload_read_history(workload, text);
     return workload->format == WORKLOAD_SWF ? workload_read_swf(workload, text)

@@ -167,7 +167,7 @@ def recorded(number, submitted, *tasks):
 def test_history_replays_on_the_configured_node(offline):
     history = json.dumps([
         recorded(3, 90, ("cancelled", [])),
-        recorded(2, 50, ("running", [(60, None)])),
+        recorded(2.0, 50, ("running", [(60, None)])),
         recorded(1, 0, ("succeeded", [(0, 3), (5, 15)]), ("waiting", []), ("cancelled", []))])
     happened = events(offline, "[node]\nname = here\ncpus = 1\nmemory = 1G", history)
     assert [(each["at"], each["job"], each["task"], each["node"])
@@ -192,6 +192,7 @@ def test_a_workload_as_windows_saves_it_reads_the_same(offline):
     (TRACE.replace(" 10 ", " ten "), "workload:2: field 4, 'ten', is not a number"),
     (trace_line(1, 0, 1, 1, 1), "MaxProcs"),
     (gzip.compress(TRACE.encode(), mtime=0)[:-12], "cut short"),
+    ("\n", "the workload is empty"),
     (json.dumps([NODE]), "entry 1 of the array"),
 ], ids=lambda value: value[-24:] if isinstance(value, str) else "gzip")
 def test_a_malformed_workload_is_reported_with_its_place(offline, workload, complaint):
