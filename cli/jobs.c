@@ -15,9 +15,9 @@ static const struct column columns[] = {
     {"QUEUE", COLUMN_TRUNCATE},
     {"STATE", 0},
     {"TIME", COLUMN_RIGHT},
-    {"DONE", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"CPU", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"MEM", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
+    {"DONE", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"RUNNING", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"BORROWED", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"REQUEST", COLUMN_EXTRA},
@@ -43,9 +43,10 @@ static void add_job(struct table *table, const json_t *job) {
     struct libscols_line *row = TABLE_ADD(
         table, NULL, member_text(job, "id"), member_text(job, "name"), member_text(job, "user"),
         member_text(job, "queue"), member_text(job, "state"), time_shown(job),
-        is_array ? done_shown(counts) : NULL,
+
         json_member(used, "cpus") ? scratch_format("%.1f", member_number(used, "cpus")) : NULL,
-        member_size(used, "memory"), is_array ? amount_shown(counts, "running") : NULL,
+        member_size(used, "memory"), is_array ? done_shown(counts) : NULL,
+        is_array ? amount_shown(counts, "running") : NULL,
         member_integer(job, "borrowed_tasks") > 0 ? member_text(job, "borrowed_tasks") : NULL,
         resources_shown(json_member(job, "request")), member_moment(job, "submitted"));
     table_color(row, STATE_COLUMN, state_color(json_member_text(job, "state")));

@@ -161,8 +161,9 @@ void queue_tree_print(const json_t *queues, const json_t *nodes) {
     }
     table_print(table);
     if (is_terminal)
-        print_line(
-            "%s used  %s borrowed  %s waiting  %s idle guarantee;  amounts are used/guaranteed",
-            glyph(SEGMENT_USED), glyph(SEGMENT_BORROWED), glyph(SEGMENT_WAITING),
-            glyph(SEGMENT_IDLE));
+        print_wrapped(
+            scratch_format("%s used  %s borrowed  %s waiting  %s idle share  a/b: used/guaranteed",
+                           glyph(SEGMENT_USED), glyph(SEGMENT_BORROWED), glyph(SEGMENT_WAITING),
+                           glyph(SEGMENT_IDLE)),
+            0, prose_width());
 }

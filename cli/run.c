@@ -7,10 +7,10 @@
 #include "cli/output.h"
 #include "cli/pty.h"
 #include "cli/shown.h"
+#include "cli/signals.h"
 #include "cli/submission.h"
 #include "cli/verbs.h"
 
-#include <signal.h>
 #include <sys/signalfd.h>
 
 #define WAITING_NOTE_DELAY (2 * USEC_PER_SEC)
@@ -19,11 +19,7 @@ enum {
     EXIT_OWN_FAILURE = 125,
     EXIT_CANNOT_EXECUTE = 126,
     EXIT_NOT_FOUND = 127,
-    EXIT_SIGNAL_BASE = 128,
 };
-
-static const int forwarded_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                        SIGUSR2, SIGTSTP, SIGCONT, SIGWINCH};
 
 struct attachment {
     struct follower follower;
@@ -31,7 +27,7 @@ struct attachment {
     struct pty pty;
     int streams[VARLINK_FDS_MAX];
     int signal_fd;
-    sigset_t undelivered; /* came while the agent was away */
+    sigset_t undelivered; /* came before the id, or while the agent was away */
     int cancelled_by;     /* the signal that came before the start, or 0 */
     usec_t waiting_note_at;
 };
@@ -47,30 +43,12 @@ static bool has_pty(const struct attachment *attachment) {
     return attachment->pty.master_fd >= 0;
 }
 
-/* A signal that the caller ignores, as under nohup, stays ignored. */
-static int catch_signals(void) {
-    sigset_t set;
-    (void)sigemptyset(&set);
-    for (size_t i = 0; i < ARRAY_SIZE(forwarded_signals); i++) {
-        struct sigaction action;
-        if (sigaction(forwarded_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            (void)sigaddset(&set, forwarded_signals[i]);
-    }
-    (void)signal(SIGPIPE, SIG_IGN);
-    (void)sigprocmask(SIG_BLOCK, &set, NULL);
-    return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
-static bool asks_to_end(int number) {
-    return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
-}
-
 static int deliver(struct attachment *attachment, int number) {
     json_t *id = json_member(attachment->follower.target, "id");
     AUTO_JSON json_t *answer = NULL;
     const int r = client_call_quietly(&attachment->control, "Signal",
                                       json_pack("{s:O, s:i}", "id", id, "signal", number), &answer);
-    if (r < 0 || member_is_true(answer, "delivered") || !asks_to_end(number))
+    if (r < 0 || member_is_true(answer, "delivered") || !signal_asks_to_end(number))
         return r;
     attachment->cancelled_by = number;
     AUTO_JSON json_t *cancelled = NULL;
@@ -79,10 +57,9 @@ static int deliver(struct attachment *attachment, int number) {
 }
 
 static void deliver_later_signals(struct attachment *attachment) {
-    for (size_t i = 0; i < ARRAY_SIZE(forwarded_signals); i++)
-        if (sigismember(&attachment->undelivered, forwarded_signals[i]) &&
-            deliver(attachment, forwarded_signals[i]) >= 0)
-            (void)sigdelset(&attachment->undelivered, forwarded_signals[i]);
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (sigismember(&attachment->undelivered, number) == 1 && deliver(attachment, number) >= 0)
+            (void)sigdelset(&attachment->undelivered, number);
 }
 
 /* The task is in a session of its own, where the kernel would discard SIGTSTP. */
@@ -106,7 +83,7 @@ static int handle_signal(struct attachment *attachment) {
         pty_copy_size(&attachment->pty);
     } else if (deliver(attachment, number) < 0) {
         (void)sigaddset(&attachment->undelivered, number);
-        if (asks_to_end(number)) {
+        if (signal_asks_to_end(number)) {
             pty_close(&attachment->pty);
             print_note("The agent is away and cannot pass on %s. It ends job %s when it is back.",
                        format_signal(number).text, member_shown(attachment->follower.target, "id"));
@@ -190,9 +167,9 @@ static int use_pty(struct attachment *attachment, json_t *request) {
     return json_object_set_new(request, "terminal", json_true());
 }
 
-/* Until the job is known, a signal simply ends this process, and with it any job. */
 static int submit(struct attachment *attachment, json_t *request, json_t *target) {
     struct client *client = &attachment->follower.client;
+    signals_hold();
     client->fds = attachment->streams;
     AUTO_JSON json_t *answer = submission_send(client, request);
     client->fds = NULL;
@@ -202,9 +179,11 @@ static int submit(struct attachment *attachment, json_t *request, json_t *target
     attachment->follower.streams = attachment->streams;
     attachment->follower.knows_agent = attachment->control.has_sent = true;
     attachment->waiting_note_at = now_monotonic() + WAITING_NOTE_DELAY;
-    attachment->signal_fd = catch_signals();
-    return attachment->signal_fd < 0 ? print_failure("Cannot catch signals: %s.", strerror(errno))
-                                     : 0;
+    (void)signal(SIGPIPE, SIG_IGN);
+    attachment->signal_fd = signals_catch(&attachment->undelivered);
+    if (attachment->signal_fd < 0)
+        return print_failure("Cannot catch signals: %s.", strerror(-attachment->signal_fd));
+    return 0;
 }
 
 static int run_attached(const struct invocation *invocation) {
@@ -220,7 +199,6 @@ static int run_attached(const struct invocation *invocation) {
         .streams = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO},
         .signal_fd = -1,
     };
-    (void)sigemptyset(&attachment.undelivered);
     if (option_given(invocation, "pty") && use_pty(&attachment, request) != 0)
         return EXIT_OWN_FAILURE;
     return submit(&attachment, request, target) == 0 ? follow(&attachment) : EXIT_OWN_FAILURE;

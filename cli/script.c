@@ -54,7 +54,7 @@ static void explain_if_script(const char *path) {
                    path, format_size(SCRIPT_MAX_BYTES).text);
 }
 
-const char *script_read(const char *command) {
+const char *script_read(const char *command, bool *ret_is_mended) {
     if (!is_regular_file(command) || (!strchr(command, '/') && is_on_path(command)))
         return NULL;
     AUTO_FREE char *content = NULL;
@@ -67,6 +67,7 @@ const char *script_read(const char *command) {
     drop_carriage_returns(content);
     const char *after_mark = text_after(content, BYTE_ORDER_MARK);
     const char *text = after_mark ? after_mark : content;
+    *ret_is_mended = strlen(text) != size;
     if (text_after(text, "#!") || access(command, X_OK) == 0 || strstr(text, DIRECTIVE))
         return scratch_format("%s", text);
     return NULL;

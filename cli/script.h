@@ -6,8 +6,9 @@
 #include "cli/verb.h"
 
 /* The text of the script that `command` names, as a scratch string. NULL if it
- * names something else, such as a binary or a program on $PATH. */
-const char *script_read(const char *command);
+ * names something else, such as a binary or a program on $PATH. `ret_is_mended` tells that the
+ * file itself would not run, for its CRLF line ends or its byte order mark. */
+const char *script_read(const char *command, bool *ret_is_mended);
 
 /* Sets the options of the #CAPSCHED lines in `request`. Returns 0, or EXIT_USAGE after saying
  * why. */

@@ -32,19 +32,20 @@ static int add_surroundings(json_t *request) {
 /* A copy cannot find the files beside the original, as ./configure must. Someone who is waiting
  * for the job will not edit its script meanwhile, so an attached job runs the original if it can.
  */
-static bool runs_in_place(const struct invocation *invocation, bool attached) {
+static bool runs_in_place(const struct invocation *invocation, bool attached, bool is_mended) {
     const char *path = invocation->arguments[0];
     return option_given(invocation, "in-place") ||
-           (attached && strchr(path, '/') && access(path, X_OK) == 0);
+           (attached && !is_mended && strchr(path, '/') && access(path, X_OK) == 0);
 }
 
 static int add_script(const struct invocation *invocation, bool attached, json_t *request) {
     const char *path = invocation->arguments[0];
-    const char *text = script_read(path);
+    bool is_mended = false;
+    const char *text = script_read(path, &is_mended);
     if (!text)
         return 0;
     const char *interpreter = text_after(text, "#!") ? "" : "#!/bin/sh\n";
-    if (!runs_in_place(invocation, attached))
+    if (!runs_in_place(invocation, attached, is_mended))
         (void)json_object_set_new(request, "script",
                                   json_from_bytes(scratch_format("%s%s", interpreter, text)));
     return script_apply_options(path, text, request);

@@ -4,12 +4,14 @@
 #include "cli/output.h"
 
 #include <libsmartcols.h>
+#include <wchar.h>
 
 enum {
     COLUMN_GAP = 2,
     TREE_INDENT = 2,
     /* Other columns are left out before one is cut shorter than this. */
-    TRUNCATED_WIDTH_MIN = 12,
+    TRUNCATED_WIDTH_MIN = 16,
+    TRUNCATED_WIDTH_LAST_RESORT = 6,
 };
 
 struct table_column {
@@ -31,13 +33,13 @@ struct table *table_new(const struct column *columns, size_t n_columns) {
     table->smartcols = must(scols_new_table());
     (void)scols_table_enable_ascii(table->smartcols, !output_has_unicode());
     (void)scols_table_enable_colors(table->smartcols, output_has_color());
+    (void)scols_table_set_termforce(table->smartcols, SCOLS_TERMFORCE_NEVER);
     (void)scols_table_enable_noencoding(table->smartcols, true);
     (void)scols_table_set_column_separator(table->smartcols, "  ");
     for (size_t i = 0; i < n_columns; i++) {
         const unsigned flags = columns[i].flags;
-        const int smartcols_flags = (flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0) |
-                                    (flags & COLUMN_TRUNCATE ? SCOLS_FL_TRUNC : 0) |
-                                    (flags & COLUMN_TREE ? SCOLS_FL_TREE : 0);
+        const int smartcols_flags =
+            (flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0) | (flags & COLUMN_TREE ? SCOLS_FL_TREE : 0);
         struct libscols_column *column =
             must(scols_table_new_column(table->smartcols, columns[i].title, 0, smartcols_flags));
         (void)scols_cell_set_color(scols_column_get_header(column), "bold");
@@ -52,11 +54,20 @@ void table_free(struct table *table) {
     free(table);
 }
 
-static size_t count_characters(const char *text) {
-    size_t count = 0;
-    for (; *text; text++)
-        count += (*text & 0xc0) != 0x80;
-    return count;
+/* Of escaped text, and so of valid UTF-8. Moves `*text` past the character. */
+static size_t take_character_width(const char **text) {
+    uint32_t code_point;
+    const size_t length = utf8_decode(*text, &code_point);
+    *text += length;
+    const int width = length > 1 ? wcwidth((wchar_t)code_point) : 1;
+    return width < 0 ? 1 : (size_t)width;
+}
+
+static size_t text_width(const char *text) {
+    size_t width = 0;
+    while (*text)
+        width += take_character_width(&text);
+    return width;
 }
 
 static size_t tree_indent(struct libscols_line *row) {
@@ -74,7 +85,7 @@ struct libscols_line *table_add(struct table *table, struct libscols_line *paren
         const char *cell = i < n_cells ? cells[i] : NULL;
         char *text = must(text_escape(cell ? cell : "-"));
         const size_t width =
-            count_characters(text) + (column->flags & COLUMN_TREE ? tree_indent(row) : 0);
+            text_width(text) + (column->flags & COLUMN_TREE ? tree_indent(row) : 0);
         column->width = MAX(column->width, width);
         column->is_used |= cell != NULL;
         (void)scols_line_refer_data(row, i, text);
@@ -91,23 +102,51 @@ static void hide(const struct table_column *column) {
     (void)scols_column_set_flags(column->smartcols, SCOLS_FL_HIDDEN);
 }
 
-static size_t narrowest_width(const struct table *table) {
+/* With no column that may be cut any wider than `limit`. */
+static size_t total_width(const struct table *table, size_t limit) {
     size_t total = 0;
     for (size_t i = 0; i < table->n_columns; i++) {
         const struct table_column *column = &table->columns[i];
-        const size_t limit = column->flags & COLUMN_TRUNCATE ? TRUNCATED_WIDTH_MIN : SIZE_MAX;
+        const size_t width =
+            column->flags & COLUMN_TRUNCATE ? MIN(column->width, limit) : column->width;
         if (!scols_column_is_hidden(column->smartcols))
-            total += (total > 0 ? COLUMN_GAP : 0) + MIN(column->width, limit);
+            total += (total > 0 ? COLUMN_GAP : 0) + width;
     }
     return total;
 }
 
+static void cut_cell(struct libscols_cell *cell, size_t limit) {
+    const char *text = scols_cell_get_data(cell);
+    if (text_width(text) <= limit)
+        return;
+    const char *end = text;
+    const char *next = text;
+    for (size_t width = 0; (width += take_character_width(&next)) < limit;)
+        end = next;
+    (void)scols_cell_refer_data(cell, must(text_format("%.*s%s", (int)(end - text), text,
+                                                       output_has_unicode() ? "…" : "~")));
+}
+
+static void cut_column(const struct table *table, size_t position, size_t limit) {
+    cut_cell(scols_column_get_header(table->columns[position].smartcols), limit);
+    struct libscols_iter *rows = must(scols_new_iter(SCOLS_ITER_FORWARD));
+    for (struct libscols_line *row; scols_table_next_line(table->smartcols, rows, &row) == 0;)
+        cut_cell(scols_line_get_cell(row, position), limit);
+    scols_free_iter(rows);
+}
+
+/* Only the widest columns are cut, and visibly. Left to itself, libsmartcols takes the same from
+ * each, with no mark, so that one long name turns "default" into "defau". */
 static void fit(const struct table *table, size_t width) {
-    for (size_t i = table->n_columns; i > 0 && narrowest_width(table) > width; i--)
+    for (size_t i = table->n_columns; i > 0 && total_width(table, TRUNCATED_WIDTH_MIN) > width; i--)
         if (table->columns[i - 1].flags & COLUMN_EXTRA)
             hide(&table->columns[i - 1]);
-    (void)scols_table_set_termforce(table->smartcols, SCOLS_TERMFORCE_ALWAYS);
-    (void)scols_table_set_termwidth(table->smartcols, width);
+    size_t limit = width;
+    while (limit > TRUNCATED_WIDTH_LAST_RESORT && total_width(table, limit) > width)
+        limit--;
+    for (size_t i = 0; i < table->n_columns; i++)
+        if (table->columns[i].flags & COLUMN_TRUNCATE)
+            cut_column(table, i, limit);
 }
 
 void table_print(struct table *table) {

@@ -47,7 +47,8 @@ def test_retry_runs_only_the_failed_tasks(agent):
     agent.cli("retry", job)
     agent.cli("wait", job)
     assert [len(task["attempts"]) for task in agent.job(job)["tasks"]] == [1, 2]
-    assert re.search(r"1 +exited with 1.*\n +2 +exited with 0", agent.cli("show", f"{job}.1").stdout)
+    text = agent.cli("show", f"{job}.1").stdout
+    assert re.search(r"1 +exited with 1.*\n +2 +exited with 0", text)
 
 
 def test_update_changes_what_is_given_and_no_more(agent):

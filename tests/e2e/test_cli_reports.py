@@ -53,7 +53,8 @@ def test_tables_fit_the_terminal_and_lose_nothing_in_a_pipe(start_agent, columns
     for verb in ("jobs", "queues", "nodes", "doctor"):
         text = on_terminal(agent, verb, columns=columns, env={"NO_COLOR": "1"})
         assert max(map(len, text.splitlines())) <= columns and "\x1b" not in text, text
-    assert "\x1b[" in on_terminal(agent, "jobs", columns=columns)
+    text = on_terminal(agent, "jobs", columns=columns)
+    assert "\x1b[" in text and re.search(r"long-\S*… +\S+ +research\.vision ", text)
     piped = agent.cli("jobs", env={"TERM": "xterm"}).stdout
     assert name in piped and "\x1b" not in piped
 

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import socket
+from pathlib import Path
 
 import pytest
 
@@ -12,15 +14,6 @@ from terminal import Terminal
 def wait_for_job(agent, job, state):
     wait_until(lambda: job in [each["id"] for each in agent.call("ListJobs")["jobs"]], "the job")
     agent.wait_state(job, state)
-
-
-def wait_until_catching(process, number):
-    def is_blocked():
-        with open(f"/proc/{process.pid}/status") as status:
-            mask = next(line.split()[1] for line in status if line.startswith("SigBlk"))
-        return int(mask, 16) >> (number - 1) & 1
-
-    wait_until(is_blocked, "run to catch signals")
 
 
 def test_streams_and_exit_status_are_the_tasks(agent):
@@ -46,6 +39,8 @@ def test_a_script_runs_in_place_with_its_options(agent):
     script.write_text('#!/bin/sh\n#CAPSCHED -c 2 -o ignored\necho "$0" "$CAPSCHED_CPUS"\n')
     script.chmod(0o755)
     assert agent.cli("run", "./job.sh").stdout == "./job.sh 2\n"
+    script.write_bytes(script.read_bytes().replace(b"\n", b"\r\n"))
+    assert agent.cli("run", "./job.sh").stdout.endswith(" 2\n")
 
 
 @pytest.mark.parametrize("name", ["INT", "TERM", "USR1"])
@@ -54,7 +49,6 @@ def test_signals_reach_the_task(agent, name):
     run = agent.popen("run", "sh", "-c", f"trap 'exit 9' {name}; echo; while :; do sleep 0.1; done",
                       preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     run.stdout.readline()
-    wait_until_catching(run, number)
     run.send_signal(number)
     assert run.wait() == 9
 
@@ -62,11 +56,36 @@ def test_signals_reach_the_task(agent, name):
 def test_a_signal_before_the_start_cancels_the_job(agent):
     blocker = agent.submit("-c", "4", "sleep", "600")
     run = agent.popen("run", "true")
-    wait_until_catching(run, signal.SIGTERM)
+    wait_for_job(agent, blocker + 1, "waiting")
     run.terminate()
     assert run.wait() == 128 + signal.SIGTERM
     job = agent.job(blocker + 1)
     assert (job["state"], job["tasks"][0]["attempts"]) == ("cancelled", [])
+
+
+def test_a_signal_ends_a_run_whose_agent_is_stuck(offline):
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(offline.socket))
+        listener.listen()
+        run = offline.popen("run", "true")
+        with listener.accept()[0]:
+            run.terminate()
+            assert run.wait() == 128 + signal.SIGTERM
+
+
+def test_the_task_stops_and_continues_with_its_caller(agent):
+    def is_stopped(pid):
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "T"
+
+    run = agent.popen("run", "sh", "-c", "echo $$; exec sleep 600",
+                      preexec_fn=lambda: signal.signal(signal.SIGTSTP, signal.SIG_DFL))
+    pid = int(run.stdout.readline())
+    wait_until(lambda: "signalfd" in str([os.readlink(path) for path in
+                                          Path(f"/proc/{run.pid}/fd").iterdir()]), "the id")
+    run.send_signal(signal.SIGTSTP)
+    wait_until(lambda: is_stopped(pid) and is_stopped(run.pid), "both to stop")
+    run.send_signal(signal.SIGCONT)
+    wait_until(lambda: not is_stopped(pid), "the task to continue")
 
 
 def test_the_job_ends_with_its_caller(agent):

@@ -1,0 +1,18 @@
+/* The signals that `run` passes on. One that the caller ignores, as under nohup, stays ignored. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+enum {
+    EXIT_SIGNAL_BASE = 128,
+};
+
+/* For the submission: its task may start, and be sent a signal, before its id has come back. From
+ * here a signal is kept for the job, but still ends this process if no id comes soon after. */
+void signals_hold(void);
+
+/* Returns a signalfd for those to come, or a negative errno, and sets those that were held. */
+int signals_catch(sigset_t *ret_held);
+
+bool signal_asks_to_end(int number);
