@@ -175,6 +175,18 @@ def test_history_replays_on_the_configured_node(offline):
         (10, "1", 1, "here"), (20, "1", 2, "here"), (80, "2", 1, "here")]
 
 
+def test_an_agents_own_history_replays(agent):
+    job = agent.submit("--array", "3-4", "--cpus", "0.5", "--mem", "64M", "true")
+    agent.cli("wait", job)
+    history = agent.cli("history", "--json").stdout
+    happened = events(agent, "[node]\ncpus = 0.5\nmemory = 1G", history)
+    runtimes = [task["attempts"][-1]["ended"] - task["attempts"][-1]["started"]
+                for task in json.loads(history)[0]["tasks"]]
+    assert [each["task"] for each in happened if each["event"] == "start"] == [3, 4]
+    assert moments(happened, "finish", str(job)) == pytest.approx(
+        [runtimes[0], sum(runtimes)], abs=1e-4)
+
+
 def test_a_workload_as_windows_saves_it_reads_the_same(offline):
     saved = "\ufeff" + reclaim().replace("\n", "\r\n\r\n")
     assert events(offline, HALVES, saved) == events(offline, HALVES, reclaim())
