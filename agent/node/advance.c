@@ -260,6 +260,7 @@ static void report(struct execution *execution) {
     execution->reported = true;
     list_remove(&execution->awake_link);
     execution->timer = sd_event_source_disable_unref(execution->timer);
+    fault_tell(node);
     node->events.ended(node->userdata, &outcome);
     CRASH_POINT("node-finish-reported");
 }

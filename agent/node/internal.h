@@ -16,6 +16,14 @@ struct slots {
     uint32_t count;
 };
 
+struct fault {
+    char text[128]; /* empty if there is none */
+    int error;
+    bool is_news;
+    char *queue; /* in which a cgroup could not be made */
+    sd_event_source *retest_timer;
+};
+
 struct node {
     sd_event *event;
     const struct config *config;
@@ -26,6 +34,7 @@ struct node {
     int proc_fd;
     bool is_private;
     bool recovered;
+    struct fault fault;
 
     struct records *records;
     struct slots slots;
@@ -35,7 +44,7 @@ struct node {
 
     struct keeper_link *link;
     struct cgroup_tree *tree;
-    bool tree_is_stale; /* it was a lost keeper's */
+    bool tree_is_stale; /* it has gone, or was a lost keeper's */
     sd_event_source *tree_timer;
     struct list unsent; /* of struct start_request */
     struct list sent;
@@ -54,6 +63,19 @@ int node_add_timer(const struct node *node, sd_event_time_handler_t handler, voi
 /* For once. USEC_NEVER turns it off. */
 void timer_set(sd_event_source *timer, usec_t moment);
 bool node_kernel_limits_memory(const struct node *node);
+/* Soon, and nothing starts until then. */
+void node_remake_tree(struct node *node);
+
+/* fault.c: why no task can start */
+
+int fault_init(struct node *node);
+void fault_clear(struct fault *fault);
+/* An empty phrase means none. `error` is a negative errno to add to it, or 0. */
+void fault_set(struct node *node, const char *phrase, int error);
+/* Calls back, if it has changed. */
+void fault_tell(struct node *node);
+/* True if no task at all could get a cgroup in this queue, which is then the node's fault. */
+bool fault_test_tree(struct node *node, const char *queue);
 
 /* slots.c: which records are in use */
 
@@ -69,6 +91,8 @@ void slots_give_back(struct node *node, uint32_t slot);
 void start_send_waiting(struct node *node);
 /* Has all that were sent and not answered sent again. */
 void start_resend(struct node *node);
+int start_make_cgroup(struct node *node, struct attempt_id id,
+                      const struct attempt_booking *booking, struct cgroup_task **ret_cgroup);
 void start_request_free(struct start_request *request);
 
 /* environment.c */

@@ -32,6 +32,7 @@ void timer_set(sd_event_source *timer, usec_t moment) {
 
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
+    fault_tell(node);
     for (int count = 0; count < ADVANCES_AT_ONCE && !list_is_empty(&node->awake); count++)
         execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
     if (!list_is_empty(&node->awake))
@@ -77,7 +78,9 @@ static int open_tree(const struct node *node, struct cgroup_tree **ret_tree) {
 static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, void *userdata) {
     struct node *node = userdata;
     AUTO(cgroup_tree_free) struct cgroup_tree *tree = NULL;
-    if (!link_is_up(node->link) || open_tree(node, &tree) < 0) {
+    const int r = link_is_up(node->link) ? open_tree(node, &tree) : -ENOTCONN;
+    if (r < 0) {
+        fault_set(node, "it cannot set up its cgroups", r);
         timer_set(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
         return 0;
     }
@@ -88,11 +91,17 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     cgroup_tree_free(node->tree);
     node->tree = MOVE(tree);
     node->tree_is_stale = false;
+    fault_set(node, "", 0);
     remains_sweep(node->remains);
     shares_refresh(node->shares);
     wake_all(node);
     start_send_waiting(node);
     return 0;
+}
+
+void node_remake_tree(struct node *node) {
+    node->tree_is_stale = true;
+    timer_set(node->tree_timer, 0);
 }
 
 static void on_keeper_lost(void *userdata) {
@@ -101,17 +110,18 @@ static void on_keeper_lost(void *userdata) {
               "The keeper is gone. What is left of its tasks is killed, and they end as "
               "node-lost. None starts until there is a new keeper.");
     node->tree_is_stale = true;
+    timer_set(node->tree_timer, USEC_NEVER);
+    fault_set(node, "its keeper is not running", 0);
     records_mark_lost(node->records);
     wake_all(node);
 }
 
 static void on_keeper_reconnected(void *userdata, bool is_new_keeper) {
     struct node *node = userdata;
-    if (is_new_keeper) {
-        if (!node->tree_is_stale)
-            on_keeper_lost(node);
-        timer_set(node->tree_timer, 0);
-    }
+    if (is_new_keeper && !node->tree_is_stale)
+        on_keeper_lost(node);
+    if (is_new_keeper)
+        node_remake_tree(node);
     wake_all(node);
     start_resend(node);
 }
@@ -166,6 +176,8 @@ static int make_parts(struct node *node, const char *state_directory) {
         r = sd_event_add_defer(node->event, &node->wake_source, on_wake, node);
     if (r >= 0)
         r = node_add_timer(node, on_tree_stale, node, &node->tree_timer);
+    if (r >= 0)
+        r = fault_init(node);
     if (r >= 0)
         r = shares_new(node, &node->shares);
     if (r >= 0)
@@ -234,6 +246,7 @@ void node_free(struct node *node) {
     cgroup_tree_free(node->tree);
     sd_event_source_disable_unref(node->tree_timer);
     sd_event_source_disable_unref(node->wake_source);
+    fault_clear(&node->fault);
     slots_clear(&node->slots);
     records_close(node->records);
     close_fd(&node->proc_fd);

@@ -76,7 +76,7 @@ struct attempt_status {
 struct attempt_outcome {
     struct attempt_id id;
     enum end_reason reason;
-    bool never_ran; /* a crash came before its process did: it does not count as an attempt */
+    bool never_ran; /* a crash or a fault came before its process: it does not count */
     usec_t ended_realtime;
     int exit_code;       /* -1 if it has none */
     int signal;          /* 0 if it has none */
@@ -98,6 +98,8 @@ struct node_events {
     void (*pressure)(void *userdata, bool short_of_memory);
     /* The memory that a queue's ended tasks still hold in tmpfs files has changed. */
     void (*leftover)(void *userdata, const char *queue, int64_t memory_bytes);
+    /* node_fault() has changed. This comes before the `ended` that it explains, and may be NULL. */
+    void (*fault_changed)(void *userdata);
 };
 
 /* Probes the cgroups and finds or starts the keeper. This alone may block, and it logs its own
@@ -111,6 +113,9 @@ DEFINE_AUTO(struct node *, node_free);
 /* Calls `found` for each attempt on record from this boot, then takes up its work again. */
 int node_recover(struct node *node);
 void node_set_config(struct node *node, const struct config *config);
+
+/* NULL, or why it cannot start tasks: "its keeper is not running". It keeps testing itself. */
+const char *node_fault(const struct node *node);
 
 struct queue_share {
     const char *path; /* parents come before their children */

@@ -89,23 +89,27 @@ static int add_mark(struct start_request *request, const char *mark) {
     return r;
 }
 
-static int make_cgroup(struct execution *execution) {
-    struct node *node = execution->node;
-    const struct ledger *ledger = execution->ledger;
-    const struct attempt_name name = attempt_name(ledger->id);
-    const struct attempt_booking booking =
-        ledger_booking(ledger, &node->config->policy.resource_names);
+int start_make_cgroup(struct node *node, struct attempt_id id,
+                      const struct attempt_booking *booking, struct cgroup_task **ret_cgroup) {
     AUTO(strings_free) char **denied_devices = NULL;
-    int r = devices_denied(node, &booking.devices, &denied_devices);
+    const int r = devices_denied(node, &booking->devices, &denied_devices);
     if (r < 0)
         return r;
-    const struct cgroup_limits limits = {.cpus_milli = ledger->cpus_milli,
-                                         .memory_bytes = ledger->memory_bytes,
+    const struct cgroup_limits limits = {.cpus_milli = booking->resources.amount[RESOURCE_CPUS],
+                                         .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
                                          .max_processes = node->config->max_task_processes,
                                          .denied_devices = denied_devices};
-    struct cgroup_task *cgroup = NULL;
+    const struct attempt_name name = attempt_name(id);
     remains_drop(node->remains, name.text);
-    r = cgroup_task_create(node->tree, booking.queue, name.text, &limits, &cgroup);
+    return cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
+}
+
+static int give_cgroup(struct execution *execution) {
+    struct node *node = execution->node;
+    const struct attempt_booking booking =
+        ledger_booking(execution->ledger, &node->config->policy.resource_names);
+    struct cgroup_task *cgroup = NULL;
+    const int r = start_make_cgroup(node, execution->ledger->id, &booking, &cgroup);
     if (r < 0)
         return r;
     execution_attach_cgroup(execution, cgroup);
@@ -160,7 +164,12 @@ static bool offer(struct start_request *request) {
         execution_wake(execution);
         return true;
     }
-    int r = execution->cgroup ? 0 : make_cgroup(execution);
+    int r = execution->cgroup ? 0 : give_cgroup(execution);
+    if (r < 0 && fault_test_tree(execution->node, ledger_queue(execution->ledger))) {
+        (void)record_claim(execution->record, record_serial(execution->record), CLAIMANT_WITHDRAWN);
+        execution_wake(execution);
+        return true;
+    }
     if (r < 0) {
         refuse(execution, r, "make the task's cgroup");
         return true;
