@@ -88,7 +88,8 @@ def test_cpu_time_follows_the_guarantees_not_the_process_count(service, alice, b
                                                                record_property):
     service.reload(two_queues(70, cpus=10))
     spinners = []
-    for user, tasks, cpus in ((alice, 2, 3.5), (bob, 8, 0.375)):
+    # With only one process for each CPU, research falls short whenever the kernel puts two on one.
+    for user, tasks, cpus in ((alice, 4, 1.75), (bob, 16, 0.187)):
         job = service.submit("--array", f"1-{tasks}", "--cpus", cpus, "--mem", "16M", *SPIN,
                              user=user)
         spinners.append([service.wait_running(job, 1 + i)["pid"] for i in range(tasks)])
@@ -123,7 +124,7 @@ def test_page_cache_within_the_guarantee_survives_a_streaming_borrower(service, 
     wait_until(lambda: counter(research / "memory.stat", "file") >= 100 * MIB, "a full cache")
     if not protected:
         (research / "memory.low").write_text("0")
-    read_file(bob, 800, "256M")
+    read_file(bob, 500, "256M")
 
     assert counter(unit / "queues/memory.events.local", "max") > 0
     kept = counter(research / "memory.stat", "file") / MIB

@@ -57,11 +57,11 @@ class Service(Client):
         return int(self.unit_property("MainPID"))
 
     def journal(self, *matches: str) -> list[dict[str, Any]]:
-        lines = journalctl(f"--after-cursor={self._cursor}", "--output=json", *matches)
+        lines = journalctl(f"--cursor={self._cursor}", "--output=json", *matches)
         return [json.loads(line) for line in lines.splitlines()]
 
     def log(self) -> str:
-        return journalctl(f"--after-cursor={self._cursor}", "--unit=capsched*")
+        return journalctl(f"--cursor={self._cursor}", "--unit=capsched*")
 
     def shut_down(self) -> None:
         self.config_file.write_text(self._shipped)
