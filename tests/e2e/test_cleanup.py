@@ -1,0 +1,91 @@
+"""Nothing of a task is left when it has ended."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from harness import is_alive, wait_until
+from tasks import ON_EACH_BACK_END, python, run_to_end, shell, until_exists, wait_for_lines
+
+DAEMON = "(setsid sh -c 'trap \"\" TERM; echo $$ >daemon; exec sleep 1000' &)"
+
+
+@ON_EACH_BACK_END
+def test_a_daemon_goes_when_its_task_exits(agent, back_end):
+    job = agent.submit(*shell(f"{DAEMON}; {until_exists('go')}"))
+    daemon = int(wait_for_lines(agent.work / "daemon")[0])
+    (agent.work / "go").touch()
+    attempt = agent.wait_ended(job)
+    assert (attempt["reason"], attempt["exit_code"]) == ("exited", 0)
+    assert not is_alive(daemon)
+
+
+@ON_EACH_BACK_END
+def test_a_daemon_goes_when_its_task_is_cancelled(start_agent, back_end):
+    agent = start_agent("[queue default]\ngrace = 100ms\n")
+    job = agent.submit(*shell(f"{DAEMON}; sleep 1000"))
+    daemon = int(wait_for_lines(agent.work / "daemon")[0])
+    cgroup = agent.wait_running(job)["cgroup"]
+    agent.cli("cancel", job)
+    assert agent.wait_ended(job)["reason"] == "cancelled"
+    assert not is_alive(daemon)
+    assert not cgroup or not Path(cgroup).exists()
+
+
+@ON_EACH_BACK_END
+def test_a_program_keeps_its_grace_when_the_warning_ends_its_shell(start_agent, back_end):
+    agent = start_agent("[queue default]\ngrace = 1h\n")
+    program = python("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
+                     "print('ready', flush=True); signal.sigwait([signal.SIGTERM])\n"
+                     "while not os.path.exists('go'): time.sleep(0.02)\nprint('saved')")
+    job = agent.submit(*shell(f"{shlex.join(program)}; true"))
+    wrapper = agent.wait_running(job)["pid"]
+    wait_until(lambda: agent.output(job))
+    agent.cli("cancel", job)
+    wait_until(lambda: not Path(f"/proc/{wrapper}").exists())
+    run_to_end(agent, "true")
+    (agent.work / "go").touch()
+    assert agent.wait_ended(job)["reason"] == "cancelled"
+    assert agent.output(job) == "ready\nsaved\n"
+
+
+@ON_EACH_BACK_END
+def test_many_tasks_leave_no_cgroup_and_no_descriptor(agent, back_end):
+    def descriptors():
+        return [len(os.listdir(f"/proc/{pid}/fd")) for pid in (agent.pid, *agent.keeper_pids())]
+
+    first = agent.submit(*shell(until_exists("go")))
+    cgroup = agent.wait_running(first)["cgroup"]
+    (agent.work / "go").touch()
+    agent.wait_ended(first)
+    before = descriptors()
+    job = agent.submit("-a", "1-200", "-c", "0.02", "--mem", "16M", "-o", "/dev/null", "true")
+    agent.cli("wait", job)
+    wait_until(lambda: all(now <= then for now, then in zip(descriptors(), before, strict=True)),
+               "the descriptors to be closed")
+    assert not cgroup or not [each for each in Path(cgroup).parent.iterdir() if each.is_dir()]
+
+
+def test_a_task_that_will_not_die_withholds_only_its_own_room(agent, guest):
+    image, mount = agent.directory / "image", agent.directory / "mount"
+    mount.mkdir()
+    subprocess.run(["mkfs.ext4", "-q", image, "8M"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["mount", "-o", "loop", image, mount], check=True)
+    subprocess.run(["fsfreeze", "--freeze", mount], check=True)
+    try:
+        stuck = agent.submit("-c", "3", "mkdir", mount / "directory")
+        stat = Path(f"/proc/{agent.wait_running(stuck)['pid']}/stat")
+        wchan = stat.with_name("wchan")
+        wait_until(lambda: "rwsem" in wchan.read_text(), "the task to hang on the file system")
+        agent.cli("cancel", "--now", stuck)
+        large = agent.submit("-c", "4", "true")
+        wait_until(lambda: "have not gone" in agent.log(), "the agent to say that the task is stuck")
+        assert agent.job(large)["state"] == "waiting"
+        agent.cli("cancel", large)
+        assert run_to_end(agent, "-c", "1", "true")[0]["exit_code"] == 0
+    finally:
+        subprocess.run(["fsfreeze", "--unfreeze", mount], check=True)
+        subprocess.run(["umount", "--lazy", mount], check=True)
+    assert agent.wait_ended(stuck)["reason"] == "cancelled"
+    assert run_to_end(agent, "-c", "4", "true")[0]["exit_code"] == 0

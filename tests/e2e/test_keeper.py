@@ -1,0 +1,231 @@
+"""A crash or an upgrade of the agent or of the keeper ends no task, loses no exit status and
+starts no attempt twice."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import Agent, is_alive, parent_of, wait_until
+from harness.machine import Programs
+from tasks import ON_EACH_BACK_END, run_to_end, shell, until_exists, wait_for_lines
+
+WAITS_AND_EXITS_7 = shell(f"echo $CAPSCHED_ATTEMPT >>ran; {until_exists('go')}; exit 7")
+EXITS_7 = shell("echo ran >>ran; exit 7")
+STUBBORN = shell("trap '' TERM; sleep 1000 & echo $! >child; wait")
+
+
+@pytest.fixture
+def crashing_agent(start_agent, programs):
+    """Starts an agent which, or whose keeper, crashes once at that point."""
+    if b"CAPSCHED_CRASH_AT" not in programs.keeper.read_bytes():
+        pytest.skip("needs a build with crash points, as make test's is")
+
+    def start(point, config=""):
+        agent = start_agent(config, start=False)
+        agent.env = {"CAPSCHED_CRASH_AT": point, "CAPSCHED_CRASH_ONCE": f"{agent.work}/crashed"}
+        agent.start()
+        return agent
+
+    return start
+
+
+def restart_after_crash(agent):
+    assert agent.wait_exit() == -signal.SIGKILL
+    assert (agent.work / "crashed").exists()
+    agent.start()
+
+
+def call_into_crash(agent, method, job):
+    """Unlike the command line, this does not ask the next agent again."""
+    with contextlib.suppress(OSError):
+        agent.call(method, id=job)
+
+
+def assert_ran_once(agent, job):
+    agent.wait_ended(job)
+    attempts = agent.task(job)["attempts"]
+    assert [(each["reason"], each["exit_code"]) for each in attempts] == [("exited", 7)]
+    assert len(wait_for_lines(agent.work / "ran")) == 1
+
+
+def finish_while_no_agent_runs(agent, pid):
+    (agent.work / "go").touch()
+    wait_until(lambda: not Path(f"/proc/{pid}").exists(), "the keeper to collect the task")
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("point", [
+    "node-start-recorded", "node-start-cgroup", "node-start-sent", "node-start-answered",
+    "node-kill-due", "node-kill-begun", "node-finish-empty", "node-finish-settled",
+    "node-finish-removed", "node-finish-reported", "node-finish-stored"])
+def test_the_agent_crashes_in_a_tasks_life(crashing_agent, point):
+    agent = crashing_agent(point)
+    submit = agent.popen("submit", *EXITS_7)
+    restart_after_crash(agent)
+    assert_ran_once(agent, int(submit.communicate()[0]))
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("point", [
+    "keeper-start-received", "keeper-start-forked", "keeper-start-claimed", "keeper-exit-seen",
+    "keeper-exit-recorded"])
+def test_the_keeper_crashes_in_a_tasks_life(crashing_agent, point):
+    agent = crashing_agent(point)
+    assert_ran_once(agent, agent.submit(*EXITS_7))
+    assert (agent.work / "crashed").exists()
+
+
+@ON_EACH_BACK_END
+@pytest.mark.parametrize("point", [
+    "node-stop-recorded", "node-warn-recorded", "node-warn-sent", "node-kill-due",
+    "node-kill-begun"])
+def test_the_next_agent_finishes_a_kill(crashing_agent, back_end, point):
+    agent = crashing_agent(point, "[queue default]\ngrace = 100ms\n")
+    job = agent.submit(*STUBBORN)
+    child = int(wait_for_lines(agent.work / "child")[0])
+    call_into_crash(agent, "Cancel", job)
+    restart_after_crash(agent)
+    attempt = agent.wait_ended(job)
+    assert (attempt["reason"], attempt["signal"]) == ("cancelled", signal.SIGKILL)
+    assert not is_alive(child)
+
+
+def is_frozen(attempt):
+    events = Path(attempt["cgroup"] or "/") / "cgroup.events"
+    if events.exists():
+        return "frozen 1" in events.read_text()
+    return Path(f"/proc/{attempt['pid']}/stat").read_text().split()[2] in "TD"
+
+
+@ON_EACH_BACK_END
+@pytest.mark.parametrize("point", [
+    "node-freeze-recorded", "node-freeze-begun", "node-thaw-recorded"])
+def test_after_a_crash_a_task_is_frozen_only_if_it_is_shown_so(crashing_agent, back_end, point):
+    agent = crashing_agent(point)
+    job = agent.submit(*shell("echo up >ran; exec sleep 1000"))
+    attempt = agent.wait_running(job)
+    wait_for_lines(agent.work / "ran")
+    call_into_crash(agent, "Suspend", job)
+    if point == "node-thaw-recorded":
+        wait_until(lambda: is_frozen(attempt), "the task to be frozen")
+        call_into_crash(agent, "Resume", job)
+    restart_after_crash(agent)
+    # The call was never answered, so it may or may not have taken effect.
+    is_suspended = agent.job(job)["state"] == "suspended"
+    wait_until(lambda: is_frozen(attempt) == is_suspended, "the task to be as it is shown", 5)
+    agent.call("Resume" if is_suspended else "Suspend", id=job)
+    wait_until(lambda: is_frozen(attempt) != is_suspended, "the task to change", 5)
+
+
+@ON_EACH_BACK_END
+def test_a_task_that_ends_while_no_agent_runs_keeps_its_exit_code(agent, back_end):
+    job = agent.submit(*WAITS_AND_EXITS_7)
+    pid = agent.wait_running(job)["pid"]
+    agent.kill()
+    agent.start()
+    assert agent.wait_running(job)["pid"] == pid
+    agent.stop()
+    finish_while_no_agent_runs(agent, pid)
+    wait_until(lambda: not agent.keeper_pids(), "the keeper to end with its last task")
+    agent.start()
+    assert_ran_once(agent, job)
+
+
+@pytest.mark.parametrize("victim", ["first", "working"])
+def test_either_process_of_a_private_keeper_may_die(agent, victim):
+    job = agent.submit(*WAITS_AND_EXITS_7)
+    pid = agent.wait_running(job)["pid"]
+    wait_for_lines(agent.work / "ran")
+    first, working = parent_of(parent_of(pid)), parent_of(pid)
+    os.kill({"first": first, "working": working}[victim], signal.SIGKILL)
+    assert run_to_end(agent, "echo", "serving")[1] == "serving\n"
+    assert is_alive(pid)
+    (agent.work / "go").touch()
+    assert_ran_once(agent, job)
+
+
+@ON_EACH_BACK_END
+def test_the_tasks_of_a_lost_keeper_are_killed_and_run_again(agent, back_end):
+    job = agent.submit(*WAITS_AND_EXITS_7)
+    pid = agent.wait_running(job)["pid"]
+    wait_for_lines(agent.work / "ran")
+    for keeper in (parent_of(parent_of(pid)), parent_of(pid)):
+        os.kill(keeper, signal.SIGKILL)
+    assert wait_for_lines(agent.work / "ran", 2) == ["1", "2"]
+    assert not is_alive(pid)
+    (agent.work / "go").touch()
+    agent.wait_ended(job)
+    assert [each["reason"] for each in agent.task(job)["attempts"]] == ["node-lost", "exited"]
+
+
+def test_a_task_that_a_shutdown_ends_is_lost_whatever_its_exit_code(start_agent, programs):
+    agent = start_agent(env={"CAPSCHED_KEEPER": "external"}, start=False)
+    agent.launch()
+    command = [programs.keeper, "--state-dir", agent.state]
+    with subprocess.Popen(command, env=agent.environment()) as keeper:
+        try:
+            wait_until(agent.answers)
+            job = agent.submit(*shell("trap 'exit 0' TERM; echo up >>ran; sleep 1000 & wait"))
+            pid = agent.wait_running(job)["pid"]
+            wait_for_lines(agent.work / "ran")
+            agent.stop()
+            # As slow as it could ever be: it gets to its TERM only after the task has gone.
+            keeper.send_signal(signal.SIGSTOP)
+            wait_until(lambda: ") T" in Path(f"/proc/{keeper.pid}/stat").read_text())
+            keeper.terminate()
+            os.killpg(pid, signal.SIGTERM)
+            wait_until(lambda: agent.keeper_pids() == [keeper.pid], "the working process to end")
+        finally:
+            keeper.terminate()
+            keeper.send_signal(signal.SIGCONT)
+    agent.env = {}
+    agent.start()
+    wait_for_lines(agent.work / "ran", 2)
+    assert agent.task(job)["attempts"][0]["reason"] == "node-lost"
+
+
+def test_hup_puts_the_keeper_on_a_new_binary(programs, adopt, offline):
+    ours = Programs.copied(programs.keeper.parent, offline.work)
+    agent = Agent(Programs(programs.capsched, Path(shutil.copy(programs.capschedd, offline.work)),
+                           ours.keeper))
+    adopt(agent)
+    agent.start()
+    job = agent.submit(*WAITS_AND_EXITS_7)
+    pid = agent.wait_running(job)["pid"]
+    keepers = (parent_of(parent_of(pid)), parent_of(pid))
+    os.replace(shutil.copy(ours.keeper, offline.work / "new"), ours.keeper)
+    os.kill(keepers[0], signal.SIGHUP)
+    wait_until(lambda: all(os.readlink(f"/proc/{each}/exe") == str(ours.keeper)
+                           for each in keepers), "both processes to run the new binary")
+    assert run_to_end(agent, "echo", "serving")[1] == "serving\n"
+    assert parent_of(pid) == keepers[1]
+    (agent.work / "go").touch()
+    assert_ran_once(agent, job)
+
+
+def test_a_second_keeper_is_refused(agent, programs):
+    second = subprocess.run([programs.keeper, "--state-dir", agent.state], capture_output=True,
+                            text=True, env=agent.environment())
+    assert second.returncode == 1
+    assert f"Another keeper is using {agent.state}" in second.stderr
+    assert run_to_end(agent, "echo", "serving")[1] == "serving\n"
+
+
+def test_the_state_directory_may_be_too_long_for_a_socket_address(start_agent):
+    agent = start_agent(start=False)
+    agent.state = agent.directory / ("long" * 40)
+    agent.start()
+    assert run_to_end(agent, "echo", "serving")[1] == "serving\n"
+
+
+@pytest.mark.fallback
+def test_require_cgroups_refuses_to_run_without_them(start_agent):
+    agent = start_agent("[node]\nrequire-cgroups = yes\n", start=False)
+    agent.launch()
+    assert agent.wait_exit() == 1
+    assert "require-cgroups is set, but the kernel gives no memory-limit here" in agent.log()
