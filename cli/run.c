@@ -29,6 +29,7 @@ struct attachment {
     int signal_fd;
     sigset_t undelivered; /* came before the id, or while the agent was away */
     int cancelled_by;     /* the signal that came before the start, or 0 */
+    bool saw_interrupt_key;
     usec_t waiting_note_at;
 };
 
@@ -77,6 +78,7 @@ static int handle_signal(struct attachment *attachment) {
     if (read(attachment->signal_fd, &info, sizeof(info)) != (ssize_t)sizeof(info))
         return 0;
     const int number = (int)info.ssi_signo;
+    attachment->saw_interrupt_key |= number == SIGINT && info.ssi_code == SI_KERNEL;
     if (number == SIGTSTP) {
         stop_with_task(attachment);
     } else if (number == SIGWINCH && has_pty(attachment)) {
@@ -188,7 +190,7 @@ static int submit(struct attachment *attachment, json_t *request, json_t *target
 
 static int run_attached(const struct invocation *invocation) {
     AUTO_JSON json_t *request = NULL;
-    const int status = submission_build(invocation, true, &request);
+    int status = submission_build(invocation, true, &request);
     if (status != 0)
         return status == EXIT_USAGE ? EXIT_USAGE : EXIT_OWN_FAILURE;
     AUTO_JSON json_t *target = json_object();
@@ -201,7 +203,13 @@ static int run_attached(const struct invocation *invocation) {
     };
     if (option_given(invocation, "pty") && use_pty(&attachment, request) != 0)
         return EXIT_OWN_FAILURE;
-    return submit(&attachment, request, target) == 0 ? follow(&attachment) : EXIT_OWN_FAILURE;
+    if (submit(&attachment, request, target) != 0)
+        return EXIT_OWN_FAILURE;
+    status = follow(&attachment);
+    /* A shell goes on with its loop or script after Ctrl-C unless the command died of it. */
+    if (attachment.saw_interrupt_key && status == EXIT_SIGNAL_BASE + SIGINT)
+        signal_end_self(SIGINT);
+    return status;
 }
 
 static const struct verb_option options[] = {

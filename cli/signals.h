@@ -16,3 +16,5 @@ void signals_hold(void);
 int signals_catch(sigset_t *ret_held);
 
 bool signal_asks_to_end(int number);
+/* Ends this process by a signal that it has been catching. */
+void signal_end_self(int number);

@@ -5,11 +5,18 @@ import fcntl
 import os
 import re
 import select
+import signal
 import struct
 import termios
 from typing import Optional
 
 from harness import Client, wait_until
+
+
+def take_terminal() -> None:
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    # A shell starts background commands, which the tests may be, with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 class Terminal:
@@ -24,7 +31,7 @@ class Terminal:
         self.process = client.popen(
             *arguments, stdin=self._slave, stdout=self._slave, stderr=self._slave,
             env={"TERM": "xterm", **(env or {})}, start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+            preexec_fn=take_terminal)
 
     def __enter__(self) -> "Terminal":
         return self

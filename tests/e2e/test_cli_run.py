@@ -16,6 +16,11 @@ def wait_for_job(agent, job, state):
     agent.wait_state(job, state)
 
 
+def knows_its_job(run):
+    """It begins to read signals from a descriptor once the agent has answered."""
+    return any("signalfd" in os.readlink(path) for path in Path(f"/proc/{run.pid}/fd").iterdir())
+
+
 def test_streams_and_exit_status_are_the_tasks(agent):
     result = agent.cli("run", "sh", "-c", "cat; echo err >&2; exit 7", input="in\n", check=False)
     assert (result.returncode, result.stdout, result.stderr) == (7, "in\n", "err\n")
@@ -80,8 +85,7 @@ def test_the_task_stops_and_continues_with_its_caller(agent):
     run = agent.popen("run", "sh", "-c", "echo $$; exec sleep 600",
                       preexec_fn=lambda: signal.signal(signal.SIGTSTP, signal.SIG_DFL))
     pid = int(run.stdout.readline())
-    wait_until(lambda: "signalfd" in str([os.readlink(path) for path in
-                                          Path(f"/proc/{run.pid}/fd").iterdir()]), "the id")
+    wait_until(lambda: knows_its_job(run), "the id")
     run.send_signal(signal.SIGTSTP)
     wait_until(lambda: is_stopped(pid) and is_stopped(run.pid), "both to stop")
     run.send_signal(signal.SIGCONT)
@@ -114,6 +118,15 @@ def test_a_reclaim_exits_125_with_the_reason(start_agent):
     agent.submit("-q", "owner", "true")
     assert "reclaimed" in run.communicate()[1]
     assert run.returncode == 125
+
+
+def test_ctrl_c_ends_run_as_it_ended_the_task_so_that_a_shells_loop_stops(agent):
+    with Terminal(agent, "run", "sh", "-c", "echo ready; exec sleep 600") as terminal:
+        terminal.expect("ready")
+        wait_until(lambda: knows_its_job(terminal.process), "the id")
+        terminal.type("\x03")
+        assert terminal.finish() == -signal.SIGINT
+    assert agent.wait_ended(1)["signal"] == signal.SIGINT
 
 
 def test_pty_gives_a_shell_its_keys_its_size_and_its_status(agent):
