@@ -5,7 +5,11 @@
 /* Even a deadline of zero leaves this long for the kill before it counts as missed. */
 #define SHORTEST_DEADLINE USEC_PER_SEC
 
+/* A claim that is due at once does not take the room of one that is about to be due, for which no
+ * other victim could be gone in time. */
 bool claim_before(const struct claim *a, const struct claim *b) {
+    if (a->late_after != b->late_after)
+        return a->late_after < b->late_after;
     return a->due != b->due ? a->due < b->due : a->serial < b->serial;
 }
 
@@ -81,6 +85,7 @@ void claim_move(struct sched *sched, struct claim *claim, struct sched_node *nod
     claim->node = node;
     count_on_node(claim, 1);
     tree_insert(&node->claims, &claim->node_link, before_on_node);
+    reservation_widen(sched, node);
     plan_revoke(sched, node);
     node_notice(sched, node);
 }
@@ -88,6 +93,7 @@ void claim_move(struct sched *sched, struct claim *claim, struct sched_node *nod
 static void enter(struct sched *sched, struct claim *claim, usec_t due) {
     claim->opened = sched->now;
     claim->due = due;
+    claim->late_after = MAX(due, sched->now + SHORTEST_DEADLINE);
     claim->serial = ++sched->serial;
     claim->miss.kind = TIMER_MISS;
     list_init(&claim->link);
@@ -117,7 +123,7 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
     if (!shape->claims.first)
         list_append(&sched->claimed_shapes, &shape->claimed_link);
     tree_insert(&shape->claims, &claim->shape_link, before_in_shape);
-    timer_move(sched, &claim->miss, usec_add(MAX(due, sched->now + SHORTEST_DEADLINE), 1));
+    timer_move(sched, &claim->miss, usec_add(claim->late_after, 1));
     claim_move(sched, claim, NULL);
     window_admit(sched, claim->job);
     *ret_claim = MOVE(claim);

@@ -152,8 +152,8 @@ void reservation_close(struct sched *sched, struct queue *leaf);
 void reservation_review(struct sched *sched, struct queue *leaf);
 /* The lane's head has started, claimed or gone. */
 void reservation_forget(struct sched *sched, const struct lane *lane);
-/* Called after each booking on the node. */
-void reservation_widen(struct sched_node *node);
+/* Called after each booking on the node, and when a run's end comes into view. */
+void reservation_widen(struct sched *sched, struct sched_node *node);
 void reservation_note_passer(struct sched_node *node, const struct sched_run *run);
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,

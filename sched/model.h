@@ -266,6 +266,7 @@ struct claim {
     struct sched_node *node;
     usec_t opened;
     usec_t due;
+    usec_t late_after; /* later than `due` where that leaves no time for a kill */
     uint64_t serial;
     size_t n_victims; /* yet to be killed */
     bool is_promised;

@@ -76,7 +76,7 @@ static void follow_change(struct sched *sched, struct sched_node *node) {
     }
     if (node->reservation && !shape_suits(node->reservation->lane->shape, node))
         reservation_close(sched, node->reservation->lane->member->queue);
-    reservation_widen(node);
+    reservation_widen(sched, node);
     node_gain(sched, node);
 }
 
@@ -178,7 +178,7 @@ int sched_node_set_leftover(struct sched *sched, struct sched_node *node, const 
         list_remove(&leftover->link);
         free(leftover);
     }
-    reservation_widen(node);
+    reservation_widen(sched, node);
     plan_revoke(sched, node);
     node_gain(sched, node);
     return 0;

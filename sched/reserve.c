@@ -11,20 +11,27 @@ static struct queue *queue_of(struct reservation *reservation) {
     return CONTAINER_OF(reservation, struct queue, reservation);
 }
 
-void reservation_widen(struct sched_node *node) {
+void reservation_widen(struct sched *sched, struct sched_node *node) {
+    struct reservation *reservation = node->reservation;
     node->knows_reserved_start = false;
-    if (node->reservation)
-        node->reservation->resources |=
-            room_lacks(&node->room, node->reservation->lane->shape->demand, &node->claimed);
+    if (!reservation)
+        return;
+    const resource_mask_t lacking =
+        room_lacks(&node->room, reservation->lane->shape->demand, &node->claimed);
+    if (lacking && !reservation->resources)
+        list_append(&sched->new_reservations, &reservation->link);
+    reservation->resources |= lacking;
+    /* The task's start may have moved, and with it what ends in time to pass. */
+    if (reservation->firm)
+        node_gain(sched, node);
 }
 
 static void take_node(struct sched *sched, struct reservation *reservation,
                       struct sched_node *node) {
     reservation->node = node;
     node->reservation = reservation;
-    reservation_widen(node);
     list_remove(&reservation->link);
-    list_append(&sched->new_reservations, &reservation->link);
+    reservation_widen(sched, node);
 }
 
 /* The largest part of the request that is missing. */
@@ -196,20 +203,18 @@ resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
 }
 
 int reservation_announce(struct sched *sched, struct sched_action *action) {
-    LIST_FOREACH (struct reservation, reservation, &sched->new_reservations, link) {
-        list_remove(&reservation->link);
-        if (!reservation->resources)
-            continue;
-        const struct range *head = lane_head(reservation->lane);
-        const struct demand reserved =
-            demand_only(reservation->lane->shape->demand, reservation->resources);
-        operations_note(sched,
-                        &(struct operation){OPERATION_RESERVATION, head->job, head->first,
-                                            queue_of(reservation), reservation->node, reserved});
-        (void)action_for_task(head->job, head->first, SCHED_RESERVE, action);
-        action->node = reservation->node;
-        action->resources = demand_resources(reserved);
-        return STEP_ACTED;
-    }
-    return STEP_IDLE;
+    struct reservation *reservation =
+        LIST_FIRST(&sched->new_reservations, struct reservation, link);
+    if (!reservation)
+        return STEP_IDLE;
+    list_remove(&reservation->link);
+    const struct range *head = lane_head(reservation->lane);
+    const struct demand reserved =
+        demand_only(reservation->lane->shape->demand, reservation->resources);
+    operations_note(sched, &(struct operation){OPERATION_RESERVATION, head->job, head->first,
+                                               queue_of(reservation), reservation->node, reserved});
+    (void)action_for_task(head->job, head->first, SCHED_RESERVE, action);
+    action->node = reservation->node;
+    action->resources = demand_resources(reserved);
+    return STEP_ACTED;
 }

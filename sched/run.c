@@ -122,7 +122,7 @@ void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspende
     book(sched, run, -1);
     run->is_suspended = suspended;
     book(sched, run, 1);
-    reservation_widen(run->node);
+    reservation_widen(sched, run->node);
     if (suspended)
         node_gain(sched, run->node);
 }
@@ -183,7 +183,7 @@ static void run_enter(struct sched *sched, struct sched_run *run) {
     run->node->n_runs++;
     member_count(run->member, COUNT_RUNNING, 1);
     book(sched, run, 1);
-    reservation_widen(run->node);
+    reservation_widen(sched, run->node);
     line_note_start(sched, run->job);
     throttle_count(sched, run->job, 1);
 }
@@ -271,7 +271,7 @@ void sched_run_get_state(const struct sched_run *run, struct sched_run_state *re
 
 void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_at) {
     run->stops_at = MIN(run->stops_at, kill_at);
-    run->node->knows_reserved_start = false;
+    reservation_widen(sched, run->node);
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
     plan_doubt(sched, run->node);

@@ -78,9 +78,9 @@ void sched_free(struct sched *sched) {
 
 /* Each step may count on all before it having nothing left to do. */
 static int (*const STEPS[])(struct sched *sched, struct sched_action *action) = {
-    settle_queues,   claim_announce_closed, site_claims,          grant_on_changed_nodes,
-    grant_elsewhere, grant_reservations,    reservation_announce, place_entitled,
-    timers_fire,     thaw_borrowers,        place_borrowers,      window_follow,
+    claim_announce_closed, settle_queues,      site_claims,          grant_on_changed_nodes,
+    grant_elsewhere,       grant_reservations, reservation_announce, place_entitled,
+    timers_fire,           thaw_borrowers,     place_borrowers,      window_follow,
 };
 
 static int take_step(struct sched *sched, struct sched_action *action) {

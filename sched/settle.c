@@ -113,6 +113,8 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
     struct sched_run *run;
     if (leaf->may_be_overcommitted) {
         withdraw_void_claims(sched, leaf);
+        if (claim_announce_closed(sched, action) == STEP_ACTED)
+            return STEP_ACTED;
         if ((run = next_to_demote(sched, leaf)))
             return demote(sched, run, action);
         leaf->may_be_overcommitted = false;
