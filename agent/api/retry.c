@@ -57,7 +57,7 @@ static int revive_task(struct controller *controller, struct job *job, const str
     task->n_attempts = (uint32_t)row->n_attempts;
     task->memory_bytes = row->memory;
     task->n_failures = 0;
-    task->is_retry_unsaved = true;
+    task->awaits_save = true;
     task_set_state(controller, task, job->untouched_state == JOB_HELD ? JOB_HELD : JOB_WAITING);
     return 0;
 }

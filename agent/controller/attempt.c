@@ -170,6 +170,15 @@ static void launch_attempt(struct controller *controller, struct attempt *attemp
     }
 }
 
+void attempt_proceed(struct controller *controller, struct attempt *attempt) {
+    if (attempt->task->awaits_save)
+        save_soon(controller);
+    else if (attempt->job->launch)
+        launch_attempt(controller, attempt);
+    else
+        initializer_load(controller, attempt->job);
+}
+
 void attempt_begin(struct controller *controller, const struct sched_action *action) {
     struct job *job = action->job_userdata;
     struct task *task;
@@ -201,15 +210,12 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     if (action->claim_opened != USEC_NEVER)
         statistics_count_met_claim(&controller->statistics, attempt->queue,
                                    attempt->placed - action->claim_opened);
-    if (job->launch)
-        launch_attempt(controller, attempt);
-    else
-        initializer_load(controller, job);
+    attempt_proceed(controller, attempt);
 }
 
 void attempts_launch(struct controller *controller, struct job *job, const char *failure) {
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
-        if (!task->attempt || task->attempt->phase != ATTEMPT_LOADING)
+        if (!task->attempt || task->attempt->phase != ATTEMPT_LOADING || task->awaits_save)
             continue;
         if (job->launch)
             launch_attempt(controller, task->attempt);
@@ -275,10 +281,8 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
         attempt->job->started = status->started_realtime;
     save_attempt(controller, attempt);
     log_started(controller, attempt);
-    if (attempt->task) {
-        attempt->task->n_attempts = attempt->id.attempt;
-        attempt_apply_suspension(controller, attempt);
-    }
+    attempt->task->n_attempts = attempt->id.attempt;
+    attempt_apply_suspension(controller, attempt);
 }
 
 void attempt_stopping(struct controller *controller, struct attempt *attempt,

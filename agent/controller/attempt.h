@@ -4,7 +4,7 @@
 #include "agent/controller/job.h"
 
 enum attempt_phase {
-    ATTEMPT_LOADING,   /* it holds room while its job's command is read from disk */
+    ATTEMPT_LOADING,   /* it holds room while the disk is read or written for it */
     ATTEMPT_LAUNCHING, /* the node has it, but no process yet */
     ATTEMPT_RUNNING,
     ATTEMPT_MISSING, /* during recovery: the disk has it as running, and the node has not yet */
@@ -17,7 +17,7 @@ struct attempt {
     struct attempt_id id;
     enum attempt_phase phase;
     struct job *job;
-    struct task *task;     /* NULL once it has ended, or if recovery found a later attempt */
+    struct task *task;     /* NULL once it has ended */
     struct sched_run *run; /* NULL when it holds no room */
     struct resources booked;
     bool borrowed;
@@ -50,6 +50,8 @@ const struct attempt_usage *attempt_sample(struct controller *controller, struct
 
 /* Carries out SCHED_START. */
 void attempt_begin(struct controller *controller, const struct sched_action *action);
+/* Launches an attempt that was placed, or gets what it still waits for under way. */
+void attempt_proceed(struct controller *controller, struct attempt *attempt);
 /* For the job's attempts that wait for its command: launches them if it is loaded, else ends them
  * with `failure`. */
 void attempts_launch(struct controller *controller, struct job *job, const char *failure);

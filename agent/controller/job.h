@@ -74,13 +74,14 @@ struct task {
     usec_t requeued;         /* since the epoch; 0 if it has waited since submission or a restart */
     uint32_t number;
     uint32_t n_attempts;
-    uint32_t n_saved_attempts; /* as it was loaded, for recovery */
     uint32_t n_failures;
     enum job_state state;
     bool is_cancelling;
     bool suspended_by_user;
     bool suspended_by_reclaim;
-    bool is_retry_unsaved; /* the disk still has it as failed, so it must not start yet */
+    /* Its next attempt may be placed but not launched until the disk has the last one's end, so
+     * that recovery never finds more than one attempt that the store does not know. */
+    bool awaits_save;
 };
 
 /* `changed` is called when the job's changes go to disk, and with `is_over` once its end is there

@@ -106,7 +106,8 @@ static void log_requeued(const struct controller *controller, const struct attem
 }
 
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
-    /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it ended. */
+    /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it
+     * ended. */
     const bool keeps_note = attempt->message && is_interruption(outcome->reason);
     if (!keeps_note) {
         free(attempt->message);
@@ -119,16 +120,14 @@ static void record(struct attempt *attempt, const struct attempt_outcome *outcom
         attempt->started_realtime = outcome->ended_realtime;
 }
 
-/* Returns the task that the attempt was the present one of, or NULL. */
+/* Returns its task. */
 static struct task *release(struct controller *controller, struct attempt *attempt) {
     if (attempt->run)
         sched_run_end(controller->sched, MOVE(attempt->run));
     attempt->job->n_borrowed -= attempt->borrowed;
     struct task *task = MOVE(attempt->task);
-    if (task) {
-        task->attempt = NULL;
-        task->suspended_by_user = task->suspended_by_reclaim = false;
-    }
+    task->attempt = NULL;
+    task->suspended_by_user = task->suspended_by_reclaim = false;
     dispatch_soon(controller);
     return task;
 }
@@ -150,10 +149,9 @@ static void forget_unstarted(struct controller *controller, struct attempt *atte
             job_withdraw(controller, attempt->job);
     }
     attempt_remove(controller, attempt);
-    if (task && task->is_cancelling)
+    if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
-    if (task)
-        move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : waiting_state(task->job));
+    move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : waiting_state(task->job));
 }
 
 void attempt_ended(struct controller *controller, struct attempt *attempt,
@@ -169,10 +167,9 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     record(attempt, outcome);
     save_attempt(controller, attempt);
     log_ended(controller, attempt);
-    if (!task)
-        return;
 
     task->n_attempts = attempt->id.attempt;
+    task->awaits_save = true;
     const enum job_state state = judge(task, attempt);
     if (!job_state_is_final(state))
         log_requeued(controller, attempt, task);

@@ -191,7 +191,7 @@ int task_from_row(struct controller *controller, struct job *job, const struct t
     const int r = task_new(controller, job, number, state, &task);
     if (r < 0)
         return r;
-    task->n_attempts = task->n_saved_attempts = (uint32_t)row->n_attempts;
+    task->n_attempts = (uint32_t)row->n_attempts;
     task->n_failures = (uint32_t)row->n_failures;
     task->memory_bytes = row->memory;
     task->is_cancelling = row->cancelling != 0;

@@ -76,42 +76,34 @@ static struct task *find_task(const struct controller *controller, const struct 
     return task_number(job->indices, index, &number) ? task_find(controller, job, number) : NULL;
 }
 
-static void disown(struct controller *controller, struct attempt *attempt) {
-    attempt->task = NULL;
-    if (attempt->run)
-        sched_run_end(controller->sched, MOVE(attempt->run));
-}
-
-/* The store can be several attempts behind. Only the latest decides what becomes of the task. */
-static void assign(struct controller *controller, struct attempt *attempt, struct task *task) {
-    if (!task || attempt->id.attempt < task->n_attempts ||
-        (task->attempt && task->attempt->id.attempt > attempt->id.attempt))
-        return;
-    if (task->attempt) {
-        task->n_attempts = task->attempt->id.attempt;
-        task->suspended_by_user = task->suspended_by_reclaim = false;
-        disown(controller, task->attempt);
-    }
-    task->attempt = attempt;
-    attempt->task = task;
+static int add_attempt(struct controller *controller, struct task *task, struct attempt_id id,
+                       const char *queue, enum attempt_phase phase) {
+    if (!task || task->attempt || !queue)
+        return -EBADMSG;
+    const int r = attempt_add(controller, task->job, id, queue, &task->attempt);
+    if (r < 0)
+        return r;
+    task->attempt->task = task;
+    task->attempt->phase = phase;
+    return 0;
 }
 
 static int load_attempt(struct controller *controller, struct job *job,
                         const struct attempt_row *row) {
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
     struct resource_names names = *controller_names(controller);
-    struct attempt *attempt;
-    const int r = row->queue ? attempt_add(controller, job, id, row->queue, &attempt) : -EBADMSG;
+    struct task *task = find_task(controller, job, row->task);
+    const int r = add_attempt(controller, task, id, row->queue, ATTEMPT_MISSING);
     if (r < 0)
         return r;
-    attempt->phase = ATTEMPT_MISSING;
+    struct attempt *attempt = task->attempt;
     attempt->pid = row->pid == ROW_NULL ? 0 : (pid_t)row->pid;
     attempt->cgroup = row->cgroup ? strdup(row->cgroup) : NULL;
     attempt->started_realtime = row->started;
     attempt->deadline_margin = row->deadline_margin;
     attempt->borrowed = row->borrowed != 0;
     job->n_borrowed += attempt->borrowed;
-    assign(controller, attempt, find_task(controller, job, row->task));
+
     return resources_from_row(&row->resources, &names, &attempt->booked);
 }
 
@@ -185,16 +177,14 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job,
                 ? task_get(controller, job, number, &task)
                 : -ENOENT;
     *ret_attempt = NULL;
-    if (r == -ENOENT || (r == 0 && (job_state_is_final(task->state) ||
-                                    status->id.attempt <= task->n_saved_attempts)))
+    if (r == -ENOENT ||
+        (r == 0 && (job_state_is_final(task->state) || status->id.attempt <= task->n_attempts)))
         return 0;
     if (r == 0)
-        r = attempt_add(controller, job, status->id, status->booking.queue, ret_attempt);
-    if (r != 0)
-        return r;
-    (*ret_attempt)->phase = ATTEMPT_LAUNCHING;
-    assign(controller, *ret_attempt, task);
-    return 0;
+        r = add_attempt(controller, task, status->id, status->booking.queue, ATTEMPT_LAUNCHING);
+    if (r == 0)
+        *ret_attempt = task->attempt;
+    return r;
 }
 
 static int adopt(struct controller *controller, struct job *job,
@@ -214,19 +204,20 @@ static int adopt(struct controller *controller, struct job *job,
     attempt->is_stopping = status->stopping != END_NONE;
     if (status->pid != 0)
         attempt_started(controller, attempt, status);
-    return attempt->task ? book(controller, attempt, status) : 0;
+    return book(controller, attempt, status);
 }
 
 void recover_found(void *userdata, const struct attempt_status *status) {
     struct controller *controller = userdata;
     struct job *job = job_find(controller, status->id.job);
-    if (job && controller->recovery_error == 0)
-        controller->recovery_error = adopt(controller, job, status);
-    if (status->id.job > controller->last_stored_job_id) {
+    const int r = job ? adopt(controller, job, status) : 0;
+    if (r < 0 && r != -EBADMSG)
+        controller->recovery_error = r;
+    /* The database was replaced, or restored from a backup. */
+    if (r == -EBADMSG || status->id.job > controller->last_stored_job_id) {
         log_message(LOG_WARNING,
-                    "Job %" PRId64
-                    " has a task on this machine (PID %d) but is not in the database. "
-                    "Leaving it to run, outside the queues' books.",
+                    "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
+                                   "not know. Leaving it to run, outside the queues' books.",
                     status->id.job, status->pid);
         controller->last_job_id = MAX(controller->last_job_id, status->id.job);
     }
@@ -239,8 +230,7 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
         attempt_ended(controller, attempt, &outcome);
         return;
     }
-    if (!attempt->task)
-        return;
+
     if (attempt->task->is_cancelling && !attempt->is_stopping) {
         const usec_t grace = sched_queue_grace(controller->sched, attempt->queue);
         attempt_order_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));

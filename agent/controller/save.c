@@ -218,9 +218,10 @@ static void drop_saved(struct controller *controller, struct change_set *saved) 
         list_remove(&task->save_link);
         if (job_state_is_final(task->state)) {
             task_free(controller, task);
-        } else if (task->is_retry_unsaved) {
-            task->is_retry_unsaved = false;
-            task_offer(controller, task);
+        } else if (task->awaits_save) {
+            task->awaits_save = false;
+            if (task->attempt)
+                attempt_proceed(controller, task->attempt);
         }
     }
     LIST_FOREACH (struct job, job, &saved->jobs, save_link) {
@@ -228,8 +229,7 @@ static void drop_saved(struct controller *controller, struct change_set *saved) 
         if (job->ended == 0)
             continue;
         job_notify_watches(job, true);
-        if (job->n_attempts_in_memory == 0)
-            job_free(controller, job);
+        job_free(controller, job);
     }
 }
 

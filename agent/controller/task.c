@@ -79,7 +79,7 @@ void task_set_state(struct controller *controller, struct task *task, enum job_s
 
 void task_offer(struct controller *controller, struct task *task) {
     struct job *job = task->job;
-    if (!job->is_offered || task->state != JOB_WAITING || task->attempt || task->is_retry_unsaved)
+    if (!job->is_offered || task->state != JOB_WAITING || task->attempt)
         return;
     if (sched_job_enqueue(controller->sched, job->scheduled, task->number, 1, task->memory_bytes) <
         0)
