@@ -45,6 +45,15 @@ static inline void list_remove(struct list *link) {
     list_init(link);
 }
 
+/* Takes the first link off a list that is not empty. */
+static inline struct list *list_pop(struct list *head) {
+    struct list *link = head->next;
+    head->next = link->next;
+    head->next->previous = head;
+    list_init(link);
+    return link;
+}
+
 /* Moves all of `source` to the end of `head`. */
 static inline void list_splice(struct list *head, struct list *source) {
     if (list_is_empty(source))

@@ -16,7 +16,7 @@ fuzz:
 		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link' run-fuzzers
 
 $(FUZZERS): $(BUILD)/%: $(BUILD)/obj/tests/fuzz/%.o $(ARCHIVE)
-	$(call step,LD) $(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBRARY_LIBS)
+	$(call step,LD) $(LINK) -fsanitize=fuzzer -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBRARY_LIBS)
 
 run-fuzzers: $(addsuffix .fuzzed,$(FUZZERS))
 

@@ -15,7 +15,7 @@ $(TEST_SUPPORT): $(call objects,$(wildcard tests/unit/support/*.c))
 
 $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_SUPPORT) $(ARCHIVE)
 	@mkdir -p $(@D)
-	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
+	$(call step,LD) $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
 
 test-programs: $(TEST_PROGRAMS)
 

@@ -216,7 +216,7 @@ static bool check_prerequisites(struct call *call, struct submission *submission
 }
 
 static void give_streams(struct call *call, struct job *job) {
-    if (job->attachment && job->ended == 0 && job->n_attempts_in_memory == 0 &&
+    if (job->attachment && job->ended == 0 && job->started == 0 &&
         call_take_fds(call) == STREAM_COUNT) {
         attachment_set_streams(job->attachment, call->fds);
         job_offer(call->controller, job);

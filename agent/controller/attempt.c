@@ -165,8 +165,6 @@ static void launch_attempt(struct controller *controller, struct attempt *attemp
         attempt->phase = ATTEMPT_LAUNCHING;
         attempt->ordered = now_monotonic();
         histogram_add(&controller->statistics.launch_delay, attempt->ordered - attempt->placed);
-        if (job->attachment)
-            attachment_close_streams(job->attachment);
     }
 }
 
@@ -269,6 +267,8 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
     if (attempt->phase != ATTEMPT_LAUNCHING)
         return;
     CRASH_POINT("start-running");
+    if (attempt->job->attachment)
+        attachment_close_streams(attempt->job->attachment);
     attempt->phase = ATTEMPT_RUNNING;
     attempt->pid = status->pid;
     attempt->cgroup = status->cgroup ? strdup(status->cgroup) : NULL;

@@ -54,6 +54,10 @@ static void on_leftover(void *userdata, const char *queue, int64_t memory_bytes)
     dispatch_soon(controller);
 }
 
+static void on_fault_changed(void *userdata) {
+    health_review(userdata);
+}
+
 static const struct node_events node_events = {
     .found = recover_found,
     .started = on_started,
@@ -62,6 +66,7 @@ static const struct node_events node_events = {
     .ended = on_ended,
     .pressure = on_pressure,
     .leftover = on_leftover,
+    .fault_changed = on_fault_changed,
 };
 
 static int read_boot_id(struct controller *controller) {

@@ -106,7 +106,9 @@ static enum node_state assess(const struct controller *controller, char *ret_cau
                        save_failure(controller));
         return NODE_UNHEALTHY;
     }
-    const char *failure = health_command_failure(controller->health->command);
+    const char *failure = node_fault(controller->node);
+    if (!failure)
+        failure = health_command_failure(controller->health->command);
     (void)snprintf(ret_cause, size, "%s", failure ? failure : "");
     return failure ? NODE_UNHEALTHY : NODE_ACTIVE;
 }

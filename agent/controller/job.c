@@ -205,7 +205,8 @@ static void log_finished(const struct job *job) {
     char tally[96] = "";
     if (job->indices.is_array)
         (void)snprintf(tally, sizeof(tally),
-                       ": %" PRIu32 " tasks succeeded, %" PRIu32 " failed, %" PRIu32 " cancelled",
+                       ": of its tasks %" PRIu32 " succeeded, %" PRIu32 " failed and %" PRIu32
+                       " were cancelled",
                        job->counts[JOB_SUCCEEDED], job->counts[JOB_FAILED],
                        job->counts[JOB_CANCELLED]);
     log_event(EVENT_JOB_FINISHED, &fields, "Job %" PRId64 " (%s) of %s %s%s%s.", job->id, job->name,

@@ -1,5 +1,5 @@
 /* What becomes of a task when its attempt ends. */
-#include "agent/controller/attachment.h"
+
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/initializer.h"
@@ -142,12 +142,8 @@ static void move_on(struct controller *controller, struct task *task, enum job_s
 
 static void forget_unstarted(struct controller *controller, struct attempt *attempt) {
     struct task *task = release(controller, attempt);
-    if (attempt->phase != ATTEMPT_LOADING) {
+    if (attempt->phase != ATTEMPT_LOADING)
         node_forget(controller->node, attempt->id);
-        /* The streams went to the node, and only the caller can send them again. */
-        if (attempt->job->attachment && !attachment_streams(attempt->job->attachment))
-            job_withdraw(controller, attempt->job);
-    }
     attempt_remove(controller, attempt);
     if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);

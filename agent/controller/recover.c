@@ -217,7 +217,7 @@ void recover_found(void *userdata, const struct attempt_status *status) {
     if (r == -EBADMSG || status->id.job > controller->last_stored_job_id) {
         log_message(LOG_WARNING,
                     "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
-                                   "not know. Leaving it to run, outside the queues' books.",
+                    "not know. Leaving it to run, outside the queues' books.",
                     status->id.job, status->pid);
         controller->last_job_id = MAX(controller->last_job_id, status->id.job);
     }

@@ -186,8 +186,7 @@ static struct store_batch *make_batch(const struct controller *controller,
 
 static void wake_waiters(struct list *waiters, const char *failure) {
     while (!list_is_empty(waiters)) {
-        struct save_waiter *waiter = CONTAINER_OF(waiters->next, struct save_waiter, link);
-        list_remove(&waiter->link);
+        struct save_waiter *waiter = CONTAINER_OF(list_pop(waiters), struct save_waiter, link);
         waiter->done(waiter, failure);
     }
 }
@@ -214,8 +213,9 @@ static void drop_saved_attempts(struct controller *controller, struct list *atte
 static void drop_saved(struct controller *controller, struct change_set *saved) {
     drop_saved_attempts(controller, &saved->attempts);
     free_claim_changes(&saved->claims);
-    LIST_FOREACH (struct task, task, &saved->tasks, save_link) {
-        list_remove(&task->save_link);
+    /* A launch can change other tasks, so take them one at a time. */
+    while (!list_is_empty(&saved->tasks)) {
+        struct task *task = CONTAINER_OF(list_pop(&saved->tasks), struct task, save_link);
         if (job_state_is_final(task->state)) {
             task_free(controller, task);
         } else if (task->awaits_save) {

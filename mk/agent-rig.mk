@@ -1,0 +1,9 @@
+# The tests that run the agent in their own process, on a node that runs nothing.
+
+AGENT_RIG := $(call objects,$(wildcard tests/rig/*.c))
+
+$(BUILD)/fuzz-requests $(BUILD)/tests/unit/test-agent-no-memory: $(AGENT_RIG)
+
+$(BUILD)/tests/unit/test-agent-no-memory: private LIBRARY_LIBS += \
+	$(addprefix -Xlinker --wrap=,malloc calloc reallocarray strdup json_object json_array \
+	json_string json_dumps)
