@@ -41,5 +41,5 @@ rpm: $(TARBALL)
 # Checks the packages that `make deb rpm` left.
 lint-packages:
 	@packaging/install-deps package-lint
-	lintian --fail-on=error,warning $(BUILD)/capsched_$(VERSION)-*.deb
-	rpmlint --strict --rpmlintrc=packaging/capsched.rpmlintrc $(BUILD)/capsched-$(VERSION)-*.rpm
+	lintian --fail-on=error,warning $(BUILD)/capsched_$(VERSION)_*.deb
+	rpmlint --strict --config=packaging/rpmlint.toml $(BUILD)/capsched-$(VERSION)-*.rpm

@@ -28,7 +28,7 @@ test-vm:
 
 vm-payload: deb rpm $(GUEST_UNIT_TESTS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
-	@cp $(BUILD)/capsched_$(VERSION)-*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
+	@cp $(BUILD)/capsched_$(VERSION)_*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
 
 vm-v2 vm-v1 vm-hybrid: vm-%:
 	$(call in_guest,$*) tests -m guest $(TESTS)

@@ -32,6 +32,7 @@ Requires:       systemd >= 252
 # Loaded by the verbs that use them, so rpm does not find them by itself.
 Requires:       expat
 Requires:       zlib
+Recommends:     libmicrohttpd
 
 %description
 Each team has a queue with a guaranteed share. Idle capacity is lent to
@@ -46,6 +47,11 @@ guarantees as CPU and memory shares.
 
 %install
 %make_install %{settings}
+# Fedora's rpm would do both of these; Debian's does neither.
+gzip -9n %{buildroot}%{_mandir}/man*/*
+%if ! 0%{?_enable_debug_packages}
+strip %{buildroot}%{_bindir}/* %{buildroot}%{_sbindir}/* %{buildroot}%{_libexecdir}/capsched/*
+%endif
 
 # The scripts are spelled out, so that the package is the same where it is built without systemd's
 # macros. They never restart capsched-tasks.service: that would kill every task.
@@ -59,14 +65,14 @@ if [ -d /run/systemd/system ]; then
     if systemctl --quiet is-active capsched-tasks.service; then
         systemctl reload capsched-tasks.service || :
     fi
-    systemctl try-restart capsched.service || :
+    systemctl try-restart capsched.service capsched-metrics.service || :
 fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    systemctl --quiet disable capsched.service || :
+    systemctl --quiet disable capsched.service capsched-metrics.service || :
     if [ -d /run/systemd/system ]; then
-        systemctl stop capsched.service capsched-tasks.service capsched.slice || :
+        systemctl stop capsched-metrics.service capsched.service capsched-tasks.service capsched.slice || :
     fi
 fi
 

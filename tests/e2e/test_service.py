@@ -1,9 +1,11 @@
 """The installed service under systemd, shared by two ordinary users."""
 
+import contextlib
 import ctypes
 import os
 import struct
 import subprocess
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -292,7 +294,21 @@ def test_stopping_the_agent_leaves_tasks_and_stopping_their_unit_ends_them(servi
     assert service.task(job)["attempts"][0]["reason"] == "node-lost"
 
 
+def test_the_metrics_unit_serves_once_it_is_started(service):
+    def scrape():
+        with contextlib.suppress(OSError):
+            return urllib.request.urlopen("http://127.0.0.1:9464/metrics").read().decode()
+
+    assert service.unit_property("ActiveState", "capsched-metrics.service") == "inactive"
+    systemctl("start", "capsched-metrics.service")
+    try:
+        assert 'queue="default"' in wait_until(scrape, "the metrics")
+    finally:
+        systemctl("stop", "capsched-metrics.service")
+
+
 def test_systemd_finds_no_fault_in_the_units(service):
     result = subprocess.run(["systemd-analyze", "verify", "--man=no", "capsched.service",
-                             "capsched-tasks.service"], capture_output=True, text=True)
+                             "capsched-tasks.service", "capsched-metrics.service"],
+                            capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
