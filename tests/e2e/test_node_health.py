@@ -95,9 +95,10 @@ def test_metrics_follow_a_reclaim(start_agent):
     wait_until(lambda: 0 < samples(agent)["event_loop_cpu_maximum_ratio"], "a whole second")
 
 
+@pytest.mark.guest
 def test_promtool_accepts_the_metrics(start_agent):
     if not shutil.which("promtool"):
-        pytest.skip("needs promtool, from Prometheus")
+        pytest.skip("needs promtool, which the guest has")
     agent = start_agent("[node]\ncpus = 2\nmemory = 4G\nresource.map-slot = 2\n[queue a.b]\n")
     subprocess.run(["promtool", "check", "metrics"], input=agent.call("GetMetrics")["text"],
                    text=True, check=True)
