@@ -1,0 +1,65 @@
+"""What the agent and the keeper take from the machine."""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Iterator
+
+from meters import KIB, MIB, context_switches, pss_bytes
+from pipeline import submit_many
+from report import Figure, Target
+from rig import Rig, fill_node, own_pids, spooler, wait_all_running
+
+# Long enough for deferred writes and for a task's first samples.
+SETTLING_SECONDS = 2
+IDLE_SECONDS = 10
+
+
+def settled_pss(pids: list[int]) -> int:
+    time.sleep(SETTLING_SECONDS)
+    return pss_bytes(pids)
+
+
+def idle(rig: Rig) -> Iterator[Figure]:
+    seconds = rig.size(IDLE_SECONDS)
+    with rig.agent() as agent, spooler() as peer:
+        agent.cli("run", "/bin/true")
+        peer.time("-nf", "/bin/true")
+        pids = own_pids(agent)
+        ours, tsp = settled_pss(pids), pss_bytes([peer.pid])
+        before = context_switches(pids)
+        time.sleep(seconds)
+        wakeups = context_switches(pids) - before
+    yield Figure("Idle agent and keeper, PSS", ours / MIB, "MiB", Target(5, 3), "tsp", tsp / MIB)
+    yield Figure(f"Their wake-ups in {seconds} s, with no watchdog", wakeups, target=Target(0))
+
+
+def memory(rig: Rig) -> Iterator[Figure]:
+    tasks, jobs = rig.size(1000), rig.size(100_000)
+    with rig.agent(f"[node]\ncpus = {tasks}\nmemory = {tasks}G\n") as agent:
+        agent.cli("run", "/bin/true")
+        pids = own_pids(agent)
+        before = settled_pss(pids)
+        job = agent.submit("--array", f"1-{tasks}", "--output", "/dev/null", "sleep", "infinity")
+        wait_all_running(agent, job, tasks)
+        for_task = (settled_pss(pids) - before) / tasks
+    yield Figure(f"Memory for each of {tasks:,} running tasks", for_task / KIB, "KiB",
+                 Target(16, 4))
+    with rig.agent() as agent:
+        fill_node(agent)
+        pids = own_pids(agent)
+        before = settled_pss(pids)
+        submit_many(agent, jobs)
+        for_job = (settled_pss(pids) - before) / jobs
+    yield Figure(f"Memory for each of {jobs:,} waiting jobs", for_job, "B", Target(512, 256))
+
+
+def vmem(rig: Rig) -> Iterator[Figure]:
+    tasks = rig.size(1000)
+    output = subprocess.check_output(
+        [sys.executable, Path(__file__).with_name("vmem_polling.py"), f"--build-dir={rig.build}",
+         f"--tasks={tasks}", f"--seconds={rig.size(10)}"], text=True)
+    (percent,) = re.findall(r"([\d.]+)% of one CPU", output)
+    yield Figure(f"Polling the vmem of {tasks:,} tasks each second", float(percent), "% of a CPU")
