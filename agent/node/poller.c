@@ -106,30 +106,49 @@ static void check_memory(struct poller *poller, struct execution *execution,
     start_count(poller, execution, current);
 }
 
-static void poll_execution(struct poller *poller, struct execution *execution) {
+static void check_vmem(struct execution *execution, const struct sample *sample) {
     struct ledger *ledger = execution->ledger;
-    pid_t *pids = NULL;
-    size_t n_pids = 0;
-    if (!execution->leader_named || !execution_has_executed(execution) ||
-        execution->killed_since != 0 || cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
+    if (!is_limit(ledger->vmem_bytes) || !reading_exceeds(sample->vmem, ledger->vmem_bytes))
         return;
-    for (size_t i = 0; i < n_pids; i++)
-        taskstats_account_add(execution->account, pids[i]);
-    const struct process_set current = process_set_from(pids, n_pids);
-    const struct sample sample =
-        sample_take(poller->node->proc_fd, &current, &execution->processes);
+    ledger->breach_bytes = sample->vmem.all_bytes;
+    execution_stop(execution, END_OVER_VMEM, 0, 0);
+}
+
+static void take_sample(struct poller *poller, struct execution *execution,
+                        const struct process_set *current) {
+    struct attempt_usage *peaks = &execution->ledger->usage;
+    const struct sample sample = sample_take(poller->node->proc_fd, current, &execution->processes);
     if (sample.vmem.all_bytes > 0) {
-        raise_peak(&ledger->usage.peak_vmem_bytes, sample.vmem.all_bytes);
-        raise_peak(&ledger->usage.peak_memory_without_cache_bytes, sample.largest_anonymous_bytes);
+        raise_peak(&peaks->peak_vmem_bytes, sample.vmem.all_bytes);
+        raise_peak(&peaks->peak_memory_without_cache_bytes, sample.largest_anonymous_bytes);
     }
     if (polls_memory(execution))
-        check_memory(poller, execution, &current, &sample);
+        check_memory(poller, execution, current, &sample);
+    check_vmem(execution, &sample);
+}
+
+static void poll_execution(struct poller *poller, struct execution *execution) {
+    if (execution->killed_since != 0 || !execution_has_executed(execution))
+        return;
+    /* Processes that have not run since they were judged have neither grown nor forked. */
+    const uint64_t activity = process_set_activity(&execution->processes);
+    if (activity != 0 && activity == execution->activity)
+        return;
+    pid_t *pids = NULL;
+    size_t n_pids = 0;
+    if (cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
+        return;
+    const struct process_set current = process_set_from(pids, n_pids);
+    const bool is_same = process_set_equal(&current, &execution->processes);
+    for (size_t i = 0; !is_same && i < current.count; i++)
+        taskstats_account_add(execution->account, current.pids[i]);
+    /* Without cgroups a list can be a little older than the activity. */
+    const bool is_complete =
+        is_same && !execution->measuring && cgroup_task_path(execution->cgroup);
+    execution->activity = is_complete ? activity : 0;
+    take_sample(poller, execution, &current);
     process_set_clear(&execution->processes);
     execution->processes = current;
-    if (is_limit(ledger->vmem_bytes) && reading_exceeds(sample.vmem, ledger->vmem_bytes)) {
-        ledger->breach_bytes = sample.vmem.all_bytes;
-        execution_stop(execution, END_OVER_VMEM, 0, 0);
-    }
 }
 
 static void schedule_round(struct poller *poller) {

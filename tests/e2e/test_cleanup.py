@@ -80,7 +80,7 @@ def test_a_task_that_will_not_die_withholds_only_its_own_room(agent, guest):
         wait_until(lambda: "rwsem" in wchan.read_text(), "the task to hang on the file system")
         agent.cli("cancel", "--now", stuck)
         large = agent.submit("-c", "4", "true")
-        wait_until(lambda: "have not gone" in agent.log(), "the agent to say that the task is stuck")
+        wait_until(lambda: "have not gone" in agent.log(), "the task to be called stuck")
         assert agent.job(large)["state"] == "waiting"
         agent.cli("cancel", large)
         assert run_to_end(agent, "-c", "1", "true")[0]["exit_code"] == 0

@@ -52,6 +52,15 @@ def test_vmem_is_that_of_all_the_processes_together(agent, back_end):
     assert agent.job(within)["state"] == "running"
 
 
+def test_a_task_that_has_slept_is_measured_again_when_it_wakes(agent):
+    os.mkfifo(agent.work / "fifo")
+    job = agent.submit("--vmem", "1G", *python(
+        "open('fifo').read(); space = mmap.mmap(-1, 1500 << 20); time.sleep(1000)"))
+    with open(agent.work / "fifo", "w"):
+        wait_for_samples(agent, 4)
+    assert agent.wait_ended(job)["reason"] == "over-vmem"
+
+
 def test_a_task_that_has_not_reached_its_command_is_not_measured(agent):
     os.mkfifo(agent.work / "fifo")
     job = agent.submit("--vmem", "64M", "-o", "fifo", "echo", "through")
