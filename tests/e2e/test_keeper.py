@@ -229,3 +229,17 @@ def test_require_cgroups_refuses_to_run_without_them(start_agent):
     agent.launch()
     assert agent.wait_exit() == 1
     assert "require-cgroups is set, but the kernel gives no memory-limit here" in agent.log()
+
+
+def test_a_broken_cgroup_tree_fails_no_job(agent):
+    running = agent.submit("sleep", "1000")
+    queue = Path(agent.wait_running(running)["cgroup"] or "/").parent
+    if not (queue / "cgroup.max.descendants").exists() or queue == Path("/"):
+        pytest.skip("needs a cgroup v2 tree")
+    (queue / "cgroup.max.descendants").write_text("1")
+    job = agent.submit("-a", "1-3", "true")
+    wait_until(lambda: agent.call("ListNodes")["nodes"][0]["state"] == "unhealthy")
+    assert "cgroup" in agent.call("ListNodes")["nodes"][0]["message"]
+    (queue / "cgroup.max.descendants").write_text("max")
+    agent.cli("wait", job)
+    assert [len(task["attempts"]) for task in agent.job(job)["tasks"]] == [1, 1, 1]
