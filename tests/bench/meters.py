@@ -34,7 +34,7 @@ def interleave(repeats: int, *trials: Callable[[], float]) -> list[list[float]]:
 
 
 def medians(repeats: int, *trials: Callable[[], float]) -> list[float]:
-    return list(map(statistics.median, interleave(repeats, *trials)))
+    return [statistics.median(results) for results in interleave(repeats, *trials)]
 
 
 def percentile(values: list[float], percent: float) -> float:

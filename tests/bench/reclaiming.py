@@ -87,6 +87,6 @@ def deadlines(rig: Rig) -> Iterator[Figure]:
         assert count_reclaimed(agent, borrower) == len(margins)
     yield Figure(f"Deadlines of 1 s missed in {len(margins):,} reclaims, CPUs saturated",
                  sum(min(pair) < 0 for pair in margins), target=Target(0))
-    recorded, printed = map(min, zip(*margins))
+    recorded, printed = (min(column) for column in zip(*margins))
     yield Figure("Least margin to those deadlines, by the task's clock", printed * 1e3, "ms",
                  peer="by the agent's", beside=recorded * 1e3)
