@@ -48,8 +48,8 @@ def memory(rig: Rig) -> Iterator[Figure]:
     yield Figure(f"Memory for each of {tasks:,} running tasks", for_task / KIB, "KiB",
                  Target(16, 4))
     with rig.agent() as agent:
-        fill_node(agent)
         pids = own_pids(agent)
+        fill_node(agent)
         before = settled_pss(pids)
         submit_many(agent, jobs)
         for_job = (settled_pss(pids) - before) / jobs

@@ -42,8 +42,12 @@ def percentile(values: list[float], percent: float) -> float:
     return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
 
 
-def _field(path: Path, name: str) -> int:
-    return int(path.read_text().partition(f"\n{name}:")[2].split()[0])
+def _field(path: Path, name: str, base: int = 10) -> int:
+    return int(path.read_text().partition(f"\n{name}:")[2].split()[0], base)
+
+
+def ignores(pid: int, signal: int) -> bool:
+    return bool(_field(Path(f"/proc/{pid}/status"), "SigIgn", 16) >> (signal - 1) & 1)
 
 
 def pss_bytes(pids: Iterable[int]) -> int:

@@ -1,11 +1,12 @@
 """How soon an owner gets lent room back. A task's start is the time that it prints itself."""
 
+import signal
 import time
 from pathlib import Path
 from typing import Any, Iterator
 
 from harness import Agent, wait_until
-from meters import MIB, interleave, percentile
+from meters import MIB, ignores, interleave, percentile
 from report import Figure, Target
 from rig import NODE, SLOTS, Rig, time_cli, wait_all_running
 
@@ -58,6 +59,12 @@ def reclaim(rig: Rig) -> Iterator[Figure]:
                      "free slot", percentile(plain, percent) * 1e3)
 
 
+def wait_all_spinning(agent: Agent, job: int) -> None:
+    """Before it has set its trap, a borrower would give way at the warning."""
+    pids = wait_all_running(agent, job, SMALL_TASKS)
+    wait_until(lambda: all(ignores(pid, signal.SIGTERM) for pid in pids), "the borrowers to spin")
+
+
 def claim_guarantee(agent: Agent, small: dict[str, Any]) -> list[tuple[float, float]]:
     """Fills the owner's guarantee with jobs that hold their room until all have started. Returns
     each one's margin to its deadline, by the agent's record and by the task's own clock."""
@@ -82,7 +89,7 @@ def deadlines(rig: Rig) -> Iterator[Figure]:
         borrower = agent.submit_raw(*SPIN_UNTIL_KILLED, queue="borrower", output="/dev/null",
                                     array={"first": 1, "last": SMALL_TASKS}, **small)
         while len(margins) < rig.size(1000):
-            wait_all_running(agent, borrower, SMALL_TASKS)
+            wait_all_spinning(agent, borrower)
             margins += claim_guarantee(agent, small)
         assert count_reclaimed(agent, borrower) == len(margins)
     yield Figure(f"Deadlines of 1 s missed in {len(margins):,} reclaims, CPUs saturated",
