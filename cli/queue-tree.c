@@ -77,7 +77,7 @@ static const char *bar_shown(const json_t *queue, const json_t *total) {
     for (int segment = 0; segment < SEGMENT_COUNT; segment++) {
         int end = (int)(MIN(ends[segment], 1) * width + 0.5);
         /* However little there is of something, it shows. */
-        if (ends[segment] > (segment > 0 ? ends[segment - 1] : 0) + 1e-9 && segment < SEGMENT_IDLE)
+        if (segment < SEGMENT_IDLE && ends[segment] > (segment > 0 ? ends[segment - 1] : 0) + 1e-9)
             end = MAX(end, drawn + 1);
         for (; drawn < MIN(end, width); drawn++)
             bar = scratch_format("%s%s", bar, glyph(segment));
