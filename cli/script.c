@@ -16,6 +16,7 @@
 
 enum {
     SCRIPT_MAX_BYTES = 256 * 1024,
+    SNIFF_BYTES = 64, /* a binary has a NUL by then, and need not be read */
 };
 
 static bool is_regular_file(const char *path) {
@@ -46,22 +47,20 @@ static void drop_carriage_returns(char *text) {
     *out = '\0';
 }
 
-static void explain_if_script(const char *path) {
-    char start[3];
-    if (file_read_into(AT_FDCWD, path, start, sizeof(start)) > 0 && text_equal(start, "#!"))
-        print_note("%s is over %s or holds binary data, so it runs in place, and any " DIRECTIVE
-                   " lines are not read.",
-                   path, format_size(SCRIPT_MAX_BYTES).text);
-}
-
 const char *script_read(const char *command, bool *ret_is_mended) {
     if (!is_regular_file(command) || (!strchr(command, '/') && is_on_path(command)))
+        return NULL;
+    char start[SNIFF_BYTES];
+    const ssize_t length = file_read_into(AT_FDCWD, command, start, sizeof(start));
+    if (length < 0 || strlen(start) != (size_t)length)
         return NULL;
     AUTO_FREE char *content = NULL;
     size_t size;
     if (file_read(AT_FDCWD, command, SCRIPT_MAX_BYTES, &content, &size) < 0 ||
         strlen(content) != size) {
-        explain_if_script(command);
+        print_note("%s is over %s or holds binary data, so it runs in place, and any " DIRECTIVE
+                   " lines are not read.",
+                   command, format_size(SCRIPT_MAX_BYTES).text);
         return NULL;
     }
     drop_carriage_returns(content);

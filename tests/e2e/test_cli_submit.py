@@ -125,6 +125,14 @@ def test_a_script_is_not_copied_when_on_the_path_or_asked_to_stay_in_place(offli
     assert "script" not in request and "name" not in request
 
 
+def test_a_binary_and_a_huge_script_run_in_place(offline):
+    (offline.work / "huge").write_text("#!/bin/sh\n" + "#\n" * 2**18)
+    assert "huge is over 256K" in offline.cli("submit", "./huge", check=False).stderr
+    assert "in place" not in offline.cli("submit", "/bin/sh", check=False).stderr
+    for command in ("./huge", "/bin/sh"):
+        assert "script" not in request_of(offline, command)[0]
+
+
 @pytest.mark.parametrize("line, complaint", [
     ("--mem 4", "needs a unit"), ("--tiem 1h", "'--time'"), ("-J 'open", "not closed"),
     ("-J two words", "Quote a value"), ("--socket x", "own options"),
