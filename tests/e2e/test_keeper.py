@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Agent, is_alive, parent_of, wait_until
+from harness import Agent, is_alive, parent_of, systemctl, wait_until
 from harness.machine import Programs
 from tasks import ON_EACH_BACK_END, run_to_end, shell, until_exists, wait_for_lines
 
@@ -187,6 +187,28 @@ def test_a_task_that_a_shutdown_ends_is_lost_whatever_its_exit_code(start_agent,
     agent.start()
     wait_for_lines(agent.work / "ran", 2)
     assert agent.task(job)["attempts"][0]["reason"] == "node-lost"
+
+
+def test_the_agent_carries_on_when_systemd_replaces_its_keeper(service, alice):
+    job = service.submit("--mem", "64M", *WAITS_AND_EXITS_7, user=alice)
+    first = service.wait_running(job)
+    wait_for_lines(service.work / "ran")
+    agent_pid = service.pid
+    systemctl("reload", "capsched-tasks.service")
+    assert run_to_end(service, "echo", "serving", user=alice)[1] == "serving\n"
+    assert is_alive(first["pid"])
+
+    systemctl("restart", "capsched-tasks.service")
+    wait_for_lines(service.work / "ran", 2)
+    systemctl("kill", "--kill-whom=main", "--signal=KILL", "capsched-tasks.service")
+    wait_for_lines(service.work / "ran", 3)
+    assert Path(service.wait_running(job)["cgroup"]).parent == Path(first["cgroup"]).parent
+    (service.work / "go").touch()
+    service.wait_ended(job)
+    reasons = [each["reason"] for each in service.task(job)["attempts"]]
+    assert reasons == ["node-lost", "node-lost", "exited"]
+    assert service.pid == agent_pid
+    assert service.enforcement("memory-limit") == "kernel"
 
 
 def test_hup_puts_the_keeper_on_a_new_binary(programs, adopt, offline):

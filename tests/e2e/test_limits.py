@@ -234,7 +234,8 @@ def test_files_left_in_tmpfs_stay_booked_until_they_go(agent):
     try:
         run_to_end(agent, "--mem", "128M", "dd", "if=/dev/zero", f"of={file}", "bs=1M", "count=40")
         assert 39 * MIB <= leftover() <= 41 * MIB
-        agent.restart()
+        agent.kill()
+        agent.start()
         assert 39 * MIB <= leftover() <= 41 * MIB
         whole_node = agent.submit("--mem", "1G", "true")
         assert agent.job(whole_node)["state"] == "waiting"
