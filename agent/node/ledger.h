@@ -81,5 +81,3 @@ struct attempt_booking ledger_booking(const struct ledger *ledger,
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now);
-
-extern const struct attempt_usage usage_unknown;

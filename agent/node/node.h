@@ -30,6 +30,8 @@ struct attempt_usage {
     usec_t disk_wait;
 };
 
+extern const struct attempt_usage usage_unknown;
+
 /* What an attempt holds. Positions are those of the current configuration's resource names. */
 struct attempt_booking {
     const char *queue;
