@@ -219,6 +219,8 @@ int grant_reservations(struct sched *sched, struct sched_action *action);
 /* ---- site.c ---- */
 
 int site_claims(struct sched *sched, struct sched_action *action);
+/* Moves the claim to a node whose victims leave enough over for it, if there is one. */
+bool site_on_surplus(struct sched *sched, struct claim *claim);
 usec_t site_wakeup(const struct sched *sched);
 
 /* ---- victim.c ---- */

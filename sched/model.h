@@ -272,16 +272,20 @@ struct claim {
     bool is_promised;
     bool is_hopeless; /* no set of victims would help */
     bool is_missed;
+    bool
+        is_settled; /* it has moved to spare a victim, or has cost one: it moves no more for that */
 };
 
 /* What a node's plan wants of a run. */
 struct fate {
     resource_mask_t yield;  /* what the plan counts on getting from it */
     resource_mask_t wanted; /* what the claim lacked */
+    resource_mask_t excess; /* in what its queue was over its guarantee, for a claim to need it */
     struct claim *claim;    /* not to be followed once the plan is stale */
     bool freeze;
     bool is_final;     /* a claim has all of it */
     bool is_essential; /* more than the node's amounts depend on it */
+    bool is_due;       /* chosen by an earlier plan, whose other victims have begun to go */
     bool is_kept;      /* chosen by a first draft of the plan */
     bool is_spare;     /* likewise, but other victims make up for it */
 };
@@ -345,6 +349,10 @@ struct sched_node {
     struct list capped_link;
     struct list thaw_link;
     struct list ripe_link;
+    struct list surplus_link;
+    struct resources surplus; /* what its plan frees beyond its claims */
+    uint64_t n_events_at_plan;
+    usec_t last_reclaim;
     struct timer plan_timer;
     struct timer pressure_timer;
     usec_t reserved_start; /* when time limits let the reserving task start, if known */
@@ -445,7 +453,8 @@ struct sched {
     struct list changed_nodes;
     struct list capped_nodes; /* a claim there waits for a ceiling */
     struct list thaw_nodes;
-    struct list ripe_nodes; /* a firm reservation there may fit */
+    struct list ripe_nodes;    /* a firm reservation there may fit */
+    struct list surplus_nodes; /* with victims, the latest plan first */
     struct list claimed_shapes;
     struct list new_claims;
     struct list hopeless_claims;

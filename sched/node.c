@@ -30,6 +30,8 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     list_init(&node->capped_link);
     list_init(&node->thaw_link);
     list_init(&node->ripe_link);
+    list_init(&node->surplus_link);
+    node->last_reclaim = INT64_MIN;
     node->plan_timer.kind = TIMER_PLAN;
     node->pressure_timer.kind = TIMER_PRESSURE;
     sched->nodes[sched->n_nodes++] = node;

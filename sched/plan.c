@@ -63,7 +63,12 @@ void plan_forget(struct sched_node *node) {
         if (run->is_killed)
             continue;
         run_set_yield(run, 0);
-        run->fate = (struct fate){.is_kept = run->fate.is_kept, .is_spare = run->fate.is_spare};
+        run->fate = (struct fate){
+            .excess = run->fate.is_kept ? run->fate.excess : 0,
+            .is_due = run->fate.is_due,
+            .is_kept = run->fate.is_kept,
+            .is_spare = run->fate.is_spare,
+        };
     }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         claim_set_promised(claim, false);
@@ -143,7 +148,10 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     pick->after.yield = freeze ? lacking : run_booking(run).mask;
     pick->after.wanted |= lack->resources;
     pick->after.freeze = freeze;
-    pick->after.is_essential |= lack->subtree->parent || (lacking & planner->pool.devices);
+    pick->after.excess |= lack->resources;
+    const resource_mask_t fragmented =
+        lacking & ~demand_exceeds(claim->demand, &planner->pool.free);
+    pick->after.is_essential |= lack->subtree->parent || fragmented;
     set_fate(planner, run, &pick->after);
 }
 
@@ -233,8 +241,7 @@ static bool mark_spare_victims(struct planner *planner) {
         const struct demand yield = demand_only(run->shape->demand, run->fate.yield & claimed);
         if (!run->fate.claim)
             continue;
-        run->fate.is_spare = !run->fate.is_essential && !(yield.mask & planner->pool.devices) &&
-                             !demand_exceeds(yield, &planner->pool.free);
+        run->fate.is_spare = !run->fate.is_essential && !demand_exceeds(yield, &planner->pool.free);
         run->fate.is_kept = !run->fate.is_spare;
         demand_add(&planner->pool.free, yield, -run->fate.is_spare);
         found |= run->fate.is_spare;
@@ -266,14 +273,20 @@ static void draft_without_spare_victims(struct sched *sched, struct sched_node *
         }
     }
     clear_hints(node);
+    node->surplus = planner.pool.free;
 }
 
 static void publish(struct sched *sched, struct sched_node *node) {
     node->has_plan = node->n_claims > 0;
     node->has_hopeless_claims = false;
-    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+    node->n_events_at_plan = sched->n_events;
+    list_remove(&node->surplus_link);
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
         if (!run->fate.claim && !run->is_killed)
             victim_arm(sched, run);
+        if (run->fate.yield && list_is_empty(&node->surplus_link))
+            list_prepend(&sched->surplus_nodes, &node->surplus_link);
+    }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         node->has_hopeless_claims |= !claim->is_promised;
         if (claim->is_hopeless != claim->is_promised)
@@ -289,6 +302,8 @@ static void publish(struct sched *sched, struct sched_node *node) {
 void plan_make(struct sched *sched, struct sched_node *node) {
     node->plan_is_stale = false;
     timer_move(sched, &node->plan_timer, USEC_NEVER);
+    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+        run->fate.is_due = run->fate.claim && run->kill_at <= node->last_reclaim;
     draft_without_spare_victims(sched, node);
     publish(sched, node);
 }

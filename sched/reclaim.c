@@ -61,6 +61,8 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
     } else {
         operations_note_run(sched, OPERATION_PREEMPTION, run);
         run->fate.claim->n_victims--;
+        run->fate.claim->is_settled = true;
+        run->node->last_reclaim = sched->now;
         timer_move(sched, &run->timer, USEC_NEVER);
         if (run->fate.freeze) {
             action->kind = SCHED_SUSPEND;
@@ -94,8 +96,11 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
         return false;
     if (!run->fate.claim)
         return true;
+    if (sched->n_active_nodes > 1 && plan_is_cheap(run->node) &&
+        run->node->n_events_at_plan != sched->n_events)
+        return false;
     return (sched->now >= run->kill_at || needs_warning(sched, run)) &&
-           queue_excess(run->member->queue, run->fate.wanted, TALLY_DYING);
+           queue_excess(run->member->queue, run->fate.excess, TALLY_DYING);
 }
 
 static int on_victim_timer(struct sched *sched, struct sched_run *run,
@@ -104,7 +109,10 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
         plan_make(sched, run->node);
         return STEP_CHANGED;
     }
-    return run->fate.claim ? act_on_victim(sched, run, action) : pardon(sched, run, action);
+    if (!run->fate.claim)
+        return pardon(sched, run, action);
+    return site_on_surplus(sched, run->fate.claim) ? STEP_CHANGED
+                                                   : act_on_victim(sched, run, action);
 }
 
 static const char *explain_miss(const struct sched *sched, const struct claim *claim) {

@@ -12,6 +12,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         &sched->capped_nodes,
         &sched->thaw_nodes,
         &sched->ripe_nodes,
+        &sched->surplus_nodes,
         &sched->claimed_shapes,
         &sched->new_claims,
         &sched->hopeless_claims,

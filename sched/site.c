@@ -7,6 +7,7 @@
 enum {
     SIBLINGS_COMPARED = 8,
     RUNS_CONSIDERED = 64,
+    SURPLUSES_CONSIDERED = 8,
     PLANS_TRIED = 16,
 };
 
@@ -146,6 +147,36 @@ static const struct queue *subtree_to_search(const struct sched *sched, const st
     return &sched->root;
 }
 
+static struct sched_node *find_surplus(const struct sched *sched, const struct claim *claim) {
+    int n_left = SURPLUSES_CONSIDERED;
+    if (claim->run || subtree_to_search(sched, claim) != &sched->root)
+        return NULL;
+    LIST_FOREACH (struct sched_node, node, &sched->surplus_nodes, surplus_link) {
+        if (n_left-- == 0)
+            break;
+        if (node != claim->node && !node->plan_is_stale && node->n_claims > 0 &&
+            plan_is_cheap(node) && !demand_exceeds(claim->demand, &node->surplus) &&
+            shape_suits(claim->shape, node))
+            return node;
+    }
+    return NULL;
+}
+
+bool site_on_surplus(struct sched *sched, struct claim *claim) {
+    struct sched_node *node = claim->is_settled ? NULL : find_surplus(sched, claim);
+    if (!node)
+        return false;
+    claim->is_settled = true;
+    claim_move(sched, claim, node);
+    plan_make(sched, node);
+    return true;
+}
+
+static bool try_surplus(struct search *search) {
+    struct sched_node *node = find_surplus(search->sched, search->claim);
+    return node && try_node(search, node);
+}
+
 static struct sched_node *any_suitable_node(const struct sched *sched, struct shape *shape) {
     for (size_t i = 0; i < sched->n_nodes; i++) {
         struct sched_node *node = shape_next_node(sched, shape);
@@ -169,7 +200,8 @@ static void site(struct sched *sched, struct claim *claim) {
     if (old)
         old->stamp = search.stamp;
     if (sched->n_active_nodes > 1 &&
-        (try_subtree(&search, subtree_to_search(sched, claim)) || try_all_nodes(&search)))
+        (try_surplus(&search) || try_subtree(&search, subtree_to_search(sched, claim)) ||
+         try_all_nodes(&search)))
         return;
     struct sched_node *node = old ? old : any_suitable_node(sched, claim->shape);
     if (!node)

@@ -27,9 +27,9 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
 
 /* Those that are on their way out anyway go before any other. */
 static int precedence(const struct sched_run *run) {
-    if (run->stops_at != USEC_NEVER)
+    if (run->fate.is_kept)
         return 3;
-    return run->fate.is_kept ? 2 : run->is_warned || run->is_observed;
+    return run->stops_at != USEC_NEVER ? 2 : run->is_warned || run->is_observed || run->fate.is_due;
 }
 
 static int compare_work(const struct sched_run *a, const struct sched_run *b) {
@@ -88,11 +88,17 @@ static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) 
     const struct queue *leaf = giver->runs[0]->member->queue;
     const resource_mask_t wanted =
         lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : ALL_RESOURCES;
-    if (!wanted || !queue_is_within(leaf, lack->subtree))
+    if (!queue_is_within(leaf, lack->subtree))
         return NULL;
-    for (size_t i = 0; i < giver->count; i++)
-        if (run_booking(giver->runs[i]).mask & ~giver->runs[i]->fate.yield & wanted)
-            return giver->runs[i];
+    for (size_t i = 0; i < giver->count; i++) {
+        struct sched_run *run = giver->runs[i];
+        /* One that a later claim needs anyway may go for whatever this one lacks. */
+        const resource_mask_t useful = run->fate.is_kept ? lack->resources : wanted;
+        if (run_booking(run).mask & ~run->fate.yield & useful)
+            return run;
+        if (!useful)
+            break;
+    }
     return NULL;
 }
 
