@@ -1,0 +1,310 @@
+/* Checks each of the core's actions against the world, and then carries it out. */
+#include "base/hash.h"
+#include "tests/sim/world.h"
+
+#include <inttypes.h>
+
+enum {
+    MOST_ACTIONS = 5000
+};
+
+static const char *const KIND_NAMES[] = {
+    "start",  "warn",  "kill",    "pardon", "suspend", "resume",     "observe", "promote",
+    "demote", "claim", "unclaim", "miss",   "reserve", "initialize", "unload",
+};
+
+static struct task *find_task(struct world *world, job_id_t job, uint32_t number) {
+    TASK_FOREACH (task, world)
+        if (task->job->spec.id == job && task->number == number)
+            return task;
+    return NULL;
+}
+
+static int find_node(const struct world *world, const struct sched_node *handle) {
+    for (int i = 0; i < world->n_nodes; i++)
+        if (world->nodes[i].handle == handle)
+            return i;
+    return ANY;
+}
+
+static bool fits_as_guaranteed(const struct world *world, const struct task *task) {
+    const unsigned committed = PART_GUARANTEED | PART_CLAIMED | PART_LEFTOVER;
+    return fits_beside(task->request, sum_in_queue(world, committed, task->queue),
+                       guarantee_of(world, task->queue));
+}
+
+static void check_room(const struct world *world, const struct task *task, int node,
+                       struct amounts request) {
+    require(world, world->nodes[node].is_active, task, "only active nodes get work");
+    require(world,
+            fits_beside(request, sum_on_node(world, PART_USED, node), world->nodes[node].capacity),
+            task, "no node is overbooked");
+    require(world, ceilings_allow(world, task->queue, request, PART_USED), task,
+            "no queue passes its ceiling");
+    require(world, user_max_allows(world, task, request), task, "no user passes user-max");
+}
+
+static void check_gpus(const struct world *world, const struct task *task) {
+    require(world, __builtin_popcountll(task->gpus) == (task->request.of[GPU] + MILLI - 1) / MILLI,
+            task, "a task gets the devices that it asked for");
+    for (int gpu = 0; gpu < DEVICES_MAX && task->gpus >> gpu; gpu++) {
+        int64_t load = 0;
+        TASK_FOREACH (other, world)
+            if (other->run && other->node == task->node && (other->gpus >> gpu & 1))
+                load += MIN(other->request.of[GPU], MILLI);
+        require(world, load <= MILLI && gpu < world->nodes[task->node].capacity.of[GPU] / MILLI,
+                task, "no device is overbooked");
+    }
+}
+
+static usec_t draw_end(struct world *world, const struct task *task) {
+    const usec_t runtime = task->job->runtime;
+    return world->phase == PHASE_FIXED ? USEC_NEVER
+                                       : world->now + runtime - draw(world, runtime / 2);
+}
+
+static void on_start(struct world *world, struct task *task, const struct sched_action *action) {
+    struct sched_run_state state;
+    sched_run_get_state(action->run, &state);
+    const int node = find_node(world, action->node);
+    const bool had_claim = task->has_claim;
+    require(world, !task->run, task, "only a waiting task starts");
+    task->has_claim = false;
+    task->site = ANY;
+    check_room(world, task, node, task->request);
+    require(world, caps_allow(world, task), task, "throttles and allotments hold");
+    require(world, state.borrowed == (!had_claim && !fits_as_guaranteed(world, task)), task,
+            "a task is guaranteed exactly if it fits the guarantee");
+    require(world, !state.borrowed || !is_pinned(world, task), task,
+            "a task that may not be reclaimed never borrows");
+    require(world,
+            !state.borrowed ||
+                (!world->nodes[node].is_short && world->nodes[node].calm_at <= world->now),
+            task, "a node that is short of memory starts no borrower");
+
+    task->run = action->run;
+    task->node = node;
+    task->gpus = state.devices.mask[GPU];
+    task->is_borrowed = state.borrowed;
+    task->is_newcomer = !had_claim && world->n_casualties > 0;
+    task->started = world->now;
+    task->ends = draw_end(world, task);
+    task->job->has_started = true;
+    task->job->is_initialized = false;
+    check_gpus(world, task);
+    world->totals->starts++;
+}
+
+static bool is_over_guarantee(const struct world *world, int queue, const struct task *owner,
+                              const struct resources *lacking) {
+    struct selection staying = select_parts(PART_ALL);
+    staying.queue = queue;
+    staying.without_dying = true;
+    const struct amounts held = sum(world, staying);
+    /* A victim may go early for one claim because another needs it anyway. */
+    struct amounts wanted = amounts_of(lacking);
+    TASK_FOREACH (task, world)
+        if (task != owner && (task->has_claim || task->site != ANY))
+            amounts_add(&wanted, task->request, 1);
+    for (int r = 0; r < N_RESOURCES; r++)
+        if (wanted.of[r] > 0 && held.of[r] > guarantee_of(world, queue).of[r])
+            return true;
+    return false;
+}
+
+static void check_victim(struct world *world, const struct task *task,
+                         const struct sched_action *action, usec_t notice) {
+    const struct sched_claimant *claimant = &action->claimant;
+    require(world, task->is_borrowed, task, "a guaranteed task is never reclaimed");
+    if (action->reason == END_NODE_PRESSURE) {
+        require(world, world->nodes[task->node].is_short, task,
+                "only pressure evicts for pressure");
+        return;
+    }
+    const struct task *owner = find_task(world, claimant->job, claimant->task);
+    require(world, owner && (owner->has_claim || owner->is_suspended), task,
+            "demand that was cancelled or met reclaims nothing");
+    require(world, is_over_guarantee(world, task->queue, owner, &claimant->lacking), task,
+            "only a queue that is over its guarantee gives");
+    require(world, world->now >= claimant->due - LONGEST_TEARDOWN - notice, task,
+            "borrowers run for as long as the deadline allows");
+    world->last_reclaim = world->now;
+}
+
+static void note_casualty(struct world *world, const struct task *task, struct amounts yield) {
+    if (world->n_casualties < TASKS_MAX)
+        world->casualties[world->n_casualties++] = (struct casualty){
+            task->node, yield,
+            !ceilings_allow(world, task->queue,
+                            (struct amounts){{1, 1, 0, world->capacity.of[GPU] > 0}}, PART_ALL)};
+}
+
+static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
+    check_victim(world, task, action, world->queues[task->queue].grace);
+    require(world, task->warned_of == USEC_NEVER, task, "a victim is warned once");
+    task->warned_of = action->moment;
+    if (one_in(world, 3)) {
+        const usec_t exit_at = world->now + draw(world, 5 * USEC_PER_SEC);
+        task->ends = MIN(task->ends, exit_at);
+    }
+}
+
+static void on_kill(struct world *world, struct task *task, const struct sched_action *action) {
+    check_victim(world, task, action, 0);
+    if (action->reason == END_RECLAIMED)
+        note_casualty(world, task, booking_of(task));
+    else
+        world->has_lost_count = true;
+    world->totals->reclaims++;
+    task->is_killed = true;
+    task->site = ANY;
+    task->ends = world->now + draw(world, SLOWEST_KILL);
+    if (world->traits.stuck_tasks && world->phase == PHASE_BUSY && one_in(world, 8)) {
+        task->is_stuck = world->has_lost_count = true;
+        task->ends += LONGEST_DEADLINE;
+        sched_run_stuck(world->sched, task->run);
+    } else if (world->traits.instant_kills) {
+        events_end_run(world, task);
+    }
+}
+
+static struct amounts cpus_of(const struct task *task) {
+    return (struct amounts){.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]};
+}
+
+static void on_suspend(struct world *world, struct task *task, const struct sched_action *action) {
+    check_victim(world, task, action, 0);
+    require(world, task->job->spec.on_reclaim == ON_RECLAIM_SUSPEND && !task->is_suspended, task,
+            "only a task that asked for it is suspended");
+    note_casualty(world, task, cpus_of(task));
+    world->totals->suspensions++;
+    task->is_suspended = true;
+    task->ends = USEC_NEVER;
+}
+
+static void on_resume(struct world *world, struct task *task) {
+    require(world, task->is_suspended, task, "only a suspended task is thawed");
+    task->is_newcomer = task->site == ANY && world->n_casualties > 0;
+    task->site = ANY;
+    check_room(world, task, task->node, cpus_of(task));
+    task->is_suspended = false;
+    task->ends = draw_end(world, task);
+}
+
+static void on_claim(struct world *world, struct task *task, const struct sched_action *action) {
+    const int position = world->queues[task->queue].position;
+    require(world,
+            !task->run && !task->has_claim && caps_allow(world, task) &&
+                fits_beside(task->request, sum_in_queue(world, PART_ALL, task->queue),
+                            guarantee_of(world, task->queue)),
+            task, "only an entitled task claims");
+    require(world,
+            action->moment == world->now + world->config->policy.queues[position].reclaim_within,
+            task, "a claim is due reclaim-within later");
+    task->has_claim = true;
+    task->is_excused = false;
+    task->claim_opened = world->now;
+    task->claim_due = action->moment;
+    world->totals->claims++;
+}
+
+static void on_title(const struct world *world, struct task *task, bool is_borrowed) {
+    if (is_borrowed)
+        require(world, world->last_upset == world->now && !is_pinned(world, task), task,
+                "only a shrunken guarantee demotes, and only what may be reclaimed");
+    else
+        require(world,
+                task->warned_of == USEC_NEVER && !task->is_killed &&
+                    fits_as_guaranteed(world, task),
+                task, "only a task that fits, and is no victim, is promoted");
+    task->is_borrowed = is_borrowed;
+}
+
+static void on_window(const struct world *world, struct job *job, bool is_initialized) {
+    require(world, job->is_initialized != is_initialized && !job->has_started, NULL,
+            "a job enters and leaves the window by turns, until it starts");
+    job->is_initialized = is_initialized;
+}
+
+static void apply_to_task(struct world *world, struct task *task,
+                          const struct sched_action *action) {
+    switch (action->kind) {
+    case SCHED_START:
+        on_start(world, task, action);
+        break;
+    case SCHED_WARN:
+        on_warn(world, task, action);
+        break;
+    case SCHED_KILL:
+        on_kill(world, task, action);
+        break;
+    case SCHED_PARDON:
+        require(world, world->now >= task->warned_of, task, "a pardon waits for the planned kill");
+        task->warned_of = USEC_NEVER;
+        break;
+    case SCHED_SUSPEND:
+        on_suspend(world, task, action);
+        break;
+    case SCHED_RESUME:
+        on_resume(world, task);
+        break;
+    case SCHED_PROMOTE:
+    case SCHED_DEMOTE:
+        on_title(world, task, action->kind == SCHED_DEMOTE);
+        break;
+    case SCHED_CLAIM:
+        on_claim(world, task, action);
+        break;
+    case SCHED_UNCLAIM:
+        task->has_claim = false;
+        task->site = ANY;
+        break;
+    case SCHED_MISS:
+        require(world, task->is_excused, task, "an entitled task starts by its deadline");
+        world->totals->excused_misses++;
+        break;
+    case SCHED_RESERVE:
+        world->nodes[find_node(world, action->node)].reserver =
+            (struct reserver){true, task->queue, task->job->user, task->request};
+        world->totals->reservations++;
+        break;
+    default:
+        require(world, false, task, "every action is one that the policy calls for");
+    }
+}
+
+static void apply(struct world *world, const struct sched_action *action) {
+    struct job *job = action->job_userdata;
+    if (action->kind == SCHED_INITIALIZE || action->kind == SCHED_UNLOAD) {
+        on_window(world, job, action->kind == SCHED_INITIALIZE);
+        return;
+    }
+    const int node = find_node(world, action->node);
+    tell(world, "  %s %" PRId64 ".%" PRIu32 " node %d, moment %.3f, for %" PRId64 ".%" PRIu32,
+         KIND_NAMES[action->kind], job->spec.id, action->task, node,
+         (double)action->moment / USEC_PER_SEC, action->claimant.job, action->claimant.task);
+    const int64_t record[] = {(int64_t)world->digest, world->now,   action->kind,
+                              job->spec.id,           action->task, node};
+    world->digest = hash_bytes(record, sizeof(record));
+    struct task *task = find_task(world, job->spec.id, action->task);
+    require(world, task || action->kind == SCHED_UNCLAIM, NULL, "actions name tasks that exist");
+    if (task)
+        apply_to_task(world, task, action);
+}
+
+void actions_take_all(struct world *world) {
+    struct sched_action action;
+    world->n_casualties = 0;
+    world->has_lost_count = false;
+    TASK_FOREACH (task, world)
+        task->is_newcomer = false;
+    checks_excuse_claims(world);
+    for (int count = 0; CALL(world, sched_next_action(world->sched, world->now, &action));
+         count++) {
+        require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
+        if (world->traits.suspends && action.kind != SCHED_RESUME)
+            checks_find_sites(world);
+        apply(world, &action);
+    }
+    world->is_at_rest = true;
+}

@@ -1,0 +1,220 @@
+/* The promises that are about a state, not about one action. */
+#include "base/text.h"
+#include "tests/sim/world.h"
+
+static int note_site(const struct sched_claim_report *claim, void *userdata) {
+    struct world *world = userdata;
+    TASK_FOREACH (task, world)
+        if (task->job == claim->job_userdata && task->number == claim->task && claim->node)
+            task->site = claim->node[1] - '0';
+    return 0;
+}
+
+void checks_find_sites(struct world *world) {
+    TASK_FOREACH (task, world)
+        task->site = ANY;
+    for (size_t i = 0; i < world->config->policy.n_queues; i++)
+        (void)sched_report_claims(world->sched, i, note_site, world);
+}
+
+static bool holds_more_than_guaranteed(const struct world *world, int queue) {
+    const struct amounts held =
+        sum_in_queue(world, PART_GUARANTEED | PART_LEFTOVER | PART_CLAIMED, queue);
+    return !fits_beside(held, (struct amounts){0}, guarantee_of(world, queue));
+}
+
+static bool deadlines_may_slip(const struct world *world) {
+    if (world->n_nodes > 1)
+        return true;
+    TASK_FOREACH (task, world)
+        if (task->is_stuck ||
+            ((task->run || task->has_claim) && task->request.of[GPU] % MILLI != 0))
+            return true;
+    if (world->traits.reloads || world->traits.outages || world->traits.leftovers)
+        for (int queue = 0; queue < N_PATHS; queue++)
+            if (holds_more_than_guaranteed(world, queue))
+                return true;
+    return false;
+}
+
+/* An upset just before a deadline leaves no time for the kills that it calls for. */
+void checks_excuse_claims(struct world *world) {
+    const bool may_slip = deadlines_may_slip(world);
+    TASK_FOREACH (task, world)
+        if (task->has_claim && world->now > task->claim_due - LONGEST_TEARDOWN)
+            task->is_excused |= may_slip || world->last_upset == world->now;
+}
+
+static void check_claim(const struct world *world, const struct task *task) {
+    const usec_t late_after = MAX(task->claim_due, task->claim_opened + LONGEST_TEARDOWN);
+    require(world, world->now <= late_after || task->is_excused, task,
+            "an entitled task starts by its deadline");
+}
+
+/* Another waiting task of the queue fits the whole guarantee, but not beside this one. */
+static bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait) {
+    const struct amounts guarantee = guarantee_of(world, task->queue);
+    struct amounts taken = sum_in_queue(world, PART_ALL, task->queue);
+    amounts_add(&taken, task->request, 1);
+    TASK_FOREACH (other, world)
+        if (other->queue == task->queue && other->job != task->job && !other->run &&
+            !other->has_claim && world->now - other->waiting_since >= least_wait &&
+            fits_beside(other->request, (struct amounts){0}, guarantee) &&
+            !fits_beside(other->request, taken, guarantee))
+            return true;
+    return false;
+}
+
+static bool is_reserved_against(const struct world *world, int node, const struct task *task,
+                                struct amounts taken) {
+    const struct reserver *reserver = &world->nodes[node].reserver;
+    bool is_live = false;
+    TASK_FOREACH (other, world)
+        is_live |= reserver->is_set && !other->run && other->queue == reserver->queue &&
+                   other->job->user == reserver->user &&
+                   memcmp(&other->request, &reserver->request, sizeof(other->request)) == 0;
+    amounts_add(&taken, reserver->request, 1);
+    return is_live &&
+           (!fits_beside(task->request, taken, world->nodes[node].capacity) ||
+            (task->request.of[GPU] > 0 && !gpus_have_room(world, node, reserver->request.of[GPU])));
+}
+
+static bool node_would_take(const struct world *world, int node, const struct task *task,
+                            struct amounts taken) {
+    const struct node *state = &world->nodes[node];
+    return state->is_active && !state->is_short && state->calm_at <= world->now &&
+           fits_beside(task->request, taken, state->capacity) &&
+           gpus_have_room(world, node, task->request.of[GPU]) &&
+           !is_reserved_against(world, node, task, taken);
+}
+
+static void check_waiting(const struct world *world, const struct task *task,
+                          const struct amounts *taken) {
+    const struct amounts guarantee = guarantee_of(world, task->queue);
+    if (!has_active_home(world, task) || !caps_allow(world, task))
+        return;
+    require(world,
+            !fits_beside(task->request, sum_in_queue(world, PART_ALL, task->queue), guarantee) ||
+                must_give_way(world, task, 0),
+            task, "an entitled task starts or claims");
+    for (int node = 0; node < world->n_nodes; node++) {
+        if (!node_would_take(world, node, task, taken[node]))
+            continue;
+        const struct amounts committed =
+            sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue);
+        require(world,
+                (is_pinned(world, task) && !fits_beside(task->request, committed, guarantee)) ||
+                    !ceilings_allow(world, task->queue, task->request, PART_ALL) ||
+                    must_give_way(world, task, USEC_PER_SEC),
+                task, "nothing idles that could run");
+    }
+}
+
+static void check_running(const struct world *world, const struct task *task,
+                          const struct amounts *taken) {
+    if (!task->is_borrowed || task->is_killed || task->warned_of != USEC_NEVER ||
+        task->stops_at != USEC_NEVER || !world->nodes[task->node].is_active)
+        return;
+    const struct amounts cpus = {.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]};
+    if (task->is_suspended)
+        require(world,
+                !fits_beside(cpus, taken[task->node], world->nodes[task->node].capacity) ||
+                    !ceilings_allow(world, task->queue, cpus, PART_ALL) ||
+                    !user_max_allows(world, task, cpus),
+                task, "a suspended task is thawed when there is room");
+    else
+        require(world,
+                !fits_beside(task->request,
+                             sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue),
+                             guarantee_of(world, task->queue)),
+                task, "a borrowed task is promoted as soon as it fits");
+}
+
+/* With the victim back, the claims that it died for, and all others there, would still have room.
+ */
+static void check_casualty(const struct world *world, const struct casualty *casualty) {
+    struct selection staying = select_parts(PART_ALL);
+    staying.node = casualty->node;
+    staying.without_dying = true;
+    struct amounts taken = sum(world, staying);
+    TASK_FOREACH (task, world)
+        if (task->is_newcomer && task->node == casualty->node)
+            amounts_add(&taken, booking_of(task), -1);
+    const bool is_for_devices = world->traits.fractions && casualty->yield.of[GPU] > 0;
+    require(world,
+            !fits_beside(casualty->yield, taken, world->nodes[casualty->node].capacity) ||
+                is_for_devices || casualty->was_under_ceiling,
+            NULL, "no victim is spare");
+}
+
+static void check_job(const struct world *world, const struct job *job) {
+    const struct task *waiting = NULL;
+    TASK_FOREACH (task, world)
+        if (task->job == job && !task->run && (!waiting || task->number < waiting->number))
+            waiting = task;
+    if (!waiting)
+        return;
+    struct sched_why why;
+    sched_why(world->sched, job->handle, &why);
+    require(world,
+            why.reason != WAIT_NONE && why.reason != WAIT_TURN && why.task == waiting->number,
+            waiting, "every waiting job has a reason");
+}
+
+static void check_window(const struct world *world, int queue, int user) {
+    int n_initialized = 0;
+    int n_next = 0;
+    int n_claiming = 0;
+    for (const struct job *job = world->jobs; job < world->jobs + JOBS_MAX; job++) {
+        if (!job->handle || job->queue != queue || job->user != user || job->has_started)
+            continue;
+        bool is_claiming = false;
+        TASK_FOREACH (task, world)
+            is_claiming |= task->job == job && task->has_claim;
+        n_initialized += job->is_initialized;
+        n_next += !is_claiming;
+        n_claiming += is_claiming;
+    }
+    require(world, n_initialized >= MIN(n_next, 2) && n_initialized <= 2 + n_claiming, NULL,
+            "each user's next jobs, and no others, are initialized");
+}
+
+static void check_report(const struct world *world, int queue) {
+    struct sched_queue_report report;
+    require(world, sched_report_queue(world->sched, (size_t)world->queues[queue].position, &report),
+            NULL, "each queue is reported");
+    const struct resources used = resources_of(sum_in_queue(world, PART_USED, queue));
+    const struct resources borrowed = resources_of(sum_in_queue(world, PART_BORROWED, queue));
+    require(world,
+            memcmp(&used, &report.used, sizeof(used)) == 0 &&
+                memcmp(&borrowed, &report.borrowed, sizeof(borrowed)) == 0,
+            NULL, "a queue's report is true");
+}
+
+void checks_at_rest(struct world *world) {
+    checks_find_sites(world);
+    checks_excuse_claims(world);
+    require(world, sched_wakeup(world->sched) > world->now, NULL, "the core can sleep");
+    struct amounts taken[NODES_MAX] = {0};
+    for (int node = 0; node < world->n_nodes; node++)
+        taken[node] = sum_on_node(world, PART_ALL, node);
+    TASK_FOREACH (task, world) {
+        if (task->run)
+            check_running(world, task, taken);
+        else if (task->has_claim)
+            check_claim(world, task);
+        else
+            check_waiting(world, task, taken);
+    }
+    for (int i = 0; i < world->n_casualties && !world->has_lost_count; i++)
+        check_casualty(world, &world->casualties[i]);
+
+    /* The rest is costly, and a fault in it lasts, so a sample will do. */
+    const struct job *job = &world->jobs[draw(world, JOBS_MAX)];
+    if (!job->handle)
+        return;
+    check_job(world, job);
+    check_window(world, job->queue, job->user);
+    if (world->queues[job->queue].position != QUEUE_NONE)
+        check_report(world, job->queue);
+}

@@ -1,0 +1,231 @@
+/* What users, admins and machines do. */
+#include "tests/sim/world.h"
+
+#include <inttypes.h>
+
+static void draw_request(struct world *world, struct sched_job_spec *spec) {
+    int64_t *amount = spec->request.amount;
+    amount[RESOURCE_CPUS] = DRAW_FROM(world, 500, 1000, 1000, 1000, 1000, 2000, 2000, 3000, 4000);
+    amount[RESOURCE_MEMORY] = DRAW_FROM(world, 64, 64, 512, 1024, 2048, 4096) * MIB;
+    amount[GPU] = DRAW_FROM(world, 0, 0, 0, 0, 0, 1, 1, 2) * MILLI;
+    if (world->traits.fractions && one_in(world, 3))
+        amount[GPU] = DRAW_FROM(world, 250, 333, 500, 700);
+    if (world->traits.crowds && !one_in(world, 8)) {
+        amount[RESOURCE_CPUS] = DRAW_FROM(world, 50, 100);
+        amount[RESOURCE_MEMORY] = 16 * MIB;
+        amount[GPU] = 0;
+    }
+}
+
+static bool admit(struct world *world, struct job *job, const struct sched_job *replaces) {
+    struct sched_admission admission;
+    job->spec.queue = PATHS[job->queue];
+    sched_admit(world->sched, &(struct sched_identity){job->spec.user, NULL}, &job->spec, replaces,
+                &admission);
+    job->spec.queue = PATHS[job->queue];
+    return admission.verdict == ADMIT_OK && world->queues[job->queue].position != QUEUE_NONE;
+}
+
+static int draw_leaf(struct world *world) {
+    for (;;) {
+        const int queue = (int)draw(world, N_PATHS);
+        if (world->queues[queue].position != QUEUE_NONE)
+            return queue;
+    }
+}
+
+static void make_wait(const struct world *world, struct task *task, struct job *job,
+                      uint32_t number) {
+    *task = (struct task){
+        .job = job,
+        .number = number,
+        .waiting_since = world->now,
+        .site = ANY,
+        .queue = job->queue,
+        .request = amounts_of(&job->spec.request),
+        .stops_at = USEC_NEVER,
+        .warned_of = USEC_NEVER,
+    };
+}
+
+static void drop_if_empty(struct world *world, struct job *job) {
+    TASK_FOREACH (task, world)
+        if (task->job == job)
+            return;
+    sched_job_remove(world->sched, job->handle);
+    job->handle = NULL;
+}
+
+static void add_tasks(struct world *world, struct job *job) {
+    const int64_t wanted = DRAW_FROM(world, 1, 1, 2, 4, 8) * (world->traits.crowds ? 16 : 1);
+    const int most = world->traits.crowds ? TASKS_MAX : TASKS_MAX / 4;
+    uint32_t count = 0;
+    for (int i = 0; i < most && count < wanted; i++)
+        if (!world->tasks[i].job) {
+            make_wait(world, &world->tasks[i], job, count++);
+            world->n_tasks = MAX(world->n_tasks, i + 1);
+        }
+    CALL(world, sched_job_enqueue(world->sched, job->handle, 0, count, 0));
+    tell(world, "submit %" PRId64 " to %s by %s: %" PRIu32 " of %s%s", job->spec.id,
+         job->spec.queue, job->spec.user, count,
+         format_resources(&world->config->policy.resource_names, &job->spec.request).text,
+         job->spec.no_preempt ? ", no-preempt" : "");
+    drop_if_empty(world, job);
+}
+
+static void submit(struct world *world) {
+    struct job *job = &world->jobs[draw(world, JOBS_MAX)];
+    if (job->handle)
+        return;
+    *job = (struct job){.queue = draw_leaf(world)};
+    job->user = (int)draw(world, N_USERS);
+    job->runtime = DRAW_FROM(world, 1, 10, 60, 200, 1000) * USEC_PER_SEC;
+    struct sched_job_spec *spec = &job->spec;
+    *spec = (struct sched_job_spec){
+        .id = ++world->last_job_id, .user = USERS[job->user], .userdata = job};
+    spec->time_limit = one_in(world, 2) ? job->runtime : USEC_NEVER;
+    spec->at_once = (uint32_t)DRAW_FROM(world, 0, 0, 0, 0, 1, 3);
+    spec->priority = (int32_t)DRAW_FROM(world, 0, 0, 0, -1, 1);
+    spec->on_reclaim = world->traits.suspends && one_in(world, 2) ? ON_RECLAIM_SUSPEND
+                       : one_in(world, 8)                         ? ON_RECLAIM_CANCEL
+                                                                  : ON_RECLAIM_REQUEUE;
+    spec->no_preempt = one_in(world, 10);
+    draw_request(world, spec);
+    if (!admit(world, job, NULL))
+        return;
+    CALL(world, sched_job_add(world->sched, spec, &job->handle));
+    add_tasks(world, job);
+}
+
+void events_end_run(struct world *world, struct task *task) {
+    struct job *job = task->job;
+    const bool was_reclaimed = task->is_killed || task->warned_of != USEC_NEVER;
+    tell(world, "end %" PRId64 ".%" PRIu32, job->spec.id, task->number);
+    sched_run_end(world->sched, task->run);
+    if (task->is_stuck)
+        world->last_upset = world->now;
+    if (was_reclaimed && task->stops_at == USEC_NEVER &&
+        job->spec.on_reclaim != ON_RECLAIM_CANCEL) {
+        make_wait(world, task, job, task->number);
+        CALL(world, sched_job_enqueue(world->sched, job->handle, task->number, 1, 0));
+    } else {
+        task->job = NULL;
+        drop_if_empty(world, job);
+    }
+}
+
+static void cancel_task(struct world *world, struct task *task) {
+    struct job *job = task->job;
+    tell(world, "cancel %" PRId64 ".%" PRIu32, job->spec.id, task->number);
+    if (!task->run) {
+        CALL(world, sched_job_dequeue(world->sched, job->handle, task->number, 1));
+        task->job = NULL;
+        drop_if_empty(world, job);
+    } else if (!task->is_killed && task->stops_at == USEC_NEVER) {
+        task->stops_at = world->now + DRAW_FROM(world, 0, 3, 30) * USEC_PER_SEC;
+        const usec_t gone = task->stops_at + draw(world, SLOWEST_KILL);
+        task->ends = MIN(task->ends, gone);
+        sched_run_stopping(world->sched, task->run, task->stops_at);
+    }
+}
+
+static void cancel(struct world *world, struct task *chosen) {
+    const struct job *job = chosen->job;
+    if (one_in(world, 2)) {
+        cancel_task(world, chosen);
+        return;
+    }
+    TASK_FOREACH (task, world)
+        if (task->job == job)
+            cancel_task(world, task);
+}
+
+static void update(struct world *world, struct job *job) {
+    struct job changed = *job;
+    changed.spec.priority = (int32_t)draw(world, 3);
+    if (one_in(world, 3) && !job->has_started)
+        changed.queue = draw_leaf(world);
+    if (one_in(world, 3))
+        draw_request(world, &changed.spec);
+    if (!admit(world, &changed, job->handle))
+        return;
+    changed.spec.time_limit = job->spec.time_limit;
+    tell(world, "update %" PRId64, job->spec.id);
+    CALL(world, sched_job_update(world->sched, job->handle, &changed.spec));
+    *job = changed;
+    TASK_FOREACH (task, world)
+        if (task->job == job && !task->run) {
+            task->queue = job->queue;
+            task->request = amounts_of(&job->spec.request);
+        }
+}
+
+void events_set_active(struct world *world, struct node *node, bool is_active) {
+    tell(world, "node %s is %s", node->name, is_active ? "active" : "out");
+    node->is_active = is_active;
+    sched_node_set_state(world->sched, node->handle, is_active ? NODE_ACTIVE : NODE_LOST);
+    setup_divide(world);
+}
+
+static void upset_node(struct world *world, struct node *node) {
+    if (node->is_active && one_in(world, 3)) {
+        setup_node(world, node);
+        return;
+    }
+    events_set_active(world, node, !node->is_active);
+    if (!node->is_active && one_in(world, 2))
+        TASK_FOREACH (task, world)
+            if (task->run && &world->nodes[task->node] == node) {
+                task->is_killed = true;
+                events_end_run(world, task);
+            }
+}
+
+void events_set_pressure(struct world *world, struct node *node, bool is_short) {
+    if (node->is_short == is_short)
+        return;
+    tell(world, "node %s is %s", node->name, is_short ? "short of memory" : "clear");
+    node->calm_at = world->now + 60 * USEC_PER_SEC;
+    node->is_short = is_short;
+    sched_node_set_pressure(world->sched, node->handle, is_short, world->now);
+}
+
+void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes) {
+    if (node->leftover_bytes[queue] == bytes)
+        return;
+    tell(world, "%s leaves %" PRId64 "M on %s", PATHS[queue], bytes / MIB, node->name);
+    node->leftover_bytes[queue] = bytes;
+    CALL(world, sched_node_set_leftover(world->sched, node->handle, PATHS[queue], bytes));
+    world->last_upset = world->now;
+}
+
+static void rare_event(struct world *world) {
+    const struct traits *traits = &world->traits;
+    struct node *node = &world->nodes[draw(world, world->n_nodes)];
+    const int64_t kind = draw(world, 5);
+    const int queue = draw_leaf(world);
+    if (kind == 0 && traits->reloads)
+        setup_reload(world);
+    else if (kind == 1 && traits->outages)
+        upset_node(world, node);
+    else if (kind == 2 && traits->pressure)
+        events_set_pressure(world, node, !node->is_short);
+    else if (kind == 3 && traits->leftovers)
+        events_set_leftover(world, node, queue, DRAW_FROM(world, 0, 0, 256, 1024) * MIB);
+    else if (kind == 4 && traits->restarts && world->is_at_rest)
+        setup_restart(world);
+}
+
+void events_happen(struct world *world) {
+    const int64_t kind = draw(world, 20);
+    struct task *task = &world->tasks[draw(world, MAX(world->n_tasks, 1))];
+    if (kind < 11)
+        submit(world);
+    else if (kind < 15 && task->job)
+        cancel(world, task);
+    else if (kind < 17 && task->job)
+        update(world, task->job);
+    else if (kind >= 17)
+        rare_event(world);
+    world->is_at_rest = false;
+}

@@ -1,0 +1,63 @@
+/* The core against invented worlds.
+ *
+ *     sim                         a few seconds' worth
+ *     sim --worlds N [--from S]   a long run
+ *     sim --seed S                one world, with all that happens in it */
+#include "base/text.h"
+#include "tests/sim/world.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum {
+    DEFAULT_WORLDS = 150,
+    REPLAY_EVERY = 4,
+};
+
+/* A call that ran out of memory has changed nothing, so making it again gives the very same run. */
+static bool replays(uint64_t seed, uint64_t digest) {
+    faults_arm(true, seed);
+    const bool is_same = world_play(seed, false, &(struct totals){0}) == digest;
+    faults_arm(false, 0);
+    if (!is_same)
+        printf("Seed %" PRIu64
+               ": it is not true that a seed gives the same run, whichever allocations fail.\n",
+               seed);
+    return is_same;
+}
+
+static bool play_worlds(uint64_t first, uint64_t count) {
+    struct totals totals = {0};
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        const uint64_t digest = world_play(seed, false, &totals);
+        if (seed % REPLAY_EVERY == 0 && !replays(seed, digest))
+            return false;
+    }
+    printf("%" PRIu64 " worlds: %" PRIu64 " starts, %" PRIu64 " claims, %" PRIu64 " kills, %" PRIu64
+           " suspensions, %" PRIu64 " reservations, %" PRIu64 " excused misses, %" PRIu64
+           " failed allocations\n",
+           count, totals.starts, totals.claims, totals.reclaims, totals.suspensions,
+           totals.reservations, totals.excused_misses, faults_count());
+    return true;
+}
+
+int main(int argc, char **argv) {
+    int64_t first = 1;
+    int64_t count = DEFAULT_WORLDS;
+    int64_t seed = 0;
+    for (int i = 1; i < argc; i += 2) {
+        int64_t *value = text_equal(argv[i], "--worlds") ? &count
+                         : text_equal(argv[i], "--from") ? &first
+                         : text_equal(argv[i], "--seed") ? &seed
+                                                         : NULL;
+        if (!value || i + 1 == argc || parse_integer(argv[i + 1], 1, INT64_MAX / 2, value)) {
+            (void)fputs("Usage: sim [--worlds N] [--from SEED] | --seed SEED\n", stderr);
+            return 2;
+        }
+    }
+    if (seed > 0) {
+        (void)world_play((uint64_t)seed, true, &(struct totals){0});
+        return EXIT_SUCCESS;
+    }
+    return play_worlds((uint64_t)first, (uint64_t)count) ? EXIT_SUCCESS : EXIT_FAILURE;
+}

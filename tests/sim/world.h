@@ -1,0 +1,273 @@
+/* An invented cluster that drives the real core.
+ *
+ * The world keeps its own record of every task, from the actions alone, and adds up whatever it
+ * needs from that record each time. So its checks share no bookkeeping with the core. */
+#pragma once
+
+#include "agent/config/config.h"
+#include "base/macro.h"
+#include "sched/report.h"
+
+enum {
+    GPU = RESOURCE_FIRST_NAMED,
+    N_RESOURCES,
+    N_PATHS = 10,
+    N_USERS = 3,
+    NODES_MAX = 4,
+    GPUS_MAX = 4,
+    JOBS_MAX = 24,
+    TASKS_MAX = 160,
+    ANY = -1,
+};
+
+/* The longest that a kill takes, unless the task is stuck. */
+#define SLOWEST_KILL (500 * USEC_PER_MSEC)
+/* For tasks of the sizes that the world makes. */
+#define LONGEST_TEARDOWN USEC_PER_SEC
+#define LONGEST_DEADLINE (60 * USEC_PER_SEC)
+
+extern const char *const PATHS[N_PATHS];
+extern const char *const USERS[N_USERS];
+
+struct amounts {
+    int64_t of[N_RESOURCES];
+};
+
+struct job;
+
+struct task {
+    struct job *job; /* NULL for a free entry */
+    uint32_t number;
+    usec_t waiting_since;
+    bool has_claim;
+    usec_t claim_opened;
+    usec_t claim_due;
+    int site; /* the node that holds room for its claim or its thaw, or ANY */
+    bool is_excused;
+
+    struct sched_run *run; /* NULL while it waits */
+    int node;
+    int queue;
+    struct amounts request;
+    device_mask_t gpus;
+    usec_t started;
+    usec_t ends;
+    usec_t stops_at;
+    usec_t warned_of; /* the kill that its warning named, or USEC_NEVER */
+    bool is_borrowed;
+    bool is_suspended;
+    bool is_killed;
+    bool is_stuck;
+    bool is_newcomer; /* started without a claim during this round of actions */
+};
+
+struct job {
+    struct sched_job *handle; /* NULL for a free entry */
+    struct sched_job_spec spec;
+    int queue;
+    int user;
+    usec_t runtime;
+    bool is_initialized;
+    bool has_started;
+};
+
+/* Who last reserved a node. Any waiting task that is just like it may have taken over. */
+struct reserver {
+    bool is_set;
+    int queue;
+    int user;
+    struct amounts request;
+};
+
+struct node {
+    struct sched_node *handle;
+    char name[8];
+    struct amounts capacity;
+    bool is_active;
+    bool is_short;
+    usec_t calm_at;
+    int64_t leftover_bytes[N_PATHS];
+    struct reserver reserver;
+};
+
+struct queue {
+    int position; /* among the policy's queues; QUEUE_NONE unless it is a leaf there */
+    bool preemptible;
+    usec_t grace;
+    struct portion user_max; /* of CPUs */
+};
+
+/* A victim of this round of actions. */
+struct casualty {
+    int node;
+    struct amounts yield;
+    bool was_under_ceiling; /* one that had no room for all the claims below it */
+};
+
+/* What this world is like. Each is off in most, so that no excuse hides a fault for long. */
+struct traits {
+    bool ceilings;
+    bool caps;
+    bool fractions;
+    bool stuck_tasks;
+    bool reloads;
+    bool outages;
+    bool pressure;
+    bool leftovers;
+    bool restarts;
+    bool suspends;
+    bool instant_kills;
+    bool crowds; /* more tasks on a node than the core plans for at once */
+};
+
+enum phase {
+    PHASE_BUSY,
+    PHASE_FIXED, /* no task comes or goes by itself */
+    PHASE_DRAIN
+};
+
+struct totals {
+    uint64_t starts;
+    uint64_t claims;
+    uint64_t reclaims;
+    uint64_t suspensions;
+    uint64_t reservations;
+    uint64_t excused_misses;
+};
+
+struct world {
+    uint64_t seed;
+    uint64_t random_state;
+    bool is_verbose;
+    struct traits traits;
+    enum phase phase;
+    bool is_at_rest; /* nothing has happened since the last round of actions */
+    usec_t now;
+    usec_t last_upset; /* a reload, a restart, or a change to a node */
+    usec_t last_reclaim;
+    uint64_t digest;
+    struct totals *totals;
+
+    struct sched *sched;
+    struct config *config;
+    struct queue_bounds bounds[N_PATHS];
+    struct amounts capacity;
+    struct queue queues[N_PATHS];
+    struct node nodes[NODES_MAX];
+    int n_nodes;
+    struct job jobs[JOBS_MAX];
+    job_id_t last_job_id;
+    struct task tasks[TASKS_MAX];
+    int n_tasks; /* entries ever used */
+    struct casualty casualties[TASKS_MAX];
+    int n_casualties;
+    bool has_lost_count; /* a task got stuck or was evicted for pressure, which upsets any plan */
+};
+
+#define TASK_FOREACH(task, world)                                                                  \
+    for (__typeof__(&(world)->tasks[0]) task = (world)->tasks;                                     \
+         (task) < (world)->tasks + (world)->n_tasks; (task)++)                                     \
+        if ((task)->job)
+
+/* ---- world.c ---- */
+
+/* Returns a digest of all actions. A broken promise ends the process. */
+uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals);
+/* From 0 to `bound` - 1. */
+int64_t draw(struct world *world, int64_t bound);
+bool one_in(struct world *world, int64_t count);
+#define DRAW_FROM(world, ...)                                                                      \
+    ((const int64_t[]){                                                                            \
+        __VA_ARGS__})[draw(world, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t))]
+void tell(const struct world *world, const char *format, ...) PRINTF_LIKE(2);
+void require(const struct world *world, bool holds, const struct task *task, const char *promise);
+
+/* ---- faults.c ---- */
+
+/* While armed, a third of the allocations that are allowed to fail do. */
+void faults_arm(bool armed, uint64_t seed);
+uint64_t faults_count(void);
+void faults_allow(bool allowed);
+/* Makes a call to the core, and once more if it ran out of memory. */
+#define CALL(world, call)                                                                          \
+    ({                                                                                             \
+        faults_allow(true);                                                                        \
+        int result_ = (call);                                                                      \
+        faults_allow(false);                                                                       \
+        result_ = result_ == -ENOMEM ? (call) : result_;                                           \
+        require(world, result_ >= 0, NULL, #call " succeeds");                                     \
+        result_;                                                                                   \
+    })
+
+/* ---- setup.c ---- */
+
+void setup_world(struct world *world);
+void setup_reload(struct world *world);
+void setup_node(struct world *world, struct node *node);
+void setup_divide(struct world *world);
+/* Replaces the core by a new one that is told what the old one knew. */
+void setup_restart(struct world *world);
+
+/* ---- events.c ---- */
+
+void events_happen(struct world *world);
+void events_end_run(struct world *world, struct task *task);
+void events_set_active(struct world *world, struct node *node, bool is_active);
+void events_set_pressure(struct world *world, struct node *node, bool is_short);
+void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes);
+
+/* ---- actions.c ---- */
+
+/* Takes, checks and records actions until there are no more. */
+void actions_take_all(struct world *world);
+
+/* ---- sums.c ---- */
+
+enum part {
+    PART_GUARANTEED = 1 << 0,
+    PART_BORROWED = 1 << 1,
+    PART_CLAIMED = 1 << 2,
+    PART_LEFTOVER = 1 << 3,
+    PART_RUNNING = PART_GUARANTEED | PART_BORROWED,
+    PART_USED = PART_RUNNING | PART_LEFTOVER,
+    PART_ALL = PART_USED | PART_CLAIMED,
+};
+
+struct selection {
+    unsigned parts;
+    int queue;   /* a leaf, or ANY */
+    int subtree; /* a position among the policy's queues, or ANY */
+    int node;
+    int user;
+    bool only_pinned;
+    bool without_dying;
+};
+
+struct selection select_parts(unsigned parts);
+struct amounts sum(const struct world *world, struct selection selection);
+struct amounts sum_in_queue(const struct world *world, unsigned parts, int queue);
+struct amounts sum_on_node(const struct world *world, unsigned parts, int node);
+struct amounts amounts_of(const struct resources *resources);
+struct resources resources_of(struct amounts amounts);
+struct amounts booking_of(const struct task *task);
+struct amounts guarantee_of(const struct world *world, int queue);
+void amounts_add(struct amounts *total, struct amounts more, int times);
+/* In each resource that `request` asks for. */
+bool fits_beside(struct amounts request, struct amounts taken, struct amounts limit);
+bool gpus_have_room(const struct world *world, int node, int64_t amount_milli);
+/* Counting these parts of what is there already. */
+bool ceilings_allow(const struct world *world, int queue, struct amounts request, unsigned parts);
+bool user_max_allows(const struct world *world, const struct task *task, struct amounts request);
+/* The throttle, `user-max` and the allotment, for a waiting task with no claim. */
+bool caps_allow(const struct world *world, const struct task *task);
+bool is_pinned(const struct world *world, const struct task *task);
+bool has_active_home(const struct world *world, const struct task *task);
+
+/* ---- checks.c ---- */
+
+/* The promises that must hold whenever the core has nothing more to do. */
+void checks_at_rest(struct world *world);
+/* Notes the claims that may miss their deadlines through no fault of the core. */
+void checks_excuse_claims(struct world *world);
+/* Learns where the core holds room for each claim, which no action tells. */
+void checks_find_sites(struct world *world);
