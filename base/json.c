@@ -108,8 +108,10 @@ static int64_t scale(const json_t *value, int64_t factor) {
         return INT64_MAX;
     if (scaled <= -0x1p63)
         return INT64_MIN;
-    if (json_is_integer(value) && scaled > -0x1p62 && scaled < 0x1p62)
-        return json_integer_value(value) * factor;
+    int64_t exact;
+    if (json_is_integer(value) &&
+        !__builtin_mul_overflow(json_integer_value(value), factor, &exact))
+        return exact;
     return (int64_t)(scaled < 0 ? scaled - 0.5 : scaled + 0.5);
 }
 

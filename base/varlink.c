@@ -4,15 +4,20 @@
 #include "base/macro.h"
 
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 enum {
-    RECEIVE_CHUNK_BYTES = 16 * 1024
+    RECEIVE_CHUNK_BYTES = 16 * 1024,
+    /* The most that the kernel passes at once. It would close those that we had no room for itself,
+     * on our thread. */
+    KERNEL_FDS_MAX = 253,
+    CONTAINER_WEIGHT = 100,
 };
 
 union fd_control {
     struct cmsghdr header;
-    char space[CMSG_SPACE(VARLINK_FDS_MAX * sizeof(int))];
+    char space[CMSG_SPACE(KERNEL_FDS_MAX * sizeof(int))];
 };
 
 static int buffer_reserve(struct varlink_buffer *buffer, size_t size) {
@@ -33,9 +38,16 @@ static void buffer_consume(struct varlink_buffer *buffer, size_t size) {
     }
 }
 
+static void drop_fd(struct varlink_stream *stream, int *fd) {
+    if (stream->discard_fd)
+        stream->discard_fd(stream, fd);
+    else
+        close_fd(fd);
+}
+
 static void drop_fds(struct varlink_stream *stream) {
     while (stream->n_received_fds > 0)
-        close_fd(&stream->received_fds[--stream->n_received_fds]);
+        drop_fd(stream, &stream->received_fds[--stream->n_received_fds]);
 }
 
 void varlink_stream_init(struct varlink_stream *stream, int fd, size_t message_max_bytes) {
@@ -44,6 +56,11 @@ void varlink_stream_init(struct varlink_stream *stream, int fd, size_t message_m
 
 void varlink_stream_close(struct varlink_stream *stream) {
     drop_fds(stream);
+    /* What is unread may hold descriptors, which close with the socket. */
+    int n_unread = 0;
+    if (stream->discard_fd && shutdown(stream->fd, SHUT_RDWR) == 0 &&
+        ioctl(stream->fd, FIONREAD, &n_unread) == 0 && n_unread > 0)
+        drop_fd(stream, &stream->fd);
     close_fd(&stream->fd);
     free(stream->input.data);
     free(stream->output.data);
@@ -56,14 +73,14 @@ static void keep_fds(struct varlink_stream *stream, struct msghdr *message) {
         if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS)
             continue;
         drop_fds(stream);
-        /* Padding can let in more than we made room for. */
+
         for (size_t i = 0; i < (header->cmsg_len - CMSG_LEN(0)) / sizeof(int); i++) {
             int fd;
             memcpy(&fd, CMSG_DATA(header) + i * sizeof(int), sizeof(int));
             if (stream->n_received_fds < VARLINK_FDS_MAX)
                 stream->received_fds[stream->n_received_fds++] = fd;
             else
-                close_fd(&fd);
+                drop_fd(stream, &fd);
         }
     }
 }
@@ -93,24 +110,34 @@ int varlink_receive(struct varlink_stream *stream) {
     return 1;
 }
 
-/* jansson recurses 2,048 levels deep before it gives up, and cannot be told otherwise. */
-static bool is_too_deep(const char *text) {
+/* jansson cannot be told how deep to recurse, or how long to go on. */
+static int check_shape(const char *text, size_t values_max) {
     int depth = 0;
+    size_t n_values = 0;
     bool in_string = false;
     for (; *text && depth <= VARLINK_DEPTH_MAX; text++) {
-        if (*text == '"')
+        if (*text == '"') {
             in_string = !in_string;
-        else if (in_string)
+        } else if (in_string) {
             text += *text == '\\' && text[1];
-        else
-            depth += (*text == '{' || *text == '[') - (*text == '}' || *text == ']');
+        } else if (*text == '{' || *text == '[') {
+            depth++;
+            n_values += CONTAINER_WEIGHT;
+        } else {
+            depth -= *text == '}' || *text == ']';
+            n_values += *text == ',';
+        }
     }
-    return depth > VARLINK_DEPTH_MAX;
+    return depth > VARLINK_DEPTH_MAX                 ? -ELOOP
+           : values_max > 0 && n_values > values_max ? -E2BIG
+                                                     : 0;
 }
 
-static int parse_message(const char *text, size_t length, json_t **ret_message) {
-    if (is_too_deep(text))
-        return -ELOOP;
+static int parse_message(const struct varlink_stream *stream, const char *text, size_t length,
+                         json_t **ret_message) {
+    const int r = check_shape(text, stream->values_max);
+    if (r < 0)
+        return r;
     json_error_t error;
     errno = 0;
     AUTO_JSON json_t *message = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
@@ -133,7 +160,7 @@ int varlink_take(struct varlink_stream *stream, json_t **ret_message) {
         stream->scanned_bytes = length;
         return 0;
     }
-    const int r = parse_message(text, length, ret_message);
+    const int r = parse_message(stream, text, length, ret_message);
     stream->scanned_bytes = 0;
     buffer_consume(&stream->input, length + 1);
     return r;

@@ -28,6 +28,10 @@ struct varlink_stream {
     struct varlink_buffer output;
     int received_fds[VARLINK_FDS_MAX];
     size_t n_received_fds;
+
+    /* A server may set these, to guard against its clients. */
+    size_t values_max; /* in one message, where an object or array counts as a hundred; 0 for any */
+    void (*discard_fd)(struct varlink_stream *stream, int *fd); /* in place of close_fd() */
 };
 
 /* Takes over `fd`. */
@@ -38,7 +42,8 @@ void varlink_stream_close(struct varlink_stream *stream);
  * received descriptors replace any that were not taken. */
 int varlink_receive(struct varlink_stream *stream);
 /* Takes a message from what was received: 1, or 0 if none is complete. Errors: -EMSGSIZE past the
- * size limit, -ELOOP past the depth limit, -EBADMSG if it is no JSON object, -ENOMEM. */
+ * size limit, -ELOOP past the depth limit, -E2BIG past `values_max`, -EBADMSG if it is no JSON
+ * object, -ENOMEM. */
 int varlink_take(struct varlink_stream *stream, json_t **ret_message);
 bool varlink_has_input(const struct varlink_stream *stream);
 /* Moves the received descriptors to `ret_fds` and returns their number. */

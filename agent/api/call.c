@@ -2,6 +2,7 @@
 
 #include "agent/accounts.h"
 #include "agent/api/methods.h"
+#include "agent/discard.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -37,7 +38,7 @@ void call_free(struct call *call) {
     call->connection->server->n_calls--;
     list_remove(&call->link);
     for (size_t i = 0; i < call->n_fds; i++)
-        close_fd(&call->fds[i]);
+        discard_fd(call->peer->uid, &call->fds[i]);
     if (call->free_userdata)
         call->free_userdata(call->userdata);
     json_decref(call->parameters);
@@ -52,7 +53,7 @@ void call_free(struct call *call) {
 static void finish(struct call *call, json_t *answer) {
     call->answer = answer;
     call->is_finished = true;
-    connection_update(call->connection);
+    connection_note_finished(call->connection);
 }
 
 void call_fail_with(struct call *call, const char *error, json_t *parameters) {
@@ -81,7 +82,13 @@ void call_reply(struct call *call, json_t *parameters) {
 }
 
 void call_reply_result(struct call *call) {
-    call_reply(call, MOVE(call->result));
+    if (call->failure)
+        call_fail(call, ERROR_FAILED,
+                  "It was done, but the agent cannot write its database: %s. If the agent restarts "
+                  "before it can, do it again.",
+                  call->failure);
+    else
+        call_reply(call, MOVE(call->result));
 }
 
 void call_reply_more(struct call *call, json_t *parameters) {

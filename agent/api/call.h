@@ -1,5 +1,5 @@
 /* One Varlink call, as a method sees it. The method owns the call until it finishes it, once, with
- * call_reply() or call_fail(); after that it must not touch it. */
+ * call_reply() or call_fail(). It is freed after the present event. */
 #pragma once
 
 #include "agent/api/connection.h"
@@ -64,7 +64,7 @@ void call_fail_errno(struct call *call, int error);
 void call_step_aside(struct call *call);
 /* Goes on once all changes so far have been written, or tried; `failure` then says which. */
 void call_after_save(struct call *call, call_step_fn *next_step);
-/* A step that replies with `result`. */
+/* A step for after a change: replies with `result`, or says that the change was not saved. */
 void call_reply_result(struct call *call);
 /* Runs `query` on what has been saved by then, and goes on, unless it fails the call. */
 void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step);

@@ -1,5 +1,4 @@
-/* The methods that change a job's tasks. Each is answered once the change is on disk, or the disk
- * has refused it: the change holds either way, and is written when it can be. */
+/* The methods that change a job's tasks. Each is answered once the change is on disk. */
 #include "agent/api/access.h"
 
 #include <signal.h>

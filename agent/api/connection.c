@@ -2,6 +2,8 @@
 
 #include "agent/api/call.h"
 #include "agent/api/limits.h"
+#include "agent/discard.h"
+#include "agent/timer.h"
 #include "base/array.h"
 
 #include <inttypes.h>
@@ -49,6 +51,7 @@ static void connection_free(struct connection *connection) {
         }
     }
     list_remove(&connection->link);
+    list_remove(&connection->finished_link);
     sd_event_source_disable_unref(connection->source);
     varlink_stream_close(&connection->stream);
     free(connection->peer.groups);
@@ -71,11 +74,6 @@ static void shut(struct connection *connection) {
     connection->source = sd_event_source_disable_unref(connection->source);
     varlink_stream_close(&connection->stream);
     connection->input_has_ended = connection->is_deaf = true;
-}
-
-void connection_close(struct connection *connection) {
-    shut(connection);
-    connection_update(connection);
 }
 
 /* For a fault that leaves us unable to find the next call. Earlier calls go unanswered, and an
@@ -137,13 +135,10 @@ static void send_answers(struct connection *connection) {
     connection->is_deaf |= r < 0 && r != -EAGAIN;
 }
 
-void connection_update(struct connection *connection) {
-    if (connection->is_working)
-        return;
+/* Sends what is ready, and may free the connection. Starts no call. */
+static void connection_update(struct connection *connection) {
     collect_answers(connection);
-    /* With more about to finish, their answers go out together when the loop comes round. */
-    if (connection->n_calls == 0)
-        send_answers(connection);
+    send_answers(connection);
     if (connection->source)
         watch(connection);
     if (connection->is_deaf) {
@@ -160,12 +155,33 @@ void connection_update(struct connection *connection) {
         connection_free(connection);
 }
 
+void connection_close(struct connection *connection) {
+    shut(connection);
+    connection_update(connection);
+}
+
+void connection_note_finished(struct connection *connection) {
+    if (connection->is_working || !list_is_empty(&connection->finished_link))
+        return;
+    list_append(&connection->server->with_finished_calls, &connection->finished_link);
+    deferred_arm(connection->server->answer_soon);
+}
+
+void connections_answer(struct server *server) {
+    while (!list_is_empty(&server->with_finished_calls))
+        connection_update(
+            CONTAINER_OF(list_pop(&server->with_finished_calls), struct connection, finished_link));
+}
+
 static void refuse_message(struct connection *connection, int error) {
     if (error == -EMSGSIZE)
         refuse(connection, "The request is above", LIMIT_REQUEST_BYTES / MIB, "MiB");
     else if (error == -ELOOP)
         call_reject(connection, ERROR_LIMIT_EXCEEDED,
                     "The request's JSON is nested deeper than the limit of 32 levels.");
+    else if (error == -E2BIG)
+        call_reject(connection, ERROR_LIMIT_EXCEEDED,
+                    "The request has more arguments and variables than the limit of 100000.");
     else if (error == -EBADMSG)
         call_reject(connection, ERROR_INVALID_REQUEST,
                     "The request is not a JSON object in UTF-8 with distinct keys.");
@@ -190,6 +206,11 @@ static bool serve_one(struct connection *connection) {
     if (connection->account->buffered_bytes > LIMIT_BUFFERED_BYTES_PER_USER) {
         refuse(connection, "Your unfinished requests and unread answers are above",
                LIMIT_BUFFERED_BYTES_PER_USER / MIB, "MiB");
+        return false;
+    }
+    if (discard_is_backed_up(connection->peer.uid)) {
+        refuse(connection, "Descriptors of yours that will not close are above",
+               DISCARD_BACKLOG_MAX, "files");
         return false;
     }
     r = varlink_receive(stream);
@@ -233,6 +254,10 @@ static int read_peer(int fd, struct peer *peer) {
     return 0;
 }
 
+static void discard(struct varlink_stream *stream, int *fd) {
+    discard_fd(CONTAINER_OF(stream, struct connection, stream)->peer.uid, fd);
+}
+
 void connection_accept(struct server *server, int fd) {
     struct connection *connection = calloc(1, sizeof(*connection));
     if (!connection) {
@@ -243,6 +268,9 @@ void connection_accept(struct server *server, int fd) {
     list_init(&connection->calls);
     list_append(&server->connections, &connection->link);
     varlink_stream_init(&connection->stream, fd, LIMIT_REQUEST_BYTES);
+    connection->stream.values_max = LIMIT_REQUEST_VALUES;
+    connection->stream.discard_fd = discard;
+    list_init(&connection->finished_link);
     if (read_peer(fd, &connection->peer) == 0)
         connection->account = account_acquire(server, connection->peer.uid);
     if (connection->account && connection->account->n_connections > LIMIT_CONNECTIONS_PER_USER)

@@ -17,6 +17,8 @@ struct server {
     struct worker *name_lookups; /* both NULL once it is stopped */
     struct worker *queries;
     struct list connections;
+    struct list with_finished_calls;
+    sd_event_source *answer_soon;
     struct hash_table accounts;
     size_t n_calls;
     uint64_t n_retries; /* lets a retry see that another overtook it */
@@ -38,6 +40,7 @@ struct peer {
 
 struct connection {
     struct list link;
+    struct list finished_link;
     struct server *server;
     struct account *account;
     struct peer peer;
@@ -56,7 +59,8 @@ struct connection {
 void connection_accept(struct server *server, int fd);
 /* Frees it, or if calls are under way, once they have finished. */
 void connection_close(struct connection *connection);
-/* Sends what is ready, and may free the connection. Starts no call. */
-void connection_update(struct connection *connection);
+/* A call has finished. It is answered and freed once the present event has been handled. */
+void connection_note_finished(struct connection *connection);
+void connections_answer(struct server *server);
 /* Comes back to the connection from the loop, so it frees nothing now. */
 void connection_send_soon(struct connection *connection);

@@ -15,6 +15,7 @@ enum parameter_type {
 };
 
 /* A table of these ends with one that has no name. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best */
 struct parameter {
     const char *name;
     enum parameter_type type;

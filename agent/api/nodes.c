@@ -99,7 +99,8 @@ static bool check_operator(struct call *call, const char *action) {
 }
 
 static void reply_node(struct call *call) {
-    call_reply(call, json_pack("{so}", "node", node_json(call->controller)));
+    call->result = json_pack("{so}", "node", node_json(call->controller));
+    call_reply_result(call);
 }
 
 static void drain(struct call *call) {

@@ -31,9 +31,9 @@ static bool read_amount(struct call *call, const char *typed_name, const json_t 
 
 static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_job_spec *spec) {
     const char *word = json_member_text(call->parameters, "on_reclaim");
-    const int on_reclaim = word          ? WORD_FIND(on_reclaim_names, word)
-                           : is_attached ? ON_RECLAIM_CANCEL
-                                         : (int)spec->on_reclaim;
+    const int on_reclaim = word ? WORD_FIND(on_reclaim_names, word)
+
+                                : (int)spec->on_reclaim;
     if (on_reclaim < 0) {
         call_fail(call, ERROR_INVALID_REQUEST, "`on_reclaim` must be requeue, cancel or suspend.");
         return false;

@@ -1,6 +1,6 @@
 /* Retry: failed tasks have left memory, and perhaps their job has, so they come back from disk. */
-#include "agent/api/access.h"
 #include "agent/api/job-json.h"
+#include "agent/api/request.h"
 #include "agent/controller/records.h"
 #include "base/array.h"
 
@@ -59,13 +59,25 @@ static int revive_task(struct controller *controller, struct job *job, const str
     task->n_failures = 0;
     task->awaits_save = true;
     task_set_state(controller, task, job->untouched_state == JOB_HELD ? JOB_HELD : JOB_WAITING);
+    task_offer(controller, task);
     return 0;
 }
 
 /* Returns how many tasks wait again. */
-static int64_t revive(struct call *call, struct job *job, const struct retry *retry) {
+static int64_t revive(struct call *call, struct job *job, const struct retry *retry,
+                      struct sched_admission *ret_admission) {
     struct controller *controller = call->controller;
-    int r = job ? 0 : job_from_row(controller, retry->job, &job);
+    const struct sched_identity identity = caller_identity(call);
+    struct sched_job_spec spec;
+    int r = job ? 0 : job_spec_from_row(controller, retry->job, &spec);
+    if (r < 0)
+        return r;
+    /* A job that had ended comes in like a new one. */
+    if (!job)
+        sched_admit(controller->sched, &identity, &spec, NULL, ret_admission);
+    if (ret_admission->verdict != ADMIT_OK)
+        return 0;
+    r = job ? 0 : job_from_row(controller, retry->job, &job);
     if (r < 0)
         return r;
     if (job->ended != 0)
@@ -111,11 +123,14 @@ static void apply(struct call *call) {
                   retry->job->id);
         return;
     }
-    const int64_t count = retry->n_failed > 0 ? revive(call, job, retry) : 0;
+    struct sched_admission admission = {.verdict = ADMIT_OK};
+    const int64_t count = retry->n_failed > 0 ? revive(call, job, retry, &admission) : 0;
     server->n_retries += count > 0;
     json_decref(call->result);
     call->result = json_pack("{sI}", "changed", (json_int_t)count);
-    if (count == -ENXIO)
+    if (admission.verdict != ADMIT_OK)
+        call_fail_admission(call, &admission);
+    else if (count == -ENXIO)
         call_fail(call, ERROR_REFUSED,
                   "Job %" PRId64 " asks for a resource that no node has any more.", retry->job->id);
     else if (count < 0)

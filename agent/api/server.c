@@ -21,6 +21,11 @@ static int on_listen_again(UNUSED sd_event_source *source, UNUSED uint64_t usec,
     return sd_event_source_set_enabled(server->listener, SD_EVENT_ON);
 }
 
+static int on_answer_soon(UNUSED sd_event_source *source, void *userdata) {
+    connections_answer(userdata);
+    return 0;
+}
+
 static int on_incoming(sd_event_source *source, int listen_fd, UNUSED uint32_t events,
                        void *userdata) {
     struct server *server = userdata;
@@ -77,6 +82,8 @@ static int set_up(struct server *server, const char *socket_path) {
     if (r >= 0)
         r = timer_new(server->event, on_listen_again, server, &server->listen_again);
     if (r >= 0)
+        r = deferred_new(server->event, on_answer_soon, server, &server->answer_soon);
+    if (r >= 0)
         r = worker_new(server->event, NAME_LOOKUP_THREADS, &server->name_lookups);
     return r < 0 ? r : worker_new(server->event, QUERY_THREADS, &server->queries);
 }
@@ -87,6 +94,7 @@ int server_new(sd_event *event, const char *socket_path, struct server **ret_ser
         return log_errno(-ENOMEM, "Cannot listen on %s", socket_path);
     server->event = event;
     list_init(&server->connections);
+    list_init(&server->with_finished_calls);
     const int r = set_up(server, socket_path);
     if (r < 0) {
         server_stop(server);
@@ -117,6 +125,8 @@ void server_stop(struct server *server) {
 }
 
 void server_free(struct server *server) {
+    connections_answer(server);
+    sd_event_source_disable_unref(server->answer_soon);
     hash_clear(&server->accounts);
     free(server);
 }

@@ -3,6 +3,7 @@
 
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
+#include "agent/controller/launch.h"
 #include "agent/controller/tokens.h"
 #include "base/text.h"
 
@@ -128,19 +129,38 @@ static void on_submitted(void *userdata, const struct job *job, const char *fail
                   failure);
 }
 
-static void hand_over(struct call *call, struct submission *submission) {
+/* Judged with the longest numbers, and before anything is allocated for each task. */
+static bool has_overlong_path(const struct call *call, const char *name) {
+    static const char *const keys[] = {"output", "error"};
+    const struct output_names names = {INT64_MAX, UINT32_MAX, name, call->peer->name};
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+        const char *pattern = json_member_text(call->parameters, keys[i]);
+        AUTO_FREE char *path = pattern ? output_path("/", pattern, &names) : NULL;
+        if (pattern && (!path || strlen(path) > LIMIT_PATH_BYTES))
+            return true;
+    }
+    return false;
+}
+
+static void hand_over(struct call *call, struct submission submission) {
     AUTO_FREE char *name = choose_name(call);
     AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
     AUTO_JSON json_t *description = name ? describe(call, name) : NULL;
     const struct owned_token token = own_token(call);
-    submission->name = name;
-    submission->script = script;
-    submission->description = description;
-    submission->token = token.text[0] ? token.text : NULL;
+    submission.name = name;
+    submission.script = script;
+    submission.description = description;
+    submission.token = token.text[0] ? token.text : NULL;
 
+    if (name && has_overlong_path(call, name)) {
+        call_fail(call, ERROR_LIMIT_EXCEEDED,
+                  "An output path, with its %% letters filled in, is above the limit of %d bytes.",
+                  LIMIT_PATH_BYTES);
+        return;
+    }
     struct sched_admission admission;
     const bool is_whole = description && (script || !call_parameter(call, "script"));
-    const int r = is_whole ? submit_job(call->controller, submission, &admission) : -ENOMEM;
+    const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
     if (r == -ESRCH) {
         call_fail(call, ERROR_REFUSED,
                   "The agent cannot see the calling process, so it cannot attach a job to it. Use "
@@ -250,7 +270,12 @@ static bool check_caller(struct call *call) {
         call_fail_errno(call, -ENOMEM);
     else if (earlier != 0)
         call_query(call, query_job, answer_repeat);
-    else if (owner_count_jobs(call->controller, call->peer->uid) >= LIMIT_JOBS_PER_USER)
+    else if (call_flag(call, "attached") && owner_count_jobs(call->controller, call->peer->uid,
+                                                             true) >= LIMIT_ATTACHED_JOBS_PER_USER)
+        call_fail(call, ERROR_LIMIT_EXCEEDED,
+                  "You are at the limit of %d attached jobs. Use `capsched submit`.",
+                  LIMIT_ATTACHED_JOBS_PER_USER);
+    else if (owner_count_jobs(call->controller, call->peer->uid, false) >= LIMIT_JOBS_PER_USER)
         call_fail(call, ERROR_LIMIT_EXCEEDED,
                   "You are at the limit of %d unfinished jobs. An array counts as one.",
                   LIMIT_JOBS_PER_USER);
@@ -266,6 +291,7 @@ static void submit(struct call *call) {
         .uid = call->peer->uid,
         .spec = {.request.amount[RESOURCE_CPUS] = MILLI,
                  .time_limit = USEC_NEVER,
+                 .on_reclaim = is_attached ? ON_RECLAIM_CANCEL : ON_RECLAIM_REQUEUE,
                  .exclusive = call_flag(call, "exclusive")},
         .warn_signal = (int)call_integer(call, "warn_signal", SIGTERM),
         .retries = (uint32_t)call_integer(call, "retries", 0),
@@ -282,7 +308,7 @@ static void submit(struct call *call) {
     else if (check_caller(call) && read_indices(call, &submission) &&
              request_read(call, is_attached, &submission.spec) &&
              check_prerequisites(call, &submission))
-        hand_over(call, &submission);
+        hand_over(call, submission);
 }
 
 const struct method method_submit = {

@@ -4,10 +4,6 @@
 
 #include <inttypes.h>
 
-static void reply_notes(struct call *call) {
-    call_reply(call, json_pack("{so}", "notes", MOVE(call->result)));
-}
-
 static void refuse_ended(struct call *call) {
     uint32_t number;
     if (call_check_stored_job(call, true, &number))
@@ -57,6 +53,12 @@ static void update(struct call *call) {
         return;
     }
     struct sched_job_spec spec = job_spec(job);
+    /* A vmem that followed from the old memory follows from the new. */
+    if (json_member(call_parameter(call, "resources"), "memory") &&
+        spec.request.amount[RESOURCE_VMEM] ==
+            mul_div(spec.request.amount[RESOURCE_MEMORY],
+                    call->controller->config->policy.vmem_ratio_milli, MILLI))
+        spec.request.amount[RESOURCE_VMEM] = 0;
     if (!call_check_manager(call, job->owner->uid, job->owner->name, spec.queue) ||
         !request_read(call, job->attachment, &spec))
         return;
@@ -68,16 +70,17 @@ static void update(struct call *call) {
         call_fail_admission(call, &admission);
         return;
     }
-    call->result = request_notes(&admission);
+    json_t *notes = request_notes(&admission);
     if (changes_request(call) && job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] > 0)
         (void)json_array_append_new(
-            call->result,
+            notes,
             json_string("Tasks that already run keep their queue, resources and time limit."));
+    call->result = json_pack("{so}", "notes", notes);
     const int r = apply(call, job, &spec);
     if (r < 0)
         call_fail_errno(call, r);
     else
-        call_after_save(call, reply_notes);
+        call_after_save(call, call_reply_result);
 }
 
 const struct method method_update = {

@@ -48,12 +48,23 @@ static json_t *job_answer(const struct call *call, json_t *job) {
                      "message", json_member(job, "message"));
 }
 
+static bool was_requeued(const json_t *job, const json_t *attempt) {
+    const int reason = WORD_FIND(end_reason_names, json_member_text(attempt, "reason"));
+    const bool ends_on_reclaim =
+        json_is_true(json_member(job, "attached")) ||
+        WORD_FIND(on_reclaim_names, json_member_text(job, "on_reclaim")) == ON_RECLAIM_CANCEL;
+    return reason != END_CANCELLED &&
+           !(ends_on_reclaim && (reason == END_RECLAIMED || reason == END_NODE_PRESSURE));
+}
+
 static json_t *task_answer(const struct call *call, json_t *job) {
     AUTO_JSON json_t *answer = job_answer(call, job);
     const json_t *task = json_array_get(json_member(job, "tasks"), 0);
     const json_t *attempts = json_member(task, "attempts");
-    const json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
     const int state = WORD_FIND(job_state_names, json_member_text(task, "state"));
+    const json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
+    if (state == JOB_CANCELLED && was_requeued(job, last))
+        last = NULL; /* it was cancelled while it waited */
     const int reason = WORD_FIND(end_reason_names, json_member_text(last, "reason"));
     const int signal = (int)json_integer_value(json_member(last, "signal"));
     const int exit_code = (int)json_integer_value(json_member(last, "exit_code"));

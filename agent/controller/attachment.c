@@ -1,6 +1,7 @@
 #include "agent/controller/attachment.h"
 
 #include "agent/controller/change.h"
+#include "agent/discard.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -60,6 +61,7 @@ static struct attachment *attach(struct controller *controller, struct job *job)
     if (job->attachment)
         *job->attachment = (struct attachment){
             .controller = controller, .job = job, .pid_fd = -1, .streams = {-1, -1, -1}};
+    job->owner->n_attached_jobs += job->attachment != NULL;
     return job->attachment;
 }
 
@@ -106,6 +108,7 @@ void attachment_free(struct attachment *attachment) {
     sd_event_source_disable_unref(attachment->caller_ended);
     close_fd(&attachment->pid_fd);
     attachment_close_streams(attachment);
+    attachment->job->owner->n_attached_jobs--;
     free(attachment);
 }
 
@@ -125,5 +128,5 @@ const int *attachment_streams(const struct attachment *attachment) {
 
 void attachment_close_streams(struct attachment *attachment) {
     for (int i = 0; i < STREAM_COUNT; i++)
-        close_fd(&attachment->streams[i]);
+        discard_fd(attachment->job->owner->uid, &attachment->streams[i]);
 }

@@ -63,7 +63,9 @@ static void run_pass(struct controller *controller) {
     const usec_t began = now_monotonic();
     struct sched_action action;
     int r;
-    dispatcher->is_passing = true;
+    dispatcher->is_passing = !health_awaits_verdict(controller);
+    if (!dispatcher->is_passing)
+        return;
     while ((r = sched_next_action(controller->sched, began, &action)) > 0) {
         execute(controller, &action);
         const usec_t now = now_monotonic();

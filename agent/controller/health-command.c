@@ -32,6 +32,7 @@ struct health_command {
     pid_t pid;
     int pid_fd;
     int output_fd;
+    bool awaits_verdict;
     bool is_outdated; /* the present run is of an earlier configuration */
     char failure[320];
 };
@@ -41,6 +42,11 @@ PRINTF_LIKE(2) static void set_failure(struct health_command *check, const char 
     va_start(arguments, format);
     (void)vsnprintf(check->failure, sizeof(check->failure), format, arguments);
     va_end(arguments);
+}
+
+static void announce(struct health_command *check) {
+    check->awaits_verdict = false;
+    check->changed(check->userdata);
 }
 
 static void end_run(struct health_command *check) {
@@ -84,8 +90,9 @@ static int on_ended(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32
     timer_arm(check->timer, !check->command ? USEC_NEVER
                                             : usec_add(now_monotonic(),
                                                        check->is_outdated ? 0 : check->interval));
+    if (!check->is_outdated)
+        announce(check);
     check->is_outdated = false;
-    check->changed(check->userdata);
     return 0;
 }
 
@@ -133,7 +140,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
         (void)kill(-check->pid, SIGKILL);
         set_failure(check, "its health-command did not end within %s",
                     format_duration(TIMEOUT_USEC).text);
-        check->changed(check->userdata);
+        announce(check);
         return 0;
     }
     const int r = begin_run(check);
@@ -141,7 +148,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     if (r < 0) {
         end_run(check);
         set_failure(check, "its health-command cannot be started: %s", strerror(-r));
-        check->changed(check->userdata);
+        announce(check);
     }
     return 0;
 }
@@ -177,8 +184,7 @@ int health_command_set(struct health_command *check, const char *command, usec_t
         return -ENOMEM;
     if (!command)
         check->failure[0] = '\0';
-    else if (!check->command)
-        set_failure(check, "its health-command has not passed yet");
+    check->awaits_verdict = command && (check->awaits_verdict || !check->command);
     free(check->command);
     check->command = copy;
     check->interval = interval;
@@ -191,4 +197,8 @@ int health_command_set(struct health_command *check, const char *command, usec_t
 
 const char *health_command_failure(const struct health_command *check) {
     return check->failure[0] ? check->failure : NULL;
+}
+
+bool health_command_awaits_verdict(const struct health_command *check) {
+    return check->awaits_verdict;
 }

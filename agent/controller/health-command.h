@@ -13,5 +13,7 @@ int health_command_new(sd_event *event, void (*changed)(void *userdata), void *u
 void health_command_free(struct health_command *check);
 /* Runs it now, and `interval` after each end. NULL stops it and clears its verdict. */
 int health_command_set(struct health_command *check, const char *command, usec_t interval);
-/* NULL, or a phrase. A command that has not finished its first run has not passed. */
+/* NULL, or a phrase. */
 const char *health_command_failure(const struct health_command *check);
+/* There is a command, and its first run has not ended. */
+bool health_command_awaits_verdict(const struct health_command *check);

@@ -44,6 +44,7 @@ static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec
 
 static void on_verdict(void *userdata) {
     health_review(userdata);
+    dispatch_soon(userdata);
 }
 
 int health_new(struct controller *controller) {
@@ -136,6 +137,10 @@ void health_set_pressure(struct controller *controller, bool short_of_memory) {
     sched_node_set_pressure(controller->sched, controller->sched_node, short_of_memory,
                             now_monotonic());
     dispatch_soon(controller);
+}
+
+bool health_awaits_verdict(const struct controller *controller) {
+    return health_command_awaits_verdict(controller->health->command);
 }
 
 const char *health_cause(const struct controller *controller) {

@@ -14,6 +14,8 @@ void health_reconfigure(struct controller *controller);
 /* Something that the state depends on may have changed. */
 void health_review(struct controller *controller);
 void health_set_pressure(struct controller *controller, bool short_of_memory);
+/* Nothing is scheduled meanwhile. Calling the node unhealthy instead would void the open claims. */
+bool health_awaits_verdict(const struct controller *controller);
 /* NULL if the node is active. */
 const char *health_cause(const struct controller *controller);
 

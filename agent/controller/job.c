@@ -35,10 +35,10 @@ static void owner_release(struct controller *controller, struct owner *owner) {
     free(owner);
 }
 
-uint32_t owner_count_jobs(const struct controller *controller, uid_t uid) {
+uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool attached_only) {
     uint32_t count = 0;
     HASH_FOREACH_MATCH (struct owner, owner, &controller->owners, by_uid, hash_u64(uid))
-        count += owner->n_jobs;
+        count += attached_only ? owner->n_attached_jobs : owner->n_jobs;
     return count;
 }
 
@@ -99,9 +99,10 @@ void job_free(struct controller *controller, struct job *job) {
         sched_job_remove(controller->sched, job->scheduled);
     hash_remove(&controller->jobs, &job->by_id);
     list_remove(&job->save_link);
-    owner_release(controller, job->owner);
+
     job_launch_free(job->launch);
     attachment_free(job->attachment);
+    owner_release(controller, job->owner);
     dependencies_free(job->dependents);
     range_set_clear(&job->untouched);
     free(job->failure);

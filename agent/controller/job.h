@@ -14,6 +14,7 @@ struct owner {
     struct hash_link by_uid;
     uid_t uid;
     uint32_t n_jobs;
+    uint32_t n_attached_jobs;
     char name[];
 };
 
@@ -97,7 +98,7 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
 /* Its attempts must have been freed. */
 void job_free(struct controller *controller, struct job *job);
 struct job *job_find(const struct controller *controller, job_id_t id);
-uint32_t owner_count_jobs(const struct controller *controller, uid_t uid);
+uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool attached_only);
 
 enum job_state job_state(const struct job *job);
 struct sched_job_spec job_spec(const struct job *job);

@@ -131,8 +131,8 @@ bool job_row_is_sound(const struct job_row *row) {
            WORD_FIND(on_reclaim_names, row->on_reclaim) >= 0;
 }
 
-static int spec_from_row(const struct controller *controller, const struct job_row *row,
-                         struct sched_job_spec *ret_spec) {
+int job_spec_from_row(const struct controller *controller, const struct job_row *row,
+                      struct sched_job_spec *ret_spec) {
     struct resource_names names = *controller_names(controller);
     *ret_spec = (struct sched_job_spec){
         .id = row->id,
@@ -152,7 +152,7 @@ static int spec_from_row(const struct controller *controller, const struct job_r
 int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job) {
     struct sched_job_spec spec;
     struct job *job;
-    int r = job_row_is_sound(row) ? spec_from_row(controller, row, &spec) : -EBADMSG;
+    int r = job_row_is_sound(row) ? job_spec_from_row(controller, row, &spec) : -EBADMSG;
     if (r == 0)
         r = job_new(controller, &spec, (uid_t)row->uid, row->name, indices_from_row(row), &job);
     if (r != 0)

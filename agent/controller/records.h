@@ -18,5 +18,8 @@ bool job_row_is_sound(const struct job_row *row);
 /* These give -EBADMSG for a row that makes no sense. A job comes back with all its tasks untouched,
  * and -ENXIO if it asks for a resource that is not counted. */
 int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job);
+/* For a sound row, from which it borrows. */
+int job_spec_from_row(const struct controller *controller, const struct job_row *row,
+                      struct sched_job_spec *ret_spec);
 /* A task that has ended only leaves the untouched set. */
 int task_from_row(struct controller *controller, struct job *job, const struct task_row *row);

@@ -105,20 +105,25 @@ static int complete_job(struct controller *controller, struct job *job,
     return dependencies_add(controller, job, submission->description);
 }
 
-/* The larger retry has to be possible too. Returns its memory as the policy rounds it. */
+/* The larger retry has to be possible too. Returns its memory as the policy rounds it. All attempts
+ * have one vmem, so where that follows from the memory, it follows from the larger. */
 static int64_t admit_retry(const struct controller *controller, const struct submission *submission,
-                           struct sched_job_spec spec, struct sched_admission *admission) {
-    struct sched_admission retry;
+                           struct sched_job_spec *spec, struct sched_admission *admission) {
     if (submission->retry_memory_bytes == 0 || admission->verdict != ADMIT_OK)
         return 0;
-    spec.request.amount[RESOURCE_MEMORY] = submission->retry_memory_bytes;
-    sched_admit(controller->sched, &submission->identity, &spec, NULL, &retry);
-    if (retry.verdict != ADMIT_OK) {
-        admission->verdict = retry.verdict;
+    struct sched_admission verdict;
+    struct sched_job_spec retry = *spec;
+    retry.request.amount[RESOURCE_MEMORY] = submission->retry_memory_bytes;
+    retry.request.amount[RESOURCE_VMEM] = submission->spec.request.amount[RESOURCE_VMEM];
+    sched_admit(controller->sched, &submission->identity, &retry, NULL, &verdict);
+    if (verdict.verdict != ADMIT_OK) {
+        admission->verdict = verdict.verdict;
         (void)snprintf(admission->message, sizeof(admission->message),
-                       "With its --retry-mem: %.480s", retry.message);
+                       "With its --retry-mem: %.480s", verdict.message);
     }
-    return spec.request.amount[RESOURCE_MEMORY];
+    spec->request.amount[RESOURCE_VMEM] =
+        MAX(spec->request.amount[RESOURCE_VMEM], retry.request.amount[RESOURCE_VMEM]);
+    return retry.request.amount[RESOURCE_MEMORY];
 }
 
 int submit_job(struct controller *controller, const struct submission *submission,
@@ -127,7 +132,7 @@ int submit_job(struct controller *controller, const struct submission *submissio
     spec.id = controller->last_job_id + 1;
     spec.user = submission->identity.user;
     sched_admit(controller->sched, &submission->identity, &spec, NULL, ret_admission);
-    const int64_t retry_memory_bytes = admit_retry(controller, submission, spec, ret_admission);
+    const int64_t retry_memory_bytes = admit_retry(controller, submission, &spec, ret_admission);
     if (ret_admission->verdict != ADMIT_OK)
         return 0;
 
@@ -138,17 +143,19 @@ int submit_job(struct controller *controller, const struct submission *submissio
         .controller = controller, .done = submission->done, .userdata = submission->userdata};
     /* Used up even by a failure below, since a prerequisite may already refer to it. */
     controller->last_job_id++;
-    int r = job_new(controller, &spec, submission->uid, submission->name, submission->indices,
-                    &unsaved->job);
-    if (r == 0)
-        r = complete_job(controller, unsaved->job, submission);
+    struct job *job;
+    int r =
+        job_new(controller, &spec, submission->uid, submission->name, submission->indices, &job);
+    if (r < 0)
+        return r;
+    unsaved->job = job;
+    r = complete_job(controller, job, submission);
     if (r == 0)
         r = make_row(unsaved, submission);
     if (r != 0)
         return r;
 
     CRASH_POINT("submit-admitted");
-    struct job *job = unsaved->job;
     job->retry_memory_bytes = retry_memory_bytes;
     if (submission->token)
         tokens_add(controller->tokens, submission->token, job->id);

@@ -93,8 +93,8 @@ static struct store_cursor select_rows(struct store_reader *reader, enum table_i
         !check(reader,
                table_prepare_select(&tables[table], reader->db, clauses, &cursor.statement)))
         return cursor;
-    const int count = MIN(sqlite3_bind_parameter_count(cursor.statement), (int)ARRAY_SIZE(values));
-    for (int i = 0; i < count; i++)
+    const int count = sqlite3_bind_parameter_count(cursor.statement);
+    for (int i = 0; i < (int)ARRAY_SIZE(values) && i < count; i++)
         check(reader, sqlite3_bind_int64(cursor.statement, i + 1, values[i]));
     return cursor;
 }

@@ -5,6 +5,7 @@ import json
 import re
 import resource
 import socket
+import struct
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,9 @@ def test_bad_requests_name_their_fault_and_make_no_job(agent):
         ({"array": {"first": 0, "last": 1000000}}, "LimitExceeded", "limit of 1000000"),
         ({"name": "x" * 257}, "LimitExceeded", "limit of 256"),
         ({"environment": ["A=" + "x" * (1 << 20)]}, "LimitExceeded", "limit of 1048576"),
+        ({"name": "x" * 256, "output": "%x" * 2000}, "LimitExceeded", "limit of 4095"),
+        ({"command": ["x"] * 100001}, "LimitExceeded", "limit of 100000"),
+        ({"command": [{}] * 1001}, "LimitExceeded", "limit of 100000"),
         ({"after": [1] * 1001}, "LimitExceeded", "limit of 1000"),
     ]:
         name, message = refusal(agent, "Submit", **{**good, **change})
@@ -186,6 +190,34 @@ def test_clients_that_leave_leave_nothing_behind(agent):
             connection.send(method, parameters, fds=[gift.fileno()] * 5, more=True)
     assert agent.answers()
     wait_until(lambda: sockets() <= before, "the connections and their descriptors to go")
+
+
+@pytest.mark.parametrize("before", [b"", b'{"method":"io.capsched.Wait","parameters":{"id":1}}\0'],
+                         ids=["received", "left unread"])
+def test_a_descriptor_that_will_not_close_holds_up_nobody(agent, before):
+    agent.submit(*FOREVER)
+    with socket.create_server(("127.0.0.1", 0)) as never_reads:
+        with agent.connect() as connection:
+            connection.send_bytes(before)
+            assert agent.answers()
+            with socket.create_connection(never_reads.getsockname()) as lingering:
+                lingering.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 999))
+                lingering.setblocking(False)
+                with contextlib.suppress(BlockingIOError):
+                    while True:
+                        lingering.send(bytes(1 << 16))
+                connection.send_bytes(b" ", [lingering.fileno()])
+        agent.cli("wait", agent.submit("true"))
+
+
+def test_attached_jobs_are_bounded_for_each_user(agent):
+    agent.call("Drain")
+    with agent.connect() as connection, open("/dev/null") as null:
+        for _ in range(1025):
+            connection.send("Submit", {"command": ["true"], "directory": "/", "attached": True},
+                            fds=[null.fileno()] * 3)
+            last = connection.receive()
+    assert "limit of 1024 attached jobs" in last["parameters"]["message"]
 
 
 def test_bytes_that_are_not_utf8_reach_the_task_unchanged(agent):

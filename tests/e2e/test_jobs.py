@@ -188,3 +188,27 @@ def test_old_history_is_pruned_and_its_ids_are_not_used_again(start_agent):
     wait_until(pruned, "the old job to go")
     assert "history is kept for 1s" in agent.cli("show", old, check=False).stderr
     assert agent.submit("true") == newest + 1
+
+
+def test_retry_reaches_a_job_that_still_runs_but_not_a_stopped_queue(agent):
+    job = agent.submit("--array", "1-2", *shell(
+        f"[ $CAPSCHED_TASK_INDEX = 2 ] && {until_exists('go')}; [ $CAPSCHED_ATTEMPT = 2 ]"))
+    agent.wait_ended(job, 1)
+    assert agent.call("Retry", id=job)["changed"] == 1
+    assert agent.call("Wait", id=job, task=1)["state"] == "succeeded"
+    (agent.work / "go").touch()
+    agent.wait_ended(job)
+    agent.reload("[queue default]\nstate = stopped\n")
+    with pytest.raises(VarlinkError, match="stopped"):
+        agent.call("Retry", id=job)
+    assert states(agent, job) == ["succeeded", "failed"]
+
+
+def test_a_derived_vmem_follows_the_memory(start_agent):
+    agent = start_agent("[scheduler]\nvmem-ratio = 2\n")
+    agent.call("Drain")
+    job = agent.submit("--mem", "64M", "true")
+    agent.call("Update", id=job, resources={"memory": 1 << 30})
+    assert agent.job(job)["request"]["vmem"] == 2 << 30
+    job = agent.submit("--mem", "64M", "--retry-mem", "1G", "true")
+    assert agent.job(job)["request"]["vmem"] == 2 << 30

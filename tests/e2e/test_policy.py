@@ -117,9 +117,10 @@ def test_a_claim_keeps_its_deadline_when_the_agent_is_killed(start_agent):
     agent.job(owner)
     deadline = agent.call("Why", id=owner)["deadline"]
     agent.kill()
-    agent.write_config(two_queues("10h"))
+    agent.write_config(two_queues("10h").replace("[node]", "[node]\nhealth-command = true"))
     agent.start()
-    assert agent.call("Why", id=owner)["deadline"] == pytest.approx(deadline, abs=5)
+    assert wait_until(lambda: agent.call("Why", id=owner)["deadline"]) == \
+        pytest.approx(deadline, abs=5)
     assert deadline > time.time()
 
 

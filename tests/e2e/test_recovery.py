@@ -177,6 +177,7 @@ def outlasts_a_failing_disk(agent, break_disk, mend_disk, cause):
         accepted.append(int(result.stdout))
         assert len(accepted) < 100
     assert result.returncode == 1 and cause in result.stderr
+    assert "It was done, but" in agent.cli("suspend", running, check=False).stderr
     (agent.work / "go").touch()
     assert agent.cli("wait", ending, check=False).returncode == 5
 
