@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <getopt.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -18,7 +19,8 @@
 
 enum {
     EXIT_USAGE = 2,
-    KEEP_GOING = -1
+    KEEP_GOING = -1,
+    AGENT_NICE = -15
 };
 
 struct arguments {
@@ -76,6 +78,13 @@ static void prepare_process(sigset_t *ret_handled) {
         files.rlim_cur = files.rlim_max;
         (void)setrlimit(RLIMIT_NOFILE, &files);
     }
+    /* Deadlines must be kept on a machine that tasks have filled. Only root may do this, and tasks
+     * do not inherit it. */
+    if (getpriority(PRIO_PROCESS, 0) == 0)
+        (void)setpriority(PRIO_PROCESS, 0, AGENT_NICE);
+#ifdef M_ARENA_MAX
+    (void)mallopt(M_ARENA_MAX, 2); /* each thread's own heap would stay at its peak */
+#endif
     (void)umask(022);
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error, like a full disk */

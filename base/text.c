@@ -63,6 +63,10 @@ char *text_escape(const char *text) {
         return NULL;
     char *out = escaped;
     while (*text) {
+        if (*text >= ' ' && *text <= '~') {
+            *out++ = *text++;
+            continue;
+        }
         uint32_t code_point;
         const size_t length = utf8_decode(text, &code_point);
         if (length == 0 || is_unsafe(code_point)) {

@@ -1,8 +1,7 @@
 #include "systemd/journal.h"
 
-#include "base/cleanup.h"
+#include "base/array.h"
 #include "base/file.h"
-#include "base/list.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -22,27 +21,26 @@ enum {
     BACKLOG_MAX_BYTES = 8 * 1024 * 1024,
 };
 
-/* For the journal, "FIELD=value" lines; for standard error, the finished line. */
-struct entry {
-    struct list link;
+/* Waking for every line would cost more than writing it. */
+#define GATHER_USEC 2000
+
+/* Entries, one after another: for the journal "FIELD=value" lines and an empty one, and for
+ * standard error the finished line. */
+struct backlog {
+    char *text;
     size_t size;
-    char text[];
+    size_t capacity;
 };
 
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t has_entries;
     pthread_t thread;
-    struct list backlog;
-    size_t backlog_bytes;
+    struct backlog backlog;
     size_t n_dropped;
     bool threaded;
     bool to_journal;
-} logger = {
-    .mutex = PTHREAD_MUTEX_INITIALIZER,
-    .has_entries = PTHREAD_COND_INITIALIZER,
-    .backlog = {&logger.backlog, &logger.backlog},
-};
+} logger = {.mutex = PTHREAD_MUTEX_INITIALIZER, .has_entries = PTHREAD_COND_INITIALIZER};
 
 /* $JOURNAL_STREAM is inherited, so it counts only if it names what standard error really is. */
 static bool stderr_is_journal(void) {
@@ -56,63 +54,46 @@ static bool stderr_is_journal(void) {
     return text_equal(stream, expected);
 }
 
-static void write_entry(char *text, size_t size) {
+static void write_backlog(const struct backlog *backlog) {
     if (!logger.to_journal) {
-        (void)file_write_all(STDERR_FILENO, text, size);
+        (void)file_write_all(STDERR_FILENO, backlog->text, backlog->size);
         return;
     }
     struct iovec fields[FIELDS_MAX];
     int count = 0;
-    for (char *end; count < FIELDS_MAX && (end = memchr(text, '\n', size)); text = end + 1) {
-        fields[count++] = (struct iovec){text, (size_t)(end - text)};
-        size -= (size_t)(end - text) + 1;
+    for (size_t offset = 0; offset < backlog->size;) {
+        char *line = backlog->text + offset;
+        const size_t length = (size_t)((char *)rawmemchr(line, '\n') - line);
+        if (length > 0 && count < FIELDS_MAX)
+            fields[count++] = (struct iovec){line, length};
+        if (length == 0) {
+            (void)sd_journal_sendv(fields, count);
+            count = 0;
+        }
+        offset += length + 1;
     }
-    (void)sd_journal_sendv(fields, count);
 }
 
 static void *thread_main(UNUSED void *userdata) {
-    for (;;) {
-        struct list entries;
-        list_init(&entries);
+    for (bool is_open = true; is_open;) {
         pthread_mutex_lock(&logger.mutex);
-        while (logger.threaded && list_is_empty(&logger.backlog))
+        while (logger.threaded && logger.backlog.size == 0)
             pthread_cond_wait(&logger.has_entries, &logger.mutex);
-        list_splice(&entries, &logger.backlog);
+        const struct backlog backlog = logger.backlog;
         const size_t n_dropped = logger.n_dropped;
-        logger.backlog_bytes = logger.n_dropped = 0;
+        logger.backlog = (struct backlog){0};
+        logger.n_dropped = 0;
+        is_open = logger.threaded;
         pthread_mutex_unlock(&logger.mutex);
 
-        if (list_is_empty(&entries))
-            return NULL;
-        LIST_FOREACH (struct entry, entry, &entries, link) {
-            write_entry(entry->text, entry->size);
-            free(entry);
-        }
+        write_backlog(&backlog);
+        free(backlog.text);
         if (n_dropped > 0)
             log_message(LOG_WARNING, "Dropped %zu messages: the log could not keep up.", n_dropped);
+        if (is_open)
+            (void)usleep(GATHER_USEC);
     }
-}
-
-static void enqueue(char *text, size_t size) {
-    pthread_mutex_lock(&logger.mutex);
-    const bool threaded = logger.threaded;
-    if (threaded) {
-        struct entry *entry =
-            logger.backlog_bytes < BACKLOG_MAX_BYTES ? malloc(sizeof(*entry) + size) : NULL;
-        if (entry) {
-            entry->size = size;
-            memcpy(entry->text, text, size);
-            list_append(&logger.backlog, &entry->link);
-            logger.backlog_bytes += size;
-        } else {
-            logger.n_dropped++;
-        }
-    }
-    pthread_mutex_unlock(&logger.mutex);
-    if (threaded)
-        pthread_cond_signal(&logger.has_entries);
-    else
-        write_entry(text, size);
+    return NULL;
 }
 
 void log_open(void) {
@@ -137,43 +118,62 @@ void log_close(void) {
         pthread_join(logger.thread, NULL);
 }
 
-static void print_escaped(FILE *out, const char *prefix, const char *value) {
-    AUTO_FREE char *escaped = value ? text_escape(value) : NULL;
-    if (escaped)
-        (void)fprintf(out, "%s%s\n", prefix, escaped);
+/* Does nothing for a NULL value. */
+static bool add_line(struct backlog *backlog, const char *prefix, const char *value) {
+    if (!value)
+        return true;
+    AUTO_FREE char *escaped = text_escape(value);
+    if (!escaped || ARRAY_RESERVE(backlog->text, backlog->capacity,
+                                  backlog->size + strlen(prefix) + strlen(escaped) + 2) < 0)
+        return false;
+    char *end = stpcpy(stpcpy(backlog->text + backlog->size, prefix), escaped);
+    *end++ = '\n';
+    backlog->size = (size_t)(end - backlog->text);
+    return true;
 }
 
-static void print_fields(FILE *out, const struct log_fields *fields) {
-    if (fields->job != 0)
-        (void)fprintf(out, "CAPSCHED_JOB=%" PRId64 "\n", fields->job);
-    if (fields->has_task)
-        (void)fprintf(out, "CAPSCHED_TASK=%" PRIu32 "\n", fields->task);
-    print_escaped(out, "CAPSCHED_QUEUE=", fields->queue);
-    print_escaped(out, "CAPSCHED_USER=", fields->user);
-    print_escaped(out, "CAPSCHED_NODE=", fields->node);
-    print_escaped(out, "CAPSCHED_REASON=", fields->reason);
+static bool add_number(struct backlog *backlog, const char *prefix, int64_t number) {
+    char text[24];
+    (void)snprintf(text, sizeof(text), "%" PRId64, number);
+    return add_line(backlog, prefix, text);
+}
+
+static bool add_fields(struct backlog *backlog, const struct log_fields *fields) {
+    return (fields->job == 0 || add_number(backlog, "CAPSCHED_JOB=", fields->job)) &&
+           (!fields->has_task || add_number(backlog, "CAPSCHED_TASK=", fields->task)) &&
+           add_line(backlog, "CAPSCHED_QUEUE=", fields->queue) &&
+           add_line(backlog, "CAPSCHED_USER=", fields->user) &&
+           add_line(backlog, "CAPSCHED_NODE=", fields->node) &&
+           add_line(backlog, "CAPSCHED_REASON=", fields->reason);
+}
+
+static bool add_entry(struct backlog *backlog, int priority, const struct event_description *event,
+                      const struct log_fields *fields, const char *message) {
+    if (!logger.to_journal)
+        return add_line(backlog, "capschedd: ", message);
+    return add_line(backlog, "MESSAGE=", message) && add_number(backlog, "PRIORITY=", priority) &&
+           add_line(backlog, "SYSLOG_IDENTIFIER=", "capschedd") &&
+           (!event || (add_line(backlog, "MESSAGE_ID=", event->message_id) &&
+                       add_line(backlog, "CAPSCHED_EVENT=", event->name))) &&
+           (!fields || add_fields(backlog, fields)) && add_line(backlog, "", "");
 }
 
 static void emit(int priority, const struct event_description *event,
                  const struct log_fields *fields, const char *message) {
-    AUTO_FREE char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return;
-    if (logger.to_journal) {
-        print_escaped(out, "MESSAGE=", message);
-        (void)fprintf(out, "PRIORITY=%d\nSYSLOG_IDENTIFIER=capschedd\n", priority);
-        if (event)
-            (void)fprintf(out, "MESSAGE_ID=%s\nCAPSCHED_EVENT=%s\n", event->message_id,
-                          event->name);
-        if (fields)
-            print_fields(out, fields);
-    } else {
-        print_escaped(out, "capschedd: ", message);
+    struct backlog *backlog = &logger.backlog;
+    pthread_mutex_lock(&logger.mutex);
+    const size_t size_before = backlog->size;
+    if (size_before > BACKLOG_MAX_BYTES || !add_entry(backlog, priority, event, fields, message)) {
+        backlog->size = size_before;
+        logger.n_dropped++;
     }
-    if (fclose(out) == 0 && text)
-        enqueue(text, size);
+    if (!logger.threaded) {
+        write_backlog(backlog);
+        free(backlog->text);
+        *backlog = (struct backlog){0};
+    }
+    pthread_mutex_unlock(&logger.mutex);
+    pthread_cond_signal(&logger.has_entries);
 }
 
 __attribute__((format(printf, 1, 0))) static char *format_message(const char *format,

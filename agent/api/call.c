@@ -1,18 +1,12 @@
 #include "agent/api/call.h"
 
-#include "agent/accounts.h"
 #include "agent/api/methods.h"
 #include "agent/discard.h"
-#include "base/array.h"
-#include "base/clock.h"
 #include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
-
-/* A connection can live for weeks, and people change groups. */
-#define NAMES_VALID_USEC (10 * USEC_PER_SEC)
 
 static struct call *call_new(struct connection *connection, size_t size_bytes) {
     struct call *call = calloc(1, sizeof(*call));
@@ -45,8 +39,7 @@ void call_free(struct call *call) {
     json_decref(call->result);
     json_decref(call->answer);
     free(call->failure);
-    free(call->names.name);
-    strings_free(call->names.group_names);
+    peer_clear(&call->names);
     free(call);
 }
 
@@ -171,42 +164,36 @@ void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step
 
 static void look_up_names(struct work *work) {
     struct call *call = CONTAINER_OF(work, struct call, work);
-    const struct peer *peer = call->peer;
-    struct peer *names = &call->names;
-    int r = account_find_user(peer->uid, &names->name);
-    names->has_account = r == 0;
-    if (r == -ESRCH) {
-        names->name = text_format("%u", peer->uid);
-        r = names->name ? 0 : -ENOMEM;
-    }
-    if (r == 0)
-        r = account_name_groups(names->has_account ? names->name : NULL, peer->gid, peer->groups,
-                                peer->n_groups, &names->group_names);
-    if (r < 0)
-        call->failure = text_format("The agent cannot look up your account: %s.", strerror(-r));
-    call->work_error = r;
+    call->work_error = peer_look_up_names(&call->names);
+    if (call->work_error < 0)
+        call->failure =
+            text_format("The agent cannot look up your account: %s.", strerror(-call->work_error));
+}
+
+static void run_with_names(struct call *call, const struct peer *named) {
+    if (peer_copy(&call->connection->peer, named) < 0)
+        call_fail_errno(call, -ENOMEM);
+    else
+        call->next_step(call);
 }
 
 static void take_names(struct call *call) {
-    struct peer *peer = &call->connection->peer;
-    free(peer->name);
-    strings_free(peer->group_names);
-    peer->name = MOVE(call->names.name);
-    peer->group_names = MOVE(call->names.group_names);
-    peer->has_account = call->names.has_account;
-    peer->named_at = now_monotonic();
-    call->next_step(call);
+    (void)peer_copy(&call->connection->server->last_named, &call->names);
+    run_with_names(call, &call->names);
 }
 
 static void run_method(struct call *call, const struct method *method) {
-    if (!method->needs_names ||
-        (call->peer->name && now_monotonic() - call->peer->named_at < NAMES_VALID_USEC)) {
-        method->run(call);
-        return;
-    }
+    struct server *server = call->connection->server;
     call->next_step = method->run;
     call->after_work = take_names;
-    run_off_loop(call, call->connection->server->name_lookups, look_up_names);
+    if (!method->needs_names || peer_names_apply(call->peer, call->peer))
+        method->run(call);
+    else if (peer_names_apply(&server->last_named, call->peer))
+        run_with_names(call, &server->last_named);
+    else if (peer_copy(&call->names, call->peer) < 0)
+        call_fail_errno(call, -ENOMEM);
+    else
+        run_off_loop(call, server->name_lookups, look_up_names);
 }
 
 void call_start(struct connection *connection, json_t *message, size_t size_bytes) {

@@ -4,13 +4,12 @@
 #include "agent/api/limits.h"
 #include "agent/discard.h"
 #include "agent/timer.h"
-#include "base/array.h"
 
 #include <inttypes.h>
 #include <sys/socket.h>
 
 enum {
-    CALLS_UNDER_WAY_MAX = 2048,
+    CALLS_UNDER_WAY_MAX = 1024,
     CALL_BYTES_UNDER_WAY_MAX = 8 * 1024 * 1024,
     UNREAD_ANSWER_BYTES_MAX = 256 * 1024,
     /* Shared by a user's connections, so that having many does not get more of the loop. */
@@ -54,9 +53,7 @@ static void connection_free(struct connection *connection) {
     list_remove(&connection->finished_link);
     sd_event_source_disable_unref(connection->source);
     varlink_stream_close(&connection->stream);
-    free(connection->peer.groups);
-    free(connection->peer.name);
-    strings_free(connection->peer.group_names);
+    peer_clear(&connection->peer);
     free(connection);
 }
 
@@ -233,27 +230,6 @@ static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t even
     return 0;
 }
 
-static int read_peer(int fd, struct peer *peer) {
-    struct ucred credentials;
-    socklen_t size = sizeof(credentials);
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) < 0)
-        return -errno;
-    peer->uid = credentials.uid;
-    peer->gid = credentials.gid;
-    peer->pid = credentials.pid;
-
-    size = 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
-        return 0; /* it has none */
-    if (errno != ERANGE)
-        return -errno;
-    peer->groups = malloc(size);
-    if (!peer->groups || getsockopt(fd, SOL_SOCKET, SO_PEERGROUPS, peer->groups, &size) < 0)
-        return -errno;
-    peer->n_groups = size / sizeof(gid_t);
-    return 0;
-}
-
 static void discard(struct varlink_stream *stream, int *fd) {
     discard_fd(CONTAINER_OF(stream, struct connection, stream)->peer.uid, fd);
 }
@@ -271,7 +247,7 @@ void connection_accept(struct server *server, int fd) {
     connection->stream.values_max = LIMIT_REQUEST_VALUES;
     connection->stream.discard_fd = discard;
     list_init(&connection->finished_link);
-    if (read_peer(fd, &connection->peer) == 0)
+    if (peer_read(fd, &connection->peer) == 0)
         connection->account = account_acquire(server, connection->peer.uid);
     if (connection->account && connection->account->n_connections > LIMIT_CONNECTIONS_PER_USER)
         refuse(connection, "You are at", LIMIT_CONNECTIONS_PER_USER, "connections to the agent");

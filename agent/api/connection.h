@@ -5,6 +5,7 @@
  * does not read its answers. */
 #pragma once
 
+#include "agent/api/peer.h"
 #include "agent/api/server.h"
 #include "base/varlink.h"
 
@@ -20,22 +21,9 @@ struct server {
     struct list with_finished_calls;
     sd_event_source *answer_soon;
     struct hash_table accounts;
+    struct peer last_named;
     size_t n_calls;
     uint64_t n_retries; /* lets a retry see that another overtook it */
-};
-
-/* Who is calling, by the kernel's word. */
-struct peer {
-    uid_t uid;
-    gid_t gid;
-    pid_t pid;
-    gid_t *groups;
-    size_t n_groups;
-    /* The rest is set for the methods that ask for names. */
-    char *name; /* the number, for a user without an account */
-    char **group_names;
-    bool has_account;
-    usec_t named_at; /* monotonic */
 };
 
 struct connection {

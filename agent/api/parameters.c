@@ -58,8 +58,6 @@ static bool fail(struct call *call, const char *name, json_t *message) {
 static bool check_value(struct call *call, const struct parameter *parameter, const json_t *value) {
     const char *name = parameter->name;
     int64_t size;
-    if (!value)
-        return !parameter->is_required || fail(call, name, json_sprintf("`%s` is missing.", name));
     if (!measure(parameter, value, &size))
         return fail(call, name,
                     json_sprintf("`%s` must be %s.", name, expectations[parameter->type]));
@@ -78,23 +76,26 @@ static bool check_value(struct call *call, const struct parameter *parameter, co
     return false;
 }
 
-static bool is_declared(const struct parameter *table, const char *name) {
+static const struct parameter *find_parameter(const struct parameter *table, const char *name) {
     for (; table && table->name; table++)
-        if (text_equal(table->name, name))
-            return true;
-    return false;
+        if (table->name[0] == name[0] && text_equal(table->name, name))
+            return table;
+    return NULL;
 }
 
 bool parameters_check(struct call *call, const json_t *object, const struct parameter *table) {
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)object, name, value)
-        if (!json_is_null(value) && !is_declared(table, name))
+        if (!json_is_null(value) && !find_parameter(table, name))
             return fail(
                 call, name,
                 json_sprintf("This method of capsched %s has no `%s`.", CAPSCHED_VERSION, name));
-    for (; table && table->name; table++)
-        if (!check_value(call, table, json_member(object, table->name)))
+    json_object_foreach ((json_t *)object, name, value)
+        if (!json_is_null(value) && !check_value(call, find_parameter(table, name), value))
             return false;
+    for (; table && table->name; table++)
+        if (table->is_required && !json_member(object, table->name))
+            return fail(call, table->name, json_sprintf("`%s` is missing.", table->name));
     return true;
 }

@@ -128,5 +128,6 @@ void server_free(struct server *server) {
     connections_answer(server);
     sd_event_source_disable_unref(server->answer_soon);
     hash_clear(&server->accounts);
+    peer_clear(&server->last_named);
     free(server);
 }

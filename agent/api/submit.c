@@ -172,6 +172,7 @@ static void hand_over(struct call *call, struct submission submission) {
     } else {
         json_decref(call->result);
         call->result = request_notes(&admission);
+        json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }
 }

@@ -30,6 +30,7 @@ struct controller {
     struct node *node;
 
     job_id_t last_job_id;
+    size_t n_unsaved_submissions;
     struct hash_table jobs;
     struct hash_table tasks;
     struct hash_table attempts;
@@ -42,6 +43,7 @@ struct controller {
     struct health *health;
     struct tokens *tokens;
     sd_event_source *summary_timer;
+    bool is_busy; /* something has happened since that timer last fired */
     struct statistics statistics;
 
     /* The arrays that have left memory and that the core's health record still names. */

@@ -11,6 +11,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -127,6 +128,7 @@ static int begin_run(struct health_command *check) {
     const int r = check->output_fd < 0 ? -errno : spawn(check);
     if (r < 0)
         return r;
+    (void)setpriority(PRIO_PGRP, (id_t)check->pid, 0); /* it needs none of our precedence */
     check->pid_fd = (int)syscall(SYS_pidfd_open, check->pid, 0);
     return check->pid_fd < 0 ? -errno
                              : sd_event_add_io(check->event, &check->ended, check->pid_fd, EPOLLIN,

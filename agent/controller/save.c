@@ -279,6 +279,14 @@ static void on_committed(void *userdata, const struct store_result *result) {
     arm(saver);
 }
 
+/* A power cut ends attached jobs with their callers, and voids every deadline. */
+static bool needs_sync(const struct change_set *set) {
+    LIST_FOREACH (struct job, job, &set->jobs, save_link)
+        if (!job->attachment)
+            return true;
+    return set->has_health;
+}
+
 static void flush(struct controller *controller) {
     struct saver *saver = controller->saver;
     if (saver->is_committing)
@@ -291,6 +299,8 @@ static void flush(struct controller *controller) {
         job_notify_watches(job, false);
 
     struct store_batch *batch = make_batch(controller, &saver->under_way);
+    if (batch && !needs_sync(&saver->under_way))
+        store_batch_skip_sync(batch);
     /* Pruning rides along with other writes, so an idle agent never wakes for it. */
     if (batch && !saver->failure[0] && now_monotonic() >= saver->prune_at) {
         store_batch_prune(batch, now_realtime() - controller->config->keep_history);

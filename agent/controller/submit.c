@@ -11,6 +11,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    LAUNCHES_KEPT = 16
+};
+
 struct unsaved_job {
     struct save_waiter waiter;
     struct controller *controller;
@@ -26,6 +30,7 @@ struct unsaved_job {
 
 /* Drops the job too, if it still has it. */
 static void unsaved_job_free(struct unsaved_job *unsaved) {
+    unsaved->controller->n_unsaved_submissions--;
     if (unsaved->job)
         job_free(unsaved->controller, unsaved->job);
     free(unsaved->token);
@@ -71,8 +76,7 @@ static int make_row(struct unsaved_job *unsaved, const struct submission *submis
     unsaved->token = submission->token ? strdup(submission->token) : NULL;
     unsaved->script = submission->script ? strdup(submission->script) : NULL;
     unsaved->description = json_dumps(submission->description, JSON_COMPACT);
-    unsaved->environment =
-        submission->environment ? json_dumps(submission->environment, JSON_COMPACT) : strdup("[]");
+    unsaved->environment = json_dump_strings(submission->environment);
     if (!unsaved->description || !unsaved->environment || !unsaved->token != !submission->token ||
         !unsaved->script != !submission->script)
         return -ENOMEM;
@@ -89,13 +93,17 @@ static int complete_job(struct controller *controller, struct job *job,
     job->warn_signal = submission->warn_signal;
     job->retries = submission->retries;
 
-    /* Kept for now, so that a job that starts at once need not be read back. */
+    /* Kept for now, so that a job that starts at once need not be read back. In a flood few will.
+     */
     struct job_launch *launch;
-    int r = job_launch_new(submission->description, submission->environment, submission->script,
+    int r = 0;
+    if (controller->n_unsaved_submissions < LAUNCHES_KEPT) {
+        r = job_launch_new(submission->description, submission->environment, submission->script,
                            &launch);
-    if (r < 0)
-        return r;
-    initializer_adopt(controller, job, launch);
+        if (r < 0)
+            return r;
+        initializer_adopt(controller, job, launch);
+    }
     if (submission->stream_fds) {
         r = attachment_new(controller, job, submission->caller);
         if (r < 0)
@@ -141,6 +149,7 @@ int submit_job(struct controller *controller, const struct submission *submissio
         return -ENOMEM;
     *unsaved = (struct unsaved_job){
         .controller = controller, .done = submission->done, .userdata = submission->userdata};
+    controller->n_unsaved_submissions++;
     /* Used up even by a failure below, since a prerequisite may already refer to it. */
     controller->last_job_id++;
     struct job *job;

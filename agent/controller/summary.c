@@ -5,8 +5,11 @@
 #include "systemd/notify.h"
 
 #include <inttypes.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
+
+#define REVIEW_DELAY_USEC (USEC_PER_SEC / 2)
 
 struct summary summary_make(const struct controller *controller) {
     struct sched_queue_report queue;
@@ -38,14 +41,26 @@ struct summary summary_make(const struct controller *controller) {
 }
 
 static int on_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    notify_status(summary_make(userdata).text);
+    struct controller *controller = userdata;
+    notify_status(summary_make(controller).text);
+    /* Once a burst is over, give back what it took. */
+    if (controller->is_busy) {
+        controller->is_busy = false;
+        timer_arm(controller->summary_timer, now_monotonic() + REVIEW_DELAY_USEC);
+    } else {
+        store_release_memory(controller->store);
+#ifdef __GLIBC__
+        (void)malloc_trim(0);
+#endif
+    }
     return 0;
 }
 
 void summary_review(struct controller *controller) {
+    controller->is_busy = true;
     if (!controller->summary_timer &&
         timer_new(controller->event, on_due, controller, &controller->summary_timer) < 0)
         return;
     if (!timer_is_armed(controller->summary_timer))
-        timer_arm(controller->summary_timer, now_monotonic() + USEC_PER_SEC / 2);
+        timer_arm(controller->summary_timer, now_monotonic() + REVIEW_DELAY_USEC);
 }

@@ -8,5 +8,6 @@ struct summary {
 };
 
 struct summary summary_make(const struct controller *controller);
-/* Tells systemd within a second. An idle agent is not woken for it. */
+/* Tells systemd within a second, and frees spare memory once things are quiet. An idle agent is not
+ * woken for it. */
 void summary_review(struct controller *controller);

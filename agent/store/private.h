@@ -14,11 +14,14 @@ enum {
 struct store {
     char *path;
 
-    /* The writer's thread alone uses these once the store is open. */
+    /* The writer's thread alone uses these while a batch is under way. */
     sqlite3 *db;
     sqlite3_stmt *put[TABLE_COUNT];
     sqlite3_stmt *remove[TABLE_COUNT];
+    bool skips_sync;
+
     struct worker *writer;
+    bool is_writing;
 
     pthread_mutex_t mutex;
     struct store_reader *idle_reader;

@@ -2,7 +2,19 @@
 
 #include "agent/store/private.h"
 
+enum {
+    STATEMENTS_KEPT = 8
+};
+
+/* Preparing a statement costs more than running it. */
+struct kept_statement {
+    const char *clauses; /* a literal, known by its address */
+    enum table_id table;
+    sqlite3_stmt *statement;
+};
+
 struct store_reader {
+    struct kept_statement kept[STATEMENTS_KEPT];
     struct store *store;
     sqlite3 *db;
     char failure[STORE_FAILURE_SIZE];
@@ -28,8 +40,11 @@ static struct store_reader *reader_open(struct store *store) {
 }
 
 void store_reader_close(struct store_reader *reader) {
-    if (reader)
-        sqlite3_close(reader->db);
+    if (!reader)
+        return;
+    for (size_t i = 0; i < STATEMENTS_KEPT; i++)
+        sqlite3_finalize(reader->kept[i].statement);
+    sqlite3_close(reader->db);
     free(reader);
 }
 
@@ -80,18 +95,36 @@ void *store_copy_row(const struct store_cursor *cursor, const void *row) {
 }
 
 void store_cursor_end_cleanup(struct store_cursor *cursor) {
+    for (size_t i = 0; cursor->statement && i < STATEMENTS_KEPT; i++) {
+        if (!cursor->reader->kept[i].statement) {
+            (void)sqlite3_reset(cursor->statement);
+            cursor->reader->kept[i] =
+                (struct kept_statement){cursor->clauses, cursor->table, MOVE(cursor->statement)};
+        }
+    }
     sqlite3_finalize(MOVE(cursor->statement));
+}
+
+static bool prepare(struct store_cursor *cursor) {
+    struct store_reader *reader = cursor->reader;
+    for (struct kept_statement *kept = reader->kept; kept < reader->kept + STATEMENTS_KEPT;
+         kept++) {
+        if (kept->statement && kept->clauses == cursor->clauses && kept->table == cursor->table) {
+            cursor->statement = MOVE(kept->statement);
+            return true;
+        }
+    }
+    return check(reader, table_prepare_select(&tables[cursor->table], reader->db, cursor->clauses,
+                                              &cursor->statement));
 }
 
 /* The clauses may use ?1 to ?3 for the integers. */
 static struct store_cursor select_rows(struct store_reader *reader, enum table_id table,
                                        const char *clauses, int64_t first, int64_t second,
                                        int64_t third) {
-    struct store_cursor cursor = {.reader = reader, .table = table};
+    struct store_cursor cursor = {.reader = reader, .table = table, .clauses = clauses};
     const int64_t values[] = {first, second, third};
-    if (store_reader_failure(reader) ||
-        !check(reader,
-               table_prepare_select(&tables[table], reader->db, clauses, &cursor.statement)))
+    if (store_reader_failure(reader) || !prepare(&cursor))
         return cursor;
     const int count = sqlite3_bind_parameter_count(cursor.statement);
     for (int i = 0; i < (int)ARRAY_SIZE(values) && i < count; i++)

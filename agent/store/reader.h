@@ -24,6 +24,7 @@ const char *store_reader_failure(const struct store_reader *reader);
 struct store_cursor {
     struct store_reader *reader;
     struct sqlite3_stmt *statement;
+    const char *clauses;
     enum table_id table;
 };
 

@@ -28,6 +28,7 @@ struct store_batch {
     usec_t prune_before;
     store_done_fn *done;
     void *userdata;
+    bool skips_sync;
     bool more_to_prune;
     char failure[STORE_FAILURE_SIZE];
 };
@@ -103,6 +104,15 @@ void store_free(struct store *store) {
     free(store);
 }
 
+void store_release_memory(struct store *store) {
+    if (!store->is_writing)
+        (void)sqlite3_db_release_memory(store->db);
+    pthread_mutex_lock(&store->mutex);
+    struct store_reader *reader = MOVE(store->idle_reader);
+    pthread_mutex_unlock(&store->mutex);
+    store_reader_close(reader);
+}
+
 struct store_batch *store_batch_new(void) {
     struct store_batch *batch = calloc(1, sizeof(*batch));
     if (batch)
@@ -142,6 +152,10 @@ void store_batch_prune(struct store_batch *batch, usec_t ended_before) {
     batch->prune_before = ended_before;
 }
 
+void store_batch_skip_sync(struct store_batch *batch) {
+    batch->skips_sync = true;
+}
+
 static int write_change(struct store *store, const struct change *change) {
     const struct table *table = &tables[change->table];
     sqlite3_stmt **statement = &(change->is_delete ? store->remove : store->put)[change->table];
@@ -173,10 +187,22 @@ static int prune(struct store_batch *batch) {
     return code;
 }
 
+static int set_sync(struct store *store, bool skips_sync) {
+    const char *sql = skips_sync ? "PRAGMA synchronous = NORMAL" : "PRAGMA synchronous = FULL";
+    const int code = skips_sync == store->skips_sync
+                         ? SQLITE_OK
+                         : sqlite3_exec(store->db, sql, NULL, NULL, NULL);
+    if (code == SQLITE_OK)
+        store->skips_sync = skips_sync;
+    return code;
+}
+
 static void write_batch(struct work *work) {
     struct store_batch *batch = CONTAINER_OF(work, struct store_batch, work);
     sqlite3 *db = batch->store->db;
-    int code = sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
+    int code = set_sync(batch->store, batch->skips_sync);
+    if (code == SQLITE_OK)
+        code = sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
     LIST_FOREACH (struct change, change, &batch->changes, link)
         if (code == SQLITE_OK)
             code = write_change(batch->store, change);
@@ -196,6 +222,7 @@ static void finish_batch(struct work *work, bool abandoned) {
         .failure = batch->failure[0] ? batch->failure : NULL,
         .more_to_prune = batch->more_to_prune,
     };
+    batch->store->is_writing = false;
     if (!abandoned)
         batch->done(batch->userdata, &result);
     store_batch_free(batch);
@@ -208,6 +235,7 @@ int store_commit(struct store *store, struct store_batch *batch, store_done_fn *
     batch->done = done;
     batch->userdata = userdata;
     const int r = worker_submit(store->writer, &batch->work);
+    store->is_writing = r == 0;
     if (r < 0)
         store_batch_free(batch);
     return r;

@@ -17,6 +17,8 @@ int store_open(sd_event *event, const char *state_directory, struct store **ret_
 /* Every reader must have been released. */
 void store_free(struct store *store);
 DEFINE_AUTO(struct store *, store_free);
+/* Drops the caches of idle connections. */
+void store_release_memory(struct store *store);
 /* Logs what an admin can do about a damaged database. */
 void store_log_damage_advice(const struct store *store);
 
@@ -29,6 +31,10 @@ int store_batch_put(struct store_batch *batch, enum table_id table, const void *
 int store_batch_delete(struct store_batch *batch, enum table_id table, const void *row);
 /* Also deletes some of the jobs that ended before this moment. */
 void store_batch_prune(struct store_batch *batch, usec_t ended_before);
+
+/* Commits it without waiting for the disk: it then outlives a crash of ours, but not a power cut.
+ */
+void store_batch_skip_sync(struct store_batch *batch);
 
 struct store_result {
     const char *failure; /* NULL if the batch is on disk; else none of it is, and this is why */

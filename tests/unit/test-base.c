@@ -77,17 +77,17 @@ static void escaping_keeps_letters_and_shows_the_rest(UNUSED void **state) {
 }
 
 static void any_bytes_come_back_from_json_text(UNUSED void **state) {
-    static const unsigned char alphabet[] = {'a',  '"',  0x80, 0xa9, 0xbe, 0xbf,
-                                             0xc3, 0xed, 0xee, 0xf0, 0xff};
+    static const unsigned char alphabet[] = {'a',  '"',  '\\', '\n', 0x80, 0xa9, 0xbe,
+                                             0xbf, 0xc3, 0xed, 0xee, 0xf0, 0xff};
     for (uint64_t seed = 0; seed < 40000;) {
         char bytes[8] = "";
         for (size_t i = 0; i < sizeof(bytes) - 1; i++)
             bytes[i] = (char)alphabet[next_random(&seed) % sizeof(alphabet)];
-        AUTO_JSON json_t *value = json_from_bytes(bytes);
-        AUTO_FREE char *text = json_dumps(value, JSON_ENCODE_ANY);
+        AUTO_JSON json_t *array = json_pack("[s o]", "", json_from_bytes(bytes));
+        AUTO_FREE char *text = json_dump_strings(array);
         assert_non_null(text);
-        AUTO_JSON json_t *parsed = json_loads(text, JSON_DECODE_ANY, NULL);
-        AUTO_FREE char *back = json_to_bytes(parsed);
+        AUTO_JSON json_t *parsed = json_loads(text, 0, NULL);
+        AUTO_FREE char *back = json_to_bytes(json_array_get(parsed, 1));
         assert_string_equal(back, bytes);
     }
 }

@@ -1,0 +1,29 @@
+/* Who is calling: the kernel's word, and the names that go with it. */
+#pragma once
+
+#include "base/units.h"
+
+#include <sys/types.h>
+
+struct peer {
+    uid_t uid;
+    gid_t gid;
+    pid_t pid;
+    gid_t *groups;
+    size_t n_groups;
+    /* The rest is set for the methods that ask for names. */
+    char *name; /* the number, for a user without an account */
+    char **group_names;
+    bool has_account;
+    usec_t named_at; /* monotonic */
+};
+
+int peer_read(int socket_fd, struct peer *ret_peer);
+void peer_clear(struct peer *peer);
+/* Replaces `destination`, but for its PID. */
+int peer_copy(struct peer *destination, const struct peer *source);
+
+/* Blocks on the name service. */
+int peer_look_up_names(struct peer *peer);
+/* Whether `named` is the same identity as `peer`, with names that are recent enough to trust. */
+bool peer_names_apply(const struct peer *named, const struct peer *peer);
