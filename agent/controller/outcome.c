@@ -23,18 +23,7 @@ struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum
         .ended_realtime = now_realtime(),
         .exit_code = -1,
         .message = message,
-        .usage =
-            {
-                .cpu_time = FIGURE_UNKNOWN,
-                .memory_bytes = FIGURE_UNKNOWN,
-                .peak_memory_bytes = FIGURE_UNKNOWN,
-                .peak_memory_without_cache_bytes = FIGURE_UNKNOWN,
-                .peak_vmem_bytes = FIGURE_UNKNOWN,
-                .read_bytes = FIGURE_UNKNOWN,
-                .written_bytes = FIGURE_UNKNOWN,
-                .cpu_wait = FIGURE_UNKNOWN,
-                .disk_wait = FIGURE_UNKNOWN,
-            },
+        .usage = usage_unknown,
     };
 }
 
