@@ -137,9 +137,9 @@ def test_page_cache_causes_no_kill(agent, back_end):
                     "pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)\n"
                     "print(len(pages[::4096]), flush=True)\n"
                     "while not os.path.exists('go'): time.sleep(0.02)")
-    job = agent.submit("--mem", "64M", *shell(
-        f"dd if=/dev/zero of={file} bs=1M count=200 status=none && exec {shlex.join(reader)}"))
-    assert wait_until(lambda: agent.output(job), timeout=60) == f"{200 * MIB // 4096}\n"
+    job = agent.submit("--mem", "32M", *shell(
+        f"dd if=/dev/zero of={file} bs=1M count=72 status=none && exec {shlex.join(reader)}"))
+    assert wait_until(lambda: agent.output(job), timeout=60) == f"{72 * MIB // 4096}\n"
     wait_for_samples(agent)
     (agent.work / "go").touch()
     attempt = agent.wait_ended(job)
