@@ -12,20 +12,13 @@ static uint64_t rank_of(const struct tree_link *link) {
     return (mixed ^ (mixed >> 29)) * UINT64_C(0x94d049bb133111eb);
 }
 
-static uint64_t marks_below(const struct tree_link *link) {
-    return link ? link->subtree_marks : 0;
-}
-
-static bool gather_marks(struct tree_link *link) {
-    const uint64_t old = link->subtree_marks;
-    link->subtree_marks =
-        link->marks | marks_below(link->child[LEFT]) | marks_below(link->child[RIGHT]);
-    return link->subtree_marks != old;
-}
-
-static void gather_marks_upward(struct tree_link *link) {
-    while (link && gather_marks(link))
-        link = link->parent;
+static void gather_marks_upward(const struct tree_link *link) {
+    for (; link->parent; link = link->parent) {
+        uint64_t *known = &link->parent->child_marks[link->parent->child[RIGHT] == link];
+        if (*known == tree_marks_from(link))
+            return;
+        *known = tree_marks_from(link);
+    }
 }
 
 static struct tree_link **slot_of(struct tree *tree, const struct tree_link *link) {
@@ -42,8 +35,8 @@ static void rotate_up(struct tree *tree, struct tree_link *link) {
         parent->child[side]->parent = parent;
     link->child[!side] = parent;
     parent->parent = link;
-    link->subtree_marks = parent->subtree_marks;
-    (void)gather_marks(parent);
+    parent->child_marks[side] = link->child_marks[!side];
+    link->child_marks[!side] = tree_marks_from(parent);
 }
 
 void tree_insert(struct tree *tree, struct tree_link *link, tree_before_t *before) {
@@ -74,13 +67,14 @@ void tree_remove(struct tree *tree, struct tree_link *link) {
         tree->last = tree_previous(link);
     while (link->child[LEFT] && link->child[RIGHT])
         rotate_up(tree, link->child[rank_of(link->child[RIGHT]) > rank_of(link->child[LEFT])]);
+    /* Without marks of its own, it can go without changing any sum. */
+    const uint64_t marks = link->marks;
+    tree_set_marks(link, 0);
     struct tree_link *heir = link->child[link->child[LEFT] ? LEFT : RIGHT];
     *slot_of(tree, link) = heir;
     if (heir)
         heir->parent = link->parent;
-    /* The rotations left every sum true with this link in it. */
-    gather_marks_upward(link->parent);
-    *link = (struct tree_link){.marks = link->marks};
+    *link = (struct tree_link){.marks = marks};
 }
 
 static bool is_in_order(const struct tree_link *link, tree_before_t *before) {
@@ -125,24 +119,25 @@ struct tree_link *tree_previous(const struct tree_link *link) {
     return step(link, LEFT);
 }
 
+/* One of the marks must be in the link's subtree. */
 static struct tree_link *find_below(struct tree_link *link, uint64_t marks, enum side toward) {
-    while (marks_below(link) & marks) {
-        if (marks_below(link->child[!toward]) & marks)
-            link = link->child[!toward];
-        else if (link->marks & marks)
-            return link;
-        else
-            link = link->child[toward];
-    }
-    return NULL;
+    while ((link->child_marks[!toward] & marks) || !(link->marks & marks))
+        link = link->child[link->child_marks[!toward] & marks ? !toward : toward];
+    return link;
+}
+
+static struct tree_link *find_first(const struct tree *tree, uint64_t marks, enum side toward) {
+    struct tree_link *end = toward == RIGHT ? tree->first : tree->last;
+    if (end && (end->marks & marks))
+        return end;
+    return tree_marks(tree) & marks ? find_below(tree->root, marks, toward) : NULL;
 }
 
 static struct tree_link *find_beyond(const struct tree_link *link, uint64_t marks,
                                      enum side toward) {
     for (;;) {
-        struct tree_link *found = find_below(link->child[toward], marks, toward);
-        if (found)
-            return found;
+        if (link->child_marks[toward] & marks)
+            return find_below(link->child[toward], marks, toward);
         while (link->parent && link->parent->child[toward] == link)
             link = link->parent;
         if (!link->parent || (link->parent->marks & marks))
@@ -153,14 +148,10 @@ static struct tree_link *find_beyond(const struct tree_link *link, uint64_t mark
 
 struct tree_link *tree_find(const struct tree *tree, const struct tree_link *after,
                             uint64_t marks) {
-    if (after)
-        return find_beyond(after, marks, RIGHT);
-    if (tree->first && (tree->first->marks & marks))
-        return tree->first;
-    return find_below(tree->root, marks, RIGHT);
+    return after ? find_beyond(after, marks, RIGHT) : find_first(tree, marks, RIGHT);
 }
 
 struct tree_link *tree_find_backward(const struct tree *tree, const struct tree_link *after,
                                      uint64_t marks) {
-    return after ? find_beyond(after, marks, LEFT) : find_below(tree->root, marks, LEFT);
+    return after ? find_beyond(after, marks, LEFT) : find_first(tree, marks, LEFT);
 }

@@ -10,7 +10,7 @@ struct tree_link {
     struct tree_link *parent;
     struct tree_link *child[2];
     uint64_t marks;
-    uint64_t subtree_marks;
+    uint64_t child_marks[2]; /* of each subtree, kept here so that a search reads only its path */
 };
 
 struct tree {
@@ -41,8 +41,12 @@ static inline bool tree_contains(const struct tree *tree, const struct tree_link
     return link->parent || tree->root == link;
 }
 
+static inline uint64_t tree_marks_from(const struct tree_link *link) {
+    return link ? link->marks | link->child_marks[0] | link->child_marks[1] : 0;
+}
+
 static inline uint64_t tree_marks(const struct tree *tree) {
-    return tree->root ? tree->root->subtree_marks : 0;
+    return tree_marks_from(tree->root);
 }
 
 static inline void *tree_entry_or_null(struct tree_link *link, size_t offset) {

@@ -99,6 +99,7 @@ void fit_refresh_marks(struct sched *sched);
 int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
                  struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
+bool place_before(struct place a, struct place b);
 bool range_before(const struct range *a, const struct range *b);
 /* Takes over a reference to the lane. The range stands in no line yet. */
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
@@ -173,6 +174,8 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action);
 /* Its share in its queue's accounts, which it has only while its node is active. */
 void run_account(struct sched *sched, struct sched_run *run, int times);
+/* In the order of promotion. */
+const struct tree *member_guaranteed_runs(struct member *member);
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed);
 void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);

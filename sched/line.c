@@ -42,10 +42,18 @@ void lane_release(struct sched *sched, struct lane *lane) {
     free(lane);
 }
 
+static struct place place_of(const struct range *range) {
+    return (struct place){range->job->id, range->rank, range->first};
+}
+
+bool place_before(struct place a, struct place b) {
+    if (a.rank != b.rank)
+        return a.rank > b.rank;
+    return a.job != b.job ? a.job < b.job : a.task < b.task;
+}
+
 bool range_before(const struct range *a, const struct range *b) {
-    if (a->rank != b->rank)
-        return a->rank > b->rank;
-    return a->job != b->job ? a->job->id < b->job->id : a->first < b->first;
+    return place_before(place_of(a), place_of(b));
 }
 
 static bool range_link_before(const struct tree_link *a, const struct tree_link *b) {
@@ -53,8 +61,8 @@ static bool range_link_before(const struct tree_link *a, const struct tree_link 
 }
 
 static bool lane_before(const struct tree_link *a, const struct tree_link *b) {
-    return range_before(lane_head(CONTAINER_OF(a, struct lane, link)),
-                        lane_head(CONTAINER_OF(b, struct lane, link)));
+    return place_before(CONTAINER_OF(a, struct lane, link)->head,
+                        CONTAINER_OF(b, struct lane, link)->head);
 }
 
 static bool member_before(const struct tree_link *a, const struct tree_link *b) {
@@ -66,10 +74,12 @@ static void follow_head(struct sched *sched, struct lane *lane) {
     struct member *member = lane->member;
     const bool was_in_line = tree_contains(&member->lanes, &lane->link);
     const struct tree_link *old_first = member->lanes.first;
-    if (lane->ranges.first)
+    if (lane->ranges.first) {
+        lane->head = place_of(lane_head(lane));
         tree_update(&member->lanes, &lane->link, lane_before);
-    else
+    } else {
         tree_remove(&member->lanes, &lane->link);
+    }
     if (was_in_line != (lane->ranges.first != NULL))
         shape_count_lanes(sched, lane->shape, was_in_line ? -1 : 1);
 
@@ -113,7 +123,7 @@ void range_free(struct sched *sched, struct range *range) {
 
 /* No room is kept against a task of higher priority. */
 static void outrank(struct sched *sched, const struct lane *keeper, const struct range *range) {
-    if (keeper && lane_head(keeper)->rank < range->rank)
+    if (keeper && keeper->head.rank < range->rank)
         reservation_forget(sched, keeper);
 }
 
@@ -167,8 +177,10 @@ void range_drop_first(struct sched *sched, struct range *range, uint32_t count) 
         range_free(sched, range);
         return;
     }
-    if (lane_head(range->lane) == range)
+    if (lane_head(range->lane) == range) {
         reservation_forget(sched, range->lane);
+        range->lane->head.task += count;
+    }
     range->first += count;
     range_set_count(range, range->count - count);
 }

@@ -100,6 +100,7 @@ static struct member *member_new(struct sched *sched, struct queue *leaf, struct
     list_init(&member->borrower_link);
     list_init(&member->window_link);
     list_init(&member->window);
+    list_init(&member->unsorted);
     member_refresh_limits(sched, member);
     return MOVE(member);
 }

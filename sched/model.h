@@ -186,8 +186,9 @@ struct member {
     struct queue *queue;
     struct user *user;
     struct tree lanes;
-    struct tree borrowed; /* runs on active nodes, both in the order of promotion */
-    struct tree guaranteed;
+    struct tree borrowed;   /* runs on active nodes, in the order of promotion */
+    struct tree guaranteed; /* likewise, but only those that a demotion has had to sort */
+    struct list unsorted;   /* the other guaranteed ones */
     int64_t weight_milli;
     bool has_cap;
     bool window_is_stale;
@@ -205,8 +206,16 @@ struct member {
     struct list window; /* slots */
 };
 
+/* A range's place in line. */
+struct place {
+    job_id_t job;
+    int32_t rank;
+    uint32_t task;
+};
+
 struct lane {
     struct tree_link link;
+    struct place head; /* a copy, so that ordering lanes reads no job */
     struct member *member;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
@@ -292,6 +301,10 @@ struct fate {
 
 struct sched_run {
     struct tree_link rank_link;
+    usec_t started;
+    int32_t priority;
+    uint64_t serial;
+    struct list unsorted_link;
     struct list node_link;
     struct list queue_link; /* these two while it is suspended */
     struct list suspended_link;
@@ -303,9 +316,6 @@ struct sched_run {
     struct claim *thaw_claim;
     void *userdata;
     uint32_t task;
-    int32_t priority;
-    usec_t started;
-    uint64_t serial;
     usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
     struct fate fate;
     struct timer timer;
@@ -339,6 +349,8 @@ struct sched_node {
     struct resources borrowed;
     size_t gain_position;
     size_t n_runs;
+    size_t n_killed; /* stuck ones included */
+    size_t n_stuck;
     size_t n_claims;
     uint32_t n_claims_for[RESOURCE_MAX];
     struct list runs;

@@ -27,7 +27,7 @@ static bool is_below_limit(const struct sched *sched, const struct lane *lane) {
 }
 
 static bool is_earlier(const struct lane *lane, const struct lane *other) {
-    return !other || range_before(lane_head(lane), lane_head(other));
+    return !other || place_before(lane->head, other->head);
 }
 
 static bool holds_less(const struct sched *sched, const struct lane *lane,

@@ -116,17 +116,13 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
 }
 
 static const char *explain_miss(const struct sched *sched, const struct claim *claim) {
-    bool is_dying = false;
-    LIST_FOREACH (struct sched_run, run, &claim->node->runs, node_link) {
-        if (run->is_stuck)
-            return "a task that was killed has not gone";
-        is_dying |= run->is_killed || run->stops_at != USEC_NEVER;
-    }
+    if (claim->node->n_stuck > 0)
+        return "a task that was killed has not gone";
     if (sched->policy->observe_only)
         return "observe-only is set, so nothing is reclaimed";
     if (!claim->is_hopeless)
-        return is_dying ? "its victims are still being torn down"
-                        : "the room that it was given came too late";
+        return claim->node->n_killed > 0 ? "its victims are still being torn down"
+                                         : "the room that it was given came too late";
     if (!list_is_empty(&claim->node->leftovers) &&
         (claim->demand.mask & RESOURCE_BIT(RESOURCE_MEMORY)))
         return "memory that ended tasks left behind, or tasks that may not be reclaimed, hold its "
@@ -147,13 +143,6 @@ static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_
     action->moment = claim->due;
     action->explanation = explain_miss(sched, claim);
     return STEP_ACTED;
-}
-
-static bool has_dying_run(const struct sched_node *node) {
-    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
-        if (run->is_killed && !run->is_stuck)
-            return true;
-    return false;
 }
 
 static int evict_for_pressure(struct sched *sched, struct sched_node *node,
@@ -187,7 +176,8 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
                              struct sched_action *action) {
     if (node->is_short) {
         timer_move(sched, &node->pressure_timer, usec_add(sched->now, EVICTION_PAUSE));
-        return has_dying_run(node) ? STEP_CHANGED : evict_for_pressure(sched, node, action);
+        return node->n_killed > node->n_stuck ? STEP_CHANGED
+                                              : evict_for_pressure(sched, node, action);
     }
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     node->bars_borrowers = false;

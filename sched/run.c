@@ -58,15 +58,31 @@ static void account_yield(const struct sched_run *run, int times) {
         queue_tally(run->member->queue, TALLY_DYING, yield, times);
 }
 
+static void account_rank(struct sched_run *run, int times) {
+    struct member *member = run->member;
+    if (times < 0) {
+        list_remove(&run->unsorted_link);
+        tree_remove(run->is_borrowed ? &member->borrowed : &member->guaranteed, &run->rank_link);
+    } else if (run->is_borrowed) {
+        tree_insert(&member->borrowed, &run->rank_link, promoted_before);
+    } else {
+        list_append(&member->unsorted, &run->unsorted_link);
+    }
+}
+
+const struct tree *member_guaranteed_runs(struct member *member) {
+    LIST_FOREACH (struct sched_run, run, &member->unsorted, unsorted_link) {
+        list_remove(&run->unsorted_link);
+        tree_insert(&member->guaranteed, &run->rank_link, promoted_before);
+    }
+    return &member->guaranteed;
+}
+
 void run_account(struct sched *sched, struct sched_run *run, int times) {
     struct queue *leaf = run->member->queue;
     member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
     account_yield(run, times);
-    struct tree *peers = run->is_borrowed ? &run->member->borrowed : &run->member->guaranteed;
-    if (times > 0)
-        tree_insert(peers, &run->rank_link, promoted_before);
-    else
-        tree_remove(peers, &run->rank_link);
+    account_rank(run, times);
     if (run->is_borrowed) {
         account_borrowing(run, times);
     } else {
@@ -98,6 +114,7 @@ void run_set_killed(struct sched *sched, struct sched_run *run) {
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
     run_set_yield(run, 0);
+    run->node->n_killed += !run->is_killed;
     run->is_killed = true;
     run->fate.claim = NULL;
     run_set_yield(run, run->is_stuck ? 0 : run_booking(run).mask);
@@ -173,6 +190,7 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
     };
     if (has_devices)
         *run->devices = NO_DEVICES;
+    list_init(&run->unsorted_link);
     shape->n_references++;
     job->member->n_references++;
     return run;
@@ -278,6 +296,7 @@ void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_
 }
 
 void sched_run_stuck(struct sched *sched, struct sched_run *run) {
+    run->node->n_stuck += !run->is_stuck;
     run->is_stuck = true;
     run->node->knows_reserved_start = false;
     run_set_killed(sched, run);
@@ -296,6 +315,8 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     book(sched, run, -1);
     list_remove(&run->node_link);
     node->n_runs--;
+    node->n_killed -= run->is_killed;
+    node->n_stuck -= run->is_stuck;
     node->knows_reserved_start = false;
     if (!run->is_killed || run->is_stuck)
         plan_doubt(sched, node);

@@ -56,8 +56,8 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
     if (!over)
         return NULL;
     LIST_FOREACH (struct member, member, &leaf->all_members, queue_link)
-        TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, &member->guaranteed, rank_link,
-                                      SHAPE_MARKS)
+        TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, member_guaranteed_runs(member),
+                                      rank_link, SHAPE_MARKS)
             if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
                 if (!worst || has_better_title(sched, worst, run))
                     worst = run;

@@ -49,11 +49,12 @@ static int64_t total_held(const struct tree *runs, const struct sched_node *node
     return total;
 }
 
-static void add_holder(struct sched_why *why, const struct member *member,
+static void add_holder(struct sched_why *why, struct member *member,
                        const struct sched_node *node) {
     struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
     holder.borrowed = total_held(&member->borrowed, node, why->resource);
-    holder.amount = holder.borrowed + total_held(&member->guaranteed, node, why->resource);
+    holder.amount =
+        holder.borrowed + total_held(member_guaranteed_runs(member), node, why->resource);
     rank_holder(why, &holder);
 }
 
@@ -102,7 +103,7 @@ static void explain_no_node(const struct sched *sched, struct demand demand,
         why->free = largest.amount[why->resource];
 }
 
-static void explain_limit(const struct sched *sched, const struct member *member,
+static void explain_limit(const struct sched *sched, struct member *member,
                           const struct verdict *verdict, struct sched_why *why) {
     const size_t r = (size_t)why->resource;
     why->queue = verdict->queue->path;
