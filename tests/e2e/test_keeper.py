@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import Agent, is_alive, parent_of, systemctl, wait_until
-from harness.machine import Programs
+from harness.machine import Programs, popen_identity
 from tasks import ON_EACH_BACK_END, run_to_end, shell, until_exists, wait_for_lines
 
 WAITS_AND_EXITS_7 = shell(f"echo $CAPSCHED_ATTEMPT >>ran; {until_exists('go')}; exit 7")
@@ -163,11 +163,13 @@ def test_the_tasks_of_a_lost_keeper_are_killed_and_run_again(agent, back_end):
     assert [each["reason"] for each in agent.task(job)["attempts"]] == ["node-lost", "exited"]
 
 
+# Without cgroups, since an agent that takes itself for the machine's own never removes them.
+@pytest.mark.fallback
 def test_a_task_that_a_shutdown_ends_is_lost_whatever_its_exit_code(start_agent, programs):
     agent = start_agent(env={"CAPSCHED_KEEPER": "external"}, start=False)
     agent.launch()
     command = [programs.keeper, "--state-dir", agent.state]
-    with subprocess.Popen(command, env=agent.environment()) as keeper:
+    with subprocess.Popen(command, env=agent.environment(), **popen_identity(agent.user)) as keeper:
         try:
             wait_until(agent.answers)
             job = agent.submit(*shell("trap 'exit 0' TERM; echo up >>ran; sleep 1000 & wait"))
