@@ -1,7 +1,9 @@
 # Tests in a QEMU guest. See docs/testing.md.
 
 CGROUP ?= v2
-GUEST_TIMEOUT ?= 900
+GUEST_TIMEOUT ?= 1200
+# How many run at once. Each keeps about one core busy.
+GUESTS ?= 2
 PAYLOAD := $(BUILD)/vm/payload
 RESULTS := $(BUILD)/vm/results
 # The unit tests that need a kernel's cgroups.
@@ -18,12 +20,13 @@ define new_payload
 @$(if $(1),cp $(1) $(PAYLOAD)/unit/)
 endef
 
-.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid vm-lifecycle
+.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid vm-packages vm-boots
 
 test-vm:
 	@packaging/install-deps build test deb rpm vm
 	@$(MAKE) $(IN_PARALLEL) vm-payload
-	@$(MAKE) --no-print-directory --keep-going vm-v2 vm-v1 vm-lifecycle
+	@$(MAKE) --no-print-directory --jobs=$(GUESTS) --keep-going --output-sync=target \
+		vm-v2 vm-v1 vm-packages vm-boots
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
 vm-payload: deb rpm $(GUEST_UNIT_TESTS)
@@ -33,8 +36,8 @@ vm-payload: deb rpm $(GUEST_UNIT_TESTS)
 vm-v2 vm-v1 vm-hybrid: vm-%:
 	$(call in_guest,$*) tests -m guest $(TESTS)
 
-vm-lifecycle:
-	$(call in_guest,v2) lifecycle
+vm-packages vm-boots: vm-%:
+	$(call in_guest,v2) $*
 
 # Chosen tests on this build, installed without a package. With UNIT, pytest runs only if TESTS is
 # given too.
