@@ -1,10 +1,22 @@
 #include "base/resources.h"
 
+#include "base/macro.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
+/* People write these after the options --mem and --gpus. */
+static const char *proper_name(const char *name) {
+    static const char *const aliases[][2] = {{"cpu", "cpus"}, {"mem", "memory"}, {"gpus", "gpu"}};
+    for (size_t i = 0; i < ARRAY_SIZE(aliases); i++)
+        if (strcmp(aliases[i][0], name) == 0)
+            return aliases[i][1];
+    return name;
+}
+
 int resource_find(const struct resource_names *names, const char *name) {
+    name = proper_name(name);
     for (int i = 0; i < names->count; i++)
         if (strcmp(names->name[i], name) == 0)
             return i;
@@ -12,6 +24,7 @@ int resource_find(const struct resource_names *names, const char *name) {
 }
 
 int resource_intern(struct resource_names *names, const char *name) {
+    name = proper_name(name);
     const int found = resource_find(names, name);
     if (found >= 0)
         return found;

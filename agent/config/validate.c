@@ -227,10 +227,13 @@ static void check_holds_a_task(const struct validation *validation, const struct
         reader_warning(
             validation->reader, section->location,
             "the guarantee of %s (%s) is too small for one default task (%s): such a "
-            "task can only borrow, and can never reclaim",
+            "task %s",
             section->name,
             format_resource(&policy->resource_names, resource, guarantee->amount[resource]).text,
-            format_resources(&policy->resource_names, &task).text);
+            format_resources(&policy->resource_names, &task).text,
+            policy->queues[section->position].preemptible
+                ? "can only borrow, and can never reclaim"
+                : "is refused, since the queue may not borrow");
 }
 
 static void check_queue(const struct validation *validation, const struct section *section) {

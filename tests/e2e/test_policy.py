@@ -237,3 +237,10 @@ def test_two_users_share_a_queue_equally(start_agent, alice, bob):
     agent.cli("cancel", "--now", blocker)
     wait_until(lambda: [agent.job(job)["task_counts"]["running"] for job in jobs] == [2, 2],
                "two tasks each")
+
+
+def test_resources_may_be_named_as_their_options_are(start_agent):
+    agent = start_agent("[node]\ncpus = 4\nmemory = 4G\nresource.GPUs = 2\n[queue default]\n"
+                        "capacity.cpu = 3\ncapacity.mem = 1G\ncapacity.gpus = 1\n")
+    assert agent.json("queues")[0]["guaranteed"] == {"cpus": 3, "memory": 1 << 30, "gpu": 1}
+    assert agent.job(agent.submit("--resource", "gpus=1", "true"))["request"]["gpu"] == 1

@@ -215,7 +215,7 @@ static void test_errors_name_the_line_and_the_cause(UNUSED void **state) {
         {"[queue a]\ngrace = 1\n[node]\n[queue a]\nGrace = 1", "f:5:", "already set on line 2"},
         {"[queue a]\nstate = stoped", "f:2:", "did you mean 'stopped'?"},
         {"[queue a]\ngrace = \x1b[2J", "f:2:", "'\\x1b[2J'"},
-        {"[queue a]\ncapacity.cpu = 1", "f:2:", "did you mean 'cpus'?"},
+        {"[queue a]\ncapacity.cpuz = 1", "f:2:", "did you mean 'cpus'?"},
         {"[queue a]\ngrace.cpus = 1", "f:2:", "takes no resource"},
         {"[queue a]\nsubmit-acl = ,", "f:2:", "lists nothing"},
         {"[queue a]\ncapacity = none", "f:2:", "not a percentage"},
