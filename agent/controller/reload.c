@@ -1,5 +1,6 @@
 #include "agent/controller/reload.h"
 
+#include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/health.h"
 #include "base/array.h"
@@ -73,8 +74,37 @@ int reload_set_shares(struct controller *controller) {
     return r < 0 ? log_errno(r, "Cannot give the queues their shares in the kernel") : 0;
 }
 
+/* A grant is a position in the list, so a held device must keep its position. */
+static int check_devices(const struct controller *controller, const struct attempt *attempt,
+                         struct reloader *reloader) {
+    struct sched_run_state placement;
+    sched_run_get_state(attempt->run, &placement);
+    for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
+        char *const *before = controller->config->node.device_files[resource];
+        char *const *after = reloader->config->node.device_files[resource];
+        for (size_t i = 0; before && before[i]; i++) {
+            const bool is_held = placement.devices.mask[resource] >> i & 1;
+            if (!is_held || (i < strings_count(after) && text_equal(before[i], after[i])))
+                continue;
+            AUTO_FREE char *error =
+                text_format("devices.%s: %s is held by %s, so it must stay entry %zu of the list. "
+                            "Keep its place, or drain the node first",
+                            controller_names(controller)->name[resource], before[i],
+                            attempt_label(attempt).text, i + 1);
+            return error && strings_append(&reloader->report.errors, error) == 0 ? -EINVAL
+                                                                                 : -ENOMEM;
+        }
+    }
+    return 0;
+}
+
 static int apply(struct controller *controller, struct reloader *reloader) {
-    int r = sched_set_policy(controller->sched, &reloader->config->policy);
+    int r = 0;
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+        if (r == 0 && attempt->run)
+            r = check_devices(controller, attempt, reloader);
+    if (r == 0)
+        r = sched_set_policy(controller->sched, &reloader->config->policy);
     if (r < 0)
         return r;
     /* From here the core borrows the new configuration, so there is no way back. */

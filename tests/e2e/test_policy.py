@@ -244,3 +244,14 @@ def test_resources_may_be_named_as_their_options_are(start_agent):
                         "capacity.cpu = 3\ncapacity.mem = 1G\ncapacity.gpus = 1\n")
     assert agent.json("queues")[0]["guaranteed"] == {"cpus": 3, "memory": 1 << 30, "gpu": 1}
     assert agent.job(agent.submit("--resource", "gpus=1", "true"))["request"]["gpu"] == 1
+
+
+def test_a_reload_cannot_move_a_device_that_is_held(start_agent):
+    def node(*files):
+        return f"[node]\ncpus = 4\nmemory = 4G\ndevices.card = {', '.join(files)}\n"
+
+    agent = start_agent(node("/dev/full", "/dev/random"), fallback=True)
+    job = agent.submit("--resource", "card=1", *FOREVER)
+    agent.wait_running(job)
+    assert f"/dev/full is held by job {job}" in agent.reload(node("/dev/random"), False).stderr
+    agent.reload(node("/dev/full"))
