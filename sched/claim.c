@@ -8,9 +8,11 @@
 /* A claim that is due at once does not take the room of one that is about to be due, for which no
  * other victim could be gone in time. */
 bool claim_before(const struct claim *a, const struct claim *b) {
-    if (a->late_after != b->late_after)
-        return a->late_after < b->late_after;
-    return a->due != b->due ? a->due < b->due : a->serial < b->serial;
+    if (a->urgency.late_after != b->urgency.late_after)
+        return a->urgency.late_after < b->urgency.late_after;
+    if (a->urgency.due != b->urgency.due)
+        return a->urgency.due < b->urgency.due;
+    return a->urgency.serial < b->urgency.serial;
 }
 
 static bool before_on_node(const struct tree_link *a, const struct tree_link *b) {
@@ -90,14 +92,48 @@ void claim_move(struct sched *sched, struct claim *claim, struct sched_node *nod
     node_notice(sched, node);
 }
 
-static void enter(struct sched *sched, struct claim *claim, usec_t due) {
+void claim_bequeath(const struct sched *sched, struct queue *leaf) {
+    const struct claim *first = TREE_ENTRY(leaf->claims.first, struct claim, queue_link);
+    if (first && leaf->legacy.round != sched->round)
+        leaf->legacy = (struct legacy){sched->round, first->urgency.due};
+}
+
+static usec_t inherit(const struct sched *sched, const struct legacy *legacy, usec_t deadline) {
+    const bool is_live = legacy->round == sched->round && legacy->due > sched->now;
+    return is_live ? MIN(legacy->due, deadline) : deadline;
+}
+
+static void set_urgency(struct claim *claim, struct urgency urgency) {
+    claim->urgency = urgency;
+    tree_update(&claim->node->claims, &claim->node_link, before_on_node);
+    tree_update(&claim->member->queue->claims, &claim->queue_link, before_in_queue);
+    tree_update(&claim->shape->claims, &claim->shape_link, before_in_shape);
+}
+
+struct claim *claim_yield_to_elder(struct sched *sched, struct claim *claim) {
+    struct claim *elder = LIST_FIRST(&claim->member->queue->claims_by_age, struct claim, age_link);
+    if (claim->urgency.due == claim->deadline || claim->is_settled || elder == claim ||
+        elder->run || claim->run || elder->shape != claim->shape || elder->node != claim->node ||
+        elder->is_hopeless || claim->is_hopeless || elder->urgency.due > claim->deadline)
+        return claim;
+    const struct urgency later = elder->urgency;
+    set_urgency(elder, claim->urgency);
+    set_urgency(claim, later);
+    plan_doubt(sched, claim->node);
+    return elder;
+}
+
+static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
+    struct queue *leaf = claim->member->queue;
+    const usec_t due = inherit(sched, &leaf->legacy, deadline);
     claim->opened = sched->now;
-    claim->due = due;
-    claim->late_after = MAX(due, sched->now + SHORTEST_DEADLINE);
-    claim->serial = ++sched->serial;
+    claim->deadline = deadline;
+    claim->urgency =
+        (struct urgency){due, MAX(due, sched->now + SHORTEST_DEADLINE), ++sched->serial};
+    list_append(&leaf->claims_by_age, &claim->age_link);
     claim->miss.kind = TIMER_MISS;
     list_init(&claim->link);
-    tree_insert(&claim->member->queue->claims, &claim->queue_link, before_in_queue);
+    tree_insert(&leaf->claims, &claim->queue_link, before_in_queue);
     member_count(claim->member, COUNT_CLAIMS, 1);
     member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, 1);
 }
@@ -123,7 +159,7 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
     if (!shape->claims.first)
         list_append(&sched->claimed_shapes, &shape->claimed_link);
     tree_insert(&shape->claims, &claim->shape_link, before_in_shape);
-    timer_move(sched, &claim->miss, usec_add(claim->late_after, 1));
+    timer_move(sched, &claim->miss, usec_add(MAX(due, sched->now + SHORTEST_DEADLINE), 1));
     claim_move(sched, claim, NULL);
     window_admit(sched, claim->job);
     *ret_claim = MOVE(claim);
@@ -164,6 +200,7 @@ static void finish(struct sched *sched, struct claim *claim) {
     struct queue *leaf = claim->member->queue;
     timer_move(sched, &claim->miss, USEC_NEVER);
     tree_remove(&leaf->claims, &claim->queue_link);
+    list_remove(&claim->age_link);
     member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, -1);
     member_count(claim->member, COUNT_CLAIMS, -1);
     if (claim->range) {

@@ -3,6 +3,7 @@
 
 static int grant(struct sched *sched, struct claim *claim, struct sched_node *node,
                  struct sched_action *action) {
+    claim = claim_yield_to_elder(sched, claim);
     if (claim->run)
         return thaw_run(sched, claim->run, action);
     return run_begin(sched, claim->range, node, claim, action);

@@ -203,6 +203,11 @@ bool claim_before(const struct claim *a, const struct claim *b);
 int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim);
 int claim_open_for_thaw(struct sched *sched, struct sched_run *run);
 struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task);
+/* One of the leaf's tasks has ended. */
+void claim_bequeath(const struct sched *sched, struct queue *leaf);
+/* A claim that took over a deadline passes it to its queue's oldest, so that like tasks still start
+ * in their order. Returns the one that is now the more urgent. */
+struct claim *claim_yield_to_elder(struct sched *sched, struct claim *claim);
 /* Its task waits in line again. */
 void claim_close(struct sched *sched, struct claim *claim);
 /* Its task is about to start, or to thaw, on `node`. */

@@ -134,6 +134,14 @@ struct shelter {
     usec_t from;
 };
 
+/* A queue's own tasks may end faster than its claims come due. If the room that they free retired
+ * the oldest deadlines, and the claims that opened in their place got new ones, it would never get
+ * back what it has lent. So claims that open as one of its tasks ends take over its earliest. */
+struct legacy {
+    uint64_t round; /* in which one of its tasks last ended */
+    usec_t due;
+};
+
 struct queue {
     struct tree_link link;
     double ratio;
@@ -161,6 +169,8 @@ struct queue {
     struct list suspended; /* runs */
     struct list window;    /* members with initialized jobs */
     struct tree claims;
+    struct list claims_by_age;
+    struct legacy legacy;
     size_t n_leftovers;
 
     uint64_t stamp;          /* for walks that must meet a queue once */
@@ -257,6 +267,13 @@ struct sched_job {
     bool has_slot : 1;
 };
 
+/* A claim's place in the order of claims. */
+struct urgency {
+    usec_t due;        /* its deadline, or an earlier one that it took over */
+    usec_t late_after; /* later than `due` where that leaves no time for a kill */
+    uint64_t serial;
+};
+
 /* For one waiting task, or for the CPUs of a suspended run. */
 struct claim {
     struct tree_link node_link;
@@ -274,9 +291,9 @@ struct claim {
     struct demand demand;
     struct sched_node *node;
     usec_t opened;
-    usec_t due;
-    usec_t late_after; /* later than `due` where that leaves no time for a kill */
-    uint64_t serial;
+    usec_t deadline; /* what its task was promised */
+    struct urgency urgency;
+    struct list age_link;
     size_t n_victims; /* yet to be killed */
     bool is_promised;
     bool is_hopeless; /* no set of victims would help */
@@ -420,6 +437,7 @@ struct health {
 struct sched {
     const struct policy *policy;
     usec_t now;
+    uint64_t round; /* rises each time that there is nothing left to do */
     uint64_t serial;
 
     struct queue root;

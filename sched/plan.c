@@ -39,7 +39,8 @@ void plan_revoke(struct sched *sched, struct sched_node *node) {
     const struct claim *first = TREE_ENTRY(node->claims.first, struct claim, node_link);
     usec_t moment = sched->now;
     if (first && !plan_is_cheap(node))
-        moment = MAX(moment, first->due - LONGEST_MARGIN - MIN(sched->longest_grace, first->due));
+        moment = MAX(moment, first->urgency.due - LONGEST_MARGIN -
+                                 MIN(sched->longest_grace, first->urgency.due));
     plan_by(sched, node, moment);
 }
 
@@ -182,7 +183,7 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
         if (run->fate.claim != claim || planner->picks[i].before.claim)
             continue;
         claim->n_victims++;
-        run->kill_at = claim->due - teardown_margin(memory_bytes);
+        run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
         victim_arm(planner->sched, run);
     }
 }
@@ -222,8 +223,9 @@ static void draft(struct planner *planner, struct sched *sched, struct sched_nod
     planner_init(planner, sched, node);
     const struct claim *failed = NULL;
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
-        count_stopping(planner, claim->due);
-        const bool is_known_to_fail = is_alike(claim, failed) && failed->due == claim->due;
+        count_stopping(planner, claim->urgency.due);
+        const bool is_known_to_fail =
+            is_alike(claim, failed) && failed->urgency.due == claim->urgency.due;
         failed = !is_known_to_fail && serve(planner, claim) ? NULL : claim;
         demand_add(&planner->unserved, claim->demand, -1);
     }

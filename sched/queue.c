@@ -13,6 +13,7 @@ void queue_init(struct queue *queue) {
     list_init(&queue->borrowers);
     list_init(&queue->suspended);
     list_init(&queue->window);
+    list_init(&queue->claims_by_age);
     queue_policy_init(&queue->settings);
 }
 

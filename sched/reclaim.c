@@ -39,7 +39,7 @@ static void name_claimant(const struct sched_run *run, struct sched_action *acti
         .queue = claim->member->queue->path,
         .user = claim->member->user->name,
         .lacking = demand_resources(demand_only(claim->demand, run->fate.wanted)),
-        .due = claim->due,
+        .due = claim->urgency.due,
     };
     action->reason = END_RECLAIMED;
     action->moment = run->kill_at;
@@ -140,7 +140,7 @@ static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_
     (void)action_for_task(claim->job, claim->task, SCHED_MISS, action);
     action->node = claim->node;
     action->resources = claim->shape->key.request;
-    action->moment = claim->due;
+    action->moment = claim->deadline;
     action->explanation = explain_miss(sched, claim);
     return STEP_ACTED;
 }

@@ -110,7 +110,7 @@ int sched_report_claims(const struct sched *sched, size_t position,
             .node = claim->node ? claim->node->name : NULL,
             .request = demand_resources(claim->demand),
             .opened = claim->opened,
-            .due = claim->due,
+            .due = claim->deadline,
             .missed = claim->is_missed,
         };
         const int r = visit(&report, userdata);

@@ -221,7 +221,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     operations_note_run(sched, OPERATION_ALLOCATION, run);
     if (claim) {
         action->claim_opened = claim->opened;
-        action->moment = claim->due;
+        action->moment = claim->deadline;
         claim_meet(sched, claim, node);
     } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
         operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
@@ -315,6 +315,7 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     book(sched, run, -1);
     list_remove(&run->node_link);
     node->n_runs--;
+    claim_bequeath(sched, run->member->queue);
     node->n_killed -= run->is_killed;
     node->n_stuck -= run->is_stuck;
     node->knows_reserved_start = false;

@@ -27,7 +27,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
     for (size_t i = 0; i < SHAPE_CLASSES; i++)
         list_init(&sched->classes[i].waiting);
     queue_init(&sched->root);
-    sched->nodes_version = 1;
+    sched->nodes_version = sched->round = 1;
     sched->health.report.last_run = USEC_NEVER;
     const int r = sched_set_policy(sched, policy);
     if (r < 0)
@@ -79,9 +79,9 @@ void sched_free(struct sched *sched) {
 
 /* Each step may count on all before it having nothing left to do. */
 static int (*const STEPS[])(struct sched *sched, struct sched_action *action) = {
-    claim_announce_closed, settle_queues,      site_claims,          grant_on_changed_nodes,
-    grant_elsewhere,       grant_reservations, reservation_announce, place_entitled,
-    timers_fire,           thaw_borrowers,     place_borrowers,      window_follow,
+    claim_announce_closed, settle_queues,        site_claims,     grant_on_changed_nodes,
+    grant_elsewhere,       reservation_announce, place_entitled,  grant_reservations,
+    timers_fire,           thaw_borrowers,       place_borrowers, window_follow,
 };
 
 static int take_step(struct sched *sched, struct sched_action *action) {
@@ -100,8 +100,10 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
         r = take_step(sched, ret_action);
     while (r == STEP_CHANGED);
     sched->health.undated = 0;
-    if (r == STEP_IDLE)
+    if (r == STEP_IDLE) {
+        sched->round++;
         operations_end_run(sched);
+    }
     return r;
 }
 

@@ -81,14 +81,13 @@ static void add_holders_in_subtree(const struct sched *sched, const struct queue
 }
 
 static void describe_node(struct sched *sched, const struct sched_node *node,
-                          const struct claim *own, struct sched_why *why) {
+                          const struct resources *held, struct sched_why *why) {
     why->node = node->name;
     if (why->reason == WAIT_RESERVATION)
         why->ahead_job = lane_head(node->reservation->lane)->job->id;
     if (why->resource == SCHED_NO_RESOURCE)
         return;
-    why->free = node->room.free.amount[why->resource] - node->claimed.amount[why->resource] +
-                (own ? why->needed : 0);
+    why->free = node->room.free.amount[why->resource] - held->amount[why->resource];
     add_holders_on_node(sched, node, why);
 }
 
@@ -139,8 +138,18 @@ static void explain_lane(struct sched *sched, const struct lane *lane, struct sc
             why->has_reservation ? reservation->node : shape_home(sched, lane->shape);
         why->reason = node_obstacle(sched, node, lane->shape, &verdict.resources);
         set_resource(why, demand, verdict.resources);
-        describe_node(sched, node, NULL, why);
+        describe_node(sched, node, &node->claimed, why);
     }
+}
+
+static struct resources held_ahead_of(const struct sched_node *node, const struct claim *own) {
+    struct resources held = {0};
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
+        if (claim == own)
+            break;
+        demand_add(&held, claim->demand, !own || !claim->is_hopeless);
+    }
+    return held;
 }
 
 /* `claim` is the task's own, or NULL. */
@@ -148,13 +157,12 @@ static void explain_room(struct sched *sched, const struct queue *leaf, struct d
                          const struct sched_node *node, const struct claim *claim,
                          struct sched_why *why) {
     static const struct resources NOTHING;
-    struct resources others = node->claimed;
-    demand_add(&others, demand, claim ? -1 : 0);
+    const struct resources others = held_ahead_of(node, claim);
     const resource_mask_t missing = demand_exceeds_rest(demand, &node->room.free, &others);
     const resource_mask_t lacking = missing ? missing : room_lacks(&node->room, demand, &NOTHING);
     why->reason = lacking && !missing ? WAIT_FRAGMENTED : WAIT_RESOURCES;
     set_resource(why, demand, lacking);
-    describe_node(sched, node, claim, why);
+    describe_node(sched, node, &others, why);
     if (lacking)
         return;
     why->reason = WAIT_TURN;
@@ -174,7 +182,7 @@ static void explain_room(struct sched *sched, const struct queue *leaf, struct d
 
 static void explain_claim(struct sched *sched, const struct claim *claim, struct sched_why *why) {
     why->reason = WAIT_TURN;
-    why->claim_due = claim->due;
+    why->claim_due = claim->deadline;
     why->claim_has_no_plan = claim->is_hopeless;
     if (claim->node)
         explain_room(sched, claim->member->queue, claim->demand, claim->node, claim, why);

@@ -86,7 +86,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     task->node = node;
     task->gpus = state.devices.mask[GPU];
     task->is_borrowed = state.borrowed;
-    task->is_newcomer = !had_claim && world->n_casualties > 0;
+    if (!had_claim && world->n_casualties > 0)
+        task->windfall = task->request;
     task->started = world->now;
     task->ends = draw_end(world, task);
     task->job->has_started = true;
@@ -184,7 +185,8 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
 
 static void on_resume(struct world *world, struct task *task) {
     require(world, task->is_suspended, task, "only a suspended task is thawed");
-    task->is_newcomer = task->site == ANY && world->n_casualties > 0;
+    if (task->site == ANY && world->n_casualties > 0)
+        task->windfall = cpus_of(task);
     task->site = ANY;
     check_room(world, task, task->node, cpus_of(task));
     task->is_suspended = false;
@@ -297,7 +299,7 @@ void actions_take_all(struct world *world) {
     world->n_casualties = 0;
     world->has_lost_count = false;
     TASK_FOREACH (task, world)
-        task->is_newcomer = false;
+        task->windfall = (struct amounts){0};
     checks_excuse_claims(world);
     for (int count = 0; CALL(world, sched_next_action(world->sched, world->now, &action));
          count++) {

@@ -138,8 +138,8 @@ static void check_casualty(const struct world *world, const struct casualty *cas
     staying.without_dying = true;
     struct amounts taken = sum(world, staying);
     TASK_FOREACH (task, world)
-        if (task->is_newcomer && task->node == casualty->node)
-            amounts_add(&taken, booking_of(task), -1);
+        if (task->node == casualty->node)
+            amounts_add(&taken, task->windfall, -1);
     const bool is_for_devices = world->traits.fractions && casualty->yield.of[GPU] > 0;
     require(world,
             !fits_beside(casualty->yield, taken, world->nodes[casualty->node].capacity) ||

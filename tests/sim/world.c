@@ -12,6 +12,8 @@
 
 enum {
     BUSY_STEPS = 150,
+    /* In these worlds allocations fail, and every promise must hold all the same. */
+    FAULTY_EVERY = 3,
     /* More than any world needs: reaching it means that the core goes round in circles. */
     MOST_STEPS = 20000,
     MOST_CPU_SECONDS = 30,
@@ -170,6 +172,7 @@ uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals) {
     struct world world = {
         .seed = seed, .random_state = hash_u64(seed), .is_verbose = is_verbose, .totals = totals};
     watch_over(seed);
+    faults_arm(seed % FAULTY_EVERY == 0, seed);
     setup_world(&world);
     play_busy(&world);
     play_fixed_demand(&world);

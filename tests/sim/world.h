@@ -58,7 +58,7 @@ struct task {
     bool is_suspended;
     bool is_killed;
     bool is_stuck;
-    bool is_newcomer; /* started without a claim during this round of actions */
+    struct amounts windfall; /* what it got without a claim, after a victim of this round went */
 };
 
 struct job {

@@ -179,6 +179,14 @@ static void why_names_the_resource_its_holders_and_the_deadline(void **state) {
     assert_int_equal(why.holders[0].borrowed, MILLI);
 }
 
+static void why_leaves_out_the_claims_that_come_later(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, "[queue a]\nweight = 2\n[queue b]\n[queue c]\n");
+    RUN(stage, .queue = "a", .cpus = 3, .memory = 64 * GIB);
+    const struct staged_job *first = RUN(stage, .queue = "b", .memory = GIB);
+    RUN(stage, .queue = "c");
+    assert_int_equal(stage_why(stage, first).resource, RESOURCE_MEMORY);
+}
+
 static void why_names_the_limit(void **state) {
     struct stage *stage =
         stage_open(state, 16, 0,
@@ -233,6 +241,7 @@ int main(void) {
         STAGE_TEST(health_counts_allocations),
         STAGE_TEST(health_counts_reservations),
         STAGE_TEST(why_names_the_resource_its_holders_and_the_deadline),
+        STAGE_TEST(why_leaves_out_the_claims_that_come_later),
         STAGE_TEST(why_names_the_limit),
         STAGE_TEST(leftover_memory_is_booked_until_it_goes),
         STAGE_TEST(a_queue_reports_its_users),

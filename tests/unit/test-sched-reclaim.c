@@ -23,6 +23,32 @@ static void the_owner_gets_its_share_by_the_deadline_and_no_sooner(void **state)
     assert_null(stage->last_miss);
 }
 
+static void short_tasks_do_not_keep_putting_the_deadline_off(void **state) {
+    struct stage *stage = stage_open(state, 16, 0, HALVES);
+    const struct staged_job *borrower = RUN(stage, .queue = "b", .tasks = 14);
+    struct staged_job *owner = RUN(stage, .queue = "a", .tasks = 1000);
+    for (uint32_t ended = 0; ended < 9; ended++) {
+        stage_pass(stage, SECONDS(5));
+        assert_int_equal(stage_run_state(owner, 0).task, ended);
+        stage_finish(stage, owner);
+    }
+    stage_pass(stage, DEADLINE - stage->now);
+    assert_int_equal(owner->n_running, 8);
+    assert_int_equal(borrower->last_seen[SCHED_KILL] - borrower->last_seen[SCHED_WARN],
+                     SECONDS(10));
+    assert_null(stage->last_miss);
+}
+
+static void an_entitled_task_starts_before_a_reserving_borrower(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, HALVES);
+    struct staged_job *first = RUN(stage, .queue = "a", .cpus = 2);
+    const struct staged_job *large = RUN(stage, .queue = "b", .cpus = 4);
+    const struct staged_job *entitled = RUN(stage, .queue = "a");
+    stage_finish(stage, first);
+    assert_int_equal(entitled->n_running, 1);
+    assert_int_equal(large->seen[SCHED_START], 0);
+}
+
 static void only_a_queue_over_its_guarantee_gives(void **state) {
     struct stage *stage =
         stage_open(state, 4, 0, TIMES "[queue a]\nweight = 2\n[queue b]\n[queue c]\n");
@@ -332,6 +358,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         STAGE_TEST(the_owner_gets_its_share_by_the_deadline_and_no_sooner),
         STAGE_TEST(only_a_queue_over_its_guarantee_gives),
+        STAGE_TEST(short_tasks_do_not_keep_putting_the_deadline_off),
+        STAGE_TEST(an_entitled_task_starts_before_a_reserving_borrower),
         STAGE_TEST(one_task_dies_for_one),
         STAGE_TEST(siblings_give_in_proportion_to_their_excess),
         STAGE_TEST(a_subtree_within_its_guarantee_gives_last),
