@@ -85,14 +85,22 @@ static int close_listed_descriptors(void) {
     return result_of(closedir(listing));
 }
 
+static int open_streams(const struct keeper_message *request, int ret_fds[KEEPER_STREAM_FDS]) {
+    if (request->streams_fd >= 0)
+        return keeper_unwrap_streams(request->streams_fd, ret_fds);
+    ret_fds[0] = ret_fds[1] = ret_fds[2] = open(_PATH_DEVNULL, O_RDWR | O_CLOEXEC);
+    return result_of(ret_fds[0]);
+}
+
 /* Close-on-exec would be too late: a user's path such as /dev/stderr or /proc/self/fd/4 could
  * reach what is ours. */
 static int replace_descriptors(const struct keeper_message *request) {
-    const int null_fd = request->has_streams ? -1 : open(_PATH_DEVNULL, O_RDWR | O_CLOEXEC);
-    if (null_fd < 0 && !request->has_streams)
-        return -errno;
+    int streams[KEEPER_STREAM_FDS] = {-1, -1, -1};
+    const int r = open_streams(request, streams);
+    if (r < 0)
+        return r;
     for (int fd = 0; fd < KEEPER_STREAM_FDS; fd++)
-        if (dup2(request->has_streams ? request->stream_fds[fd] : null_fd, fd) < 0)
+        if (dup2(streams[fd], fd) < 0)
             return -errno;
     return syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0 ? 0
                                                                     : close_listed_descriptors();

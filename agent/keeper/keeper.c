@@ -1,12 +1,18 @@
 #include "agent/keeper/keeper.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 
 /* Read by the next release, so fields may only be added at the end. */
 #define RESUME_VARIABLE "CAPSCHED_KEEPER_RESUME"
+
+enum {
+    CHECK_TIMEOUT_SEC = 10
+};
 
 int keeper_complain(int error, const char *format, ...) {
     char text[PATH_MAX + 256];
@@ -23,8 +29,29 @@ static void set_descriptor_flags(const struct keeper *keeper, int flags) {
     (void)fcntl(keeper->listen_fd, F_SETFD, flags);
 }
 
+/* There is no way back from an exec, and a program that then exits takes every task with it. */
+static bool program_would_run(const struct keeper *keeper) {
+    const pid_t pid = fork();
+    if (pid == 0) {
+        sigset_t none;
+        sigemptyset(&none);
+        (void)sigprocmask(SIG_SETMASK, &none, NULL);
+        (void)alarm(CHECK_TIMEOUT_SEC);
+        (void)execl(keeper->program, keeper->program, "--check", "--state-dir",
+                    keeper->state_directory, (char *)NULL);
+        _exit(EXIT_FAILURE);
+    }
+    int status = 0;
+    return pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid && status == 0;
+}
+
 /* Children, the subreaper flag and blocked signals all survive an exec. */
 void keeper_reexecute(const struct keeper *keeper) {
+    if (!program_would_run(keeper)) {
+        (void)fprintf(stderr, KEEPER_PROGRAM ": Carrying on as before, since %s --check fails\n",
+                      keeper->program);
+        return;
+    }
     char state[64];
     (void)snprintf(state, sizeof state, "%d %d %d %d", keeper->supervisor, keeper->worker,
                    keeper->lock_fd, keeper->listen_fd);

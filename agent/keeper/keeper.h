@@ -21,7 +21,8 @@ enum keeper_role {
 struct keeper {
     char **arguments;
     char program[PATH_MAX]; /* where an upgrade puts the new binary */
-    bool is_private;        /* started by an agent: it ends when it has neither agent nor task */
+    const char *state_directory;
+    bool is_private; /* started by an agent: it ends when it has neither agent nor task */
     enum keeper_role role;
     pid_t supervisor;
     pid_t worker; /* 0 while there is none */
@@ -34,7 +35,8 @@ struct keeper {
 int supervisor_run(struct keeper *keeper);
 int serve_run(struct keeper *keeper);
 
-/* Executes the binary on disk in place of this process. It returns only if that fails. */
+/* Executes the binary on disk in place of this process. It returns if that fails, or if
+ * that binary's --check does. */
 void keeper_reexecute(const struct keeper *keeper);
 /* Takes up what keeper_reexecute() handed over. False if this is a fresh start. */
 bool keeper_resume(struct keeper *keeper);

@@ -23,27 +23,31 @@ enum {
 };
 
 static const char usage[] =
-    "Usage: " KEEPER_PROGRAM " [--state-dir DIR] [--private]\n"
+    "Usage: " KEEPER_PROGRAM " [--state-dir DIR] [--private | --check]\n"
     "\n"
     "The parent of capsched's tasks. capsched-tasks.service runs it, or else capschedd does.\n"
     "\n"
     "  --state-dir DIR  The agent's state directory (" STATE_DIRECTORY_DEFAULT ")\n"
     "  --private        Go into the background, and end when there is neither agent nor task\n"
+    "  --check          Only test that this program could take over from the running keeper\n"
     "  --version        Print the version\n"
     "\n"
     "HUP makes it run the binary that is now on disk. TERM ends it, and its tasks are lost.\n";
 
-static const char *parse_arguments(int argc, char **argv, struct keeper *keeper) {
-    static const struct option options[] = {{"state-dir", required_argument, NULL, 's'},
-                                            {"private", no_argument, NULL, 'p'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'v'},
-                                            {0}};
-    const char *state_directory = STATE_DIRECTORY_DEFAULT;
+/* Returns whether this is only a check. */
+static bool parse_arguments(int argc, char **argv, struct keeper *keeper) {
+    static const struct option options[] = {
+        {"state-dir", required_argument, NULL, 's'}, {"private", no_argument, NULL, 'p'},
+        {"check", no_argument, NULL, 'c'},           {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'v'},         {0}};
+    keeper->state_directory = STATE_DIRECTORY_DEFAULT;
+    bool is_check = false;
     int option;
     while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1 && option != '?') {
         if (option == 's') {
-            state_directory = optarg;
+            keeper->state_directory = optarg;
+        } else if (option == 'c') {
+            is_check = true;
         } else if (option == 'p') {
             keeper->is_private = true;
         } else {
@@ -55,7 +59,7 @@ static const char *parse_arguments(int argc, char **argv, struct keeper *keeper)
         (void)fputs(usage, stderr);
         exit(EXIT_USAGE);
     }
-    return state_directory;
+    return is_check;
 }
 
 /* A descriptor of ours must never land on a standard stream. */
@@ -126,8 +130,8 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
     return 0;
 }
 
-static int set_up(struct keeper *keeper, const char *state_directory) {
-    const bool resumed = keeper_resume(keeper);
+static int set_up(struct keeper *keeper, bool is_check) {
+    const char *state_directory = keeper->state_directory;
     if (readlink("/proc/self/exe", keeper->program, sizeof keeper->program - 1) < 0)
         return keeper_complain(-errno, "Cannot find this program's file");
     (void)directory_make(state_directory, 0700);
@@ -137,20 +141,22 @@ static int set_up(struct keeper *keeper, const char *state_directory) {
     const int r = records_open(state_fd, &keeper->records);
     if (r < 0)
         return keeper_complain(r, "Cannot use %s/" RECORDS_FILE, state_directory);
-    return resumed ? 0 : start_afresh(keeper, state_fd, state_directory);
+    return is_check || keeper_resume(keeper) ? 0 : start_afresh(keeper, state_fd, state_directory);
 }
 
 int main(int argc, char **argv) {
     static struct keeper keeper = {.lock_fd = -1, .listen_fd = -1};
     keeper.arguments = argv;
-    const char *state_directory = parse_arguments(argc, argv, &keeper);
+    const bool is_check = parse_arguments(argc, argv, &keeper);
     fill_standard_streams();
 
     sigset_t all_signals;
     sigfillset(&all_signals);
     (void)sigprocmask(SIG_SETMASK, &all_signals, NULL);
     /* Where CHLD is ignored, the kernel throws exit statuses away. */
-    if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || set_up(&keeper, state_directory) < 0)
+    if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || set_up(&keeper, is_check) < 0)
         return EXIT_FAILURE;
+    if (is_check)
+        return EXIT_SUCCESS;
     return keeper.role == ROLE_SUPERVISOR ? supervisor_run(&keeper) : serve_run(&keeper);
 }

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 enum {
-    FDS_MAX = 2 + KEEPER_STREAM_FDS + KEEPER_JOIN_FDS_MAX
+    FDS_MAX = 3 + KEEPER_JOIN_FDS_MAX
 };
 
 /* The descriptors come in the order of these fields. */
@@ -86,13 +86,13 @@ int keeper_send(int socket_fd, const struct keeper_message *message) {
         .worker = message->worker,
         .has_payload_fd = is_large,
         .has_cgroup_fd = message->cgroup_fd >= 0,
-        .has_streams = message->has_streams,
+        .has_streams = message->streams_fd >= 0,
         .n_join_fds = (uint8_t)message->n_join_fds,
     };
     struct fd_list list = {0};
     add_fds(&list, &payload_fd, 1);
     add_fds(&list, &message->cgroup_fd, 1);
-    add_fds(&list, message->stream_fds, message->has_streams ? KEEPER_STREAM_FDS : 0);
+    add_fds(&list, &message->streams_fd, 1);
     add_fds(&list, message->join_fds, message->n_join_fds);
     struct iovec parts[] = {{&header, sizeof header},
                             {(void *)message->payload, is_large ? 0 : message->payload_bytes}};
@@ -120,8 +120,7 @@ static int check_packet(const struct msghdr *packet, size_t length,
         header->n_join_fds > KEEPER_JOIN_FDS_MAX)
         return -EBADMSG;
     const size_t n_announced = (size_t)header->n_join_fds + (header->has_payload_fd ? 1 : 0) +
-                               (header->has_cgroup_fd ? 1 : 0) +
-                               (header->has_streams ? KEEPER_STREAM_FDS : 0);
+                               (header->has_cgroup_fd ? 1 : 0) + (header->has_streams ? 1 : 0);
     return n_announced == n_fds ? 0 : -EBADMSG;
 }
 
@@ -135,9 +134,8 @@ static struct keeper_message unpack(const struct wire_header *header, const int 
         message.payload_fd = *next_fd++;
     if (header->has_cgroup_fd)
         message.cgroup_fd = *next_fd++;
-    message.has_streams = header->has_streams;
-    for (size_t i = 0; message.has_streams && i < KEEPER_STREAM_FDS; i++)
-        message.stream_fds[i] = *next_fd++;
+    if (header->has_streams)
+        message.streams_fd = *next_fd++;
     while (message.n_join_fds < header->n_join_fds)
         message.join_fds[message.n_join_fds++] = *next_fd++;
     return message;
@@ -170,10 +168,38 @@ int keeper_receive(int socket_fd, void *buffer, struct keeper_message *ret_messa
 void keeper_message_close(struct keeper_message *message) {
     close_fd(&message->payload_fd);
     close_fd(&message->cgroup_fd);
-    for (size_t i = 0; message->has_streams && i < KEEPER_STREAM_FDS; i++)
-        close_fd(&message->stream_fds[i]);
+    close_fd(&message->streams_fd);
     for (size_t i = 0; i < message->n_join_fds; i++)
         close_fd(&message->join_fds[i]);
-    message->has_streams = false;
     message->n_join_fds = 0;
+}
+
+int keeper_wrap_streams(const int fds[KEEPER_STREAM_FDS], int *ret_streams_fd) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return -errno;
+    struct fd_list list = {0};
+    add_fds(&list, fds, KEEPER_STREAM_FDS);
+    struct iovec parts[2] = {{(char[]){0}, 1}};
+    const int r = send_packet(ends[0], parts, &list);
+    close_fd(&ends[0]);
+    if (r < 0)
+        close_fd(&ends[1]);
+    *ret_streams_fd = ends[1];
+    return r;
+}
+
+int keeper_unwrap_streams(int streams_fd, int ret_fds[KEEPER_STREAM_FDS]) {
+    union control control;
+    struct msghdr packet = {.msg_iov = &(struct iovec){(char[]){0}, 1},
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof control};
+    if (recvmsg(streams_fd, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+        return -errno;
+    const struct fd_list list = received_fds(&packet);
+    if (list.count != KEEPER_STREAM_FDS)
+        return -EBADMSG;
+    memcpy(ret_fds, list.fds, KEEPER_STREAM_FDS * sizeof(int));
+    return 0;
 }

@@ -12,7 +12,7 @@
 #define KEEPER_SLOT_ALL UINT32_MAX
 
 enum {
-    KEEPER_PROTOCOL_VERSION = 1,
+    KEEPER_PROTOCOL_VERSION = 2,
     KEEPER_JOIN_FDS_MAX = 16,
     KEEPER_STREAM_FDS = 3,
     KEEPER_INLINE_BYTES = 32 * 1024, /* a larger payload travels in a memfd */
@@ -38,12 +38,12 @@ struct keeper_message {
     int cgroup_fd;                     /* the v2 cgroup to be born in, or -1 */
     int join_fds[KEEPER_JOIN_FDS_MAX]; /* files to which a process writes "0" to join a cgroup */
     size_t n_join_fds;
-    int stream_fds[KEEPER_STREAM_FDS];
-    bool has_streams;
+    int streams_fd; /* from keeper_wrap_streams(), or -1 */
 };
 
 #define KEEPER_MESSAGE(message_type)                                                               \
-    ((struct keeper_message){.type = (message_type), .payload_fd = -1, .cgroup_fd = -1})
+    ((struct keeper_message){                                                                      \
+        .type = (message_type), .payload_fd = -1, .cgroup_fd = -1, .streams_fd = -1})
 
 /* Goes through the descriptor, since the directory's path may be too long for an address. */
 struct sockaddr_un keeper_address(int state_fd);
@@ -54,3 +54,8 @@ int keeper_send(int socket_fd, const struct keeper_message *message);
  * Errors include -EAGAIN, -ECONNRESET at the end, -EPROTONOSUPPORT and -EBADMSG. */
 int keeper_receive(int socket_fd, void *buffer, struct keeper_message *ret_message);
 void keeper_message_close(struct keeper_message *message);
+
+/* Closing a user's file can hang, so an attached task's streams pass through the keeper inside a
+ * socket, from which only the task's own process takes them. */
+int keeper_wrap_streams(const int fds[KEEPER_STREAM_FDS], int *ret_streams_fd);
+int keeper_unwrap_streams(int streams_fd, int ret_fds[KEEPER_STREAM_FDS]);

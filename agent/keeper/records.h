@@ -23,8 +23,8 @@ enum {
 /* A record's claimant, when it is not the ID of the attempt's first process. */
 enum {
     CLAIMANT_NONE = 0,
-    CLAIMANT_WITHDRAWN = -1, /* by the agent: it will never run */
-    CLAIMANT_REFUSED = -2,   /* by the keeper, which says why in `failure` */
+    CLAIMANT_WITHDRAWN = -1, /* it will never run, through no fault of its own */
+    CLAIMANT_REFUSED = -2,   /* it cannot run, and `failure` says why */
 };
 
 enum process_state {
@@ -53,7 +53,8 @@ struct record {
     _Atomic uint32_t state;     /* an enum process_state, stored after `end` */
     struct process_end end;
     _Atomic int32_t note_writer; /* the process that appends to the error output; -1 afterwards */
-    uint8_t spare[60];
+    int32_t start_error; /* a negative errno, if the keeper withdrew it for want of a process */
+    uint8_t spare[56];
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
     _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* the keeper does not look */
 };

@@ -11,8 +11,10 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 /* How long a new private worker waits for its agent to connect. */
 #define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
@@ -66,10 +68,9 @@ static void start_task(const struct server *server, const struct keeper_message 
     const pid_t pid = child_start_task(request, record, &server->defaults);
     CRASH_POINT("keeper-start-forked");
     if (pid < 0)
-        (void)snprintf(record->failure, sizeof record->failure, "Cannot create a process: %s",
-                       strerror(-pid));
+        record->start_error = pid;
     /* The child does the same, in case we are not here to. */
-    (void)record_claim(record, request->serial, pid < 0 ? CLAIMANT_REFUSED : pid);
+    (void)record_claim(record, request->serial, pid < 0 ? CLAIMANT_WITHDRAWN : pid);
     CRASH_POINT("keeper-start-claimed");
 }
 
@@ -130,6 +131,21 @@ static void collect_children(struct server *server) {
     }
 }
 
+/* Nobody is left to see the end of the tasks that the supervisor had inherited. */
+static void on_supervisor_gone(struct server *server) {
+    const struct keeper *keeper = server->keeper;
+    if (getppid() == keeper->supervisor)
+        return;
+    for (uint32_t slot = 0; slot < records_count(keeper->records); slot++) {
+        struct record *record = records_get(keeper->records, slot);
+        siginfo_t info;
+        if (record_is_running(record) &&
+            waitid(P_PID, (id_t)record_claimant(record), &info, WEXITED | WNOHANG | WNOWAIT) < 0)
+            record->state = PROCESS_LOST;
+    }
+    notify(server, KEEPER_SLOT_ALL);
+}
+
 static void read_signal(struct server *server) {
     struct signalfd_siginfo info;
     if (read(server->signal_fd, &info, sizeof info) != sizeof info)
@@ -138,6 +154,8 @@ static void read_signal(struct server *server) {
         collect_children(server);
     else if (info.ssi_signo == SIGUSR1)
         notify(server, KEEPER_SLOT_ALL);
+    else if (info.ssi_signo == SIGUSR2)
+        on_supervisor_gone(server);
     else if (info.ssi_signo == SIGHUP)
         keeper_reexecute(server->keeper);
     else
@@ -173,7 +191,7 @@ static void wait_and_serve(struct server *server, int timeout_msec) {
 }
 
 static int open_signals(void) {
-    const int wanted[] = {SIGCHLD, SIGUSR1, SIGHUP, SIGTERM};
+    const int wanted[] = {SIGCHLD, SIGUSR1, SIGUSR2, SIGHUP, SIGTERM};
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < ARRAY_SIZE(wanted); i++)
@@ -192,6 +210,8 @@ int serve_run(struct keeper *keeper) {
         return EXIT_FAILURE;
     }
     defaults_prepare(&server.defaults);
+    (void)prctl(PR_SET_PDEATHSIG, SIGUSR2);
+    on_supervisor_gone(&server);
     collect_children(&server);
     while (!server.stopping) {
         int timeout_msec = -1;

@@ -100,6 +100,8 @@ static bool follow_start(struct execution *execution, usec_t now) {
     if (claimant == CLAIMANT_NONE)
         return false;
     if (execution->request) {
+        if (claimant == CLAIMANT_WITHDRAWN && record->start_error < 0)
+            fault_note_shortage(execution->node, record->start_error);
         start_request_free(MOVE(execution->request));
         start_send_waiting(execution->node);
     }

@@ -141,7 +141,7 @@ struct attempt_status execution_status(const struct execution *execution) {
     const enum end_reason stopping = (enum end_reason)ledger->stopping;
     return (struct attempt_status){
         .id = ledger->id,
-        .booking = ledger_booking(ledger, &execution->node->config->policy.resource_names),
+        .booking = ledger_booking(ledger, execution->node->config),
         .started = ledger->started,
         .started_realtime = ledger->started_realtime,
         .pid = MAX(claimant, 0),

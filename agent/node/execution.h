@@ -17,6 +17,7 @@ struct cgroup_task;
 struct start_request {
     void *launch; /* encoded */
     size_t launch_bytes;
+    uid_t uid;
     int stream_fds[KEEPER_STREAM_FDS];
     bool has_streams;
     bool is_sent;

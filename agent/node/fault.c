@@ -36,6 +36,11 @@ void fault_tell(struct node *node) {
         node->events.fault_changed(node->userdata);
 }
 
+void fault_note_shortage(struct node *node, int error) {
+    fault_set(node, "it cannot start processes", error);
+    timer_set(node->fault.retest_timer, now_monotonic() + RETEST_USEC);
+}
+
 static int probe(struct node *node, const char *queue) {
     const struct attempt_booking booking = {.queue = queue,
                                             .resources.amount = {[RESOURCE_CPUS] = MILLI}};
@@ -60,7 +65,9 @@ static int on_retest(UNUSED sd_event_source *source, UNUSED uint64_t due, void *
     struct node *node = userdata;
     if (node->tree_is_stale)
         return 0;
-    if (!fault_test_tree(node, node->fault.queue))
+    /* The only test for a shortage is the next task. */
+    AUTO_FREE char *queue = MOVE(node->fault.queue);
+    if (!queue || !fault_test_tree(node, queue))
         fault_set(node, "", 0);
     else if (node->fault.error == -ENOENT)
         node_remake_tree(node); /* someone has removed it */

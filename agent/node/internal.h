@@ -72,6 +72,8 @@ int fault_init(struct node *node);
 void fault_clear(struct fault *fault);
 /* An empty phrase means none. `error` is a negative errno to add to it, or 0. */
 void fault_set(struct node *node, const char *phrase, int error);
+/* The machine is out of processes, descriptors or memory for the moment. */
+void fault_note_shortage(struct node *node, int error);
 /* Calls back, if it has changed. */
 void fault_tell(struct node *node);
 /* True if no task at all could get a cgroup in this queue, which is then the node's fault. */

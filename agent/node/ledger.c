@@ -1,6 +1,7 @@
 #include "agent/node/ledger.h"
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/macro.h"
 
 #include <string.h>
@@ -27,8 +28,43 @@ const struct attempt_usage usage_unknown = {
     .disk_wait = FIGURE_UNKNOWN,
 };
 
+static size_t device_offset(const struct ledger *ledger, size_t number) {
+    return sizeof ledger->data - (number + 1) * sizeof(uint32_t);
+}
+
+size_t ledger_room_for_note(const struct ledger *ledger) {
+    const size_t end = sizeof ledger->data - ledger->n_devices * sizeof(uint32_t);
+    return end > ledger->note_offset ? end - ledger->note_offset : 0;
+}
+
+/* A device's position changes when the list is edited, so it is known by its file. */
+static int write_devices(struct ledger *ledger, char *const *files, device_mask_t mask) {
+    for (size_t i = 0; files && i < DEVICES_MAX && files[i]; i++) {
+        const uint32_t hash = (uint32_t)hash_string(files[i]);
+        if (!(mask >> i & 1))
+            continue;
+        if (ledger_room_for_note(ledger) < sizeof hash)
+            return -E2BIG;
+        memcpy(ledger->data + device_offset(ledger, ledger->n_devices++), &hash, sizeof hash);
+    }
+    return 0;
+}
+
+static device_mask_t read_devices(const struct ledger *ledger, char *const *files, size_t first,
+                                  size_t end) {
+    device_mask_t mask = 0;
+    for (size_t number = first; number < MIN(end, ledger->n_devices); number++) {
+        uint32_t hash;
+        memcpy(&hash, ledger->data + device_offset(ledger, number), sizeof hash);
+        for (size_t i = 0; files && i < DEVICES_MAX && files[i]; i++)
+            mask |= (device_mask_t)(hash == (uint32_t)hash_string(files[i])) << i;
+    }
+    return mask;
+}
+
 static int write_booking(struct ledger *ledger, const struct attempt_booking *booking,
-                         const struct resource_names *names) {
+                         const struct config *config) {
+    const struct resource_names *names = &config->policy.resource_names;
     ledger->cpus_milli = booking->resources.amount[RESOURCE_CPUS];
     ledger->memory_bytes = booking->resources.amount[RESOURCE_MEMORY];
     ledger->vmem_bytes = booking->resources.amount[RESOURCE_VMEM];
@@ -49,11 +85,15 @@ static int write_booking(struct ledger *ledger, const struct attempt_booking *bo
         return -ENAMETOOLONG;
     memcpy(ledger->data + used_bytes, booking->queue, queue_bytes);
     ledger->note_offset = (uint16_t)((used_bytes + queue_bytes + 7) & ~(size_t)7);
-    return 0;
+    int r = 0;
+    for (int resource = RESOURCE_FIRST_NAMED; r == 0 && resource < names->count; resource++)
+        r = write_devices(ledger, config->node.device_files[resource],
+                          booking->devices.mask[resource]);
+    return r;
 }
 
 int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
-                 const struct resource_names *names) {
+                 const struct config *config) {
     ledger->id = launch->id;
     ledger->uid = geteuid() == 0 ? launch->uid : geteuid();
     ledger->started = now_monotonic();
@@ -64,27 +104,30 @@ int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
     ledger->grace = launch->grace;
     ledger->time_limit_at = usec_add(ledger->started, launch->time_limit);
     ledger->usage = usage_unknown;
-    return write_booking(ledger, &launch->booking, names);
+    return write_booking(ledger, &launch->booking, config);
 }
 
 const char *ledger_queue(const struct ledger *ledger) {
     return ledger->data + ledger->n_named * sizeof(struct named_resource);
 }
 
-struct attempt_booking ledger_booking(const struct ledger *ledger,
-                                      const struct resource_names *names) {
+struct attempt_booking ledger_booking(const struct ledger *ledger, const struct config *config) {
     struct attempt_booking booking = {.queue = ledger_queue(ledger), .borrowed = ledger->borrowed};
     booking.resources.amount[RESOURCE_CPUS] = ledger->cpus_milli;
     booking.resources.amount[RESOURCE_MEMORY] = ledger->memory_bytes;
     booking.resources.amount[RESOURCE_VMEM] = ledger->vmem_bytes;
+    size_t n_devices = 0;
     for (size_t i = 0; i < ledger->n_named; i++) {
         struct named_resource named;
         memcpy(&named, ledger->data + i * sizeof named, sizeof named);
-        const int resource = resource_find(names, named.name);
+        const size_t first_device = n_devices;
+        n_devices += (size_t)__builtin_popcountll(named.devices);
+        const int resource = resource_find(&config->policy.resource_names, named.name);
         if (resource < 0)
             continue;
         booking.resources.amount[resource] = named.amount;
-        booking.devices.mask[resource] = named.devices;
+        booking.devices.mask[resource] =
+            read_devices(ledger, config->node.device_files[resource], first_device, n_devices);
     }
     return booking;
 }

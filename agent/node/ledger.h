@@ -60,6 +60,7 @@ struct ledger {
     uint16_t n_named;
     uint16_t note_offset;
     uint16_t note_bytes;
+    uint16_t n_devices; /* their files' hashes fill `data` from its end */
     _Alignas(8) char data[LEDGER_DATA_BYTES];
 };
 
@@ -69,13 +70,13 @@ static inline struct ledger *ledger_of(struct record *record) {
     return (struct ledger *)(void *)record->agent;
 }
 
-/* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG. */
+/* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG or -E2BIG. */
 int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
-                 const struct resource_names *names);
+                 const struct config *config);
+size_t ledger_room_for_note(const struct ledger *ledger);
 const char *ledger_queue(const struct ledger *ledger);
-/* Leaves out the resources that `names` no longer has. */
-struct attempt_booking ledger_booking(const struct ledger *ledger,
-                                      const struct resource_names *names);
+/* Leaves out the resources that `config` no longer has, and gives devices their positions in it. */
+struct attempt_booking ledger_booking(const struct ledger *ledger, const struct config *config);
 
 /* Records a wish, for the attempt to act on. */
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);

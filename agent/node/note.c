@@ -16,7 +16,7 @@ void note_remember_target(struct execution *execution, const struct attempt_laun
     size_t bytes = 0;
     if (!launch->error_path || launch_encode(&target, &encoded, &bytes) < 0)
         return;
-    if (ledger->note_offset + bytes <= sizeof ledger->data) {
+    if (bytes <= ledger_room_for_note(ledger)) {
         memcpy(ledger->data + ledger->note_offset, encoded, bytes);
         ledger->note_bytes = (uint16_t)bytes;
     } else {

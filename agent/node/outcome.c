@@ -93,9 +93,14 @@ struct attempt_usage outcome_usage(struct execution *execution) {
 static void ask_kernel_about_memory(struct execution *execution) {
     const enum cgroup_oom oom =
         execution->cgroup ? cgroup_task_oom(execution->cgroup) : CGROUP_OOM_NONE;
-    if (oom != CGROUP_OOM_NONE)
-        execution->ledger->memory_verdict =
-            oom == CGROUP_OOM_OWN_LIMIT ? MEMORY_KERNEL_LIMIT : MEMORY_OUTSIDE;
+    if (oom == CGROUP_OOM_NONE)
+        return;
+    /* v1 also signals a task for a limit that someone has put on its queue. */
+    struct ledger *ledger = execution->ledger;
+    const bool was_far_below = cgroup_task_oom_fd(execution->cgroup) >= 0 &&
+                               ledger->usage.peak_memory_bytes < ledger->memory_bytes / 2;
+    ledger->memory_verdict =
+        oom == CGROUP_OOM_OWN_LIMIT && !was_far_below ? MEMORY_KERNEL_LIMIT : MEMORY_OUTSIDE;
 }
 
 static enum end_reason find_reason(const struct execution *execution) {
@@ -116,8 +121,8 @@ static enum end_reason find_reason(const struct execution *execution) {
 
 void outcome_settle(struct execution *execution) {
     struct ledger *ledger = execution->ledger;
-    ask_kernel_about_memory(execution);
     ledger->usage = outcome_usage(execution);
+    ask_kernel_about_memory(execution);
     ledger->reason = find_reason(execution);
     const bool ended_alone =
         execution->record->state == PROCESS_ENDED && ledger->stopping == END_NONE;

@@ -1,6 +1,7 @@
 /* From node_start() to the keeper. A cgroup is made only when its request is sent, and only a few
  * are under way at once, so that a burst of starts neither stalls the event loop nor depends on a
  * keeper being there. */
+#include "agent/discard.h"
 #include "agent/keeper/launch.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
@@ -22,7 +23,7 @@ void start_request_free(struct start_request *request) {
         request->execution->node->n_sent--;
     list_remove(&request->link);
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
-        close_fd(&request->stream_fds[i]);
+        discard_fd(request->uid, &request->stream_fds[i]);
     free(request->launch);
     free(request);
 }
@@ -68,8 +69,8 @@ static int request_new(const struct node *node, const struct attempt_launch *lau
     AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request = (struct start_request){.stream_fds = {-1, -1, -1},
-                                      .has_streams = launch->stream_fds != NULL};
+    *request = (struct start_request){
+        .uid = launch->uid, .stream_fds = {-1, -1, -1}, .has_streams = launch->stream_fds != NULL};
     list_init(&request->link);
     int r = request->has_streams ? copy_streams(launch->stream_fds, request) : 0;
     if (r == 0)
@@ -106,8 +107,7 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
 
 static int give_cgroup(struct execution *execution) {
     struct node *node = execution->node;
-    const struct attempt_booking booking =
-        ledger_booking(execution->ledger, &node->config->policy.resource_names);
+    const struct attempt_booking booking = ledger_booking(execution->ledger, node->config);
     struct cgroup_task *cgroup = NULL;
     const int r = start_make_cgroup(node, execution->ledger->id, &booking, &cgroup);
     if (r < 0)
@@ -135,26 +135,37 @@ static int send_request(struct start_request *request) {
     int r = add_mark(request, entry->mark);
     if (r == 0)
         r = open_entry(entry, &message);
+    if (r == 0 && request->has_streams)
+        r = keeper_wrap_streams(request->stream_fds, &message.streams_fd);
     if (r == 0) {
         message.slot = execution->slot;
         message.serial = record_serial(execution->record);
         message.payload = request->launch;
         message.payload_bytes = request->launch_bytes;
-        message.has_streams = request->has_streams;
-        memcpy(message.stream_fds, request->stream_fds, sizeof message.stream_fds);
         r = link_send(execution->node->link, &message);
     }
-    message.has_streams = false; /* those stay the request's */
     keeper_message_close(&message);
     return r;
 }
 
+static bool is_shortage(int error) {
+    return error == -EMFILE || error == -ENFILE || error == -ENOMEM || error == -ENOBUFS ||
+           error == -ETOOMANYREFS;
+}
+
+static void withdraw(struct execution *execution) {
+    (void)record_claim(execution->record, record_serial(execution->record), CLAIMANT_WITHDRAWN);
+    execution_wake(execution);
+}
+
 static void refuse(struct execution *execution, int error, const char *action) {
     struct record *record = execution->record;
-    if (record_claim(record, record_serial(record), CLAIMANT_REFUSED))
+    if (is_shortage(error))
+        fault_note_shortage(execution->node, error);
+    else if (record_claim(record, record_serial(record), CLAIMANT_REFUSED))
         (void)snprintf(record->failure, sizeof record->failure, "Cannot %s: %s", action,
                        strerror(-error));
-    execution_wake(execution);
+    withdraw(execution);
 }
 
 /* False if the keeper cannot take it now. */
@@ -166,8 +177,7 @@ static bool offer(struct start_request *request) {
     }
     int r = execution->cgroup ? 0 : give_cgroup(execution);
     if (r < 0 && fault_test_tree(execution->node, ledger_queue(execution->ledger))) {
-        (void)record_claim(execution->record, record_serial(execution->record), CLAIMANT_WITHDRAWN);
-        execution_wake(execution);
+        withdraw(execution);
         return true;
     }
     if (r < 0) {
@@ -209,7 +219,7 @@ static int record_execution(struct node *node, const struct attempt_launch *laun
     if (r != 0)
         return r;
     struct ledger *ledger = ledger_of(records_get(node->records, slot));
-    r = ledger_write(ledger, launch, &node->config->policy.resource_names);
+    r = ledger_write(ledger, launch, node->config);
     if (r == 0)
         r = execution_new(node, slot, ret_execution);
     if (r != 0) {

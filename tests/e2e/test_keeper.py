@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Agent, is_alive, parent_of, systemctl, wait_until
+from harness import Agent, cgroups, is_alive, parent_of, systemctl, wait_until
 from harness.machine import Programs, popen_identity
 from tasks import ON_EACH_BACK_END, run_to_end, shell, until_exists, wait_for_lines
 
@@ -149,6 +149,18 @@ def test_either_process_of_a_private_keeper_may_die(agent, victim):
     assert_ran_once(agent, job)
 
 
+def test_tasks_that_both_processes_have_dropped_are_lost(agent):
+    job = agent.submit(*WAITS_AND_EXITS_7)
+    pid = agent.wait_running(job)["pid"]
+    wait_for_lines(agent.work / "ran")
+    first, working = parent_of(parent_of(pid)), parent_of(pid)
+    os.kill(working, signal.SIGKILL)
+    assert run_to_end(agent, "echo", "serving")[1] == "serving\n"
+    os.kill(first, signal.SIGKILL)
+    assert wait_for_lines(agent.work / "ran", 2) == ["1", "2"]
+    assert not is_alive(pid)
+
+
 @ON_EACH_BACK_END
 def test_the_tasks_of_a_lost_keeper_are_killed_and_run_again(agent, back_end):
     job = agent.submit(*WAITS_AND_EXITS_7)
@@ -213,7 +225,7 @@ def test_the_agent_carries_on_when_systemd_replaces_its_keeper(service, alice):
     assert service.enforcement("memory-limit") == "kernel"
 
 
-def test_hup_puts_the_keeper_on_a_new_binary(programs, adopt, offline):
+def test_hup_puts_the_keeper_on_a_new_binary_if_that_works(programs, adopt, offline):
     ours = Programs.copied(programs.keeper.parent, offline.work)
     agent = Agent(Programs(programs.capsched, Path(shutil.copy(programs.capschedd, offline.work)),
                            ours.keeper))
@@ -222,7 +234,12 @@ def test_hup_puts_the_keeper_on_a_new_binary(programs, adopt, offline):
     job = agent.submit(*WAITS_AND_EXITS_7)
     pid = agent.wait_running(job)["pid"]
     keepers = (parent_of(parent_of(pid)), parent_of(pid))
-    os.replace(shutil.copy(ours.keeper, offline.work / "new"), ours.keeper)
+    good = ours.keeper.rename(offline.work / "old")
+    ours.keeper.write_text(f"#!/bin/sh\necho tried >>{agent.work}/tried; exit 1\n")
+    ours.keeper.chmod(0o755)
+    os.kill(keepers[0], signal.SIGHUP)
+    wait_for_lines(agent.work / "tried", 2)
+    os.replace(shutil.copy(good, offline.work / "new"), ours.keeper)
     os.kill(keepers[0], signal.SIGHUP)
     wait_until(lambda: all(os.readlink(f"/proc/{each}/exe") == str(ours.keeper)
                            for each in keepers), "both processes to run the new binary")
@@ -265,5 +282,23 @@ def test_a_broken_cgroup_tree_fails_no_job(agent):
     wait_until(lambda: agent.call("ListNodes")["nodes"][0]["state"] == "unhealthy")
     assert "cgroup" in agent.call("ListNodes")["nodes"][0]["message"]
     (queue / "cgroup.max.descendants").write_text("max")
+    agent.cli("wait", job)
+    assert [len(task["attempts"]) for task in agent.job(job)["tasks"]] == [1, 1, 1]
+
+
+@pytest.mark.needs("process-limit")
+def test_a_machine_without_free_processes_fails_no_job(agent):
+    sleeper = agent.wait_running(agent.submit(*shell("echo up >ran; exec sleep 1000")))["pid"]
+    wait_for_lines(agent.work / "ran")
+    queue = next(path for path in cgroups.paths_of(sleeper) if (path / "pids.max").exists()).parent
+    keeper = queue.parents[1] / "keeper"
+    keeper.mkdir(exist_ok=True)
+    (keeper / "cgroup.procs").write_text(str(agent.keeper_pids()[1]))
+    for group in (keeper, queue):
+        (group / "pids.max").write_text("1")
+    job = agent.submit("-a", "1-3", "true")
+    wait_until(lambda: "cannot start processes" in agent.log())
+    for group in (keeper, queue):
+        (group / "pids.max").write_text("max")
     agent.cli("wait", job)
     assert [len(task["attempts"]) for task in agent.job(job)["tasks"]] == [1, 1, 1]

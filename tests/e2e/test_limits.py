@@ -146,6 +146,14 @@ def test_page_cache_causes_no_kill(agent, back_end):
     assert (attempt["reason"], attempt["exit_code"]) == ("exited", 0)
 
 
+@pytest.mark.needs("memory-limit")
+def test_page_cache_is_reported_apart(agent):
+    file = f"/var/tmp/{agent.directory.name}"
+    attempt, _ = run_to_end(agent, "--mem", "64M", *shell(
+        f"dd if=/dev/zero of={file} bs=1M count=32 status=none && rm {file}"))
+    assert attempt["peak_memory"] - attempt["peak_memory_without_cache"] >= 16 * MIB
+
+
 @ON_EACH_BACK_END
 def test_a_page_that_forks_share_counts_once(agent, back_end):
     job = agent.submit("--mem", "96M", *python(

@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct keeper_message message;
     if (keeper_receive(ends[1], buffer, &message) == 0) {
         REQUIRE(message.payload_fd < 0 && message.cgroup_fd < 0);
-        REQUIRE(!message.has_streams && message.n_join_fds == 0);
+        REQUIRE(message.streams_fd < 0 && message.n_join_fds == 0);
         check_launch(message.payload, message.payload_bytes);
     }
     close_fd(&ends[0]);

@@ -140,8 +140,9 @@ static void test_a_message_of_another_version_is_told_from_a_broken_one(UNUSED v
 }
 
 static void test_a_booking_is_kept_by_name(UNUSED void **state) {
-    const struct resource_names before = {5, {"cpus", "memory", "vmem", "licence", "gpu"}};
-    const struct resource_names after = {4, {"cpus", "memory", "vmem", "gpu"}};
+    char *gpus[] = {(char[]){"/dev/a"}, (char[]){"/dev/b"}, (char[]){"/dev/c"}, NULL};
+    const struct config before = {.node.device_files = {[4] = gpus}, .policy.resource_names = {5, {"cpus", "memory", "vmem", "licence", "gpu"}}};
+    const struct config after = {.node.device_files = {[3] = gpus + 1}, .policy.resource_names = {4, {"cpus", "memory", "vmem", "gpu"}}};
     const struct attempt_launch launch = {.booking = {.queue = "research.vision",
                                                       .resources = {{1500, GIB, 0, 1000, 2000}},
                                                       .devices = {{[4] = 6}}}};
@@ -151,7 +152,7 @@ static void test_a_booking_is_kept_by_name(UNUSED void **state) {
     const struct resources expected = {{1500, GIB, 0, 2000}};
     assert_string_equal(booking.queue, "research.vision");
     assert_memory_equal(&booking.resources, &expected, sizeof expected);
-    assert_int_equal(booking.devices.mask[3], 6);
+    assert_int_equal(booking.devices.mask[3], 3);
 }
 
 static void test_frozen_time_does_not_count_toward_the_time_limit(UNUSED void **state) {
