@@ -12,6 +12,7 @@ from pathlib import Path
 
 import footprint
 import launching
+import placing
 import reclaiming
 import storing
 from report import Figure, table
@@ -19,7 +20,7 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines, storing.submit,
-    storing.backlog, footprint.idle, footprint.memory, footprint.vmem)}
+    storing.backlog, placing.core, footprint.idle, footprint.memory, footprint.vmem)}
 
 
 def parse_options() -> argparse.Namespace:
