@@ -3,10 +3,23 @@
 BENCH_BUILD := $(BUILD)/bench
 OPTIMIZED = $(IN_PARALLEL) BUILD=$(BENCH_BUILD) SANITIZE= CRASH_POINTS=
 
-.PHONY: bench
+.PHONY: bench bench-vm bench-payload
 
 bench:
 	@packaging/install-deps build test bench
-	@$(MAKE) $(OPTIMIZED) all
+	@$(MAKE) $(OPTIMIZED) all $(BENCH_BUILD)/tests/bench/core
 	@PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py --build-dir=$(BENCH_BUILD) \
 		--rows='$(BENCH)' $(BENCH_FLAGS)
+
+# Slurm goes into an image of its own.
+bench-vm:
+	@packaging/install-deps build vm
+	@$(MAKE) $(OPTIMIZED) bench-payload
+	GUEST_EXTRA_PACKAGES='slurmctld slurmd slurm-client munge' $(GUEST_WRAPPER) tests/vm/guest \
+		--cgroup $(CGROUP) --with $(BENCH_BUILD)/vm/payload --timeout $(GUEST_TIMEOUT) \
+		env PYTHONPATH=tests/e2e CAPSCHED_TEST_TIME_SCALE=4 python3 tests/bench/guest.py
+
+bench-payload: all
+	$(call new_payload,)
+	@$(MAKE) --silent install DESTDIR=$(PAYLOAD)/root
+	@echo $(PREFIX) >$(PAYLOAD)/prefix

@@ -1,0 +1,63 @@
+"""Measures the installed service beside Slurm. It takes over the machine, so it runs in the guest
+only: use `make bench-vm`."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import slurm
+from harness import Service, systemctl
+from harness.machine import Programs, with_descendants
+from launching import array_rate, xargs_rate
+from meters import MIB, medians, pss_bytes
+from report import Figure, Target, table
+from rig import NODE, SLOTS
+
+REPEATS = 3
+TASKS = 300
+SLURM_TASKS = 60  # fewer, to keep the run short
+
+
+def install() -> Service:
+    subprocess.run(["cp", "-r", "root/.", "/"], check=True)
+    systemctl("daemon-reload")
+    Service.config_file.write_text(NODE)
+    service = Service(Programs.installed(Path(Path("prefix").read_text().strip())))
+    service.start_afresh()
+    return service
+
+
+def idle_pss(service: Service) -> Figure:
+    def of_units(*units: str) -> float:
+        first = {int(service.unit_property("MainPID", unit)) for unit in units}
+        return pss_bytes(with_descendants(first)) / MIB
+
+    service.cli("run", "/bin/true")
+    slurm.array_rate(service.work, 1)
+    time.sleep(2)
+    return Figure("Idle daemons, PSS", of_units("capsched.service", "capsched-tasks.service"),
+                  "MiB", peer="Slurm", beside=of_units(*slurm.UNITS))
+
+
+def main() -> None:
+    if socket.gethostname() != "guest" or "GUEST_CGROUP" not in os.environ:
+        sys.exit(__doc__)
+    service = install()
+    slurm.start()
+    idle = idle_pss(service)
+    ours, theirs, xargs = medians(REPEATS, lambda: array_rate(service, TASKS),
+                                  lambda: slurm.array_rate(service.work, SLURM_TASKS),
+                                  lambda: xargs_rate(service, TASKS))
+    measure = f"Array of {TASKS} /bin/true in the guest"
+    print(f"Linux {os.uname().release} under {os.environ['GUEST_ACCELERATOR']}, "
+          f"cgroup {os.environ['GUEST_CGROUP']}, {slurm.version()}\n")
+    print(table([
+        Figure(measure, ours, "/s", Target(10, 20, at_least=True, of_ratio=True), "Slurm", theirs),
+        Figure(measure, ours, "/s", peer=f"xargs -P{SLOTS}", beside=xargs), idle]))
+
+
+if __name__ == "__main__":
+    main()
