@@ -40,7 +40,6 @@ static bool parse_arguments(int argc, char **argv, struct keeper *keeper) {
         {"state-dir", required_argument, NULL, 's'}, {"private", no_argument, NULL, 'p'},
         {"check", no_argument, NULL, 'c'},           {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'v'},         {0}};
-    keeper->state_directory = STATE_DIRECTORY_DEFAULT;
     bool is_check = false;
     int option;
     while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1 && option != '?') {
@@ -145,7 +144,8 @@ static int set_up(struct keeper *keeper, bool is_check) {
 }
 
 int main(int argc, char **argv) {
-    static struct keeper keeper = {.lock_fd = -1, .listen_fd = -1};
+    static struct keeper keeper = {
+        .state_directory = STATE_DIRECTORY_DEFAULT, .lock_fd = -1, .listen_fd = -1};
     keeper.arguments = argv;
     const bool is_check = parse_arguments(argc, argv, &keeper);
     fill_standard_streams();

@@ -141,8 +141,11 @@ static void test_a_message_of_another_version_is_told_from_a_broken_one(UNUSED v
 
 static void test_a_booking_is_kept_by_name(UNUSED void **state) {
     char *gpus[] = {(char[]){"/dev/a"}, (char[]){"/dev/b"}, (char[]){"/dev/c"}, NULL};
-    const struct config before = {.node.device_files = {[4] = gpus}, .policy.resource_names = {5, {"cpus", "memory", "vmem", "licence", "gpu"}}};
-    const struct config after = {.node.device_files = {[3] = gpus + 1}, .policy.resource_names = {4, {"cpus", "memory", "vmem", "gpu"}}};
+    const struct config before = {
+        .node.device_files = {[4] = gpus},
+        .policy.resource_names = {5, {"cpus", "memory", "vmem", "licence", "gpu"}}};
+    const struct config after = {.node.device_files = {[3] = gpus + 1},
+                                 .policy.resource_names = {4, {"cpus", "memory", "vmem", "gpu"}}};
     const struct attempt_launch launch = {.booking = {.queue = "research.vision",
                                                       .resources = {{1500, GIB, 0, 1000, 2000}},
                                                       .devices = {{[4] = 6}}}};
