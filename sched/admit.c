@@ -16,17 +16,18 @@ struct applicant {
     struct sched_admission *admission;
 };
 
-/* Returns whether the job is still acceptable. */
 PRINTF_LIKE(3)
-static bool say(const struct applicant *applicant, enum sched_verdict verdict, const char *format,
+static void say(const struct applicant *applicant, enum sched_verdict verdict, const char *format,
                 ...) {
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(applicant->admission->message, SCHED_MESSAGE_SIZE, format, arguments);
     va_end(arguments);
     applicant->admission->verdict = verdict;
-    return verdict == ADMIT_OK;
 }
+
+/* The checks return whether the job is still acceptable. */
+#define REFUSE(...) (say(__VA_ARGS__), false)
 
 /* A name counts for more than a group, and that for more than everyone. */
 enum match {
@@ -92,7 +93,8 @@ static bool choose_default_queue(struct applicant *applicant) {
     if (!applicant->leaf)
         applicant->leaf = queue_find(sched, "default", true);
     return (applicant->leaf && applicant->leaf->policy) ||
-           say(applicant, ADMIT_NO_SUCH_QUEUE,
+           REFUSE(
+               applicant, ADMIT_NO_SUCH_QUEUE,
                "There is no default queue for %s. Name one with --queue; `capsched queues` lists "
                "them.",
                applicant->identity->user);
@@ -106,20 +108,20 @@ static bool choose_by_last_part(struct applicant *applicant, const char *name) {
         if (!queue->is_leaf || !text_equal(last_part(queue), name))
             continue;
         if (applicant->leaf)
-            return say(applicant, ADMIT_NO_SUCH_QUEUE,
-                       "Queue %s could be %s or %s. Give its full path.", name,
-                       applicant->leaf->path, queue->path);
+            return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
+                          "Queue %s could be %s or %s. Give its full path.", name,
+                          applicant->leaf->path, queue->path);
         applicant->leaf = queue;
     }
     if (applicant->leaf)
         return true;
     if (queue_find(sched, name, false))
-        return say(applicant, ADMIT_NO_SUCH_QUEUE,
-                   "Queue %s has queues below it, and jobs go to those. `capsched queues` lists "
-                   "them.",
-                   name);
-    return say(applicant, ADMIT_NO_SUCH_QUEUE,
-               "There is no queue %s. `capsched queues` lists them.", name);
+        return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
+                      "Queue %s has queues below it, and jobs go to those. `capsched queues` lists "
+                      "them.",
+                      name);
+    return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
+                  "There is no queue %s. `capsched queues` lists them.", name);
 }
 
 static bool stays_in(const struct applicant *applicant, const struct queue *queue) {
@@ -144,15 +146,17 @@ static bool check_access(struct applicant *applicant) {
     bool is_listed = is_admin(leaf, applicant->identity);
     ANCESTRY_FOREACH (queue, leaf) {
         if (queue->settings.stopped)
-            return say(applicant, ADMIT_QUEUE_STOPPED,
-                       "Queue %s is stopped and takes no new jobs. Use another queue, or ask its "
-                       "admin.",
-                       queue->path);
+            return REFUSE(
+                applicant, ADMIT_QUEUE_STOPPED,
+                "Queue %s is stopped and takes no new jobs. Use another queue, or ask its "
+                "admin.",
+                queue->path);
         has_list |= queue->policy->submit_acl != NULL;
         is_listed |= match_people(queue->policy->submit_acl, applicant->identity) != MATCH_NONE;
     }
     return !has_list || is_listed ||
-           say(applicant, ADMIT_DENIED,
+           REFUSE(
+               applicant, ADMIT_DENIED,
                "User %s may not submit to queue %s. Use another queue, or ask to be added to its "
                "submit-acl.",
                applicant->identity->user, leaf->path);
@@ -173,15 +177,15 @@ static bool check_job_counts(struct applicant *applicant) {
     if (stays_in(applicant, leaf))
         return true;
     if (leaf->count[COUNT_JOBS] >= leaf->settings.max_jobs)
-        return say(applicant, ADMIT_TOO_MANY_JOBS,
-                   "Queue %s is at its max-jobs of %" PRId64
-                   ". Submit again when some have ended, or use an array.",
-                   leaf->path, leaf->settings.max_jobs);
+        return REFUSE(applicant, ADMIT_TOO_MANY_JOBS,
+                      "Queue %s is at its max-jobs of %" PRId64
+                      ". Submit again when some have ended, or use an array.",
+                      leaf->path, leaf->settings.max_jobs);
     return jobs_of_owner(applicant) < leaf->settings.max_jobs_per_user ||
-           say(applicant, ADMIT_TOO_MANY_JOBS,
-               "User %s is at the max-jobs-per-user of %" PRId64
-               " in queue %s. Submit again when some have ended, or use an array.",
-               owner(applicant), leaf->settings.max_jobs_per_user, leaf->path);
+           REFUSE(applicant, ADMIT_TOO_MANY_JOBS,
+                  "User %s is at the max-jobs-per-user of %" PRId64
+                  " in queue %s. Submit again when some have ended, or use an array.",
+                  owner(applicant), leaf->settings.max_jobs_per_user, leaf->path);
 }
 
 /* With no default, a job that names no time gets the longest that is allowed. */
@@ -191,10 +195,10 @@ static bool check_time(struct applicant *applicant) {
     if (*limit == USEC_NEVER)
         *limit = MIN(settings->default_time, settings->max_time);
     return *limit <= settings->max_time ||
-           say(applicant, ADMIT_TOO_LONG,
-               "The job asks for %s, but the max-time of queue %s is %s. Lower --time.",
-               format_duration(*limit).text, applicant->leaf->path,
-               format_duration(settings->max_time).text);
+           REFUSE(applicant, ADMIT_TOO_LONG,
+                  "The job asks for %s, but the max-time of queue %s is %s. Lower --time.",
+                  format_duration(*limit).text, applicant->leaf->path,
+                  format_duration(settings->max_time).text);
 }
 
 int64_t round_to_quantum(const struct policy *policy, int64_t memory_bytes) {
@@ -230,11 +234,11 @@ static bool fits(const struct applicant *applicant, const struct resources *limi
         return true;
     const struct resource_names *names = &applicant->sched->policy->resource_names;
     const int r = first_resource(over);
-    return say(applicant, ADMIT_TOO_BIG,
-               "Each task asks for %s, but %s%s is %s, so it could never start. Ask for less%s.",
-               format_resource(names, r, demand.amount[r]).text, limit_name, whose,
-               format_resource(names, r, limit->amount[r]).text,
-               *whose ? ", or use another queue" : "");
+    return REFUSE(applicant, ADMIT_TOO_BIG,
+                  "Each task asks for %s, but %s%s is %s, so it could never start. Ask for less%s.",
+                  format_resource(names, r, demand.amount[r]).text, limit_name, whose,
+                  format_resource(names, r, limit->amount[r]).text,
+                  *whose ? ", or use another queue" : "");
 }
 
 static struct resources only_limit(int resource, int64_t amount) {
@@ -266,11 +270,11 @@ static bool check_nodes(struct applicant *applicant) {
             largest.amount[r] = MAX(largest.amount[r], sched->nodes[i]->capacity.amount[r]);
     }
     return fits(applicant, &largest, "the most that any node has", "") &&
-           say(applicant, ADMIT_TOO_BIG,
-               "Each task asks for %s, and no one node has all of that. `capsched nodes` shows "
-               "what "
-               "each has.",
-               format_resources(&sched->policy->resource_names, &applicant->spec->request).text);
+           REFUSE(applicant, ADMIT_TOO_BIG,
+                  "Each task asks for %s, and no one node has all of that. `capsched nodes` shows "
+                  "what "
+                  "each has.",
+                  format_resources(&sched->policy->resource_names, &applicant->spec->request).text);
 }
 
 /* Asks for all that the smallest suitable kind of node has. Nodes with the same number of CPUs are
@@ -312,11 +316,12 @@ static bool check_guarantee(const struct applicant *applicant, const struct reso
     const struct resource_names *names = &applicant->sched->policy->resource_names;
     const int r = first_resource(over);
     applicant->admission->borrows_only = true;
-    return say(applicant, ADMIT_OK,
-               "Each task asks for %s, but queue %s is guaranteed %s. The job will run only on "
-               "borrowed capacity, and may be reclaimed.",
-               format_resource(names, r, demand.amount[r]).text, leaf->path,
-               format_resource(names, r, guarantee->amount[r]).text);
+    say(applicant, ADMIT_OK,
+        "Each task asks for %s, but queue %s is guaranteed %s. The job will run only on "
+        "borrowed capacity, and may be reclaimed.",
+        format_resource(names, r, demand.amount[r]).text, leaf->path,
+        format_resource(names, r, guarantee->amount[r]).text);
+    return true;
 }
 
 /* Against all known nodes, so that a node's outage refuses nothing. */

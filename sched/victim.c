@@ -142,7 +142,8 @@ size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int re
     for (size_t i = 0; i < count; i++) {
         const int64_t excess = excess_of(siblings[i], resource);
         const int64_t given = siblings[i]->tally[TALLY_LEAVING].amount[resource];
-        const int64_t behind = (excess ? mul_div(total_need, excess, total_excess) : 0) - given;
+        const int64_t behind =
+            (total_excess > 0 ? mul_div(total_need, excess, total_excess) : 0) - given;
         const bool is_over = excess > given;
         if (is_over != best_is_over ? is_over : behind > best_behind) {
             best = i;

@@ -66,11 +66,12 @@ static void must(bool has_worked) {
 }
 
 static size_t draw(struct bench *bench, size_t bound) {
-    return hash_u64(++bench->random_state) % bound;
+    return hash_u64(++bench->random_state) % MAX(bound, 1);
 }
 
 static size_t parent_count(const struct bench *bench) {
-    return (bench->size.queues + LEAVES_PER_PARENT - 1) / LEAVES_PER_PARENT;
+    const size_t count = (bench->size.queues + LEAVES_PER_PARENT - 1) / LEAVES_PER_PARENT;
+    return MAX(count, 1);
 }
 
 static void make_cluster(struct bench *bench, size_t most_running) {
@@ -109,7 +110,7 @@ static void submit(struct bench *bench, size_t leaf, struct resources request, u
     char user[32];
     (void)snprintf(user, sizeof(user), "u%zu",
                    leaf * USERS_PER_QUEUE + draw(bench, USERS_PER_QUEUE));
-    struct job *job = malloc(sizeof(*job));
+    struct job *job = calloc(1, sizeof(*job));
     must(job);
     job->n_unfinished = count;
     list_append(&bench->jobs, &job->link);

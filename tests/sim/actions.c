@@ -133,11 +133,10 @@ static void check_victim(struct world *world, const struct task *task,
 }
 
 static void note_casualty(struct world *world, const struct task *task, struct amounts yield) {
+    const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
+    const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
     if (world->n_casualties < TASKS_MAX)
-        world->casualties[world->n_casualties++] = (struct casualty){
-            task->node, yield,
-            !ceilings_allow(world, task->queue,
-                            (struct amounts){{1, 1, 0, world->capacity.of[GPU] > 0}}, PART_ALL)};
+        world->casualties[world->n_casualties++] = (struct casualty){task->node, yield, is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -222,6 +221,13 @@ static void on_title(const struct world *world, struct task *task, bool is_borro
     task->is_borrowed = is_borrowed;
 }
 
+static void on_reserve(struct world *world, const struct task *task, int node) {
+    require(world, !task->run && !task->has_claim, task, "only a task that waits in line reserves");
+    world->nodes[node].reserver =
+        (struct reserver){true, task->queue, task->job->user, task->request};
+    world->totals->reservations++;
+}
+
 static void on_window(const struct world *world, struct job *job, bool is_initialized) {
     require(world, job->is_initialized != is_initialized && !job->has_started, NULL,
             "a job enters and leaves the window by turns, until it starts");
@@ -266,9 +272,7 @@ static void apply_to_task(struct world *world, struct task *task,
         world->totals->excused_misses++;
         break;
     case SCHED_RESERVE:
-        world->nodes[find_node(world, action->node)].reserver =
-            (struct reserver){true, task->queue, task->job->user, task->request};
-        world->totals->reservations++;
+        on_reserve(world, task, find_node(world, action->node));
         break;
     default:
         require(world, false, task, "every action is one that the policy calls for");

@@ -36,8 +36,9 @@ struct amounts booking_of(const struct task *task) {
 
 struct amounts guarantee_of(const struct world *world, int queue) {
     const int position = world->queues[queue].position;
-    return position == QUEUE_NONE ? (struct amounts){0}
-                                  : amounts_of(&world->bounds[position].guarantee);
+    if (position == QUEUE_NONE)
+        return (struct amounts){0};
+    return amounts_of(&world->bounds[position].guarantee);
 }
 
 struct selection select_parts(unsigned parts) {
