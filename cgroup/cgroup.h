@@ -97,7 +97,7 @@ struct cgroup_limits {
     int64_t memory_bytes;  /* 0 or UNLIMITED for none */
     int64_t max_processes; /* threads count; 0 or UNLIMITED for none */
     /* NULL, or a NULL-terminated list of the device files that it may not open under any name.
-     * A path that is missing, or is no device, is passed over. */
+     * A path that is no device is passed over, as is a missing one other than /dev/nvidiaN. */
     char *const *denied_devices;
 };
 

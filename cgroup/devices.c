@@ -1,6 +1,7 @@
 #include "cgroup/devices.h"
 
 #include "base/array.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <linux/bpf.h>
@@ -16,11 +17,24 @@ struct device {
 };
 
 enum {
+    NVIDIA_MAJOR = 195,
+    NVIDIA_LAST_GPU = 253,
     PROLOGUE_LENGTH = 4,
     RULE_LENGTH = 5,
     VERDICT_LENGTH = 2,
     TYPE_MASK = 0xffff, /* of access_type; the rest is the kind of access */
 };
+
+/* NVIDIA's files are made on first use, by a helper that any task can run. Their numbers are fixed.
+ */
+static bool foresee_device(const char *file, struct device *ret_device) {
+    const char *number = text_after(file, "/dev/nvidia");
+    int64_t minor_number;
+    if (!number || parse_integer(number, 0, NVIDIA_LAST_GPU, &minor_number) != NULL)
+        return false;
+    *ret_device = (struct device){false, NVIDIA_MAJOR, (unsigned)minor_number};
+    return true;
+}
 
 /* Returns how many of the files are devices. */
 static int find_devices(char *const *files, struct device *devices) {
@@ -30,6 +44,7 @@ static int find_devices(char *const *files, struct device *devices) {
         if (stat(*file, &status) < 0) {
             if (errno != ENOENT && errno != ENOTDIR)
                 return -errno;
+            count += foresee_device(*file, &devices[count]);
         } else if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
             devices[count++] = (struct device){S_ISBLK(status.st_mode), major(status.st_rdev),
                                                minor(status.st_rdev)};

@@ -186,14 +186,19 @@ int pid_list_add(struct pid_list *list, pid_t pid) {
 }
 
 int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_list *list) {
-    AUTO_FREE char *text = NULL;
-    int r = file_read(hierarchy->base_fd, file_of(hierarchy, group, "cgroup.procs").text, SIZE_MAX,
-                      &text, NULL);
+    /* Most lists are short, and the kernel gives a short list whole in one read. */
+    char brief[256];
+    AUTO_FREE char *whole = NULL;
+    const struct group_path path = file_of(hierarchy, group, "cgroup.procs");
+    const ssize_t length = file_read_into(hierarchy->base_fd, path.text, brief, sizeof(brief));
+    int r = (int)MIN(length, 0);
+    if (length == (ssize_t)sizeof(brief) - 1)
+        r = file_read(hierarchy->base_fd, path.text, SIZE_MAX, &whole, NULL);
     /* It is gone, or it is threaded and its parent lists its processes. */
     if (r == -ENOENT || r == -ENODEV || r == -EOPNOTSUPP)
         return 0;
     char *end;
-    for (const char *next = text; r == 0; next = end) {
+    for (const char *next = whole ?: brief; r == 0; next = end) {
         const pid_t pid = (pid_t)strtol(next, &end, 10);
         if (end == next)
             break;

@@ -2,7 +2,7 @@
  *
  * v2 counts, in each group, the times that its own limit was the cause. v1 only signals an event,
  * to the group whose limit it was and then to all below it; so a task's events that queues/ did not
- * also get are its own. */
+ * also get are its own, unless it never came near its limit and somebody has limited its queue. */
 #include "cgroup/internal.h"
 
 #include <fcntl.h>
@@ -38,7 +38,7 @@ static bool v1_had_kill(const struct hierarchy *memory, const char *group) {
            keyed_number(text, "oom_kill") > 0;
 }
 
-/* Page cache reaches the limit too, so this is only the best guess where events were missed. The
+/* Page cache reaches the limit too, so by itself this is only a guess. The
  * kernel charges in batches, and may give up a batch short of the limit. */
 static bool v1_reached_limit(const struct hierarchy *memory, const char *group) {
     const int64_t limit_bytes = group_read_number(memory, group, "memory.limit_in_bytes");
@@ -73,7 +73,8 @@ static enum cgroup_oom v1_verdict(struct cgroup_task *task, const struct hierarc
     /* In this order, an outer event is never seen at the task alone. */
     task->ooms += take_count(task->oom_fd);
     tree->outer_ooms += take_count(tree->outer_oom_fd);
-    if (task->ooms > tree->outer_ooms - task->outer_ooms_before)
+    if (task->ooms > tree->outer_ooms - task->outer_ooms_before &&
+        v1_reached_limit(memory, task->group))
         task->own_oom = true;
     if (task->own_oom)
         return CGROUP_OOM_OWN_LIMIT;

@@ -58,6 +58,13 @@ static void test_a_child_that_hid_in_every_way_is_remembered(void **state) {
     RIG_WAIT_UNTIL(!rig_is_alive(hidden));
 }
 
+static void test_a_long_list_of_processes_is_whole(void **state) {
+    const struct rig_task *task =
+        rig_start(*state, "a", NULL, "for i in $(seq 80); do sleep 600 & done; echo 1; wait");
+    assert_int_equal(rig_read_number(task), 1);
+    RIG_WAIT_UNTIL(rig_count_processes(task) == 81);
+}
+
 static void test_a_signal_reaches_every_process(void **state) {
     const struct rig_task *task =
         rig_start(*state, "a", NULL, "setsid -f sh -c 'echo 1; exec sleep 600'; exec sleep 600");
@@ -197,6 +204,7 @@ int main(void) {
         BOTH_WAYS(test_a_daemon_is_found_straight_after_a_normal_exit),
         BOTH_WAYS(test_an_orphan_without_an_environment_is_found),
         BOTH_WAYS(test_a_child_that_hid_in_every_way_is_remembered),
+        RIG_TEST(test_a_long_list_of_processes_is_whole),
         BOTH_WAYS(test_a_signal_reaches_every_process),
         BOTH_WAYS(test_a_frozen_task_stands_still_until_it_is_thawed),
         BOTH_WAYS(test_the_next_agent_kills_what_the_last_one_froze),

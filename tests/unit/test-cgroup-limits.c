@@ -119,6 +119,18 @@ static void test_a_task_is_denied_just_the_listed_devices(void **state) {
     assert_int_equal(rig_read_number(try_devices(*state, denied)), 9001);
 }
 
+/* Making a device's file is refused along with opening it. */
+static void test_a_gpu_is_denied_before_its_file_exists(void **state) {
+    rig_need(*state, CGROUP_DEVICES);
+    AUTO(strings_free) char **denied = NULL;
+    assert_int_equal(strings_append(&denied, "/dev/nvidia200"), 0);
+    const struct rig_task *task = rig_start(
+        *state, "a", &(struct cgroup_limits){.cpus_milli = MILLI, .denied_devices = denied},
+        "for n in 200 201; do mknod gpu$n c 195 $n 2>/dev/null; echo $(($? == 0)); done");
+    assert_int_equal(rig_read_number(task), 0);
+    assert_int_equal(rig_read_number(task), 1);
+}
+
 static void test_a_denial_outlives_the_agent(void **state) {
     rig_need(*state, CGROUP_DEVICES);
     AUTO(strings_free) char **denied = NULL;
@@ -143,6 +155,7 @@ int main(void) {
         RIG_TEST(test_forks_fail_at_the_process_limit),
         RIG_TEST(test_only_what_is_asked_for_is_counted),
         RIG_TEST(test_a_task_is_denied_just_the_listed_devices),
+        RIG_TEST(test_a_gpu_is_denied_before_its_file_exists),
         RIG_TEST(test_a_denial_outlives_the_agent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
