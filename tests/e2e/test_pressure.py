@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from harness import is_alive, wait_until
+from harness import is_alive, scaled, wait_until
 
 MIB = 1 << 20
 # Longer than the agent takes to call pressure sustained.
@@ -43,7 +44,7 @@ def thrashing():
         reader = subprocess.Popen(["systemd-run", "--quiet", "--scope", "--property=MemoryMax=24M",
                                    sys.executable, "-c", THRASH, file.name], stdout=subprocess.PIPE)
         try:
-            reader.stdout.readline()
+            assert select.select([reader.stdout], [], [], scaled(30))[0], "The reader did not start"
             yield
         finally:
             reader.kill()
