@@ -126,7 +126,7 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(agent, harm, advice):
 
 def test_tasks_survive_the_loss_of_the_database_and_their_ids_are_not_reused(agent):
     job = agent.submit(*shell(f"{until_exists('go')}; touch finished"))
-    agent.wait_running(job)
+    cgroup = agent.wait_running(job)["cgroup"]
     agent.stop()
     for path in agent.state.glob("jobs.db*"):
         path.unlink()
@@ -134,6 +134,7 @@ def test_tasks_survive_the_loss_of_the_database_and_their_ids_are_not_reused(age
     assert agent.submit("true") > job
     (agent.work / "go").touch()
     wait_until((agent.work / "finished").exists, "the task to finish")
+    wait_until(lambda: not cgroup or not Path(cgroup).exists(), "its cgroup to go")
 
 
 @pytest.mark.parametrize("option, words", [("--socket", "already using the state directory"),
