@@ -298,6 +298,11 @@ static void apply(struct world *world, const struct sched_action *action) {
         apply_to_task(world, task, action);
 }
 
+static bool next_action(const struct world *world, struct sched_action *action) {
+    const int count = CALL(world, sched_next_action(world->sched, world->now, action));
+    return count > 0;
+}
+
 void actions_take_all(struct world *world) {
     struct sched_action action;
     world->n_casualties = 0;
@@ -305,8 +310,7 @@ void actions_take_all(struct world *world) {
     TASK_FOREACH (task, world)
         task->windfall = (struct amounts){0};
     checks_excuse_claims(world);
-    for (int count = 0; CALL(world, sched_next_action(world->sched, world->now, &action));
-         count++) {
+    for (int count = 0; next_action(world, &action); count++) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
         if (world->traits.suspends && action.kind != SCHED_RESUME)
             checks_find_sites(world);
