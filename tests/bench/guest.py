@@ -18,7 +18,11 @@ from rig import NODE, SLOTS
 
 REPEATS = 3
 TASKS = 300
-SLURM_TASKS = 60  # fewer, to keep the run short
+SLURM_TASKS = 40  # fewer, to keep the run short
+
+
+def begin(step: str) -> None:
+    print(f"  BENCH {step} ({time.monotonic():.0f} s after boot)", file=sys.stderr)
 
 
 def install() -> Service:
@@ -45,9 +49,13 @@ def idle_pss(service: Service) -> Figure:
 def main() -> None:
     if socket.gethostname() != "guest" or "GUEST_CGROUP" not in os.environ:
         sys.exit(__doc__)
+    begin("starting capsched")
     service = install()
+    begin("starting Slurm")
     slurm.start()
+    begin("idle")
     idle = idle_pss(service)
+    begin("arrays")
     ours, theirs, xargs = medians(REPEATS, lambda: array_rate(service, TASKS),
                                   lambda: slurm.array_rate(service.work, SLURM_TASKS),
                                   lambda: xargs_rate(service, TASKS))
