@@ -60,6 +60,7 @@ def vmem(rig: Rig) -> Iterator[Figure]:
     tasks = rig.size(1000)
     output = subprocess.check_output(
         [sys.executable, Path(__file__).with_name("vmem_polling.py"), f"--build-dir={rig.build}",
-         f"--tasks={tasks}", f"--seconds={rig.size(10)}"], text=True)
-    (percent,) = re.findall(r"([\d.]+)% of one CPU", output)
-    yield Figure(f"Polling the vmem of {tasks:,} tasks each second", float(percent), "% of a CPU")
+         f"--tasks={tasks}", f"--seconds={rig.size(5)}"], text=True)
+    for kind, percent in re.findall(r"(\w+) tasks each second: ([\d.]+)% of one CPU", output):
+        yield Figure(f"Polling the vmem of {tasks:,} {kind} tasks each second", float(percent),
+                     "% of a CPU", Target(3))
