@@ -29,10 +29,8 @@ static int apply(struct call *call, struct job *job, const struct sched_job_spec
                       : sched_job_update(controller->sched, job->scheduled, spec);
     if (r < 0)
         return r;
-    if (name) {
-        free(job->name);
-        job->name = MOVE(name);
-    }
+    if (name)
+        job_rename(job, MOVE(name));
     job->retries = (uint32_t)call_integer(call, "retries", job->retries);
     const struct sched_job_spec updated = job_spec(job);
     const struct log_fields fields = job_log_fields(job);

@@ -44,7 +44,8 @@ uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool a
 
 int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
             const char *name, struct task_indices indices, struct job **ret_job) {
-    struct job *job = calloc(1, sizeof(*job));
+    const size_t name_size = strlen(name) + 1;
+    struct job *job = calloc(1, MAX(sizeof(*job), offsetof(struct job, first_name) + name_size));
     if (!job)
         return -ENOMEM;
     list_init(&job->save_link);
@@ -59,16 +60,21 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     struct sched_job_spec own_spec = *spec;
     own_spec.userdata = job;
     job->owner = owner_acquire(controller, uid, spec->user);
-    job->name = strdup(name);
-    const int r = job->owner && job->name
-                      ? sched_job_add(controller->sched, &own_spec, &job->scheduled)
-                      : -ENOMEM;
+    job->name = memcpy(job->first_name, name, name_size);
+    const int r =
+        job->owner ? sched_job_add(controller->sched, &own_spec, &job->scheduled) : -ENOMEM;
     if (r < 0) {
         job_free(controller, job);
         return r;
     }
     *ret_job = job;
     return 0;
+}
+
+void job_rename(struct job *job, char *name) {
+    if (job->name != job->first_name)
+        free(job->name);
+    job->name = name;
 }
 
 static void note_departure(struct controller *controller, const struct job *job) {
@@ -106,7 +112,7 @@ void job_free(struct controller *controller, struct job *job) {
     dependencies_free(job->dependents);
     range_set_clear(&job->untouched);
     free(job->failure);
-    free(job->name);
+    job_rename(job, NULL);
     free(job);
 }
 

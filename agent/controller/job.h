@@ -38,7 +38,7 @@ struct job {
     struct list watches;
     job_id_t id;
     struct owner *owner;
-    char *name;
+    char *name;                  /* `first_name`, until it is renamed */
     struct sched_job *scheduled; /* has the queue, the request and the rest of the policy's part */
     struct job_launch *launch;   /* NULL while it is on disk only */
     struct attachment *attachment;
@@ -56,13 +56,14 @@ struct job {
     uint32_t n_attempts_in_memory;
     uint32_t n_unmet_dependencies;
     uint32_t retries;
-    int warn_signal;
     enum job_state untouched_state; /* waiting, held or cancelled: what was done to the whole */
-    bool is_new;                    /* not on disk yet, so nobody has its id */
-    bool is_offered;                /* the core has its waiting tasks */
-    bool is_initialized;            /* in the core's window of jobs that are about to run */
-    bool is_loading;
-    bool is_loading_urgently;
+    uint8_t warn_signal;
+    bool is_new : 1;         /* not on disk yet, so nobody has its id */
+    bool is_offered : 1;     /* the core has its waiting tasks */
+    bool is_initialized : 1; /* in the core's window of jobs that are about to run */
+    bool is_loading : 1;
+    bool is_loading_urgently : 1;
+    char first_name[];
 };
 
 struct task {
@@ -95,6 +96,8 @@ struct job_watch {
 /* Makes a job whose tasks all wait, untouched, and that is not offered yet. */
 int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
             const char *name, struct task_indices indices, struct job **ret_job);
+/* Takes `name`. */
+void job_rename(struct job *job, char *name);
 /* Its attempts must have been freed. */
 void job_free(struct controller *controller, struct job *job);
 struct job *job_find(const struct controller *controller, job_id_t id);

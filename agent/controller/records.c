@@ -161,7 +161,7 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->submitted = row->submitted;
     job->started = if_null(row->started, 0);
     job->ended = if_null(row->ended, 0);
-    job->warn_signal = (int)row->warn_signal;
+    job->warn_signal = (uint8_t)row->warn_signal;
     job->retries = (uint32_t)row->retries;
     job->retry_memory_bytes = row->retry_memory;
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);

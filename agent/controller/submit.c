@@ -90,7 +90,7 @@ static int complete_job(struct controller *controller, struct job *job,
                         const struct submission *submission) {
     job->is_new = true;
     job->submitted = now_realtime();
-    job->warn_signal = submission->warn_signal;
+    job->warn_signal = (uint8_t)submission->warn_signal;
     job->retries = submission->retries;
 
     /* Kept for now, so that a job that starts at once need not be read back. In a flood few will.
