@@ -2,8 +2,8 @@
 
 CGROUP ?= v2
 GUEST_TIMEOUT ?= 1200
-# How many run at once. Each keeps about one core busy.
-GUESTS ?= 2
+# How many run at once. Each has two CPUs, and an emulated guest crawls if it has to share them.
+GUESTS ?= $(shell echo $$((($$(nproc) + 1) / 2)))
 PAYLOAD := $(BUILD)/vm/payload
 RESULTS := $(BUILD)/vm/results
 # The unit tests that need a kernel's cgroups.
