@@ -1,8 +1,10 @@
 """One-node Slurm in the guest, with a cgroup for each task and a record of each job."""
 
 import subprocess
+import sys
 import time
 from pathlib import Path
+from typing import Callable
 
 from harness import systemctl, wait_until
 from rig import SLOTS
@@ -33,6 +35,14 @@ def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
+def _wait(condition: Callable[[], bool], what: str, timeout: float) -> None:
+    try:
+        wait_until(condition, what, timeout)
+    except AssertionError:
+        print(_output("journalctl", "--lines=30", "--unit=slurm*"), file=sys.stderr)
+        raise
+
+
 def version() -> str:
     return _output("sinfo", "--version")
 
@@ -46,7 +56,7 @@ def start() -> None:
     Path("/etc/slurm/cgroup.conf").write_text("ConstrainCores=yes\nConstrainRAMSpace=yes\n")
     systemctl("reset-failed")
     systemctl("restart", "slurmctld.service", "slurmd.service")
-    wait_until(lambda: _output("sinfo", "--noheader", "--format=%t") == "idle", "Slurm's node")
+    _wait(lambda: _output("sinfo", "--noheader", "--format=%t") == "idle", "Slurm's node", 10)
 
 
 def _completions() -> list[str]:
@@ -61,7 +71,7 @@ def array_rate(directory: Path, tasks: int) -> float:
     started = time.perf_counter()
     subprocess.run(["sbatch", "--quiet", f"--array=1-{tasks}", "--output=/dev/null", script],
                    check=True, cwd=directory)
-    wait_until(lambda: len(_completions()) == before + tasks, "Slurm's array to end", 300)
+    _wait(lambda: len(_completions()) == before + tasks, "Slurm's array to end", 5 + tasks)
     elapsed = time.perf_counter() - started
     assert all("JobState=COMPLETED" in line for line in _completions())
     return tasks / elapsed
