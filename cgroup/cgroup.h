@@ -219,7 +219,6 @@ struct cgroup_usage {
     int64_t written_bytes;
     usec_t cpu_stall; /* time in which some process waited for it */
     usec_t io_stall;
-    usec_t memory_stall;
 };
 
 /* These work on an empty group too. A queue's figures include its removed tasks'. */

@@ -93,7 +93,6 @@ static struct cgroup_usage read_usage(const struct cgroup_tree *tree, const char
         .written_bytes = CGROUP_UNKNOWN,
         .cpu_stall = CGROUP_UNKNOWN,
         .io_stall = CGROUP_UNKNOWN,
-        .memory_stall = CGROUP_UNKNOWN,
     };
     if ((counters & CGROUP_COUNT_CPU) && tree->with[CONTROLLER_CPUACCT])
         usage.cpu_time = read_cpu_time(tree->with[CONTROLLER_CPUACCT], group);
@@ -104,7 +103,6 @@ static struct cgroup_usage read_usage(const struct cgroup_tree *tree, const char
     if ((counters & CGROUP_COUNT_STALLS) && tree->unified) {
         usage.cpu_stall = read_stall(tree->unified, group, "cpu.pressure");
         usage.io_stall = read_stall(tree->unified, group, "io.pressure");
-        usage.memory_stall = read_stall(tree->unified, group, "memory.pressure");
     }
     return usage;
 }

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from harness import is_alive, wait_until
+from harness import IN_GUEST, is_alive, wait_until
 from tasks import ON_EACH_BACK_END, python, run_to_end, shell, until_exists, wait_for_lines
 
 DAEMON = "(setsid sh -c 'trap \"\" TERM; echo $$ >daemon; exec sleep 1000' &)"
@@ -60,8 +60,9 @@ def test_many_tasks_leave_no_cgroup_and_no_descriptor(agent, back_end):
     (agent.work / "go").touch()
     agent.wait_ended(first)
     before = descriptors()
-    job = agent.submit("-a", "1-200", "-c", "0.02", "--mem", "16M", "-o", "/dev/null", "true")
-    agent.cli("wait", job)
+    count = 10000 if back_end == "cgroups" and not IN_GUEST else 200
+    job = agent.submit("-a", f"1-{count}", "-c", "0.02", "--mem", "16M", "-o", "/dev/null", "true")
+    agent.cli("wait", job, timeout=240)
     wait_until(lambda: all(now <= then for now, then in zip(descriptors(), before, strict=True)),
                "the descriptors to be closed")
     assert not cgroup or not [each for each in Path(cgroup).parent.iterdir() if each.is_dir()]
@@ -82,6 +83,7 @@ def test_a_task_that_will_not_die_withholds_only_its_own_room(agent, guest):
         large = agent.submit("-c", "4", "true")
         wait_until(lambda: "have not gone" in agent.log(), "the task to be called stuck")
         assert agent.job(large)["state"] == "waiting"
+        assert "stuck in the kernel withholds 3 CPUs" in agent.cli("why", large).stdout
         agent.cli("cancel", large)
         assert run_to_end(agent, "-c", "1", "true")[0]["exit_code"] == 0
     finally:

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -246,8 +247,25 @@ def test_files_left_in_tmpfs_stay_booked_until_they_go(agent):
         agent.start()
         assert 39 * MIB <= leftover() <= 41 * MIB
         whole_node = agent.submit("--mem", "1G", "true")
+        assert "as in /dev/shm" in agent.cli("why", whole_node).stdout
+        agent.cli("hold", whole_node)
+        assert run_to_end(agent, "--mem", "100M", *hold_memory(60, 0))[0]["exit_code"] == 0
+        agent.cli("release", whole_node)
         assert agent.job(whole_node)["state"] == "waiting"
     finally:
         file.unlink()
     assert agent.wait_ended(whole_node)["exit_code"] == 0
     assert leftover() == 0
+
+
+@pytest.mark.needs("memory-limit")
+def test_swap_is_no_way_round_the_limit(agent, guest):
+    swap = Path("/var/tmp/swap")
+    subprocess.run(f"umask 077; fallocate -l 256M {swap} && mkswap -q {swap} && swapon {swap}",
+                   shell=True, check=True)
+    try:
+        attempt, _ = run_to_end(agent, "--mem", "32M", *hold_memory(64, 0))
+    finally:
+        subprocess.run(["swapoff", swap], check=True)
+        swap.unlink()
+    assert attempt["reason"] == "out-of-memory"
