@@ -115,11 +115,10 @@ static void print_troubled_nodes(struct client *client) {
     const json_t *node;
     json_array_foreach (json_member(answer, "nodes"), i, node)
         if (!member_equals(node, "state", "active"))
-            print_field(
-                "Node",
-                scratch_format("%s is %s and starts no task. %s", member_shown(node, "name"),
-                               member_shown(node, "state"),
-                               or_else(member_text(node, "message"), "See 'capsched nodes'.")));
+            print_field("Node", scratch_format(
+                                    "%s is %s and starts no task: %s.", member_shown(node, "name"),
+                                    member_shown(node, "state"),
+                                    or_else(member_text(node, "message"), "see 'capsched nodes'")));
 }
 
 static int run_doctor(const struct invocation *invocation) {

@@ -17,7 +17,7 @@ static const struct column columns[] = {
     {"TIME", COLUMN_RIGHT},
     {"CPU", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"MEM", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
-    {"DONE", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
+    {"ENDED", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"RUNNING", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"BORROWED", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
     {"REQUEST", COLUMN_EXTRA},
@@ -82,7 +82,7 @@ const struct verb verb_jobs = {
     .name = "jobs",
     .reports = true,
     .summary = "List unfinished jobs",
-    .description = "CPU and MEM are what a job's running tasks really use. DONE counts an array's "
+    .description = "CPU and MEM are what a job's running tasks really use. ENDED counts an array's "
                    "ended tasks, and BORROWED the tasks that may be reclaimed. A narrow terminal "
                    "shows fewer columns; scripts should use --json.",
     .example = "capsched jobs --me\n"

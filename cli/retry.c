@@ -1,16 +1,33 @@
 #include "cli/change.h"
+#include "cli/job-options.h"
 #include "cli/selection.h"
 #include "cli/verbs.h"
 
 static int run_retry(const struct invocation *invocation) {
-    static const struct change change = {
+    AUTO_JSON json_t *request = json_object();
+    const int status = job_options_apply(invocation, request);
+    if (status != 0)
+        return status;
+    /* Here --queue and --name are filters. */
+    AUTO_JSON json_t *parameters =
+        json_pack("{s:O*, s:O*}", "resources", json_member(request, "resources"), "time_limit",
+                  json_member(request, "time_limit"));
+    const struct change change = {
         .method = "Retry",
+        .parameters = parameters,
         .done = "Retried",
         .if_none = "has no failed task to retry. Submit it again to run it anew.",
         .none_is_failure = true,
     };
     return change_jobs(invocation, &change);
 }
+
+static const struct verb_option options[] = {
+    {"mem", 0, "SIZE", "From now on, give each task this much memory"},
+    {"vmem", 0, "SIZE", "From now on, limit each task's address space to this"},
+    {"time", 't', "DURATION", "From now on, give each task this time limit"},
+    {0},
+};
 
 const struct verb verb_retry = {
     .name = "retry",
@@ -19,7 +36,7 @@ const struct verb verb_retry = {
     .summary = "Queue failed tasks again",
     .description = "Tasks that succeeded or were cancelled stay as they are. The output is "
                    "appended to. Filters reach ended jobs only with --state failed.",
-    .example = "capsched retry 7\ncapsched retry --me --state failed",
-    .options = {filter_options},
+    .example = "capsched retry 7 --mem 16G\ncapsched retry --me --state failed",
+    .options = {options, filter_options},
     .run = run_retry,
 };

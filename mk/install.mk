@@ -21,7 +21,7 @@ INSTALLED_PROGRAMS := $(call into,$(BINDIR),$(BUILD)/capsched) \
 INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
-	$(call into,$(DOCDIR),$(wildcard README.md docs/*.md)) \
+	$(call into,$(DOCDIR),README.md) $(call into,$(DOCDIR)/docs,$(wildcard docs/*.md)) \
 	$(BUILD)/completions/bash:$(DATADIR)/bash-completion/completions/capsched \
 	$(BUILD)/completions/zsh:$(ZSHDIR)/_capsched
 source_of = $(firstword $(subst :, ,$(1)))
@@ -68,7 +68,7 @@ install: all $(MAN_PAGES) $(COMPLETIONS) $(UNITS)
 uninstall:
 	rm -f $(foreach pair,$(INSTALLED_PROGRAMS) $(INSTALLED_DATA),$(call destination_of,$(pair)))
 	! cmp -s packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)' || rm '$(DESTDIR)$(CONFIG_FILE)'
-	for directory in $(LIBEXECDIR) $(DOCDIR) $(CONFIG_FILE).d; do \
+	for directory in $(LIBEXECDIR) $(DOCDIR)/docs $(DOCDIR) $(CONFIG_FILE).d; do \
 		test ! -d '$(DESTDIR)'"$$directory" || \
 			rmdir --ignore-fail-on-non-empty '$(DESTDIR)'"$$directory"; \
 	done

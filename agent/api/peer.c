@@ -21,7 +21,8 @@ int peer_read(int socket_fd, struct peer *ret_peer) {
     ret_peer->pid = credentials.pid;
 
     size = 0;
-    if (getsockopt(socket_fd, SOL_SOCKET, SO_PEERGROUPS, NULL, &size) == 0)
+    gid_t none;
+    if (getsockopt(socket_fd, SOL_SOCKET, SO_PEERGROUPS, &none, &size) == 0)
         return 0; /* it has none */
     if (errno != ERANGE)
         return -errno;

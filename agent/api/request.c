@@ -49,6 +49,13 @@ static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_jo
 }
 
 bool request_read(struct call *call, bool is_attached, struct sched_job_spec *spec) {
+    /* A vmem that followed from the old memory follows from the new. */
+    int64_t *amount = spec->request.amount;
+    if (json_member(call_parameter(call, "resources"), "memory") &&
+        amount[RESOURCE_VMEM] == mul_div(amount[RESOURCE_MEMORY],
+                                         call->controller->config->policy.vmem_ratio_milli, MILLI))
+        amount[RESOURCE_VMEM] = 0;
+
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)call_parameter(call, "resources"), name, value)

@@ -55,7 +55,8 @@ static int revive_task(struct controller *controller, struct job *job, const str
     if (r < 0)
         return r;
     task->n_attempts = (uint32_t)row->n_attempts;
-    task->memory_bytes = row->memory;
+    task->memory_bytes =
+        row->memory > job_spec(job).request.amount[RESOURCE_MEMORY] ? row->memory : 0;
     task->n_failures = 0;
     task->awaits_save = true;
     task_set_state(controller, task, job->untouched_state == JOB_HELD ? JOB_HELD : JOB_WAITING);
@@ -63,27 +64,47 @@ static int revive_task(struct controller *controller, struct job *job, const str
     return 0;
 }
 
+static bool changes_request(const struct call *call) {
+    return call_parameter(call, "resources") || call_parameter(call, "time_limit");
+}
+
+/* A job that had ended comes in like a new one. Fails the call and returns false if it may not. */
+static bool admit(struct call *call, const struct job *job, const struct job_row *row,
+                  struct sched_job_spec *ret_spec) {
+    const struct sched_identity identity = caller_identity(call);
+    struct sched_admission admission = {.verdict = ADMIT_OK};
+    const int r = job_spec_from_row(call->controller, row, ret_spec);
+    if (job)
+        *ret_spec = job_spec(job);
+    if (r == -ENXIO)
+        call_fail(call, ERROR_REFUSED,
+                  "Job %" PRId64 " asks for a resource that no node has any more.", row->id);
+    else if (r < 0)
+        call_fail_errno(call, r);
+    if (r < 0 || !request_read(call, false, ret_spec))
+        return false;
+    if (!job || changes_request(call))
+        sched_admit(call->controller->sched, &identity, ret_spec, job ? job->scheduled : NULL,
+                    &admission);
+    if (admission.verdict != ADMIT_OK)
+        call_fail_admission(call, &admission);
+    return admission.verdict == ADMIT_OK;
+}
+
 /* Returns how many tasks wait again. */
 static int64_t revive(struct call *call, struct job *job, const struct retry *retry,
-                      struct sched_admission *ret_admission) {
+                      const struct sched_job_spec *spec) {
     struct controller *controller = call->controller;
-    const struct sched_identity identity = caller_identity(call);
-    struct sched_job_spec spec;
-    int r = job ? 0 : job_spec_from_row(controller, retry->job, &spec);
+    int r = job ? 0 : job_from_row(controller, retry->job, &job);
     if (r < 0)
         return r;
-    /* A job that had ended comes in like a new one. */
-    if (!job)
-        sched_admit(controller->sched, &identity, &spec, NULL, ret_admission);
-    if (ret_admission->verdict != ADMIT_OK)
-        return 0;
-    r = job ? 0 : job_from_row(controller, retry->job, &job);
-    if (r < 0)
-        return r;
+    struct sched_job_spec own_spec = *spec;
+    own_spec.userdata = job;
+    r = changes_request(call) ? sched_job_update(controller->sched, job->scheduled, &own_spec) : 0;
     if (job->ended != 0)
         range_set_clear(&job->untouched);
     size_t count = 0;
-    while (count < retry->n_failed &&
+    while (r == 0 && count < retry->n_failed &&
            (r = revive_task(controller, job, &retry->failed[count])) == 0)
         count++;
     save_job(controller, job); /* if nothing came back, this also drops the job again */
@@ -123,17 +144,14 @@ static void apply(struct call *call) {
                   retry->job->id);
         return;
     }
-    struct sched_admission admission = {.verdict = ADMIT_OK};
-    const int64_t count = retry->n_failed > 0 ? revive(call, job, retry, &admission) : 0;
+    struct sched_job_spec spec;
+    if (retry->n_failed > 0 && !admit(call, job, retry->job, &spec))
+        return;
+    const int64_t count = retry->n_failed > 0 ? revive(call, job, retry, &spec) : 0;
     server->n_retries += count > 0;
     json_decref(call->result);
     call->result = json_pack("{sI}", "changed", (json_int_t)count);
-    if (admission.verdict != ADMIT_OK)
-        call_fail_admission(call, &admission);
-    else if (count == -ENXIO)
-        call_fail(call, ERROR_REFUSED,
-                  "Job %" PRId64 " asks for a resource that no node has any more.", retry->job->id);
-    else if (count < 0)
+    if (count < 0)
         call_fail_errno(call, (int)count);
     else
         call_after_save(call, call_reply_result);
@@ -157,5 +175,7 @@ const struct method method_retry = {
     .name = "Retry",
     .run = start_retry,
     .needs_names = true,
-    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK),
+    .parameters =
+        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"resources", PARAMETER_OBJECT, 0, 0, false},
+                   {"time_limit", PARAMETER_SECONDS, 0, SECONDS_MAX, false}),
 };

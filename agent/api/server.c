@@ -29,6 +29,7 @@ static int on_answer_soon(UNUSED sd_event_source *source, void *userdata) {
 static int on_incoming(sd_event_source *source, int listen_fd, UNUSED uint32_t events,
                        void *userdata) {
     struct server *server = userdata;
+    /* cppcheck-suppress nullPointer ; accept4() takes NULL for no address */
     const int fd = accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd >= 0) {
         connection_accept(server, fd);

@@ -158,7 +158,7 @@ static void hand_over(struct call *call, struct submission submission) {
                   LIMIT_PATH_BYTES);
         return;
     }
-    struct sched_admission admission;
+    struct sched_admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
     const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
     if (r == -ESRCH) {

@@ -7,9 +7,11 @@
 static void refuse_ended(struct call *call) {
     uint32_t number;
     if (call_check_stored_job(call, true, &number))
-        call_fail(call, ERROR_REFUSED,
-                  "Job %" PRId64 " has ended. `capsched retry` runs its failed tasks again.",
-                  call_integer(call, "id", 0));
+        call_fail(
+            call, ERROR_REFUSED,
+            "Job %" PRId64
+            " has ended. `capsched retry` runs its failed tasks again, and takes --mem and --time.",
+            call_integer(call, "id", 0));
 }
 
 /* A job's name, or its retries, can change even where the job would no longer be admitted. */
@@ -51,12 +53,6 @@ static void update(struct call *call) {
         return;
     }
     struct sched_job_spec spec = job_spec(job);
-    /* A vmem that followed from the old memory follows from the new. */
-    if (json_member(call_parameter(call, "resources"), "memory") &&
-        spec.request.amount[RESOURCE_VMEM] ==
-            mul_div(spec.request.amount[RESOURCE_MEMORY],
-                    call->controller->config->policy.vmem_ratio_milli, MILLI))
-        spec.request.amount[RESOURCE_VMEM] = 0;
     if (!call_check_manager(call, job->owner->uid, job->owner->name, spec.queue) ||
         !request_read(call, job->attachment, &spec))
         return;

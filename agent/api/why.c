@@ -3,6 +3,7 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/health.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "sched/report.h"
 
 #include <inttypes.h>
@@ -128,8 +129,9 @@ static void add_claim(struct answer *answer, const struct sched_why *why) {
         say(answer, "It is first in line, and what comes free is reserved for it.");
     if (why->claim_due == USEC_NEVER) {
         if (why->reason == WAIT_RESOURCES)
-            say(answer, "It has no deadline: it does not fit its queue's guarantee beside what the "
-                        "queue already uses and claims.");
+            say(answer,
+                "It has no deadline, because its queue's guarantee is used up or too small for it. "
+                "It starts when there is room to borrow, or when the queue's own tasks end.");
         return;
     }
     const usec_t remaining = why->claim_due - now_monotonic();
@@ -200,7 +202,12 @@ static void answer_stored(struct call *call) {
         return;
     const json_t *job = json_member(call->result, "job");
     struct answer answer = answer_new(call, json_member_text(job, "state"));
-    say(&answer, "It does not wait: it has ended as %s.", json_member_text(job, "state"));
+    const char *reason = json_member_text(job, "reason");
+    const bool is_news = reason && !text_equal(reason, json_member_text(job, "state"));
+    say(&answer,
+        "It does not wait: it has ended as %s%s%s%s. `capsched show %" PRId64 "` has the details.",
+        json_member_text(job, "state"), is_news ? " (" : "", is_news ? reason : "",
+        is_news ? ")" : "", call_integer(call, "id", 0));
     call_reply(call, answer.object);
 }
 

@@ -27,7 +27,7 @@ static void log_report(int result, const struct config_report *report, const cha
     for (char *const *line = report->errors; line && *line; line++)
         log_message(LOG_ERR, "%s", *line);
     if (result < 0)
-        log_event(EVENT_CONFIG_REFUSED, NULL, "Refusing the configuration: %s. %s",
+        log_event(EVENT_CONFIG_REFUSED, NULL, "Refusing the configuration (%s). %s",
                   report->errors ? report->errors[0] : strerror(-result), consequence);
 }
 

@@ -119,7 +119,7 @@ static int64_t admit_retry(const struct controller *controller, const struct sub
                            struct sched_job_spec *spec, struct sched_admission *admission) {
     if (submission->retry_memory_bytes == 0 || admission->verdict != ADMIT_OK)
         return 0;
-    struct sched_admission verdict;
+    struct sched_admission verdict = {0};
     struct sched_job_spec retry = *spec;
     retry.request.amount[RESOURCE_MEMORY] = submission->retry_memory_bytes;
     retry.request.amount[RESOURCE_VMEM] = submission->spec.request.amount[RESOURCE_VMEM];

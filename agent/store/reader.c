@@ -99,7 +99,8 @@ void store_cursor_end_cleanup(struct store_cursor *cursor) {
         if (!cursor->reader->kept[i].statement) {
             (void)sqlite3_reset(cursor->statement);
             cursor->reader->kept[i] =
-                (struct kept_statement){cursor->clauses, cursor->table, MOVE(cursor->statement)};
+                (struct kept_statement){cursor->clauses, cursor->table, cursor->statement};
+            cursor->statement = NULL;
         }
     }
     sqlite3_finalize(MOVE(cursor->statement));

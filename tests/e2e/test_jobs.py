@@ -212,3 +212,13 @@ def test_a_derived_vmem_follows_the_memory(start_agent):
     assert agent.job(job)["request"]["vmem"] == 2 << 30
     job = agent.submit("--mem", "64M", "--retry-mem", "1G", "true")
     assert agent.job(job)["request"]["vmem"] == 2 << 30
+
+
+def test_retry_can_give_the_failed_tasks_more(agent):
+    job = agent.submit("--mem", "64M", *shell("[ $CAPSCHED_MEMORY = $((128 << 20)) ]"))
+    agent.wait_ended(job)
+    assert "failed (exited)" in agent.cli("why", job).stdout
+    assert "8G" in agent.cli("retry", job, "--mem", "8G", check=False).stderr
+    agent.cli("retry", job, "--mem", "128M", "--time", "1h")
+    agent.cli("wait", job)
+    assert agent.job(job)["time_limit"] == 3600
