@@ -3,12 +3,14 @@
 
 /* A loaded machine takes about half a second to freeze, kill and empty a small cgroup and to start
  * the next task. Giving memory back adds to that. */
+/* Ending a task that keeps forking can take most of a second on a loaded machine. */
+#define SHORTEST_MARGIN (900 * USEC_PER_MSEC)
 #define MARGIN_BASE (600 * USEC_PER_MSEC)
 #define MARGIN_PER_GIB (40 * USEC_PER_MSEC)
 
 usec_t teardown_margin(int64_t memory_bytes) {
     const usec_t margin = MARGIN_BASE + memory_bytes / MIB * MARGIN_PER_GIB / (GIB / MIB);
-    return MIN(margin, LONGEST_MARGIN);
+    return MIN(MAX(margin, SHORTEST_MARGIN), LONGEST_MARGIN);
 }
 
 usec_t run_gone_at(const struct sched_run *run) {
