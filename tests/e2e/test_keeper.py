@@ -290,8 +290,8 @@ def test_a_broken_cgroup_tree_fails_no_job(agent):
 def test_a_machine_without_free_processes_fails_no_job(agent):
     sleeper = agent.wait_running(agent.submit(*shell("echo up >ran; exec sleep 1000")))["pid"]
     wait_for_lines(agent.work / "ran")
-    task = next(path for path in cgroups.paths_of(sleeper) if path.name == "1.0.1")
-    queue = next(each for each in cgroups.directories(task) if (each / "pids.max").exists()).parent
+    queue = next(each.parent for path in cgroups.paths_of(sleeper) if path.name == "1.0.1"
+                 for each in cgroups.directories(path) if (each / "pids.max").exists())
     keeper = queue.parents[1] / "keeper"
     keeper.mkdir(exist_ok=True)
     (keeper / "cgroup.procs").write_text(str(agent.keeper_pids()[1]))

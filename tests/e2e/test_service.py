@@ -134,13 +134,14 @@ def test_page_cache_within_the_guarantee_survives_a_streaming_borrower(service, 
     assert kept >= 95 if protected else kept < 50
 
 
-# The children leave the session and ignore TERM too.
+# The children leave the session and ignore TERM too. Ending each takes the emulator over 10 ms, so
+# there are only as many as it can end within the teardown margin.
 STUBBORN = """
 trap 'echo warned' TERM
 echo "attempt $CAPSCHED_ATTEMPT"
 while :; do
     setsid sh -c 'trap "" TERM; sleep 1000 & sleep 1000' &
-    sleep 0.2
+    sleep 0.6
 done 2>/dev/null
 """
 
