@@ -349,6 +349,7 @@ void sched_admit(const struct sched *sched, const struct sched_identity *identit
         choose_queue,      check_access, check_job_counts,   check_time,   complete_memory,
         check_task_limits, check_nodes,  complete_exclusive, check_shares,
     };
+    /* cppcheck-suppress ctunullpointer ; it takes the NULL that is passed as `replaces` for this */
     *ret = (struct sched_admission){.verdict = ADMIT_OK};
     struct applicant applicant = {sched, identity, replaces, spec, NULL, ret};
     bounds_refresh(sched);

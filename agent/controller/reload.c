@@ -108,8 +108,9 @@ static int apply(struct controller *controller, struct reloader *reloader) {
     if (r < 0)
         return r;
     /* From here the core borrows the new configuration, so there is no way back. */
-    AUTO(config_free) struct config *old = controller->config;
-    controller->config = MOVE(reloader->config);
+    struct config *old = controller->config;
+    controller->config = reloader->config;
+    reloader->config = old; /* freed once the node has let go of it */
     r = reload_declare_node(controller, controller->config);
     if (r < 0)
         log_errno(r, "Cannot change the node's capacity");
