@@ -86,6 +86,12 @@ json_t *job_json(const struct job_row *row) {
     return JSON_FROM_FIELDS(fields);
 }
 
+json_t *live_job_json(const struct controller *controller, const struct job *job) {
+    AUTO_FREE char *named = NULL;
+    struct job_row row;
+    return job_to_row(controller, job, &row, &named) < 0 ? NULL : job_json(&row);
+}
+
 int attempt_json_set_usage(json_t *attempt, const struct attempt_row *row) {
     const struct json_field fields[] = {
         {"peak_memory", integer_or_null(row->peak_memory)},

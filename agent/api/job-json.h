@@ -7,6 +7,8 @@
 #include "base/json.h"
 
 json_t *job_json(const struct job_row *row);
+/* The same for a job in memory, and so only for the loop. */
+json_t *live_job_json(const struct controller *controller, const struct job *job);
 struct task_indices job_json_indices(const json_t *job);
 json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]);
 

@@ -44,18 +44,14 @@ static json_t *used_json(struct controller *controller, const struct job *job, u
     return json_from_resources(controller_names(controller), &used);
 }
 
-static int refresh_summary(struct controller *controller, json_t *object, const struct job *job) {
-    AUTO_FREE char *named = NULL;
-    struct job_row row;
-    const int r = job_to_row(controller, job, &row, &named);
-    return r < 0 ? r : json_object_update_new(object, job_json(&row)) < 0 ? -ENOMEM : 0;
-}
-
 static int complete(const struct call *call, json_t *object, usec_t deadline) {
     struct controller *controller = call->controller;
     const struct job *job = job_find(controller, json_integer_value(json_member(object, "id")));
     const json_t *tasks = json_member(object, "tasks");
-    int r = job && save_failure(controller) ? refresh_summary(controller, object, job) : 0;
+    if (job && save_failure(controller) &&
+        json_object_update_new(object, live_job_json(controller, job)) < 0)
+        return -ENOMEM;
+    int r = 0;
     for (size_t i = 0; job && r == 0 && i < json_array_size(tasks) && now_monotonic() < deadline;
          i++)
         r = set_live_usage(controller, job->id, json_array_get(tasks, i));

@@ -31,12 +31,6 @@ static void abort_wait(struct call *call) {
     call_fail_errno(wait_free(call->userdata), -ECONNRESET);
 }
 
-static json_t *live_job_json(const struct controller *controller, const struct job *job) {
-    AUTO_FREE char *named = NULL;
-    struct job_row row;
-    return job_to_row(controller, job, &row, &named) < 0 ? NULL : job_json(&row);
-}
-
 static json_t *job_answer(const struct call *call, json_t *job) {
     if (!job)
         return NULL;
