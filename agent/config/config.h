@@ -30,8 +30,21 @@ struct node_config {
     char *health_command; /* NULL when unset */
 };
 
+struct cluster_config {
+    char **endpoints; /* NULL on one machine */
+    char *name;
+    char *ca_file; /* these three are NULL when unset */
+    char *cert_file;
+    char *key_file;
+    usec_t lost_after;
+    bool may_lead;
+    /* Equal for files that agree on all that the leader decides, however they are written. */
+    uint64_t policy_digest;
+};
+
 struct config {
     struct node_config node;
+    struct cluster_config cluster;
     struct policy policy;
     int64_t max_task_processes;
     int64_t init_workers;

@@ -54,7 +54,8 @@ void etcd_txn_if_modified(struct etcd_txn *txn, const char *key, int64_t revisio
 /* Steps, taken if all conditions hold. A key may be changed once. */
 void etcd_txn_put(struct etcd_txn *txn, const char *key, const char *value, int64_t lease);
 void etcd_txn_delete(struct etcd_txn *txn, const char *key);
-void etcd_txn_delete_prefix(struct etcd_txn *txn, const char *prefix);
+/* From `first` up to, but not including, `end`. */
+void etcd_txn_delete_range(struct etcd_txn *txn, const char *first, const char *end);
 void etcd_txn_get(struct etcd_txn *txn, const char *key);
 /* A step taken if a condition does not hold. */
 void etcd_txn_else_get(struct etcd_txn *txn, const char *key);
@@ -115,7 +116,9 @@ struct etcd_watch_events {
 };
 
 /* It reads in pages, and never gives up: after any failure it resumes, on any endpoint. It leaves
- * an endpoint that has no etcd leader, or on which another request has failed or timed out. */
-int etcd_watch_new(struct etcd *etcd, const char *prefix, const struct etcd_watch_events *events,
-                   void *userdata, struct etcd_watch **ret_watch);
+ * an endpoint that has no etcd leader, or on which another request has failed or timed out.
+ * `first_key` is NULL, or leaves out the keys before it. */
+int etcd_watch_new(struct etcd *etcd, const char *prefix, const char *first_key,
+                   const struct etcd_watch_events *events, void *userdata,
+                   struct etcd_watch **ret_watch);
 void etcd_watch_free(struct etcd_watch *watch);
