@@ -54,21 +54,24 @@ void operations_end_run(struct sched *sched) {
     }
 }
 
-static bool is_named(const struct health *health, const char *path) {
-    for (int kind = 0; kind < OPERATION_COUNT; kind++)
-        if (path && health->report.operations[kind].last_queue == path)
+static bool is_named(const struct health *health, const char *name) {
+    for (int kind = 0; name && kind < OPERATION_COUNT; kind++) {
+        const struct sched_operation_health *record = &health->report.operations[kind];
+        if (record->last_queue == name || record->last_node == name)
             return true;
+    }
     return false;
 }
 
-/* No more paths can be named than there are kinds, so one place is always free. */
-void operations_forget_queue(struct sched *sched, struct queue *queue) {
+/* Each kind names one queue and one node, so one place is always free. */
+void operations_release_name(struct sched *sched, char *name) {
     struct health *health = &sched->health;
-    for (int i = 0; i < OPERATION_COUNT && is_named(health, queue->path); i++)
-        if (!is_named(health, health->gone_paths[i])) {
-            free(health->gone_paths[i]);
-            health->gone_paths[i] = MOVE(queue->path);
+    for (size_t i = 0; i < ARRAY_SIZE(health->gone_names) && is_named(health, name); i++)
+        if (!is_named(health, health->gone_names[i])) {
+            free(health->gone_names[i]);
+            health->gone_names[i] = MOVE(name);
         }
+    free(name);
 }
 
 void sched_report_health(const struct sched *sched, struct sched_health *ret) {

@@ -32,6 +32,10 @@ bool queue_is_within(const struct queue *queue, const struct queue *ancestor);
 /* The lowest queue whose ceiling has no room for the demand, or NULL. */
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
 
+/* ---- node.c ---- */
+
+void node_free(struct sched *sched, struct sched_node *node);
+
 /* ---- reload.c ---- */
 
 /* Bounds are worked out when next needed, so that adding many nodes divides capacity once. */
@@ -307,8 +311,8 @@ void operations_note_run(struct sched *sched, enum sched_operation kind,
 /* Dates what was noted since it was last called. */
 void operations_date(struct sched *sched);
 void operations_end_run(struct sched *sched);
-/* Takes over the queue's path if the report still names it. */
-void operations_forget_queue(struct sched *sched, struct queue *queue);
+/* Frees a queue's path or a node's name, once the report no longer has it. */
+void operations_release_name(struct sched *sched, char *name);
 
 /* ---- admit.c ---- */
 

@@ -388,7 +388,7 @@ struct sched_node {
     bool knows_reserved_start;
     uint64_t stamp;
     struct hash_link name_link;
-    char name[];
+    char *name;
 };
 
 /* An initialized job. */
@@ -429,9 +429,9 @@ struct health {
     struct sched_health report;
     uint64_t count[OPERATION_COUNT]; /* in the present run */
     struct resources resources[OPERATION_COUNT];
-    char *gone_paths[OPERATION_COUNT]; /* of freed queues that the report names */
-    unsigned operations;               /* a bit for each in the present run */
-    unsigned undated;                  /* a bit for each that came between two calls */
+    char *gone_names[2 * OPERATION_COUNT]; /* of freed queues and nodes that the report names */
+    unsigned operations;                   /* a bit for each in the present run */
+    unsigned undated;                      /* a bit for each that came between two calls */
 };
 
 struct sched {

@@ -18,11 +18,12 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     if (ARRAY_RESERVE(sched->nodes, sched->nodes_capacity, sched->n_nodes + 1) < 0 ||
         ARRAY_RESERVE(sched->gains, sched->gains_capacity, 2 * (sched->n_nodes + 1)) < 0)
         return NULL;
-    const size_t size = strlen(name) + 1;
-    struct sched_node *node = calloc(1, sizeof(*node) + size);
+    AUTO_FREE struct sched_node *node = calloc(1, sizeof(*node));
     if (!node)
         return NULL;
-    memcpy(node->name, name, size);
+    node->name = strdup(name);
+    if (!node->name)
+        return NULL;
     list_init(&node->runs);
     list_init(&node->suspended);
     list_init(&node->leftovers);
@@ -37,7 +38,17 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     sched->nodes[sched->n_nodes++] = node;
     sched->n_active_nodes++;
     hash_insert(&sched->nodes_by_name, &node->name_link, hash_string(name));
-    return node;
+    return MOVE(node);
+}
+
+void node_free(struct sched *sched, struct sched_node *node) {
+    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link) {
+        leftover->queue->n_leftovers--;
+        free(leftover);
+    }
+    operations_release_name(sched, node->name);
+    free(node->room.loads);
+    free(node);
 }
 
 static resource_mask_t device_resources(const struct sched_node_spec *spec) {
@@ -131,6 +142,33 @@ void sched_node_set_state(struct sched *sched, struct sched_node *node, enum nod
     }
     if (was_active != node_is_active(node))
         follow_change(sched, node);
+}
+
+/* The others keep their order, by which ties are broken. */
+static void unlist(struct sched *sched, struct sched_node *node) {
+    size_t count = 0;
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        if (sched->nodes[i] != node)
+            sched->nodes[count++] = sched->nodes[i];
+    sched->n_nodes = count;
+    hash_remove(&sched->nodes_by_name, &node->name_link);
+    list_remove(&node->changed_link);
+    list_remove(&node->capped_link);
+    list_remove(&node->thaw_link);
+    list_remove(&node->ripe_link);
+    list_remove(&node->surplus_link);
+}
+
+int sched_node_remove(struct sched *sched, struct sched_node *node) {
+    if (node->n_runs > 0)
+        return -EBUSY;
+    sched_node_set_state(sched, node, NODE_DECOMMISSIONED);
+    timer_move(sched, &node->plan_timer, USEC_NEVER);
+    timer_move(sched, &node->pressure_timer, USEC_NEVER);
+    unlist(sched, node);
+    sched->bounds_are_stale = true;
+    node_free(sched, node);
+    return 0;
 }
 
 void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,

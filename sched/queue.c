@@ -30,10 +30,9 @@ struct queue *queue_new(const char *path, bool is_leaf) {
 }
 
 void queue_free(struct sched *sched, struct queue *queue) {
-    operations_forget_queue(sched, queue);
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
-    free(queue->path);
+    operations_release_name(sched, queue->path);
     free(queue);
 }
 

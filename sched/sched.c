@@ -44,23 +44,16 @@ static void free_tasks(struct sched *sched) {
         sched_job_remove(sched, job);
 }
 
-static void node_free(struct sched_node *node) {
-    LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
-        free(leftover);
-    free(node->room.loads);
-    free(node);
-}
-
 void sched_free(struct sched *sched) {
     if (!sched)
         return;
     free_tasks(sched);
     for (size_t i = 0; i < sched->n_nodes; i++)
-        node_free(sched->nodes[i]);
+        node_free(sched, sched->nodes[i]);
     for (size_t i = 0; i < sched->n_queues; i++)
         queue_free(sched, sched->queues[i]);
-    for (int i = 0; i < OPERATION_COUNT; i++)
-        free(sched->health.gone_paths[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(sched->health.gone_names); i++)
+        free(sched->health.gone_names[i]);
     struct hash_table *const tables[] = {
         &sched->queues_by_path, &sched->nodes_by_name, &sched->shapes, &sched->users,
         &sched->lanes,          &sched->claims,        &sched->slots,

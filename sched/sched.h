@@ -38,6 +38,9 @@ struct sched_node_spec {
 /* Adds an active node, or updates the one of that name. */
 int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
                    struct sched_node **ret_node);
+/* Forgets a node in any state, and the memory left behind on it: it no longer counts at admission.
+ * Frees the node, or returns -EBUSY and changes nothing if it has runs. */
+int sched_node_remove(struct sched *sched, struct sched_node *node);
 void sched_node_set_state(struct sched *sched, struct sched_node *node, enum node_state state);
 /* While short of memory, a node loses its borrowed tasks one at a time and starts none. */
 void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,

@@ -21,7 +21,7 @@ static struct task *find_task(struct world *world, job_id_t job, uint32_t number
 }
 
 static int find_node(const struct world *world, const struct sched_node *handle) {
-    for (int i = 0; i < world->n_nodes; i++)
+    for (int i = 0; handle && i < world->n_nodes; i++)
         if (world->nodes[i].handle == handle)
             return i;
     return ANY;
@@ -281,17 +281,18 @@ static void apply_to_task(struct world *world, struct task *task,
 
 static void apply(struct world *world, const struct sched_action *action) {
     struct job *job = action->job_userdata;
+    const int node = find_node(world, action->node);
+    const int64_t record[] = {(int64_t)world->digest, world->now,          action->kind,
+                              job->spec.id,           action->task,        node,
+                              action->moment,         action->claimant.job};
+    world->digest = hash_bytes(record, sizeof(record));
     if (action->kind == SCHED_INITIALIZE || action->kind == SCHED_UNLOAD) {
         on_window(world, job, action->kind == SCHED_INITIALIZE);
         return;
     }
-    const int node = find_node(world, action->node);
     tell(world, "  %s %" PRId64 ".%" PRIu32 " node %d, moment %.3f, for %" PRId64 ".%" PRIu32,
          KIND_NAMES[action->kind], job->spec.id, action->task, node,
          (double)action->moment / USEC_PER_SEC, action->claimant.job, action->claimant.task);
-    const int64_t record[] = {(int64_t)world->digest, world->now,   action->kind,
-                              job->spec.id,           action->task, node};
-    world->digest = hash_bytes(record, sizeof(record));
     struct task *task = find_task(world, job->spec.id, action->task);
     require(world, task || action->kind == SCHED_UNCLAIM, NULL, "actions name tasks that exist");
     if (task)

@@ -2,6 +2,7 @@
 #include "tests/sim/world.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static void draw_request(struct world *world, struct sched_job_spec *spec) {
     int64_t *amount = spec->request.amount;
@@ -160,29 +161,61 @@ static void update(struct world *world, struct job *job) {
         }
 }
 
-void events_set_active(struct world *world, struct node *node, bool is_active) {
-    tell(world, "node %s is %s", node->name, is_active ? "active" : "out");
-    node->is_active = is_active;
-    sched_node_set_state(world->sched, node->handle, is_active ? NODE_ACTIVE : NODE_LOST);
+void events_set_state(struct world *world, struct node *node, enum node_state state) {
+    if (!node->handle)
+        setup_node(world, node);
+    tell(world, "node %s is %s", node->name, node_state_names[state]);
+    node->is_active = state == NODE_ACTIVE;
+    sched_node_set_state(world->sched, node->handle, state);
+    setup_divide(world);
+}
+
+static bool runs_on(const struct world *world, const struct task *task, const struct node *node) {
+    return task->run && &world->nodes[task->node] == node;
+}
+
+static void lose_runs(struct world *world, const struct node *node) {
+    TASK_FOREACH (task, world)
+        if (runs_on(world, task, node)) {
+            task->is_killed = true;
+            events_end_run(world, task);
+        }
+}
+
+static void remove_node(struct world *world, struct node *node) {
+    bool is_busy = false;
+    TASK_FOREACH (task, world)
+        is_busy |= runs_on(world, task, node);
+    require(world, sched_node_remove(world->sched, node->handle) == (is_busy ? -EBUSY : 0), NULL,
+            "a node is removed exactly if it has no runs");
+    if (is_busy)
+        return;
+    tell(world, "node %s is removed", node->name);
+    const struct node old = *node;
+    *node = (struct node){.capacity = old.capacity};
+    memcpy(node->name, old.name, sizeof(node->name));
     setup_divide(world);
 }
 
 static void upset_node(struct world *world, struct node *node) {
-    if (node->is_active && one_in(world, 3)) {
+    if (node->handle && one_in(world, 4)) {
+        if (one_in(world, 2))
+            lose_runs(world, node);
+        remove_node(world, node);
+    } else if (!node->is_active) {
+        events_set_state(world, node, NODE_ACTIVE);
+    } else if (one_in(world, 3)) {
         setup_node(world, node);
-        return;
+    } else if (one_in(world, 2)) {
+        events_set_state(world, node, NODE_DECOMMISSIONING);
+    } else {
+        events_set_state(world, node, NODE_LOST);
+        lose_runs(world, node);
     }
-    events_set_active(world, node, !node->is_active);
-    if (!node->is_active && one_in(world, 2))
-        TASK_FOREACH (task, world)
-            if (task->run && &world->nodes[task->node] == node) {
-                task->is_killed = true;
-                events_end_run(world, task);
-            }
 }
 
 void events_set_pressure(struct world *world, struct node *node, bool is_short) {
-    if (node->is_short == is_short)
+    if (!node->handle || node->is_short == is_short)
         return;
     tell(world, "node %s is %s", node->name, is_short ? "short of memory" : "clear");
     node->calm_at = world->now + 60 * USEC_PER_SEC;
@@ -191,7 +224,7 @@ void events_set_pressure(struct world *world, struct node *node, bool is_short) 
 }
 
 void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes) {
-    if (node->leftover_bytes[queue] == bytes)
+    if (!node->handle || node->leftover_bytes[queue] == bytes)
         return;
     tell(world, "%s leaves %" PRId64 "M on %s", PATHS[queue], bytes / MIB, node->name);
     node->leftover_bytes[queue] = bytes;

@@ -3,6 +3,7 @@
  *     sim                         a few seconds' worth
  *     sim --worlds N [--from S]   a long run
  *     sim --seed S                one world, with all that happens in it */
+#include "base/hash.h"
 #include "base/text.h"
 #include "tests/sim/world.h"
 
@@ -23,8 +24,10 @@ static bool replays(uint64_t seed, uint64_t digest) {
 
 static bool play_worlds(uint64_t first, uint64_t count) {
     struct totals totals = {0};
+    uint64_t all_actions = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
         const uint64_t digest = world_play(seed, false, &totals);
+        all_actions = hash_u64(all_actions + digest);
         if (seed % REPLAY_EVERY == 0 && !replays(seed, digest))
             return false;
     }
@@ -33,6 +36,7 @@ static bool play_worlds(uint64_t first, uint64_t count) {
            " failed allocations\n",
            count, totals.starts, totals.claims, totals.reclaims, totals.suspensions,
            totals.reservations, totals.excused_misses, faults_count());
+    printf("Digest of all actions: %016" PRIx64 "\n", all_actions);
     return true;
 }
 

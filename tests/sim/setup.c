@@ -119,12 +119,14 @@ void setup_world(struct world *world) {
     world->config = draw_config(world);
     CALL(world, sched_new(&world->config->policy, &world->sched));
     world->n_nodes = one_in(world, 3) ? 2 + (int)draw(world, NODES_MAX - 1) : 1;
+    world->traits.outages |= world->n_nodes > 1 && one_in(world, 3);
     for (int i = 0; i < world->n_nodes; i++) {
         struct node *node = &world->nodes[i];
         (void)snprintf(node->name, sizeof(node->name), "n%c", '0' + i);
-        node->is_active = true;
+        node->is_active = i == 0 || !world->traits.outages || !one_in(world, 3);
         node->capacity.of[GPU] = DRAW_FROM(world, 0, 2, GPUS_MAX) * MILLI;
-        setup_node(world, node);
+        if (node->is_active)
+            setup_node(world, node);
     }
 }
 
@@ -165,7 +167,8 @@ void setup_restart(struct world *world) {
     sched_free(world->sched);
     CALL(world, sched_new(&world->config->policy, &world->sched));
     for (int i = 0; i < world->n_nodes; i++)
-        restore_node(world, &world->nodes[i]);
+        if (world->nodes[i].handle)
+            restore_node(world, &world->nodes[i]);
     /* A new core knows nothing of the settings that a removed queue had. */
     for (int i = 0; i < N_PATHS; i++)
         if (world->queues[i].position == QUEUE_NONE)

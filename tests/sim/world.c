@@ -127,7 +127,7 @@ static void play_fixed_demand(struct world *world) {
 static void play_drain(struct world *world) {
     world->phase = PHASE_DRAIN;
     for (int i = 0; i < world->n_nodes; i++) {
-        events_set_active(world, &world->nodes[i], true);
+        events_set_state(world, &world->nodes[i], NODE_ACTIVE);
         for (int queue = 0; queue < N_PATHS; queue++)
             events_set_leftover(world, &world->nodes[i], queue, 0);
     }

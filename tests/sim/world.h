@@ -80,7 +80,7 @@ struct reserver {
 };
 
 struct node {
-    struct sched_node *handle;
+    struct sched_node *handle; /* NULL before it has joined, and once it is removed */
     char name[8];
     struct amounts capacity;
     bool is_active;
@@ -212,7 +212,8 @@ void setup_restart(struct world *world);
 
 void events_happen(struct world *world);
 void events_end_run(struct world *world, struct task *task);
-void events_set_active(struct world *world, struct node *node, bool is_active);
+/* A node that the core does not know joins first. */
+void events_set_state(struct world *world, struct node *node, enum node_state state);
 void events_set_pressure(struct world *world, struct node *node, bool is_short);
 void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes);
 

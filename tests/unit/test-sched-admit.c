@@ -43,6 +43,50 @@ static void a_node_that_is_out_refuses_nothing(void **state) {
     assert_int_equal(job->n_running, 1);
 }
 
+static void a_removed_node_no_longer_counts_at_admission(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, "");
+    stage_add_node(stage, "big", 16, GIB, 0);
+    sched_node_set_state(stage->sched, stage->node, NODE_LOST);
+    const struct staged_job *job = RUN(stage, .cpus = 8);
+    assert_int_equal(sched_node_remove(stage->sched, stage->node), 0);
+    assert_refused(stage, SUBMIT(stage, .cpus = 8), ADMIT_TOO_BIG, "any node has is 4 CPUs");
+    stage_pass(stage, 0);
+    assert_int_equal(stage_why(stage, job).reason, WAIT_NO_NODE);
+    stage_add_node(stage, "big", 16, GIB, 0);
+    stage_pass(stage, 0);
+    assert_int_equal(job->n_running, 1);
+}
+
+static void a_node_is_removed_only_once_its_runs_have_ended(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, "");
+    stage_add_node(stage, "big", 16, 4 * GIB, 0);
+    struct staged_job *job = RUN(stage, .cpus = 8);
+    assert_int_equal(sched_node_set_leftover(stage->sched, stage->node, "default", GIB), 0);
+    assert_int_equal(sched_node_remove(stage->sched, stage->node), -EBUSY);
+    assert_int_equal(stage_queue(stage, "default").bounds.guarantee.amount[RESOURCE_CPUS],
+                     20 * MILLI);
+    stage_finish(stage, job);
+    sched_node_set_pressure(stage->sched, stage->node, true, stage->now);
+    assert_int_equal(sched_node_remove(stage->sched, stage->node), 0);
+    assert_int_equal(sched_wakeup(stage->sched), USEC_NEVER);
+
+    const struct sched_queue_report queue = stage_queue(stage, "default");
+    assert_int_equal(queue.bounds.guarantee.amount[RESOURCE_CPUS], 4 * MILLI);
+    assert_int_equal(queue.used.amount[RESOURCE_MEMORY], 0);
+    struct sched_health health;
+    sched_report_health(stage->sched, &health);
+    assert_string_equal(health.operations[OPERATION_RELEASE].last_node, "big");
+}
+
+static void the_last_node_can_be_removed(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, "");
+    const struct staged_job *job = SUBMIT(stage, .tasks = 2);
+    assert_int_equal(sched_node_remove(stage->sched, stage->node), 0);
+    stage_pass(stage, 0);
+    assert_int_equal(stage_why(stage, job).reason, WAIT_NO_NODE);
+    assert_refused(stage, SUBMIT(stage, .default_memory = true), ADMIT_TOO_BIG, "has is 0 CPUs");
+}
+
 static void memory_is_rounded_up_to_the_quantum(void **state) {
     struct stage *stage = stage_open(state, 64, 0, "[scheduler]\nmemory-quantum = 15G\n");
     stage_add_node(stage, "n1", 64, 300 * GIB, 0);
@@ -233,6 +277,9 @@ int main(void) {
         STAGE_TEST(a_task_above_the_limit_is_refused_with_both_numbers),
         STAGE_TEST(what_could_never_start_is_refused),
         STAGE_TEST(a_node_that_is_out_refuses_nothing),
+        STAGE_TEST(a_removed_node_no_longer_counts_at_admission),
+        STAGE_TEST(a_node_is_removed_only_once_its_runs_have_ended),
+        STAGE_TEST(the_last_node_can_be_removed),
         STAGE_TEST(memory_is_rounded_up_to_the_quantum),
         STAGE_TEST(defaults_come_from_the_leanest_node_and_the_queue),
         STAGE_TEST(queues_are_found_by_name_and_by_default),
