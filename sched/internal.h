@@ -231,6 +231,9 @@ int grant_reservations(struct sched *sched, struct sched_action *action);
 /* ---- site.c ---- */
 
 int site_claims(struct sched *sched, struct sched_action *action);
+/* Searches again for the claims that have no plan and are about to be due. */
+int site_last_calls(struct sched *sched, struct sched_action *action);
+void site_note_hopeless(struct sched *sched, const struct claim *claim);
 /* Moves the claim to a node whose victims leave enough over for it, if there is one. */
 bool site_on_surplus(struct sched *sched, struct claim *claim);
 usec_t site_wakeup(const struct sched *sched);

@@ -425,6 +425,12 @@ struct scratch {
     struct device_loads loads;
 };
 
+/* The next search for nodes for hopeless claims. */
+struct retry {
+    usec_t moment;
+    uint64_t n_events; /* at the last one */
+};
+
 struct health {
     struct sched_health report;
     uint64_t count[OPERATION_COUNT]; /* in the present run */
@@ -495,9 +501,9 @@ struct sched {
     struct list window_news;
     bool claims_may_fit;
     bool borrowers_may_fit;
-    usec_t retry_at;   /* of the hopeless claims */
-    uint64_t n_events; /* changes to any queue's use or claims */
-    uint64_t n_events_at_retry;
+    uint64_t n_events;      /* changes to any queue's use or claims */
+    struct retry retry;     /* for all hopeless claims */
+    struct retry last_call; /* for those that are about to be due */
 
     struct scratch scratch;
     struct health health;

@@ -295,8 +295,10 @@ static void publish(struct sched *sched, struct sched_node *node) {
             continue;
         claim->is_hopeless = !claim->is_promised;
         list_remove(&claim->link);
-        if (claim->is_hopeless)
+        if (claim->is_hopeless) {
             list_append(&sched->hopeless_claims, &claim->link);
+            site_note_hopeless(sched, claim);
+        }
         node_notice(sched, node);
     }
 }

@@ -74,7 +74,8 @@ void sched_free(struct sched *sched) {
 static int (*const STEPS[])(struct sched *sched, struct sched_action *action) = {
     claim_announce_closed, settle_queues,        site_claims,     grant_on_changed_nodes,
     grant_elsewhere,       reservation_announce, place_entitled,  grant_reservations,
-    timers_fire,           thaw_borrowers,       place_borrowers, window_follow,
+    timers_fire,           thaw_borrowers,       place_borrowers, site_last_calls,
+    window_follow,
 };
 
 static int take_step(struct sched *sched, struct sched_action *action) {

@@ -9,10 +9,13 @@ enum {
     RUNS_CONSIDERED = 64,
     SURPLUSES_CONSIDERED = 8,
     PLANS_TRIED = 16,
+    LAST_CALLS_AT_ONCE = 64,
 };
 
 /* Between two searches for the claims that no node would take. */
 #define RETRY_PAUSE USEC_PER_SEC
+/* From this long before its deadline, such a claim has no time for that pause. */
+#define LAST_CALL USEC_PER_SEC
 
 struct search {
     struct sched *sched;
@@ -21,20 +24,35 @@ struct search {
     int resource;
     int n_runs_left;
     int n_plans_left;
+    bool may_displace; /* may take room that is held for later claims, or for hopeless ones */
 };
 
-static bool could_make_room(const struct sched_node *node, const struct claim *claim) {
+/* By the claims that are more urgent than this one, and can be served. */
+static struct resources claimed_ahead(const struct sched_node *node, const struct claim *own) {
+    struct resources claimed = {0};
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
+        if (!claim_before(claim, own))
+            break;
+        demand_add(&claimed, claim->demand, !claim->is_hopeless);
+    }
+    return claimed;
+}
+
+static bool could_make_room(const struct search *search, const struct sched_node *node) {
+    const struct claim *claim = search->claim;
     if (!shape_suits(claim->shape, node))
         return false;
+    const struct resources claimed =
+        search->may_displace ? claimed_ahead(node, claim) : node->claimed;
     MASK_FOREACH (r, claim->demand.mask)
         if (claim->demand.amount[r] >
-            node->room.free.amount[r] + node->borrowed.amount[r] - node->claimed.amount[r])
+            node->room.free.amount[r] + node->borrowed.amount[r] - claimed.amount[r])
             return false;
     return true;
 }
 
 static bool try_node(struct search *search, struct sched_node *node) {
-    if (node->stamp == search->stamp || !could_make_room(node, search->claim))
+    if (node->stamp == search->stamp || !could_make_room(search, node))
         return false;
     node->stamp = search->stamp;
     claim_move(search->sched, search->claim, node);
@@ -110,15 +128,27 @@ static bool try_subtree(struct search *search, const struct queue *queue) {
 }
 
 /* Goes on from where the last such search ended, so that a series of them covers every node. */
+static bool try_each_node(struct search *search) {
+    search->n_plans_left = PLANS_TRIED * PLANS_TRIED;
+    for (size_t i = 0; i < search->sched->n_nodes && search->n_plans_left > 0; i++) {
+        struct sched_node *node = shape_next_node(search->sched, search->claim->shape);
+        if ((!search->may_displace || node->n_claims > 0) && try_node(search, node))
+            return true;
+    }
+    return false;
+}
+
+/* Other claims keep their room, unless this one would miss its deadline for that. */
 static bool try_all_nodes(struct search *search) {
     struct sched *sched = search->sched;
     struct shape *shape = search->claim->shape;
     if (sched->now < shape->search_after)
         return false;
-    search->n_plans_left = PLANS_TRIED * PLANS_TRIED;
-    for (size_t i = 0; i < sched->n_nodes && search->n_plans_left > 0; i++)
-        if (try_node(search, shape_next_node(sched, shape)))
-            return true;
+    if (try_each_node(search))
+        return true;
+    search->may_displace = true;
+    if (try_each_node(search))
+        return true;
     /* With few nodes, trying again costs less than a claim that waits. */
     if (sched->n_nodes > RUNS_CONSIDERED)
         shape->search_after = usec_add(sched->now, RETRY_PAUSE);
@@ -210,36 +240,61 @@ static void site(struct sched *sched, struct claim *claim) {
         claim_move(sched, claim, node);
 }
 
-usec_t site_wakeup(const struct sched *sched) {
-    const bool is_worth_a_try = !list_is_empty(&sched->hopeless_claims) &&
-                                sched->n_active_nodes > 1 &&
-                                sched->n_events_at_retry != sched->n_events;
-    return is_worth_a_try ? sched->retry_at : USEC_NEVER;
+void site_note_hopeless(struct sched *sched, const struct claim *claim) {
+    if (!claim->is_missed && !claim->run)
+        sched->last_call.moment = MIN(sched->last_call.moment, claim->urgency.due - LAST_CALL);
 }
 
-static void retry_hopeless(struct sched *sched) {
+/* A search is worth repeating only after something has happened. */
+static usec_t retry_moment(const struct sched *sched, const struct retry *retry) {
+    const bool is_worth_a_try = !list_is_empty(&sched->hopeless_claims) &&
+                                sched->n_active_nodes > 1 && retry->n_events != sched->n_events;
+    return is_worth_a_try ? retry->moment : USEC_NEVER;
+}
+
+usec_t site_wakeup(const struct sched *sched) {
+    return MIN(retry_moment(sched, &sched->retry), retry_moment(sched, &sched->last_call));
+}
+
+static bool is_at_last_call(const struct sched *sched, const struct claim *claim) {
+    return !claim->is_missed && !claim->run && claim->urgency.due - LAST_CALL <= sched->now;
+}
+
+static void retry_hopeless(struct sched *sched, bool only_at_last_call) {
     struct list claims;
     list_init(&claims);
     list_splice(&claims, &sched->hopeless_claims);
+    int n_left = LAST_CALLS_AT_ONCE;
     struct claim *claim;
     while ((claim = LIST_FIRST(&claims, struct claim, link))) {
         list_remove(&claim->link);
         list_append(&sched->hopeless_claims, &claim->link);
+        site_note_hopeless(sched, claim);
+        if (only_at_last_call && (!is_at_last_call(sched, claim) || n_left-- <= 0))
+            continue;
         plan_revoke(sched, claim->node);
         if (!claim->run)
             site(sched, claim);
     }
-    sched->retry_at = usec_add(sched->now, RETRY_PAUSE);
-    sched->n_events_at_retry = sched->n_events;
 }
 
 int site_claims(struct sched *sched, struct sched_action *action UNUSED) {
     struct claim *claim = LIST_FIRST(&sched->new_claims, struct claim, link);
-    if (claim)
+    if (claim) {
         site(sched, claim);
-    else if (site_wakeup(sched) <= sched->now)
-        retry_hopeless(sched);
-    else
+    } else if (retry_moment(sched, &sched->retry) <= sched->now) {
+        retry_hopeless(sched, false);
+        sched->retry = (struct retry){usec_add(sched->now, RETRY_PAUSE), sched->n_events};
+    } else {
         return STEP_IDLE;
+    }
+    return STEP_CHANGED;
+}
+
+int site_last_calls(struct sched *sched, struct sched_action *action UNUSED) {
+    if (retry_moment(sched, &sched->last_call) > sched->now)
+        return STEP_IDLE;
+    sched->last_call = (struct retry){USEC_NEVER, sched->n_events};
+    retry_hopeless(sched, true);
     return STEP_CHANGED;
 }

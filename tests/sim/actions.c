@@ -3,6 +3,7 @@
 #include "tests/sim/world.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum {
     MOST_ACTIONS = 5000
@@ -88,6 +89,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     task->is_borrowed = state.borrowed;
     if (!had_claim && world->n_casualties > 0)
         task->windfall = task->request;
+    for (struct casualty *c = world->casualties; c < world->casualties + world->n_casualties; c++)
+        c->was_deserted |= c->node != node && task->has_cost_on[c->node];
     task->started = world->now;
     task->ends = draw_end(world, task);
     task->job->has_started = true;
@@ -133,10 +136,14 @@ static void check_victim(struct world *world, const struct task *task,
 }
 
 static void note_casualty(struct world *world, const struct task *task, struct amounts yield) {
+    checks_find_sites(world);
+    TASK_FOREACH (other, world)
+        other->has_cost_on[task->node] |= other->site == task->node;
     const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
     const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
     if (world->n_casualties < TASKS_MAX)
-        world->casualties[world->n_casualties++] = (struct casualty){task->node, yield, is_capped};
+        world->casualties[world->n_casualties++] =
+            (struct casualty){task->node, yield, false, is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -203,7 +210,7 @@ static void on_claim(struct world *world, struct task *task, const struct sched_
             action->moment == world->now + world->config->policy.queues[position].reclaim_within,
             task, "a claim is due reclaim-within later");
     task->has_claim = true;
-    task->is_excused = false;
+    task->is_excused = task->is_fragmented = false;
     task->claim_opened = world->now;
     task->claim_due = action->moment;
     world->totals->claims++;
@@ -308,9 +315,11 @@ void actions_take_all(struct world *world) {
     struct sched_action action;
     world->n_casualties = 0;
     world->has_lost_count = false;
-    TASK_FOREACH (task, world)
+    TASK_FOREACH (task, world) {
         task->windfall = (struct amounts){0};
-    checks_excuse_claims(world);
+        memset(task->has_cost_on, 0, sizeof(task->has_cost_on));
+    }
+    excuses_note(world);
     for (int count = 0; next_action(world, &action); count++) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
         if (world->traits.suspends && action.kind != SCHED_RESUME)

@@ -17,34 +17,6 @@ void checks_find_sites(struct world *world) {
         (void)sched_report_claims(world->sched, i, note_site, world);
 }
 
-static bool holds_more_than_guaranteed(const struct world *world, int queue) {
-    const struct amounts held =
-        sum_in_queue(world, PART_GUARANTEED | PART_LEFTOVER | PART_CLAIMED, queue);
-    return !fits_beside(held, (struct amounts){0}, guarantee_of(world, queue));
-}
-
-static bool deadlines_may_slip(const struct world *world) {
-    if (world->n_nodes > 1)
-        return true;
-    TASK_FOREACH (task, world)
-        if (task->is_stuck ||
-            ((task->run || task->has_claim) && task->request.of[GPU] % MILLI != 0))
-            return true;
-    if (world->traits.reloads || world->traits.outages || world->traits.leftovers)
-        for (int queue = 0; queue < N_PATHS; queue++)
-            if (holds_more_than_guaranteed(world, queue))
-                return true;
-    return false;
-}
-
-/* An upset just before a deadline leaves no time for the kills that it calls for. */
-void checks_excuse_claims(struct world *world) {
-    const bool may_slip = deadlines_may_slip(world);
-    TASK_FOREACH (task, world)
-        if (task->has_claim && world->now > task->claim_due - LONGEST_TEARDOWN)
-            task->is_excused |= may_slip || world->last_upset == world->now;
-}
-
 static void check_claim(const struct world *world, const struct task *task) {
     const usec_t late_after = MAX(task->claim_due, task->claim_opened + LONGEST_TEARDOWN);
     require(world, world->now <= late_after || task->is_excused, task,
@@ -143,7 +115,7 @@ static void check_casualty(const struct world *world, const struct casualty *cas
     const bool is_for_devices = world->traits.fractions && casualty->yield.of[GPU] > 0;
     require(world,
             !fits_beside(casualty->yield, taken, world->nodes[casualty->node].capacity) ||
-                is_for_devices || casualty->was_under_ceiling,
+                is_for_devices || casualty->was_deserted || casualty->was_under_ceiling,
             NULL, "no victim is spare");
 }
 
@@ -193,7 +165,7 @@ static void check_report(const struct world *world, int queue) {
 
 void checks_at_rest(struct world *world) {
     checks_find_sites(world);
-    checks_excuse_claims(world);
+    excuses_note(world);
     require(world, sched_wakeup(world->sched) > world->now, NULL, "the core can sleep");
     struct amounts taken[NODES_MAX] = {0};
     for (int node = 0; node < world->n_nodes; node++)

@@ -58,8 +58,9 @@ static void drop_if_empty(struct world *world, struct job *job) {
 }
 
 static void add_tasks(struct world *world, struct job *job) {
-    const int64_t wanted = DRAW_FROM(world, 1, 1, 2, 4, 8) * (world->traits.crowds ? 16 : 1);
-    const int most = world->traits.crowds ? TASKS_MAX : TASKS_MAX / 4;
+    const int64_t wanted =
+        DRAW_FROM(world, 1, 1, 2, 4, 8) * (world->traits.crowds ? 16 : world->n_nodes);
+    const int most = world->traits.crowds ? TASKS_MAX : TASKS_MAX / NODES_MAX * world->n_nodes;
     uint32_t count = 0;
     for (int i = 0; i < most && count < wanted; i++)
         if (!world->tasks[i].job) {

@@ -42,7 +42,8 @@ struct task {
     bool has_claim;
     usec_t claim_opened;
     usec_t claim_due;
-    int site; /* the node that holds room for its claim or its thaw, or ANY */
+    int site;           /* the node that holds room for its claim or its thaw, or ANY */
+    bool is_fragmented; /* no one node was sure to have room for its claim, when last looked at */
     bool is_excused;
 
     struct sched_run *run; /* NULL while it waits */
@@ -58,6 +59,7 @@ struct task {
     bool is_suspended;
     bool is_killed;
     bool is_stuck;
+    bool has_cost_on[NODES_MAX]; /* a victim of this round went there while its claim was there */
     struct amounts windfall; /* what it got without a claim, after a victim of this round went */
 };
 
@@ -101,6 +103,7 @@ struct queue {
 struct casualty {
     int node;
     struct amounts yield;
+    bool was_deserted;      /* a claim there then started in room that came free elsewhere */
     bool was_under_ceiling; /* one that had no room for all the claims below it */
 };
 
@@ -264,11 +267,14 @@ bool caps_allow(const struct world *world, const struct task *task);
 bool is_pinned(const struct world *world, const struct task *task);
 bool has_active_home(const struct world *world, const struct task *task);
 
+/* ---- excuses.c ---- */
+
+/* Notes the claims that may miss their deadlines through no fault of the core. */
+void excuses_note(struct world *world);
+
 /* ---- checks.c ---- */
 
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
-/* Notes the claims that may miss their deadlines through no fault of the core. */
-void checks_excuse_claims(struct world *world);
 /* Learns where the core holds room for each claim, which no action tells. */
 void checks_find_sites(struct world *world);
