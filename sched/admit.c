@@ -226,8 +226,8 @@ static bool complete_memory(struct applicant *applicant) {
     return true;
 }
 
-static bool fits(const struct applicant *applicant, const struct resources *limit,
-                 const char *limit_name, const char *whose) {
+static bool fits_or_advise(const struct applicant *applicant, const struct resources *limit,
+                           const char *limit_name, const char *whose, const char *advice) {
     const struct demand demand = demand_of(&applicant->spec->request);
     const resource_mask_t over = demand_exceeds(demand, limit);
     if (!over)
@@ -237,8 +237,13 @@ static bool fits(const struct applicant *applicant, const struct resources *limi
     return REFUSE(applicant, ADMIT_TOO_BIG,
                   "Each task asks for %s, but %s%s is %s, so it could never start. Ask for less%s.",
                   format_resource(names, r, demand.amount[r]).text, limit_name, whose,
-                  format_resource(names, r, limit->amount[r]).text,
-                  *whose ? ", or use another queue" : "");
+                  format_resource(names, r, limit->amount[r]).text, advice);
+}
+
+static bool fits(const struct applicant *applicant, const struct resources *limit,
+                 const char *limit_name, const char *queue) {
+    return fits_or_advise(applicant, limit, limit_name, queue,
+                          *queue ? ", or use another queue" : "");
 }
 
 static struct resources only_limit(int resource, int64_t amount) {
@@ -262,6 +267,10 @@ static bool check_task_limits(struct applicant *applicant) {
 static bool check_nodes(struct applicant *applicant) {
     const struct sched *sched = applicant->sched;
     const struct demand demand = demand_of(&applicant->spec->request);
+    const struct sched_node *only = applicant->spec->node;
+    if (only)
+        return fits_or_advise(applicant, &only->capacity, "the capacity of node ", only->name,
+                              ", or use another node");
     struct resources largest = {0};
     for (size_t i = 0; i < sched->n_nodes; i++) {
         if (!demand_exceeds(demand, &sched->nodes[i]->capacity))
@@ -286,8 +295,9 @@ static bool complete_exclusive(struct applicant *applicant) {
     struct resources whole = only_limit(RESOURCE_CPUS, UNLIMITED);
     if (!applicant->spec->exclusive)
         return true;
-    for (size_t i = 0; i < sched->n_nodes; i++) {
-        const struct resources *capacity = &sched->nodes[i]->capacity;
+    const struct node_span nodes = nodes_allowed(sched, &applicant->spec->node);
+    for (size_t i = 0; i < nodes.count; i++) {
+        const struct resources *capacity = &nodes.at[i]->capacity;
         if (demand_exceeds(demand, capacity) ||
             capacity->amount[RESOURCE_CPUS] > whole.amount[RESOURCE_CPUS])
             continue;

@@ -23,7 +23,7 @@ void node_notice(struct sched *sched, struct sched_node *node) {
 void node_gain(struct sched *sched, struct sched_node *node) {
     if (node->gain_position < sched->n_gains && sched->gains[node->gain_position].node == node)
         sched->gains[node->gain_position].node = NULL;
-    if (!node_is_active(node))
+    if (!node_takes_work(node))
         return;
     if (sched->n_gains >= 2 * sched->n_nodes)
         compact_gains(sched);
@@ -60,6 +60,9 @@ typedef bool node_test_t(struct sched *sched, struct sched_node *node, const str
 static inline struct sched_node *search(struct sched *sched, struct cursor *cursor,
                                         struct demand demand, const struct shape *shape,
                                         node_test_t *accepts) {
+    struct sched_node *only = shape ? shape->key.node : NULL;
+    if (only)
+        return node_takes_work(only) && accepts(sched, only, shape) ? only : NULL;
     if (cursor->epoch > sched->epoch)
         return NULL;
     for (size_t i = cursor_position(sched, cursor); i < sched->n_gains; i++) {

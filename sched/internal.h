@@ -34,6 +34,13 @@ const struct queue *queue_capping(const struct queue *leaf, struct demand demand
 
 /* ---- node.c ---- */
 
+struct node_span {
+    struct sched_node *const *at;
+    size_t count;
+};
+
+/* `*only`, or all known nodes if that is NULL. */
+struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only);
 void node_free(struct sched *sched, struct sched_node *node);
 
 /* ---- reload.c ---- */
@@ -82,7 +89,8 @@ uint64_t shape_marks_within(const struct sched *sched, uint64_t marks, const str
 bool shape_suits(const struct shape *shape, const struct sched_node *node);
 /* An active node that could hold it if it were empty, or NULL. */
 struct sched_node *shape_home(const struct sched *sched, struct shape *shape);
-/* Each node in turn, going on from where this shape last left off. */
+size_t shape_node_count(const struct sched *sched, const struct shape *shape);
+/* Each of that many nodes in turn, going on from where this shape last left off. */
 struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape);
 
 /* ---- fit.c ---- */

@@ -2,7 +2,8 @@
 #include "sched/internal.h"
 
 static struct shape_key key_of(const struct sched_job_spec *spec) {
-    return (struct shape_key){spec->request, spec->time_limit, spec->no_preempt, spec->exclusive};
+    return (struct shape_key){spec->request, spec->node, spec->time_limit, spec->no_preempt,
+                              spec->exclusive};
 }
 
 static void follow_throttle(struct sched *sched, struct sched_job *job) {
@@ -73,6 +74,7 @@ void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_
         .queue = job->member->queue->path,
         .user = job->member->user->name,
         .request = job->shape->key.request,
+        .node = job->shape->key.node,
         .time_limit = job->shape->key.time_limit,
         .at_once = job->at_once,
         .priority = job->priority,

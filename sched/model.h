@@ -63,6 +63,7 @@ struct gain {
 
 struct shape_key {
     struct resources request;
+    struct sched_node *node; /* NULL for any */
     usec_t time_limit;
     uint32_t no_preempt; /* wide, so that the key has no padding */
     uint32_t exclusive;
@@ -354,6 +355,7 @@ struct leftover {
 
 struct sched_node {
     enum node_state state;
+    bool is_away;
     bool bars_borrowers; /* short of memory, or not clear for long enough */
     bool is_short;
     bool plan_is_stale;
@@ -368,6 +370,7 @@ struct sched_node {
     size_t n_runs;
     size_t n_killed; /* stuck ones included */
     size_t n_stuck;
+    size_t n_shapes; /* that may run nowhere else */
     size_t n_claims;
     uint32_t n_claims_for[RESOURCE_MAX];
     struct list runs;
@@ -520,6 +523,10 @@ static inline struct range *lane_head(const struct lane *lane) {
 
 static inline bool node_is_active(const struct sched_node *node) {
     return node->state == NODE_ACTIVE;
+}
+
+static inline bool node_takes_work(const struct sched_node *node) {
+    return node_is_active(node) && !node->is_away;
 }
 
 /* A suspended run has given its CPUs back. */

@@ -14,6 +14,10 @@ static struct sched_node *node_find(const struct sched *sched, const char *name)
     return NULL;
 }
 
+struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only) {
+    return *only ? (struct node_span){only, 1} : (struct node_span){sched->nodes, sched->n_nodes};
+}
+
 static struct sched_node *node_new(struct sched *sched, const char *name) {
     if (ARRAY_RESERVE(sched->nodes, sched->nodes_capacity, sched->n_nodes + 1) < 0 ||
         ARRAY_RESERVE(sched->gains, sched->gains_capacity, 2 * (sched->n_nodes + 1)) < 0)
@@ -144,6 +148,13 @@ void sched_node_set_state(struct sched *sched, struct sched_node *node, enum nod
         follow_change(sched, node);
 }
 
+void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_away) {
+    if (node->is_away == is_away)
+        return;
+    node->is_away = is_away;
+    follow_change(sched, node);
+}
+
 /* The others keep their order, by which ties are broken. */
 static void unlist(struct sched *sched, struct sched_node *node) {
     size_t count = 0;
@@ -160,7 +171,7 @@ static void unlist(struct sched *sched, struct sched_node *node) {
 }
 
 int sched_node_remove(struct sched *sched, struct sched_node *node) {
-    if (node->n_runs > 0)
+    if (node->n_runs > 0 || node->n_shapes > 0)
         return -EBUSY;
     sched_node_set_state(sched, node, NODE_DECOMMISSIONED);
     timer_move(sched, &node->plan_timer, USEC_NEVER);

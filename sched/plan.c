@@ -152,7 +152,7 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     pick->after.excess |= lack->resources;
     const resource_mask_t fragmented =
         lacking & ~demand_exceeds(claim->demand, &planner->pool.free);
-    pick->after.is_essential |= lack->subtree->parent || fragmented;
+    pick->after.is_essential |= lack->subtree->parent || (fragmented & pick->after.yield);
     set_fate(planner, run, &pick->after);
 }
 

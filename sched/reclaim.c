@@ -127,6 +127,8 @@ static const char *explain_miss(const struct sched *sched, const struct claim *c
         (claim->demand.mask & RESOURCE_BIT(RESOURCE_MEMORY)))
         return "memory that ended tasks left behind, or tasks that may not be reclaimed, hold its "
                "room";
+    if (sched->n_active_nodes > 1 && claim->shape->key.node)
+        return "the only node that it may run on has too few borrowed tasks to make room";
     if (sched->n_active_nodes > 1)
         return "no single node has enough borrowed tasks to make room";
     return claim->demand.mask & claim->node->room.devices
@@ -176,8 +178,9 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
                              struct sched_action *action) {
     if (node->is_short) {
         timer_move(sched, &node->pressure_timer, usec_add(sched->now, EVICTION_PAUSE));
-        return node->n_killed > node->n_stuck ? STEP_CHANGED
-                                              : evict_for_pressure(sched, node, action);
+        return node->is_away || node->n_killed > node->n_stuck
+                   ? STEP_CHANGED
+                   : evict_for_pressure(sched, node, action);
     }
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     node->bars_borrowers = false;

@@ -10,7 +10,7 @@ enum sched_wait {
     WAIT_NONE,        /* no task of the job waits */
     WAIT_TURN,        /* nothing is in its way: it starts with the next actions */
     WAIT_THROTTLE,    /* needed: the array's limit, in tasks */
-    WAIT_NO_NODE,     /* no active node is big enough; free: the most that one has */
+    WAIT_NO_NODE,     /* no active node is big enough; free: the most that one has; node: if tied */
     WAIT_USER_MAX,    /* free: what the cap leaves this user */
     WAIT_ALLOTMENT,   /* free: what the allotment leaves this user */
     WAIT_GUARANTEE,   /* it may not borrow; free: what the guarantee leaves */

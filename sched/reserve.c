@@ -48,7 +48,7 @@ static double shortfall(const struct sched_node *node, struct demand demand) {
 static struct sched_node *choose_node(const struct sched *sched, struct shape *shape) {
     struct sched_node *best = NULL;
     size_t n_sampled = 0;
-    for (size_t i = 0; i < sched->n_nodes && n_sampled < NODES_SAMPLED; i++) {
+    for (size_t i = 0; i < shape_node_count(sched, shape) && n_sampled < NODES_SAMPLED; i++) {
         struct sched_node *node = shape_next_node(sched, shape);
         if (node->reservation || !shape_suits(shape, node))
             continue;

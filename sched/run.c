@@ -237,6 +237,7 @@ int sched_run_restore(struct sched *sched, struct sched_job *job,
                       const struct sched_run_state *state, struct sched_run **ret_run) {
     struct shape_key key = job->shape->key;
     key.request = state->booked;
+    key.node = NULL;
     if (state->suspended && key.request.amount[RESOURCE_CPUS] == 0)
         key.request.amount[RESOURCE_CPUS] = job->shape->key.request.amount[RESOURCE_CPUS];
     struct shape *shape;

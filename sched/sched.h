@@ -22,7 +22,8 @@ struct sched_run; /* a task that holds resources on a node */
 int sched_new(const struct policy *policy, struct sched **ret_sched);
 void sched_free(struct sched *sched);
 DEFINE_AUTO(struct sched *, sched_free);
-/* A queue that is no longer a leaf of the policy drains with a guarantee of zero. */
+/* A queue that is no longer a leaf of the policy drains with a guarantee of zero. The policy may
+ * be the present one, with more resource names. */
 int sched_set_policy(struct sched *sched, const struct policy *policy);
 
 /* ---- Nodes ---- */
@@ -39,9 +40,13 @@ struct sched_node_spec {
 int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
                    struct sched_node **ret_node);
 /* Forgets a node in any state, and the memory left behind on it: it no longer counts at admission.
- * Frees the node, or returns -EBUSY and changes nothing if it has runs. */
+ * Frees the node, or returns -EBUSY and changes nothing if it has runs or a job names it. */
 int sched_node_remove(struct sched *sched, struct sched_node *node);
 void sched_node_set_state(struct sched *sched, struct sched_node *node, enum node_state state);
+/* For a node that is briefly out of reach, whatever its state. It counts toward guarantees and use
+ * as before, but nothing starts, thaws, reserves or is reclaimed there. Its claims move to other
+ * nodes, or are withdrawn if none suits them. */
+void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_away);
 /* While short of memory, a node loses its borrowed tasks one at a time and starts none. */
 void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,
                              usec_t now);
@@ -61,6 +66,7 @@ struct sched_job_spec {
     const char *queue; /* a leaf's full path */
     const char *user;
     struct resources request; /* of each task */
+    struct sched_node *node;  /* NULL, or the only node that it may run on */
     usec_t time_limit;        /* USEC_NEVER for none */
     uint32_t at_once;         /* 0 for no throttle */
     int32_t priority;

@@ -44,6 +44,8 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
     list_init(&shape->class_link);
     list_init(&shape->claimed_link);
     join_class(sched, shape);
+    if (key->node)
+        key->node->n_shapes++;
     hash_insert(&sched->shapes, &shape->link, hash);
     *ret_shape = shape;
     return 0;
@@ -53,6 +55,8 @@ void shape_release(struct sched *sched, struct shape *shape) {
     if (!shape || --shape->n_references > 0)
         return;
     class_of(sched, shape)->n_shapes--;
+    if (shape->key.node)
+        shape->key.node->n_shapes--;
     hash_remove(&sched->shapes, &shape->link);
     free(shape);
 }
@@ -86,7 +90,9 @@ bool shape_suits(const struct shape *shape, const struct sched_node *node) {
     if (shape->key.exclusive &&
         shape->key.request.amount[RESOURCE_CPUS] != node->capacity.amount[RESOURCE_CPUS])
         return false;
-    return node_is_active(node) && !demand_exceeds(shape->demand, &node->capacity);
+    if (shape->key.node && shape->key.node != node)
+        return false;
+    return node_takes_work(node) && !demand_exceeds(shape->demand, &node->capacity);
 }
 
 struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
@@ -94,14 +100,20 @@ struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
         return shape->home;
     shape->home_version = sched->nodes_version;
     shape->home = NULL;
-    for (size_t i = 0; i < sched->n_nodes && !shape->home; i++)
-        if (shape_suits(shape, sched->nodes[i]))
-            shape->home = sched->nodes[i];
+    const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
+    for (size_t i = 0; i < nodes.count && !shape->home; i++)
+        if (shape_suits(shape, nodes.at[i]))
+            shape->home = nodes.at[i];
     return shape->home;
 }
 
+size_t shape_node_count(const struct sched *sched, const struct shape *shape) {
+    return nodes_allowed(sched, &shape->key.node).count;
+}
+
 struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape) {
-    if (++shape->rotor >= sched->n_nodes)
-        shape->rotor %= sched->n_nodes;
-    return sched->nodes[shape->rotor];
+    const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
+    if (++shape->rotor >= nodes.count)
+        shape->rotor %= nodes.count;
+    return nodes.at[shape->rotor];
 }

@@ -208,7 +208,7 @@ static bool try_surplus(struct search *search) {
 }
 
 static struct sched_node *any_suitable_node(const struct sched *sched, struct shape *shape) {
-    for (size_t i = 0; i < sched->n_nodes; i++) {
+    for (size_t i = 0; i < shape_node_count(sched, shape); i++) {
         struct sched_node *node = shape_next_node(sched, shape);
         if (shape_suits(shape, node))
             return node;
@@ -229,7 +229,7 @@ static void site(struct sched *sched, struct claim *claim) {
     };
     if (old)
         old->stamp = search.stamp;
-    if (sched->n_active_nodes > 1 &&
+    if (sched->n_active_nodes > 1 && !claim->shape->key.node &&
         (try_surplus(&search) || try_subtree(&search, subtree_to_search(sched, claim)) ||
          try_all_nodes(&search)))
         return;

@@ -8,7 +8,7 @@ static struct demand cpus_of(const struct sched_run *run) {
 
 static bool wants_thaw(const struct sched_run *run) {
     const struct member *member = run->member;
-    return node_is_active(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
+    return node_takes_work(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
            run->stops_at == USEC_NEVER &&
            !demand_exceeds_rest(cpus_of(run), &member->cap, &member->held);
 }

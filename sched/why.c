@@ -91,12 +91,15 @@ static void describe_node(struct sched *sched, const struct sched_node *node,
     add_holders_on_node(sched, node, why);
 }
 
-static void explain_no_node(const struct sched *sched, struct demand demand,
+static void explain_no_node(const struct sched *sched, const struct shape *shape,
                             struct sched_why *why) {
+    const struct demand demand = shape->demand;
+    const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
     struct resources largest = {0};
-    for (size_t i = 0; i < sched->n_nodes; i++)
-        MASK_FOREACH (r, node_is_active(sched->nodes[i]) ? demand.mask : 0)
-            largest.amount[r] = MAX(largest.amount[r], sched->nodes[i]->capacity.amount[r]);
+    for (size_t i = 0; i < nodes.count; i++)
+        MASK_FOREACH (r, node_takes_work(nodes.at[i]) ? demand.mask : 0)
+            largest.amount[r] = MAX(largest.amount[r], nodes.at[i]->capacity.amount[r]);
+    why->node = shape->key.node ? shape->key.node->name : NULL;
     set_resource(why, demand, demand_exceeds(demand, &largest));
     if (why->resource != SCHED_NO_RESOURCE)
         why->free = largest.amount[why->resource];
@@ -129,7 +132,7 @@ static void explain_lane(struct sched *sched, const struct lane *lane, struct sc
     why->reason = verdict.wait;
     why->has_reservation = reservation->lane == lane && reservation->node;
     if (verdict.wait == WAIT_NO_NODE) {
-        explain_no_node(sched, demand, why);
+        explain_no_node(sched, lane->shape, why);
     } else if (verdict.wait != WAIT_TURN) {
         set_resource(why, demand, verdict.resources);
         explain_limit(sched, lane->member, &verdict, why);

@@ -36,7 +36,8 @@ static bool fits_as_guaranteed(const struct world *world, const struct task *tas
 
 static void check_room(const struct world *world, const struct task *task, int node,
                        struct amounts request) {
-    require(world, world->nodes[node].is_active, task, "only active nodes get work");
+    require(world, may_start_on(world, task, node), task,
+            "work goes only to a node that is active, within reach and allowed");
     require(world,
             fits_beside(request, sum_on_node(world, PART_USED, node), world->nodes[node].capacity),
             task, "no node is overbooked");
@@ -120,6 +121,7 @@ static void check_victim(struct world *world, const struct task *task,
                          const struct sched_action *action, usec_t notice) {
     const struct sched_claimant *claimant = &action->claimant;
     require(world, task->is_borrowed, task, "a guaranteed task is never reclaimed");
+    require(world, !world->nodes[task->node].is_away, task, "a node that is away has no victims");
     if (action->reason == END_NODE_PRESSURE) {
         require(world, world->nodes[task->node].is_short, task,
                 "only pressure evicts for pressure");
@@ -230,6 +232,7 @@ static void on_title(const struct world *world, struct task *task, bool is_borro
 
 static void on_reserve(struct world *world, const struct task *task, int node) {
     require(world, !task->run && !task->has_claim, task, "only a task that waits in line reserves");
+    require(world, may_start_on(world, task, node), task, "a task reserves where it may start");
     world->nodes[node].reserver =
         (struct reserver){true, task->queue, task->job->user, task->request};
     world->totals->reservations++;

@@ -54,7 +54,7 @@ static bool is_reserved_against(const struct world *world, int node, const struc
 static bool node_would_take(const struct world *world, int node, const struct task *task,
                             struct amounts taken) {
     const struct node *state = &world->nodes[node];
-    return state->is_active && !state->is_short && state->calm_at <= world->now &&
+    return may_start_on(world, task, node) && !state->is_short && state->calm_at <= world->now &&
            fits_beside(task->request, taken, state->capacity) &&
            gpus_have_room(world, node, task->request.of[GPU]) &&
            !is_reserved_against(world, node, task, taken);
@@ -90,7 +90,8 @@ static void check_running(const struct world *world, const struct task *task,
     const struct amounts cpus = {.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]};
     if (task->is_suspended)
         require(world,
-                !fits_beside(cpus, taken[task->node], world->nodes[task->node].capacity) ||
+                world->nodes[task->node].is_away ||
+                    !fits_beside(cpus, taken[task->node], world->nodes[task->node].capacity) ||
                     !ceilings_allow(world, task->queue, cpus, PART_ALL) ||
                     !user_max_allows(world, task, cpus),
                 task, "a suspended task is thawed when there is room");

@@ -18,6 +18,12 @@ static void draw_request(struct world *world, struct sched_job_spec *spec) {
     }
 }
 
+static void draw_node(struct world *world, struct job *job) {
+    const int node = (int)draw(world, world->n_nodes);
+    job->spec.node = world->traits.tied_jobs && one_in(world, 3) ? world->nodes[node].handle : NULL;
+    job->node = job->spec.node ? node : ANY;
+}
+
 static bool admit(struct world *world, struct job *job, const struct sched_job *replaces) {
     struct sched_admission admission;
     job->spec.queue = PATHS[job->queue];
@@ -68,8 +74,8 @@ static void add_tasks(struct world *world, struct job *job) {
             world->n_tasks = MAX(world->n_tasks, i + 1);
         }
     CALL(world, sched_job_enqueue(world->sched, job->handle, 0, count, 0));
-    tell(world, "submit %" PRId64 " to %s by %s: %" PRIu32 " of %s%s", job->spec.id,
-         job->spec.queue, job->spec.user, count,
+    tell(world, "submit %" PRId64 " to %s by %s for node %d: %" PRIu32 " of %s%s", job->spec.id,
+         job->spec.queue, job->spec.user, job->node, count,
          format_resources(&world->config->policy.resource_names, &job->spec.request).text,
          job->spec.no_preempt ? ", no-preempt" : "");
     drop_if_empty(world, job);
@@ -93,6 +99,7 @@ static void submit(struct world *world) {
                                                                   : ON_RECLAIM_REQUEUE;
     spec->no_preempt = one_in(world, 10);
     draw_request(world, spec);
+    draw_node(world, job);
     if (!admit(world, job, NULL))
         return;
     CALL(world, sched_job_add(world->sched, spec, &job->handle));
@@ -149,6 +156,8 @@ static void update(struct world *world, struct job *job) {
         changed.queue = draw_leaf(world);
     if (one_in(world, 3))
         draw_request(world, &changed.spec);
+    if (one_in(world, 3))
+        draw_node(world, &changed);
     if (!admit(world, &changed, job->handle))
         return;
     changed.spec.time_limit = job->spec.time_limit;
@@ -186,9 +195,9 @@ static void lose_runs(struct world *world, const struct node *node) {
 static void remove_node(struct world *world, struct node *node) {
     bool is_busy = false;
     TASK_FOREACH (task, world)
-        is_busy |= runs_on(world, task, node);
+        is_busy |= runs_on(world, task, node) || task->job->spec.node == node->handle;
     require(world, sched_node_remove(world->sched, node->handle) == (is_busy ? -EBUSY : 0), NULL,
-            "a node is removed exactly if it has no runs");
+            "a node is removed exactly if no run or job needs it");
     if (is_busy)
         return;
     tell(world, "node %s is removed", node->name);
@@ -215,6 +224,15 @@ static void upset_node(struct world *world, struct node *node) {
     }
 }
 
+void events_set_away(struct world *world, struct node *node, bool is_away) {
+    if (!node->handle || node->is_away == is_away)
+        return;
+    tell(world, "node %s is %s", node->name, is_away ? "away" : "back");
+    node->is_away = is_away;
+    sched_node_set_away(world->sched, node->handle, is_away);
+    world->last_absence = world->now;
+}
+
 void events_set_pressure(struct world *world, struct node *node, bool is_short) {
     if (!node->handle || node->is_short == is_short)
         return;
@@ -236,7 +254,7 @@ void events_set_leftover(struct world *world, struct node *node, int queue, int6
 static void rare_event(struct world *world) {
     const struct traits *traits = &world->traits;
     struct node *node = &world->nodes[draw(world, world->n_nodes)];
-    const int64_t kind = draw(world, 5);
+    const int64_t kind = draw(world, 6);
     const int queue = draw_leaf(world);
     if (kind == 0 && traits->reloads)
         setup_reload(world);
@@ -248,6 +266,8 @@ static void rare_event(struct world *world) {
         events_set_leftover(world, node, queue, DRAW_FROM(world, 0, 0, 256, 1024) * MIB);
     else if (kind == 4 && traits->restarts && world->is_at_rest)
         setup_restart(world);
+    else if (kind == 5 && traits->absences)
+        events_set_away(world, node, !node->is_away);
 }
 
 void events_happen(struct world *world) {

@@ -61,7 +61,7 @@ static bool node_can_serve(const struct world *world, const struct task *task, i
             amounts_add(&taken, other->request, -1);
     for (int queue = 0; queue < N_PATHS; queue++)
         amounts_add(&taken, sure_yield(world, task, queue, node), -1);
-    return world->nodes[node].is_active && fits_beside(task->request, taken, capacity);
+    return may_start_on(world, task, node) && fits_beside(task->request, taken, capacity);
 }
 
 /* Room under a ceiling has to come from the claim's own node too, which may have none to give. */
@@ -93,7 +93,8 @@ void excuses_note(struct world *world) {
         const bool was_fragmented = task->is_fragmented;
         task->is_fragmented = is_fragmented(world, task);
         if (world->now > task->claim_due - LONGEST_TEARDOWN)
-            task->is_excused |= may_slip || world->last_upset == world->now || was_fragmented ||
+            task->is_excused |= may_slip || world->last_upset == world->now ||
+                                world->last_absence == world->now || was_fragmented ||
                                 task->is_fragmented;
     }
 }

@@ -111,7 +111,8 @@ void setup_world(struct world *world) {
         &world->traits.ceilings,    &world->traits.caps,          &world->traits.fractions,
         &world->traits.stuck_tasks, &world->traits.reloads,       &world->traits.outages,
         &world->traits.pressure,    &world->traits.leftovers,     &world->traits.restarts,
-        &world->traits.suspends,    &world->traits.instant_kills,
+        &world->traits.suspends,    &world->traits.instant_kills, &world->traits.tied_jobs,
+        &world->traits.absences,
     };
     for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
         *traits[i] = one_in(world, 4);
@@ -133,6 +134,7 @@ void setup_world(struct world *world) {
 static void restore_node(struct world *world, struct node *node) {
     put_node(world, node);
     sched_node_set_state(world->sched, node->handle, node->is_active ? NODE_ACTIVE : NODE_LOST);
+    sched_node_set_away(world->sched, node->handle, node->is_away);
     sched_node_set_pressure(world->sched, node->handle, node->is_short, world->now);
     node->calm_at = 0;
     node->reserver.is_set = false;
@@ -176,8 +178,10 @@ void setup_restart(struct world *world) {
                 .position = QUEUE_NONE, .preemptible = true, .grace = 30 * USEC_PER_SEC};
     for (struct job *job = world->jobs; job < world->jobs + JOBS_MAX; job++) {
         job->is_initialized = job->has_started = false;
-        if (job->handle)
-            CALL(world, sched_job_add(world->sched, &job->spec, &job->handle));
+        if (!job->handle)
+            continue;
+        job->spec.node = job->node == ANY ? NULL : world->nodes[job->node].handle;
+        CALL(world, sched_job_add(world->sched, &job->spec, &job->handle));
     }
     TASK_FOREACH (task, world) {
         task->job->has_started |= task->run != NULL;

@@ -165,9 +165,14 @@ bool is_pinned(const struct world *world, const struct task *task) {
     return task->job->spec.no_preempt || !world->queues[task->queue].preemptible;
 }
 
+bool may_start_on(const struct world *world, const struct task *task, int node) {
+    return world->nodes[node].is_active && !world->nodes[node].is_away &&
+           (task->run || task->job->node == ANY || task->job->node == node);
+}
+
 bool has_active_home(const struct world *world, const struct task *task) {
     for (int i = 0; i < world->n_nodes; i++)
-        if (world->nodes[i].is_active &&
+        if (may_start_on(world, task, i) &&
             fits_beside(task->request, (struct amounts){0}, world->nodes[i].capacity))
             return true;
     return false;

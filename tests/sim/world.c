@@ -128,6 +128,7 @@ static void play_drain(struct world *world) {
     world->phase = PHASE_DRAIN;
     for (int i = 0; i < world->n_nodes; i++) {
         events_set_state(world, &world->nodes[i], NODE_ACTIVE);
+        events_set_away(world, &world->nodes[i], false);
         for (int queue = 0; queue < N_PATHS; queue++)
             events_set_leftover(world, &world->nodes[i], queue, 0);
     }

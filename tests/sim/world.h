@@ -68,6 +68,7 @@ struct job {
     struct sched_job_spec spec;
     int queue;
     int user;
+    int node; /* the only one that it may run on, or ANY */
     usec_t runtime;
     bool is_initialized;
     bool has_started;
@@ -86,6 +87,7 @@ struct node {
     char name[8];
     struct amounts capacity;
     bool is_active;
+    bool is_away;
     bool is_short;
     usec_t calm_at;
     int64_t leftover_bytes[N_PATHS];
@@ -120,6 +122,8 @@ struct traits {
     bool restarts;
     bool suspends;
     bool instant_kills;
+    bool tied_jobs;
+    bool absences;
     bool crowds; /* more tasks on a node than the core plans for at once */
 };
 
@@ -146,7 +150,8 @@ struct world {
     enum phase phase;
     bool is_at_rest; /* nothing has happened since the last round of actions */
     usec_t now;
-    usec_t last_upset; /* a reload, a restart, or a change to a node */
+    usec_t last_upset;   /* a reload, a restart, or a change to a node */
+    usec_t last_absence; /* a node went away or came back */
     usec_t last_reclaim;
     uint64_t digest;
     struct totals *totals;
@@ -217,6 +222,7 @@ void events_happen(struct world *world);
 void events_end_run(struct world *world, struct task *task);
 /* A node that the core does not know joins first. */
 void events_set_state(struct world *world, struct node *node, enum node_state state);
+void events_set_away(struct world *world, struct node *node, bool is_away);
 void events_set_pressure(struct world *world, struct node *node, bool is_short);
 void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes);
 
@@ -265,6 +271,7 @@ bool user_max_allows(const struct world *world, const struct task *task, struct 
 /* The throttle, `user-max` and the allotment, for a waiting task with no claim. */
 bool caps_allow(const struct world *world, const struct task *task);
 bool is_pinned(const struct world *world, const struct task *task);
+bool may_start_on(const struct world *world, const struct task *task, int node);
 bool has_active_home(const struct world *world, const struct task *task);
 
 /* ---- excuses.c ---- */

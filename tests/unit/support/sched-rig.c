@@ -56,6 +56,7 @@ struct staged_job *stage_submit(struct stage *stage, const struct order *order) 
         .user = order->user ? order->user : "ann",
         .request = {{MAX(order->cpus, 1) * MILLI, memory, 0, order->gpus_milli}},
         .time_limit = order->time ? order->time : USEC_NEVER,
+        .node = order->node,
         .at_once = order->at_once,
         .priority = order->priority,
         .on_reclaim = order->on_reclaim,

@@ -29,6 +29,7 @@ struct order {
     int64_t cpus;
     int64_t memory;
     int64_t gpus_milli;
+    struct sched_node *node;
     usec_t time;
     uint32_t at_once;
     int32_t priority;
