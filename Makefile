@@ -11,7 +11,7 @@ WITH_LIBCGROUP ?= 1
 # Lets tests end a program at a named step. Never part of a release.
 CRASH_POINTS ?= $(SANITIZE)
 
-LIBRARIES := libsystemd sqlite3 jansson smartcols expat zlib libnl-genl-3.0 libmicrohttpd \
+LIBRARIES := libsystemd sqlite3 jansson smartcols expat zlib libnl-genl-3.0 libmicrohttpd libcurl \
 	$(if $(filter 1,$(WITH_LIBCGROUP)),libcgroup)
 LIBRARY_CFLAGS := $(shell $(PKG_CONFIG) --silence-errors --cflags $(LIBRARIES))
 LIBRARY_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs $(LIBRARIES)) -lm

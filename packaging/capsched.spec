@@ -18,6 +18,7 @@ BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  pkgconfig(expat)
 BuildRequires:  pkgconfig(jansson)
+BuildRequires:  pkgconfig(libcurl)
 BuildRequires:  pkgconfig(libmicrohttpd)
 BuildRequires:  pkgconfig(libnl-genl-3.0)
 BuildRequires:  pkgconfig(libsystemd) >= 252
@@ -32,6 +33,7 @@ Requires:       systemd >= 252
 # Loaded by the verbs that use them, so rpm does not find them by itself.
 Requires:       expat
 Requires:       zlib
+Recommends:     libcurl
 Recommends:     libmicrohttpd
 
 %description

@@ -1,8 +1,8 @@
 /* etcd, through its JSON gateway. It knows nothing of jobs.
  *
- * libcurl is loaded when the first client is made, and runs on the client's own thread, with the
- * JSON and base64. Every function here is for the event loop; none blocks, and none calls back
- * before it returns. Keys and values are text. */
+ * libcurl is loaded when the first client is made, and runs on the client's own thread, where
+ * the replies are parsed too. Every function here is for the event loop; none blocks, and none
+ * calls back before it returns. Keys and values are text. */
 #pragma once
 
 #include "base/cleanup.h"
@@ -80,8 +80,9 @@ typedef void etcd_done_fn(void *userdata, const struct etcd_reply *reply);
 
 /* `done` follows once, within `timeout`, and may be NULL. Requests run side by side, in no order.
  * One that certainly did not reach etcd moves on to the next endpoint, as a lease request does
- * after any failure. A transaction that may have reached it is never sent again. Later requests
- * avoid an endpoint that failed or was silent. */
+ * after any failure, and goes round them until its time is up. A transaction that writes and may
+ * have reached etcd is never sent again. Later requests avoid an endpoint that failed, or was
+ * silent for a request's timeout of 250 ms or more. */
 struct etcd_call {
     usec_t timeout;
     etcd_done_fn *done;
@@ -92,10 +93,11 @@ struct etcd_call {
 int etcd_commit(struct etcd *etcd, struct etcd_txn *txn, struct etcd_call call);
 int etcd_lease_grant(struct etcd *etcd, usec_t ttl, struct etcd_call call);
 int etcd_lease_renew(struct etcd *etcd, int64_t lease, struct etcd_call call);
+/* One that has expired is no failure. */
 int etcd_lease_revoke(struct etcd *etcd, int64_t lease, struct etcd_call call);
 /* Drops the history before a revision. One that is already compacted is no failure. */
 int etcd_compact(struct etcd *etcd, int64_t revision, struct etcd_call call);
-/* Nothing more is called back with this `userdata`. */
+/* No request under way calls back with this `userdata`. Watches are left alone. */
 void etcd_abandon(struct etcd *etcd, const void *userdata);
 /* Runs nothing of the loop's, and waits up to `timeout` for the requests under way, whose `done` is
  * not called. For shutting down. */

@@ -1,0 +1,158 @@
+#include "agent/etcd/client.h"
+
+#include "base/clock.h"
+#include "systemd/journal.h"
+
+#include <sys/eventfd.h>
+
+static void send_letter(struct etcd *etcd, struct etcd_mailbox *mailbox,
+                        struct etcd_letter *letter) {
+    pthread_mutex_lock(&etcd->mutex);
+    const bool was_empty = list_is_empty(&mailbox->letters);
+    list_append(&mailbox->letters, &letter->link);
+    pthread_mutex_unlock(&etcd->mutex);
+    if (was_empty)
+        (void)eventfd_write(mailbox->event_fd, 1);
+}
+
+void etcd_send_to_thread(struct etcd *etcd, struct etcd_letter *letter) {
+    send_letter(etcd, &etcd->to_thread, letter);
+}
+
+void etcd_send_to_loop(struct etcd *etcd, struct etcd_letter *letter) {
+    send_letter(etcd, &etcd->to_loop, letter);
+}
+
+/* Says whether the client goes on. */
+static bool collect(struct etcd *etcd, struct etcd_mailbox *mailbox, struct list *letters) {
+    eventfd_t ignored;
+    (void)eventfd_read(mailbox->event_fd, &ignored);
+    pthread_mutex_lock(&etcd->mutex);
+    list_splice(letters, &mailbox->letters);
+    const bool goes_on = !etcd->is_quitting;
+    pthread_mutex_unlock(&etcd->mutex);
+    return goes_on;
+}
+
+static void open_first(struct list *letters, bool is_closing) {
+    struct etcd_letter *letter = CONTAINER_OF(list_pop(letters), struct etcd_letter, link);
+    letter->open(letter, is_closing);
+}
+
+static void open_all(struct list *letters, bool is_closing) {
+    while (!list_is_empty(letters))
+        open_first(letters, is_closing);
+}
+
+static void run_thread(struct work *work) {
+    struct etcd *etcd = CONTAINER_OF(work, struct etcd, work);
+    struct etcd_gateway *gateway = &etcd->gateway;
+    struct list letters;
+    list_init(&letters);
+    for (bool goes_on = true; goes_on;) {
+        const usec_t next = etcd_gateway_run(gateway);
+        if (etcd_http_wait(gateway->http, etcd->to_thread.event_fd, next - now_monotonic()))
+            goes_on = collect(etcd, &etcd->to_thread, &letters);
+        open_all(&letters, false);
+    }
+    /* Closing a connection writes to it, and only here is SIGPIPE sure to be blocked. */
+    LIST_FOREACH (struct etcd_exchange, exchange, &gateway->exchanges, link)
+        etcd_exchange_end(exchange);
+    etcd_http_free(MOVE(gateway->http));
+}
+
+static void on_thread_ended(UNUSED struct work *work, UNUSED bool abandoned) {
+}
+
+static int on_letters(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                      void *userdata) {
+    struct etcd *etcd = userdata;
+    (void)collect(etcd, &etcd->to_loop, &etcd->unopened);
+    etcd->is_dispatching = true;
+    while (!etcd->is_freed && !list_is_empty(&etcd->unopened))
+        open_first(&etcd->unopened, false);
+    etcd->is_dispatching = false;
+    if (etcd->is_freed)
+        etcd_free(etcd);
+    return 0;
+}
+
+static struct etcd *etcd_allocate(void) {
+    struct etcd *etcd = calloc(1, sizeof(*etcd));
+    if (!etcd)
+        return NULL;
+    list_init(&etcd->requests);
+    list_init(&etcd->unopened);
+    list_init(&etcd->gateway.exchanges);
+    list_init(&etcd->to_thread.letters);
+    list_init(&etcd->to_loop.letters);
+    etcd->to_thread.event_fd = etcd->to_loop.event_fd = -1;
+    etcd->work = (struct work){.run = run_thread, .done = on_thread_ended};
+    pthread_mutex_init(&etcd->mutex, NULL);
+    pthread_cond_init(&etcd->all_answered, NULL);
+    return etcd;
+}
+
+static int open_mailbox(struct etcd_mailbox *mailbox) {
+    mailbox->event_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return mailbox->event_fd < 0 ? -errno : 0;
+}
+
+static int start(struct etcd *etcd, sd_event *event, const struct etcd_options *options) {
+    int r = etcd_endpoints_init(&etcd->gateway.endpoints, options->endpoints);
+    if (r >= 0)
+        r = etcd_http_new(options, &etcd->gateway.http);
+    if (r >= 0)
+        r = open_mailbox(&etcd->to_thread);
+    if (r >= 0)
+        r = open_mailbox(&etcd->to_loop);
+    if (r >= 0)
+        r = sd_event_add_io(event, &etcd->source, etcd->to_loop.event_fd, EPOLLIN, on_letters,
+                            etcd);
+    if (r >= 0)
+        r = worker_new(event, 1, &etcd->worker);
+    return r < 0 ? r : worker_submit(etcd->worker, &etcd->work);
+}
+
+int etcd_new(sd_event *event, const struct etcd_options *options, struct etcd **ret_etcd) {
+    struct etcd *etcd = etcd_allocate();
+    const int r = etcd ? start(etcd, event, options) : -ENOMEM;
+    if (r < 0) {
+        etcd_free(etcd);
+        return log_errno(r, "Cannot make a client for etcd");
+    }
+    *ret_etcd = etcd;
+    return 0;
+}
+
+static void stop_thread(struct etcd *etcd) {
+    pthread_mutex_lock(&etcd->mutex);
+    etcd->is_quitting = true;
+    pthread_mutex_unlock(&etcd->mutex);
+    if (etcd->worker)
+        (void)eventfd_write(etcd->to_thread.event_fd, 1);
+    worker_free(etcd->worker);
+}
+
+void etcd_free(struct etcd *etcd) {
+    if (!etcd)
+        return;
+    etcd->is_freed = true;
+    if (etcd->is_dispatching)
+        return;
+    stop_thread(etcd);
+    /* There are letters for the thread only if it never ran. */
+    open_all(&etcd->to_thread.letters, true);
+    open_all(&etcd->unopened, true);
+    open_all(&etcd->to_loop.letters, true);
+    etcd_free_requests(etcd);
+
+    etcd_http_free(etcd->gateway.http);
+    etcd_endpoints_clear(&etcd->gateway.endpoints);
+    sd_event_source_disable_unref(etcd->source);
+    close_fd(&etcd->to_thread.event_fd);
+    close_fd(&etcd->to_loop.event_fd);
+    pthread_cond_destroy(&etcd->all_answered);
+    pthread_mutex_destroy(&etcd->mutex);
+    free(etcd);
+}

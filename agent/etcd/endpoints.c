@@ -1,0 +1,59 @@
+#include "agent/etcd/endpoints.h"
+
+#include "base/array.h"
+#include "systemd/journal.h"
+
+#include <string.h>
+
+/* While the living members elect a leader, which takes them 1 to 2 s, going round to a silent one
+ * again would cost a whole timeout. */
+#define AVOID_DEAD_FOR (2 * USEC_PER_SEC)
+
+int etcd_endpoints_init(struct etcd_endpoints *endpoints, char *const *urls) {
+    const size_t count = strings_count(urls);
+    if (count == 0)
+        return -EINVAL;
+    endpoints->items = endpoints->current = calloc(count, sizeof(*endpoints->items));
+    if (!endpoints->items)
+        return -ENOMEM;
+    for (; endpoints->count < count; endpoints->count++) {
+        char *url = strdup(urls[endpoints->count]);
+        if (!url)
+            return -ENOMEM;
+        for (size_t length = strlen(url); length > 0 && url[length - 1] == '/'; length--)
+            url[length - 1] = '\0';
+        endpoints->items[endpoints->count].url = url;
+    }
+    return 0;
+}
+
+void etcd_endpoints_clear(struct etcd_endpoints *endpoints) {
+    for (size_t i = 0; i < endpoints->count; i++)
+        free(endpoints->items[i].url);
+    free(endpoints->items);
+    *endpoints = (struct etcd_endpoints){0};
+}
+
+void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, usec_t now) {
+    const size_t failed = (size_t)(endpoints->current - endpoints->items);
+    endpoints->current->avoid_until = is_alive ? 0 : now + AVOID_DEAD_FOR;
+    endpoints->turn++;
+    for (size_t step = 1; step <= endpoints->count; step++) {
+        endpoints->current = &endpoints->items[(failed + step) % endpoints->count];
+        if (endpoints->current->avoid_until <= now)
+            return;
+    }
+    endpoints->current = &endpoints->items[(failed + 1) % endpoints->count];
+}
+
+void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure) {
+    if (!endpoint->is_failing)
+        log_message(LOG_WARNING, "Cannot use etcd at %s", failure);
+    endpoint->is_failing = true;
+}
+
+void etcd_endpoint_answered(struct etcd_endpoint *endpoint) {
+    if (endpoint->is_failing)
+        log_message(LOG_INFO, "etcd at %s answers again", endpoint->url);
+    endpoint->is_failing = false;
+}

@@ -1,0 +1,29 @@
+/* Which member of etcd to talk to. Everything goes to one, until that fails. */
+#pragma once
+
+#include "base/units.h"
+
+#include <stddef.h>
+
+struct etcd_endpoint {
+    char *url;
+    usec_t avoid_until; /* monotonic */
+    bool is_failing;
+};
+
+struct etcd_endpoints {
+    struct etcd_endpoint *items;
+    size_t count;
+    struct etcd_endpoint *current;
+    uint64_t turn; /* counts the times that `current` was chosen */
+};
+
+int etcd_endpoints_init(struct etcd_endpoints *endpoints, char *const *urls);
+void etcd_endpoints_clear(struct etcd_endpoints *endpoints);
+
+/* `is_alive` means that it answered, if only to say that it cannot serve. */
+void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, usec_t now);
+
+/* These log when an endpoint goes from the one to the other. */
+void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure);
+void etcd_endpoint_answered(struct etcd_endpoint *endpoint);
