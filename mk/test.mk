@@ -21,6 +21,7 @@ test-programs: $(TEST_PROGRAMS)
 
 test:
 	@packaging/install-deps build test
+	@tests/etcd/fetch
 	@$(MAKE) $(IN_PARALLEL) BUILD=$(BUILD)/asan SANITIZE=1 check
 
 # The same tests on the build as it is configured.

@@ -8,8 +8,9 @@ from typing import Any, Callable, Iterator, Optional
 
 import pytest
 
-from harness import IN_GUEST, Agent, Client, Service, User
+from harness import IN_GUEST, Agent, Client, Cluster, Etcd, Network, Service, User
 from harness.machine import Programs
+from harness.network import require_networks
 
 ROOT = Path(__file__).resolve().parents[2]
 GUEST_FIXTURES = {"guest", "service", "alice", "bob"}
@@ -36,7 +37,8 @@ def pytest_runtest_makereport(item: pytest.Function) -> Iterator[None]:
     report = outcome.get_result()
     if report.failed and report.when == "call":
         for client in getattr(item, "clients", []):
-            report.sections.append(("The end of the agent's log", client.log()[-8000:]))
+            whose = getattr(client, "name", "the agent")
+            report.sections.append((f"The end of {whose}'s log", client.log()[-8000:]))
 
 
 @pytest.fixture(scope="session")
@@ -49,15 +51,23 @@ def programs(request: pytest.FixtureRequest) -> Iterator[Programs]:
 
 
 @pytest.fixture
-def adopt(request: pytest.FixtureRequest) -> Iterator[Callable[[Client], None]]:
+def afterwards() -> Iterator[contextlib.ExitStack]:
+    """What is done after the test, last first."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def adopt(request: pytest.FixtureRequest,
+          afterwards: contextlib.ExitStack) -> Callable[[Client], None]:
     """Closes a client after the test."""
     request.node.clients = []
-    with contextlib.ExitStack() as stack:
-        def add(client: Client) -> None:
-            request.node.clients.append(client)
-            stack.callback(client.close)
 
-        yield add
+    def add(client: Client) -> None:
+        request.node.clients.append(client)
+        afterwards.callback(client.close)
+
+    return add
 
 
 def require_marked(request: pytest.FixtureRequest, client: Client) -> None:
@@ -98,6 +108,47 @@ def start_agent(request: pytest.FixtureRequest, programs: Programs,
 def agent(start_agent: Callable[..., Agent]) -> Agent:
     """A private agent with 4 CPUs, 4 GiB and the one queue `default`."""
     return start_agent()
+
+
+@pytest.fixture
+def start_network(afterwards: contextlib.ExitStack) -> Callable[[], Network]:
+    def start_one() -> Network:
+        require_networks()
+        return afterwards.enter_context(contextlib.closing(Network()))
+
+    return start_one
+
+
+@pytest.fixture
+def start_etcd(afterwards: contextlib.ExitStack) -> Callable[..., Etcd]:
+    """Takes the arguments of Etcd. With none, it is one member on loopback."""
+    def start_one(*arguments: Any, **options: Any) -> Etcd:
+        started = afterwards.enter_context(contextlib.closing(Etcd(*arguments, **options)))
+        started.start()
+        return started
+
+    return start_one
+
+
+@pytest.fixture
+def start_cluster(programs: Programs, adopt: Callable[[Client], None],
+                  start_network: Callable[[], Network],
+                  start_etcd: Callable[..., Etcd]) -> Iterator[Callable[..., Cluster]]:
+    """Agents and an etcd of one member, on loopback. With `isolated`, etcd has three, and each
+    member and each agent has a network namespace of its own."""
+    with contextlib.ExitStack() as before_the_agents_close:
+        def start_one(config: str = "", *, nodes: int = 3, isolated: bool = False,
+                      tls: bool = False) -> Cluster:
+            network = start_network() if isolated else None
+            etcd = start_etcd(3 if isolated else 1, network, tls)
+            cluster = Cluster(programs, etcd, network, config, adopt)
+            before_the_agents_close.callback(cluster.end_jobs)
+            for _ in range(nodes):
+                cluster.add_node()
+            cluster.wait_formed()
+            return cluster
+
+        yield start_one
 
 
 @pytest.fixture

@@ -28,9 +28,7 @@ class Agent(Client):
         self._has_answered = False
         self.write_config(config)
         if cgroups.DELEGATED and not user:
-            drop_ins = self.directory / "capsched.conf.d"
-            drop_ins.mkdir()
-            (drop_ins / "00-tests.conf").write_text(f"[node]\ncgroup-root = {cgroups.DELEGATED}\n")
+            self.write_drop_in("00-tests", f"[node]\ncgroup-root = {cgroups.DELEGATED}\n")
 
     @property
     def pid(self) -> int:
@@ -48,6 +46,11 @@ class Agent(Client):
     def write_config(self, config: str) -> None:
         self.config_file.write_text(with_node(config))
         self.config_file.chmod(0o644)
+
+    def write_drop_in(self, name: str, config: str) -> None:
+        drop_ins = self.directory / "capsched.conf.d"
+        drop_ins.mkdir(exist_ok=True)
+        (drop_ins / f"{name}.conf").write_text(config)
 
     def reload(self, config: str, check: bool = True) -> subprocess.CompletedProcess:
         self.write_config(config)
@@ -89,6 +92,19 @@ class Agent(Client):
         self.stop()
         self.start()
 
+    def pause(self) -> None:
+        os.kill(self.pid, signal.SIGSTOP)
+        wait_until(lambda: machine.is_stopped(self.pid), "the agent to stop")
+
+    def resume(self) -> None:
+        os.kill(self.pid, signal.SIGCONT)
+
+    def revive(self) -> None:
+        """Starts it as it first was, whatever the test has done to its settings."""
+        self.env = {}
+        self.write_config(self._config)
+        self.start()
+
     def log(self) -> str:
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
@@ -103,10 +119,9 @@ class Agent(Client):
     def shut_down(self) -> None:
         crash = self.process.poll() if self.process else None
         if not self.is_running() and self.processes():
-            self.env = {}
-            self.write_config(self._config)
-            self.start()
+            self.revive()
         if self.is_running():
+            self.resume()
             self.cancel_all()
             self.stop()
         assert crash is None or not self._has_answered, \

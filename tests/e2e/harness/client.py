@@ -51,7 +51,7 @@ class Client:
 
     def environment(self, changes: Optional[dict[str, str]] = None) -> dict[str, str]:
         return {
-            "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+            "PATH": machine.SYSTEM_PATH,
             "LANG": "C.UTF-8",
             "HOME": str(self.work),
             "CAPSCHED_SOCKET": str(self.socket),

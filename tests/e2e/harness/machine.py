@@ -11,6 +11,7 @@ from typing import Any, Iterator, Optional
 
 # The cgroup layout of the throwaway guest, in which tests may change anything; None elsewhere.
 IN_GUEST = os.environ.get("CAPSCHED_TEST_GUEST")
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,10 @@ def _stat(pid: int) -> list[bytes]:
 def is_alive(pid: int) -> bool:
     """A zombie is not."""
     return _stat(pid)[:1] not in ([], [b"Z"], [b"X"])
+
+
+def is_stopped(pid: int) -> bool:
+    return _stat(pid)[:1] == [b"T"]
 
 
 def parent_of(pid: int) -> Optional[int]:
