@@ -126,12 +126,14 @@ static void assemble_users(struct reader *reader, struct policy *policy) {
 }
 
 void reader_assemble(struct reader *reader) {
+    static const enum section_kind kinds[] = {SECTION_NODE, SECTION_SCHEDULER, SECTION_CLUSTER};
     struct config_draft *draft = &reader->draft;
-    store_initial(reader, SECTION_NODE, draft);
-    store_section(reader, section_find(reader, SECTION_NODE, "", ""), draft);
-    store_initial(reader, SECTION_SCHEDULER, draft);
-    store_section(reader, section_find(reader, SECTION_SCHEDULER, "", ""), draft);
+    for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+        store_initial(reader, kinds[i], draft);
+        store_section(reader, section_find(reader, kinds[i], "", ""), draft);
+    }
     reader_size_node(reader);
+    reader_complete_cluster(reader);
     draft->config.policy.resource_names = reader->names;
 
     assemble_queues(reader, &draft->config.policy);

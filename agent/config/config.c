@@ -15,6 +15,11 @@ static void config_clear(struct config *config) {
     free(config->node.health_command);
     for (int i = 0; i < RESOURCE_MAX; i++)
         strings_free(config->node.device_files[i]);
+    strings_free(config->cluster.endpoints);
+    free(config->cluster.name);
+    free(config->cluster.ca_file);
+    free(config->cluster.cert_file);
+    free(config->cluster.key_file);
     policy_clear(&config->policy);
 }
 
@@ -120,6 +125,7 @@ static int reader_finish(struct reader *reader, struct config **ret_config,
     if (!config)
         return -ENOMEM;
     *config = reader->draft.config;
+    config->cluster.policy_digest = config_digest(&reader->draft);
     reader->draft.config = (struct config){0};
     *ret_config = config;
     return 0;

@@ -14,6 +14,7 @@ enum {
     CONFIG_NAME_LENGTH_MAX = 128, /* of a user, a group, a node, or one part of a queue's path */
     CONFIG_QUEUE_PATH_LENGTH_MAX = 255,
     CONFIG_LIST_ITEMS_MAX = 4096,
+    CONFIG_ENDPOINTS_MAX = 16,
     CONFIG_MESSAGES_MAX = 200, /* errors, and warnings; the rest are counted */
 };
 
@@ -31,7 +32,7 @@ struct node_config {
 };
 
 struct cluster_config {
-    char **endpoints; /* NULL on one machine */
+    char **endpoints; /* each SCHEME://HOST:PORT; NULL on one machine */
     char *name;
     char *ca_file; /* these three are NULL when unset */
     char *cert_file;

@@ -5,6 +5,7 @@
 #define FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)NULL)->member)
 #define DRAFT(member) FIELD(struct config_draft, member)
 #define NODE(member) DRAFT(config.node.member)
+#define CLUSTER(member) DRAFT(config.cluster.member)
 #define POLICY(member) DRAFT(config.policy.member)
 #define QUEUE(member) FIELD(struct queue_policy, member)
 #define USER(member) FIELD(struct user_policy, member)
@@ -144,14 +145,26 @@ const struct config_key config_keys[] = {
      KEY_MAY_NAME_RESOURCE | KEY_NONE_IS_UNLIMITED,
      .help = "Replaces the queue's user-max for this user"},
 
-    {SECTION_CLUSTER, VALUE_TEXT, "etcd", .flags = KEY_NONE_IS_UNSET,
-     .help = "The endpoints of etcd"},
-    {SECTION_CLUSTER, VALUE_NAME, "name", .help = "The cluster's name"},
-    {SECTION_CLUSTER, VALUE_PATH, "ca-file",
-     .help = "The authority that signed etcd's certificate"},
-    {SECTION_CLUSTER, VALUE_PATH, "cert-file", .help = "This node's certificate"},
-    {SECTION_CLUSTER, VALUE_PATH, "key-file", .help = "This node's private key"},
-    {SECTION_CLUSTER, VALUE_DURATION, "lost-after", .help = "How long a silent node is waited for"},
+    {SECTION_CLUSTER, VALUE_ENDPOINTS, "etcd", CLUSTER(endpoints), KEY_NONE_IS_UNSET,
+     .help = "The client URLs of etcd's members, tried in this order; the machine is on its own "
+             "unless set"},
+    {SECTION_CLUSTER, VALUE_NAME, "name", CLUSTER(name), .initial = "capsched",
+     .help = "The cluster's name, which is part of its keys in etcd"},
+    {SECTION_CLUSTER, VALUE_PATH, "ca-file", CLUSTER(ca_file), KEY_NONE_IS_UNSET,
+     .help = "The only authority that may have signed etcd's certificate; the system's "
+             "authorities unless set"},
+    {SECTION_CLUSTER, VALUE_PATH, "cert-file", CLUSTER(cert_file), KEY_NONE_IS_UNSET,
+     .help = "The certificate that this node shows etcd, as PEM"},
+    {SECTION_CLUSTER, VALUE_PATH, "key-file", CLUSTER(key_file), KEY_NONE_IS_UNSET,
+     .help = "That certificate's private key, as PEM with no passphrase"},
+    {SECTION_CLUSTER, VALUE_BOOLEAN, "allow-plain-http", DRAFT(allow_plain_http), .initial = "no",
+     .help = "Whether an endpoint beyond loopback may do without TLS, though whoever can write to "
+             "etcd can run jobs as anyone"},
+    {SECTION_CLUSTER, VALUE_DURATION, "lost-after", CLUSTER(lost_after), .initial = "60s",
+     .help = "How long a silent node is waited for before its tasks are run elsewhere; from 5s to "
+             "30d"},
+    {SECTION_CLUSTER, VALUE_BOOLEAN, "may-lead", CLUSTER(may_lead), .initial = "yes",
+     .help = "With no, this node neither stands for election nor keeps a copy of the history"},
 };
 /* NOLINTEND(bugprone-sizeof-expression) */
 

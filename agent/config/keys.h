@@ -31,6 +31,7 @@ enum value_type {
     VALUE_TEXT,          /* char * */
     VALUE_PEOPLE,        /* char ** */
     VALUE_DEVICES,       /* char ** */
+    VALUE_ENDPOINTS,     /* char ** */
 };
 
 enum key_flag {
@@ -48,7 +49,7 @@ struct config_key {
     enum value_type type;
     const char *name;
     size_t offset; /* in struct config_draft, queue_policy or user_policy, by section */
-    size_t size;   /* 0 if the value is not kept */
+    size_t size;
     unsigned flags;
     int64_t minimum;
     int64_t maximum;     /* 0 for no more than the type's */
@@ -56,11 +57,12 @@ struct config_key {
     const char *help;
 };
 
-/* What the keys of [node] and [scheduler] fill in. */
+/* What the keys of [node], [scheduler] and [cluster] fill in. */
 struct config_draft {
     struct config config;
     int64_t reserved_cpus_milli;
     struct portion reserved_memory;
+    bool allow_plain_http;
 };
 
 extern const struct config_key config_keys[];

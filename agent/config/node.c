@@ -78,8 +78,7 @@ static void count_devices(struct reader *reader, const struct section *section, 
                      format_milli(count->value.number).text, name, n_files);
     node->capacity.amount[resource] = (int64_t)n_files * MILLI;
 
-    const bool is_this_machine = !reader->options->machine && !reader->options->ignore_node_size;
-    for (size_t i = 0; is_this_machine && i < n_files; i++)
+    for (size_t i = 0; reader_is_on_the_node(reader) && i < n_files; i++)
         if (access(node->device_files[resource][i], F_OK) < 0 && errno == ENOENT)
             reader_warning(reader, locate(section, "devices", resource),
                            "devices.%s: %s does not exist", name, node->device_files[resource][i]);

@@ -1,7 +1,7 @@
 /* The reader's insides. It works in three steps, and goes on after an error so as to report all:
  *
  *   1. syntax.c, sections.c, settings.c and values.c turn each file into sections of settings;
- *   2. assemble.c and node.c lay them over the defaults to make the configuration;
+ *   2. assemble.c, node.c and cluster.c lay them over the defaults to make the configuration;
  *   3. validate.c judges what no single line shows.
  *
  * A failed allocation is noted in the reader, and makes the whole read fail at its end. */
@@ -91,6 +91,11 @@ static inline void *reader_allocated(struct reader *reader, void *pointer) {
     return pointer;
 }
 
+/* Whether files that the configuration names should be found here. */
+static inline bool reader_is_on_the_node(const struct reader *reader) {
+    return !reader->options->machine && !reader->options->ignore_node_size;
+}
+
 /* report.c */
 void reader_error(struct reader *reader, struct location location, const char *format, ...)
     PRINTF_LIKE(3);
@@ -136,7 +141,9 @@ void value_store(struct reader *reader, const struct setting *setting, void *tar
 void value_clear(struct value *value);
 bool is_account_name(const char *name);
 
-/* assemble.c, node.c and validate.c */
+/* assemble.c, node.c, cluster.c, validate.c and digest.c */
 void reader_assemble(struct reader *reader);
 void reader_size_node(struct reader *reader);
+void reader_complete_cluster(struct reader *reader);
 void reader_validate(struct reader *reader);
+uint64_t config_digest(const struct config_draft *draft);

@@ -15,14 +15,23 @@ struct validation {
     const struct queue_bounds *bounds;
 };
 
+static bool is_cluster(const struct reader *reader) {
+    return reader->draft.config.cluster.endpoints;
+}
+
+static bool knows_the_size(const struct reader *reader) {
+    return !reader->options->ignore_node_size && !is_cluster(reader);
+}
+
 static void check_resource_is_declared(struct reader *reader, const struct setting *setting) {
     if (setting->resource < RESOURCE_FIRST_NAMED || reader->is_declared[setting->resource])
         return;
     const char *name = reader->names.name[setting->resource];
     if (text_equal(name, "gpu")) {
-        reader_warning(reader, setting->location,
-                       "%s has no effect: no GPU was detected, and [node] declares none",
-                       setting_name(reader, setting).text);
+        if (!is_cluster(reader))
+            reader_warning(reader, setting->location,
+                           "%s has no effect: no GPU was detected, and [node] declares none",
+                           setting_name(reader, setting).text);
         return;
     }
     struct spelling spelling = spelling_begin(name);
@@ -30,27 +39,21 @@ static void check_resource_is_declared(struct reader *reader, const struct setti
         if (i < RESOURCE_FIRST_NAMED || reader->is_declared[i])
             spelling_consider(&spelling, reader->names.name[i]);
     spelling_consider(&spelling, "gpu");
-    reader_error(reader, setting->location, "%s: no node has a resource '%s'%s",
-                 setting_name(reader, setting).text, name,
-                 suggest(spelling.nearest, "declare it with resource.NAME in [node]").text);
-}
-
-static void check_cluster_setting(struct reader *reader, const struct setting *setting) {
-    if (!text_equal(setting->key->name, "etcd"))
+    if (!is_cluster(reader))
+        reader_error(reader, setting->location, "%s: no node has a resource '%s'%s",
+                     setting_name(reader, setting).text, name,
+                     suggest(spelling.nearest, "declare it with resource.NAME in [node]").text);
+    else if (spelling.nearest)
         reader_warning(reader, setting->location,
-                       "%s has no effect: this version runs on one machine", setting->key->name);
-    else if (setting->value.text)
-        reader_error(reader, setting->location,
-                     "this version runs on one machine and cannot join a cluster; remove etcd");
+                       "%s: did you mean '%s'? If other nodes have '%s', say so with "
+                       "resource.%s = 0 in [node]",
+                       setting_name(reader, setting).text, spelling.nearest, name, name);
 }
 
 static void check_settings(struct reader *reader) {
     for (const struct section *section = reader->first_section; section; section = section->next)
-        for (size_t i = 0; i < section->n_settings; i++) {
+        for (size_t i = 0; i < section->n_settings; i++)
             check_resource_is_declared(reader, &section->settings[i]);
-            if (section->kind == SECTION_CLUSTER)
-                check_cluster_setting(reader, &section->settings[i]);
-        }
 }
 
 static void check_scheduler(struct reader *reader, const struct policy *policy) {
@@ -116,7 +119,7 @@ static struct totals total_children(const struct validation *validation,
 static void check_amounts_fit(const struct validation *validation, const struct section *parent,
                               int resource, const struct totals *totals) {
     struct reader *reader = validation->reader;
-    if (reader->options->ignore_node_size || validation->capacity->amount[resource] == 0)
+    if (!knows_the_size(reader) || validation->capacity->amount[resource] == 0)
         return;
     const struct resources *whole =
         parent->parent ? &validation->bounds[parent->position].guarantee : validation->capacity;
@@ -162,14 +165,16 @@ static void check_resource_ceiling(const struct validation *validation,
     const struct portion limit = portions_get(&queue->max_capacity, resource);
     const bool are_amounts = capacity.kind == PORTION_AMOUNT && limit.kind == PORTION_AMOUNT;
     const bool are_shares = capacity.kind != PORTION_AMOUNT && limit.kind != PORTION_AMOUNT;
-    const bool is_cut =
-        bounds->cut_to_ceiling[resource] && (are_shares || !reader->options->ignore_node_size);
+    const bool is_cut = bounds->cut_to_ceiling[resource] && (are_shares || knows_the_size(reader));
     if (!(are_amounts ? limit.value < capacity.value : is_cut))
         return;
 
     const struct location location = locate(reader, section, "max-capacity", resource);
-    const struct formatted_resources ceiling = format_resource(
-        &reader->names, resource, are_amounts ? limit.value : bounds->ceiling.amount[resource]);
+    const int64_t amount = are_amounts ? limit.value : bounds->ceiling.amount[resource];
+    struct formatted_resources ceiling = format_resource(&reader->names, resource, amount);
+    if (is_cluster(reader) && !are_amounts)
+        (void)snprintf(ceiling.text, sizeof(ceiling.text), "%.10g%% of the cluster's %s",
+                       exact_percent(amount), reader->names.name[resource]);
     if (are_amounts || are_shares || is_sized_by_hand(reader, resource))
         reader_error(reader, location,
                      "max-capacity gives %s a ceiling of %s, below its guarantee; raise it, or "
@@ -283,14 +288,31 @@ static bool is_a_capacity_missing(const struct reader *reader) {
     return false;
 }
 
+/* A file must get the same verdict on every node. So a cluster is taken to have SHARE_WHOLE of each
+ * resource that is divided by percentages alone, and none of the others. */
+static struct resources stand_in_for_cluster(const struct policy *policy) {
+    struct resources capacity = {0};
+    for (int resource = 0; resource < policy->resource_names.count; resource++) {
+        unsigned kinds = resource < RESOURCE_VMEM ? 1U << PORTION_SHARE : 0;
+        for (size_t i = 0; i < policy->n_queues; i++)
+            kinds |= 1U << policy->queues[i].capacity.of[resource].kind |
+                     1U << policy->queues[i].max_capacity.of[resource].kind;
+        if ((kinds & 1U << PORTION_SHARE) && !(kinds & 1U << PORTION_AMOUNT))
+            capacity.amount[resource] = SHARE_WHOLE;
+    }
+    return capacity;
+}
+
 void reader_validate(struct reader *reader) {
     const struct config *config = &reader->draft.config;
     AUTO_FREE struct queue_bounds *bounds =
         reader_allocated(reader, calloc(reader->n_queues, sizeof(*bounds)));
     if (!bounds)
         return;
-    policy_divide(&config->policy, &config->node.capacity, bounds);
-    const struct validation validation = {reader, &config->policy, &config->node.capacity, bounds};
+    const struct resources capacity =
+        is_cluster(reader) ? stand_in_for_cluster(&config->policy) : config->node.capacity;
+    policy_divide(&config->policy, &capacity, bounds);
+    const struct validation validation = {reader, &config->policy, &capacity, bounds};
 
     check_settings(reader);
     check_scheduler(reader, &config->policy);
@@ -303,7 +325,7 @@ void reader_validate(struct reader *reader) {
         if (has_guarantees)
             check_ceiling(&validation, reader->queue_sections[i]);
     }
-    if (reader->errors.count > 0 || reader->options->ignore_node_size)
+    if (reader->errors.count > 0 || !knows_the_size(reader))
         return;
     for (size_t i = 0; i < reader->n_queues; i++)
         if (!reader->queue_sections[i]->first_child)

@@ -1,4 +1,5 @@
 /* Values: from text, and into the fields that the table names. */
+#include "agent/config/endpoint.h"
 #include "agent/config/reader.h"
 
 #include "base/array.h"
@@ -50,9 +51,21 @@ static const char *check_device(const char *item, char *const *earlier) {
     return strings_contain(earlier, item) ? "is listed twice" : NULL;
 }
 
+static const char *check_item(enum value_type type, const char *item, char *const *earlier) {
+    if (type == VALUE_ENDPOINTS)
+        return endpoint_parse(item, &(struct endpoint){0});
+    return type == VALUE_PEOPLE ? check_person(item) : check_device(item, earlier);
+}
+
+static int most_items(enum value_type type) {
+    if (type == VALUE_ENDPOINTS)
+        return CONFIG_ENDPOINTS_MAX;
+    return type == VALUE_PEOPLE ? CONFIG_LIST_ITEMS_MAX : DEVICES_MAX;
+}
+
 static bool parse_list(struct reader *reader, struct setting *setting, const char *text) {
     const bool is_people = setting->key->type == VALUE_PEOPLE;
-    const int most = is_people ? CONFIG_LIST_ITEMS_MAX : DEVICES_MAX;
+    const int most = most_items(setting->key->type);
     char ***list = &setting->value.list;
     *list = reader_allocated(reader, calloc(1, sizeof(char *)));
     AUTO_FREE char *copy = reader_allocated(reader, strdup(text));
@@ -66,7 +79,7 @@ static bool parse_list(struct reader *reader, struct setting *setting, const cha
     for (const char *item; (item = take_word(&rest, ",;"));) {
         if (is_people && IS_ANY_OF(item, "everyone"))
             item = "*";
-        const char *cause = is_people ? check_person(item) : check_device(item, *list);
+        const char *cause = check_item(setting->key->type, item, *list);
         if (cause)
             return refuse(reader, setting, item, cause);
         if (++count > most) {
@@ -195,12 +208,14 @@ static bool check_range(struct reader *reader, const struct setting *setting, co
 }
 
 static bool is_list(enum value_type type) {
-    return type == VALUE_PEOPLE || type == VALUE_DEVICES;
+    return type == VALUE_PEOPLE || type == VALUE_DEVICES || type == VALUE_ENDPOINTS;
 }
 
 bool value_parse(struct reader *reader, struct setting *setting, const char *text) {
     const struct config_key *key = setting->key;
-    if (*text == '\0' && !(is_text(key->type) && (key->flags & KEY_NONE_IS_UNSET))) {
+    const bool may_be_empty =
+        (is_text(key->type) || is_list(key->type)) && (key->flags & KEY_NONE_IS_UNSET);
+    if (*text == '\0' && !may_be_empty) {
         reader_error(reader, setting->location, "%s has no value; give it one%s or remove the line",
                      setting_name(reader, setting).text,
                      is_list(key->type) ? " (none for an empty list)" : "");
@@ -229,7 +244,7 @@ void value_clear(struct value *value) {
 static void store_list(struct reader *reader, char *const *list, char ***field) {
     const size_t count = strings_count(list);
     strings_free(*field);
-    *field = reader_allocated(reader, calloc(count + 1, sizeof(char *)));
+    *field = list ? reader_allocated(reader, calloc(count + 1, sizeof(char *))) : NULL;
     for (size_t i = 0; *field && i < count && !reader->out_of_memory; i++)
         (*field)[i] = reader_allocated(reader, strdup(list[i]));
 }
@@ -246,7 +261,7 @@ static void store_portion(struct portion portion, int resource, struct portions 
 void value_store(struct reader *reader, const struct setting *setting, void *target) {
     const struct config_key *key = setting->key;
     const struct value *value = &setting->value;
-    if (!setting->is_valid || key->size == 0)
+    if (!setting->is_valid)
         return;
     const size_t element = key->flags & KEY_DECLARES_RESOURCE ? (size_t)setting->resource : 0;
     void *field = (char *)target + key->offset + element * key->size;

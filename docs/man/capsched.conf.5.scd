@@ -64,10 +64,22 @@ A queue's setting is its own; else its parent's, if the key is marked as
 inherited; else the one in [defaults]; else the one shown in parentheses below.
 The section [defaults] takes any queue key but *capacity* and *max-capacity*.
 
-# KEYS
+# CLUSTERS
 
-This version runs on one machine: setting *etcd* is an error, and the other keys
-of [cluster] have no effect.
+With *etcd* set in [cluster], the machine is a node of a cluster. Shares are
+then of all the nodes together, and keys may name resources that only other
+nodes have. Without it, the other keys of [cluster] only draw a warning.
+
+An endpoint is [_SCHEME_://]_HOST_[:_PORT_], with an IPv6 address in brackets;
+commas or spaces separate up to 16 of them. The port is 2379 unless given. The
+scheme is https if *ca-file* or *cert-file* is set, and otherwise http.
+*cert-file* and *key-file* go together.
+
+Whoever can write to etcd can run jobs as anyone. So unless *allow-plain-http*
+is yes, an http endpoint beyond loopback is an error, and one on loopback, which
+every local user can reach, is a warning.
+
+# KEYS
 
 ## [node]
 
@@ -214,22 +226,28 @@ of [cluster] have no effect.
 ## [cluster]
 
 *etcd*
-	The endpoints of etcd.
+	The client URLs of etcd's members, tried in this order; the machine is on its own unless set.
 
-*name*
-	The cluster's name.
+*name* (capsched)
+	The cluster's name, which is part of its keys in etcd.
 
 *ca-file*
-	The authority that signed etcd's certificate.
+	The only authority that may have signed etcd's certificate; the system's authorities unless set.
 
 *cert-file*
-	This node's certificate.
+	The certificate that this node shows etcd, as PEM.
 
 *key-file*
-	This node's private key.
+	That certificate's private key, as PEM with no passphrase.
 
-*lost-after*
-	How long a silent node is waited for.
+*allow-plain-http* (no)
+	Whether an endpoint beyond loopback may do without TLS, though whoever can write to etcd can run jobs as anyone.
+
+*lost-after* (60s)
+	How long a silent node is waited for before its tasks are run elsewhere; from 5s to 30d.
+
+*may-lead* (yes)
+	With no, this node neither stands for election nor keeps a copy of the history.
 
 # EXAMPLE
 

@@ -57,3 +57,24 @@ def test_files_that_cannot_be_read_say_why(offline):
                         ("wide.conf", "save it as UTF-8"), ("/dev/zero", "larger than 16M")]:
         result = offline.cli("check", name, check=False)
         assert result.returncode == 1 and cause in result.stderr
+
+
+def test_a_clusters_queues_are_not_sized_by_this_node(offline):
+    write(offline, "a.conf", NODE + "[queue a]\ncapacity = 1\ncapacity.gpu = 8\n"
+                                    "capacity.licence = 25%\n[queue b]\n")
+    write(offline, "a.conf.d/cluster.conf", "[cluster]\netcd = one, two\nallow-plain-http = yes\n")
+    result = offline.cli("check", "a.conf")
+    assert re.search(r"a +1% +100% +5min +its share, but 8 gpu, 25% of the licence", result.stdout)
+    assert result.stderr == ""
+    report = offline.json("check", "a.conf")
+    assert [(queue["percent"], queue["guaranteed"]) for queue in report["queues"]] == \
+        [(1, None), (99, None)]
+    assert report["cluster"]["etcd"] == ["http://one:2379", "http://two:2379"]
+    assert report["cluster"]["policy_digest"] in result.stdout
+
+
+def test_a_drop_in_takes_a_node_out_of_its_cluster(offline):
+    write(offline, "a.conf", NODE + "[cluster]\netcd = one\nca-file = /nonexistent\n")
+    assert "ca-file: /nonexistent does not exist" in offline.cli("check", "a.conf").stderr
+    write(offline, "a.conf.d/alone.conf", "[cluster]\netcd = none\n")
+    assert offline.json("check", "a.conf")["cluster"] is None

@@ -57,6 +57,7 @@ static void fail_each_allocation(const char *text, int result) {
             assert_int_equal(strings_count(config->policy.queues[1].admin_acl), 2);
             assert_string_equal(config->policy.users[0].queue, "a.b");
             assert_string_equal(config->node.health_command, "true");
+            assert_string_equal(config->cluster.endpoints[1], "https://two:2379");
             assert_non_null(report.warnings);
         }
         config_free(config);
@@ -70,7 +71,8 @@ static void fail_each_allocation(const char *text, int result) {
 
 static void test_a_valid_file(UNUSED void **state) {
     fail_each_allocation("[node]\nhealth-command = true\ndevices.x = /dev/x\n[defaults]\n"
-                         "admin-acl = ann @lab\n[queue a.b]\n[queue c]\n[user ann in b]\n",
+                         "admin-acl = ann @lab\n[queue a.b]\n[queue c]\n[user ann in b]\n"
+                         "[cluster]\netcd = one two\nca-file = /ca\n",
                          0);
 }
 

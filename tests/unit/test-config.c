@@ -233,7 +233,6 @@ static void test_errors_name_the_line_and_the_cause(UNUSED void **state) {
         {"[queue vision]\n[user ann in visoin]", "f:2:", "did you mean 'vision'?"},
         {"[queue a.x]\n[queue b.x]\n[user ann in x]", "f:3:", "could be a.x or b.x"},
         {"[user @staff]", "f:1:", "one user"},
-        {"[cluster]\netcd = http://localhost:2379", "f:2:", "runs on one machine"},
     };
     for (size_t i = 0; i < ARRAY_SIZE(errors); i++) {
         const int r = parse(errors[i].text);

@@ -33,7 +33,7 @@ class Node(Agent):
         if own := etcd.identity(self.name):
             lines += [f"ca-file = {own.ca_file}", f"cert-file = {own.cert_file}",
                       f"key-file = {own.key_file}"]
-        elif self.host:
+        else:
             lines += ["allow-plain-http = yes"]
         self.write_drop_in("20-cluster", "\n".join([*lines, ""]))
         self.has_joined = True
