@@ -41,7 +41,7 @@ struct node_span {
 
 /* `*only`, or all known nodes if that is NULL. */
 struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only);
-void node_free(struct sched *sched, struct sched_node *node);
+void node_discard(struct sched *sched, struct sched_node *node);
 
 /* ---- reload.c ---- */
 

@@ -45,7 +45,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     return MOVE(node);
 }
 
-void node_free(struct sched *sched, struct sched_node *node) {
+void node_discard(struct sched *sched, struct sched_node *node) {
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link) {
         leftover->queue->n_leftovers--;
         free(leftover);
@@ -178,7 +178,7 @@ int sched_node_remove(struct sched *sched, struct sched_node *node) {
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     unlist(sched, node);
     sched->bounds_are_stale = true;
-    node_free(sched, node);
+    node_discard(sched, node);
     return 0;
 }
 

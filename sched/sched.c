@@ -49,7 +49,7 @@ void sched_free(struct sched *sched) {
         return;
     free_tasks(sched);
     for (size_t i = 0; i < sched->n_nodes; i++)
-        node_free(sched, sched->nodes[i]);
+        node_discard(sched, sched->nodes[i]);
     for (size_t i = 0; i < sched->n_queues; i++)
         queue_free(sched, sched->queues[i]);
     for (size_t i = 0; i < ARRAY_SIZE(sched->health.gone_names); i++)
