@@ -232,8 +232,9 @@ static void draft(struct planner *planner, struct sched *sched, struct sched_nod
 }
 
 /* A victim of a later claim may leave enough over for an earlier claim too. Marks the victims that
- * are then needless, and returns whether there are any. */
-static bool mark_spare_victims(struct planner *planner) {
+ * are then needless and yield none of `keep`, and returns whether there are any. */
+static bool mark_spare_victims(const struct planner *planner, resource_mask_t keep) {
+    struct resources left = planner->pool.free;
     bool found = false;
     resource_mask_t claimed = 0;
     for (int r = 0; r < RESOURCE_MAX; r++)
@@ -243,9 +244,10 @@ static bool mark_spare_victims(struct planner *planner) {
         const struct demand yield = demand_only(run->shape->demand, run->fate.yield & claimed);
         if (!run->fate.claim)
             continue;
-        run->fate.is_spare = !run->fate.is_essential && !demand_exceeds(yield, &planner->pool.free);
+        run->fate.is_spare =
+            !run->fate.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
         run->fate.is_kept = !run->fate.is_spare;
-        demand_add(&planner->pool.free, yield, -run->fate.is_spare);
+        demand_add(&left, yield, -run->fate.is_spare);
         found |= run->fate.is_spare;
     }
     return found;
@@ -263,17 +265,27 @@ static void clear_hints(const struct sched_node *node) {
         run->fate.is_kept = run->fate.is_spare = false;
 }
 
+/* Returns false, with the first draft back in place, if a claim turns out to need them after all.
+ */
+static bool drop_spare_victims(struct planner *planner, resource_mask_t keep) {
+    struct sched_node *node = planner->node;
+    if (!mark_spare_victims(planner, keep))
+        return true;
+    const size_t n_promised = count_promised(node);
+    draft(planner, planner->sched, node);
+    if (count_promised(node) >= n_promised)
+        return true;
+    clear_hints(node);
+    draft(planner, planner->sched, node);
+    return false;
+}
+
 static void draft_without_spare_victims(struct sched *sched, struct sched_node *node) {
     struct planner planner;
     draft(&planner, sched, node);
-    if (node->n_claims > 1 && mark_spare_victims(&planner)) {
-        const size_t n_promised = count_promised(node);
-        draft(&planner, sched, node);
-        if (count_promised(node) < n_promised) {
-            clear_hints(node);
-            draft(&planner, sched, node);
-        }
-    }
+    /* What is left over of devices may be in pieces that are too small to serve anyone. */
+    if (node->n_claims > 1 && !drop_spare_victims(&planner, 0) && node->room.devices)
+        (void)drop_spare_victims(&planner, node->room.devices);
     clear_hints(node);
     node->surplus = planner.pool.free;
 }

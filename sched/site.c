@@ -234,10 +234,14 @@ static void site(struct sched *sched, struct claim *claim) {
          try_all_nodes(&search)))
         return;
     struct sched_node *node = old ? old : any_suitable_node(sched, claim->shape);
-    if (!node)
+    if (!node) {
         claim_close(sched, claim);
-    else if (!claim->node)
+    } else if (!claim->node) {
         claim_move(sched, claim, node);
+        /* The next claim's search must know that this one is hopeless. */
+        if (sched->n_active_nodes > 1 && plan_is_cheap(node))
+            plan_make(sched, node);
+    }
 }
 
 void site_note_hopeless(struct sched *sched, const struct claim *claim) {

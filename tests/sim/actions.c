@@ -65,6 +65,11 @@ static usec_t draw_end(struct world *world, const struct task *task) {
                                        : world->now + runtime - draw(world, runtime / 2);
 }
 
+static void note_windfall(struct world *world, int node, struct amounts amounts) {
+    for (int i = 0; i < world->n_casualties; i++)
+        amounts_add(&world->casualties[i].windfall, amounts, world->casualties[i].node == node);
+}
+
 static void on_start(struct world *world, struct task *task, const struct sched_action *action) {
     struct sched_run_state state;
     sched_run_get_state(action->run, &state);
@@ -88,10 +93,10 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     task->node = node;
     task->gpus = state.devices.mask[GPU];
     task->is_borrowed = state.borrowed;
-    if (!had_claim && world->n_casualties > 0)
-        task->windfall = task->request;
+    if (!had_claim)
+        note_windfall(world, node, task->request);
     for (struct casualty *c = world->casualties; c < world->casualties + world->n_casualties; c++)
-        c->was_deserted |= c->node != node && task->has_cost_on[c->node];
+        c->is_outdated |= c->node != node && task->has_cost_on[c->node];
     task->started = world->now;
     task->ends = draw_end(world, task);
     task->job->has_started = true;
@@ -141,11 +146,13 @@ static void note_casualty(struct world *world, const struct task *task, struct a
     checks_find_sites(world);
     TASK_FOREACH (other, world)
         other->has_cost_on[task->node] |= other->site == task->node;
+    for (struct casualty *c = world->casualties; c < world->casualties + world->n_casualties; c++)
+        c->is_outdated |= c->node == task->node && c->precedes_claim;
     const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
     const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
     if (world->n_casualties < TASKS_MAX)
         world->casualties[world->n_casualties++] =
-            (struct casualty){task->node, yield, false, is_capped};
+            (struct casualty){.node = task->node, .yield = yield, .was_under_ceiling = is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -193,8 +200,8 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
 
 static void on_resume(struct world *world, struct task *task) {
     require(world, task->is_suspended, task, "only a suspended task is thawed");
-    if (task->site == ANY && world->n_casualties > 0)
-        task->windfall = cpus_of(task);
+    if (task->site == ANY)
+        note_windfall(world, task->node, cpus_of(task));
     task->site = ANY;
     check_room(world, task, task->node, cpus_of(task));
     task->is_suspended = false;
@@ -215,6 +222,8 @@ static void on_claim(struct world *world, struct task *task, const struct sched_
     task->is_excused = task->is_fragmented = false;
     task->claim_opened = world->now;
     task->claim_due = action->moment;
+    for (int i = 0; i < world->n_casualties; i++)
+        world->casualties[i].precedes_claim = true;
     world->totals->claims++;
 }
 
@@ -318,10 +327,8 @@ void actions_take_all(struct world *world) {
     struct sched_action action;
     world->n_casualties = 0;
     world->has_lost_count = false;
-    TASK_FOREACH (task, world) {
-        task->windfall = (struct amounts){0};
+    TASK_FOREACH (task, world)
         memset(task->has_cost_on, 0, sizeof(task->has_cost_on));
-    }
     excuses_note(world);
     for (int count = 0; next_action(world, &action); count++) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");

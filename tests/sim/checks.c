@@ -110,13 +110,11 @@ static void check_casualty(const struct world *world, const struct casualty *cas
     staying.node = casualty->node;
     staying.without_dying = true;
     struct amounts taken = sum(world, staying);
-    TASK_FOREACH (task, world)
-        if (task->node == casualty->node)
-            amounts_add(&taken, task->windfall, -1);
+    amounts_add(&taken, casualty->windfall, -1);
     const bool is_for_devices = world->traits.fractions && casualty->yield.of[GPU] > 0;
     require(world,
             !fits_beside(casualty->yield, taken, world->nodes[casualty->node].capacity) ||
-                is_for_devices || casualty->was_deserted || casualty->was_under_ceiling,
+                is_for_devices || casualty->is_outdated || casualty->was_under_ceiling,
             NULL, "no victim is spare");
 }
 

@@ -35,15 +35,17 @@ static bool has_rival(const struct world *world, const struct task *task, int no
     return false;
 }
 
-/* What the queue must give on this node, even if claims on other nodes take all that they can from
- * it first. */
+/* What the queue must give on this node, even if claims on other nodes count on all that they can
+ * of it first. */
 static struct amounts sure_yield(const struct world *world, const struct task *task, int queue,
                                  int node) {
     struct amounts excess = sum_staying(world, PART_ALL, queue, ANY);
     amounts_add(&excess, guarantee_of(world, queue), -1);
-    for (int other = 0; other < world->n_nodes; other++)
-        if (other != node && has_rival(world, task, other))
-            amounts_add(&excess, sum_staying(world, PART_BORROWED, queue, other), -1);
+    TASK_FOREACH (other, world)
+        if (other->run && other->queue == queue && other->node != node && !other->is_killed &&
+            (other->is_borrowed || other->stops_at != USEC_NEVER) &&
+            has_rival(world, task, other->node))
+            amounts_add(&excess, booking_of(other), -1);
     struct amounts yield = sum_staying(world, PART_BORROWED, queue, node);
     for (int r = 0; r < N_RESOURCES; r++)
         yield.of[r] = MIN(yield.of[r], MAX(excess.of[r], 0));

@@ -12,8 +12,6 @@
 
 enum {
     BUSY_STEPS = 150,
-    /* In these worlds allocations fail, and every promise must hold all the same. */
-    FAULTY_EVERY = 3,
     /* More than any world needs: reaching it means that the core goes round in circles. */
     MOST_STEPS = 20000,
     MOST_CPU_SECONDS = 30,

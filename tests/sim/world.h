@@ -18,6 +18,8 @@ enum {
     JOBS_MAX = 24,
     TASKS_MAX = 160,
     ANY = -1,
+    /* In these worlds allocations fail, and every promise must hold all the same. */
+    FAULTY_EVERY = 3,
 };
 
 /* The longest that a kill takes, unless the task is stuck. */
@@ -60,7 +62,6 @@ struct task {
     bool is_killed;
     bool is_stuck;
     bool has_cost_on[NODES_MAX]; /* a victim of this round went there while its claim was there */
-    struct amounts windfall; /* what it got without a claim, after a victim of this round went */
 };
 
 struct job {
@@ -105,7 +106,11 @@ struct queue {
 struct casualty {
     int node;
     struct amounts yield;
-    bool was_deserted;      /* a claim there then started in room that came free elsewhere */
+    struct amounts windfall; /* what tasks there have got since, without a claim */
+    bool precedes_claim;     /* a claim has opened since */
+    /* Nobody could know that it would be spare: a claim there started in room that came free
+     * elsewhere, or one that opened later needed a victim there too. */
+    bool is_outdated;
     bool was_under_ceiling; /* one that had no room for all the claims below it */
 };
 
