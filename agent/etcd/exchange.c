@@ -262,9 +262,10 @@ static usec_t next_moment(const struct etcd_exchange *exchange) {
 }
 
 usec_t etcd_gateway_run(struct etcd_gateway *gateway) {
+    /* Taken first, so that time spent here or stopped never expires what has been answered. */
+    const usec_t now = now_monotonic();
     etcd_http_run(gateway->http);
     do {
-        const usec_t now = now_monotonic();
         gateway->has_news = false;
         LIST_FOREACH (struct etcd_exchange, exchange, &gateway->exchanges, link)
             tend(exchange, now);

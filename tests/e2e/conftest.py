@@ -8,6 +8,7 @@ from typing import Any, Callable, Iterator, Optional
 
 import pytest
 
+from etcd_driver import Driver
 from harness import IN_GUEST, Agent, Client, Cluster, Etcd, Network, Service, User
 from harness.machine import Programs
 from harness.network import require_networks
@@ -128,6 +129,17 @@ def start_etcd(afterwards: contextlib.ExitStack) -> Callable[..., Etcd]:
         return started
 
     return start_one
+
+
+@pytest.fixture
+def connect(request: pytest.FixtureRequest,
+            afterwards: contextlib.ExitStack) -> Callable[..., Driver]:
+    """Starts the agent's etcd client by itself. Takes the arguments of Driver but the first."""
+    program = request.config.getoption("build_dir").resolve() / "tests/etcd/driver"
+    if not program.exists():
+        pytest.skip(f"needs {program}: make test-programs")
+    return lambda *arguments, **options: afterwards.enter_context(
+        contextlib.closing(Driver(program, *arguments, **options)))
 
 
 @pytest.fixture

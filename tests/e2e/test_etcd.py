@@ -12,20 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from etcd_driver import Driver
 from harness import scaled, wait_until
 from harness.certificates import Authority
 
 MIB = 1024 * 1024
-
-
-@pytest.fixture
-def connect(request, afterwards):
-    program = request.config.getoption("build_dir").resolve() / "tests/etcd/driver"
-    if not program.exists():
-        pytest.skip(f"needs {program}: make test-programs")
-    return lambda *arguments, **options: afterwards.enter_context(
-        contextlib.closing(Driver(program, *arguments, **options)))
 
 
 @pytest.fixture
