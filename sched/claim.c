@@ -179,7 +179,7 @@ int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
         .demand = demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
     };
     run->thaw_claim = claim;
-    enter(sched, claim, usec_add(sched->now, run->member->queue->settings.reclaim_within));
+    enter(sched, claim, usec_add(sched->now, run->queue->settings.reclaim_within));
     claim_move(sched, claim, run->node);
     return 0;
 }
@@ -191,7 +191,7 @@ static void release_task(struct sched *sched, struct claim *claim) {
         list_remove(&claim->shape->claimed_link);
     throttle_count(sched, claim->job, -1);
     claim->range->is_claimed = false;
-    window_touch(sched, claim->member);
+    window_note_range(sched, claim->range);
     list_append(&sched->closed_claims, &claim->link);
     claim->job->has_closed_claims = true;
 }

@@ -20,15 +20,40 @@ void node_notice(struct sched *sched, struct sched_node *node) {
         list_append(&sched->changed_nodes, &node->changed_link);
 }
 
+static struct gain *gain_of(const struct sched *sched, const struct sched_node *node) {
+    const size_t position = node->gain_position;
+    return position < sched->n_gains && sched->gains[position].node == node
+               ? &sched->gains[position]
+               : NULL;
+}
+
+static void note_room(struct gain *gain) {
+    const int64_t *free = gain->node->room.free.amount;
+    const int64_t *claimed = gain->node->claimed.amount;
+    gain->cpus_milli = MAX(free[RESOURCE_CPUS] - claimed[RESOURCE_CPUS], 0);
+    gain->memory_bytes = MAX(free[RESOURCE_MEMORY] - claimed[RESOURCE_MEMORY], 0);
+}
+
+void node_lose(struct sched *sched, const struct sched_node *node) {
+    struct gain *gain = gain_of(sched, node);
+    if (gain)
+        note_room(gain);
+}
+
 void node_gain(struct sched *sched, struct sched_node *node) {
-    if (node->gain_position < sched->n_gains && sched->gains[node->gain_position].node == node)
-        sched->gains[node->gain_position].node = NULL;
+    struct gain *old = gain_of(sched, node);
+    if (old)
+        *old = (struct gain){.epoch = old->epoch, .cpus_milli = -1};
     if (!node_takes_work(node))
         return;
     if (sched->n_gains >= 2 * sched->n_nodes)
         compact_gains(sched);
     node->gain_position = sched->n_gains++;
-    sched->gains[node->gain_position] = (struct gain){++sched->epoch, node};
+    sched->gains[node->gain_position] = (struct gain){.epoch = ++sched->epoch, .node = node};
+    struct gain *gain = &sched->gains[node->gain_position];
+    note_room(gain);
+    sched->roomy_marks |= ~(marks_beyond(sched, RESOURCE_CPUS, gain->cpus_milli) |
+                            marks_beyond(sched, RESOURCE_MEMORY, gain->memory_bytes));
 
     sched->open_marks = SHAPE_MARKS;
     sched->claims_may_fit = sched->borrowers_may_fit = true;
@@ -63,13 +88,19 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
     struct sched_node *only = shape ? shape->key.node : NULL;
     if (only)
         return node_takes_work(only) && accepts(sched, only, shape) ? only : NULL;
-    if (cursor->epoch > sched->epoch)
+    if (cursor->epoch > sched->epoch || sched->n_gains == 0)
         return NULL;
-    for (size_t i = cursor_position(sched, cursor); i < sched->n_gains; i++) {
-        struct sched_node *node = sched->gains[i].node;
-        if (node && !demand_exceeds_rest(demand, &node->room.free, &node->claimed) &&
+    const int64_t cpus_milli = demand.amount[RESOURCE_CPUS];
+    const int64_t memory_bytes = demand.amount[RESOURCE_MEMORY];
+    const struct gain *end = sched->gains + sched->n_gains;
+    for (const struct gain *gain = sched->gains + cursor_position(sched, cursor); gain < end;
+         gain++) {
+        if ((gain->cpus_milli < cpus_milli) | (gain->memory_bytes < memory_bytes))
+            continue;
+        struct sched_node *node = gain->node;
+        if (!demand_exceeds_rest(demand, &node->room.free, &node->claimed) &&
             (!shape || accepts(sched, node, shape))) {
-            *cursor = (struct cursor){sched->gains[i].epoch, i};
+            *cursor = (struct cursor){gain->epoch, (size_t)(gain - sched->gains)};
             return node;
         }
     }
@@ -127,8 +158,9 @@ static bool class_fits(struct sched *sched, struct shape_class *class) {
 }
 
 void fit_refresh_marks(struct sched *sched) {
-    sched->open_marks &= sched->waiting_marks;
+    sched->open_marks &= sched->waiting_marks & sched->roomy_marks;
     MASK_FOREACH (i, sched->open_marks)
         if (!class_fits(sched, &sched->classes[i]))
             sched->open_marks &= ~(UINT64_C(1) << i);
+    sched->roomy_marks = sched->open_marks;
 }

@@ -27,8 +27,8 @@ void operations_note(struct sched *sched, const struct operation *operation) {
 
 void operations_note_run(struct sched *sched, enum sched_operation kind,
                          const struct sched_run *run) {
-    operations_note(sched, &(struct operation){kind, run->job, run->task, run->member->queue,
-                                               run->node, run_booking(run)});
+    operations_note(sched, &(struct operation){kind, run->job, run->task, run->queue, run->node,
+                                               run_booking(run)});
 }
 
 void operations_date(struct sched *sched) {

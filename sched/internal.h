@@ -5,6 +5,7 @@
 #pragma once
 
 #include "sched/model.h"
+#include "sched/prefetch.h"
 
 /* ---- timer.c ---- */
 
@@ -21,7 +22,7 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
 struct queue *queue_new(const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
-void queue_tally(struct queue *leaf, enum tally tally, struct demand demand, int64_t times);
+struct resources queue_total(const struct queue *queue, enum tally tally);
 void queue_count(struct queue *leaf, enum count count, int64_t change);
 /* Something that its tasks are judged by has changed. */
 void queue_touch(struct sched *sched, struct queue *leaf);
@@ -83,12 +84,16 @@ double member_wealth(const struct sched *sched, const struct member *member);
 int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape);
 void shape_release(struct sched *sched, struct shape *shape);
 void shape_count_lanes(struct sched *sched, struct shape *shape, int change);
-/* Those of the marks of which some shape may fit. */
-uint64_t shape_marks_within(const struct sched *sched, uint64_t marks, const struct queue *queue,
-                            queue_room_t *room);
 bool shape_suits(const struct shape *shape, const struct sched_node *node);
+void shape_find_home(const struct sched *sched, struct shape *shape);
+
 /* An active node that could hold it if it were empty, or NULL. */
-struct sched_node *shape_home(const struct sched *sched, struct shape *shape);
+static inline struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
+    if (shape->home_version != sched->nodes_version)
+        shape_find_home(sched, shape);
+    return shape->home;
+}
+
 size_t shape_node_count(const struct sched *sched, const struct shape *shape);
 /* Each of that many nodes in turn, going on from where this shape last left off. */
 struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape);
@@ -96,6 +101,8 @@ struct sched_node *shape_next_node(const struct sched *sched, struct shape *shap
 /* ---- fit.c ---- */
 
 void node_gain(struct sched *sched, struct sched_node *node);
+/* It has less room than it had. */
+void node_lose(struct sched *sched, const struct sched_node *node);
 void node_notice(struct sched *sched, struct sched_node *node);
 /* What keeps a task that is not entitled off this node, or WAIT_TURN. */
 enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
@@ -111,8 +118,6 @@ void fit_refresh_marks(struct sched *sched);
 int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
                  struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
-bool place_before(struct place a, struct place b);
-bool range_before(const struct range *a, const struct range *b);
 /* Takes over a reference to the lane. The range stands in no line yet. */
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
 void range_set_count(struct range *range, uint32_t count);
@@ -297,6 +302,8 @@ int timers_fire(struct sched *sched, struct sched_action *action);
 /* ---- window.c ---- */
 
 void window_touch(struct sched *sched, struct member *member);
+/* The range has entered or left the line, or lost its claim. */
+void window_note_range(struct sched *sched, const struct range *range);
 /* With no SCHED_UNLOAD. */
 void window_drop(struct sched *sched, struct sched_job *job);
 /* Before the job changes its member. */

@@ -12,7 +12,6 @@ static bool stop(struct verdict *verdict, enum sched_wait wait, resource_mask_t 
 
 void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     const struct member *member = lane->member;
-    const struct user *user = member->user;
     const struct demand demand = lane->shape->demand;
     *ret = (struct verdict){.wait = WAIT_TURN, .queue = member->queue};
     if (!shape_home(sched, lane->shape)) {
@@ -22,13 +21,13 @@ void judge_caps(const struct sched *sched, const struct lane *lane, struct verdi
     if (member->has_cap &&
         stop(ret, WAIT_USER_MAX, demand_exceeds_rest(demand, &member->cap, &member->held)))
         return;
-    if (lane->shape->key.no_preempt && user->has_allotment)
+    if (lane->shape->key.no_preempt && member->user->has_allotment)
         (void)stop(ret, WAIT_ALLOTMENT,
-                   demand_exceeds_rest(demand, &user->allotment, &user->pinned));
+                   demand_exceeds_rest(demand, &member->user->allotment, &member->user->pinned));
 }
 
 bool lane_fits_guarantee(const struct lane *lane) {
-    return !demand_exceeds(lane->shape->demand, &lane->member->queue->bounds.guarantee);
+    return !queue_lacks(lane->member->queue, queue_whole_guarantee, lane->shape->demand);
 }
 
 static resource_mask_t beyond_guarantee(const struct lane *lane) {

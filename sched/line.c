@@ -20,14 +20,15 @@ int lane_acquire(struct sched *sched, struct member *member, const struct shape_
             return 0;
         }
 
-    struct lane *lane = malloc(sizeof(*lane));
+    const bool has_room = roster_reserve(&member->lanes, member->n_lanes + 1) == 0;
+    struct lane *lane = has_room ? malloc(sizeof(*lane)) : NULL;
     if (!lane) {
         shape_release(sched, shape);
         return -ENOMEM;
     }
-    *lane = (struct lane){
-        .link.marks = shape->mark, .member = member, .shape = shape, .n_references = 1};
+    *lane = (struct lane){.member = member, .shape = shape, .n_references = 1};
     member->n_references++;
+    member->n_lanes++;
     hash_insert(&sched->lanes, &lane->key_link, hash);
     *ret_lane = lane;
     return 0;
@@ -38,57 +39,52 @@ void lane_release(struct sched *sched, struct lane *lane) {
         return;
     hash_remove(&sched->lanes, &lane->key_link);
     shape_release(sched, lane->shape);
+    lane->member->n_lanes--;
     member_release(sched, lane->member);
     free(lane);
 }
 
-static struct place place_of(const struct range *range) {
-    return (struct place){range->job->id, range->rank, range->first};
+static bool range_before(const struct tree_link *a, const struct tree_link *b) {
+    return range_place(CONTAINER_OF(a, struct range, link)) <
+           range_place(CONTAINER_OF(b, struct range, link));
 }
 
-bool place_before(struct place a, struct place b) {
-    if (a.rank != b.rank)
-        return a.rank > b.rank;
-    return a.job != b.job ? a.job < b.job : a.task < b.task;
+static void list_lane(struct lane *lane) {
+    struct roster *lanes = &lane->member->lanes;
+    struct roster_entry *entry = lane->is_listed ? roster_find(lanes, lane->head, lane) : NULL;
+    lane->is_listed = lane->ranges.first;
+    if (lane->is_listed)
+        lane->head = range_place(lane_head(lane));
+    if (!entry)
+        roster_insert(lanes, lane->head, lane, lane->shape->mark);
+    else if (lane->is_listed)
+        roster_update(lanes, entry, lane->head, entry->marks);
+    else
+        roster_remove(lanes, entry);
 }
 
-bool range_before(const struct range *a, const struct range *b) {
-    return place_before(place_of(a), place_of(b));
-}
-
-static bool range_link_before(const struct tree_link *a, const struct tree_link *b) {
-    return range_before(CONTAINER_OF(a, struct range, link), CONTAINER_OF(b, struct range, link));
-}
-
-static bool lane_before(const struct tree_link *a, const struct tree_link *b) {
-    return place_before(CONTAINER_OF(a, struct lane, link)->head,
-                        CONTAINER_OF(b, struct lane, link)->head);
-}
-
-static bool member_before(const struct tree_link *a, const struct tree_link *b) {
-    return lane_before(CONTAINER_OF(a, struct member, link)->lanes.first,
-                       CONTAINER_OF(b, struct member, link)->lanes.first);
+/* Puts the lane, and so its member, where its head now belongs. */
+static void relist(struct lane *lane) {
+    struct member *member = lane->member;
+    const struct roster *lanes = &member->lanes;
+    struct roster *members = &member->queue->members;
+    struct roster_entry *entry =
+        lanes->count > 0 ? roster_find(members, lanes->entries[0].key, member) : NULL;
+    list_lane(lane);
+    if (!entry)
+        roster_insert(members, lanes->entries[0].key, member, lanes->marks);
+    else if (lanes->count > 0)
+        roster_update(members, entry, lanes->entries[0].key, lanes->marks);
+    else
+        roster_remove(members, entry);
 }
 
 static void follow_head(struct sched *sched, struct lane *lane) {
-    struct member *member = lane->member;
-    const bool was_in_line = tree_contains(&member->lanes, &lane->link);
-    const struct tree_link *old_first = member->lanes.first;
-    if (lane->ranges.first) {
-        lane->head = place_of(lane_head(lane));
-        tree_update(&member->lanes, &lane->link, lane_before);
-    } else {
-        tree_remove(&member->lanes, &lane->link);
-    }
-    if (was_in_line != (lane->ranges.first != NULL))
-        shape_count_lanes(sched, lane->shape, was_in_line ? -1 : 1);
-
-    tree_set_marks(&member->link, tree_marks(&member->lanes));
-    if (!member->lanes.first)
-        tree_remove(&member->queue->members, &member->link);
-    else if (old_first == &lane->link || member->lanes.first == &lane->link)
-        tree_update(&member->queue->members, &member->link, member_before);
-    queue_touch(sched, member->queue);
+    const bool was_listed = lane->is_listed;
+    relist(lane);
+    if (was_listed != lane->is_listed)
+        shape_count_lanes(sched, lane->shape, was_listed ? -1 : 1);
+    queue_touch(sched, lane->member->queue);
 }
 
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane) {
@@ -123,7 +119,7 @@ void range_free(struct sched *sched, struct range *range) {
 
 /* No room is kept against a task of higher priority. */
 static void outrank(struct sched *sched, const struct lane *keeper, const struct range *range) {
-    if (keeper && keeper->head.rank < range->rank)
+    if (keeper && lane_head(keeper)->rank < range->rank)
         reservation_forget(sched, keeper);
 }
 
@@ -136,10 +132,10 @@ void range_enter_line(struct sched *sched, struct range *range) {
     range->link.marks = range->job->has_started ? 0 : MARK_UNSTARTED;
     outrank(sched, leaf->reservation.lane, range);
     outrank(sched, leaf->shelter.lane, range);
-    tree_insert(&lane->ranges, &range->link, range_link_before);
+    tree_insert(&lane->ranges, &range->link, range_before);
     if (lane_head(lane) == range)
         follow_head(sched, lane);
-    window_touch(sched, lane->member);
+    window_note_range(sched, range);
 }
 
 void range_leave_line(struct sched *sched, struct range *range) {
@@ -152,7 +148,7 @@ void range_leave_line(struct sched *sched, struct range *range) {
     tree_remove(&lane->ranges, &range->link);
     if (was_head)
         follow_head(sched, lane);
-    window_touch(sched, lane->member);
+    window_note_range(sched, range);
 }
 
 int range_split(struct sched *sched, struct range *range, uint32_t count) {
@@ -171,26 +167,26 @@ int range_split(struct sched *sched, struct range *range, uint32_t count) {
     return 0;
 }
 
-/* A job's ranges do not overlap, so this changes no order. */
+/* A job's ranges do not overlap, so this changes no order in its lane. */
 void range_drop_first(struct sched *sched, struct range *range, uint32_t count) {
     if (count >= range->count) {
         range_free(sched, range);
         return;
     }
+    range->first += count;
     if (lane_head(range->lane) == range) {
         reservation_forget(sched, range->lane);
-        range->lane->head.task += count;
+        relist(range->lane);
     }
-    range->first += count;
     range_set_count(range, range->count - count);
 }
 
 void line_resort(struct sched *sched, struct queue *leaf) {
     /* Out of line, a range's link is free to chain it to the next. */
     struct tree_link *chain = NULL;
-    while (leaf->members.first) {
-        const struct member *member = CONTAINER_OF(leaf->members.first, struct member, link);
-        struct range *range = lane_head(CONTAINER_OF(member->lanes.first, struct lane, link));
+    while (leaf->members.count > 0) {
+        const struct member *member = leaf->members.entries[0].item;
+        struct range *range = lane_head(member->lanes.entries[0].item);
         range_leave_line(sched, range);
         range->link.child[0] = chain;
         chain = &range->link;

@@ -88,12 +88,14 @@ static struct user *user_new(struct sched *sched, const char *name) {
 static struct member *member_new(struct sched *sched, struct queue *leaf, struct user *user,
                                  const char *name) {
     AUTO_FREE struct member *member = calloc(1, sizeof(*member));
-    if (!member)
+    if (!member || roster_reserve(&leaf->members, leaf->n_members + 1) < 0)
         return NULL;
     member->user = user ? user : user_new(sched, name);
     if (!member->user)
         return NULL;
     member->queue = leaf;
+    leaf->n_members++;
+    member->window_is_stale = true;
     member->serial = ++sched->serial;
     list_append(&leaf->all_members, &member->queue_link);
     list_append(&member->user->members, &member->user_link);
@@ -139,6 +141,9 @@ void member_release(struct sched *sched, struct member *member) {
         hash_remove(&sched->users, &member->user->link);
         free(member->user);
     }
+    member->queue->n_members--;
+    roster_free(&member->lanes);
+    roster_free(&member->borrowed);
     free(member);
 }
 
@@ -189,7 +194,7 @@ double member_limit(const struct member *member) {
 
 static double fraction_of_queue(const struct queue *queue, size_t resource, int64_t amount,
                                 int64_t next) {
-    const int64_t guarantee = queue->bounds.guarantee.amount[resource];
+    const int64_t guarantee = queue->account[resource].guarantee;
     const int64_t use = guarantee - queue_unused_guarantee(queue, resource);
     return amount > 0 ? (double)amount / (double)MAX(guarantee, use + next) : 0;
 }
@@ -207,7 +212,8 @@ double member_share(const struct sched *sched, const struct member *member, stru
 double member_wealth(const struct sched *sched, const struct member *member) {
     double share = 0;
     MASK_FOREACH (r, sched->resources_in_use) {
-        const int64_t staying = member->held.amount[r] - member->leaving.amount[r];
+        const int64_t staying =
+            member->held.amount[r] - (member->n_leaving > 0 ? member->leaving.amount[r] : 0);
         const double part = (double)staying / (double)sched->capacity.amount[r];
         share = MAX(share, part);
     }

@@ -8,12 +8,13 @@
  *     member -> lanes, by their first task
  *     lane  -> ranges, by priority and submission
  *
- * Each shape has one of the trees' marks, so a search goes straight to the lanes that may fit.
+ * Each shape has one of the rosters' marks, so a search goes straight to the lanes that may fit.
  * Events only note what changed; sched_next_action() does the deciding. */
 #pragma once
 
 #include "base/hash.h"
 #include "base/list.h"
+#include "base/roster.h"
 #include "base/tree.h"
 #include "sched/report.h"
 #include "sched/room.h"
@@ -59,6 +60,10 @@ struct cursor {
 struct gain {
     uint64_t epoch;
     struct sched_node *node; /* NULL once it has a later entry */
+    /* No more than this is neither booked nor claimed there. It saves reading nodes that are full.
+     */
+    int64_t cpus_milli;
+    int64_t memory_bytes;
 };
 
 struct shape_key {
@@ -97,6 +102,15 @@ struct shape_class {
     struct cursor cursor;
 };
 
+/* The amounts of one resource in the classes' least demands, from the largest down. */
+struct ladder {
+    size_t n_rungs;
+    struct rung {
+        int64_t amount;
+        uint64_t marks; /* of the classes that ask for at least this much */
+    } rungs[SHAPE_CLASSES];
+};
+
 enum tally {
     TALLY_USED,       /* on active nodes, leftover memory included */
     TALLY_CLAIMED,    /* by open claims */
@@ -106,6 +120,12 @@ enum tally {
     TALLY_DYING,      /* the part of `leaving` that has been killed */
     TALLY_PROMISED,   /* the part of `claimed` that has a plan */
     TALLY_COUNT,
+};
+
+/* A queue's figures for one resource, which fill one cache line. */
+struct account {
+    int64_t guarantee; /* as in its bounds */
+    int64_t tally[TALLY_COUNT];
 };
 
 enum count {
@@ -144,32 +164,35 @@ struct legacy {
 };
 
 struct queue {
-    struct tree_link link;
+    struct queue *parent;
+    struct roster members; /* those with lanes */
     double ratio;
     size_t position;
-    struct queue *parent;
-    struct tree children;
-    struct tree members;   /* those with lanes */
+    uint64_t marks;        /* as in its parent's roster, if `is_listed` */
     uint64_t own_marks;    /* MARK_ENTITLED and MARK_UNRESERVED */
     uint64_t capped_marks; /* shapes that limits keep out until this queue changes */
+    bool is_listed;
     bool is_leaf;
     bool has_ceiling; /* one below its parent's */
     bool may_promote;
     bool may_be_overcommitted;
     struct list touched_link;
     struct list window_link;
+    struct list borrowers; /* members with borrowed runs */
+    struct list suspended; /* runs */
+    struct tree claims;
     struct reservation reservation;
     struct shelter shelter;
     int64_t count[COUNT_COUNT];
     int64_t active_weight_milli; /* of the members with running or waiting tasks */
-    struct resources tally[TALLY_COUNT];
-    struct queue_bounds bounds;
+    char *path;
+    struct account account[RESOURCE_MAX];
 
+    struct queue_bounds bounds;
+    struct roster children;
     struct list all_members;
-    struct list borrowers; /* members with borrowed runs */
-    struct list suspended; /* runs */
-    struct list window;    /* members with initialized jobs */
-    struct tree claims;
+    size_t n_members;
+    struct list window; /* members with initialized jobs */
     struct list claims_by_age;
     struct legacy legacy;
     size_t n_leftovers;
@@ -177,7 +200,6 @@ struct queue {
     uint64_t stamp;          /* for walks that must meet a queue once */
     struct resources passed; /* claims that the walk with that stamp has passed */
 
-    char *path;
     struct hash_link path_link;
     const struct queue_policy *policy; /* NULL for the root and for one that drains */
     struct queue_policy settings;      /* a copy without the pointers, which outlives a removal */
@@ -193,46 +215,42 @@ struct user {
 };
 
 struct member {
-    struct tree_link link;
     struct queue *queue;
-    struct user *user;
-    struct tree lanes;
-    struct tree borrowed;   /* runs on active nodes, in the order of promotion */
-    struct tree guaranteed; /* likewise, but only those that a demotion has had to sort */
-    struct list unsorted;   /* the other guaranteed ones */
+    struct roster lanes;
+    struct roster borrowed; /* runs on active nodes, in the order of promotion */
+    struct list borrower_link;
     int64_t weight_milli;
     bool has_cap;
     bool window_is_stale;
+    struct list unsorted; /* guaranteed runs on active nodes */
     size_t n_references;
+    int64_t count[COUNT_COUNT];
+    size_t n_leaving;      /* runs that count in `leaving` */
+    struct resources held; /* used or claimed */
+
+    struct resources leaving;
+    struct user *user;
+    size_t n_lanes;
     uint64_t serial;
     uint64_t stamp;
-    int64_t count[COUNT_COUNT];
-    struct resources held; /* used or claimed */
-    struct resources leaving;
-    struct resources cap;
+    struct list window_link;
+    struct list window;      /* slots */
+    roster_key_t window_end; /* no range behind this place would enter the window */
+    struct tree guaranteed;  /* those of `unsorted` that a demotion has had to sort */
     struct list queue_link;
     struct list user_link;
-    struct list borrower_link;
-    struct list window_link;
-    struct list window; /* slots */
-};
-
-/* A range's place in line. */
-struct place {
-    job_id_t job;
-    int32_t rank;
-    uint32_t task;
+    struct resources cap;
 };
 
 struct lane {
-    struct tree_link link;
-    struct place head; /* a copy, so that ordering lanes reads no job */
+    roster_key_t head; /* its first range's place, so that ordering lanes reads no job */
     struct member *member;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
     struct range *window_cursor;
     size_t n_references;
     struct hash_link key_link;
+    bool is_listed;
 };
 
 /* Out of its lane's tree while it is claimed, or while its job is at its throttle. */
@@ -318,33 +336,35 @@ struct fate {
 };
 
 struct sched_run {
-    struct tree_link rank_link;
-    usec_t started;
-    int32_t priority;
-    uint64_t serial;
-    struct list unsorted_link;
-    struct list node_link;
-    struct list queue_link; /* these two while it is suspended */
-    struct list suspended_link;
-    struct sched_job *job;
     struct member *member;
-    struct shape *shape;
+    struct queue *queue; /* the member's, so that both can be fetched at once */
     struct sched_node *node;
-    struct device_grant *devices; /* or NULL */
-    struct claim *thaw_claim;
-    void *userdata;
-    uint32_t task;
-    usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
-    struct fate fate;
-    struct timer timer;
-    usec_t kill_at;
-    usec_t pardon_at; /* the kill that its warning named; 0 if that is not known */
+    struct sched_job *job;
+    struct shape *shape;
     bool is_borrowed;
     bool is_suspended;
     bool is_warned;
     bool is_observed;
     bool is_killed;
     bool is_stuck;
+    struct list node_link;
+    struct list unsorted_link;
+    usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
+    usec_t started;
+    uint64_t serial;
+    int32_t priority;
+    uint32_t task;
+    void *userdata;
+    struct device_grant *devices; /* or NULL */
+    struct claim *thaw_claim;
+    struct fate fate;
+    struct timer timer;
+
+    usec_t kill_at;
+    usec_t pardon_at; /* the kill that its warning named; 0 if that is not known */
+    struct tree_link rank_link;
+    struct list queue_link; /* these two while it is suspended */
+    struct list suspended_link;
 };
 
 struct leftover {
@@ -361,37 +381,38 @@ struct sched_node {
     bool plan_is_stale;
     bool has_plan;
     bool has_hopeless_claims;
+    bool knows_reserved_start;
     struct reservation *reservation;
-    struct room room;
-    struct resources claimed;
-    struct resources capacity; /* vmem is PLENTY where it is not booked */
-    struct resources borrowed;
+    char *name;
     size_t gain_position;
     size_t n_runs;
     size_t n_killed; /* stuck ones included */
     size_t n_stuck;
-    size_t n_shapes; /* that may run nowhere else */
     size_t n_claims;
-    uint32_t n_claims_for[RESOURCE_MAX];
     struct list runs;
     struct list suspended;
-    struct list leftovers;
-    struct tree claims;
     struct list changed_link;
+    struct list ripe_link;
+    struct room room;
+    struct resources claimed;
+    struct resources borrowed;
+    struct resources capacity; /* vmem is PLENTY where it is not booked */
+
+    uint64_t stamp;
+    struct tree claims;
+    uint32_t n_claims_for[RESOURCE_MAX];
+    struct list leftovers;
     struct list capped_link;
     struct list thaw_link;
-    struct list ripe_link;
     struct list surplus_link;
-    struct resources surplus; /* what its plan frees beyond its claims */
     uint64_t n_events_at_plan;
     usec_t last_reclaim;
     struct timer plan_timer;
+    struct resources surplus; /* what its plan frees beyond its claims */
     struct timer pressure_timer;
     usec_t reserved_start; /* when time limits let the reserving task start, if known */
-    bool knows_reserved_start;
-    uint64_t stamp;
+    size_t n_shapes;       /* that may run nowhere else */
     struct hash_link name_link;
-    char *name;
 };
 
 /* An initialized job. */
@@ -477,9 +498,12 @@ struct sched {
 
     struct hash_table shapes;
     struct shape_class classes[SHAPE_CLASSES];
+    struct ladder ladders[RESOURCE_MAX];
+    resource_mask_t asked_resources; /* those whose ladder has rungs */
     size_t next_class;
     uint64_t waiting_marks; /* classes that have lanes */
     uint64_t open_marks;    /* classes that may fit some node */
+    uint64_t roomy_marks;   /* no other has been offered enough room since it last fitted none */
     struct list jobs;
     struct hash_table users;
     struct hash_table lanes;
@@ -521,6 +545,11 @@ static inline struct range *lane_head(const struct lane *lane) {
     return TREE_ENTRY(lane->ranges.first, struct range, link);
 }
 
+/* A range's place in line. */
+static inline roster_key_t range_place(const struct range *range) {
+    return roster_key(range->rank, (int64_t)range->job->id, range->first);
+}
+
 static inline bool node_is_active(const struct sched_node *node) {
     return node->state == NODE_ACTIVE;
 }
@@ -535,28 +564,31 @@ static inline struct demand run_booking(const struct sched_run *run) {
                        run->is_suspended ? ~RESOURCE_BIT(RESOURCE_CPUS) : ALL_RESOURCES);
 }
 
+static inline int64_t queue_whole_guarantee(const struct queue *queue, size_t resource) {
+    return queue->account[resource].guarantee;
+}
+
 /* These two are negative for a queue that is past the bound. */
 static inline int64_t queue_unused_guarantee(const struct queue *queue, size_t resource) {
-    return queue->bounds.guarantee.amount[resource] - queue->tally[TALLY_USED].amount[resource] -
-           queue->tally[TALLY_CLAIMED].amount[resource];
+    return queue->account[resource].guarantee - queue->account[resource].tally[TALLY_USED] -
+           queue->account[resource].tally[TALLY_CLAIMED];
 }
 
 static inline int64_t queue_headroom(const struct queue *queue, size_t resource) {
-    return queue->bounds.ceiling.amount[resource] - queue->tally[TALLY_USED].amount[resource] -
-           queue->tally[TALLY_CLAIMED].amount[resource];
+    return queue->bounds.ceiling.amount[resource] - queue->account[resource].tally[TALLY_USED] -
+           queue->account[resource].tally[TALLY_CLAIMED];
 }
 
 /* What the guarantee leaves beside guaranteed tasks and claims, whatever is borrowed. */
 static inline int64_t queue_uncommitted(const struct queue *queue, size_t resource) {
-    return queue->bounds.guarantee.amount[resource] -
-           queue->tally[TALLY_GUARANTEED].amount[resource] -
-           queue->tally[TALLY_CLAIMED].amount[resource] -
+    return queue->account[resource].guarantee - queue->account[resource].tally[TALLY_GUARANTEED] -
+           queue->account[resource].tally[TALLY_CLAIMED] -
            (resource == RESOURCE_MEMORY ? queue->count[COUNT_LEFTOVER_BYTES] : 0);
 }
 
 typedef int64_t queue_room_t(const struct queue *queue, size_t resource);
 
-/* The resources in which the demand is more than one of the three rooms above. */
+/* The resources in which the demand is more than one of the four rooms above. */
 static inline resource_mask_t queue_lacks(const struct queue *queue, queue_room_t *room,
                                           struct demand demand) {
     resource_mask_t lacking = 0;
@@ -564,4 +596,36 @@ static inline resource_mask_t queue_lacks(const struct queue *queue, queue_room_
         if (demand.amount[r] > room(queue, r))
             lacking |= RESOURCE_BIT(r);
     return lacking;
+}
+
+static inline void queue_tally(struct queue *leaf, enum tally tally, struct demand demand,
+                               int64_t times) {
+    MASK_FOREACH (r, demand.mask) {
+        /* Wraps around, as demand_add() does. */
+        const uint64_t change = (uint64_t)demand.amount[r] * (uint64_t)times;
+        ANCESTRY_FOREACH (queue, leaf)
+            queue->account[r].tally[tally] =
+                (int64_t)((uint64_t)queue->account[r].tally[tally] + change);
+    }
+}
+
+/* The classes whose least demand is more of the resource than is left. */
+static inline uint64_t marks_beyond(const struct sched *sched, size_t resource, int64_t left) {
+    const struct ladder *ladder = &sched->ladders[resource];
+    uint64_t marks = 0;
+    for (size_t i = 0; i < ladder->n_rungs; i++)
+        marks = ladder->rungs[i].amount > left ? ladder->rungs[i].marks : marks;
+    return marks;
+}
+
+/* Those of the marks of which some shape may fit. */
+static inline uint64_t shape_marks_within(const struct sched *sched, uint64_t marks,
+                                          const struct queue *queue, queue_room_t *room) {
+    const resource_mask_t shared = sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM);
+    MASK_FOREACH (r, sched->asked_resources) {
+        if (!(marks & SHAPE_MARKS))
+            break;
+        marks &= ~marks_beyond(sched, r, shared & RESOURCE_BIT(r) ? room(queue, r) : 0);
+    }
+    return marks;
 }

@@ -6,7 +6,7 @@
 static uint64_t marks_within_cap(const struct sched *sched, const struct member *member,
                                  uint64_t marks) {
     if (member->has_cap)
-        MASK_FOREACH (i, marks & member->link.marks)
+        MASK_FOREACH (i, marks & member->lanes.marks)
             if (demand_exceeds_rest(sched->classes[i].least, &member->cap, &member->held))
                 marks &= ~(UINT64_C(1) << i);
     return marks;
@@ -15,7 +15,7 @@ static uint64_t marks_within_cap(const struct sched *sched, const struct member 
 static struct lane *first_accepted(struct sched *sched, const struct member *member, uint64_t marks,
                                    lane_filter_t *accepts, void *userdata) {
     marks = marks_within_cap(sched, member, marks);
-    TREE_FOREACH_MARKED (struct lane, lane, &member->lanes, link, marks)
+    ROSTER_FOREACH (struct lane, lane, &member->lanes, marks)
         if (accepts(sched, lane, userdata))
             return lane;
     return NULL;
@@ -27,7 +27,7 @@ static bool is_below_limit(const struct sched *sched, const struct lane *lane) {
 }
 
 static bool is_earlier(const struct lane *lane, const struct lane *other) {
-    return !other || place_before(lane->head, other->head);
+    return !other || lane->head < other->head;
 }
 
 static bool holds_less(const struct sched *sched, const struct lane *lane,
@@ -39,16 +39,33 @@ static bool holds_less(const struct sched *sched, const struct lane *lane,
     return own != theirs ? own < theirs : is_earlier(lane, other);
 }
 
+PREFETCHER prefetch_candidates(const struct queue *leaf, uint64_t marks) {
+    const struct roster_entry *members = leaf->members.entries;
+    const size_t count = MIN(leaf->members.count, PREFETCHED_MEMBERS);
+    prefetch_members(leaf);
+    for (size_t i = 0; i < count; i++)
+        if (members[i].marks & marks)
+            prefetch_roster(&((const struct member *)members[i].item)->lanes);
+    for (size_t i = 0; i < count; i++)
+        ROSTER_FOREACH (const struct lane, lane, &((const struct member *)members[i].item)->lanes,
+                        marks) {
+            prefetch_between(lane, &lane->ranges.last);
+            break;
+        }
+}
+
 struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
                         lane_filter_t *accepts, void *userdata) {
     struct lane *first = NULL;
     struct lane *poorest = NULL;
-    TREE_FOREACH_MARKED (struct member, member, &leaf->members, link, marks) {
-        if (!is_earlier(CONTAINER_OF(member->lanes.first, struct lane, link), first))
+    prefetch_candidates(leaf, marks);
+    ROSTER_FOREACH (struct member, member, &leaf->members, marks) {
+        if (first && first->head <= leaf->members.entries[member_at].key)
             break;
         struct lane *lane = first_accepted(sched, member, marks, accepts, userdata);
         if (!lane)
             continue;
+        prefetch_range(lane_head(lane));
         if (is_below_limit(sched, lane)) {
             if (is_earlier(lane, first))
                 first = lane;

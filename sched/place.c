@@ -40,10 +40,6 @@ static bool accepts_ready(struct sched *sched, const struct lane *lane, void *us
     return is_ready(&verdict);
 }
 
-static int64_t whole_guarantee(const struct queue *queue, size_t resource) {
-    return queue->bounds.guarantee.amount[resource];
-}
-
 static uint64_t marks_under_ceiling(const struct sched *sched, const struct queue *queue,
                                     uint64_t marks) {
     return queue->has_ceiling ? shape_marks_within(sched, marks, queue, queue_headroom) : marks;
@@ -55,7 +51,7 @@ static void note_overtaking(struct sched *sched, const struct lane *lane) {
     if (leaf->shelter.lane)
         return;
     const uint64_t marks =
-        shape_marks_within(sched, tree_marks(&leaf->members), leaf, whole_guarantee);
+        shape_marks_within(sched, leaf->members.marks, leaf, queue_whole_guarantee);
     struct lane *first = order_pick(sched, leaf, marks, accepts_for_shelter, NULL);
     const struct lane *reserving = leaf->reservation.lane;
     uint64_t ignored = 0;
@@ -86,7 +82,7 @@ static int start_or_claim(struct sched *sched, const struct lane *lane,
 
 /* The first in line starts, claims or reserves before any other task is looked at. */
 static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
-    const uint64_t marks = marks_under_ceiling(sched, leaf, tree_marks(&leaf->members));
+    const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->members.marks);
     struct lane *lane = order_pick(sched, leaf, marks, accepts_within_limits, NULL);
     if (!lane) {
         leaf->own_marks &= ~MARK_UNRESERVED;
@@ -110,7 +106,7 @@ static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
             return r;
     }
     uint64_t hopeful = 0;
-    marks &= tree_marks(&leaf->members);
+    marks &= leaf->members.marks;
     const struct lane *lane =
         order_pick(sched, leaf, marks_under_ceiling(sched, leaf, marks), accepts_ready, &hopeful);
     if (!lane) {
@@ -138,10 +134,15 @@ int place_reserved(struct sched *sched, struct sched_node *node, struct sched_ac
     return STEP_CHANGED;
 }
 
+static struct queue *first_marked_child(const struct queue *queue, uint64_t mark) {
+    uint32_t position = roster_start(&queue->children, mark);
+    return roster_seek(&queue->children, &position, mark);
+}
+
 static struct queue *first_marked_leaf(const struct queue *root, uint64_t mark) {
-    struct queue *queue = TREE_ENTRY(tree_find(&root->children, NULL, mark), struct queue, link);
+    struct queue *queue = first_marked_child(root, mark);
     while (queue && !queue->is_leaf)
-        queue = TREE_ENTRY(tree_find(&queue->children, NULL, mark), struct queue, link);
+        queue = first_marked_child(queue, mark);
     return queue;
 }
 
@@ -152,7 +153,7 @@ int place_entitled(struct sched *sched, struct sched_action *action) {
         if (r != STEP_IDLE)
             return r;
         const uint64_t marks =
-            shape_marks_within(sched, tree_marks(&leaf->members), leaf, queue_unused_guarantee);
+            shape_marks_within(sched, leaf->members.marks, leaf, queue_unused_guarantee);
         if (marks && order_pick(sched, leaf, marks, accepts_entitled, NULL))
             r = serve_leaf(sched, leaf, marks | sched->open_marks, action);
         if (r != STEP_IDLE)
@@ -168,13 +169,14 @@ static int serve_subtree(struct sched *sched, struct queue *queue, uint64_t mark
                          struct sched_action *action) {
     if (queue->is_leaf)
         return serve_leaf(sched, queue, marks, action);
-    const uint64_t present = marks & tree_marks(&queue->children);
+    const uint64_t present = marks & queue->children.marks;
     const uint64_t allowed = marks_under_ceiling(sched, queue, present);
     if (allowed != present) {
         queue->capped_marks |= present & ~allowed;
         queue_refresh_marks(queue);
     }
-    TREE_FOREACH_MARKED (struct queue, child, &queue->children, link, allowed) {
+    ROSTER_FOREACH (struct queue, child, &queue->children, allowed) {
+        prefetch_queue(child);
         const int r = serve_subtree(sched, child, allowed, action);
         if (r != STEP_IDLE)
             return r;

@@ -110,8 +110,8 @@ static void count_stopping(struct planner *planner, usec_t due) {
 }
 
 static int64_t planned_headroom(const struct queue *queue, size_t r) {
-    return queue->bounds.ceiling.amount[r] - queue->tally[TALLY_USED].amount[r] +
-           queue->tally[TALLY_LEAVING].amount[r] - queue->tally[TALLY_PROMISED].amount[r];
+    return queue->bounds.ceiling.amount[r] - queue->account[r].tally[TALLY_USED] +
+           queue->account[r].tally[TALLY_LEAVING] - queue->account[r].tally[TALLY_PROMISED];
 }
 
 /* Ceilings come first, since a victim below one also frees the node. Returns all that is lacking.
@@ -129,7 +129,7 @@ static resource_mask_t find_lack(const struct planner *planner, const struct cla
         if (lacking && !ret->subtree->parent) {
             const size_t r = (size_t)first_resource(lacking);
             *ret = (struct lack){lacking,
-                                 -queue_headroom(queue, r) - queue->tally[TALLY_LEAVING].amount[r],
+                                 -queue_headroom(queue, r) - queue->account[r].tally[TALLY_LEAVING],
                                  queue, claim->member->queue};
         }
         all |= lacking;

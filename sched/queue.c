@@ -4,6 +4,7 @@
 #include "sched/internal.h"
 
 #include <math.h>
+#include <string.h>
 
 void queue_init(struct queue *queue) {
     list_init(&queue->touched_link);
@@ -33,6 +34,8 @@ void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
     operations_release_name(sched, queue->path);
+    roster_free(&queue->members);
+    roster_free(&queue->children);
     free(queue);
 }
 
@@ -47,7 +50,8 @@ struct queue *queue_find(const struct sched *sched, const char *path, bool is_le
 int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf) {
     struct queue *leaf = queue_find(sched, path, true);
     if (!leaf) {
-        if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0)
+        if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0 ||
+            roster_reserve(&sched->root.children, sched->n_queues + 1) < 0)
             return -ENOMEM;
         leaf = queue_new(path, true);
         if (!leaf)
@@ -66,9 +70,11 @@ bool queue_has_drained(const struct queue *queue) {
     return !queue->policy && list_is_empty(&queue->all_members) && queue->n_leftovers == 0;
 }
 
-void queue_tally(struct queue *leaf, enum tally tally, struct demand demand, int64_t times) {
-    ANCESTRY_FOREACH (queue, leaf)
-        demand_add(&queue->tally[tally], demand, times);
+struct resources queue_total(const struct queue *queue, enum tally tally) {
+    struct resources total;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        total.amount[r] = queue->account[r].tally[tally];
+    return total;
 }
 
 void queue_count(struct queue *leaf, enum count count, int64_t change) {
@@ -85,7 +91,7 @@ void queue_touch(struct sched *sched, struct queue *leaf) {
 static double use_over_guarantee(const struct sched *sched, const struct queue *queue) {
     double ratio = -1;
     MASK_FOREACH (r, sched->resources_in_use) {
-        const int64_t guarantee = queue->bounds.guarantee.amount[r];
+        const int64_t guarantee = queue->account[r].guarantee;
         const int64_t use = guarantee - queue_unused_guarantee(queue, r);
         if (guarantee > 0)
             ratio = MAX(ratio, (double)use / (double)guarantee);
@@ -95,10 +101,11 @@ static double use_over_guarantee(const struct sched *sched, const struct queue *
     return ratio < 0 ? HUGE_VAL : ratio;
 }
 
-static bool queue_before(const struct tree_link *a_link, const struct tree_link *b_link) {
-    const struct queue *a = CONTAINER_OF(a_link, struct queue, link);
-    const struct queue *b = CONTAINER_OF(b_link, struct queue, link);
-    return a->ratio != b->ratio ? a->ratio < b->ratio : a->position < b->position;
+/* Doubles that are not negative sort as their bits do. */
+static roster_key_t key_of(const struct queue *queue) {
+    uint64_t bits;
+    memcpy(&bits, &queue->ratio, sizeof(bits));
+    return (roster_key_t)bits << 64 | queue->position;
 }
 
 /* Queues without a guarantee come after all others, and among themselves by their use. */
@@ -109,29 +116,43 @@ static double serving_order(const struct sched *sched, const struct queue *queue
         return ratio;
     double share = 0;
     MASK_FOREACH (r, sched->resources_in_use)
-        share = MAX(share,
-                    (double)queue->tally[TALLY_USED].amount[r] / (double)sched->capacity.amount[r]);
+        share = MAX(share, (double)queue->account[r].tally[TALLY_USED] /
+                               (double)sched->capacity.amount[r]);
     return PAST_ANY_RATIO * (1 + share);
 }
 
 static uint64_t marks_of(const struct queue *queue) {
     if (!queue->is_leaf)
-        return tree_marks(&queue->children) & ~queue->capped_marks;
-    return (tree_marks(&queue->members) & ~queue->capped_marks) | queue->own_marks |
+        return queue->children.marks & ~queue->capped_marks;
+    return (queue->members.marks & ~queue->capped_marks) | queue->own_marks |
            (list_is_empty(&queue->borrowers) ? 0 : MARK_BORROWS);
+}
+
+static void relist(struct queue *queue, double ratio) {
+    const uint64_t marks = marks_of(queue);
+    if (queue->is_listed && ratio == queue->ratio && marks == queue->marks)
+        return;
+    struct roster *siblings = &queue->parent->children;
+    struct roster_entry *entry =
+        queue->is_listed ? roster_find(siblings, key_of(queue), queue) : NULL;
+    queue->is_listed = true;
+    queue->ratio = ratio;
+    queue->marks = marks;
+    if (entry)
+        roster_update(siblings, entry, key_of(queue), marks);
+    else
+        roster_insert(siblings, key_of(queue), queue, marks);
 }
 
 void queue_refresh_marks(struct queue *queue) {
     ANCESTRY_FOREACH (ancestor, queue)
-        tree_set_marks(&ancestor->link, marks_of(ancestor));
+        relist(ancestor, ancestor->ratio);
 }
 
 void queue_reorder(const struct sched *sched, struct queue *leaf) {
     ANCESTRY_FOREACH (queue, leaf) {
         queue->capped_marks = 0;
-        queue->ratio = serving_order(sched, queue);
-        tree_set_marks(&queue->link, marks_of(queue));
-        tree_update(&queue->parent->children, &queue->link, queue_before);
+        relist(queue, serving_order(sched, queue));
     }
 }
 

@@ -8,13 +8,13 @@
 static bool needs_warning(const struct sched *sched, const struct sched_run *run) {
     return !run->is_warned && !run->fate.freeze && !run->is_suspended &&
            run->stops_at == USEC_NEVER && !sched->policy->observe_only &&
-           run->member->queue->settings.grace > 0;
+           run->queue->settings.grace > 0;
 }
 
 void victim_arm(struct sched *sched, struct sched_run *run) {
     usec_t moment = USEC_NEVER;
     if (run->fate.claim && !(sched->policy->observe_only && run->is_observed)) {
-        const usec_t grace = needs_warning(sched, run) ? run->member->queue->settings.grace : 0;
+        const usec_t grace = needs_warning(sched, run) ? run->queue->settings.grace : 0;
         moment = run->kill_at > grace ? run->kill_at - grace : 0;
     } else if (run->is_warned) {
         moment = run->pardon_at;
@@ -25,7 +25,7 @@ void victim_arm(struct sched *sched, struct sched_run *run) {
 static const char *explain_victim(const struct sched_run *run) {
     if (run->stops_at != USEC_NEVER)
         return "it was already being stopped, but would have gone too late";
-    if (run->member->queue == run->fate.claim->member->queue)
+    if (run->queue == run->fate.claim->member->queue)
         return "it runs on borrowed capacity, and no other queue had any of that to give";
     return "its queue is over its guarantee, and it is the borrowed task there that comes first by "
            "lowest priority, richest user and least work lost";
@@ -77,7 +77,7 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
 static int pardon(struct sched *sched, struct sched_run *run, struct sched_action *action) {
     /* Restored with a warning whose end is not known: it gets a whole grace. */
     if (run->pardon_at == 0) {
-        run->pardon_at = usec_add(sched->now + 1, run->member->queue->settings.grace);
+        run->pardon_at = usec_add(sched->now + 1, run->queue->settings.grace);
         victim_arm(sched, run);
         return STEP_CHANGED;
     }
@@ -85,8 +85,8 @@ static int pardon(struct sched *sched, struct sched_run *run, struct sched_actio
     timer_move(sched, &run->timer, USEC_NEVER);
     if (run->stops_at != USEC_NEVER)
         return STEP_CHANGED;
-    run->member->queue->may_promote = true;
-    queue_touch(sched, run->member->queue);
+    run->queue->may_promote = true;
+    queue_touch(sched, run->queue);
     return action_for_run(run, SCHED_PARDON, action);
 }
 
@@ -100,7 +100,7 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
         run->node->n_events_at_plan != sched->n_events)
         return false;
     return (sched->now >= run->kill_at || needs_warning(sched, run)) &&
-           queue_excess(run->member->queue, run->fate.excess, TALLY_DYING);
+           queue_excess(run->queue, run->fate.excess, TALLY_DYING);
 }
 
 static int on_victim_timer(struct sched *sched, struct sched_run *run,

@@ -45,6 +45,8 @@ static void set_bounds(const struct sched *sched, struct queue *queue) {
     if (!sched->shares_vmem)
         queue->bounds.guarantee.amount[RESOURCE_VMEM] =
             queue->bounds.ceiling.amount[RESOURCE_VMEM] = PLENTY;
+    for (int r = 0; r < RESOURCE_MAX; r++)
+        queue->account[r].guarantee = queue->bounds.guarantee.amount[r];
     queue->has_ceiling = queue->parent && demand_exceeds(demand_of(&queue->parent->bounds.ceiling),
                                                          &queue->bounds.ceiling);
 }
@@ -101,13 +103,21 @@ static void reload_abandon(struct sched *sched, struct reload *reload) {
     free(reload->known_bounds);
 }
 
-static int reload_prepare(const struct sched *sched, const struct policy *policy,
-                          struct reload *reload) {
+static size_t count_children(const struct queue_bounds *bounds, size_t parent) {
+    size_t count = 0;
+    for (int child = bounds[parent].first_child; child != QUEUE_NONE;
+         child = bounds[child].next_sibling)
+        count++;
+    return count;
+}
+
+static int reload_prepare(struct sched *sched, const struct policy *policy, struct reload *reload) {
     reload->capacity = policy->n_queues + sched->n_queues;
     reload->queues = calloc(reload->capacity, sizeof(struct queue *));
     reload->bounds = calloc(policy->n_queues, sizeof(*reload->bounds));
     reload->known_bounds = calloc(policy->n_queues, sizeof(*reload->known_bounds));
-    if (!reload->queues || !reload->bounds || !reload->known_bounds)
+    if (!reload->queues || !reload->bounds || !reload->known_bounds ||
+        roster_reserve(&sched->root.children, reload->capacity) < 0)
         return -ENOMEM;
 
     policy_divide(policy, &(struct resources){0}, reload->bounds);
@@ -115,7 +125,8 @@ static int reload_prepare(const struct sched *sched, const struct policy *policy
         const bool is_leaf = reload->bounds[i].first_child == QUEUE_NONE;
         struct queue *old = queue_find(sched, policy->queues[i].path, is_leaf);
         reload->queues[i] = old ? old : queue_new(policy->queues[i].path, is_leaf);
-        if (!reload->queues[i])
+        if (!reload->queues[i] ||
+            roster_reserve(&reload->queues[i]->children, count_children(reload->bounds, i)) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -123,11 +134,11 @@ static int reload_prepare(const struct sched *sched, const struct policy *policy
 
 static void unhook(struct sched *sched, struct queue *queue) {
     queue->policy = NULL;
-    queue->link = (struct tree_link){0};
-    queue->children = (struct tree){0};
+    queue->is_listed = false;
+    roster_empty(&queue->children);
     queue->parent = &sched->root;
     if (!queue->is_leaf) {
-        memset(queue->tally, 0, sizeof(queue->tally));
+        memset(queue->account, 0, sizeof(queue->account));
         memset(queue->count, 0, sizeof(queue->count));
     }
 }
@@ -146,15 +157,17 @@ static void adopt(struct sched *sched, struct queue *queue, const struct queue_p
         line_resort(sched, queue);
     if (!queue->is_leaf)
         return;
-    for (int tally = 0; tally < TALLY_COUNT; tally++)
-        queue_tally(parent, tally, (struct demand){queue->tally[tally].amount, ALL_RESOURCES}, 1);
+    for (int tally = 0; tally < TALLY_COUNT; tally++) {
+        const struct resources total = queue_total(queue, tally);
+        queue_tally(parent, tally, (struct demand){total.amount, ALL_RESOURCES}, 1);
+    }
     for (int count = 0; count < COUNT_COUNT; count++)
         queue_count(parent, count, queue->count[count]);
 }
 
 static void reload_apply(struct sched *sched, const struct policy *policy,
                          const struct reload *reload) {
-    sched->root.children = (struct tree){0};
+    roster_empty(&sched->root.children);
     for (size_t i = 0; i < sched->n_queues; i++)
         unhook(sched, sched->queues[i]);
     size_t count = 0;

@@ -21,9 +21,9 @@ bool sched_report_queue(const struct sched *sched, size_t position,
         .policy = queue->policy,
         .is_leaf = queue->is_leaf,
         .bounds = queue->bounds,
-        .used = queue->tally[TALLY_USED],
-        .borrowed = queue->tally[TALLY_USED],
-        .waiting = queue->tally[TALLY_WAITING],
+        .used = queue_total(queue, TALLY_USED),
+        .borrowed = queue_total(queue, TALLY_USED),
+        .waiting = queue_total(queue, TALLY_WAITING),
         .leftover_bytes = queue->count[COUNT_LEFTOVER_BYTES],
         .n_jobs = (uint64_t)queue->count[COUNT_JOBS],
         .n_initialized_jobs = (uint64_t)queue->count[COUNT_INITIALIZED],
@@ -31,7 +31,8 @@ bool sched_report_queue(const struct sched *sched, size_t position,
         .n_waiting_tasks = (uint64_t)queue->count[COUNT_WAITING],
         .n_claims = (uint64_t)queue->count[COUNT_CLAIMS],
     };
-    demand_add(&ret->borrowed, demand_of(&queue->tally[TALLY_GUARANTEED]), -1);
+    const struct resources guaranteed = queue_total(queue, TALLY_GUARANTEED);
+    demand_add(&ret->borrowed, demand_of(&guaranteed), -1);
     ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
     if (!sched->shares_vmem)
         ret->bounds.guarantee.amount[RESOURCE_VMEM] = ret->bounds.ceiling.amount[RESOURCE_VMEM] = 0;

@@ -4,23 +4,33 @@
 
 static const struct device_grant NO_DEVICES;
 
+/* Field by field, since clearing the whole of it takes several times as long. */
+static void fill_action(struct sched_job *job, uint32_t task, enum sched_action_kind kind,
+                        struct sched_action *action) {
+    static const struct sched_claimant NOBODY = {.queue = "", .user = ""};
+    action->kind = kind;
+    action->job = job;
+    action->job_userdata = job->userdata;
+    action->task = task;
+    action->moment = 0;
+    action->claim_opened = USEC_NEVER;
+    action->reason = 0;
+    action->claimant = NOBODY;
+    action->explanation = "";
+}
+
 int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind kind,
                     struct sched_action *action) {
-    *action = (struct sched_action){
-        .kind = kind,
-        .job = job,
-        .job_userdata = job->userdata,
-        .task = task,
-        .claim_opened = USEC_NEVER,
-        .claimant = {.queue = "", .user = ""},
-        .explanation = "",
-    };
+    fill_action(job, task, kind, action);
+    action->run = NULL;
+    action->node = NULL;
+    action->resources = (struct resources){0};
     return STEP_ACTED;
 }
 
 int action_for_run(struct sched_run *run, enum sched_action_kind kind,
                    struct sched_action *action) {
-    (void)action_for_task(run->job, run->task, kind, action);
+    fill_action(run->job, run->task, kind, action);
     action->run = run;
     action->node = run->node;
     action->resources = run->shape->key.request;
@@ -28,21 +38,23 @@ int action_for_run(struct sched_run *run, enum sched_action_kind kind,
 }
 
 bool run_is_pinned(const struct sched_run *run) {
-    return run->shape->key.no_preempt || !run->member->queue->settings.preemptible;
+    return run->shape->key.no_preempt || !run->queue->settings.preemptible;
 }
 
-static bool promoted_before(const struct tree_link *a_link, const struct tree_link *b_link) {
-    const struct sched_run *a = CONTAINER_OF(a_link, struct sched_run, rank_link);
-    const struct sched_run *b = CONTAINER_OF(b_link, struct sched_run, rank_link);
-    if (a->priority != b->priority)
-        return a->priority > b->priority;
-    return a->started != b->started ? a->started < b->started : a->serial < b->serial;
+/* Only runs that start in the same microsecond are told apart by their serials. */
+static roster_key_t promotion_key(const struct sched_run *run) {
+    return roster_key(run->priority, run->started, (uint32_t)run->serial);
+}
+
+static bool promoted_before(const struct tree_link *a, const struct tree_link *b) {
+    return promotion_key(CONTAINER_OF(a, struct sched_run, rank_link)) <
+           promotion_key(CONTAINER_OF(b, struct sched_run, rank_link));
 }
 
 static void account_borrowing(struct sched_run *run, int times) {
     struct member *member = run->member;
     demand_add(&run->node->borrowed, run_booking(run), times);
-    if (!member->borrowed.first)
+    if (member->borrowed.count == 0)
         list_remove(&member->borrower_link);
     else if (list_is_empty(&member->borrower_link))
         list_append(&member->queue->borrowers, &member->borrower_link);
@@ -52,22 +64,25 @@ static void account_yield(const struct sched_run *run, int times) {
     if (!run->fate.yield)
         return;
     const struct demand yield = demand_only(run->shape->demand, run->fate.yield);
-    queue_tally(run->member->queue, TALLY_LEAVING, yield, times);
+    queue_tally(run->queue, TALLY_LEAVING, yield, times);
     demand_add(&run->member->leaving, yield, times);
+    run->member->n_leaving += (size_t)times;
     if (run->is_killed)
-        queue_tally(run->member->queue, TALLY_DYING, yield, times);
+        queue_tally(run->queue, TALLY_DYING, yield, times);
 }
 
 static void account_rank(struct sched_run *run, int times) {
     struct member *member = run->member;
-    if (times < 0) {
-        list_remove(&run->unsorted_link);
-        tree_remove(run->is_borrowed ? &member->borrowed : &member->guaranteed, &run->rank_link);
-    } else if (run->is_borrowed) {
-        tree_insert(&member->borrowed, &run->rank_link, promoted_before);
-    } else {
+    if (run->is_borrowed && times > 0)
+        roster_insert(&member->borrowed, promotion_key(run), run, run->shape->mark);
+    else if (run->is_borrowed)
+        roster_remove(&member->borrowed, roster_find(&member->borrowed, promotion_key(run), run));
+    else if (times > 0)
         list_append(&member->unsorted, &run->unsorted_link);
-    }
+    else if (list_is_empty(&run->unsorted_link))
+        tree_remove(&member->guaranteed, &run->rank_link);
+    else
+        list_remove(&run->unsorted_link);
 }
 
 const struct tree *member_guaranteed_runs(struct member *member) {
@@ -79,7 +94,7 @@ const struct tree *member_guaranteed_runs(struct member *member) {
 }
 
 void run_account(struct sched *sched, struct sched_run *run, int times) {
-    struct queue *leaf = run->member->queue;
+    struct queue *leaf = run->queue;
     member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
     account_yield(run, times);
     account_rank(run, times);
@@ -123,10 +138,12 @@ void run_set_killed(struct sched *sched, struct sched_run *run) {
 
 static void book(struct sched *sched, struct sched_run *run, int times) {
     room_book(&run->node->room, run_booking(run), run->devices, times);
+    if (times > 0)
+        node_lose(sched, run->node);
     account_if_active(sched, run, times);
     if (times > 0 && run->is_suspended) {
         list_append(&run->node->suspended, &run->suspended_link);
-        list_append(&run->member->queue->suspended, &run->queue_link);
+        list_append(&run->queue->suspended, &run->queue_link);
     } else if (run->is_suspended) {
         list_remove(&run->suspended_link);
         list_remove(&run->queue_link);
@@ -171,7 +188,10 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct shape *shape,
                                  struct sched_node *node) {
     const bool has_devices = shape->demand.mask & node->room.devices;
-    if (grow_scratch(&sched->scratch, node->n_runs + 1) < 0)
+    /* Any of a member's runs may come to be borrowed. */
+    const size_t n_own = (size_t)job->member->count[COUNT_RUNNING] + 1;
+    if (grow_scratch(&sched->scratch, node->n_runs + 1) < 0 ||
+        roster_reserve(&job->member->borrowed, n_own) < 0)
         return NULL;
     struct sched_run *run = malloc(sizeof(*run) + (has_devices ? sizeof(struct device_grant) : 0));
     if (!run)
@@ -180,6 +200,7 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
         .rank_link = {.marks = shape->mark},
         .job = job,
         .member = job->member,
+        .queue = job->member->queue,
         .shape = shape,
         .node = node,
         .devices = has_devices ? (struct device_grant *)(run + 1) : NULL,
@@ -260,7 +281,7 @@ int sched_run_restore(struct sched *sched, struct sched_job *job,
     /* Unless a claim turns out to need it, it is pardoned once a whole grace has passed. */
     if (run->is_warned)
         timer_move(sched, &run->timer, 0);
-    run->member->queue->may_promote = run->member->queue->may_be_overcommitted = true;
+    run->queue->may_promote = run->queue->may_be_overcommitted = true;
     plan_revoke(sched, run->node);
     node_gain(sched, run->node);
     *ret_run = run;
@@ -304,7 +325,26 @@ void sched_run_stuck(struct sched *sched, struct sched_run *run) {
     plan_revoke(sched, run->node);
 }
 
+/* Each paragraph needs the addresses that the one before it has fetched. */
+PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *run) {
+    prefetch_run(run);
+
+    prefetch_member(run->member);
+    prefetch_queue(run->queue);
+    prefetch_node(run->node);
+    prefetch_between(&run->job->id, run->job + 1);
+    prefetch_neighbours(&run->node_link);
+    prefetch_neighbours(&run->unsorted_link);
+
+    __builtin_prefetch(run->queue->reservation.lane);
+    __builtin_prefetch(run->queue->shelter.lane);
+    __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
+    prefetch_roster(&run->queue->members);
+    prefetch_roster(&run->member->borrowed);
+}
+
 void sched_run_end(struct sched *sched, struct sched_run *run) {
+    prefetch_ending(sched, run);
     struct sched_node *node = run->node;
     operations_note_run(sched, OPERATION_RELEASE, run);
     /* A victim that heeds its warning is never killed, but it was reclaimed all the same. */
@@ -314,9 +354,10 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
+    prefetch_members(run->queue);
     list_remove(&run->node_link);
     node->n_runs--;
-    claim_bequeath(sched, run->member->queue);
+    claim_bequeath(sched, run->queue);
     node->n_killed -= run->is_killed;
     node->n_stuck -= run->is_stuck;
     node->knows_reserved_start = false;

@@ -67,6 +67,7 @@ void sched_free(struct sched *sched) {
     };
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         free(arrays[i]);
+    roster_free(&sched->root.children);
     free(sched);
 }
 

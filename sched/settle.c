@@ -6,8 +6,8 @@
 static resource_mask_t overcommitted(const struct queue *leaf) {
     resource_mask_t over = 0;
     for (int r = 0; r < RESOURCE_MAX; r++)
-        if (leaf->tally[TALLY_GUARANTEED].amount[r] + leaf->tally[TALLY_CLAIMED].amount[r] >
-            leaf->bounds.guarantee.amount[r])
+        if (leaf->account[r].tally[TALLY_GUARANTEED] + leaf->account[r].tally[TALLY_CLAIMED] >
+            leaf->account[r].guarantee)
             over |= RESOURCE_BIT(r);
     return over;
 }
@@ -69,19 +69,24 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
 static bool may_be_promoted(const struct sched_run *run) {
     return !run->is_warned && !run->is_killed && !run->is_suspended &&
            run->stops_at == USEC_NEVER &&
-           !queue_lacks(run->member->queue, queue_uncommitted, run->shape->demand);
+           !queue_lacks(run->queue, queue_uncommitted, run->shape->demand);
 }
 
 static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
-    uint64_t marks = 0;
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        marks |= tree_marks(&member->borrowed);
-    if (!marks)
+    if (list_is_empty(&leaf->borrowers))
         return NULL;
-    marks = shape_marks_within(sched, marks, leaf, queue_uncommitted);
+    const uint64_t marks = shape_marks_within(sched, SHAPE_MARKS, leaf, queue_uncommitted);
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
+        if (member->borrowed.marks & marks)
+            prefetch_roster(&member->borrowed);
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
+        ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
+            prefetch_run(run);
+            break;
+        }
     struct sched_run *best = NULL;
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        TREE_FOREACH_MARKED (struct sched_run, run, &member->borrowed, rank_link, marks)
+        ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
             if (may_be_promoted(run)) {
                 if (!best || has_better_title(sched, run, best))
                     best = run;
@@ -100,6 +105,8 @@ static int demote(struct sched *sched, struct sched_run *run, struct sched_actio
 }
 
 static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
+    prefetch_node(run->node);
+    __builtin_prefetch(&run->job->userdata);
     if (run->fate.yield) {
         run_set_yield(run, 0);
         plan_revoke(sched, run->node);
@@ -125,9 +132,10 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
 
     reservation_review(sched, leaf);
     leaf->own_marks = 0;
-    if (leaf->members.first || !list_is_empty(&leaf->suspended))
+    if (shape_marks_within(sched, leaf->members.marks, leaf, queue_unused_guarantee) ||
+        !list_is_empty(&leaf->suspended))
         leaf->own_marks |= MARK_ENTITLED;
-    if (leaf->members.first && !leaf->reservation.lane)
+    if (leaf->members.count > 0 && !leaf->reservation.lane)
         leaf->own_marks |= MARK_UNRESERVED;
     queue_reorder(sched, leaf);
     sched->borrowers_may_fit = true;

@@ -15,16 +15,45 @@ static size_t choose_class(struct sched *sched) {
     return sched->next_class++ % SHAPE_CLASSES;
 }
 
+static void add_rung(struct ladder *ladder, int64_t amount, uint64_t mark) {
+    size_t i = 0;
+    while (i < ladder->n_rungs && ladder->rungs[i].amount > amount)
+        i++;
+    if (i == ladder->n_rungs || ladder->rungs[i].amount < amount) {
+        memmove(&ladder->rungs[i + 1], &ladder->rungs[i],
+                (ladder->n_rungs++ - i) * sizeof(struct rung));
+        ladder->rungs[i] = (struct rung){amount, i > 0 ? ladder->rungs[i - 1].marks : 0};
+    }
+    for (; i < ladder->n_rungs; i++)
+        ladder->rungs[i].marks |= mark;
+}
+
+static void build_ladders(struct sched *sched) {
+    MASK_FOREACH (r, sched->asked_resources)
+        sched->ladders[r].n_rungs = 0;
+    sched->asked_resources = 0;
+    for (size_t i = 0; i < SHAPE_CLASSES; i++) {
+        const struct shape_class *class = &sched->classes[i];
+        MASK_FOREACH (r, class->n_shapes > 0 ? class->least.mask : 0) {
+            add_rung(&sched->ladders[r], class->least.amount[r], UINT64_C(1) << i);
+            sched->asked_resources |= RESOURCE_BIT(r);
+        }
+    }
+}
+
 static void join_class(struct sched *sched, struct shape *shape) {
     shape->mark = UINT64_C(1) << choose_class(sched);
     struct shape_class *class = class_of(sched, shape);
+    class->cursor = (struct cursor){0};
     if (class->n_shapes++ == 0)
         class->least_amounts = shape->key.request;
+    else if (!demand_exceeds(class->least, &shape->key.request))
+        return;
     for (int r = 0; r < RESOURCE_MAX; r++)
         class->least_amounts.amount[r] =
             MIN(class->least_amounts.amount[r], shape->key.request.amount[r]);
     class->least = demand_of(&class->least_amounts);
-    class->cursor = (struct cursor){0};
+    build_ladders(sched);
 }
 
 int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape) {
@@ -67,22 +96,12 @@ void shape_count_lanes(struct sched *sched, struct shape *shape, int change) {
         list_append(&class->waiting, &shape->class_link);
         sched->waiting_marks |= shape->mark;
         sched->open_marks |= shape->mark;
+        sched->roomy_marks |= shape->mark;
     } else if (change < 0 && --shape->n_lanes == 0) {
         list_remove(&shape->class_link);
         if (list_is_empty(&class->waiting))
             sched->waiting_marks &= ~shape->mark;
     }
-}
-
-uint64_t shape_marks_within(const struct sched *sched, uint64_t marks, const struct queue *queue,
-                            queue_room_t *room) {
-    struct resources left = {0};
-    MASK_FOREACH (r, sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM))
-        left.amount[r] = room(queue, r);
-    MASK_FOREACH (i, marks & SHAPE_MARKS)
-        if (demand_exceeds(sched->classes[i].least, &left))
-            marks &= ~(UINT64_C(1) << i);
-    return marks;
 }
 
 /* An exclusive task has a node to itself by asking for all of its CPUs. */
@@ -95,16 +114,13 @@ bool shape_suits(const struct shape *shape, const struct sched_node *node) {
     return node_takes_work(node) && !demand_exceeds(shape->demand, &node->capacity);
 }
 
-struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
-    if (shape->home_version == sched->nodes_version)
-        return shape->home;
+void shape_find_home(const struct sched *sched, struct shape *shape) {
     shape->home_version = sched->nodes_version;
     shape->home = NULL;
     const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
     for (size_t i = 0; i < nodes.count && !shape->home; i++)
         if (shape_suits(shape, nodes.at[i]))
             shape->home = nodes.at[i];
-    return shape->home;
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape) {

@@ -15,11 +15,11 @@ static bool wants_thaw(const struct sched_run *run) {
 
 static bool has_room(const struct sched_run *run) {
     return !room_lacks(&run->node->room, cpus_of(run), &run->node->claimed) &&
-           !queue_capping(run->member->queue, cpus_of(run));
+           !queue_capping(run->queue, cpus_of(run));
 }
 
 static bool is_entitled(const struct sched_run *run) {
-    const struct queue *leaf = run->member->queue;
+    const struct queue *leaf = run->queue;
     MASK_FOREACH (r, run_booking(run).mask)
         if (queue_unused_guarantee(leaf, r) < 0)
             return false;
@@ -33,7 +33,7 @@ int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *ac
     if (run->thaw_claim)
         claim_meet(sched, run->thaw_claim, run->node);
     run_set_suspended(sched, run, false);
-    run->member->queue->may_promote = true;
+    run->queue->may_promote = true;
     return action_for_run(run, SCHED_RESUME, action);
 }
 
@@ -57,7 +57,7 @@ static struct sched_run *next_on_node(const struct sched_node *node) {
     if (node->room.free.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
         return NULL;
     LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link)
-        if ((!best || run->member->queue->ratio < best->member->queue->ratio) && wants_thaw(run) &&
+        if ((!best || run->queue->ratio < best->member->queue->ratio) && wants_thaw(run) &&
             has_room(run))
             best = run;
     return best;

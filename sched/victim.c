@@ -22,7 +22,7 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
                              enum tally gone) {
     resource_mask_t over = 0;
     MASK_FOREACH (r, resources)
-        if (queue_unused_guarantee(queue, r) + queue->tally[gone].amount[r] < 0)
+        if (queue_unused_guarantee(queue, r) + queue->account[r].tally[gone] < 0)
             over |= RESOURCE_BIT(r);
     return over;
 }
@@ -105,7 +105,7 @@ static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) 
 }
 
 static int standing(const struct sched_run *run, const struct lack *lack) {
-    return 2 * precedence(run) + (run->member->queue != lack->claimant);
+    return 2 * precedence(run) + (run->queue != lack->claimant);
 }
 
 /* Leaves an offer with only those givers that come first whatever their place in the tree. */
@@ -136,14 +136,14 @@ size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int re
     int64_t total_need = *amount;
     for (size_t i = 0; i < count; i++) {
         total_excess += excess_of(siblings[i], resource);
-        total_need += siblings[i]->tally[TALLY_LEAVING].amount[resource];
+        total_need += siblings[i]->account[resource].tally[TALLY_LEAVING];
     }
     size_t best = 0;
     bool best_is_over = false;
     int64_t best_behind = INT64_MIN;
     for (size_t i = 0; i < count; i++) {
         const int64_t excess = excess_of(siblings[i], resource);
-        const int64_t given = siblings[i]->tally[TALLY_LEAVING].amount[resource];
+        const int64_t given = siblings[i]->account[resource].tally[TALLY_LEAVING];
         const int64_t behind =
             (total_excess > 0 ? mul_div(total_need, excess, total_excess) : 0) - given;
         const bool is_over = excess > given;
@@ -158,7 +158,7 @@ size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int re
 }
 
 static struct queue *child_holding(const struct queue *parent, const struct sched_run *run) {
-    ANCESTRY_FOREACH (queue, run->member->queue)
+    ANCESTRY_FOREACH (queue, run->queue)
         if (queue->parent == parent)
             return queue;
     return NULL;

@@ -41,20 +41,16 @@ static int64_t amount_held(const struct sched_run *run, int resource) {
 }
 
 /* `node` is NULL for all nodes. */
-static int64_t total_held(const struct tree *runs, const struct sched_node *node, int resource) {
-    int64_t total = 0;
-    TREE_FOREACH (struct sched_run, run, runs, rank_link)
-        if (!node || run->node == node)
-            total += amount_held(run, resource);
-    return total;
-}
-
 static void add_holder(struct sched_why *why, struct member *member,
                        const struct sched_node *node) {
     struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
-    holder.borrowed = total_held(&member->borrowed, node, why->resource);
-    holder.amount =
-        holder.borrowed + total_held(member_guaranteed_runs(member), node, why->resource);
+    ROSTER_FOREACH (const struct sched_run, run, &member->borrowed, SHAPE_MARKS)
+        if (!node || run->node == node)
+            holder.borrowed += amount_held(run, why->resource);
+    holder.amount = holder.borrowed;
+    TREE_FOREACH (struct sched_run, run, member_guaranteed_runs(member), rank_link)
+        if (!node || run->node == node)
+            holder.amount += amount_held(run, why->resource);
     rank_holder(why, &holder);
 }
 
@@ -201,7 +197,7 @@ static void explain_suspended(struct sched *sched, const struct sched_job *job,
         if (run->thaw_claim)
             explain_claim(sched, run->thaw_claim, why);
         else
-            explain_room(sched, run->member->queue,
+            explain_room(sched, run->queue,
                          demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)), run->node,
                          NULL, why);
         return;

@@ -8,10 +8,23 @@ enum {
     SPARE_USERS = 2
 };
 
+static void touch_leaf(struct sched *sched, struct queue *leaf) {
+    if (list_is_empty(&leaf->window_link))
+        list_append(&sched->window_queues, &leaf->window_link);
+}
+
 void window_touch(struct sched *sched, struct member *member) {
     member->window_is_stale = true;
-    if (list_is_empty(&member->queue->window_link))
-        list_append(&sched->window_queues, &member->queue->window_link);
+    touch_leaf(sched, member->queue);
+}
+
+/* Any range may change which users are next in line, but few change what their own user has. */
+void window_note_range(struct sched *sched, const struct range *range) {
+    struct member *member = range->lane->member;
+    const struct sched_job *job = range->job;
+    if (!job->has_started && (job->has_slot || range_place(range) <= member->window_end))
+        member->window_is_stale = true;
+    touch_leaf(sched, member->queue);
 }
 
 static struct slot *slot_find(const struct sched *sched, const struct sched_job *job) {
@@ -84,18 +97,19 @@ static struct range *next_unstarted(const struct lane *lane, const struct range 
                       struct range, link);
 }
 
-/* Merges the member's lanes. Those before `*unseen` have a cursor; a later one is reached only if
- * its head could come first. */
-static struct range *take_next(const struct member *member, struct lane **unseen) {
+/* Merges the member's lanes. The first `*n_seen` have a cursor; a later one is reached only if its
+ * head could come first. */
+static struct range *take_next(const struct member *member, uint32_t *n_seen) {
     struct range *best = NULL;
-    TREE_FOREACH (struct lane, lane, &member->lanes, link) {
-        if (lane == *unseen) {
-            if (best && range_before(best, lane_head(lane)))
+    for (uint32_t i = 0; i < member->lanes.count; i++) {
+        struct lane *lane = member->lanes.entries[i].item;
+        if (i == *n_seen) {
+            if (best && range_place(best) < member->lanes.entries[i].key)
                 break;
             lane->window_cursor = next_unstarted(lane, NULL);
-            *unseen = TREE_ENTRY(tree_next(&lane->link), struct lane, link);
+            ++*n_seen;
         }
-        if (lane->window_cursor && (!best || range_before(lane->window_cursor, best)))
+        if (lane->window_cursor && (!best || range_place(lane->window_cursor) < range_place(best)))
             best = lane->window_cursor;
     }
     if (best)
@@ -105,9 +119,9 @@ static struct range *take_next(const struct member *member, struct lane **unseen
 
 static int refresh_member(struct sched *sched, struct member *member, int64_t n_jobs) {
     const uint64_t stamp = ++sched->serial;
-    struct lane *unseen = TREE_ENTRY(member->lanes.first, struct lane, link);
-    const struct range *range;
-    while (n_jobs > 0 && (range = take_next(member, &unseen))) {
+    uint32_t n_seen = 0;
+    const struct range *range = NULL;
+    while (n_jobs > 0 && (range = take_next(member, &n_seen))) {
         struct slot *slot = slot_want(sched, range->job);
         if (!slot)
             return -ENOMEM;
@@ -118,6 +132,7 @@ static int refresh_member(struct sched *sched, struct member *member, int64_t n_
         if (slot->stamp != stamp && slot->job->n_active == 0)
             slot_set_wanted(sched, slot, false);
     member->window_is_stale = false;
+    member->window_end = range ? range_place(range) : ROSTER_LAST_KEY;
     return 0;
 }
 
@@ -129,7 +144,7 @@ static int64_t users_in_window(const struct queue *leaf) {
 static int refresh_leaf(struct sched *sched, struct queue *leaf) {
     const uint64_t stamp = ++sched->serial;
     int64_t n_users = users_in_window(leaf);
-    TREE_FOREACH (struct member, member, &leaf->members, link) {
+    ROSTER_FOREACH (struct member, member, &leaf->members, SHAPE_MARKS) {
         if (n_users-- == 0)
             break;
         if (member->window_is_stale &&
