@@ -4,6 +4,6 @@ ETCD_DRIVER := $(BUILD)/tests/etcd/driver
 
 $(ETCD_DRIVER): $(call objects,tests/etcd/driver.c) $(ARCHIVE)
 	@mkdir -p $(@D)
-	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS)
+	$(call step,LD) $(LINK) -Wl,--wrap=malloc,--wrap=reallocarray -o $@ $^ $(LIBRARY_LIBS)
 
 test-programs check-e2e: $(ETCD_DRIVER)

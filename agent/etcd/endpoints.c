@@ -34,16 +34,18 @@ void etcd_endpoints_clear(struct etcd_endpoints *endpoints) {
     *endpoints = (struct etcd_endpoints){0};
 }
 
+static struct etcd_endpoint *after(const struct etcd_endpoints *endpoints,
+                                   struct etcd_endpoint *endpoint) {
+    return endpoint + 1 < endpoints->items + endpoints->count ? endpoint + 1 : endpoints->items;
+}
+
+/* If all are to be avoided, the search comes round to the one that it began with. */
 void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, usec_t now) {
-    const size_t failed = (size_t)(endpoints->current - endpoints->items);
     endpoints->current->avoid_until = is_alive ? 0 : now + AVOID_DEAD_FOR;
+    endpoints->current = after(endpoints, endpoints->current);
+    for (size_t i = 0; i < endpoints->count && endpoints->current->avoid_until > now; i++)
+        endpoints->current = after(endpoints, endpoints->current);
     endpoints->turn++;
-    for (size_t step = 1; step <= endpoints->count; step++) {
-        endpoints->current = &endpoints->items[(failed + step) % endpoints->count];
-        if (endpoints->current->avoid_until <= now)
-            return;
-    }
-    endpoints->current = &endpoints->items[(failed + 1) % endpoints->count];
 }
 
 void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure) {

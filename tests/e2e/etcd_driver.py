@@ -1,6 +1,7 @@
 """The agent's etcd client, through tests/etcd/driver.c."""
 
 import collections
+import dataclasses
 import itertools
 import json
 import os
@@ -23,7 +24,7 @@ READY = 0
 class Driver:
     def __init__(self, program: Path, endpoints: list[str], identity: Optional[Identity] = None,
                  host: Optional[Host] = None, env: Optional[dict[str, str]] = None) -> None:
-        files = [identity.ca_file, identity.cert_file, identity.key_file] if identity else [""] * 3
+        files = dataclasses.astuple(identity) if identity else ("", "", "")
         self._log = tempfile.TemporaryFile("a+")
         self.process = subprocess.Popen(
             [*(host.enter if host else []), program, *map(str, files), *endpoints], text=True,

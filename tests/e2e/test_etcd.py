@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import re
 import shutil
@@ -443,6 +444,21 @@ def test_an_etcd_that_went_back_in_time_gives_a_new_snapshot(etcd, client):
     shutil.rmtree(etcd.members[0].data)
     etcd.start()
     assert client.next(id) == {"snapshot": [], "revision": 1}
+
+
+def test_a_lack_of_memory_loses_no_change(etcd, client):
+    etcd.put("w/old", "")
+    for nth in itertools.count():
+        client.call("fail_allocation", nth)
+        id, found = watch(client)
+        assert dict(found) == etcd.keys()
+        failure = client.commit(("put", "w/new", str(nth)), ("get", "w/old"))["failure"]
+        assert failure is None or "no memory" in failure
+        follow(client, id, etcd, dict(found))
+        client.call("unwatch", id)
+        if not client.call("fail_allocation", -1):
+            break
+    assert nth > 10
 
 
 # ---- TLS ----

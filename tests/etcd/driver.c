@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 
+#include <stdatomic.h>
+
 enum {
     IDS_MAX = 100000,
     FIRST_URL_ARGUMENT = 4,
@@ -19,6 +21,26 @@ struct slot {
 
 static struct etcd *etcd;
 static struct slot slots[IDS_MAX];
+
+/* Of the client thread's allocations. It is negative once the one that fails is past. */
+static atomic_long n_until_fault = -1;
+
+static bool is_out_of_memory(void) {
+    return gettid() != getpid() && n_until_fault-- == 0;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(malloc) __real_malloc, __wrap_malloc;
+__typeof__(reallocarray) __real_reallocarray, __wrap_reallocarray;
+
+void *__wrap_malloc(size_t size) {
+    return is_out_of_memory() ? NULL : __real_malloc(size);
+}
+
+void *__wrap_reallocarray(void *old, size_t count, size_t size) {
+    return is_out_of_memory() ? NULL : __real_reallocarray(old, count, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static void say(const struct slot *slot, json_t *fields) {
     AUTO_JSON json_t *line = fields;
@@ -121,7 +143,10 @@ static int obey(const json_t *command) {
     if (text_equal(verb, "watch"))
         return watch(command, slot);
 
-    if (text_equal(verb, "unwatch"))
+    bool has_failed = false;
+    if (text_equal(verb, "fail_allocation"))
+        has_failed = atomic_exchange(&n_until_fault, number) < 0;
+    else if (text_equal(verb, "unwatch"))
         etcd_watch_free(MOVE(slot_of(number)->watch));
     else if (text_equal(verb, "abandon"))
         etcd_abandon(etcd, slot_of(number));
@@ -129,7 +154,7 @@ static int obey(const json_t *command) {
         etcd_drain(etcd, call.timeout);
     else
         return -EINVAL;
-    say(slot, json_object());
+    say(slot, has_failed ? json_pack("{sb}", "has_failed", true) : json_object());
     return 0;
 }
 

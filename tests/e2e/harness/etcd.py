@@ -27,7 +27,7 @@ FETCHED = Path(__file__).resolve().parents[3] / "build/etcd/usr/bin/etcd"
 
 
 def find_program() -> str:
-    program = os.environ.get("ETCD") or shutil.which("etcd") or shutil.which(FETCHED)
+    program = os.environ.get("ETCD") or shutil.which("etcd") or shutil.which(str(FETCHED))
     if not program:
         pytest.skip("needs etcd: run tests/etcd/fetch, or name one in $ETCD")
     return program
