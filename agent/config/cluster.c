@@ -24,12 +24,11 @@ static void warn_of_idle_keys(struct reader *reader, const struct section *secti
     const struct setting *etcd = setting_find(section, "etcd", NO_RESOURCE);
     if (!section || (etcd && !etcd->is_valid))
         return;
-    for (const struct setting *setting = section->settings;
-         setting < section->settings + section->n_settings; setting++)
-        if (setting != etcd)
-            reader_warning(reader, setting->location,
+    for (size_t i = 0; i < section->n_settings; i++)
+        if (&section->settings[i] != etcd)
+            reader_warning(reader, section->settings[i].location,
                            "%s has no effect: without etcd, this machine is on its own",
-                           setting->key->name);
+                           section->settings[i].key->name);
 }
 
 static void check_exposure(struct reader *reader, const struct endpoint *endpoint,
