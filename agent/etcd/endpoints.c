@@ -48,6 +48,15 @@ void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, use
     endpoints->turn++;
 }
 
+/* Haste helps only while there is somewhere better to go. After that it would shut out a machine so
+ * busy that its handshakes are slow. */
+usec_t etcd_endpoints_connect_timeout(const struct etcd_endpoints *endpoints) {
+    for (size_t i = 0; i < endpoints->count; i++)
+        if (!endpoints->items[i].is_failing)
+            return USEC_PER_SEC;
+    return 5 * USEC_PER_SEC;
+}
+
 void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure) {
     if (!endpoint->is_failing)
         log_message(LOG_WARNING, "Cannot use etcd at %s", failure);

@@ -24,6 +24,8 @@ void etcd_endpoints_clear(struct etcd_endpoints *endpoints);
 /* `is_alive` means that it answered, if only to say that it cannot serve. */
 void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, usec_t now);
 
+usec_t etcd_endpoints_connect_timeout(const struct etcd_endpoints *endpoints);
+
 /* These log when an endpoint goes from the one to the other. */
 void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure);
 void etcd_endpoint_answered(struct etcd_endpoint *endpoint);

@@ -111,8 +111,8 @@ static void start_post(struct etcd_exchange *exchange, usec_t now) {
 
     AUTO_FREE char *url = text_format("%s%s", exchange->endpoint->url, type->path);
     if (url && !exchange->body.out_of_memory &&
-        etcd_http_start(gateway->http, &exchange->post, url, &exchange->body,
-                        type->max_reply_bytes) == 0) {
+        etcd_http_start(gateway->http, &exchange->post, url, &exchange->body, type->max_reply_bytes,
+                        etcd_endpoints_connect_timeout(&gateway->endpoints)) == 0) {
         gateway->n_bulk_posts += type->is_bulk;
         return;
     }

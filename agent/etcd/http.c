@@ -15,7 +15,6 @@
 #define LIBCURL "libcurl.so.4"
 
 enum {
-    CONNECT_TIMEOUT_MSEC = 1000,
     IDLE_CONNECTIONS_MAX = 32,
     /* A connection whose other end has vanished is closed after 5 + 3 * 1 s. */
     KEEPALIVE_IDLE_SECONDS = 5,
@@ -165,7 +164,7 @@ static size_t take_reply(char *data, size_t size, size_t count, void *userdata) 
 
 #define SET(option, value) (lib.curl_easy_setopt(handle, option, value) == CURLE_OK)
 
-static bool set_connection_options(CURL *handle) {
+static bool set_connection_options(CURL *handle, usec_t connect_timeout) {
 #if LIBCURL_VERSION_NUM >= 0x075700
     /* Else ending a post waits for a name server that does not answer. */
     (void)SET(CURLOPT_QUICK_EXIT, 1L);
@@ -173,7 +172,7 @@ static bool set_connection_options(CURL *handle) {
 #endif
     return SET(CURLOPT_PROXY, "") && SET(CURLOPT_NOSIGNAL, 1L) &&
            SET(CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           SET(CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MSEC) &&
+           SET(CURLOPT_CONNECTTIMEOUT_MS, (long)(connect_timeout / USEC_PER_MSEC)) &&
            SET(CURLOPT_OPENSOCKETFUNCTION, open_socket);
 }
 
@@ -200,12 +199,12 @@ static bool set_post_options(CURL *handle, const struct etcd_http *http, struct 
 }
 
 int etcd_http_start(struct etcd_http *http, struct etcd_post *post, const char *url,
-                    const struct etcd_buffer *body, size_t max_received) {
+                    const struct etcd_buffer *body, size_t max_received, usec_t connect_timeout) {
     _Static_assert(sizeof(post->cause) >= CURL_ERROR_SIZE, "libcurl writes the cause");
     *post = (struct etcd_post){.state = POST_RUNNING, .body = body, .max_received = max_received};
     post->is_tls = text_after(url, "https:");
     post->handle = lib.curl_easy_init();
-    if (post->handle && set_connection_options(post->handle) &&
+    if (post->handle && set_connection_options(post->handle, connect_timeout) &&
         set_tls_options(post->handle, http) && set_post_options(post->handle, http, post, url) &&
         lib.curl_multi_add_handle(http->multi, post->handle) == CURLM_OK)
         return 0;

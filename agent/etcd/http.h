@@ -38,7 +38,7 @@ void etcd_http_free(struct etcd_http *http);
 
 /* `body` is borrowed until the post is stopped. It is sent once at most. */
 int etcd_http_start(struct etcd_http *http, struct etcd_post *post, const char *url,
-                    const struct etcd_buffer *body, size_t max_received);
+                    const struct etcd_buffer *body, size_t max_received, usec_t connect_timeout);
 /* Makes it idle, whatever it was. */
 void etcd_http_stop(struct etcd_http *http, struct etcd_post *post);
 

@@ -110,6 +110,14 @@ static void test_a_dead_endpoint_is_passed_over_for_a_while(UNUSED void **state)
     etcd_endpoints_clear(&endpoints);
 }
 
+static void test_connecting_may_take_longer_once_all_have_failed(UNUSED void **state) {
+    struct etcd_endpoint items[] = {{.is_failing = true}, {.is_failing = false}};
+    const struct etcd_endpoints endpoints = {.items = items, .count = ARRAY_SIZE(items)};
+    assert_int_equal(etcd_endpoints_connect_timeout(&endpoints), USEC_PER_SEC);
+    items[1].is_failing = true;
+    assert_int_equal(etcd_endpoints_connect_timeout(&endpoints), 5 * USEC_PER_SEC);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_gateways_errors_are_read),
@@ -118,6 +126,7 @@ int main(void) {
         cmocka_unit_test(test_a_transaction_knows_its_room),
         cmocka_unit_test(test_a_transaction_that_could_not_be_made_fails_at_its_commit),
         cmocka_unit_test(test_a_dead_endpoint_is_passed_over_for_a_while),
+        cmocka_unit_test(test_connecting_may_take_longer_once_all_have_failed),
     };
     return cmocka_run_group_tests(tests, NULL, reset);
 }
