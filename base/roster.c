@@ -1,12 +1,11 @@
 #include "base/roster.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
     /* Reading this many in a row is quicker than halving, whose loads wait for one another. */
-    SHORT_RUN = 32
+    SHORT_RUN = 64
 };
 
 static struct roster_entry *array_of(const struct roster *roster) {
@@ -19,14 +18,15 @@ static void move(struct roster_entry *to, const struct roster_entry *from, size_
 }
 
 /* A third stays spare, so that a set that drifts along the array is seldom moved back. */
-int roster_reserve(struct roster *roster, size_t count) {
+int roster_reserve(struct roster *roster, struct pool *pool, size_t count) {
     if (count + count / 2 <= roster->capacity)
         return 0;
-    struct roster_entry *array = count < UINT32_MAX / 2 ? malloc(2 * count * sizeof(*array)) : NULL;
+    struct roster_entry *array =
+        count < UINT32_MAX / 2 ? pool_take(pool, 2 * count * sizeof(*array)) : NULL;
     if (!array)
         return -ENOMEM;
     move(array, roster->entries, roster->count);
-    free(array_of(roster));
+    pool_give(pool, array_of(roster), roster->capacity * sizeof(struct roster_entry));
     roster->entries = array;
     roster->n_vacant = 0;
     roster->capacity = (uint32_t)(2 * count);
@@ -38,35 +38,29 @@ void roster_empty(struct roster *roster) {
     roster->marks = 0;
 }
 
-void roster_free(struct roster *roster) {
-    free(array_of(roster));
+void roster_free(struct roster *roster, struct pool *pool) {
+    pool_give(pool, array_of(roster), roster->capacity * sizeof(struct roster_entry));
     *roster = (struct roster){0};
 }
 
-/* The first position whose key is not below this one. */
+/* The first position whose key is above this one. */
 static uint32_t locate(const struct roster *roster, roster_key_t key) {
     uint32_t low = 0;
     uint32_t high = roster->count;
-    while (high - low > SHORT_RUN) {
+    while (high - low > SHORT_RUN && roster->entries[high - 1].key > key) {
         const uint32_t middle = low + (high - low) / 2;
-        if (roster->entries[middle].key < key)
+        if (roster->entries[middle].key <= key)
             low = middle + 1;
         else
             high = middle;
     }
-    while (low < high && roster->entries[low].key < key)
-        low++;
-    return low;
-}
-
-static uint32_t locate_after(const struct roster *roster, roster_key_t key) {
-    if (roster->count == 0 || roster->entries[roster->count - 1].key <= key)
-        return roster->count;
-    return locate(roster, key + 1);
+    while (high > low && roster->entries[high - 1].key > key)
+        high--;
+    return high;
 }
 
 void roster_insert(struct roster *roster, roster_key_t key, void *item, uint64_t marks) {
-    const uint32_t position = locate_after(roster, key);
+    const uint32_t position = locate(roster, key);
     if (roster->n_vacant > 0 && position < roster->count / 2) {
         move(roster->entries - 1, roster->entries, position);
         roster->entries--;
@@ -86,8 +80,9 @@ void roster_insert(struct roster *roster, roster_key_t key, void *item, uint64_t
 
 struct roster_entry *roster_find(const struct roster *roster, roster_key_t key, const void *item) {
     struct roster_entry *entry = roster->entries;
-    if (roster->count > SHORT_RUN)
-        entry += locate(roster, key);
+    if (roster->count > SHORT_RUN && entry->item != item)
+        for (entry += locate(roster, key) - 1; entry->item != item;)
+            entry--;
     while (entry->item != item)
         entry++;
     return entry;
@@ -123,7 +118,7 @@ void roster_update(struct roster *roster, struct roster_entry *entry, roster_key
                    uint64_t marks) {
     const struct roster_entry old = *entry;
     /* From one end of a long roster to the other, this way moves no other entry. */
-    if (roster->count > 2 * SHORT_RUN && !stays(roster, entry, key)) {
+    if (roster->count > SHORT_RUN && !stays(roster, entry, key)) {
         roster_remove(roster, entry);
         roster_insert(roster, key, old.item, marks);
         return;

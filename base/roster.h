@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/macro.h"
+#include "base/pool.h"
 
 #include <stdbool.h>
 
@@ -29,10 +30,10 @@ struct roster {
 };
 
 /* Makes room for `count` entries in all. Returns 0 or -ENOMEM. */
-int roster_reserve(struct roster *roster, size_t count);
+int roster_reserve(struct roster *roster, struct pool *pool, size_t count);
 /* Keeps the room. */
 void roster_empty(struct roster *roster);
-void roster_free(struct roster *roster);
+void roster_free(struct roster *roster, struct pool *pool);
 
 /* There must be room. It goes after those with the same key. */
 void roster_insert(struct roster *roster, roster_key_t key, void *item, uint64_t marks);
@@ -81,6 +82,12 @@ static inline uint32_t roster_start(const struct roster *roster, uint64_t marks)
     for (uint32_t item##_at = roster_start(roster, marks), item##_once = 1; item##_once;           \
          item##_once = 0)                                                                          \
         for (type * (item); ((item) = roster_seek(roster, &item##_at, marks)); item##_at++)
+
+#define ROSTER_FOREACH_ALL(type, each, roster)                                                     \
+    for (uint32_t each##_at = 0, each##_once = 1; each##_once; each##_once = 0)                    \
+        for (type * (each);                                                                        \
+             each##_at < (roster)->count && ((each) = (roster)->entries[each##_at].item, true);    \
+             each##_at++)
 
 #define ROSTER_FOREACH_BACKWARD(type, item, roster, marks)                                         \
     for (uint32_t item##_at = (roster)->count, item##_once = 1; item##_once; item##_once = 0)      \

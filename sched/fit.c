@@ -79,6 +79,13 @@ static size_t cursor_position(const struct sched *sched, const struct cursor *cu
     return low;
 }
 
+static inline bool has_amounts(const struct sched_node *node, struct demand demand) {
+    MASK_FOREACH (r, demand.mask)
+        if (demand.amount[r] > node->room.free.amount[r] - node->claimed.amount[r])
+            return false;
+    return true;
+}
+
 /* `shape` is NULL for a class's least demand. */
 typedef bool node_test_t(struct sched *sched, struct sched_node *node, const struct shape *shape);
 
@@ -87,7 +94,9 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
                                         node_test_t *accepts) {
     struct sched_node *only = shape ? shape->key.node : NULL;
     if (only)
-        return node_takes_work(only) && accepts(sched, only, shape) ? only : NULL;
+        return node_takes_work(only) && has_amounts(only, demand) && accepts(sched, only, shape)
+                   ? only
+                   : NULL;
     if (cursor->epoch > sched->epoch || sched->n_gains == 0)
         return NULL;
     const int64_t cpus_milli = demand.amount[RESOURCE_CPUS];
@@ -95,11 +104,10 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
     const struct gain *end = sched->gains + sched->n_gains;
     for (const struct gain *gain = sched->gains + cursor_position(sched, cursor); gain < end;
          gain++) {
-        if ((gain->cpus_milli < cpus_milli) | (gain->memory_bytes < memory_bytes))
+        if (gain->cpus_milli < cpus_milli || gain->memory_bytes < memory_bytes)
             continue;
         struct sched_node *node = gain->node;
-        if (!demand_exceeds_rest(demand, &node->room.free, &node->claimed) &&
-            (!shape || accepts(sched, node, shape))) {
+        if (has_amounts(node, demand) && (!shape || accepts(sched, node, shape))) {
             *cursor = (struct cursor){gain->epoch, (size_t)(gain - sched->gains)};
             return node;
         }
@@ -108,11 +116,11 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
     return NULL;
 }
 
-enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
-                              const struct shape *shape, resource_mask_t *ret_resources) {
-    *ret_resources = demand_exceeds_rest(shape->demand, &node->room.free, &node->claimed);
-    if (*ret_resources)
-        return WAIT_RESOURCES;
+/* For a node that has the amounts. */
+static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_node *node,
+                                             const struct shape *shape,
+                                             resource_mask_t *ret_resources) {
+    *ret_resources = 0;
     if (shape->key.exclusive && !shape_suits(shape, node))
         return WAIT_NO_NODE;
     if (shape->demand.mask & node->room.devices)
@@ -126,10 +134,16 @@ enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
     return *ret_resources ? WAIT_RESERVATION : WAIT_TURN;
 }
 
-static bool accepts_ordinary(struct sched *sched, struct sched_node *node,
-                             const struct shape *shape) {
+enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
+                              const struct shape *shape, resource_mask_t *ret_resources) {
+    *ret_resources = demand_exceeds_rest(shape->demand, &node->room.free, &node->claimed);
+    return *ret_resources ? WAIT_RESOURCES : other_obstacle(sched, node, shape, ret_resources);
+}
+
+static inline bool accepts_ordinary(struct sched *sched, struct sched_node *node,
+                                    const struct shape *shape) {
     resource_mask_t resources;
-    const enum sched_wait obstacle = node_obstacle(sched, node, shape, &resources);
+    const enum sched_wait obstacle = other_obstacle(sched, node, shape, &resources);
     if (obstacle == WAIT_RESERVATION)
         node->reservation->firm = true;
     return obstacle == WAIT_TURN;

@@ -38,20 +38,20 @@ void operations_date(struct sched *sched) {
 }
 
 void operations_end_run(struct sched *sched) {
+    static const struct resources NOTHING;
     struct health *health = &sched->health;
     if (!health->operations)
         return;
-    health->operations = 0;
     health->report.last_run = sched->now;
-    for (int kind = 0; kind < OPERATION_COUNT; kind++) {
+    MASK_FOREACH (kind, health->operations | health->last_operations) {
         struct sched_operation_health *record = &health->report.operations[kind];
-        if (record->last_run_count == 0 && health->count[kind] == 0)
-            continue;
         record->last_run_count = health->count[kind];
         record->last_run_resources = health->resources[kind];
         health->count[kind] = 0;
-        health->resources[kind] = (struct resources){0};
+        health->resources[kind] = NOTHING;
     }
+    health->last_operations = health->operations;
+    health->operations = 0;
 }
 
 static bool is_named(const struct health *health, const char *name) {

@@ -19,7 +19,7 @@ void queue_init(struct queue *queue);
 struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf);
 /* A path that is no leaf gets a queue that drains. */
 int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf);
-struct queue *queue_new(const char *path, bool is_leaf);
+struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
 struct resources queue_total(const struct queue *queue, enum tally tally);
@@ -71,6 +71,9 @@ void member_count(struct member *member, enum count count, int64_t change);
 /* TALLY_USED or TALLY_CLAIMED, for the member, its user and its queues. */
 void member_charge(struct sched *sched, struct member *member, const struct shape *shape,
                    enum tally tally, struct demand demand, int times);
+/* What member_charge() does besides counting. */
+void member_note_change(struct sched *sched, const struct member *member, const struct shape *shape,
+                        int times);
 bool member_is_active(const struct member *member);
 /* The fraction of its queue at which it is passed over. */
 double member_limit(const struct member *member);
@@ -129,6 +132,10 @@ void range_leave_line(struct sched *sched, struct range *range);
 /* Leaves `count` tasks in the range, and moves the rest to a new one. */
 int range_split(struct sched *sched, struct range *range, uint32_t count);
 void range_drop_first(struct sched *sched, struct range *range, uint32_t count);
+/* Its job has started. */
+void range_note_start(struct range *range);
+/* The next range in the same lane whose job has not started. */
+struct bookmark range_next_unstarted(const struct range *range);
 /* After a change of `priorities`. */
 void line_resort(struct sched *sched, struct queue *leaf);
 
@@ -191,8 +198,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action);
 /* Its share in its queue's accounts, which it has only while its node is active. */
 void run_account(struct sched *sched, struct sched_run *run, int times);
-/* In the order of promotion. */
-const struct tree *member_guaranteed_runs(struct member *member);
+/* Its node is active. */
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed);
 void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);

@@ -28,7 +28,7 @@ void line_note_start(struct sched *sched, struct sched_job *job) {
         return;
     job->has_started = true;
     for (struct range *range = job->ranges; range; range = range->next)
-        tree_set_marks(&range->link, 0);
+        range_note_start(range);
     window_drop(sched, job);
     window_touch(sched, job->member);
 }

@@ -20,8 +20,8 @@ int lane_acquire(struct sched *sched, struct member *member, const struct shape_
             return 0;
         }
 
-    const bool has_room = roster_reserve(&member->lanes, member->n_lanes + 1) == 0;
-    struct lane *lane = has_room ? malloc(sizeof(*lane)) : NULL;
+    const bool has_room = roster_reserve(&member->lanes, &sched->pool, member->n_lanes + 1) == 0;
+    struct lane *lane = has_room ? pool_take(&sched->pool, sizeof(*lane)) : NULL;
     if (!lane) {
         shape_release(sched, shape);
         return -ENOMEM;
@@ -41,7 +41,7 @@ void lane_release(struct sched *sched, struct lane *lane) {
     shape_release(sched, lane->shape);
     lane->member->n_lanes--;
     member_release(sched, lane->member);
-    free(lane);
+    pool_give(&sched->pool, lane, sizeof(*lane));
 }
 
 static bool range_before(const struct tree_link *a, const struct tree_link *b) {
@@ -117,6 +117,32 @@ void range_free(struct sched *sched, struct range *range) {
         free(range);
 }
 
+static struct bookmark bookmark_of(struct range *range) {
+    return range ? (struct bookmark){range, range->job->id, range->rank} : (struct bookmark){0};
+}
+
+struct bookmark range_next_unstarted(const struct range *range) {
+    struct tree_link *next = tree_find(&range->lane->ranges, &range->link, MARK_UNSTARTED);
+    return bookmark_of(TREE_ENTRY(next, struct range, link));
+}
+
+static void move_bookmark_off(const struct range *range) {
+    if (range->lane->unstarted.range == range)
+        range->lane->unstarted = range_next_unstarted(range);
+}
+
+static void move_bookmark_up(struct range *range) {
+    struct lane *lane = range->lane;
+    const struct range *first = lane->unstarted.range;
+    if (!first || (lane->ranges.last != &range->link && range_place(range) < range_place(first)))
+        lane->unstarted = bookmark_of(range);
+}
+
+void range_note_start(struct range *range) {
+    move_bookmark_off(range);
+    tree_set_marks(&range->link, 0);
+}
+
 /* No room is kept against a task of higher priority. */
 static void outrank(struct sched *sched, const struct lane *keeper, const struct range *range) {
     if (keeper && lane_head(keeper)->rank < range->rank)
@@ -133,6 +159,8 @@ void range_enter_line(struct sched *sched, struct range *range) {
     outrank(sched, leaf->reservation.lane, range);
     outrank(sched, leaf->shelter.lane, range);
     tree_insert(&lane->ranges, &range->link, range_before);
+    if (!range->job->has_started)
+        move_bookmark_up(range);
     if (lane_head(lane) == range)
         follow_head(sched, lane);
     window_note_range(sched, range);
@@ -145,6 +173,7 @@ void range_leave_line(struct sched *sched, struct range *range) {
     const bool was_head = lane_head(lane) == range;
     if (was_head)
         reservation_forget(sched, lane);
+    move_bookmark_off(range);
     tree_remove(&lane->ranges, &range->link);
     if (was_head)
         follow_head(sched, lane);

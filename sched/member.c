@@ -87,12 +87,16 @@ static struct user *user_new(struct sched *sched, const char *name) {
 
 static struct member *member_new(struct sched *sched, struct queue *leaf, struct user *user,
                                  const char *name) {
-    AUTO_FREE struct member *member = calloc(1, sizeof(*member));
-    if (!member || roster_reserve(&leaf->members, leaf->n_members + 1) < 0)
+    if (roster_reserve(&leaf->members, &sched->pool, leaf->n_members + 1) < 0)
+        return NULL;
+    struct member *member = pool_take_zeroed(&sched->pool, sizeof(*member));
+    if (!member)
         return NULL;
     member->user = user ? user : user_new(sched, name);
-    if (!member->user)
+    if (!member->user) {
+        pool_give(&sched->pool, member, sizeof(*member));
         return NULL;
+    }
     member->queue = leaf;
     leaf->n_members++;
     member->window_is_stale = true;
@@ -102,9 +106,8 @@ static struct member *member_new(struct sched *sched, struct queue *leaf, struct
     list_init(&member->borrower_link);
     list_init(&member->window_link);
     list_init(&member->window);
-    list_init(&member->unsorted);
     member_refresh_limits(sched, member);
-    return MOVE(member);
+    return member;
 }
 
 struct member *member_find(const struct user *user, const struct queue *leaf) {
@@ -142,9 +145,10 @@ void member_release(struct sched *sched, struct member *member) {
         free(member->user);
     }
     member->queue->n_members--;
-    roster_free(&member->lanes);
-    roster_free(&member->borrowed);
-    free(member);
+    roster_free(&member->lanes, &sched->pool);
+    roster_free(&member->borrowed, &sched->pool);
+    roster_free(&member->guaranteed, &sched->pool);
+    pool_give(&sched->pool, member, sizeof(*member));
 }
 
 bool member_is_active(const struct member *member) {
@@ -172,16 +176,21 @@ static void note_release(struct sched *sched, const struct member *member,
             }
 }
 
+void member_note_change(struct sched *sched, const struct member *member, const struct shape *shape,
+                        int times) {
+    sched->n_events++;
+    queue_touch(sched, member->queue);
+    if (times < 0)
+        note_release(sched, member, shape);
+}
+
 void member_charge(struct sched *sched, struct member *member, const struct shape *shape,
                    enum tally tally, struct demand demand, int times) {
     demand_add(&member->held, demand, times);
     if (shape->key.no_preempt)
         demand_add(&member->user->pinned, demand, times);
     queue_tally(member->queue, tally, demand, times);
-    sched->n_events++;
-    queue_touch(sched, member->queue);
-    if (times < 0)
-        note_release(sched, member, shape);
+    member_note_change(sched, member, shape, times);
 }
 
 double member_limit(const struct member *member) {

@@ -186,13 +186,13 @@ struct queue {
     int64_t count[COUNT_COUNT];
     int64_t active_weight_milli; /* of the members with running or waiting tasks */
     char *path;
+    struct list window; /* members with initialized jobs */
+    size_t n_members;
     struct account account[RESOURCE_MAX];
 
     struct queue_bounds bounds;
     struct roster children;
     struct list all_members;
-    size_t n_members;
-    struct list window; /* members with initialized jobs */
     struct list claims_by_age;
     struct legacy legacy;
     size_t n_leftovers;
@@ -217,12 +217,12 @@ struct user {
 struct member {
     struct queue *queue;
     struct roster lanes;
-    struct roster borrowed; /* runs on active nodes, in the order of promotion */
+    struct roster borrowed;   /* runs on active nodes, in the order of promotion */
+    struct roster guaranteed; /* likewise */
     struct list borrower_link;
     int64_t weight_milli;
     bool has_cap;
     bool window_is_stale;
-    struct list unsorted; /* guaranteed runs on active nodes */
     size_t n_references;
     int64_t count[COUNT_COUNT];
     size_t n_leaving;      /* runs that count in `leaving` */
@@ -236,10 +236,16 @@ struct member {
     struct list window_link;
     struct list window;      /* slots */
     roster_key_t window_end; /* no range behind this place would enter the window */
-    struct tree guaranteed;  /* those of `unsorted` that a demotion has had to sort */
     struct list queue_link;
     struct list user_link;
     struct resources cap;
+};
+
+/* A range, and enough of its place to order it among those of other jobs without reading it. */
+struct bookmark {
+    struct range *range; /* NULL past the last */
+    job_id_t job;
+    int32_t rank;
 };
 
 struct lane {
@@ -247,10 +253,11 @@ struct lane {
     struct member *member;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
-    struct range *window_cursor;
+    bool is_listed;
+    struct bookmark unstarted; /* the first marked range */
+    struct bookmark window_cursor;
     size_t n_references;
     struct hash_link key_link;
-    bool is_listed;
 };
 
 /* Out of its lane's tree while it is claimed, or while its job is at its throttle. */
@@ -347,8 +354,6 @@ struct sched_run {
     bool is_observed;
     bool is_killed;
     bool is_stuck;
-    struct list node_link;
-    struct list unsorted_link;
     usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
     usec_t started;
     uint64_t serial;
@@ -361,8 +366,7 @@ struct sched_run {
     struct timer timer;
 
     usec_t kill_at;
-    usec_t pardon_at; /* the kill that its warning named; 0 if that is not known */
-    struct tree_link rank_link;
+    usec_t pardon_at;       /* the kill that its warning named; 0 if that is not known */
     struct list queue_link; /* these two while it is suspended */
     struct list suspended_link;
 };
@@ -385,11 +389,10 @@ struct sched_node {
     struct reservation *reservation;
     char *name;
     size_t gain_position;
-    size_t n_runs;
     size_t n_killed; /* stuck ones included */
     size_t n_stuck;
     size_t n_claims;
-    struct list runs;
+    struct roster runs; /* in the order in which they came */
     struct list suspended;
     struct list changed_link;
     struct list ripe_link;
@@ -461,6 +464,7 @@ struct health {
     struct resources resources[OPERATION_COUNT];
     char *gone_names[2 * OPERATION_COUNT]; /* of freed queues and nodes that the report names */
     unsigned operations;                   /* a bit for each in the present run */
+    unsigned last_operations;              /* the same for the run before */
     unsigned undated;                      /* a bit for each that came between two calls */
 };
 
@@ -501,6 +505,7 @@ struct sched {
     struct ladder ladders[RESOURCE_MAX];
     resource_mask_t asked_resources; /* those whose ladder has rungs */
     size_t next_class;
+    uint64_t live_marks;    /* classes that have shapes */
     uint64_t waiting_marks; /* classes that have lanes */
     uint64_t open_marks;    /* classes that may fit some node */
     uint64_t roomy_marks;   /* no other has been offered enough room since it last fitted none */
@@ -532,6 +537,7 @@ struct sched {
     struct retry retry;     /* for all hopeless claims */
     struct retry last_call; /* for those that are about to be due */
 
+    struct pool pool; /* of queues, nodes, members, lanes, runs and rosters */
     struct scratch scratch;
     struct health health;
 };
@@ -556,6 +562,10 @@ static inline bool node_is_active(const struct sched_node *node) {
 
 static inline bool node_takes_work(const struct sched_node *node) {
     return node_is_active(node) && !node->is_away;
+}
+
+static inline struct roster *run_peers(const struct sched_run *run) {
+    return run->is_borrowed ? &run->member->borrowed : &run->member->guaranteed;
 }
 
 /* A suspended run has given its CPUs back. */

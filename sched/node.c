@@ -22,13 +22,11 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     if (ARRAY_RESERVE(sched->nodes, sched->nodes_capacity, sched->n_nodes + 1) < 0 ||
         ARRAY_RESERVE(sched->gains, sched->gains_capacity, 2 * (sched->n_nodes + 1)) < 0)
         return NULL;
-    AUTO_FREE struct sched_node *node = calloc(1, sizeof(*node));
+    AUTO_FREE char *copy = strdup(name);
+    struct sched_node *node = copy ? pool_take_zeroed(&sched->pool, sizeof(*node)) : NULL;
     if (!node)
         return NULL;
-    node->name = strdup(name);
-    if (!node->name)
-        return NULL;
-    list_init(&node->runs);
+    node->name = MOVE(copy);
     list_init(&node->suspended);
     list_init(&node->leftovers);
     list_init(&node->changed_link);
@@ -42,7 +40,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     sched->nodes[sched->n_nodes++] = node;
     sched->n_active_nodes++;
     hash_insert(&sched->nodes_by_name, &node->name_link, hash_string(name));
-    return MOVE(node);
+    return node;
 }
 
 void node_discard(struct sched *sched, struct sched_node *node) {
@@ -51,8 +49,9 @@ void node_discard(struct sched *sched, struct sched_node *node) {
         free(leftover);
     }
     operations_release_name(sched, node->name);
+    roster_free(&node->runs, &sched->pool);
     free(node->room.loads);
-    free(node);
+    pool_give(&sched->pool, node, sizeof(*node));
 }
 
 static resource_mask_t device_resources(const struct sched_node_spec *spec) {
@@ -127,7 +126,7 @@ static void leftover_account(struct sched *sched, struct queue *leaf, int64_t by
 }
 
 static void node_account(struct sched *sched, struct sched_node *node, int times) {
-    LIST_FOREACH (struct sched_run, run, &node->runs, node_link)
+    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
         run_account(sched, run, times);
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
         leftover_account(sched, leftover->queue, times * leftover->bytes);
@@ -171,7 +170,7 @@ static void unlist(struct sched *sched, struct sched_node *node) {
 }
 
 int sched_node_remove(struct sched *sched, struct sched_node *node) {
-    if (node->n_runs > 0 || node->n_shapes > 0)
+    if (node->runs.count > 0 || node->n_shapes > 0)
         return -EBUSY;
     sched_node_set_state(sched, node, NODE_DECOMMISSIONED);
     timer_move(sched, &node->plan_timer, USEC_NEVER);

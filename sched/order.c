@@ -43,13 +43,11 @@ PREFETCHER prefetch_candidates(const struct queue *leaf, uint64_t marks) {
     const struct roster_entry *members = leaf->members.entries;
     const size_t count = MIN(leaf->members.count, PREFETCHED_MEMBERS);
     prefetch_members(leaf);
-    for (size_t i = 0; i < count; i++)
-        if (members[i].marks & marks)
-            prefetch_roster(&((const struct member *)members[i].item)->lanes);
+    prefetch_lanes(leaf, marks);
     for (size_t i = 0; i < count; i++)
         ROSTER_FOREACH (const struct lane, lane, &((const struct member *)members[i].item)->lanes,
                         marks) {
-            prefetch_between(lane, &lane->ranges.last);
+            __builtin_prefetch(&lane->member);
             break;
         }
 }
@@ -65,7 +63,6 @@ struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t 
         struct lane *lane = first_accepted(sched, member, marks, accepts, userdata);
         if (!lane)
             continue;
-        prefetch_range(lane_head(lane));
         if (is_below_limit(sched, lane)) {
             if (is_earlier(lane, first))
                 first = lane;

@@ -88,6 +88,7 @@ static int serve_first(struct sched *sched, struct queue *leaf, struct sched_act
         leaf->own_marks &= ~MARK_UNRESERVED;
         return STEP_IDLE;
     }
+    prefetch_start(lane);
     struct verdict verdict;
     judge(sched, lane, &verdict);
     if (is_ready(&verdict))
@@ -100,6 +101,7 @@ static int serve_first(struct sched *sched, struct queue *leaf, struct sched_act
 
 static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
                       struct sched_action *action) {
+    prefetch_reservation(leaf);
     if (!leaf->reservation.lane) {
         const int r = serve_first(sched, leaf, action);
         if (r != STEP_IDLE)
@@ -114,6 +116,7 @@ static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
         queue_refresh_marks(leaf);
         return STEP_IDLE;
     }
+    prefetch_start(lane);
     struct verdict verdict;
     judge(sched, lane, &verdict);
     return start_or_claim(sched, lane, &verdict, action);

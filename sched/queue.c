@@ -18,25 +18,24 @@ void queue_init(struct queue *queue) {
     queue_policy_init(&queue->settings);
 }
 
-struct queue *queue_new(const char *path, bool is_leaf) {
-    AUTO_FREE struct queue *queue = calloc(1, sizeof(*queue));
+struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf) {
+    AUTO_FREE char *copy = strdup(path);
+    struct queue *queue = copy ? pool_take_zeroed(&sched->pool, sizeof(*queue)) : NULL;
     if (!queue)
         return NULL;
-    queue->path = strdup(path);
-    if (!queue->path)
-        return NULL;
+    queue->path = MOVE(copy);
     queue->is_leaf = is_leaf;
     queue_init(queue);
-    return MOVE(queue);
+    return queue;
 }
 
 void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
     operations_release_name(sched, queue->path);
-    roster_free(&queue->members);
-    roster_free(&queue->children);
-    free(queue);
+    roster_free(&queue->members, &sched->pool);
+    roster_free(&queue->children, &sched->pool);
+    pool_give(&sched->pool, queue, sizeof(*queue));
 }
 
 /* A leaf that has become a parent drains beside the parent of the same path. */
@@ -51,9 +50,9 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
     struct queue *leaf = queue_find(sched, path, true);
     if (!leaf) {
         if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0 ||
-            roster_reserve(&sched->root.children, sched->n_queues + 1) < 0)
+            roster_reserve(&sched->root.children, &sched->pool, sched->n_queues + 1) < 0)
             return -ENOMEM;
-        leaf = queue_new(path, true);
+        leaf = queue_new(sched, path, true);
         if (!leaf)
             return -ENOMEM;
         leaf->parent = &sched->root;

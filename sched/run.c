@@ -46,11 +46,6 @@ static roster_key_t promotion_key(const struct sched_run *run) {
     return roster_key(run->priority, run->started, (uint32_t)run->serial);
 }
 
-static bool promoted_before(const struct tree_link *a, const struct tree_link *b) {
-    return promotion_key(CONTAINER_OF(a, struct sched_run, rank_link)) <
-           promotion_key(CONTAINER_OF(b, struct sched_run, rank_link));
-}
-
 static void account_borrowing(struct sched_run *run, int times) {
     struct member *member = run->member;
     demand_add(&run->node->borrowed, run_booking(run), times);
@@ -72,38 +67,27 @@ static void account_yield(const struct sched_run *run, int times) {
 }
 
 static void account_rank(struct sched_run *run, int times) {
-    struct member *member = run->member;
-    if (run->is_borrowed && times > 0)
-        roster_insert(&member->borrowed, promotion_key(run), run, run->shape->mark);
-    else if (run->is_borrowed)
-        roster_remove(&member->borrowed, roster_find(&member->borrowed, promotion_key(run), run));
-    else if (times > 0)
-        list_append(&member->unsorted, &run->unsorted_link);
-    else if (list_is_empty(&run->unsorted_link))
-        tree_remove(&member->guaranteed, &run->rank_link);
+    struct roster *peers = run_peers(run);
+    if (times > 0)
+        roster_insert(peers, promotion_key(run), run, run->shape->mark);
     else
-        list_remove(&run->unsorted_link);
+        roster_remove(peers, roster_find(peers, promotion_key(run), run));
 }
 
-const struct tree *member_guaranteed_runs(struct member *member) {
-    LIST_FOREACH (struct sched_run, run, &member->unsorted, unsorted_link) {
-        list_remove(&run->unsorted_link);
-        tree_insert(&member->guaranteed, &run->rank_link, promoted_before);
-    }
-    return &member->guaranteed;
-}
-
-void run_account(struct sched *sched, struct sched_run *run, int times) {
-    struct queue *leaf = run->queue;
-    member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
-    account_yield(run, times);
+static void account_title(struct sched_run *run, int times) {
     account_rank(run, times);
     if (run->is_borrowed) {
         account_borrowing(run, times);
     } else {
-        queue_tally(leaf, TALLY_GUARANTEED, run_booking(run), times);
-        leaf->may_promote |= times < 0;
+        queue_tally(run->queue, TALLY_GUARANTEED, run_booking(run), times);
+        run->queue->may_promote |= times < 0;
     }
+}
+
+void run_account(struct sched *sched, struct sched_run *run, int times) {
+    member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
+    account_yield(run, times);
+    account_title(run, times);
 }
 
 static void account_if_active(struct sched *sched, struct sched_run *run, int times) {
@@ -112,9 +96,10 @@ static void account_if_active(struct sched *sched, struct sched_run *run, int ti
 }
 
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed) {
-    account_if_active(sched, run, -1);
+    member_note_change(sched, run->member, run->shape, -1);
+    account_title(run, -1);
     run->is_borrowed = borrowed;
-    account_if_active(sched, run, 1);
+    account_title(run, 1);
 }
 
 void run_set_yield(struct sched_run *run, resource_mask_t yield) {
@@ -184,20 +169,30 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
     return 0;
 }
 
+/* So that nothing that happens to a run later can fail. */
+static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
+    const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
+    if (roster_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
+        roster_reserve(&member->guaranteed, &sched->pool, n_own) < 0 ||
+        roster_reserve(&node->runs, &sched->pool, node->runs.count + 1) < 0)
+        return -ENOMEM;
+    return grow_scratch(&sched->scratch, node->runs.count + 1);
+}
+
 /* The device grant, where one is needed, lies right behind the run. */
+static size_t run_size(bool has_devices) {
+    return sizeof(struct sched_run) + (has_devices ? sizeof(struct device_grant) : 0);
+}
+
 static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct shape *shape,
                                  struct sched_node *node) {
     const bool has_devices = shape->demand.mask & node->room.devices;
-    /* Any of a member's runs may come to be borrowed. */
-    const size_t n_own = (size_t)job->member->count[COUNT_RUNNING] + 1;
-    if (grow_scratch(&sched->scratch, node->n_runs + 1) < 0 ||
-        roster_reserve(&job->member->borrowed, n_own) < 0)
+    if (make_room(sched, job->member, node) < 0)
         return NULL;
-    struct sched_run *run = malloc(sizeof(*run) + (has_devices ? sizeof(struct device_grant) : 0));
+    struct sched_run *run = pool_take(&sched->pool, run_size(has_devices));
     if (!run)
         return NULL;
     *run = (struct sched_run){
-        .rank_link = {.marks = shape->mark},
         .job = job,
         .member = job->member,
         .queue = job->member->queue,
@@ -211,15 +206,13 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
     };
     if (has_devices)
         *run->devices = NO_DEVICES;
-    list_init(&run->unsorted_link);
     shape->n_references++;
     job->member->n_references++;
     return run;
 }
 
 static void run_enter(struct sched *sched, struct sched_run *run) {
-    list_append(&run->node->runs, &run->node_link);
-    run->node->n_runs++;
+    roster_insert(&run->node->runs, run->serial, run, 0);
     member_count(run->member, COUNT_RUNNING, 1);
     book(sched, run, 1);
     reservation_widen(sched, run->node);
@@ -231,6 +224,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action) {
     const struct lane *lane = range->lane;
     const struct queue *leaf = lane->member->queue;
+    prefetch_roster_end(&node->runs);
     struct sched_run *run = run_new(sched, range->job, lane->shape, node);
     if (!run)
         return -ENOMEM;
@@ -333,14 +327,12 @@ PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *ru
     prefetch_queue(run->queue);
     prefetch_node(run->node);
     prefetch_between(&run->job->id, run->job + 1);
-    prefetch_neighbours(&run->node_link);
-    prefetch_neighbours(&run->unsorted_link);
 
-    __builtin_prefetch(run->queue->reservation.lane);
-    __builtin_prefetch(run->queue->shelter.lane);
+    prefetch_reservation(run->queue);
     __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
     prefetch_roster(&run->queue->members);
-    prefetch_roster(&run->member->borrowed);
+    prefetch_roster(run_peers(run));
+    prefetch_roster(&run->node->runs);
 }
 
 void sched_run_end(struct sched *sched, struct sched_run *run) {
@@ -355,8 +347,7 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
     prefetch_members(run->queue);
-    list_remove(&run->node_link);
-    node->n_runs--;
+    roster_remove(&node->runs, roster_find(&node->runs, run->serial, run));
     claim_bequeath(sched, run->queue);
     node->n_killed -= run->is_killed;
     node->n_stuck -= run->is_stuck;
@@ -368,5 +359,5 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     throttle_count(sched, run->job, -1);
     member_release(sched, run->member);
     shape_release(sched, run->shape);
-    free(run);
+    pool_give(&sched->pool, run, run_size(run->devices));
 }

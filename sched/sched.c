@@ -38,8 +38,8 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
 
 static void free_tasks(struct sched *sched) {
     for (size_t i = 0; i < sched->n_nodes; i++)
-        LIST_FOREACH (struct sched_run, run, &sched->nodes[i]->runs, node_link)
-            sched_run_end(sched, run);
+        while (sched->nodes[i]->runs.count > 0)
+            sched_run_end(sched, sched->nodes[i]->runs.entries[0].item);
     LIST_FOREACH (struct sched_job, job, &sched->jobs, link)
         sched_job_remove(sched, job);
 }
@@ -67,7 +67,8 @@ void sched_free(struct sched *sched) {
     };
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         free(arrays[i]);
-    roster_free(&sched->root.children);
+    roster_free(&sched->root.children, &sched->pool);
+    pool_clear(&sched->pool);
     free(sched);
 }
 

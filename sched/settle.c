@@ -56,8 +56,7 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
     if (!over)
         return NULL;
     LIST_FOREACH (struct member, member, &leaf->all_members, queue_link)
-        TREE_FOREACH_MARKED_BACKWARD (struct sched_run, run, member_guaranteed_runs(member),
-                                      rank_link, SHAPE_MARKS)
+        ROSTER_FOREACH_BACKWARD (struct sched_run, run, &member->guaranteed, SHAPE_MARKS)
             if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
                 if (!worst || has_better_title(sched, worst, run))
                     worst = run;
@@ -72,18 +71,24 @@ static bool may_be_promoted(const struct sched_run *run) {
            !queue_lacks(run->queue, queue_uncommitted, run->shape->demand);
 }
 
-static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
-    if (list_is_empty(&leaf->borrowers))
-        return NULL;
-    const uint64_t marks = shape_marks_within(sched, SHAPE_MARKS, leaf, queue_uncommitted);
+PREFETCHER prefetch_borrowed(const struct queue *leaf, uint64_t marks) {
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
         if (member->borrowed.marks & marks)
             prefetch_roster(&member->borrowed);
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
         ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
-            prefetch_run(run);
+            prefetch_between(run, &run->started);
             break;
         }
+}
+
+static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
+    if (list_is_empty(&leaf->borrowers))
+        return NULL;
+    const uint64_t marks = shape_marks_within(sched, sched->live_marks, leaf, queue_uncommitted);
+    if (!marks)
+        return NULL;
+    prefetch_borrowed(leaf, marks);
     struct sched_run *best = NULL;
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
         ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
@@ -105,8 +110,11 @@ static int demote(struct sched *sched, struct sched_run *run, struct sched_actio
 }
 
 static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    prefetch_node(run->node);
+    prefetch_run(run);
+    __builtin_prefetch(run->node);
+    prefetch_amounts(&run->node->borrowed);
     __builtin_prefetch(&run->job->userdata);
+    prefetch_roster_end(&run->member->guaranteed);
     if (run->fate.yield) {
         run_set_yield(run, 0);
         plan_revoke(sched, run->node);

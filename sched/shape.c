@@ -9,10 +9,8 @@ static struct shape_class *class_of(struct sched *sched, const struct shape *sha
 
 /* Shapes share a class only when there are more shapes than classes. */
 static size_t choose_class(struct sched *sched) {
-    for (size_t i = 0; i < SHAPE_CLASSES; i++)
-        if (sched->classes[i].n_shapes == 0)
-            return i;
-    return sched->next_class++ % SHAPE_CLASSES;
+    const uint64_t unused = SHAPE_MARKS & ~sched->live_marks;
+    return unused ? (size_t)__builtin_ctzll(unused) : sched->next_class++ % SHAPE_CLASSES;
 }
 
 static void add_rung(struct ladder *ladder, int64_t amount, uint64_t mark) {
@@ -32,9 +30,9 @@ static void build_ladders(struct sched *sched) {
     MASK_FOREACH (r, sched->asked_resources)
         sched->ladders[r].n_rungs = 0;
     sched->asked_resources = 0;
-    for (size_t i = 0; i < SHAPE_CLASSES; i++) {
+    MASK_FOREACH (i, sched->live_marks) {
         const struct shape_class *class = &sched->classes[i];
-        MASK_FOREACH (r, class->n_shapes > 0 ? class->least.mask : 0) {
+        MASK_FOREACH (r, class->least.mask) {
             add_rung(&sched->ladders[r], class->least.amount[r], UINT64_C(1) << i);
             sched->asked_resources |= RESOURCE_BIT(r);
         }
@@ -45,6 +43,7 @@ static void join_class(struct sched *sched, struct shape *shape) {
     shape->mark = UINT64_C(1) << choose_class(sched);
     struct shape_class *class = class_of(sched, shape);
     class->cursor = (struct cursor){0};
+    sched->live_marks |= shape->mark;
     if (class->n_shapes++ == 0)
         class->least_amounts = shape->key.request;
     else if (!demand_exceeds(class->least, &shape->key.request))
@@ -83,7 +82,8 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
 void shape_release(struct sched *sched, struct shape *shape) {
     if (!shape || --shape->n_references > 0)
         return;
-    class_of(sched, shape)->n_shapes--;
+    if (--class_of(sched, shape)->n_shapes == 0)
+        sched->live_marks &= ~shape->mark;
     if (shape->key.node)
         shape->key.node->n_shapes--;
     hash_remove(&sched->shapes, &shape->link);

@@ -59,12 +59,12 @@ static int compare_stopping(const void *a_pointer, const void *b_pointer) {
 
 void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret) {
     *ret = (struct candidates){.givers = sched->scratch.givers};
-    if (node->n_runs == 0)
+    if (node->runs.count == 0)
         return;
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
-    ret->stopping = runs + node->n_runs;
-    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
+    ret->stopping = runs + node->runs.count;
+    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
         if (run->is_borrowed && !run->is_killed && !run->fate.is_spare)
             runs[count++] = run;
         if (run->stops_at != USEC_NEVER && !run->is_killed)

@@ -41,23 +41,26 @@ static int64_t amount_held(const struct sched_run *run, int resource) {
 }
 
 /* `node` is NULL for all nodes. */
-static void add_holder(struct sched_why *why, struct member *member,
+static int64_t total_held(const struct roster *runs, const struct sched_node *node, int resource) {
+    int64_t total = 0;
+    ROSTER_FOREACH_ALL (const struct sched_run, run, runs)
+        if (!node || run->node == node)
+            total += amount_held(run, resource);
+    return total;
+}
+
+static void add_holder(struct sched_why *why, const struct member *member,
                        const struct sched_node *node) {
     struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
-    ROSTER_FOREACH (const struct sched_run, run, &member->borrowed, SHAPE_MARKS)
-        if (!node || run->node == node)
-            holder.borrowed += amount_held(run, why->resource);
-    holder.amount = holder.borrowed;
-    TREE_FOREACH (struct sched_run, run, member_guaranteed_runs(member), rank_link)
-        if (!node || run->node == node)
-            holder.amount += amount_held(run, why->resource);
+    holder.borrowed = total_held(&member->borrowed, node, why->resource);
+    holder.amount = holder.borrowed + total_held(&member->guaranteed, node, why->resource);
     rank_holder(why, &holder);
 }
 
 static void add_holders_on_node(struct sched *sched, const struct sched_node *node,
                                 struct sched_why *why) {
     const uint64_t stamp = ++sched->serial;
-    LIST_FOREACH (struct sched_run, run, &node->runs, node_link) {
+    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
         if (run->is_stuck)
             why->stuck += amount_held(run, why->resource);
         if (run->member->stamp != stamp)
@@ -101,7 +104,7 @@ static void explain_no_node(const struct sched *sched, const struct shape *shape
         why->free = largest.amount[why->resource];
 }
 
-static void explain_limit(const struct sched *sched, struct member *member,
+static void explain_limit(const struct sched *sched, const struct member *member,
                           const struct verdict *verdict, struct sched_why *why) {
     const size_t r = (size_t)why->resource;
     why->queue = verdict->queue->path;

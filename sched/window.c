@@ -92,36 +92,41 @@ void window_admit(struct sched *sched, struct sched_job *job) {
         (void)slot_want(sched, job);
 }
 
-static struct range *next_unstarted(const struct lane *lane, const struct range *after) {
-    return TREE_ENTRY(tree_find(&lane->ranges, after ? &after->link : NULL, UINT64_MAX),
-                      struct range, link);
+/* How far a walk through a member's unstarted ranges has come. */
+struct merge {
+    uint32_t n_seen;   /* lanes that have a cursor */
+    struct lane *last; /* whose cursor is at the range that was taken last */
+};
+
+static roster_key_t cursor_place(const struct lane *lane) {
+    return roster_key(lane->window_cursor.rank, lane->window_cursor.job, 0);
 }
 
-/* Merges the member's lanes. The first `*n_seen` have a cursor; a later one is reached only if its
- * head could come first. */
-static struct range *take_next(const struct member *member, uint32_t *n_seen) {
-    struct range *best = NULL;
-    for (uint32_t i = 0; i < member->lanes.count; i++) {
-        struct lane *lane = member->lanes.entries[i].item;
-        if (i == *n_seen) {
-            if (best && range_place(best) < member->lanes.entries[i].key)
+/* A lane is reached only if its head could come first. */
+static struct range *take_next(const struct member *member, struct merge *merge) {
+    if (merge->last)
+        merge->last->window_cursor = range_next_unstarted(merge->last->window_cursor.range);
+    struct lane *best = NULL;
+    ROSTER_FOREACH_ALL (struct lane, lane, &member->lanes) {
+        if (lane_at == merge->n_seen) {
+            if (best && cursor_place(best) < member->lanes.entries[lane_at].key)
                 break;
-            lane->window_cursor = next_unstarted(lane, NULL);
-            ++*n_seen;
+            lane->window_cursor = lane->unstarted;
+            merge->n_seen++;
         }
-        if (lane->window_cursor && (!best || range_place(lane->window_cursor) < range_place(best)))
-            best = lane->window_cursor;
+        if (lane->window_cursor.range && (!best || cursor_place(lane) < cursor_place(best)))
+            best = lane;
     }
-    if (best)
-        best->lane->window_cursor = next_unstarted(best->lane, best);
-    return best;
+    merge->last = best;
+    return best ? best->window_cursor.range : NULL;
 }
 
 static int refresh_member(struct sched *sched, struct member *member, int64_t n_jobs) {
     const uint64_t stamp = ++sched->serial;
-    uint32_t n_seen = 0;
+    struct merge merge = {0};
+    prefetch_bookmarks(member);
     const struct range *range = NULL;
-    while (n_jobs > 0 && (range = take_next(member, &n_seen))) {
+    while (n_jobs > 0 && (range = take_next(member, &merge))) {
         struct slot *slot = slot_want(sched, range->job);
         if (!slot)
             return -ENOMEM;

@@ -18,6 +18,8 @@ struct item {
     uint64_t marks; /* 0 while it is out */
 };
 
+static struct pool pool;
+
 static void assert_holds(const struct roster *roster, const struct item *items, uint64_t marks) {
     uint64_t all_marks = 0;
     size_t count = 0;
@@ -46,7 +48,7 @@ static void assert_holds(const struct roster *roster, const struct item *items, 
 
 static void change(struct roster *roster, struct item *item, struct item changed) {
     if (!item->marks && changed.marks) {
-        assert_int_equal(roster_reserve(roster, roster->count + 1), 0);
+        assert_int_equal(roster_reserve(roster, &pool, roster->count + 1), 0);
         roster_insert(roster, changed.key, item, changed.marks);
     } else if (changed.marks) {
         roster_update(roster, roster_find(roster, item->key, item), changed.key, changed.marks);
@@ -69,7 +71,7 @@ static void play(size_t n_items, uint64_t drift) {
         change(&roster, &items[drift ? step % n_items : random % n_items], changed);
         assert_holds(&roster, items, UINT64_C(0xf) << (random >> 48) % 60);
     }
-    roster_free(&roster);
+    roster_free(&roster, &pool);
 }
 
 static void order_and_marks_survive_any_changes(void **state UNUSED) {
@@ -91,9 +93,9 @@ static void a_reserve_that_fails_changes_nothing(void **state UNUSED) {
     struct roster roster = {0};
     struct item items[MOST_ITEMS] = {0};
     change(&roster, &items[0], (struct item){7, 1});
-    assert_int_equal(roster_reserve(&roster, UINT32_MAX), -ENOMEM);
+    assert_int_equal(roster_reserve(&roster, &pool, UINT32_MAX), -ENOMEM);
     assert_holds(&roster, items, 1);
-    roster_free(&roster);
+    roster_free(&roster, &pool);
 }
 
 int main(void) {
