@@ -24,6 +24,7 @@ static bool add_region(struct pool *pool) {
     /* Small pages serve too. */
     (void)madvise(region, size, MADV_HUGEPAGE);
     pool->regions[pool->n_regions++] = region;
+    pool->unused = region;
     pool->n_unused_bytes = size;
     return true;
 }
@@ -36,8 +37,8 @@ static void *take_from_regions(struct pool *pool, size_t n_grains) {
     }
     if (pool->n_unused_bytes < n_grains * POOL_GRAIN && !add_region(pool))
         return NULL;
-    const size_t last = pool->n_regions - 1;
-    object = pool->regions[last] + (region_size(last) - pool->n_unused_bytes);
+    object = pool->unused;
+    pool->unused += n_grains * POOL_GRAIN;
     pool->n_unused_bytes -= n_grains * POOL_GRAIN;
     return object;
 }

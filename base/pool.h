@@ -17,7 +17,8 @@ enum {
 struct pool {
     size_t n_heap_bytes;
     size_t n_regions;
-    size_t n_unused_bytes; /* at the end of the last region */
+    char *unused; /* the end of the last region */
+    size_t n_unused_bytes;
     char *regions[POOL_REGIONS_MAX];
     void *given_back[POOL_LARGEST / POOL_GRAIN + 1]; /* a chain for each size */
 };

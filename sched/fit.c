@@ -27,9 +27,9 @@ static struct gain *gain_of(const struct sched *sched, const struct sched_node *
                : NULL;
 }
 
-static void note_room(struct gain *gain) {
-    const int64_t *free = gain->node->room.free.amount;
-    const int64_t *claimed = gain->node->claimed.amount;
+static void note_room(struct gain *gain, const struct sched_node *node) {
+    const int64_t *free = node->room.free.amount;
+    const int64_t *claimed = node->claimed.amount;
     gain->cpus_milli = MAX(free[RESOURCE_CPUS] - claimed[RESOURCE_CPUS], 0);
     gain->memory_bytes = MAX(free[RESOURCE_MEMORY] - claimed[RESOURCE_MEMORY], 0);
 }
@@ -37,7 +37,7 @@ static void note_room(struct gain *gain) {
 void node_lose(struct sched *sched, const struct sched_node *node) {
     struct gain *gain = gain_of(sched, node);
     if (gain)
-        note_room(gain);
+        note_room(gain, node);
 }
 
 void node_gain(struct sched *sched, struct sched_node *node) {
@@ -51,7 +51,7 @@ void node_gain(struct sched *sched, struct sched_node *node) {
     node->gain_position = sched->n_gains++;
     sched->gains[node->gain_position] = (struct gain){.epoch = ++sched->epoch, .node = node};
     struct gain *gain = &sched->gains[node->gain_position];
-    note_room(gain);
+    note_room(gain, node);
     sched->roomy_marks |= ~(marks_beyond(sched, RESOURCE_CPUS, gain->cpus_milli) |
                             marks_beyond(sched, RESOURCE_MEMORY, gain->memory_bytes));
 
