@@ -3,6 +3,7 @@
  * A kill cannot outrun a fork loop unless the loop stands still, so each round freezes first.
  * SIGKILL ends a process that v2 or SIGSTOP has stopped; one that v1 has frozen dies on thawing. */
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cgroup/internal.h"
 #include "cgroup/proc-stat.h"
@@ -25,7 +26,10 @@ static int list_since(struct cgroup_task *task, usec_t since, struct pid_list *l
     const struct hierarchy *members = task->tree->members;
     if (task->family.lineage)
         return family_list(&task->family, since, list);
-    return task_is_in(task, members) ? group_list_all(members, task->group, list) : 0;
+    if (!task_is_in(task, members))
+        return 0;
+    const int r = group_listing_read(&task->listing, list);
+    return r == -EAGAIN ? group_list_all(members, task->group, list) : r;
 }
 
 static int list_recent(struct cgroup_task *task, struct pid_list *list) {
@@ -41,6 +45,11 @@ int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_p
     *ret_n_pids = list.count;
     *ret_pids = MOVE(list.pids);
     return 0;
+}
+
+void cgroup_task_expect_listing(struct cgroup_task *task) {
+    if (task_is_in(task, task->tree->members))
+        group_listing_open(&task->listing, task->tree->members, task->group);
 }
 
 static int send_signal(pid_t pid, int signal_number) {
@@ -64,10 +73,9 @@ static int read_event(struct cgroup_task *task, const char *key) {
         task->events_fd = fd;
     }
     char text[128];
-    const ssize_t length = pread(task->events_fd, text, sizeof(text) - 1, 0);
+    const ssize_t length = file_reread(task->events_fd, text, sizeof(text));
     if (length < 0)
-        return errno == ENODEV ? -ENOENT : -errno;
-    text[length] = '\0';
+        return length == -ENODEV ? -ENOENT : (int)length;
     return keyed_number(text, key) > 0;
 }
 

@@ -19,6 +19,11 @@ const char *const controller_names[CONTROLLER_COUNT] = {
     [CONTROLLER_DEVICES] = "devices",
 };
 
+enum {
+    /* Most lists are short, and the kernel gives a short list whole in one read. */
+    BRIEF_LIST_BYTES = 256
+};
+
 DEFINE_AUTO(DIR *, closedir);
 
 struct group_path group_path_format(const char *format, ...) {
@@ -185,9 +190,24 @@ int pid_list_add(struct pid_list *list, pid_t pid) {
     return r;
 }
 
+static int add_listed(const char *text, struct pid_list *list) {
+    int r = 0;
+    for (char *end; r == 0; text = end) {
+        const pid_t pid = (pid_t)strtol(text, &end, 10);
+        if (end == text)
+            break;
+        if (pid > 0) /* a process outside our PID namespace shows as 0 */
+            r = pid_list_add(list, pid);
+    }
+    return r;
+}
+
+static bool has_subdirectory(const struct stat *directory) {
+    return directory->st_nlink > 2;
+}
+
 int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_list *list) {
-    /* Most lists are short, and the kernel gives a short list whole in one read. */
-    char brief[256];
+    char brief[BRIEF_LIST_BYTES];
     AUTO_FREE char *whole = NULL;
     const struct group_path path = file_of(hierarchy, group, "cgroup.procs");
     const ssize_t length = file_read_into(hierarchy->base_fd, path.text, brief, sizeof(brief));
@@ -197,22 +217,14 @@ int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_
     /* It is gone, or it is threaded and its parent lists its processes. */
     if (r == -ENOENT || r == -ENODEV || r == -EOPNOTSUPP)
         return 0;
-    char *end;
-    for (const char *next = whole ?: brief; r == 0; next = end) {
-        const pid_t pid = (pid_t)strtol(next, &end, 10);
-        if (end == next)
-            break;
-        if (pid > 0) /* a process outside our PID namespace shows as 0 */
-            r = pid_list_add(list, pid);
-    }
-    return r;
+    return r < 0 ? r : add_listed(whole ?: brief, list);
 }
 
 int group_list_all(const struct hierarchy *hierarchy, const char *group, struct pid_list *list) {
     struct stat status;
     if (fstatat(hierarchy->base_fd, directory_of(hierarchy, group).text, &status, 0) < 0)
         return errno == ENOENT ? 0 : -errno;
-    if (status.st_nlink <= 2) /* no subdirectory */
+    if (!has_subdirectory(&status))
         return group_list(hierarchy, group, list);
 
     AUTO(strings_free) char **groups = NULL;
@@ -222,4 +234,31 @@ int group_list_all(const struct hierarchy *hierarchy, const char *group, struct 
     for (size_t i = 0; r == 0 && groups[i]; i++)
         r = group_list(hierarchy, groups[i], list);
     return r;
+}
+
+void group_listing_open(struct group_listing *listing, const struct hierarchy *hierarchy,
+                        const char *group) {
+    if (listing->procs_fd >= 0 || !hierarchy_is_v2(hierarchy))
+        return;
+    AUTO_CLOSE int directory_fd =
+        file_open_spare(hierarchy->base_fd, directory_of(hierarchy, group).text, O_PATH);
+    const int procs_fd =
+        directory_fd < 0 ? -1 : file_open_spare(directory_fd, "cgroup.procs", O_RDONLY);
+    if (procs_fd >= 0)
+        *listing = (struct group_listing){move_fd(&directory_fd), procs_fd};
+}
+
+void group_listing_close(struct group_listing *listing) {
+    close_fd(&listing->directory_fd);
+    close_fd(&listing->procs_fd);
+}
+
+int group_listing_read(const struct group_listing *listing, struct pid_list *list) {
+    struct stat status;
+    if (listing->procs_fd < 0 || fstat(listing->directory_fd, &status) < 0 ||
+        has_subdirectory(&status))
+        return -EAGAIN;
+    char brief[BRIEF_LIST_BYTES];
+    const ssize_t length = file_reread(listing->procs_fd, brief, sizeof(brief));
+    return length < 0 || length == (ssize_t)sizeof(brief) - 1 ? -EAGAIN : add_listed(brief, list);
 }

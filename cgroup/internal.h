@@ -49,6 +49,7 @@ struct cgroup_task {
     char *mark;
     struct cgroup_entry entry;
     struct family family;
+    struct group_listing listing;
 
     int events_fd; /* v2 */
     enum task_aim aim;

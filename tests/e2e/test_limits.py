@@ -62,6 +62,20 @@ def test_a_task_that_has_slept_is_measured_again_when_it_wakes(agent):
     assert agent.wait_ended(job)["reason"] == "over-vmem"
 
 
+@ON_EACH_BACK_END
+@pytest.mark.parametrize("grower", ["True", "os.fork() == 0"], ids=["itself", "child"])
+def test_a_task_that_keeps_running_is_seen_to_grow(agent, back_end, grower):
+    job = agent.submit("--vmem", "1G", *python(
+        "print('up', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+        f"if {grower}: space = mmap.mmap(-1, 1500 << 20)\ntime.sleep(1000)"))
+    wait_until(lambda: agent.output(job))
+    wait_for_samples(agent, 4)
+    (agent.work / "go").touch()
+    assert agent.wait_ended(job)["reason"] == "over-vmem"
+    assert not [path for path in Path(f"/proc/{agent.pid}/fd").iterdir()
+                if os.path.realpath(path).endswith(("statm", "cgroup.procs"))]
+
+
 def test_a_task_that_has_not_reached_its_command_is_not_measured(agent):
     os.mkfifo(agent.work / "fifo")
     job = agent.submit("--vmem", "64M", "-o", "fifo", "echo", "through")
@@ -138,9 +152,9 @@ def test_page_cache_causes_no_kill(agent, back_end):
                     "pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)\n"
                     "print(len(pages[::4096]), flush=True)\n"
                     "while not os.path.exists('go'): time.sleep(0.02)")
-    job = agent.submit("--mem", "32M", *shell(
-        f"dd if=/dev/zero of={file} bs=1M count=72 status=none && exec {shlex.join(reader)}"))
-    assert wait_until(lambda: agent.output(job), timeout=60) == f"{72 * MIB // 4096}\n"
+    job = agent.submit("--mem", "64M", *shell(
+        f"dd if=/dev/zero of={file} bs=1M count=600 status=none && exec {shlex.join(reader)}"))
+    assert wait_until(lambda: agent.output(job), timeout=60) == f"{600 * MIB // 4096}\n"
     wait_for_samples(agent)
     (agent.work / "go").touch()
     attempt = agent.wait_ended(job)
