@@ -27,6 +27,13 @@ static inline usec_t usec_add(usec_t moment, usec_t duration) {
     return moment > USEC_NEVER - duration ? USEC_NEVER : moment + duration;
 }
 
+/* llround() for a number that fits, without libm, which would slow every command's start. */
+static inline int64_t nearest_integer(double number) {
+    const int64_t whole = (int64_t)number;
+    const double rest = number - (double)whole;
+    return whole + (rest >= 0.5) - (rest <= -0.5);
+}
+
 /* The parsers return NULL and set *ret, or return why the text is refused: a static phrase that
  * can follow the quoted value, such as "needs a unit, as in 4G". None takes a negative number
  * but parse_integer(). */

@@ -1,4 +1,4 @@
-/* Libraries that only one verb needs are loaded by that verb, so that submit and run start no
+/* Libraries that only some verbs need are loaded by those verbs, so that submit and run start no
  * slower for them. */
 #pragma once
 

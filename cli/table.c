@@ -1,6 +1,7 @@
 #include "cli/table.h"
 
 #include "base/text.h"
+#include "cli/library.h"
 #include "cli/output.h"
 
 #include <libsmartcols.h>
@@ -27,22 +28,80 @@ struct table {
     struct table_column columns[];
 };
 
+static struct {
+    LIBRARY_MEMBER(scols_new_table);
+    LIBRARY_MEMBER(scols_table_enable_ascii);
+    LIBRARY_MEMBER(scols_table_enable_colors);
+    LIBRARY_MEMBER(scols_table_set_termforce);
+    LIBRARY_MEMBER(scols_table_enable_noencoding);
+    LIBRARY_MEMBER(scols_table_set_column_separator);
+    LIBRARY_MEMBER(scols_table_new_column);
+    LIBRARY_MEMBER(scols_cell_set_color);
+    LIBRARY_MEMBER(scols_column_get_header);
+    LIBRARY_MEMBER(scols_unref_table);
+    LIBRARY_MEMBER(scols_line_get_parent);
+    LIBRARY_MEMBER(scols_table_new_line);
+    LIBRARY_MEMBER(scols_line_refer_data);
+    LIBRARY_MEMBER(scols_line_get_cell);
+    LIBRARY_MEMBER(scols_column_set_flags);
+    LIBRARY_MEMBER(scols_column_is_hidden);
+    LIBRARY_MEMBER(scols_cell_get_data);
+    LIBRARY_MEMBER(scols_cell_refer_data);
+    LIBRARY_MEMBER(scols_new_iter);
+    LIBRARY_MEMBER(scols_table_next_line);
+    LIBRARY_MEMBER(scols_free_iter);
+    LIBRARY_MEMBER(scols_print_table);
+    LIBRARY_MEMBER(scols_table_is_empty);
+} library;
+
+static void load_smartcols(void) {
+    static const struct library_function functions[] = {
+        LIBRARY_FUNCTION(library, scols_new_table),
+        LIBRARY_FUNCTION(library, scols_table_enable_ascii),
+        LIBRARY_FUNCTION(library, scols_table_enable_colors),
+        LIBRARY_FUNCTION(library, scols_table_set_termforce),
+        LIBRARY_FUNCTION(library, scols_table_enable_noencoding),
+        LIBRARY_FUNCTION(library, scols_table_set_column_separator),
+        LIBRARY_FUNCTION(library, scols_table_new_column),
+        LIBRARY_FUNCTION(library, scols_cell_set_color),
+        LIBRARY_FUNCTION(library, scols_column_get_header),
+        LIBRARY_FUNCTION(library, scols_unref_table),
+        LIBRARY_FUNCTION(library, scols_line_get_parent),
+        LIBRARY_FUNCTION(library, scols_table_new_line),
+        LIBRARY_FUNCTION(library, scols_line_refer_data),
+        LIBRARY_FUNCTION(library, scols_line_get_cell),
+        LIBRARY_FUNCTION(library, scols_column_set_flags),
+        LIBRARY_FUNCTION(library, scols_column_is_hidden),
+        LIBRARY_FUNCTION(library, scols_cell_get_data),
+        LIBRARY_FUNCTION(library, scols_cell_refer_data),
+        LIBRARY_FUNCTION(library, scols_new_iter),
+        LIBRARY_FUNCTION(library, scols_table_next_line),
+        LIBRARY_FUNCTION(library, scols_free_iter),
+        LIBRARY_FUNCTION(library, scols_print_table),
+        LIBRARY_FUNCTION(library, scols_table_is_empty),
+    };
+    if (!library.scols_new_table &&
+        !library_load("libsmartcols.so.1", functions, ARRAY_SIZE(functions)))
+        exit(EXIT_FAILURE);
+}
+
 struct table *table_new(const struct column *columns, size_t n_columns) {
+    load_smartcols();
     struct table *table = must(calloc(1, sizeof(*table) + n_columns * sizeof(table->columns[0])));
     table->n_columns = n_columns;
-    table->smartcols = must(scols_new_table());
-    (void)scols_table_enable_ascii(table->smartcols, !output_has_unicode());
-    (void)scols_table_enable_colors(table->smartcols, output_has_color());
-    (void)scols_table_set_termforce(table->smartcols, SCOLS_TERMFORCE_NEVER);
-    (void)scols_table_enable_noencoding(table->smartcols, true);
-    (void)scols_table_set_column_separator(table->smartcols, "  ");
+    table->smartcols = must(library.scols_new_table());
+    (void)library.scols_table_enable_ascii(table->smartcols, !output_has_unicode());
+    (void)library.scols_table_enable_colors(table->smartcols, output_has_color());
+    (void)library.scols_table_set_termforce(table->smartcols, SCOLS_TERMFORCE_NEVER);
+    (void)library.scols_table_enable_noencoding(table->smartcols, true);
+    (void)library.scols_table_set_column_separator(table->smartcols, "  ");
     for (size_t i = 0; i < n_columns; i++) {
         const unsigned flags = columns[i].flags;
         const int smartcols_flags =
             (flags & COLUMN_RIGHT ? SCOLS_FL_RIGHT : 0) | (flags & COLUMN_TREE ? SCOLS_FL_TREE : 0);
-        struct libscols_column *column =
-            must(scols_table_new_column(table->smartcols, columns[i].title, 0, smartcols_flags));
-        (void)scols_cell_set_color(scols_column_get_header(column), "bold");
+        struct libscols_column *column = must(
+            library.scols_table_new_column(table->smartcols, columns[i].title, 0, smartcols_flags));
+        (void)library.scols_cell_set_color(library.scols_column_get_header(column), "bold");
         table->columns[i] = (struct table_column){column, flags, strlen(columns[i].title), false};
     }
     return table;
@@ -50,7 +109,7 @@ struct table *table_new(const struct column *columns, size_t n_columns) {
 
 void table_free(struct table *table) {
     if (table)
-        scols_unref_table(table->smartcols);
+        library.scols_unref_table(table->smartcols);
     free(table);
 }
 
@@ -72,14 +131,14 @@ static size_t text_width(const char *text) {
 
 static size_t tree_indent(struct libscols_line *row) {
     size_t indent = 0;
-    while ((row = scols_line_get_parent(row)))
+    while ((row = library.scols_line_get_parent(row)))
         indent += TREE_INDENT;
     return indent;
 }
 
 struct libscols_line *table_add(struct table *table, struct libscols_line *parent,
                                 const char *const *cells, size_t n_cells) {
-    struct libscols_line *row = must(scols_table_new_line(table->smartcols, parent));
+    struct libscols_line *row = must(library.scols_table_new_line(table->smartcols, parent));
     for (size_t i = 0; i < table->n_columns; i++) {
         struct table_column *column = &table->columns[i];
         const char *cell = i < n_cells ? cells[i] : NULL;
@@ -88,18 +147,18 @@ struct libscols_line *table_add(struct table *table, struct libscols_line *paren
             text_width(text) + (column->flags & COLUMN_TREE ? tree_indent(row) : 0);
         column->width = MAX(column->width, width);
         column->is_used |= cell != NULL;
-        (void)scols_line_refer_data(row, i, text);
+        (void)library.scols_line_refer_data(row, i, text);
     }
     return row;
 }
 
 void table_color(struct libscols_line *row, size_t column, const char *color) {
     if (color)
-        (void)scols_cell_set_color(scols_line_get_cell(row, column), color);
+        (void)library.scols_cell_set_color(library.scols_line_get_cell(row, column), color);
 }
 
 static void hide(const struct table_column *column) {
-    (void)scols_column_set_flags(column->smartcols, SCOLS_FL_HIDDEN);
+    (void)library.scols_column_set_flags(column->smartcols, SCOLS_FL_HIDDEN);
 }
 
 /* With no column that may be cut any wider than `limit`. */
@@ -109,30 +168,31 @@ static size_t total_width(const struct table *table, size_t limit) {
         const struct table_column *column = &table->columns[i];
         const size_t width =
             column->flags & COLUMN_TRUNCATE ? MIN(column->width, limit) : column->width;
-        if (!scols_column_is_hidden(column->smartcols))
+        if (!library.scols_column_is_hidden(column->smartcols))
             total += (total > 0 ? COLUMN_GAP : 0) + width;
     }
     return total;
 }
 
 static void cut_cell(struct libscols_cell *cell, size_t limit) {
-    const char *text = scols_cell_get_data(cell);
+    const char *text = library.scols_cell_get_data(cell);
     if (text_width(text) <= limit)
         return;
     const char *end = text;
     const char *next = text;
     for (size_t width = 0; (width += take_character_width(&next)) < limit;)
         end = next;
-    (void)scols_cell_refer_data(cell, must(text_format("%.*s%s", (int)(end - text), text,
-                                                       output_has_unicode() ? "…" : "~")));
+    (void)library.scols_cell_refer_data(cell, must(text_format("%.*s%s", (int)(end - text), text,
+                                                               output_has_unicode() ? "…" : "~")));
 }
 
 static void cut_column(const struct table *table, size_t position, size_t limit) {
-    cut_cell(scols_column_get_header(table->columns[position].smartcols), limit);
-    struct libscols_iter *rows = must(scols_new_iter(SCOLS_ITER_FORWARD));
-    for (struct libscols_line *row; scols_table_next_line(table->smartcols, rows, &row) == 0;)
-        cut_cell(scols_line_get_cell(row, position), limit);
-    scols_free_iter(rows);
+    cut_cell(library.scols_column_get_header(table->columns[position].smartcols), limit);
+    struct libscols_iter *rows = must(library.scols_new_iter(SCOLS_ITER_FORWARD));
+    for (struct libscols_line *row;
+         library.scols_table_next_line(table->smartcols, rows, &row) == 0;)
+        cut_cell(library.scols_line_get_cell(row, position), limit);
+    library.scols_free_iter(rows);
 }
 
 /* Only the widest columns are cut, and visibly. Left to itself, libsmartcols takes the same from
@@ -156,12 +216,12 @@ void table_print(struct table *table) {
     const int width = terminal_width(STDOUT_FILENO);
     if (width > 0)
         fit(table, (size_t)width);
-    if (scols_print_table(table->smartcols) == -ENOMEM)
+    if (library.scols_print_table(table->smartcols) == -ENOMEM)
         (void)must(NULL);
 }
 
 void table_print_or(struct table *table, const char *if_empty) {
-    if (scols_table_is_empty(table->smartcols) && isatty(STDOUT_FILENO))
+    if (library.scols_table_is_empty(table->smartcols) && isatty(STDOUT_FILENO))
         print_line("%s", if_empty);
     else
         table_print(table);

@@ -32,6 +32,7 @@ BuildRequires:  pkgconfig(libcgroup)
 Requires:       systemd >= 252
 # Loaded by the verbs that use them, so rpm does not find them by itself.
 Requires:       expat
+Requires:       libsmartcols
 Requires:       zlib
 Recommends:     libcurl
 Recommends:     libmicrohttpd

@@ -4,8 +4,6 @@
 #include "cli/hadoop/translation.h"
 #include "cli/output.h"
 
-#include <math.h>
-
 #define PERCENT ((double)SHARE_WHOLE / 100)
 /* YARN lets siblings miss 100% by 0.05 points. */
 #define TOTAL_TOLERANCE (SHARE_WHOLE / 2000)
@@ -17,7 +15,7 @@ static const char *share_text(share_t share) {
 
 static const char *amount_text(int resource, double amount) {
     return resource_is_bytes(resource) ? number_text(amount / MIB, "M")
-                                       : number_text(round(amount) / MILLI, "");
+                                       : number_text((double)nearest_integer(amount) / MILLI, "");
 }
 
 static int resource_of(struct translation *translation, struct property *source, char *name) {
@@ -49,7 +47,7 @@ static bool parse_amount(int resource, const char *text, int64_t *ret) {
         return resource_is_bytes(resource) && !parse_size(text, ret);
     if (value < 0 || value > AMOUNT_MAX)
         return false;
-    *ret = llround(value * (double)(resource_is_bytes(resource) ? MIB : MILLI));
+    *ret = nearest_integer(value * (double)(resource_is_bytes(resource) ? MIB : MILLI));
     return true;
 }
 
@@ -104,7 +102,7 @@ static void read_capacity(struct translation *translation, struct hadoop_queue *
         queue->weight = value;
         queue->share = value == 0 ? 0 : -1;
     } else if (property_number(translation->properties, capacity, 100, &value)) {
-        queue->share = llround(value * PERCENT);
+        queue->share = nearest_integer(value * PERCENT);
     }
 }
 

@@ -69,21 +69,21 @@ static bool read_job(struct workload *workload, const double fields[static FIELD
         workload->n_left_out++;
         return true;
     }
-    if (fmax(submitted, fmax(runtime, requested_time)) > (double)seconds_max ||
-        processors > (double)processors_max)
+    const double longest = MAX(runtime, requested_time);
+    if (MAX(submitted, longest) > (double)seconds_max || processors > (double)processors_max)
         return workload_fail(workload, "a time or the number of processors is too large");
 
     const size_t mark = scratch_mark();
-    struct workload_job *job = workload_add_job(workload, llround(submitted * USEC_PER_SEC),
+    struct workload_job *job = workload_add_job(workload, nearest_integer(submitted * USEC_PER_SEC),
                                                 scratch_format("%.0f", fields[FIELD_JOB]),
                                                 scratch_format("u%.0f", fields[FIELD_USER]));
     job->queue = must(strdup(scratch_format("g%.0f", fields[FIELD_GROUP])));
     scratch_release(mark);
-    job->request.amount[RESOURCE_CPUS] = llround(processors * MILLI);
-    job->runtime = llround(runtime * USEC_PER_SEC);
+    job->request.amount[RESOURCE_CPUS] = nearest_integer(processors * MILLI);
+    job->runtime = nearest_integer(runtime * USEC_PER_SEC);
     /* Traces have jobs that overran their request, and they did run that long. */
     if (requested_time >= 1)
-        job->time_limit = llround(fmax(requested_time, runtime) * USEC_PER_SEC);
+        job->time_limit = nearest_integer(longest * USEC_PER_SEC);
     return true;
 }
 

@@ -130,6 +130,8 @@ def test_metrics_are_served_while_an_agent_answers(agent):
     assert server.wait() == 0
 
 
-def test_other_verbs_load_no_http_or_xml_library(offline):
+def test_other_verbs_load_no_library_that_only_some_need(offline):
     loaded = offline.cli(env={"LD_TRACE_LOADED_OBJECTS": "1"}).stdout
-    assert "jansson" in loaded and not re.search("microhttpd|expat|sqlite", loaded)
+    assert "jansson" in loaded and not re.search("microhttpd|expat|sqlite|smartcols", loaded)
+    is_sanitized = b"__asan_init" in offline.programs.capsched.read_bytes()
+    assert is_sanitized or "libm.so" not in loaded
