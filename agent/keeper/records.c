@@ -15,7 +15,9 @@
 
 enum {
     HEADER_BYTES = 4096,
-    GROWTH_RECORDS = 128,
+    /* The agent reads every record as it starts, so an idle one holds all that there are. */
+    FIRST_RECORDS = 16,
+    GROWTH_RECORDS_MAX = 128,
     BOOT_ID_BYTES = 40,
 };
 
@@ -59,7 +61,7 @@ static int start_afresh(int fd, const struct header *header) {
 }
 
 static int prepare_file(int fd) {
-    struct header fresh = {.version = RECORDS_VERSION, .count = GROWTH_RECORDS};
+    struct header fresh = {.version = RECORDS_VERSION, .count = FIRST_RECORDS};
     memcpy(fresh.magic, RECORDS_MAGIC, sizeof fresh.magic);
     const ssize_t length = file_read_into(AT_FDCWD, "/proc/sys/kernel/random/boot_id",
                                           fresh.boot_id, sizeof fresh.boot_id);
@@ -75,7 +77,9 @@ static int prepare_file(int fd) {
         return start_afresh(fd, &fresh);
     if (found.version != RECORDS_VERSION)
         return -EPROTONOSUPPORT;
-    return found.count > RECORDS_MAX || status.st_size < file_bytes(found.count) ? -EUCLEAN : 0;
+    return found.count == 0 || found.count > RECORDS_MAX || status.st_size < file_bytes(found.count)
+               ? -EUCLEAN
+               : 0;
 }
 
 int records_open(int state_fd, struct records **ret_records) {
@@ -119,13 +123,13 @@ struct record *records_get(const struct records *records, uint32_t slot) {
 
 int records_grow(struct records *records) {
     const uint32_t count = records_count(records);
-    if (count + GROWTH_RECORDS > RECORDS_MAX)
+    const uint32_t growth = MIN(count, (uint32_t)GROWTH_RECORDS_MAX);
+    if (count + growth > RECORDS_MAX)
         return -EUSERS;
-    const int error =
-        posix_fallocate(records->fd, file_bytes(count), (off_t)GROWTH_RECORDS * RECORD_BYTES);
+    const int error = posix_fallocate(records->fd, file_bytes(count), (off_t)growth * RECORD_BYTES);
     if (error != 0)
         return -error;
-    records->header->count = count + GROWTH_RECORDS;
+    records->header->count = count + growth;
     return 0;
 }
 
