@@ -22,7 +22,7 @@ enum {
 };
 
 /* Waking for every line would cost more than writing it. */
-#define GATHER_USEC 2000
+#define GATHER_USEC 10000
 
 /* Entries, one after another: for the journal "FIELD=value" lines and an empty one, and for
  * standard error the finished line. */
