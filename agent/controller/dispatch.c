@@ -111,6 +111,9 @@ int dispatcher_new(struct controller *controller) {
         r = timer_new(controller->event, on_offer_again, controller, &dispatcher->offer_again);
     if (r >= 0)
         r = timer_new(controller->event, on_wakeup, controller, &dispatcher->wakeup);
+    /* Ahead of the node's work on other ends, so that the keeper has a task to start meanwhile. */
+    if (r >= 0)
+        r = sd_event_source_set_priority(dispatcher->soon, SD_EVENT_PRIORITY_NORMAL - 1);
     /* Deadlines go ahead of any number of requests. */
     if (r >= 0)
         r = sd_event_source_set_priority(dispatcher->wakeup, SD_EVENT_PRIORITY_IMPORTANT);

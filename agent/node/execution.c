@@ -1,8 +1,11 @@
 #include "agent/monitor/process.h"
 #include "agent/node/internal.h"
+#include "base/clock.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+#define BRIEF_USEC (100 * USEC_PER_MSEC)
 
 static uint64_t hash_id(struct attempt_id id) {
     return hash_u64(hash_u64((uint64_t)id.job) ^ ((uint64_t)id.attempt << 32 | id.task));
@@ -123,6 +126,10 @@ bool execution_leader_is_gone(const struct execution *execution) {
 bool execution_is_live(const struct execution *execution) {
     return execution->ledger->phase == PHASE_LIVE &&
            (execution->ledger->stopping != END_NONE || !execution_leader_is_gone(execution));
+}
+
+bool execution_is_brief(const struct execution *execution) {
+    return now_monotonic() - execution->ledger->started < BRIEF_USEC;
 }
 
 bool execution_has_executed(struct execution *execution) {

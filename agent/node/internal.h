@@ -53,6 +53,7 @@ struct node {
     struct shares *shares;
     struct poller *poller;
     struct remains *remains;
+    struct ahead *ahead;
     struct pressure_watch *pressure;
     struct taskstats_listener *taskstats;
 };
@@ -96,6 +97,16 @@ void start_resend(struct node *node);
 int start_make_cgroup(struct node *node, struct attempt_id id,
                       const struct attempt_booking *booking, struct cgroup_task **ret_cgroup);
 void start_request_free(struct start_request *request);
+
+/* ahead.c: the next task's cgroup */
+
+int ahead_new(struct node *node, struct ahead **ret_ahead);
+void ahead_free(struct ahead *ahead);
+/* Before each cgroup is made. Returns that very cgroup if it is there already, or NULL. */
+struct cgroup_task *ahead_take(struct ahead *ahead, struct attempt_id id, const char *queue,
+                               const struct cgroup_limits *limits);
+void ahead_note_end(struct ahead *ahead, const struct execution *execution);
+void ahead_drop(struct ahead *ahead);
 
 /* environment.c */
 
@@ -162,6 +173,7 @@ void remains_dispose(struct remains *remains, const char *queue, const char *nam
                      struct cgroup_task *cgroup);
 /* Does the same for each cgroup in the tree that no attempt has open. */
 void remains_sweep(struct remains *remains);
+bool remains_has(const struct remains *remains, const char *name);
 /* Lets go of a cgroup whose name is wanted again. */
 void remains_drop(struct remains *remains, const char *name);
 /* Lets go of all. It may call back. */

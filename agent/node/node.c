@@ -10,10 +10,6 @@
 #define TIMER_ACCURACY_USEC USEC_PER_MSEC
 #define TREE_RETRY_USEC USEC_PER_SEC
 
-enum {
-    ADVANCES_AT_ONCE = 32
-};
-
 int node_add_timer(const struct node *node, sd_event_time_handler_t handler, void *userdata,
                    sd_event_source **ret_timer) {
     const int r = sd_event_add_time(node->event, ret_timer, CLOCK_MONOTONIC, UINT64_MAX,
@@ -33,7 +29,8 @@ void timer_set(sd_event_source *timer, usec_t moment) {
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     fault_tell(node);
-    for (int count = 0; count < ADVANCES_AT_ONCE && !list_is_empty(&node->awake); count++)
+    /* One at a time, so that the room which one frees is filled before the next is looked at. */
+    if (!list_is_empty(&node->awake))
         execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
     if (!list_is_empty(&node->awake))
         (void)sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
@@ -86,6 +83,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     }
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         cgroup_task_free(execution_detach_cgroup(execution));
+    ahead_drop(node->ahead);
     remains_leave_tree(node->remains);
     shares_leave_tree(node->shares);
     cgroup_tree_free(node->tree);
@@ -183,6 +181,8 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = poller_new(node, &node->poller);
     if (r >= 0)
+        r = ahead_new(node, &node->ahead);
+    if (r >= 0)
         r = taskstats_listener_new(node->event, &node->taskstats);
     if (r >= 0)
         r = pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
@@ -236,6 +236,7 @@ void node_free(struct node *node) {
     hash_clear(&node->executions);
     taskstats_listener_free(node->taskstats);
     pressure_watch_free(node->pressure);
+    ahead_free(node->ahead);
     remains_free(node->remains);
     poller_free(node->poller);
     shares_free(node->shares);

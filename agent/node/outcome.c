@@ -36,18 +36,18 @@ static void add_live_processes(const struct execution *execution, struct attempt
     process_set_clear(&processes);
 }
 
-static void add_exit_records(const struct execution *execution, struct attempt_usage *usage) {
-    const struct taskstats_totals totals = taskstats_account_totals(execution->account);
-    usage->peak_vmem_bytes = MAX(usage->peak_vmem_bytes, totals.peak_vmem_bytes);
+static void add_exit_records(const struct execution *execution,
+                             const struct taskstats_totals *totals, struct attempt_usage *usage) {
+    usage->peak_vmem_bytes = MAX(usage->peak_vmem_bytes, totals->peak_vmem_bytes);
     usage->peak_memory_without_cache_bytes =
-        MAX(usage->peak_memory_without_cache_bytes, totals.peak_resident_bytes);
+        MAX(usage->peak_memory_without_cache_bytes, totals->peak_resident_bytes);
     /* The sums lack whatever still runs. */
     if (record_is_running(execution->record))
         return;
-    usage->read_bytes = first_known(usage->read_bytes, totals.read_bytes);
-    usage->written_bytes = first_known(usage->written_bytes, totals.written_bytes);
-    usage->cpu_wait = first_known(usage->cpu_wait, totals.cpu_wait);
-    usage->disk_wait = first_known(usage->disk_wait, totals.disk_wait);
+    usage->read_bytes = first_known(usage->read_bytes, totals->read_bytes);
+    usage->written_bytes = first_known(usage->written_bytes, totals->written_bytes);
+    usage->cpu_wait = first_known(usage->cpu_wait, totals->cpu_wait);
+    usage->disk_wait = first_known(usage->disk_wait, totals->disk_wait);
 }
 
 static void add_leader(const struct process_end *end, struct attempt_usage *usage) {
@@ -58,15 +58,26 @@ static void add_leader(const struct process_end *end, struct attempt_usage *usag
         MAX(usage->peak_memory_without_cache_bytes, end->peak_resident_bytes);
 }
 
+/* Each file that is read is a percent or two of all that a brief task costs. */
+static unsigned counters_to_read(const struct execution *execution,
+                                 const struct taskstats_totals *totals) {
+    if (record_is_running(execution->record))
+        return CGROUP_COUNT_ALL;
+    const unsigned of_ended = CGROUP_COUNT_CPU | CGROUP_COUNT_PEAK | CGROUP_COUNT_IO;
+    const bool exit_records_suffice =
+        execution_is_brief(execution) && totals->cpu_wait != FIGURE_UNKNOWN;
+    return exit_records_suffice ? of_ended : of_ended | CGROUP_COUNT_STALLS;
+}
+
 /* The cgroup's counters are the authority. The rest fills their gaps. */
 struct attempt_usage outcome_usage(struct execution *execution) {
     struct attempt_usage usage = execution->ledger->usage;
     if (!execution->cgroup || record_claimant(execution->record) <= 0)
         return usage;
     const bool is_running = record_is_running(execution->record);
-    const unsigned only_live = CGROUP_COUNT_MEMORY | CGROUP_COUNT_MEMORY_KINDS;
+    const struct taskstats_totals totals = taskstats_account_totals(execution->account);
     const struct cgroup_usage counted =
-        cgroup_task_usage(execution->cgroup, CGROUP_COUNT_ALL & ~(is_running ? 0 : only_live));
+        cgroup_task_usage(execution->cgroup, counters_to_read(execution, &totals));
     usage.cpu_time = counted.cpu_time;
     usage.memory_bytes = counted.memory_bytes;
     usage.read_bytes = counted.read_bytes;
@@ -78,7 +89,7 @@ struct attempt_usage outcome_usage(struct execution *execution) {
     if (is_running && execution_has_executed(execution))
         add_live_processes(execution, &usage);
     if (execution->record->failure[0] == '\0')
-        add_exit_records(execution, &usage);
+        add_exit_records(execution, &totals, &usage);
     if (execution->record->state == PROCESS_ENDED)
         add_leader(&execution->record->end, &usage);
 

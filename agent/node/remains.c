@@ -2,6 +2,7 @@
  * processes, which are killed. One whose task left files in a tmpfs is kept, since its counter is
  * the only sign of when they go: until then that memory stays booked to its queue. */
 #include "agent/node/internal.h"
+#include "agent/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"
@@ -10,7 +11,9 @@
 #define LEFTOVER_MIN_BYTES (512 * KIB)
 
 enum {
-    CHECKS_AT_ONCE = 64
+    CHECKS_AT_ONCE = 64,
+    /* A loop that is never idle removes the rest at once. */
+    PUT_OFF_MAX = 8,
 };
 
 struct remnant {
@@ -24,18 +27,35 @@ struct remnant {
 struct remains {
     struct node *node;
     struct list remnants;
-    size_t count;
     int64_t memory_bytes;
     sd_event_source *timer;
+    /* Of remnants that could go now, but let the next task start first. */
+    struct list put_off;
+    sd_event_source *idle_source;
 };
 
-static void remnant_free(struct remains *remains, struct remnant *remnant) {
-    remains->count--;
+static void remnant_free(struct remnant *remnant) {
     list_remove(&remnant->link);
     cgroup_task_free(remnant->cgroup);
     free(remnant->queue);
     free(remnant->name);
     free(remnant);
+}
+
+/* Takes over `cgroup`, unless it fails. */
+static struct remnant *remnant_new(const char *queue, const char *name,
+                                   struct cgroup_task *cgroup) {
+    struct remnant *remnant = malloc(sizeof *remnant);
+    if (!remnant)
+        return NULL;
+    *remnant = (struct remnant){.queue = strdup(queue), .name = strdup(name)};
+    list_init(&remnant->link);
+    if (!remnant->queue || !remnant->name) {
+        remnant_free(remnant);
+        return NULL;
+    }
+    remnant->cgroup = cgroup;
+    return remnant;
 }
 
 static void check_later(struct remains *remains) {
@@ -57,45 +77,75 @@ static void set_memory(struct remains *remains, struct remnant *remnant, int64_t
     node->events.leftover(node->userdata, remnant->queue, queue_bytes);
 }
 
-static bool try_to_remove(const struct node *node, struct cgroup_task *cgroup,
-                          int64_t *ret_memory_bytes) {
+static int64_t leftover_bytes(const struct node *node, const struct cgroup_task *cgroup) {
     const int64_t shmem_bytes =
         node_kernel_limits_memory(node)
             ? cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes
             : 0;
-    *ret_memory_bytes = shmem_bytes >= LEFTOVER_MIN_BYTES ? shmem_bytes : 0;
-    if (*ret_memory_bytes == 0 && cgroup_task_remove(cgroup) >= 0)
+    return shmem_bytes >= LEFTOVER_MIN_BYTES ? shmem_bytes : 0;
+}
+
+static bool try_to_remove(struct cgroup_task *cgroup, int64_t memory_bytes) {
+    if (!cgroup || (memory_bytes == 0 && cgroup_task_remove(cgroup) >= 0))
         return true;
     struct cgroup_wait wait;
-    return cgroup_task_kill(cgroup, &wait) > 0 && *ret_memory_bytes == 0 &&
+    return cgroup_task_kill(cgroup, &wait) > 0 && memory_bytes == 0 &&
            cgroup_task_remove(cgroup) >= 0;
+}
+
+static void remove_or_keep(struct remains *remains, struct remnant *remnant, int64_t memory_bytes) {
+    const bool is_removed = try_to_remove(remnant->cgroup, memory_bytes);
+    list_remove(&remnant->link);
+    if (!is_removed && list_is_empty(&remains->remnants))
+        check_later(remains);
+    list_append(&remains->remnants, &remnant->link);
+    set_memory(remains, remnant, memory_bytes);
+    if (is_removed)
+        remnant_free(remnant);
+}
+
+static void remove_put_off(struct remains *remains) {
+    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+        remove_or_keep(remains, remnant, 0);
+}
+
+static int on_idle(sd_event_source *source, void *userdata) {
+    struct remains *remains = userdata;
+    struct remnant *remnant = LIST_FIRST(&remains->put_off, struct remnant, link);
+    if (remnant)
+        remove_or_keep(remains, remnant, 0);
+    if (!list_is_empty(&remains->put_off))
+        deferred_arm(source);
+    return 0;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     struct remains *remains = userdata;
-    for (size_t left = MIN(remains->count, CHECKS_AT_ONCE); left > 0; left--) {
+    const size_t n_checks = MIN(list_count(&remains->remnants), (size_t)CHECKS_AT_ONCE);
+    for (size_t left = n_checks; left > 0; left--) {
         struct remnant *remnant = CONTAINER_OF(remains->remnants.next, struct remnant, link);
-        list_remove(&remnant->link);
-        list_append(&remains->remnants, &remnant->link);
-        int64_t memory_bytes = 0;
-        const bool is_removed =
-            !remnant->cgroup || try_to_remove(remains->node, remnant->cgroup, &memory_bytes);
-        set_memory(remains, remnant, memory_bytes);
-        if (is_removed)
-            remnant_free(remains, remnant);
+        remove_or_keep(remains, remnant,
+                       remnant->cgroup ? leftover_bytes(remains->node, remnant->cgroup) : 0);
     }
-    if (remains->count > 0)
+    if (!list_is_empty(&remains->remnants))
         check_later(remains);
     return 0;
 }
 
+DEFINE_AUTO(struct remains *, remains_free);
+
 int remains_new(struct node *node, struct remains **ret_remains) {
-    AUTO_FREE struct remains *remains = calloc(1, sizeof *remains);
+    AUTO(remains_free) struct remains *remains = calloc(1, sizeof *remains);
     if (!remains)
         return -ENOMEM;
     remains->node = node;
     list_init(&remains->remnants);
-    const int r = node_add_timer(node, on_timer, remains, &remains->timer);
+    list_init(&remains->put_off);
+    int r = node_add_timer(node, on_timer, remains, &remains->timer);
+    if (r >= 0)
+        r = deferred_new(node->event, on_idle, remains, &remains->idle_source);
+    if (r >= 0)
+        r = sd_event_source_set_priority(remains->idle_source, SD_EVENT_PRIORITY_IDLE);
     if (r < 0)
         return r;
     *ret_remains = MOVE(remains);
@@ -105,8 +155,10 @@ int remains_new(struct node *node, struct remains **ret_remains) {
 void remains_free(struct remains *remains) {
     if (!remains)
         return;
+    remove_put_off(remains);
     LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
-        remnant_free(remains, remnant);
+        remnant_free(remnant);
+    sd_event_source_disable_unref(remains->idle_source);
     sd_event_source_disable_unref(remains->timer);
     free(remains);
 }
@@ -114,21 +166,17 @@ void remains_free(struct remains *remains) {
 /* What there is no memory to keep, the next agent's sweep finds. */
 void remains_dispose(struct remains *remains, const char *queue, const char *name,
                      struct cgroup_task *cgroup) {
-    int64_t memory_bytes;
-    struct remnant *remnant =
-        try_to_remove(remains->node, cgroup, &memory_bytes) ? NULL : malloc(sizeof *remnant);
+    const int64_t memory_bytes = leftover_bytes(remains->node, cgroup);
+    struct remnant *remnant = remnant_new(queue, name, cgroup);
     if (!remnant) {
+        (void)try_to_remove(cgroup, memory_bytes);
         cgroup_task_free(cgroup);
-        return;
+    } else if (memory_bytes == 0 && list_count(&remains->put_off) < PUT_OFF_MAX) {
+        list_append(&remains->put_off, &remnant->link);
+        deferred_arm(remains->idle_source);
+    } else {
+        remove_or_keep(remains, remnant, memory_bytes);
     }
-    *remnant = (struct remnant){.cgroup = cgroup, .queue = strdup(queue), .name = strdup(name)};
-    if (remains->count++ == 0)
-        check_later(remains);
-    list_append(&remains->remnants, &remnant->link);
-    if (remnant->queue && remnant->name)
-        set_memory(remains, remnant, memory_bytes);
-    else
-        remnant_free(remains, remnant);
 }
 
 static bool is_in_use(const struct node *node, const char *queue, const char *name) {
@@ -159,18 +207,33 @@ void remains_sweep(struct remains *remains) {
     const int r = cgroup_tree_each_task(remains->node->tree, on_cgroup_found, remains);
     if (r < 0)
         (void)log_errno(r, "Cannot clear away the cgroups of ended tasks");
+    remove_put_off(remains);
+}
+
+bool remains_has(const struct remains *remains, const char *name) {
+    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+        if (text_equal(remnant->name, name))
+            return true;
+    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
+        if (text_equal(remnant->name, name))
+            return true;
+    return false;
 }
 
 void remains_drop(struct remains *remains, const char *name) {
+    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+        if (text_equal(remnant->name, name))
+            remove_or_keep(remains, remnant, 0);
     LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
         if (text_equal(remnant->name, name))
             cgroup_task_free(MOVE(remnant->cgroup));
 }
 
 void remains_leave_tree(struct remains *remains) {
+    remove_put_off(remains);
     LIST_FOREACH (struct remnant, remnant, &remains->remnants, link) {
         set_memory(remains, remnant, 0);
-        remnant_free(remains, remnant);
+        remnant_free(remnant);
     }
 }
 

@@ -100,6 +100,11 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
                                          .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
                                          .max_processes = node->config->max_task_processes,
                                          .denied_devices = denied_devices};
+    struct cgroup_task *made = ahead_take(node->ahead, id, booking->queue, &limits);
+    if (made) {
+        *ret_cgroup = made;
+        return 0;
+    }
     const struct attempt_name name = attempt_name(id);
     remains_drop(node->remains, name.text);
     return cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);

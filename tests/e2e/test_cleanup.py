@@ -5,6 +5,8 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from harness import IN_GUEST, is_alive, wait_until
 from tasks import ON_EACH_BACK_END, python, run_to_end, shell, until_exists, wait_for_lines
 
@@ -50,6 +52,10 @@ def test_a_program_keeps_its_grace_when_the_warning_ends_its_shell(start_agent, 
     assert agent.output(job) == "ready\nsaved\n"
 
 
+def cgroups_beside(cgroup):
+    return [str(each) for each in Path(cgroup).parent.iterdir() if each.is_dir()]
+
+
 @ON_EACH_BACK_END
 def test_many_tasks_leave_no_cgroup_and_no_descriptor(agent, back_end):
     def descriptors():
@@ -65,7 +71,18 @@ def test_many_tasks_leave_no_cgroup_and_no_descriptor(agent, back_end):
     agent.cli("wait", job, timeout=240)
     wait_until(lambda: all(now <= then for now, then in zip(descriptors(), before, strict=True)),
                "the descriptors to be closed")
-    assert not cgroup or not [each for each in Path(cgroup).parent.iterdir() if each.is_dir()]
+    wait_until(lambda: not cgroup or not cgroups_beside(cgroup), "the cgroups to go")
+
+
+@pytest.mark.needs("containment")
+@pytest.mark.parametrize("array, indices", [("1-40", range(1, 41)), ("1-40:3", range(1, 41, 3))])
+def test_brief_tasks_each_get_their_own_cgroup_and_no_other_is_left(agent, array, indices):
+    neighbour = agent.wait_running(agent.submit("-c", "3", "sleep", "1000"))["cgroup"]
+    job = agent.submit("-a", array, "-o", "%a", "cat", "/proc/self/cgroup")
+    agent.cli("wait", job, timeout=120)
+    for index in indices:
+        assert f"/queues/default/{job}.{index}.1\n" in (agent.work / str(index)).read_text()
+    wait_until(lambda: cgroups_beside(neighbour) == [neighbour], "the cgroups to go")
 
 
 def test_a_task_that_will_not_die_withholds_only_its_own_room(agent, guest):
