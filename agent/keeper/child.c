@@ -1,3 +1,5 @@
+/* After the fork, each part of libc that the child uses is a page fault, and together those cost
+ * more than its system calls. So the usual way to the exec keeps to few. */
 #include "agent/keeper/child.h"
 
 #include "agent/keeper/launch.h"
@@ -126,16 +128,15 @@ static int become_user(const struct launch *launch) {
 }
 
 static void unblock_signals(void) {
-    sigset_t none;
-    sigemptyset(&none);
-    (void)sigprocmask(SIG_SETMASK, &none, NULL);
+    static const sigset_t none;
+    (void)syscall(SYS_rt_sigprocmask, SIG_SETMASK, &none, NULL, (size_t)NSIG / 8);
 }
 
 /* Always O_APPEND, so that tasks that share a file do not write over each other. */
 static int redirect(int target_fd, const char *path, bool append) {
-    AUTO_CLOSE int fd = open(
+    const int fd = open(
         path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC | (append ? 0 : O_TRUNC), 0666);
-    return fd < 0 ? -errno : result_of(dup2(fd, target_fd));
+    return fd < 0 || dup2(fd, target_fd) < 0 ? -errno : result_of(close(fd));
 }
 
 static void open_outputs(const struct launch *launch, struct record *record) {
@@ -180,14 +181,16 @@ static _Noreturn void execute(const struct launch *launch, struct record *record
               lacks_interpreter ? "run the interpreter of" : "run", launch->command[0]);
 }
 
-static _Noreturn void become_task(const struct keeper_message *request, struct record *record,
-                                  const struct defaults *defaults, bool born_inside) {
+/* `launch` is NULL if it is yet to be read. */
+static _Noreturn void become_task(const struct keeper_message *request, struct launch *launch,
+                                  struct record *record, const struct defaults *defaults,
+                                  bool born_inside) {
     if (!record_claim(record, request->serial, getpid()))
         _exit(EXIT_LAUNCH_FAILED);
     (void)setsid();
     require(join_cgroups(request, born_inside), record, "join the task's cgroup", "");
-    struct launch *launch = NULL;
-    require(read_launch(request, &launch), record, "read the task's description", "");
+    if (!launch)
+        require(read_launch(request, &launch), record, "read the task's description", "");
     require(launch && launch->command[0] ? 0 : -EINVAL, record, "run an empty command", "");
     require(replace_descriptors(request), record, "set up the standard streams", "");
     require(defaults_apply(defaults), record, "reset the process's limits", "");
@@ -213,12 +216,17 @@ static pid_t fork_into(int cgroup_fd) {
 
 pid_t child_start_task(const struct keeper_message *request, struct record *record,
                        const struct defaults *defaults) {
+    /* The child would fault in malloc() and copy its pages. It reads a large launch itself, and
+     * reports one that is bad. */
+    AUTO_FREE struct launch *launch = NULL;
+    if (request->payload_fd < 0)
+        (void)read_launch(request, &launch);
     pid_t pid = request->cgroup_fd >= 0 ? fork_into(request->cgroup_fd) : -1;
     const bool born_inside = pid >= 0;
     if (!born_inside)
         pid = fork();
     if (pid == 0)
-        become_task(request, record, defaults, born_inside);
+        become_task(request, launch, record, defaults, born_inside);
     return pid < 0 ? -errno : pid;
 }
 

@@ -49,6 +49,14 @@ static struct rlimit default_limit(int resource, rlim_t max_threads) {
     }
 }
 
+/* Raising our own hard limit shows whether a task's can be that high. */
+static struct rlimit attainable(int resource, struct rlimit wanted, struct rlimit ours) {
+    if (wanted.rlim_max <= ours.rlim_max ||
+        setrlimit(resource, &(struct rlimit){ours.rlim_cur, wanted.rlim_max}) == 0)
+        return wanted;
+    return (struct rlimit){MIN(wanted.rlim_cur, ours.rlim_max), ours.rlim_max};
+}
+
 static void stop_ignoring_signals(void) {
     for (int signal_number = 1; signal_number < NSIG; signal_number++) {
         struct sigaction action;
@@ -74,19 +82,12 @@ void defaults_prepare(struct defaults *ret_defaults) {
         struct rlimit ours;
         if (getrlimit(resource, &ours) < 0)
             continue;
-        const struct rlimit wanted = default_limit(resource, max_threads);
+        const struct rlimit wanted =
+            attainable(resource, default_limit(resource, max_threads), ours);
         ret_defaults->limits[resource].wanted = wanted;
-        ret_defaults->limits[resource].ceiling = ours.rlim_max;
         ret_defaults->limits[resource].differs =
             ours.rlim_cur != wanted.rlim_cur || ours.rlim_max != wanted.rlim_max;
     }
-}
-
-static int apply_limit(int resource, const struct rlimit *wanted, rlim_t ceiling) {
-    if (setrlimit(resource, wanted) == 0)
-        return 0;
-    const struct rlimit allowed = {MIN(wanted->rlim_cur, ceiling), MIN(wanted->rlim_max, ceiling)};
-    return setrlimit(resource, &allowed) < 0 ? -errno : 0;
 }
 
 int defaults_apply(const struct defaults *defaults) {
@@ -101,8 +102,8 @@ int defaults_apply(const struct defaults *defaults) {
     if (r == -EACCES)
         r = 0;
     for (int resource = 0; r == 0 && resource < RLIM_NLIMITS; resource++)
-        if (defaults->limits[resource].differs)
-            r = apply_limit(resource, &defaults->limits[resource].wanted,
-                            defaults->limits[resource].ceiling);
+        if (defaults->limits[resource].differs &&
+            setrlimit(resource, &defaults->limits[resource].wanted) < 0)
+            r = -errno;
     return r;
 }

@@ -9,7 +9,6 @@ struct defaults {
     struct {
         bool differs;
         struct rlimit wanted;
-        rlim_t ceiling; /* our hard limit, which it takes a privilege to pass */
     } limits[RLIM_NLIMITS];
     bool reset_nice;
     bool reset_scheduler;
