@@ -19,19 +19,6 @@
 /* How long a new private worker waits for its agent to connect. */
 #define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
 
-/* A brief task ends within this, and then one notice wakes the agent for its start and its end. */
-#define START_NOTICE_DELAY_USEC (3 * USEC_PER_MSEC)
-
-enum {
-    /* Fewer than the agent sends before it waits for an answer. */
-    UNTOLD_STARTS_MAX = 8
-};
-
-struct untold_start {
-    uint32_t slot;
-    usec_t due;
-};
-
 struct server {
     struct keeper *keeper;
     struct defaults defaults;
@@ -40,43 +27,15 @@ struct server {
     bool agent_is_behind; /* a notice did not fit into the socket */
     usec_t stay_until;
     bool stopping;
-    struct untold_start untold[UNTOLD_STARTS_MAX]; /* oldest first */
-    size_t n_untold;
     _Alignas(max_align_t) char payload[KEEPER_INLINE_BYTES];
 };
 
 static void notify(struct server *server, uint32_t slot) {
-    size_t n_kept = 0;
-    for (size_t i = 0; i < server->n_untold; i++)
-        if (slot != KEEPER_SLOT_ALL && server->untold[i].slot != slot)
-            server->untold[n_kept++] = server->untold[i];
-    server->n_untold = n_kept;
     if (server->agent_fd < 0)
         return;
     struct keeper_message message = KEEPER_MESSAGE(KEEPER_CHANGED);
     message.slot = server->agent_is_behind ? KEEPER_SLOT_ALL : slot;
     server->agent_is_behind = keeper_send(server->agent_fd, &message) < 0;
-}
-
-static void notify_later(struct server *server, uint32_t slot) {
-    if (server->n_untold == UNTOLD_STARTS_MAX)
-        notify(server, server->untold[0].slot);
-    server->untold[server->n_untold++] =
-        (struct untold_start){slot, now_monotonic() + START_NOTICE_DELAY_USEC};
-}
-
-/* Returns when the next one is due. */
-static usec_t notify_of_due_starts(struct server *server, usec_t now) {
-    while (server->n_untold > 0 && server->untold[0].due <= now)
-        notify(server, server->untold[0].slot);
-    return server->n_untold > 0 ? server->untold[0].due : USEC_NEVER;
-}
-
-/* Without a cgroup, the agent must learn of the process while /proc still shows it. An attached
- * task's caller may have a signal for it at any moment. */
-static bool notice_can_wait(const struct keeper_message *request, const struct record *record) {
-    return request->type == KEEPER_START && record_is_running(record) && request->streams_fd < 0 &&
-           (request->cgroup_fd >= 0 || request->n_join_fds > 0);
 }
 
 static bool is_our_user(int fd) {
@@ -142,10 +101,7 @@ static void serve_request(struct server *server) {
             start_task(server, &request, record);
         else if (request.type == KEEPER_NOTE)
             start_note(server, &request, record);
-        if (notice_can_wait(&request, record))
-            notify_later(server, request.slot);
-        else
-            notify(server, request.slot);
+        notify(server, request.slot);
     }
     keeper_message_close(&request);
 }
@@ -258,15 +214,14 @@ int serve_run(struct keeper *keeper) {
     on_supervisor_gone(&server);
     collect_children(&server);
     while (!server.stopping) {
-        const usec_t now = now_monotonic();
-        usec_t until = notify_of_due_starts(&server, now);
+        int timeout_msec = -1;
         if (is_unneeded(&server)) {
-            if (server.stay_until <= now)
+            const usec_t left = server.stay_until - now_monotonic();
+            if (left <= 0)
                 return EXIT_SUCCESS;
-            until = server.stay_until;
+            timeout_msec = (int)(left / USEC_PER_MSEC) + 1;
         }
-        wait_and_serve(&server,
-                       until == USEC_NEVER ? -1 : (int)((until - now) / USEC_PER_MSEC) + 1);
+        wait_and_serve(&server, timeout_msec);
     }
     return EXIT_FAILURE;
 }

@@ -11,7 +11,6 @@
 
 struct ahead {
     struct node *node;
-    sd_event_source *idle_source;
     sd_event_source *expiry_timer;
     bool last_was_brief;
     struct attempt_id last_id;
@@ -20,6 +19,7 @@ struct ahead {
     struct attempt_id id;
     char *queue; /* NULL if there is none */
     struct cgroup_limits limits;
+    bool is_worth_making;
     struct cgroup_task *cgroup; /* NULL unless it has been made */
     usec_t expires;
 };
@@ -29,7 +29,7 @@ void ahead_drop(struct ahead *ahead) {
         (void)cgroup_task_remove(ahead->cgroup);
     cgroup_task_free(MOVE(ahead->cgroup));
     free(MOVE(ahead->queue));
-    (void)sd_event_source_set_enabled(ahead->idle_source, SD_EVENT_OFF);
+    ahead->is_worth_making = false;
 }
 
 /* The timer is not moved for each guess, which would cost a system call. */
@@ -43,19 +43,21 @@ static int on_expiry(sd_event_source *timer, UNUSED uint64_t due, void *userdata
 }
 
 /* If this fails, the attempt makes its own cgroup, and reports why it cannot. */
-static int on_idle(UNUSED sd_event_source *source, void *userdata) {
-    struct ahead *ahead = userdata;
+bool ahead_step(struct ahead *ahead) {
+    if (!ahead->is_worth_making)
+        return false;
+    ahead->is_worth_making = false;
     const struct node *node = ahead->node;
     const struct attempt_name name = attempt_name(ahead->id);
     /* An empty cgroup of that name would be replaced. */
     if (node->tree_is_stale || execution_find(node, ahead->id) ||
         remains_has(node->remains, name.text) ||
         cgroup_task_create(node->tree, ahead->queue, name.text, &ahead->limits, &ahead->cgroup) < 0)
-        return 0;
+        return false;
     ahead->expires = now_monotonic() + KEEP_USEC;
     if (!timer_is_armed(ahead->expiry_timer))
         timer_set(ahead->expiry_timer, ahead->expires);
-    return 0;
+    return true;
 }
 
 /* A guess denies no device, since which ones the next attempt will get cannot be known. */
@@ -86,8 +88,7 @@ struct cgroup_task *ahead_take(struct ahead *ahead, struct attempt_id id, const 
     struct cgroup_task *cgroup = was_right ? MOVE(ahead->cgroup) : NULL;
     ahead_drop(ahead);
     guess_next(ahead, id, queue, limits);
-    if (was_right && ahead->last_was_brief && ahead->queue)
-        deferred_arm(ahead->idle_source);
+    ahead->is_worth_making = was_right && ahead->last_was_brief && ahead->queue;
     return cgroup;
 }
 
@@ -95,19 +96,12 @@ void ahead_note_end(struct ahead *ahead, const struct execution *execution) {
     ahead->last_was_brief = execution_is_brief(execution);
 }
 
-DEFINE_AUTO(struct ahead *, ahead_free);
-
 int ahead_new(struct node *node, struct ahead **ret_ahead) {
-    AUTO(ahead_free) struct ahead *ahead = calloc(1, sizeof *ahead);
+    AUTO_FREE struct ahead *ahead = calloc(1, sizeof *ahead);
     if (!ahead)
         return -ENOMEM;
     ahead->node = node;
-    int r = node_add_timer(node, on_expiry, ahead, &ahead->expiry_timer);
-    if (r >= 0)
-        r = deferred_new(node->event, on_idle, ahead, &ahead->idle_source);
-    /* Before the removal of old cgroups, for which nothing waits. */
-    if (r >= 0)
-        r = sd_event_source_set_priority(ahead->idle_source, SD_EVENT_PRIORITY_IDLE - 1);
+    const int r = node_add_timer(node, on_expiry, ahead, &ahead->expiry_timer);
     if (r < 0)
         return r;
     *ret_ahead = MOVE(ahead);
@@ -118,7 +112,6 @@ void ahead_free(struct ahead *ahead) {
     if (!ahead)
         return;
     ahead_drop(ahead);
-    sd_event_source_disable_unref(ahead->idle_source);
     sd_event_source_disable_unref(ahead->expiry_timer);
     free(ahead);
 }

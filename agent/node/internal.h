@@ -41,6 +41,7 @@ struct node {
     struct hash_table executions;
     struct list awake;
     sd_event_source *wake_source;
+    sd_event_source *idle_source;
 
     struct keeper_link *link;
     struct cgroup_tree *tree;
@@ -64,6 +65,8 @@ int node_add_timer(const struct node *node, sd_event_time_handler_t handler, voi
 /* For once. USEC_NEVER turns it off. */
 void timer_set(sd_event_source *timer, usec_t moment);
 bool node_kernel_limits_memory(const struct node *node);
+/* Has ahead_step() and remains_step() called once the loop is idle and no start is under way. */
+void node_use_idle_time(const struct node *node);
 /* Soon, and nothing starts until then. */
 void node_remake_tree(struct node *node);
 
@@ -105,6 +108,8 @@ void ahead_free(struct ahead *ahead);
 /* Before each cgroup is made. Returns that very cgroup if it is there already, or NULL. */
 struct cgroup_task *ahead_take(struct ahead *ahead, struct attempt_id id, const char *queue,
                                const struct cgroup_limits *limits);
+/* False if there was nothing to do. */
+bool ahead_step(struct ahead *ahead);
 void ahead_note_end(struct ahead *ahead, const struct execution *execution);
 void ahead_drop(struct ahead *ahead);
 
@@ -173,6 +178,8 @@ void remains_dispose(struct remains *remains, const char *queue, const char *nam
                      struct cgroup_task *cgroup);
 /* Does the same for each cgroup in the tree that no attempt has open. */
 void remains_sweep(struct remains *remains);
+/* Removes one whose removal was put off. False if there was none. */
+bool remains_step(struct remains *remains);
 bool remains_has(const struct remains *remains, const char *name);
 /* Lets go of a cgroup whose name is wanted again. */
 void remains_drop(struct remains *remains, const char *name);

@@ -37,6 +37,19 @@ static int on_wake(sd_event_source *source, void *userdata) {
     return 0;
 }
 
+/* While the keeper forks we stay asleep: the kernel would take our CPU for a busy one, and put the
+ * new task on another, behind one that is running. */
+static int on_idle(UNUSED sd_event_source *source, void *userdata) {
+    struct node *node = userdata;
+    if (node->n_sent == 0 && (ahead_step(node->ahead) || remains_step(node->remains)))
+        node_use_idle_time(node);
+    return 0;
+}
+
+void node_use_idle_time(const struct node *node) {
+    (void)sd_event_source_set_enabled(node->idle_source, SD_EVENT_ONESHOT);
+}
+
 static void wake_all(const struct node *node) {
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         execution_wake(execution);
@@ -173,6 +186,10 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = sd_event_add_defer(node->event, &node->wake_source, on_wake, node);
     if (r >= 0)
+        r = sd_event_add_defer(node->event, &node->idle_source, on_idle, node);
+    if (r >= 0)
+        r = sd_event_source_set_priority(node->idle_source, SD_EVENT_PRIORITY_IDLE);
+    if (r >= 0)
         r = node_add_timer(node, on_tree_stale, node, &node->tree_timer);
     if (r >= 0)
         r = fault_init(node);
@@ -247,6 +264,7 @@ void node_free(struct node *node) {
     cgroup_tree_free(node->tree);
     sd_event_source_disable_unref(node->tree_timer);
     sd_event_source_disable_unref(node->wake_source);
+    sd_event_source_disable_unref(node->idle_source);
     fault_clear(&node->fault);
     slots_clear(&node->slots);
     records_close(node->records);

@@ -2,7 +2,6 @@
  * processes, which are killed. One whose task left files in a tmpfs is kept, since its counter is
  * the only sign of when they go: until then that memory stays booked to its queue. */
 #include "agent/node/internal.h"
-#include "agent/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"
@@ -31,7 +30,6 @@ struct remains {
     sd_event_source *timer;
     /* Of remnants that could go now, but let the next task start first. */
     struct list put_off;
-    sd_event_source *idle_source;
 };
 
 static void remnant_free(struct remnant *remnant) {
@@ -109,14 +107,12 @@ static void remove_put_off(struct remains *remains) {
         remove_or_keep(remains, remnant, 0);
 }
 
-static int on_idle(sd_event_source *source, void *userdata) {
-    struct remains *remains = userdata;
+bool remains_step(struct remains *remains) {
     struct remnant *remnant = LIST_FIRST(&remains->put_off, struct remnant, link);
-    if (remnant)
-        remove_or_keep(remains, remnant, 0);
-    if (!list_is_empty(&remains->put_off))
-        deferred_arm(source);
-    return 0;
+    if (!remnant)
+        return false;
+    remove_or_keep(remains, remnant, 0);
+    return true;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
@@ -132,20 +128,14 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *u
     return 0;
 }
 
-DEFINE_AUTO(struct remains *, remains_free);
-
 int remains_new(struct node *node, struct remains **ret_remains) {
-    AUTO(remains_free) struct remains *remains = calloc(1, sizeof *remains);
+    AUTO_FREE struct remains *remains = calloc(1, sizeof *remains);
     if (!remains)
         return -ENOMEM;
     remains->node = node;
     list_init(&remains->remnants);
     list_init(&remains->put_off);
-    int r = node_add_timer(node, on_timer, remains, &remains->timer);
-    if (r >= 0)
-        r = deferred_new(node->event, on_idle, remains, &remains->idle_source);
-    if (r >= 0)
-        r = sd_event_source_set_priority(remains->idle_source, SD_EVENT_PRIORITY_IDLE);
+    const int r = node_add_timer(node, on_timer, remains, &remains->timer);
     if (r < 0)
         return r;
     *ret_remains = MOVE(remains);
@@ -158,7 +148,6 @@ void remains_free(struct remains *remains) {
     remove_put_off(remains);
     LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
         remnant_free(remnant);
-    sd_event_source_disable_unref(remains->idle_source);
     sd_event_source_disable_unref(remains->timer);
     free(remains);
 }
@@ -173,7 +162,7 @@ void remains_dispose(struct remains *remains, const char *queue, const char *nam
         cgroup_task_free(cgroup);
     } else if (memory_bytes == 0 && list_count(&remains->put_off) < PUT_OFF_MAX) {
         list_append(&remains->put_off, &remnant->link);
-        deferred_arm(remains->idle_source);
+        node_use_idle_time(remains->node);
     } else {
         remove_or_keep(remains, remnant, memory_bytes);
     }

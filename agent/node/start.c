@@ -19,8 +19,8 @@ enum {
 void start_request_free(struct start_request *request) {
     if (!request)
         return;
-    if (request->is_sent)
-        request->execution->node->n_sent--;
+    if (request->is_sent && --request->execution->node->n_sent == 0)
+        node_use_idle_time(request->execution->node);
     list_remove(&request->link);
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
         discard_fd(request->uid, &request->stream_fds[i]);
