@@ -1,6 +1,7 @@
 #include "agent/api/server.h"
-#include "agent/controller/reload.h"
 #include "agent/controller/summary.h"
+#include "agent/reload.h"
+#include "agent/standalone.h"
 #include "base/file.h"
 #include "base/varlink.h"
 #include "systemd/journal.h"
@@ -128,33 +129,34 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
     return 0;
 }
 
-static void announce(const struct controller *controller, const char *socket_path) {
-    const struct log_fields fields = {.node = controller->node_name};
+static void announce(const struct agent *agent, const char *socket_path) {
+    const struct log_fields fields = {.node = agent->node_name};
     struct node_ability ability;
-    for (size_t i = 0; node_get_ability(controller->node, i, &ability); i++)
+    for (size_t i = 0; node_get_ability(agent->node, i, &ability); i++)
         log_event(EVENT_ABILITY, &fields, "%s: %s%s.%s%s", ability.name,
                   ability.mechanism ? "by " : "not available",
                   ability.mechanism ? ability.mechanism : "", ability.advice ? " " : "",
                   ability.advice ? ability.advice : "");
-    const struct summary summary = summary_make(controller);
+    const struct summary summary = agent->controller ? summary_make(agent->controller)
+                                                     : (struct summary){"joining its cluster"};
     log_event(EVENT_AGENT_STARTED, &fields,
               "capsched %s is serving node %s on %s (cgroups: %s): %s.", CAPSCHED_VERSION,
-              controller->node_name, socket_path, node_cgroup_layout(controller->node),
-              summary.text);
+              agent->node_name, socket_path, node_cgroup_layout(agent->node), summary.text);
     notify_status(summary.text);
     notify_ready();
 }
 
-static int serve(struct controller *controller, const sigset_t *handled, const char *socket_path) {
-    int r = sd_event_set_watchdog(controller->event, true);
+static int serve(struct agent *agent, const sigset_t *handled, const char *socket_path) {
+    int r = sd_event_set_watchdog(agent->event, true);
     for (int number = 1; r >= 0 && number < NSIG; number++)
         if (sigismember(handled, number) > 0)
-            r = sd_event_add_signal(controller->event, NULL, number, on_signal, controller);
+            r = sd_event_add_signal(agent->event, NULL, number, on_signal, agent);
     if (r >= 0) {
-        announce(controller, socket_path);
-        while (r >= 0 && sd_event_get_state(controller->event) != SD_EVENT_FINISHED) {
-            r = sd_event_run(controller->event, UINT64_MAX);
-            statistics_tick(&controller->statistics);
+        announce(agent, socket_path);
+        while (r >= 0 && sd_event_get_state(agent->event) != SD_EVENT_FINISHED) {
+            r = sd_event_run(agent->event, UINT64_MAX);
+            if (agent->controller)
+                statistics_tick(&agent->controller->statistics);
         }
         notify_stopping();
     }
@@ -173,17 +175,17 @@ static int run(const struct arguments *arguments, const sigset_t *handled) {
 
     /* Listening comes first, so that clients queue up while a large backlog is loaded. */
     struct server *server;
-    struct controller *controller = NULL;
+    struct agent *agent = NULL;
     r = server_new(event, arguments->socket_path, &server);
     if (r < 0)
         return r;
-    r = controller_new(event, arguments->config_path, state_directory, &controller);
-    if (r == 0) {
-        server_serve(server, controller);
-        r = serve(controller, handled, arguments->socket_path);
-    }
+    r = agent_new(event, arguments->config_path, state_directory, &agent);
+    if (r == 0)
+        r = standalone_start(agent, server);
+    if (r == 0)
+        r = serve(agent, handled, arguments->socket_path);
     server_stop(server);
-    controller_free(controller);
+    agent_free(agent);
     server_free(server);
     return r;
 }

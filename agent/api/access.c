@@ -4,17 +4,14 @@
 
 #include <inttypes.h>
 
-bool caller_is_operator(const struct call *call) {
-    return call->peer->uid == 0 || call->peer->uid == geteuid();
-}
-
 struct sched_identity caller_identity(const struct call *call) {
     return (struct sched_identity){call->peer->name, call->peer->group_names};
 }
 
-bool caller_may_manage(const struct call *call, uid_t owner, const char *queue) {
+bool caller_may_manage(const struct call *call, uid_t owner, const char *owner_name,
+                       const char *queue) {
     const struct sched_identity identity = caller_identity(call);
-    return call->peer->uid == owner || caller_is_operator(call) ||
+    return peer_is_user(call->peer, owner, owner_name) || peer_is_operator(call->peer) ||
            sched_is_queue_admin(call->controller->sched, queue, &identity);
 }
 
@@ -47,7 +44,7 @@ bool call_task_number(struct call *call, struct task_indices indices, uint32_t *
 }
 
 bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, const char *queue) {
-    if (caller_may_manage(call, owner, queue))
+    if (caller_may_manage(call, owner, owner_name, queue))
         return true;
     call_fail(call, ERROR_NOT_PERMITTED,
               "Job %" PRId64
@@ -56,12 +53,26 @@ bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, 
     return false;
 }
 
-void query_job(struct call *call, struct store_reader *reader) {
+bool caller_owns(const struct call *call, const json_t *job) {
+    return peer_is_user(call->peer, (uid_t)json_integer_value(json_member(job, "uid")),
+                        json_member_text(job, "user"));
+}
+
+void query_job_with(struct call *call, struct store_reader *reader, job_completer_fn *complete) {
     AUTO(store_cursor_end) struct store_cursor cursor =
         store_select_job(reader, call_integer(call, "id", 0));
     struct job_row row;
-    call->result =
-        store_next(&cursor, &row) ? json_pack("{so}", "job", job_json(&row)) : json_object();
+    if (!store_next(&cursor, &row)) {
+        call->result = json_object();
+        return;
+    }
+    AUTO_JSON json_t *job = job_json(&row);
+    if (job && (!complete || complete(call, job, &row, reader) >= 0))
+        call->result = json_pack("{sO}", "job", job);
+}
+
+void query_job(struct call *call, struct store_reader *reader) {
+    query_job_with(call, reader, NULL);
 }
 
 bool call_check_stored_job(struct call *call, bool must_manage, uint32_t *ret_number) {

@@ -5,10 +5,11 @@
 #include "agent/api/methods.h"
 #include "agent/controller/change.h"
 
-/* Root, or the user that a private agent runs as. */
-bool caller_is_operator(const struct call *call);
+/* `job` is as in ListJobs. */
+bool caller_owns(const struct call *call, const json_t *job);
 /* The owner, the queue's admins and operators. Needs the caller's names. */
-bool caller_may_manage(const struct call *call, uid_t owner, const char *queue);
+bool caller_may_manage(const struct call *call, uid_t owner, const char *owner_name,
+                       const char *queue);
 struct sched_identity caller_identity(const struct call *call);
 
 /* The job of `id` if it is in memory. Does not fail the call. */
@@ -20,6 +21,10 @@ bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, 
 
 /* A query whose result is {} if there is no job `id`, or has its "job" as in ListJobs. */
 void query_job(struct call *call, struct store_reader *reader);
+/* The same, where `complete` adds to the job. */
+typedef int job_completer_fn(const struct call *call, json_t *job, const struct job_row *row,
+                             struct store_reader *reader);
+void query_job_with(struct call *call, struct store_reader *reader, job_completer_fn *complete);
 /* After query_job(): checks that the job and the task exist, and with `must_manage` that the caller
  * may change them. */
 bool call_check_stored_job(struct call *call, bool must_manage, uint32_t *ret_number);

@@ -2,34 +2,47 @@
 
 #include "agent/api/methods.h"
 #include "agent/discard.h"
+#include "agent/timer.h"
 #include "base/text.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
-static struct call *call_new(struct connection *connection, size_t size_bytes) {
+static struct call *call_alloc(struct server *server) {
     struct call *call = calloc(1, sizeof(*call));
+    if (!call)
+        return NULL;
+    call->server = server;
+    call->controller = server->controller;
+    call->store = server->agent->store;
+    list_init(&call->link);
+    server->n_calls++;
+    return call;
+}
+
+static struct call *call_new(struct connection *connection, size_t size_bytes) {
+    struct call *call = call_alloc(connection->server);
     if (!call) {
         /* Closing is the only answer left; the client's next read tells it. */
         (void)shutdown(connection->stream.fd, SHUT_RDWR);
         return NULL;
     }
-    call->controller = connection->server->controller;
     call->peer = &connection->peer;
     call->connection = connection;
     call->size_bytes = size_bytes;
     list_append(&connection->calls, &call->link);
     connection->n_calls++;
     connection->call_bytes += size_bytes;
-    connection->server->n_calls++;
     return call;
 }
 
 void call_free(struct call *call) {
-    call->connection->n_calls--;
-    call->connection->call_bytes -= call->size_bytes;
-    call->connection->server->n_calls--;
+    if (call->connection) {
+        call->connection->n_calls--;
+        call->connection->call_bytes -= call->size_bytes;
+    }
+    call->server->n_calls--;
     list_remove(&call->link);
     for (size_t i = 0; i < call->n_fds; i++)
         discard_fd(call->peer->uid, &call->fds[i]);
@@ -43,14 +56,23 @@ void call_free(struct call *call) {
     free(call);
 }
 
-static void finish(struct call *call, json_t *answer) {
+void call_finish(struct call *call, json_t *answer) {
     call->answer = answer;
     call->is_finished = true;
-    connection_note_finished(call->connection);
+    if (call->connection) {
+        connection_note_finished(call->connection);
+        return;
+    }
+    list_append(&call->server->finished_remote_calls, &call->link);
+    deferred_arm(call->server->answer_soon);
+    if (call->remote) {
+        call->remote->call = NULL;
+        call->remote->answer(call->remote, answer, true);
+    }
 }
 
 void call_fail_with(struct call *call, const char *error, json_t *parameters) {
-    finish(call, json_pack("{ss so}", "error", error, "parameters", parameters));
+    call_finish(call, json_pack("{ss so}", "error", error, "parameters", parameters));
 }
 
 void call_fail(struct call *call, const char *error, const char *format, ...) {
@@ -69,7 +91,7 @@ void call_fail_errno(struct call *call, int error) {
 
 void call_reply(struct call *call, json_t *parameters) {
     if (parameters)
-        finish(call, json_pack("{so}", "parameters", parameters));
+        call_finish(call, json_pack("{so}", "parameters", parameters));
     else
         call_fail_errno(call, -ENOMEM);
 }
@@ -87,21 +109,39 @@ void call_reply_result(struct call *call) {
 void call_reply_more(struct call *call, json_t *parameters) {
     struct connection *connection = call->connection;
     AUTO_JSON json_t *answer = json_pack("{so sb}", "parameters", parameters, "continues", true);
-    if (answer && !call->is_oneway && !connection->is_deaf &&
+    if (answer && call->remote)
+        call->remote->answer(call->remote, answer, false);
+    if (answer && connection && !call->is_oneway && !connection->is_deaf &&
         connection->calls.next == &call->link && varlink_queued_bytes(&connection->stream) == 0 &&
         varlink_queue(&connection->stream, answer) == 0)
         connection_send_soon(connection);
 }
 
 size_t call_take_fds(struct call *call) {
-    if (call->n_fds == 0)
+    if (call->n_fds == 0 && call->connection)
         call->n_fds = varlink_take_fds(&call->connection->stream, call->fds);
     return call->n_fds;
 }
 
+bool call_describe_caller(struct call *call, char ret_description[CALLER_DESCRIPTION_SIZE]) {
+    const int r = caller_describe(call->server->agent, call->peer->pid, ret_description);
+    if (r == -ESRCH)
+        call_fail(call, ERROR_REFUSED,
+                  "The agent cannot see the calling process, so it cannot attach a job to it. Use "
+                  "`capsched submit`.");
+    else if (r < 0)
+        call_fail_errno(call, r);
+    return r == 0;
+}
+
 void call_step_aside(struct call *call) {
     call->has_stepped_aside = true;
-    connection_send_soon(call->connection);
+    if (call->connection)
+        connection_send_soon(call->connection);
+}
+
+bool call_is_abandoned(const struct call *call) {
+    return call->connection ? call->connection->is_deaf : !call->remote;
 }
 
 static void on_saved(struct save_waiter *waiter, const char *failure) {
@@ -142,8 +182,7 @@ static void run_off_loop(struct call *call, struct worker *worker, void (*run)(s
 
 static void run_query(struct work *work) {
     struct call *call = CONTAINER_OF(work, struct call, work);
-    AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(call->controller->store);
+    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(call->store);
     json_decref(MOVE(call->result));
     call->query(call, reader);
     if (store_reader_failure(reader))
@@ -153,13 +192,16 @@ static void run_query(struct work *work) {
 }
 
 static void start_query(struct call *call) {
-    run_off_loop(call, call->connection->server->queries, run_query);
+    run_off_loop(call, call->server->queries, run_query);
 }
 
 void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step) {
     call->query = query;
     call->after_work = next_step;
-    call_after_save(call, start_query);
+    if (call->controller)
+        call_after_save(call, start_query);
+    else
+        start_query(call);
 }
 
 static void look_up_names(struct work *work) {
@@ -178,16 +220,22 @@ static void run_with_names(struct call *call, const struct peer *named) {
 }
 
 static void take_names(struct call *call) {
-    (void)peer_copy(&call->connection->server->last_named, &call->names);
+    (void)peer_copy(&call->server->last_named, &call->names);
     run_with_names(call, &call->names);
 }
 
-static void run_method(struct call *call, const struct method *method) {
-    struct server *server = call->connection->server;
-    call->next_step = method->run;
+static void relay(struct call *call) {
+    call->server->relay(call->server->relay_userdata, call);
+}
+
+static void run_method(struct call *call) {
+    struct server *server = call->server;
+    const bool is_relayed = server->relay && !call->method->is_local;
+    const bool has_names = !call->connection || peer_names_apply(call->peer, call->peer);
+    call->next_step = is_relayed ? relay : call->method->run;
     call->after_work = take_names;
-    if (!method->needs_names || peer_names_apply(call->peer, call->peer))
-        method->run(call);
+    if (has_names || !(is_relayed || call->method->needs_names))
+        call->next_step(call);
     else if (peer_names_apply(&server->last_named, call->peer))
         run_with_names(call, &server->last_named);
     else if (peer_copy(&call->names, call->peer) < 0)
@@ -196,23 +244,50 @@ static void run_method(struct call *call, const struct method *method) {
         run_off_loop(call, server->name_lookups, look_up_names);
 }
 
-void call_start(struct connection *connection, json_t *message, size_t size_bytes) {
-    struct call *call = call_new(connection, size_bytes);
-    if (!call)
-        return;
+static void dispatch(struct call *call, const json_t *message) {
     call->wants_more = json_is_true(json_member(message, "more"));
     call->is_oneway = json_is_true(json_member(message, "oneway"));
     call->parameters = json_incref(json_member(message, "parameters"));
     const char *name = json_member_text(message, "method");
-    const struct method *method = name ? method_find(name) : NULL;
+    call->method = name ? method_find(name) : NULL;
     if (!name || (call->parameters && !json_is_object(call->parameters)))
         call_fail(call, ERROR_INVALID_REQUEST,
                   "A call needs a method's name, and its parameters as an object.");
-    else if (!method)
+    else if (!call->method)
         call_fail_with(call, "org.varlink.service.MethodNotFound",
                        json_pack("{ss}", "method", name));
-    else if (parameters_check(call, call->parameters, method->parameters))
-        run_method(call, method);
+    else if (parameters_check(call, call->parameters, call->method->parameters))
+        run_method(call);
+}
+
+void call_start(struct connection *connection, const json_t *message, size_t size_bytes) {
+    struct call *call = call_new(connection, size_bytes);
+    if (call)
+        dispatch(call, message);
+}
+
+int call_start_remote(struct server *server, struct remote_caller *caller, struct peer *peer,
+                      const json_t *message) {
+    struct call *call = call_alloc(server);
+    if (!call) {
+        peer_clear(peer);
+        return -ENOMEM;
+    }
+    call->names = *peer;
+    call->peer = &call->names;
+    call->remote = caller;
+    caller->call = call;
+    dispatch(call, message);
+    return 0;
+}
+
+void call_abandon_remote(struct remote_caller *caller) {
+    struct call *call = MOVE(caller->call);
+    if (!call)
+        return;
+    call->remote = NULL;
+    if (call->abort)
+        call->abort(call);
 }
 
 void call_reject(struct connection *connection, const char *error, const char *message) {

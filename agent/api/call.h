@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/api/connection.h"
+#include "agent/caller.h"
 #include "agent/controller/save.h"
 #include "agent/store/reader.h"
 
@@ -15,14 +16,25 @@
 #define ERROR_FAILED "io.capsched.Failed"
 
 struct call;
+struct method;
 
 typedef void call_step_fn(struct call *call);
 /* Runs on a thread: it may read the call's parameters and set its `result` and `userdata`, and
  * nothing else. No result means a lack of memory. */
 typedef void call_query_fn(struct call *call, struct store_reader *reader);
 
+/* On a cluster's leader, this stands in for the connection of a call from some node. */
+struct remote_caller {
+    struct call *call; /* NULL once it has finished */
+    /* `answer` is NULL for a lack of memory. */
+    void (*answer)(struct remote_caller *caller, const json_t *answer, bool is_last);
+};
+
 struct call {
-    struct controller *controller;
+    struct server *server;
+    struct controller *controller; /* NULL where calls are relayed */
+    struct store *store;
+    const struct method *method;
     const struct peer *peer;
     json_t *parameters; /* they match the method's table */
     int fds[VARLINK_FDS_MAX];
@@ -35,7 +47,8 @@ struct call {
     call_step_fn *abort;
 
     struct list link;
-    struct connection *connection;
+    struct connection *connection; /* NULL for a remote call */
+    struct remote_caller *remote;  /* NULL once its caller has gone */
     size_t size_bytes;
     bool is_oneway;
     bool has_stepped_aside;
@@ -48,7 +61,7 @@ struct call {
     call_step_fn *after_work;
     int work_error;
     char *failure;
-    struct peer names; /* while they are being looked up */
+    struct peer names; /* while they are being looked up, or a remote caller's */
 };
 
 /* Takes over `parameters`; NULL stands for a lack of memory. */
@@ -57,6 +70,8 @@ void call_reply(struct call *call, json_t *parameters);
 void call_reply_more(struct call *call, json_t *parameters);
 void call_fail(struct call *call, const char *error, const char *format, ...) PRINTF_LIKE(3);
 void call_fail_with(struct call *call, const char *error, json_t *parameters);
+/* Takes over a whole Varlink answer, as from the leader. */
+void call_finish(struct call *call, json_t *answer);
 /* For a fault of ours. `error` is a negative errno. */
 void call_fail_errno(struct call *call, int error);
 
@@ -85,8 +100,19 @@ static inline bool call_flag(const struct call *call, const char *name) {
 /* Takes the descriptors that were sent beside the call into `fds`. Returns their number. */
 size_t call_take_fds(struct call *call);
 
+/* For attaching a job to the calling process. Fails the call if it returns false. */
+bool call_describe_caller(struct call *call, char ret_description[CALLER_DESCRIPTION_SIZE]);
+/* Nobody is left to read its answer. */
+bool call_is_abandoned(const struct call *call);
+
+/* Takes over `peer`, even on failure. The answer may come before this returns. */
+int call_start_remote(struct server *server, struct remote_caller *caller, struct peer *peer,
+                      const json_t *message);
+/* Its caller has gone. What it has begun is still done, but nothing is answered. */
+void call_abandon_remote(struct remote_caller *caller);
+
 /* For the connection. */
-void call_start(struct connection *connection, json_t *message, size_t size_bytes);
+void call_start(struct connection *connection, const json_t *message, size_t size_bytes);
 /* Answers a message that could not be read. */
 void call_reject(struct connection *connection, const char *error, const char *message);
 void call_free(struct call *call);

@@ -63,9 +63,9 @@ static void send_signal(struct call *call) {
     uint32_t number;
     const struct job *job = find_own_job(call, &number);
     if (job)
-        call_reply(call, json_pack("{sb}", "delivered",
-                                   change_signal(call->controller, job, number,
-                                                 (int)call_integer(call, "signal", 0)) > 0));
+        call_reply(call,
+                   json_pack("{sb}", "delivered",
+                             change_signal(job, number, (int)call_integer(call, "signal", 0)) > 0));
 }
 
 static const struct parameter job_or_task[] = {PARAMETER_JOB_ID, PARAMETER_TASK, {0}};

@@ -10,7 +10,10 @@
 #include "base/varlink.h"
 
 struct server {
-    struct controller *controller;
+    struct agent *agent;
+    struct controller *controller; /* NULL if it relays */
+    void (*relay)(void *userdata, struct call *call);
+    void *relay_userdata;
     sd_event *event;
     int listen_fd;
     sd_event_source *listener;
@@ -19,6 +22,7 @@ struct server {
     struct worker *queries;
     struct list connections;
     struct list with_finished_calls;
+    struct list finished_remote_calls;
     sd_event_source *answer_soon;
     struct hash_table accounts;
     struct peer last_named;

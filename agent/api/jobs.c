@@ -1,4 +1,6 @@
 /* GetJob and ListJobs: read from the store off the loop, then completed with live figures. */
+#include "agent/api/jobs.h"
+
 #include "agent/api/access.h"
 #include "agent/api/job-json.h"
 #include "agent/api/limits.h"
@@ -8,7 +10,7 @@
 /* Reading figures costs system calls on the loop. Past this, the rest are left unknown. */
 #define SAMPLING_BUDGET_USEC (25 * USEC_PER_MSEC)
 
-static int set_live_usage(struct controller *controller, job_id_t job, const json_t *task) {
+static int set_live_usage(const struct controller *controller, job_id_t job, const json_t *task) {
     const json_t *attempts = json_member(task, "attempts");
     json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
     const struct attempt_id id = {job, (uint32_t)json_integer_value(json_member(task, "index")),
@@ -16,7 +18,7 @@ static int set_live_usage(struct controller *controller, job_id_t job, const jso
     struct attempt *attempt = attempt_by_id(controller, id);
     if (!attempt || attempt->phase != ATTEMPT_RUNNING)
         return 0;
-    const struct attempt_usage *usage = attempt_sample(controller, attempt);
+    const struct attempt_usage *usage = attempt_sample(attempt);
     struct attempt_row row;
     usage_to_row(usage, &row);
     if (usage->memory_bytes != FIGURE_UNKNOWN &&
@@ -26,7 +28,8 @@ static int set_live_usage(struct controller *controller, job_id_t job, const jso
 }
 
 /* NULL unless all its running tasks' figures are known. */
-static json_t *used_json(struct controller *controller, const struct job *job, usec_t deadline) {
+static json_t *used_json(const struct controller *controller, const struct job *job,
+                         usec_t deadline) {
     struct resources used = {0};
     if (job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] == 0)
         return NULL;
@@ -35,7 +38,7 @@ static json_t *used_json(struct controller *controller, const struct job *job, u
             continue;
         if (now_monotonic() > deadline)
             return NULL;
-        const int64_t memory_bytes = attempt_sample(controller, task->attempt)->memory_bytes;
+        const int64_t memory_bytes = attempt_sample(task->attempt)->memory_bytes;
         if (memory_bytes == FIGURE_UNKNOWN || task->attempt->recent_cpus_milli == FIGURE_UNKNOWN)
             return NULL;
         used.amount[RESOURCE_CPUS] += task->attempt->recent_cpus_milli;
@@ -45,7 +48,7 @@ static json_t *used_json(struct controller *controller, const struct job *job, u
 }
 
 static int complete(const struct call *call, json_t *object, usec_t deadline) {
-    struct controller *controller = call->controller;
+    const struct controller *controller = call->controller;
     const struct job *job = job_find(controller, json_integer_value(json_member(object, "id")));
     const json_t *tasks = json_member(object, "tasks");
     if (job && save_failure(controller) &&
@@ -59,26 +62,27 @@ static int complete(const struct call *call, json_t *object, usec_t deadline) {
         (void)json_object_set_new(object, "used", used_json(controller, job, deadline));
 
     const uid_t owner = (uid_t)json_integer_value(json_member(object, "uid"));
-    if (!caller_may_manage(call, owner, json_member_text(object, "queue")))
+    if (!caller_may_manage(call, owner, json_member_text(object, "user"),
+                           json_member_text(object, "queue")))
         job_json_redact(object);
     return r;
 }
 
-static void read_job(struct call *call, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor =
-        store_select_job(reader, call_integer(call, "id", 0));
-    struct job_row row;
-    if (!store_next(&cursor, &row)) {
-        call->result = json_object();
-        return;
-    }
-    AUTO_JSON json_t *job = job_json(&row);
-    if (job &&
-        job_json_add_tasks(job, &row, reader, call_integer(call, "first_task", 0),
-                           (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS)) >= 0 &&
-        job_json_add_launch(job, &row, reader) == 0)
-        call->result =
-            json_pack("{sO sO?}", "job", job, "next_task", json_member(job, "next_task"));
+static int add_details(const struct call *call, json_t *job, const struct job_row *row,
+                       struct store_reader *reader) {
+    const int r = job_json_add_tasks(job, row, reader, call_integer(call, "first_task", 0),
+                                     (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS));
+    return r < 0 ? r : job_json_add_launch(job, row, reader);
+}
+
+void query_get_job(struct call *call, struct store_reader *reader) {
+    query_job_with(call, reader, add_details);
+    json_t *job = json_member(call->result, "job");
+    json_t *next_task = json_member(job, "next_task");
+    if (job && json_object_set(call->result, "next_task", next_task ? next_task : json_null()) < 0)
+        json_decref(MOVE(call->result));
+    else
+        (void)json_object_del(job, "next_task");
 }
 
 static void answer_job(struct call *call) {
@@ -87,13 +91,12 @@ static void answer_job(struct call *call) {
         call_fail_no_job(call, call_integer(call, "id", 0));
         return;
     }
-    (void)json_object_del(job, "next_task");
     const int r = complete(call, job, now_monotonic() + SAMPLING_BUDGET_USEC);
     call_reply(call, r < 0 ? NULL : MOVE(call->result));
 }
 
 static void get_job(struct call *call) {
-    call_query(call, read_job, answer_job);
+    call_query(call, query_get_job, answer_job);
 }
 
 const struct method method_get_job = {
@@ -102,10 +105,11 @@ const struct method method_get_job = {
     .needs_names = true,
     .parameters =
         PARAMETERS(PARAMETER_JOB_ID, {"first_task", PARAMETER_INTEGER, 0, INT64_MAX, false},
-                   {"max_tasks", PARAMETER_INTEGER, 0, LIMIT_PAGE_ITEMS, false}),
+                   {"max_tasks", PARAMETER_INTEGER, 0, LIMIT_PAGE_ITEMS, false},
+                   {"before_cluster", PARAMETER_FLAG, 0, 0, false}),
 };
 
-static void read_jobs(struct call *call, struct store_reader *reader) {
+void query_list_jobs(struct call *call, struct store_reader *reader) {
     const char *state = json_member_text(call->parameters, "state");
     const struct job_filter filter = {
         .first_id = call_integer(call, "first_id", 0),
@@ -155,7 +159,7 @@ static void list_jobs(struct call *call) {
                   "failed and cancelled.",
                   state);
     else
-        call_query(call, read_jobs, answer_jobs);
+        call_query(call, query_list_jobs, answer_jobs);
 }
 
 const struct method method_list_jobs = {

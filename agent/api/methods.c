@@ -42,10 +42,11 @@ static void get_interface_description(struct call *call) {
                        json_pack("{ss}", "interface", name));
 }
 
-static const struct method method_get_info = {.name = "GetInfo", .run = get_info};
+static const struct method method_get_info = {.name = "GetInfo", .run = get_info, .is_local = true};
 static const struct method method_get_interface_description = {
     .name = "GetInterfaceDescription",
     .run = get_interface_description,
+    .is_local = true,
     .parameters = PARAMETERS({"interface", PARAMETER_TEXT, 0, 255, true}),
 };
 

@@ -41,6 +41,7 @@ struct method {
     call_step_fn *run;
     const struct parameter *parameters;
     bool needs_names; /* of the caller and their groups */
+    bool is_local;    /* about this node alone, so never relayed to the leader */
 };
 
 const struct method *method_find(const char *name);

@@ -1,6 +1,7 @@
 /* GetMetrics: Prometheus' text format. Every gauge is computed from the state, so none can drift.
  * The only labels are queue and resource names, whose characters the configuration restricts. */
 #include "agent/api/methods.h"
+#include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "base/array.h"
 
@@ -101,15 +102,13 @@ static void print_vector(const struct page *page, const char *prefix, const char
 }
 
 static void print_nodes(const struct page *page, const struct controller *controller) {
-    struct sched_node_report node;
-    sched_report_node(controller->sched_node, &node);
+    const struct hosts_total total = hosts_sum(controller);
     print_head(page, "nodes", "gauge", "Nodes in each state.");
     for (int state = 0; state < NODE_STATE_COUNT; state++)
         print_sample(page, "nodes", "", label("state", node_state_names[state]).text, "",
-                     (int)node.state == state);
-    print_vector(page, "capacity", "of the active nodes",
-                 node.state == NODE_ACTIVE ? &node.capacity : &(struct resources){0});
-    print_vector(page, "used", "booked by tasks", &node.used);
+                     (double)total.counts[state]);
+    print_vector(page, "capacity", "of the active nodes", &total.active_capacity);
+    print_vector(page, "used", "booked by tasks", &total.used);
 }
 
 static void print_scheduler(const struct page *page, const struct controller *controller) {
@@ -150,7 +149,7 @@ static void print_loop(const struct page *page, const struct call *call) {
     print_head(page, "event_queue_length", "gauge",
                "Work that the event loop has accepted and not finished.");
     print_sample(page, "event_queue_length", "", label("kind", "calls").text, "",
-                 (double)call->connection->server->n_calls - 1);
+                 (double)call->server->n_calls - 1);
     print_sample(page, "event_queue_length", "", label("kind", "unsaved-jobs").text, "",
                  (double)save_count_jobs(call->controller));
     print_sample(page, "event_queue_length", "", label("kind", "job-loads").text, "",

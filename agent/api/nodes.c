@@ -1,21 +1,24 @@
 /* The methods about the machine and the agent itself. */
 #include "agent/api/access.h"
 #include "agent/api/limits.h"
-#include "agent/controller/health.h"
-#include "agent/controller/reload.h"
+#include "agent/controller/host.h"
+#include "agent/reload.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "sched/report.h"
 
-static json_t *node_json(const struct controller *controller) {
+static json_t *node_json(const struct host *host) {
+    const struct controller *controller = host->controller;
+    const struct host_cause cause = host_cause(host);
     struct sched_node_report node;
-    sched_report_node(controller->sched_node, &node);
+    sched_report_node(host->scheduled, &node);
     const struct json_field fields[] = {
-        {"name", json_from_bytes(node.name)},
-        {"state", json_string(node_state_names[node.state])},
-        {"message", json_from_bytes(health_cause(controller))},
-        {"leader", json_true()},
+        {"name", json_from_bytes(host->name)},
+        {"state", json_string(node_state_names[host->state])},
+        {"message", json_from_bytes(cause.text[0] ? cause.text : NULL)},
+        {"leader", json_boolean(text_equal(host->name, controller->agent->node_name))},
         {"short_of_memory", json_boolean(node.short_of_memory)},
+        {"config_differs", json_boolean(host->config_differs)},
         {"capacity", json_from_resources(controller_names(controller), &node.capacity)},
         {"used", json_from_resources(controller_names(controller), &node.used)},
     };
@@ -23,7 +26,11 @@ static json_t *node_json(const struct controller *controller) {
 }
 
 static void list_nodes(struct call *call) {
-    call_reply(call, json_pack("{s[o]}", "nodes", node_json(call->controller)));
+    AUTO_JSON json_t *nodes = json_array();
+    LIST_FOREACH (struct host, host, &call->controller->hosts, link)
+        if (json_array_append_new(nodes, node_json(host)) < 0)
+            json_decref(MOVE(nodes));
+    call_reply(call, json_pack("{so}", "nodes", MOVE(nodes)));
 }
 
 const struct method method_list_nodes = {.name = "ListNodes", .run = list_nodes};
@@ -31,7 +38,7 @@ const struct method method_list_nodes = {.name = "ListNodes", .run = list_nodes}
 static void get_abilities(struct call *call) {
     static const char *const enforcers[] = {
         [ENFORCED_NOT] = "nothing", [ENFORCED_BY_AGENT] = "agent", [ENFORCED_BY_KERNEL] = "kernel"};
-    const struct node *node = call->controller->node;
+    const struct node *node = call->server->agent->node;
     AUTO_JSON json_t *abilities = json_array();
     struct node_ability ability;
     for (size_t i = 0; abilities && node_get_ability(node, i, &ability); i++)
@@ -45,7 +52,8 @@ static void get_abilities(struct call *call) {
                                node_cgroup_layout(node), "abilities", MOVE(abilities)));
 }
 
-const struct method method_get_abilities = {.name = "GetAbilities", .run = get_abilities};
+const struct method method_get_abilities = {
+    .name = "GetAbilities", .run = get_abilities, .is_local = true};
 
 static json_t *moment_json(usec_t monotonic) {
     return monotonic == USEC_NEVER ? json_null()
@@ -87,34 +95,45 @@ static void get_health(struct call *call) {
 const struct method method_get_health = {.name = "GetHealth", .run = get_health};
 
 static bool check_operator(struct call *call, const char *action) {
-    const char *node = json_member_text(call->parameters, "node");
-    if (!caller_is_operator(call))
+    if (!peer_is_operator(call->peer))
         call_fail(call, ERROR_NOT_PERMITTED, "Only root may %s. Try again with sudo.", action);
-    else if (node && !text_equal(node, call->controller->node_name))
-        call_fail(call, ERROR_REFUSED, "There is no node \"%s\": this one is %s.", node,
-                  call->controller->node_name);
-    else
-        return true;
-    return false;
+    return peer_is_operator(call->peer);
+}
+
+/* The one that the call names, or else the caller's. NULL if the call has been dealt with. */
+static struct host *find_host(struct call *call) {
+    const char *own = call->peer->node ? call->peer->node : call->server->agent->node_name;
+    const char *name = json_member_text(call->parameters, "node");
+    struct host *host = host_find(call->controller, name ? name : own);
+    if (!host)
+        call_fail(call, ERROR_REFUSED, "There is no node \"%s\": this one is %s%s.",
+                  name ? name : own, own,
+                  call->peer->node ? ", and `capsched nodes` lists the others" : "");
+    return host;
 }
 
 static void reply_node(struct call *call) {
-    call->result = json_pack("{so}", "node", node_json(call->controller));
+    const struct host *host = find_host(call);
+    if (!host)
+        return;
+    call->result = json_pack("{so}", "node", node_json(host));
     call_reply_result(call);
 }
 
 static void drain(struct call *call) {
     const json_t *timeout = call_parameter(call, "timeout");
-    if (!check_operator(call, "drain a node"))
+    struct host *host = check_operator(call, "drain a node") ? find_host(call) : NULL;
+    if (!host)
         return;
-    health_drain(call->controller, timeout ? json_to_usec(timeout) : USEC_NEVER);
+    host_drain(host, timeout ? json_to_usec(timeout) : USEC_NEVER);
     call_after_save(call, reply_node);
 }
 
 static void undrain(struct call *call) {
-    if (!check_operator(call, "undrain a node"))
+    struct host *host = check_operator(call, "undrain a node") ? find_host(call) : NULL;
+    if (!host)
         return;
-    health_undrain(call->controller);
+    host_undrain(host);
     call_after_save(call, reply_node);
 }
 
@@ -160,7 +179,7 @@ static void start_reload(struct call *call) {
     *pending = (struct reload_call){.request.done = on_reloaded, .call = call};
     call->userdata = pending;
     call->free_userdata = free;
-    reload(call->controller, &pending->request);
+    reload(call->server->agent, &pending->request);
 }
 
-const struct method method_reload = {.name = "Reload", .run = start_reload};
+const struct method method_reload = {.name = "Reload", .run = start_reload, .is_local = true};

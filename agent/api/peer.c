@@ -38,6 +38,8 @@ void peer_clear(struct peer *peer) {
     free(MOVE(peer->groups));
     free(MOVE(peer->name));
     strings_free(MOVE(peer->group_names));
+    free(MOVE(peer->node));
+    free(MOVE(peer->caller));
 }
 
 int peer_copy(struct peer *destination, const struct peer *source) {
@@ -46,6 +48,7 @@ int peer_copy(struct peer *destination, const struct peer *source) {
     copy.groups = calloc(source->n_groups + 1, sizeof(gid_t));
     copy.name = source->name ? strdup(source->name) : NULL;
     copy.group_names = NULL;
+    copy.node = copy.caller = NULL;
     int r = !copy.groups || !copy.name != !source->name ? -ENOMEM : 0;
     for (size_t i = 0; r == 0 && i < source->n_groups; i++)
         copy.groups[i] = source->groups[i];
@@ -79,4 +82,34 @@ bool peer_names_apply(const struct peer *named, const struct peer *peer) {
            named->n_groups == peer->n_groups &&
            (peer->n_groups == 0 ||
             memcmp(named->groups, peer->groups, peer->n_groups * sizeof(gid_t)) == 0);
+}
+
+bool peer_is_operator(const struct peer *peer) {
+    return peer->node ? peer->is_operator : peer->uid == 0 || peer->uid == geteuid();
+}
+
+bool peer_is_user(const struct peer *peer, uid_t uid, const char *name) {
+    return peer->node ? name && text_equal(peer->name, name) : peer->uid == uid;
+}
+
+json_t *peer_to_json(const struct peer *peer) {
+    return json_pack("{sI sI so so sb sb}", "uid", (json_int_t)peer->uid, "gid",
+                     (json_int_t)peer->gid, "name", json_from_bytes(peer->name), "groups",
+                     json_from_strings(peer->group_names), "has_account", peer->has_account,
+                     "operator", peer_is_operator(peer));
+}
+
+int peer_from_json(const json_t *object, const char *node, struct peer *ret_peer) {
+    *ret_peer = (struct peer){
+        .uid = (uid_t)json_integer_value(json_member(object, "uid")),
+        .gid = (gid_t)json_integer_value(json_member(object, "gid")),
+        .name = json_to_bytes(json_member(object, "name")),
+        .has_account = json_is_true(json_member(object, "has_account")),
+        .node = strdup(node),
+        .caller = json_to_bytes(json_member(object, "caller")),
+        .is_operator = json_is_true(json_member(object, "operator")),
+    };
+    if (!ret_peer->name || !ret_peer->node)
+        return json_member_text(object, "name") ? -ENOMEM : -EBADMSG;
+    return json_to_strings(json_member(object, "groups"), &ret_peer->group_names);
 }

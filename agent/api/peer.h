@@ -1,7 +1,7 @@
 /* Who is calling: the kernel's word, and the names that go with it. */
 #pragma once
 
-#include "base/units.h"
+#include "base/json.h"
 
 #include <sys/types.h>
 
@@ -16,6 +16,11 @@ struct peer {
     char **group_names;
     bool has_account;
     usec_t named_at; /* monotonic */
+    /* Only on a cluster's leader, where the caller's own agent vouches for all of this. Users are
+     * then matched by name, since their numbers are that node's. */
+    char *node;
+    char *caller; /* an attached job's process, as caller_describe() gives it there */
+    bool is_operator;
 };
 
 int peer_read(int socket_fd, struct peer *ret_peer);
@@ -27,3 +32,11 @@ int peer_copy(struct peer *destination, const struct peer *source);
 int peer_look_up_names(struct peer *peer);
 /* Whether `named` is the same identity as `peer`, with names that are recent enough to trust. */
 bool peer_names_apply(const struct peer *named, const struct peer *peer);
+
+/* Root, or the user that a private agent runs as. */
+bool peer_is_operator(const struct peer *peer);
+bool peer_is_user(const struct peer *peer, uid_t uid, const char *name);
+
+/* For passing a named peer on to the leader. */
+json_t *peer_to_json(const struct peer *peer);
+int peer_from_json(const json_t *object, const char *node, struct peer *ret_peer);

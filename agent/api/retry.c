@@ -124,7 +124,7 @@ static void start_retry(struct call *call);
 
 static void apply(struct call *call) {
     const struct retry *retry = call->userdata;
-    struct server *server = call->connection->server;
+    struct server *server = call->server;
     struct job *job = call_find_job(call);
     uint32_t number;
     if (!call_check_stored_job(call, true, &number))
@@ -165,7 +165,7 @@ static void start_retry(struct call *call) {
     }
     if (call->userdata)
         retry_free(call->userdata);
-    retry->n_retries_before = call->connection->server->n_retries;
+    retry->n_retries_before = call->server->n_retries;
     call->userdata = retry;
     call->free_userdata = retry_free;
     call_query(call, read_failed, apply);

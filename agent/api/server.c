@@ -1,4 +1,4 @@
-#include "agent/api/connection.h"
+#include "agent/api/call.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -21,8 +21,14 @@ static int on_listen_again(UNUSED sd_event_source *source, UNUSED uint64_t usec,
     return sd_event_source_set_enabled(server->listener, SD_EVENT_ON);
 }
 
+static void collect_finished_calls(struct server *server) {
+    connections_answer(server);
+    LIST_FOREACH (struct call, call, &server->finished_remote_calls, link)
+        call_free(call);
+}
+
 static int on_answer_soon(UNUSED sd_event_source *source, void *userdata) {
-    connections_answer(userdata);
+    collect_finished_calls(userdata);
     return 0;
 }
 
@@ -74,14 +80,17 @@ static int bind_socket(int fd, const char *path) {
     return 0;
 }
 
-static int set_up(struct server *server, const char *socket_path) {
+static int start_listening(struct server *server, const char *socket_path) {
     server->listen_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     int r = server->listen_fd < 0 ? -errno : bind_socket(server->listen_fd, socket_path);
     if (r >= 0)
         r = sd_event_add_io(server->event, &server->listener, server->listen_fd, EPOLLIN,
                             on_incoming, server);
-    if (r >= 0)
-        r = timer_new(server->event, on_listen_again, server, &server->listen_again);
+    return r < 0 ? r : timer_new(server->event, on_listen_again, server, &server->listen_again);
+}
+
+static int set_up(struct server *server, const char *socket_path) {
+    int r = socket_path ? start_listening(server, socket_path) : 0;
     if (r >= 0)
         r = deferred_new(server->event, on_answer_soon, server, &server->answer_soon);
     if (r >= 0)
@@ -92,14 +101,18 @@ static int set_up(struct server *server, const char *socket_path) {
 int server_new(sd_event *event, const char *socket_path, struct server **ret_server) {
     struct server *server = calloc(1, sizeof(*server));
     if (!server)
-        return log_errno(-ENOMEM, "Cannot listen on %s", socket_path);
+        return log_errno(-ENOMEM, "Cannot serve requests");
     server->event = event;
+    server->listen_fd = -1;
     list_init(&server->connections);
     list_init(&server->with_finished_calls);
+    list_init(&server->finished_remote_calls);
     const int r = set_up(server, socket_path);
     if (r < 0) {
         server_stop(server);
         server_free(server);
+        if (!socket_path)
+            return log_errno(r, "Cannot serve requests");
         if (r != -EADDRINUSE)
             return log_errno(r, "Cannot listen on %s", socket_path);
         log_message(LOG_ERR,
@@ -111,8 +124,16 @@ int server_new(sd_event *event, const char *socket_path, struct server **ret_ser
     return 0;
 }
 
-void server_serve(struct server *server, struct controller *controller) {
+void server_serve(struct server *server, struct agent *agent, struct controller *controller) {
+    server->agent = agent;
     server->controller = controller;
+}
+
+void server_relay(struct server *server, struct agent *agent,
+                  void (*relay)(void *userdata, struct call *call), void *userdata) {
+    server->agent = agent;
+    server->relay = relay;
+    server->relay_userdata = userdata;
 }
 
 void server_stop(struct server *server) {
@@ -126,7 +147,7 @@ void server_stop(struct server *server) {
 }
 
 void server_free(struct server *server) {
-    connections_answer(server);
+    collect_finished_calls(server);
     sd_event_source_disable_unref(server->answer_soon);
     hash_clear(&server->accounts);
     peer_clear(&server->last_named);

@@ -3,6 +3,7 @@
 
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
+#include "agent/controller/host.h"
 #include "agent/controller/launch.h"
 #include "agent/controller/tokens.h"
 #include "base/text.h"
@@ -20,15 +21,17 @@ enum {
 static const char *const prerequisite_keys[] = {"after", "after_any"};
 
 struct owned_token {
-    char text[TOKEN_MAX_BYTES + 16];
+    char text[TOKEN_MAX_BYTES + LIMIT_NAME_BYTES + 2];
 };
 
-/* With the uid in it, so that nobody can use up or answer for another's token. */
+/* With the user in it, so that nobody can use up or answer for another's token. */
 static struct owned_token own_token(const struct call *call) {
     struct owned_token token = {""};
-    if (call_parameter(call, "token"))
-        (void)snprintf(token.text, sizeof(token.text), "%u:%s", call->peer->uid,
-                       json_member_text(call->parameters, "token"));
+    const char *given = json_member_text(call->parameters, "token");
+    if (given && call->peer->node)
+        (void)snprintf(token.text, sizeof(token.text), "%.256s:%s", call->peer->name, given);
+    else if (given)
+        (void)snprintf(token.text, sizeof(token.text), "%u:%s", call->peer->uid, given);
     return token;
 }
 
@@ -80,7 +83,8 @@ static const char *find_fault(struct call *call) {
         call_parameter(call, "error"))
         return "An attached job is one task on its caller's streams: it takes no array and no "
                "output files. Use `capsched submit` for those.";
-    return call_take_fds(call) == STREAM_COUNT
+    return call->peer->caller || call_take_fds(call) == STREAM_COUNT
+
                ? NULL
                : "An attached job needs its three standard streams sent beside the call.";
 }
@@ -94,18 +98,21 @@ static json_t *groups_json(const struct peer *peer) {
 }
 
 static json_t *describe(const struct call *call, const char *name) {
+    /* In a cluster, the node that runs a task looks its user up, by name. */
+    const struct peer *peer = call->peer;
+    const bool by_name = peer->node != NULL;
     const char *output = json_member_text(call->parameters, "output");
     const char *error = json_member_text(call->parameters, "error");
     if (!output && !call_flag(call, "attached"))
         output = call_parameter(call, "array") ? "capsched-%j.%a.out" : "capsched-%j.out";
-    return json_pack("{sO sO so ss* ss* si sI so sb sb sO* sO*}", "command",
-                     call_parameter(call, "command"), "directory",
-                     call_parameter(call, "directory"), "name", json_from_bytes(name), "output",
-                     output, "error", error ? error : output, "umask",
-                     (int)call_integer(call, "umask", UMASK_DEFAULT), "gid",
-                     (json_int_t)call->peer->gid, "groups", groups_json(call->peer), "terminal",
-                     call_flag(call, "terminal"), "user_is_named", call->peer->has_account, "after",
-                     call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
+    return json_pack(
+        "{sO sO so ss* ss* si sI so so* sb sb sO* sO*}", "command", call_parameter(call, "command"),
+        "directory", call_parameter(call, "directory"), "name", json_from_bytes(name), "output",
+        output, "error", error ? error : output, "umask",
+        (int)call_integer(call, "umask", UMASK_DEFAULT), "gid", (json_int_t)peer->gid, "groups",
+        groups_json(peer), "group", by_name ? json_from_bytes(peer->group_names[0]) : NULL,
+        "terminal", call_flag(call, "terminal"), "user_is_named", peer->has_account && !by_name,
+        "after", call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
 }
 
 static char *choose_name(const struct call *call) {
@@ -161,11 +168,7 @@ static void hand_over(struct call *call, struct submission submission) {
     struct sched_admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
     const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
-    if (r == -ESRCH) {
-        call_fail(call, ERROR_REFUSED,
-                  "The agent cannot see the calling process, so it cannot attach a job to it. Use "
-                  "`capsched submit`.");
-    } else if (r != 0) {
+    if (r != 0) {
         call_fail_errno(call, r);
     } else if (admission.verdict != ADMIT_OK) {
         call_fail_admission(call, &admission);
@@ -264,7 +267,12 @@ static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
                                  ? tokens_find(call->controller->tokens, own_token(call).text)
                                  : 0;
-    if (geteuid() != 0 && call->peer->uid != geteuid())
+    if (call->peer->node && !call->peer->has_account)
+        call_fail(call, ERROR_NOT_PERMITTED,
+                  "A cluster knows its users by name, and uid %u has none on node %s. Ask an admin "
+                  "for an account.",
+                  call->peer->uid, call->peer->node);
+    else if (!call->peer->node && geteuid() != 0 && call->peer->uid != geteuid())
         call_fail(call, ERROR_NOT_PERMITTED,
                   "This is a private agent: it runs only the jobs of uid %u.", geteuid());
     else if (earlier != 0 && json_object_set_new(call->parameters, "id", json_integer(earlier)) < 0)
@@ -285,7 +293,31 @@ static bool check_caller(struct call *call) {
     return false;
 }
 
+struct caller_text {
+    char text[CALLER_DESCRIPTION_SIZE + CONFIG_NAME_LENGTH_MAX + 2];
+};
+
+/* False if the call has been dealt with. */
+static bool read_attachment(struct call *call, struct submission *submission,
+                            struct caller_text *ret_caller) {
+    const struct peer *peer = call->peer;
+    submission->caller = ret_caller->text;
+    if (!peer->node) {
+        submission->stream_fds = call->fds;
+        return call_describe_caller(call, ret_caller->text);
+    }
+    const struct host *host = host_find(call->controller, peer->node);
+    if (!host) {
+        call_fail(call, ERROR_FAILED, "Node %s has not joined the cluster.", peer->node);
+        return false;
+    }
+    submission->spec.node = host->scheduled;
+    (void)snprintf(ret_caller->text, sizeof(ret_caller->text), "%s@%s", peer->caller, peer->node);
+    return true;
+}
+
 static void submit(struct call *call) {
+    struct caller_text caller;
     const bool is_attached = call_flag(call, "attached");
     struct submission submission = {
         .identity = caller_identity(call),
@@ -298,8 +330,7 @@ static void submit(struct call *call) {
         .retries = (uint32_t)call_integer(call, "retries", 0),
         .retry_memory_bytes = call_integer(call, "retry_memory", 0),
         .environment = call_parameter(call, "environment"),
-        .caller = call->peer->pid,
-        .stream_fds = is_attached ? call->fds : NULL,
+
         .done = on_submitted,
         .userdata = call,
     };
@@ -308,6 +339,7 @@ static void submit(struct call *call) {
         call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
     else if (check_caller(call) && read_indices(call, &submission) &&
              request_read(call, is_attached, &submission.spec) &&
+             (!is_attached || read_attachment(call, &submission, &caller)) &&
              check_prerequisites(call, &submission))
         hand_over(call, submission);
 }
@@ -334,9 +366,15 @@ const struct method method_submit = {
         {"token", PARAMETER_TEXT, 1, TOKEN_MAX_BYTES, false}, PARAMETERS_OF_REQUEST),
 };
 
+/* The caller's agent, which keeps the streams, takes this out of the answer. */
+static json_t *advise_node(const struct job *job) {
+    return json_pack("{ss sb}", "caller", attachment_describe(job->attachment), "needs_streams",
+                     job->started == 0 && job->ended == 0);
+}
+
 static void attach(struct call *call) {
     struct job *job = call_find_job(call);
-    if (job && job->owner->uid != call->peer->uid) {
+    if (job && !peer_is_user(call->peer, job->owner->uid, job->owner->name)) {
         call_fail(call, ERROR_NOT_PERMITTED,
                   "Job %" PRId64 " belongs to %s, and only they can attach to it.", job->id,
                   job->owner->name);
@@ -345,7 +383,7 @@ static void attach(struct call *call) {
     if (job)
         give_streams(call, job);
     (void)call_take_fds(call); /* if they were not needed, they close with the call */
-    call_reply(call, json_object());
+    call_reply(call, job && job->attachment && call->peer->node ? advise_node(job) : json_object());
 }
 
 const struct method method_attach = {

@@ -34,7 +34,7 @@ static void abort_wait(struct call *call) {
 static json_t *job_answer(const struct call *call, json_t *job) {
     if (!job)
         return NULL;
-    if (call->peer->uid != json_integer_value(json_member(job, "uid")) && !caller_is_operator(call))
+    if (!caller_owns(call, job) && !peer_is_operator(call->peer))
         job_json_redact(job);
     return json_pack("{sO sO sO? sO? sO?}", "state", json_member(job, "state"), "task_counts",
                      json_member(job, "task_counts"), "exit_status",
@@ -78,18 +78,13 @@ static json_t *task_answer(const struct call *call, json_t *job) {
     return json_set_fields(answer, fields, ARRAY_SIZE(fields)) < 0 ? NULL : MOVE(answer);
 }
 
+static int add_task(const struct call *call, json_t *job, const struct job_row *row,
+                    struct store_reader *reader) {
+    return job_json_add_tasks(job, row, reader, call_integer(call, "task", 0), 1);
+}
+
 static void read_end(struct call *call, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor =
-        store_select_job(reader, call_integer(call, "id", 0));
-    struct job_row row;
-    if (!store_next(&cursor, &row)) {
-        call->result = json_object();
-        return;
-    }
-    AUTO_JSON json_t *job = job_json(&row);
-    if (job && (!call_parameter(call, "task") ||
-                job_json_add_tasks(job, &row, reader, call_integer(call, "task", 0), 1) >= 0))
-        call->result = json_pack("{sO}", "job", job);
+    query_job_with(call, reader, call_parameter(call, "task") ? add_task : NULL);
 }
 
 static void answer_stored(struct call *call) {
@@ -153,7 +148,7 @@ static void start_wait(struct call *call) {
     list_append(&job->watches, &wait->watch.link);
     call->userdata = wait;
     call->abort = abort_wait;
-    if (call->connection->is_deaf)
+    if (call_is_abandoned(call))
         abort_wait(call);
     else if (call->wants_more &&
              timer_new(call->controller->event, send_progress, wait, &wait->progress_timer) >= 0)

@@ -1,7 +1,7 @@
 /* Why: the scheduling core's own reason for a job's wait, or what keeps the job from the core. */
 #include "agent/api/access.h"
 #include "agent/controller/attachment.h"
-#include "agent/controller/health.h"
+#include "agent/controller/host.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "sched/report.h"
@@ -40,20 +40,41 @@ static struct formatted_resources amount(const struct answer *answer, const stru
     return format_resource(controller_names(answer->controller), MAX(why->resource, 0), value);
 }
 
+enum {
+    ABSENT_NODES_NAMED = 5
+};
+
+/* Names the nodes that are not active, of those that the job may run on. */
+static void say_no_node(struct answer *answer, const struct sched_why *why, const struct job *job) {
+    const struct sched_node *only = job_spec(job).node;
+    size_t n_active = 0;
+    size_t n_absent = 0;
+    LIST_FOREACH (struct host, host, &answer->controller->hosts, link) {
+        if (only && only != host->scheduled)
+            continue;
+        if (host->state == NODE_ACTIVE)
+            n_active++;
+        else if (++n_absent <= ABSENT_NODES_NAMED)
+            say(answer, "Node %s starts no task, because %s.", host->name, host_cause(host).text);
+    }
+    if (n_absent > ABSENT_NODES_NAMED)
+        say(answer, "`capsched nodes` lists %zu more that start none.",
+            n_absent - ABSENT_NODES_NAMED);
+    if (n_active > 0)
+        say(answer, "It needs %s, and the largest active node has %s.",
+            amount(answer, why, why->needed).text, amount(answer, why, MAX(why->free, 0)).text);
+}
+
 static void say_reason(struct answer *answer, const struct sched_why *why, const struct job *job) {
     const struct formatted_resources needed = amount(answer, why, why->needed);
     const struct formatted_resources left = amount(answer, why, MAX(why->free, 0));
-    const char *node = why->node ? why->node : answer->controller->node_name;
+    const char *node = why->node ? why->node : answer->controller->agent->node_name;
     switch (why->reason) {
     case WAIT_THROTTLE:
         say(answer, "Its array may run only %" PRId64 " at once.", why->needed);
         break;
     case WAIT_NO_NODE:
-        if (health_cause(answer->controller))
-            say(answer, "Node %s starts no task, because %s.", node,
-                health_cause(answer->controller));
-        else
-            say(answer, "It needs %s, and the largest active node has %s.", needed.text, left.text);
+        say_no_node(answer, why, job);
         break;
     case WAIT_USER_MAX:
         say(answer, "It needs %s, and user-max leaves %s only %s in queue %s.", needed.text,
@@ -181,7 +202,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
         say(answer, "It is held. `capsched release %" PRId64 "` lets it start.", job->id);
     else if (state == JOB_SUSPENDED)
         say(answer, "It was suspended. `capsched resume %" PRId64 "` thaws it.", job->id);
-    else if (state == JOB_WAITING && job->attachment && !job->is_offered)
+    else if (state == JOB_WAITING && job->attachment &&
+             attachment_awaits_streams(job->attachment) && !job->is_offered)
         say(answer, "It waits for its `capsched run` to connect to the agent again.");
     else if (state == JOB_WAITING)
         say(answer, "It has its room and is starting.");

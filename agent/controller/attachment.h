@@ -1,27 +1,26 @@
-/* What ties a `capsched run` job to its caller: the process, whose end cancels the job, and its
- * standard streams until the task has them. The process is known by boot, PID and start time, not
- * by its socket, so the tie outlasts a restart of the agent. */
+/* What ties a `capsched run` job to its caller: the process, and its standard streams until the
+ * task has them. In a cluster both stay with the caller's node, which the job is pinned to. */
 #pragma once
 
+#include "agent/caller.h"
 #include "agent/controller/job.h"
 
-enum {
-    STREAM_COUNT = 3
-};
+#define CALLER_ENDED_MESSAGE "The `capsched run` that it was attached to has ended."
 
 struct attachment;
 
-/* Both set job->attachment. A caller that is already gone is -ESRCH for a new job; a restored one
- * is cancelled from the event loop. */
-int attachment_new(struct controller *controller, struct job *job, pid_t caller);
-int attachment_restore(struct controller *controller, struct job *job, const char *description);
+/* Sets job->attachment. The description is the caller's, followed in a cluster by "@NODE". If the
+ * caller is gone, the job is cancelled from the event loop. */
+int attachment_new(struct controller *controller, struct job *job, const char *description);
 void attachment_free(struct attachment *attachment);
 
-/* What attachment_restore() takes. */
 const char *attachment_describe(const struct attachment *attachment);
+/* The node's name in a description, or NULL. */
+const char *attachment_node_in(const char *description);
 
 /* Takes over the descriptors, setting each to -1. */
 void attachment_set_streams(struct attachment *attachment, int fds[STREAM_COUNT]);
 /* NULL if it has none. */
 const int *attachment_streams(const struct attachment *attachment);
 void attachment_close_streams(struct attachment *attachment);
+bool attachment_awaits_streams(const struct attachment *attachment);

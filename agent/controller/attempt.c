@@ -2,6 +2,7 @@
 
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
@@ -15,8 +16,8 @@ static uint64_t attempt_hash(struct attempt_id id) {
     return hash_u64(hash_u64((uint64_t)id.job) + ((uint64_t)id.task << 32 | id.attempt));
 }
 
-int attempt_add(struct controller *controller, struct job *job, struct attempt_id id,
-                const char *queue, struct attempt **ret_attempt) {
+int attempt_add(struct controller *controller, struct job *job, struct host *host,
+                struct attempt_id id, const char *queue, struct attempt **ret_attempt) {
     const size_t queue_size = strlen(queue) + 1;
     struct attempt *attempt = calloc(1, sizeof(*attempt) + queue_size);
     if (!attempt)
@@ -24,11 +25,13 @@ int attempt_add(struct controller *controller, struct job *job, struct attempt_i
     list_init(&attempt->save_link);
     attempt->id = id;
     attempt->job = job;
+    attempt->host = host;
     attempt->claim_due = USEC_NEVER;
     attempt->deadline_margin = ROW_NULL;
     memcpy(attempt->queue, queue, queue_size);
     hash_insert(&controller->attempts, &attempt->by_id, attempt_hash(id));
     job->n_attempts_in_memory++;
+    host->n_attempts++;
     *ret_attempt = attempt;
     return 0;
 }
@@ -39,6 +42,7 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
     if (attempt->task)
         attempt->task->attempt = NULL;
     attempt->job->n_attempts_in_memory--;
+    attempt->host->n_attempts--;
     hash_remove(&controller->attempts, &attempt->by_id);
     list_remove(&attempt->save_link);
     free(attempt->cgroup);
@@ -54,15 +58,14 @@ struct attempt *attempt_by_id(const struct controller *controller, struct attemp
     return NULL;
 }
 
-struct log_fields attempt_log_fields(const struct controller *controller,
-                                     const struct attempt *attempt) {
+struct log_fields attempt_log_fields(const struct attempt *attempt) {
     return (struct log_fields){
         .job = attempt->id.job,
         .has_task = true,
         .task = attempt->id.task,
         .queue = attempt->queue,
         .user = attempt->job->owner->name,
-        .node = controller->node_name,
+        .node = attempt->host->name,
     };
 }
 
@@ -76,21 +79,23 @@ void attempt_set_borrowed(struct controller *controller, struct attempt *attempt
     attempt->job->n_borrowed += (uint32_t)(borrowed - attempt->borrowed);
     attempt->borrowed = borrowed;
     if (attempt->phase != ATTEMPT_LOADING)
-        node_set_borrowed(controller->node, attempt->id, borrowed);
+        attempt->host->ops->set_borrowed(attempt->host, attempt->id, borrowed);
     if (attempt->phase == ATTEMPT_RUNNING)
         save_attempt(controller, attempt);
 }
 
-const struct attempt_usage *attempt_sample(struct controller *controller, struct attempt *attempt) {
+const struct attempt_usage *attempt_sample(struct attempt *attempt) {
     struct attempt_usage *usage = &attempt->outcome.usage;
-    const usec_t now = now_monotonic();
-    if (attempt->sampled != 0 && now - attempt->sampled < USEC_PER_SEC)
+    if (attempt->sampled != 0 && now_monotonic() - attempt->sampled < USEC_PER_SEC)
         return usage;
     const bool has_earlier = attempt->sampled != 0 && usage->cpu_time != FIGURE_UNKNOWN;
     const usec_t earlier_cpu_time = has_earlier ? usage->cpu_time : 0;
-    const usec_t interval = now - (has_earlier ? attempt->sampled : attempt->placed);
-    node_get_usage(controller->node, attempt->id, usage);
-    attempt->sampled = now;
+    const usec_t earlier = has_earlier ? attempt->sampled : attempt->placed;
+    const usec_t sampled = attempt->host->ops->get_usage(attempt->host, attempt->id, usage);
+    if (sampled == attempt->sampled && has_earlier)
+        return usage; /* its node has sent nothing newer */
+    const usec_t interval = sampled - earlier;
+    attempt->sampled = sampled;
     attempt->recent_cpus_milli =
         usage->cpu_time == FIGURE_UNKNOWN
             ? FIGURE_UNKNOWN
@@ -134,8 +139,9 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
         .append = attempt->id.attempt > 1 || shares_file,
         .stream_fds = job->attachment ? attachment_streams(job->attachment) : NULL,
         .terminal = launch->terminal,
+        .is_fenced = controller->is_clustered && job_is_requeueable(job),
     };
-    return node_start(controller->node, &order);
+    return attempt->host->ops->start(attempt->host, &order, job);
 }
 
 static void fail_launch(struct controller *controller, struct attempt *attempt,
@@ -185,7 +191,8 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     if (r == 0) {
         const struct attempt_id id = {job->id, task_index(job->indices, task->number),
                                       task->n_attempts + 1};
-        r = attempt_add(controller, job, id, job_spec(job).queue, &attempt);
+        r = attempt_add(controller, job, host_of(controller, action->node), id, job_spec(job).queue,
+                        &attempt);
     }
     if (r != 0) {
         sched_run_end(controller->sched, action->run);
@@ -238,8 +245,8 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
         return;
     }
     attempt->is_stopping = true;
-    node_stop(controller->node, attempt->id, reason,
-              kill_at > now_monotonic() ? attempt->job->warn_signal : 0, kill_at);
+    attempt->host->ops->stop(attempt->host, attempt->id, reason,
+                             kill_at > now_monotonic() ? attempt->job->warn_signal : 0, kill_at);
 }
 
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt) {
@@ -248,12 +255,12 @@ void attempt_apply_suspension(struct controller *controller, struct attempt *att
     if (attempt->phase != ATTEMPT_RUNNING)
         return; /* attempt_started() comes back here */
     if (!attempt->is_stopping)
-        node_set_frozen(controller->node, attempt->id, is_suspended);
+        attempt->host->ops->set_frozen(attempt->host, attempt->id, is_suspended);
     task_set_state(controller, task, is_suspended ? JOB_SUSPENDED : JOB_RUNNING);
 }
 
 static void log_started(const struct controller *controller, const struct attempt *attempt) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     log_event(EVENT_TASK_STARTED, &fields,
               "Started %s (%s) of %s in queue %s as PID %d, attempt %" PRIu32 ", with %s, %s.",
               attempt_label(attempt).text, attempt->job->name, fields.user, fields.queue,
@@ -287,7 +294,7 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
 
 void attempt_stopping(struct controller *controller, struct attempt *attempt,
                       const struct attempt_status *status) {
-    struct log_fields fields = attempt_log_fields(controller, attempt);
+    struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[status->stopping];
     log_event(EVENT_TASK_STOPPING, &fields, "Stopping %s of %s: %s.", attempt_label(attempt).text,
               fields.user, fields.reason);
@@ -298,7 +305,7 @@ void attempt_stopping(struct controller *controller, struct attempt *attempt,
 }
 
 void attempt_stuck(struct controller *controller, struct attempt *attempt) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     log_event(
         EVENT_TASK_STUCK, &fields,
         "The processes of %s of %s were killed but have not gone; withholding %s until they do.",

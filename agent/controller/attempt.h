@@ -17,11 +17,13 @@ struct attempt {
     struct attempt_id id;
     enum attempt_phase phase;
     struct job *job;
+    struct host *host;
     struct task *task;     /* NULL once it has ended */
     struct sched_run *run; /* NULL when it holds no room */
     struct resources booked;
     bool borrowed;
     bool is_stopping;
+    bool may_still_run;     /* it was given up on a lost node that does not freeze it */
     usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
     usec_t deadline_margin; /* ROW_NULL if it started without a claim */
     usec_t placed;          /* monotonic */
@@ -36,17 +38,16 @@ struct attempt {
     char queue[];
 };
 
-int attempt_add(struct controller *controller, struct job *job, struct attempt_id id,
-                const char *queue, struct attempt **ret_attempt);
+int attempt_add(struct controller *controller, struct job *job, struct host *host,
+                struct attempt_id id, const char *queue, struct attempt **ret_attempt);
 void attempt_remove(struct controller *controller, struct attempt *attempt);
 struct attempt *attempt_by_id(const struct controller *controller, struct attempt_id id);
-struct log_fields attempt_log_fields(const struct controller *controller,
-                                     const struct attempt *attempt);
+struct log_fields attempt_log_fields(const struct attempt *attempt);
 struct formatted attempt_label(const struct attempt *attempt);
 void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed);
 
-/* A running attempt's figures, at most a second old. Also updates `recent_cpus_milli`. */
-const struct attempt_usage *attempt_sample(struct controller *controller, struct attempt *attempt);
+/* A running attempt's latest figures. Also updates `recent_cpus_milli`. */
+const struct attempt_usage *attempt_sample(struct attempt *attempt);
 
 /* Carries out SCHED_START. */
 void attempt_begin(struct controller *controller, const struct sched_action *action);

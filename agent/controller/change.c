@@ -2,6 +2,7 @@
 
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/host.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 
@@ -124,13 +125,12 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
     change_all(controller, job, CHANGE_CANCEL);
 }
 
-int64_t change_signal(struct controller *controller, const struct job *job, uint32_t number,
-                      int signal) {
+int64_t change_signal(const struct job *job, uint32_t number, int signal) {
     int64_t count = 0;
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
         if ((number == ALL_TASKS || number == task->number) && task->attempt &&
             task->attempt->phase == ATTEMPT_RUNNING) {
-            node_signal(controller->node, task->attempt->id, signal);
+            task->attempt->host->ops->signal(task->attempt->host, task->attempt->id, signal);
             count++;
         }
     }

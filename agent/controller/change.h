@@ -20,5 +20,4 @@ int64_t change_job(struct controller *controller, struct job *job, uint32_t numb
                    enum change change, const char *by);
 /* The agent's own cancelling. `message` is a sentence that the job keeps. */
 void change_cancel_for_cause(struct controller *controller, struct job *job, const char *message);
-int64_t change_signal(struct controller *controller, const struct job *job, uint32_t number,
-                      int signal);
+int64_t change_signal(const struct job *job, uint32_t number, int signal);

@@ -1,33 +1,38 @@
 /* The controller: the half of the agent that has the jobs, the policy and the store. It tells the
- * scheduling core what happened, and has the node carry out what the core decides.
+ * scheduling core what happened, and has the hosts carry out what the core decides.
  *
  * Memory holds the unfinished jobs and is the truth; save.h writes it behind. A task starts without
- * waiting for the disk, because the node keeps its own record of each attempt until the outcome is
- * saved, and recover.h puts the two together after a crash. */
+ * waiting for the disk, because its host keeps a record of each attempt until the outcome is saved,
+ * and recover.h puts the two together after a crash. */
 #pragma once
 
+#include "agent/agent.h"
 #include "agent/controller/statistics.h"
-#include "agent/node/node.h"
-#include "agent/store/store.h"
 #include "agent/worker.h"
 #include "base/hash.h"
 #include "sched/report.h"
 
-enum {
-    BOOT_ID_SIZE = 40
+struct controller_ops {
+    /* The host that a stored row names. NULL without memory. */
+    struct host *(*host_named)(void *userdata, const char *name);
+    /* In a cluster, this stands in for store_commit(). Otherwise it is NULL. */
+    int (*commit)(void *userdata, struct store_batch *batch, store_done_fn *done,
+                  void *done_userdata);
 };
 
 struct controller {
+    struct agent *agent;
     sd_event *event;
-    const char *config_path; /* NULL for the default */
-    struct config *config;
-    char *node_name;
-    char boot_id[BOOT_ID_SIZE];
-
+    const struct config *config;
     struct store *store;
+    const struct controller_ops *ops;
+    void *userdata;
+    bool is_clustered;
+    bool is_paused;
+
     struct sched *sched;
-    struct sched_node *sched_node;
-    struct node *node;
+    struct list hosts;
+    struct hash_table hosts_by_name;
 
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
@@ -39,8 +44,6 @@ struct controller {
     struct dispatcher *dispatcher;
     struct saver *saver;
     struct initializer *initializer;
-    struct reloader *reloader;
-    struct health *health;
     struct tokens *tokens;
     sd_event_source *summary_timer;
     bool is_busy; /* something has happened since that timer last fired */
@@ -55,17 +58,19 @@ struct controller {
 
     struct list due_dependencies;
     bool is_resolving_dependencies;
-
-    job_id_t last_stored_job_id; /* these two are for recovery */
-    int recovery_error;
 };
 
-/* Reads the configuration and takes up what the last agent left. Logs its failures. */
-int controller_new(sd_event *event, const char *config_path, const char *state_directory,
+/* Logs its failures. The caller adds the hosts, and goes on with recover.h. */
+int controller_new(struct agent *agent, const struct controller_ops *ops, void *userdata,
                    struct controller **ret_controller);
-/* Saves what is unsaved and leaves tasks running. */
+/* Leaves tasks running. On one machine it saves what is unsaved. */
 void controller_free(struct controller *controller);
 DEFINE_AUTO(struct controller *, controller_free);
+
+/* `config` is borrowed until it is replaced. */
+int controller_set_config(struct controller *controller, const struct config *config);
+/* Nothing is scheduled meanwhile. */
+void controller_set_paused(struct controller *controller, bool is_paused);
 
 static inline const struct resource_names *controller_names(const struct controller *controller) {
     return &controller->config->policy.resource_names;

@@ -1,7 +1,7 @@
 #include "agent/controller/dispatch.h"
 
 #include "agent/controller/attempt.h"
-#include "agent/controller/health.h"
+#include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/reclaim.h"
 #include "agent/controller/summary.h"
@@ -63,7 +63,7 @@ static void run_pass(struct controller *controller) {
     const usec_t began = now_monotonic();
     struct sched_action action;
     int r;
-    dispatcher->is_passing = !health_awaits_verdict(controller);
+    dispatcher->is_passing = !controller->is_paused;
     if (!dispatcher->is_passing)
         return;
     while ((r = sched_next_action(controller->sched, began, &action)) > 0) {
@@ -80,7 +80,7 @@ static void run_pass(struct controller *controller) {
     timer_arm(dispatcher->wakeup,
               r < 0 ? began + OUT_OF_MEMORY_PAUSE_USEC : sched_wakeup(controller->sched));
     initializer_sweep(controller);
-    health_review(controller);
+    hosts_review(controller);
     summary_review(controller);
 }
 

@@ -138,6 +138,10 @@ struct sched_job_spec job_spec(const struct job *job) {
     return spec;
 }
 
+bool job_is_requeueable(const struct job *job) {
+    return !job->attachment && job_spec(job).on_reclaim != ON_RECLAIM_CANCEL;
+}
+
 struct log_fields job_log_fields(const struct job *job) {
     return (struct log_fields){
         .job = job->id, .queue = job_spec(job).queue, .user = job->owner->name};
@@ -155,7 +159,7 @@ struct formatted job_task_label(const struct job *job, uint32_t number) {
 
 static bool job_may_run(const struct job *job) {
     return !job->is_new && job->n_unmet_dependencies == 0 &&
-           (!job->attachment || attachment_streams(job->attachment));
+           !(job->attachment && attachment_awaits_streams(job->attachment));
 }
 
 void job_offer(struct controller *controller, struct job *job) {

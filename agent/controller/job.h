@@ -105,6 +105,8 @@ uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool a
 
 enum job_state job_state(const struct job *job);
 struct sched_job_spec job_spec(const struct job *job);
+/* Whether a task that is interrupted waits again. */
+bool job_is_requeueable(const struct job *job);
 struct log_fields job_log_fields(const struct job *job);
 /* "job 7", or "task 7.3" in an array. */
 struct formatted job_task_label(const struct job *job, uint32_t number);

@@ -52,6 +52,8 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (r == 0)
         r = copy_text(description, "error", &launch->error);
     if (r == 0)
+        r = copy_text(description, "group", &launch->group);
+    if (r == 0)
         r = copy_groups(launch, json_member(description, "groups"));
     if (r != 0)
         return r;
@@ -83,6 +85,7 @@ void job_launch_free(struct job_launch *launch) {
     free(launch->directory);
     free(launch->output);
     free(launch->error);
+    free(launch->group);
     free(launch->groups);
     free(launch);
 }

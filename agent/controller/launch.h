@@ -2,7 +2,7 @@
  * job is about to run or runs.
  *
  * Its description is a JSON object with command, name, directory, output, error, umask, gid,
- * groups, terminal, user_is_named, after and after_any. */
+ * groups, group, terminal, user_is_named, after and after_any. */
 #pragma once
 
 #include "agent/controller/job.h"
@@ -18,12 +18,13 @@ struct job_launch {
     char *directory;
     char *output; /* patterns; NULL for an attached job */
     char *error;
+    char *group; /* in a cluster, the name of `gid` */
     gid_t *groups;
     size_t n_groups;
     gid_t gid;
     mode_t umask;
     bool terminal;
-    bool user_is_named; /* the submitter had an account, rather than only a number */
+    bool user_is_named; /* the submitter had an account on this machine, not only a number */
 };
 
 /* `script` may be NULL. Both are safe on any thread. */

@@ -2,6 +2,7 @@
 
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
@@ -50,7 +51,7 @@ static enum job_state judge(struct task *task, const struct attempt *attempt) {
     if (task->is_cancelling || outcome->reason == END_CANCELLED)
         return JOB_CANCELLED;
     if (is_interruption(outcome->reason)) {
-        if (!job->attachment && job_spec(job).on_reclaim != ON_RECLAIM_CANCEL)
+        if (job_is_requeueable(job) && !attempt->may_still_run)
             return waiting_state(job);
         return outcome->reason == END_NODE_LOST ? JOB_FAILED : JOB_CANCELLED;
     }
@@ -62,9 +63,9 @@ static enum job_state judge(struct task *task, const struct attempt *attempt) {
     return ++task->n_failures <= job->retries ? waiting_state(job) : JOB_FAILED;
 }
 
-static void log_ended(const struct controller *controller, const struct attempt *attempt) {
+static void log_ended(const struct attempt *attempt) {
     const struct attempt_outcome *outcome = &attempt->outcome;
-    struct log_fields fields = attempt_log_fields(controller, attempt);
+    struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[outcome->reason];
     char how[96] = "";
     if (outcome->signal > 0)
@@ -79,9 +80,8 @@ static void log_ended(const struct controller *controller, const struct attempt 
               attempt->message ? attempt->message : "");
 }
 
-static void log_requeued(const struct controller *controller, const struct attempt *attempt,
-                         const struct task *task) {
-    struct log_fields fields = attempt_log_fields(controller, attempt);
+static void log_requeued(const struct attempt *attempt, const struct task *task) {
+    struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[attempt->outcome.reason];
     char terms[96] = "at no cost to its retries";
     if (task->memory_bytes > attempt->booked.amount[RESOURCE_MEMORY])
@@ -132,7 +132,7 @@ static void move_on(struct controller *controller, struct task *task, enum job_s
 static void forget_unstarted(struct controller *controller, struct attempt *attempt) {
     struct task *task = release(controller, attempt);
     if (attempt->phase != ATTEMPT_LOADING)
-        node_forget(controller->node, attempt->id);
+        attempt->host->ops->forget(attempt->host, attempt->id);
     attempt_remove(controller, attempt);
     if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
@@ -151,13 +151,13 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     struct task *task = release(controller, attempt);
     record(attempt, outcome);
     save_attempt(controller, attempt);
-    log_ended(controller, attempt);
+    log_ended(attempt);
 
     task->n_attempts = attempt->id.attempt;
     task->awaits_save = true;
     const enum job_state state = judge(task, attempt);
     if (!job_state_is_final(state))
-        log_requeued(controller, attempt, task);
+        log_requeued(attempt, task);
     else if (state != JOB_SUCCEEDED)
         job_note_failure(task->job,
                          outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),

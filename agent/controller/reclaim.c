@@ -1,6 +1,7 @@
 #include "agent/controller/reclaim.h"
 
 #include "agent/controller/attempt.h"
+#include "agent/controller/host.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -70,7 +71,7 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
     const enum end_reason reason = is_for_pressure(action) ? END_NODE_PRESSURE : END_RECLAIMED;
     const struct sentence need = describe_need(controller, action);
     const struct formatted label = attempt_label(attempt);
-    struct log_fields fields = attempt_log_fields(controller, attempt);
+    struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[reason];
     const struct formatted work = format_duration(now_monotonic() - attempt->placed);
 
@@ -94,10 +95,10 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
 }
 
 static void pardon(struct controller *controller, struct attempt *attempt) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     log_event(EVENT_RECLAIM_DROPPED, &fields, "Sparing %s of %s: nobody needs its room any more.",
               attempt_label(attempt).text, fields.user);
-    node_pardon(controller->node, attempt->id);
+    attempt->host->ops->pardon(attempt->host, attempt->id);
     free(MOVE(attempt->message));
     attempt->is_stopping = attempt->task->is_cancelling;
     attempt_apply_suspension(controller, attempt);
@@ -105,7 +106,7 @@ static void pardon(struct controller *controller, struct attempt *attempt) {
 
 static void set_suspended(struct controller *controller, struct attempt *attempt,
                           const struct sched_action *action) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     if (action->kind == SCHED_SUSPEND)
         log_event(EVENT_TASK_SUSPENDED, &fields,
                   "Freezing %s of %s in queue %s: %s. Chosen because %s. No work is lost.",
@@ -120,7 +121,7 @@ static void set_suspended(struct controller *controller, struct attempt *attempt
 }
 
 static void set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     log_event(borrowed ? EVENT_TASK_DEMOTED : EVENT_TASK_PROMOTED, &fields,
               "The guarantee of queue %s %s %s of %s.", fields.queue,
               borrowed ? "no longer covers" : "now covers", attempt_label(attempt).text,
@@ -130,7 +131,7 @@ static void set_borrowed(struct controller *controller, struct attempt *attempt,
 
 static void observe(struct controller *controller, const struct attempt *attempt,
                     const struct sched_action *action) {
-    const struct log_fields fields = attempt_log_fields(controller, attempt);
+    const struct log_fields fields = attempt_log_fields(attempt);
     log_event(
         EVENT_RECLAIM_OBSERVED, &fields,
         "But for observe-only, %s of %s in queue %s would be reclaimed now: %s. Chosen because %s.",

@@ -1,6 +1,12 @@
 #include "agent/controller/records.h"
 
 #include "agent/controller/attachment.h"
+#include "agent/controller/host.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+/* In place of a boot: the next leader may be another machine. */
+static const char wall_clock[] = "realtime";
 
 static int64_t null_if(int64_t value, int64_t unset) {
     return value == unset ? ROW_NULL : value;
@@ -85,7 +91,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .job = attempt->id.job,
         .task = attempt->id.task,
         .attempt = attempt->id.attempt,
-        .node = controller->node_name,
+        .node = attempt->host->name,
         .queue = attempt->queue,
         .pid = null_if(attempt->pid, 0),
         .cgroup = attempt->cgroup,
@@ -101,6 +107,19 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
     usage_to_row(&outcome.usage, ret_row);
     return resources_to_row(controller_names(controller), &attempt->booked, &ret_row->resources,
                             ret_named);
+}
+
+struct claim_row claim_to_row(const struct controller *controller, job_id_t job, uint32_t task,
+                              usec_t due) {
+    if (controller->is_clustered && due != USEC_NEVER)
+        return (struct claim_row){job, task, now_realtime() + (due - now_monotonic()), wall_clock};
+    return (struct claim_row){job, task, due, controller->agent->boot_id};
+}
+
+usec_t claim_due_from_row(const struct controller *controller, const struct claim_row *row) {
+    if (row->boot && text_equal(row->boot, wall_clock))
+        return MAX(now_monotonic() + (row->due - now_realtime()), 0);
+    return row->boot && text_equal(row->boot, controller->agent->boot_id) ? row->due : USEC_NEVER;
 }
 
 struct task_indices indices_from_row(const struct job_row *row) {
@@ -145,6 +164,13 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
         .no_preempt = row->no_preempt != 0,
         .exclusive = row->exclusive != 0,
     };
+    const char *node = row->caller ? attachment_node_in(row->caller) : NULL;
+    if (node) {
+        const struct host *host = controller->ops->host_named(controller->userdata, node);
+        if (!host)
+            return -ENOMEM;
+        ret_spec->node = host->scheduled;
+    }
     const int r = resources_from_row(&row->request, &names, &ret_spec->request);
     return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
 }
@@ -170,7 +196,7 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     if (row->exit_status != ROW_NULL)
         job_note_failure(job, (int)row->exit_status,
                          MAX(WORD_FIND(end_reason_names, row->reason), END_NONE), row->message);
-    r = row->caller ? attachment_restore(controller, job, row->caller) : 0;
+    r = row->caller ? attachment_new(controller, job, row->caller) : 0;
     if (r < 0) {
         job_free(controller, job);
         return r;

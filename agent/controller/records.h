@@ -23,3 +23,8 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
                       struct sched_job_spec *ret_spec);
 /* A task that has ended only leaves the untouched set. */
 int task_from_row(struct controller *controller, struct job *job, const struct task_row *row);
+
+/* `due` is monotonic, or USEC_NEVER for a claim that is closed or that a reboot has voided. */
+struct claim_row claim_to_row(const struct controller *controller, job_id_t job, uint32_t task,
+                              usec_t due);
+usec_t claim_due_from_row(const struct controller *controller, const struct claim_row *row);

@@ -1,16 +1,16 @@
 #include "agent/controller/recover.h"
 
 #include "agent/controller/dependency.h"
-#include "agent/controller/health.h"
+#include "agent/controller/dispatch.h"
+#include "agent/controller/host.h"
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "agent/controller/tokens.h"
 #include "agent/store/reader.h"
 #include "base/clock.h"
 #include "base/json.h"
-#include "base/text.h"
 
-#include <inttypes.h>
+#include <string.h>
 
 static int conclude(const struct store *store, const struct store_reader *reader, int r) {
     const char *failure = store_reader_failure(reader);
@@ -22,16 +22,22 @@ static int conclude(const struct store *store, const struct store_reader *reader
     return -EBADMSG;
 }
 
-int recover_resource_names(struct store *store, struct resource_names *ret_names) {
-    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(store);
+int recover_resource_names(struct agent *agent) {
+    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(agent->store);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_named_requests(reader);
+    struct resource_names names = RESOURCE_NAMES_BUILTIN;
     struct job_row row;
     struct resources request;
     int r = 0;
-    *ret_names = RESOURCE_NAMES_BUILTIN;
     while (r == 0 && store_next(&cursor, &row))
-        r = resources_from_row(&row.request, ret_names, &request);
-    return conclude(store, reader, r);
+        r = resources_from_row(&row.request, &names, &request);
+    r = conclude(agent->store, reader, r);
+    if (r == 0 && (r = agent_learn_resources(agent, &names)) < 0)
+        log_message(LOG_ERR,
+                    "The configuration and the unfinished jobs name more than %d resources between "
+                    "them. Take the new ones out until those jobs have ended.",
+                    RESOURCE_MAX - RESOURCE_FIRST_NAMED);
+    return r;
 }
 
 /* A prerequisite has a lower id, so it is loaded by now if it is unfinished. */
@@ -76,11 +82,12 @@ static struct task *find_task(const struct controller *controller, const struct 
     return task_number(job->indices, index, &number) ? task_find(controller, job, number) : NULL;
 }
 
-static int add_attempt(struct controller *controller, struct task *task, struct attempt_id id,
-                       const char *queue, enum attempt_phase phase) {
+static int add_attempt(struct controller *controller, struct task *task, struct host *host,
+                       struct attempt_id id, const char *queue, enum attempt_phase phase) {
     if (!task || task->attempt || !queue)
         return -EBADMSG;
-    const int r = attempt_add(controller, task->job, id, queue, &task->attempt);
+    const int r =
+        host ? attempt_add(controller, task->job, host, id, queue, &task->attempt) : -ENOMEM;
     if (r < 0)
         return r;
     task->attempt->task = task;
@@ -93,7 +100,8 @@ static int load_attempt(struct controller *controller, struct job *job,
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
     struct resource_names names = *controller_names(controller);
     struct task *task = find_task(controller, job, row->task);
-    const int r = add_attempt(controller, task, id, row->queue, ATTEMPT_MISSING);
+    struct host *host = controller->ops->host_named(controller->userdata, row->node);
+    const int r = add_attempt(controller, task, host, id, row->queue, ATTEMPT_MISSING);
     if (r < 0)
         return r;
     struct attempt *attempt = task->attempt;
@@ -135,12 +143,12 @@ int recover_jobs(struct controller *controller) {
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(controller->store);
     load_tokens(controller, reader);
-    health_load(controller, reader);
     int r = load_jobs(controller, reader);
     if (r == 0)
         r = load_tasks(controller, reader);
     if (r == 0)
         r = load_attempts(controller, reader);
+    hosts_load(controller, reader);
     return conclude(controller->store, reader, r);
 }
 
@@ -149,7 +157,7 @@ static int book(struct controller *controller, struct attempt *attempt,
     const struct task *task = attempt->task;
     const bool awaits_kill = status->stopping == END_RECLAIMED && status->kill_at == USEC_NEVER;
     const struct sched_run_state state = {
-        .node = controller->sched_node,
+        .node = attempt->host->scheduled,
         .task = task->number,
         .booked = attempt->booked,
         .devices = status->booking.devices,
@@ -169,7 +177,7 @@ static int book(struct controller *controller, struct attempt *attempt,
 }
 
 /* Sets NULL for an attempt whose outcome is already saved. */
-static int make_unsaved_attempt(struct controller *controller, struct job *job,
+static int make_unsaved_attempt(struct controller *controller, struct job *job, struct host *host,
                                 const struct attempt_status *status, struct attempt **ret_attempt) {
     uint32_t number;
     struct task *task = NULL;
@@ -181,19 +189,25 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job,
         (r == 0 && (job_state_is_final(task->state) || status->id.attempt <= task->n_attempts)))
         return 0;
     if (r == 0)
-        r = add_attempt(controller, task, status->id, status->booking.queue, ATTEMPT_LAUNCHING);
+        r = add_attempt(controller, task, host, status->id, status->booking.queue,
+                        ATTEMPT_LAUNCHING);
     if (r == 0)
         *ret_attempt = task->attempt;
     return r;
 }
 
-static int adopt(struct controller *controller, struct job *job,
-                 const struct attempt_status *status) {
+int recover_found(struct controller *controller, struct host *host,
+                  const struct attempt_status *status) {
+    struct job *job = job_find(controller, status->id.job);
     struct attempt *attempt = attempt_by_id(controller, status->id);
+    if (!job)
+        return 0;
+    if (attempt && (attempt->host != host || attempt->phase != ATTEMPT_MISSING))
+        return -EBADMSG;
     if (attempt) {
         attempt->phase = ATTEMPT_RUNNING;
     } else {
-        const int r = make_unsaved_attempt(controller, job, status, &attempt);
+        const int r = make_unsaved_attempt(controller, job, host, status, &attempt);
         if (r < 0 || !attempt)
             return r;
     }
@@ -205,22 +219,6 @@ static int adopt(struct controller *controller, struct job *job,
     if (status->pid != 0)
         attempt_started(controller, attempt, status);
     return book(controller, attempt, status);
-}
-
-void recover_found(void *userdata, const struct attempt_status *status) {
-    struct controller *controller = userdata;
-    struct job *job = job_find(controller, status->id.job);
-    const int r = job ? adopt(controller, job, status) : 0;
-    if (r < 0 && r != -EBADMSG)
-        controller->recovery_error = r;
-    /* The database was replaced, or restored from a backup. */
-    if (r == -EBADMSG || status->id.job > controller->last_stored_job_id) {
-        log_message(LOG_WARNING,
-                    "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
-                    "not know. Leaving it to run, outside the queues' books.",
-                    status->id.job, status->pid);
-        controller->last_job_id = MAX(controller->last_job_id, status->id.job);
-    }
 }
 
 static void settle_attempt(struct controller *controller, struct attempt *attempt) {
@@ -241,25 +239,20 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
 static void restore_claim(struct controller *controller, const struct claim_row *row) {
     struct job *job = job_find(controller, row->job);
     uint32_t number;
-    if (job && job->is_offered && row->boot && text_equal(row->boot, controller->boot_id) &&
+    const usec_t due = claim_due_from_row(controller, row);
+    if (job && job->is_offered && due != USEC_NEVER &&
         task_number(job->indices, row->task, &number)) {
         const struct task *task = task_find(controller, job, number);
         const bool waits = task ? task->state == JOB_WAITING && !task->attempt
                                 : job->untouched_state == JOB_WAITING &&
                                       range_set_contains(&job->untouched, number);
-        if (waits && sched_claim_restore(controller->sched, job->scheduled, number, row->due) == 0)
+        if (waits && sched_claim_restore(controller->sched, job->scheduled, number, due) == 0)
             return;
     }
     save_claim(controller, row->job, (uint32_t)row->task, USEC_NEVER);
 }
 
-int recover_attempts(struct controller *controller) {
-    controller->last_stored_job_id = controller->last_job_id;
-    int r = node_recover(controller->node);
-    if (r == 0)
-        r = controller->recovery_error;
-    if (r < 0)
-        return log_errno(r, "Cannot take over the running tasks");
+int recover_finish(struct controller *controller) {
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         settle_attempt(controller, attempt);
     HASH_FOREACH (struct job, job, &controller->jobs, by_id)
@@ -271,5 +264,10 @@ int recover_attempts(struct controller *controller) {
     struct claim_row row;
     while (store_next(&cursor, &row))
         restore_claim(controller, &row);
-    return conclude(controller->store, reader, 0);
+    const int r = conclude(controller->store, reader, 0);
+    if (r < 0)
+        return r;
+    save_begin(controller);
+    dispatch_soon(controller);
+    return 0;
 }

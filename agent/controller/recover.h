@@ -1,14 +1,19 @@
-/* Starting up is reconciliation: the store has the jobs, and may be a moment behind; the node has
- * every attempt of this boot whose outcome was not saved. All of these log their failures. */
+/* Starting up is reconciliation: the store has the jobs, and may be a moment behind; the hosts
+ * have every attempt whose outcome was not saved. All of these log their failures. */
 #pragma once
 
 #include "agent/controller/controller.h"
 
-/* The resources that unfinished jobs ask for, whether or not the configuration still has them. */
-int recover_resource_names(struct store *store, struct resource_names *ret_names);
+struct host;
+
+/* Has the agent count the resources that unfinished jobs ask for, whether or not the configuration
+ * still has them. */
+int recover_resource_names(struct agent *agent);
 /* Loads the unfinished jobs. */
 int recover_jobs(struct controller *controller);
-/* Adopts what the node has, ends as node-lost what it has not, and offers the jobs. */
-int recover_attempts(struct controller *controller);
-/* The node's `found` event. */
-void recover_found(void *userdata, const struct attempt_status *status);
+/* Then, for each attempt that a host has: adopts it, unless its outcome is saved. -EBADMSG if it
+ * contradicts the store. This one does not log. */
+int recover_found(struct controller *controller, struct host *host,
+                  const struct attempt_status *status);
+/* Ends as node-lost what no host has, offers the jobs, and begins to schedule and save. */
+int recover_finish(struct controller *controller);

@@ -1,7 +1,7 @@
 #include "agent/controller/save.h"
 
 #include "agent/controller/dispatch.h"
-#include "agent/controller/health.h"
+#include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/records.h"
 #include "agent/timer.h"
@@ -27,7 +27,7 @@ struct change_set {
     struct list attempts;
     struct list claims;
     struct list waiters;
-    bool has_health;
+    bool has_hosts;
 };
 
 struct saver {
@@ -48,7 +48,7 @@ static void change_set_init(struct change_set *set) {
     list_init(&set->attempts);
     list_init(&set->claims);
     list_init(&set->waiters);
-    set->has_health = false;
+    set->has_hosts = false;
 }
 
 static void change_set_append(struct change_set *set, struct change_set *source) {
@@ -57,13 +57,13 @@ static void change_set_append(struct change_set *set, struct change_set *source)
     list_splice(&set->attempts, &source->attempts);
     list_splice(&set->claims, &source->claims);
     list_splice(&set->waiters, &source->waiters);
-    set->has_health |= source->has_health;
-    source->has_health = false;
+    set->has_hosts |= source->has_hosts;
+    source->has_hosts = false;
 }
 
 /* A marked task or attempt has a marked job. */
 static bool change_set_is_empty(const struct change_set *set) {
-    return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_health;
+    return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts;
 }
 
 static void arm(struct saver *saver) {
@@ -99,14 +99,14 @@ void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec
     struct claim_change *change = malloc(sizeof(*change));
     if (!change)
         return; /* after a restart the claim then gets a new deadline, or is found to be void */
-    change->row = (struct claim_row){job, task, due, controller->boot_id};
+    change->row = claim_to_row(controller, job, task, due);
     list_append(&controller->saver->marked.claims, &change->link);
     controller->saver->is_urgent |= due != USEC_NEVER;
     arm(controller->saver);
 }
 
-void save_health(struct controller *controller) {
-    controller->saver->marked.has_health = true;
+void save_hosts(struct controller *controller) {
+    controller->saver->marked.has_hosts = true;
     arm(controller->saver);
 }
 
@@ -179,8 +179,8 @@ static struct store_batch *make_batch(const struct controller *controller,
     LIST_FOREACH (struct save_waiter, waiter, &set->waiters, link)
         is_whole = is_whole &&
                    (!waiter->launch || store_batch_put(batch, TABLE_LAUNCHES, waiter->launch) == 0);
-    if (set->has_health)
-        is_whole = is_whole && health_put(controller, batch) == 0;
+    if (set->has_hosts)
+        is_whole = is_whole && hosts_put(controller, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
 }
 
@@ -203,7 +203,7 @@ static void drop_saved_attempts(struct controller *controller, struct list *atte
         if (attempt->phase != ATTEMPT_ENDED)
             continue;
         CRASH_POINT("finish-saved");
-        node_forget(controller->node, attempt->id);
+        attempt->host->ops->forget(attempt->host, attempt->id);
         initializer_review(controller, attempt->job);
         attempt_remove(controller, attempt);
     }
@@ -254,7 +254,7 @@ static void note_result(struct controller *controller, const char *failure) {
                   failure);
     else if (!failure && was_failing)
         log_event(EVENT_STORE_RECOVERED, NULL, "The database can be written again.");
-    health_review(controller);
+    hosts_review(controller);
 }
 
 static void on_committed(void *userdata, const struct store_result *result) {
@@ -274,7 +274,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
     else
         drop_saved(controller, &finished);
     /* A refused job may have been all there was to write; something must show the disk recover. */
-    saver->marked.has_health |= result->failure || result->more_to_prune;
+    saver->marked.has_hosts |= result->failure || result->more_to_prune;
     dispatch_soon(controller);
     arm(saver);
 }
@@ -284,7 +284,13 @@ static bool needs_sync(const struct change_set *set) {
     LIST_FOREACH (struct job, job, &set->jobs, save_link)
         if (!job->attachment)
             return true;
-    return set->has_health;
+    return set->has_hosts;
+}
+
+static int commit(struct controller *controller, struct store_batch *batch) {
+    return controller->is_clustered
+               ? controller->ops->commit(controller->userdata, batch, on_committed, controller)
+               : store_commit(controller->store, batch, on_committed, controller);
 }
 
 static void flush(struct controller *controller) {
@@ -306,8 +312,7 @@ static void flush(struct controller *controller) {
         store_batch_prune(batch, now_realtime() - controller->config->keep_history);
         saver->prune_at = now_monotonic() + PRUNE_EVERY_USEC;
     }
-    const int r =
-        batch ? store_commit(controller->store, batch, on_committed, controller) : -ENOMEM;
+    const int r = batch ? commit(controller, batch) : -ENOMEM;
     if (r < 0)
         on_committed(controller, &(struct store_result){.failure = strerror(-r)});
 }
@@ -347,7 +352,7 @@ void saver_free(struct saver *saver) {
 
 void save_begin(struct controller *controller) {
     controller->saver->has_begun = true;
-    save_health(controller); /* shows at once whether the disk works, and prunes */
+    save_hosts(controller); /* shows at once whether the disk works, and prunes */
 }
 
 void save_last(struct controller *controller) {
@@ -356,8 +361,9 @@ void save_last(struct controller *controller) {
         return;
     saver->has_begun = false;
     change_set_append(&saver->under_way, &saver->marked);
-    struct store_batch *batch = make_batch(controller, &saver->under_way);
-    const bool is_saved = store_commit_last(controller->store, batch);
+    const bool is_saved =
+        !controller->is_clustered &&
+        store_commit_last(controller->store, make_batch(controller, &saver->under_way));
     wake_waiters(&saver->under_way.waiters, is_saved ? NULL : "the agent is stopping");
     if (is_saved)
         drop_saved_attempts(controller, &saver->under_way.attempts);

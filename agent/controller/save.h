@@ -11,7 +11,7 @@ int saver_new(struct controller *controller);
 void saver_free(struct saver *saver);
 /* Nothing is written before this, so an agent that fails to start leaves the store as it was. */
 void save_begin(struct controller *controller);
-/* Blocks until all is written. */
+/* Blocks until all is written. A cluster's leader writes nothing more: its successor recovers. */
 void save_last(struct controller *controller);
 
 /* These are written within a few hundredths of a second. Each marks what it belongs to as well. */
@@ -20,8 +20,8 @@ void save_task(struct controller *controller, struct task *task);
 void save_attempt(struct controller *controller, struct attempt *attempt);
 /* USEC_NEVER closes the claim. */
 void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec_t due);
-/* The node's state was set by hand. */
-void save_health(struct controller *controller);
+/* A host's state was set by hand. */
+void save_hosts(struct controller *controller);
 /* Someone waits for what is marked. */
 void save_soon(struct controller *controller);
 

@@ -104,12 +104,11 @@ static int complete_job(struct controller *controller, struct job *job,
             return r;
         initializer_adopt(controller, job, launch);
     }
-    if (submission->stream_fds) {
-        r = attachment_new(controller, job, submission->caller);
-        if (r < 0)
-            return r;
+    r = submission->caller ? attachment_new(controller, job, submission->caller) : 0;
+    if (r < 0)
+        return r;
+    if (submission->stream_fds)
         attachment_set_streams(job->attachment, submission->stream_fds);
-    }
     return dependencies_add(controller, job, submission->description);
 }
 

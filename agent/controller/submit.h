@@ -22,8 +22,8 @@ struct submission {
      * one, which has ended in this state. 0 if there is none. */
     job_id_t failed_prerequisite;
     enum job_state failed_prerequisite_state;
-    pid_t caller;    /* of an attached job */
-    int *stream_fds; /* an attached job's, which are taken over; else NULL */
+    const char *caller; /* NULL, or an attached job's, as attachment_new() takes it */
+    int *stream_fds;    /* NULL, or its streams, which are taken over */
 
     /* The job is on disk, or is NULL and was dropped because of `failure`. */
     void (*done)(void *userdata, const struct job *job, const char *failure);

@@ -1,5 +1,6 @@
 #include "agent/controller/summary.h"
 
+#include "agent/controller/host.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 #include "systemd/notify.h"
@@ -10,6 +11,19 @@
 #include <string.h>
 
 #define REVIEW_DELAY_USEC (USEC_PER_SEC / 2)
+
+static struct formatted describe_hosts(const struct controller *controller,
+                                       const struct hosts_total *hosts) {
+    struct formatted prefix = {""};
+    const struct host *first = LIST_FIRST(&controller->hosts, struct host, link);
+    if (controller->is_clustered)
+        (void)snprintf(prefix.text, sizeof(prefix.text),
+                       "leading %zu nodes (%zu active): ", controller->hosts_by_name.count,
+                       hosts->counts[NODE_ACTIVE]);
+    else if (first && first->state != NODE_ACTIVE)
+        (void)snprintf(prefix.text, sizeof(prefix.text), "%s: ", node_state_names[first->state]);
+    return prefix;
+}
 
 struct summary summary_make(const struct controller *controller) {
     struct sched_queue_report queue;
@@ -22,21 +36,19 @@ struct summary summary_make(const struct controller *controller) {
         total.n_claims += queue.n_claims;
         total.borrowed.amount[RESOURCE_CPUS] += queue.borrowed.amount[RESOURCE_CPUS];
     }
-    struct sched_node_report node;
-    sched_report_node(controller->sched_node, &node);
+    const struct hosts_total hosts = hosts_sum(controller);
 
     struct summary summary;
-    const bool is_active = node.state == NODE_ACTIVE;
     (void)snprintf(summary.text, sizeof(summary.text),
-                   "%s%s%" PRIu64 " running, %" PRIu64 " waiting, %" PRIu64
+                   "%s%" PRIu64 " running, %" PRIu64 " waiting, %" PRIu64
                    " claiming; %s of %s CPUs (%s borrowed), %s of %s memory",
-                   is_active ? "" : node_state_names[node.state], is_active ? "" : ": ",
-                   total.n_running_tasks, total.n_waiting_tasks, total.n_claims,
-                   format_milli(node.used.amount[RESOURCE_CPUS]).text,
-                   format_milli(node.capacity.amount[RESOURCE_CPUS]).text,
+                   describe_hosts(controller, &hosts).text, total.n_running_tasks,
+                   total.n_waiting_tasks, total.n_claims,
+                   format_milli(hosts.used.amount[RESOURCE_CPUS]).text,
+                   format_milli(hosts.capacity.amount[RESOURCE_CPUS]).text,
                    format_milli(total.borrowed.amount[RESOURCE_CPUS]).text,
-                   format_size(node.used.amount[RESOURCE_MEMORY]).text,
-                   format_size(node.capacity.amount[RESOURCE_MEMORY]).text);
+                   format_size(hosts.used.amount[RESOURCE_MEMORY]).text,
+                   format_size(hosts.capacity.amount[RESOURCE_MEMORY]).text);
     return summary;
 }
 

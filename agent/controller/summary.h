@@ -1,4 +1,4 @@
-/* The whole node in one line, kept up to date for `systemctl status`. */
+/* All that is scheduled, in one line, kept up to date for `systemctl status`. */
 #pragma once
 
 #include "agent/controller/controller.h"

@@ -61,6 +61,7 @@ struct attempt_launch {
     bool append;
     const int *stream_fds; /* an attached task's three standard streams, or NULL */
     bool terminal;         /* its standard input becomes its controlling terminal */
+    bool is_fenced;        /* it may be run again elsewhere, so it must freeze at the fence */
 };
 
 struct attempt_status {

@@ -99,7 +99,7 @@ struct attempt_row {
 struct claim_row {
     int64_t job;
     int64_t task;
-    int64_t due; /* on the monotonic clock of `boot` */
+    int64_t due; /* on the monotonic clock of `boot`, or since the epoch if that is "realtime" */
     const char *boot;
 };
 

@@ -73,12 +73,13 @@ static int open_database(struct store *store) {
     return r;
 }
 
-int store_open(sd_event *event, const char *state_directory, struct store **ret_store) {
+int store_open(sd_event *event, const char *state_directory, const char *file,
+               struct store **ret_store) {
     AUTO(store_free) struct store *store = calloc(1, sizeof(*store));
     if (!store)
         return log_errno(-ENOMEM, "Cannot open the database");
     pthread_mutex_init(&store->mutex, NULL);
-    store->path = text_format("%s/jobs.db", state_directory);
+    store->path = text_format("%s/%s", state_directory, file);
     int r = store->path ? worker_new(event, 1, &store->writer) : -ENOMEM;
     if (r < 0)
         return log_errno(r, "Cannot open the database");

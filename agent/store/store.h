@@ -12,8 +12,11 @@
 struct store;
 struct store_batch;
 
+#define STORE_FILE "jobs.db"
+
 /* Logs its failures. A database that is damaged or from a later version is left as it is. */
-int store_open(sd_event *event, const char *state_directory, struct store **ret_store);
+int store_open(sd_event *event, const char *state_directory, const char *file,
+               struct store **ret_store);
 /* Every reader must have been released. */
 void store_free(struct store *store);
 DEFINE_AUTO(struct store *, store_free);

@@ -1,5 +1,6 @@
 #include "tests/rig/agent.h"
 
+#include "agent/standalone.h"
 #include "base/file.h"
 #include "base/varlink.h"
 
@@ -22,8 +23,8 @@ void agent_rig_start(struct agent_rig *rig, const char *config) {
     MUST(file_write_all(fd, config, strlen(config)) == 0);
     MUST(sd_event_new(&rig->event) >= 0);
     MUST(server_new(rig->event, rig->socket_path, &rig->server) == 0);
-    MUST(controller_new(rig->event, rig->config_path, rig->directory, &rig->controller) == 0);
-    server_serve(rig->server, rig->controller);
+    MUST(agent_new(rig->event, rig->config_path, rig->directory, &rig->agent) == 0);
+    MUST(standalone_start(rig->agent, rig->server) == 0);
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,
@@ -33,7 +34,7 @@ static int remove_entry(const char *path, UNUSED const struct stat *status, UNUS
 
 void agent_rig_stop(struct agent_rig *rig) {
     server_stop(rig->server);
-    controller_free(rig->controller);
+    agent_free(rig->agent);
     server_free(rig->server);
     sd_event_unref(rig->event);
     MUST(nftw(rig->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS) == 0);

@@ -11,7 +11,7 @@ struct agent_rig {
     char socket_path[96];
     sd_event *event;
     struct server *server;
-    struct controller *controller;
+    struct agent *agent;
 };
 
 void agent_rig_start(struct agent_rig *rig, const char *config);

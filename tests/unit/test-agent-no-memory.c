@@ -87,7 +87,7 @@ static void play(size_t round) {
 }
 
 static void cancel_sleepers(job_id_t first) {
-    for (job_id_t id = first; id <= rig.controller->last_job_id; id++)
+    for (job_id_t id = first; id <= rig.agent->controller->last_job_id; id++)
         if (strstr(call("GetJob", "\"id\":%" PRId64, id), "[\"sleep\"]"))
             (void)call("Cancel", "\"id\":%" PRId64, id);
 }
@@ -98,7 +98,7 @@ static void the_agent_outlives_each_failed_allocation(UNUSED void **state) {
     size_t n_rounds = 0;
     for (bool has_failed = true; has_failed; n_rounds++) {
         assert_true(n_rounds < ROUNDS_MAX);
-        const job_id_t first = rig.controller->last_job_id + 1;
+        const job_id_t first = rig.agent->controller->last_job_id + 1;
         atomic_store(&countdown, (long)n_rounds + 1);
         play(n_rounds);
         has_failed = atomic_exchange(&countdown, 0) <= 0;

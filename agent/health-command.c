@@ -1,9 +1,10 @@
-#include "agent/controller/health-command.h"
+#include "agent/health-command.h"
 
 #include "agent/timer.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "systemd/journal.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -19,7 +20,8 @@
 
 enum {
     OUTPUT_READ_BYTES = 16 * 1024,
-    QUOTED_BYTES = 200
+    QUOTED_BYTES = 200,
+    CHECK_EVERY_INTERVALS = 10, /* of `monitor-interval` */
 };
 
 struct health_command {
@@ -180,21 +182,23 @@ void health_command_free(struct health_command *check) {
     free(check);
 }
 
-int health_command_set(struct health_command *check, const char *command, usec_t interval) {
+void health_command_configure(struct health_command *check, const struct node_config *node) {
+    const char *command = node->health_command;
     char *copy = command ? strdup(command) : NULL;
-    if (command && !copy)
-        return -ENOMEM;
+    if (command && !copy) {
+        (void)log_errno(-ENOMEM, "Cannot change the health-command");
+        return;
+    }
     if (!command)
         check->failure[0] = '\0';
     check->awaits_verdict = command && (check->awaits_verdict || !check->command);
     free(check->command);
     check->command = copy;
-    check->interval = interval;
+    check->interval = mul_div(node->monitor_interval, CHECK_EVERY_INTERVALS, 1);
     check->is_outdated = check->pid > 0;
     if (check->is_outdated)
         (void)kill(-check->pid, SIGKILL);
     timer_arm(check->timer, command && !check->is_outdated ? now_monotonic() : USEC_NEVER);
-    return 0;
 }
 
 const char *health_command_failure(const struct health_command *check) {

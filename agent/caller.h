@@ -1,0 +1,20 @@
+/* The process behind a `capsched run`, whose end cancels its job. It is known by boot, PID and
+ * start time, not by its socket, so the tie outlasts a restart of the agent. */
+#pragma once
+
+#include "agent/agent.h"
+
+enum {
+    STREAM_COUNT = 3,
+    CALLER_DESCRIPTION_SIZE = 96,
+};
+
+struct caller;
+
+/* -ESRCH if it is gone. */
+int caller_describe(const struct agent *agent, pid_t pid,
+                    char ret_description[CALLER_DESCRIPTION_SIZE]);
+/* Calls `ended` once, from the event loop, also if the process is gone already. */
+int caller_watch(const struct agent *agent, const char *description, void (*ended)(void *userdata),
+                 void *userdata, struct caller **ret_caller);
+void caller_free(struct caller *caller);

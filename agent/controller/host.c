@@ -1,0 +1,235 @@
+#include "agent/controller/host.h"
+
+#include "agent/controller/dispatch.h"
+#include "agent/controller/save.h"
+#include "agent/timer.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+struct setting_name {
+    char text[CONFIG_NAME_LENGTH_MAX + 16];
+};
+
+/* Its value is "no", or the moment since the epoch at which the drain stops tasks. */
+static struct setting_name drain_setting(const struct host *host) {
+    struct setting_name name = {"drain"};
+    if (host->controller->is_clustered)
+        (void)snprintf(name.text, sizeof(name.text), "drain %s", host->name);
+    return name;
+}
+
+static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct host *host = userdata;
+    struct controller *controller = host->controller;
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {
+        if (!attempt->run || attempt->host != host)
+            continue;
+        const usec_t kill_at =
+            usec_add(now_monotonic(), sched_queue_grace(controller->sched, attempt->queue));
+        free(attempt->message);
+        attempt->message = strdup("Its node was drained.");
+        sched_run_stopping(controller->sched, attempt->run, kill_at);
+        attempt_order_stop(controller, attempt, END_NODE_LOST, kill_at);
+    }
+    return 0;
+}
+
+static struct list *place_by_name(struct list *hosts, const char *name) {
+    LIST_FOREACH (struct host, host, hosts, link)
+        if (strverscmp(host->name, name) > 0)
+            return &host->link;
+    return hosts;
+}
+
+int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
+             void *userdata, struct host **ret_host) {
+    const size_t name_size = strlen(name) + 1;
+    struct host *host = malloc(sizeof(*host) + name_size);
+    if (!host)
+        return -ENOMEM;
+    *host = (struct host){.controller = controller, .ops = ops, .userdata = userdata};
+    memcpy(host->name, name, name_size);
+    list_append(place_by_name(&controller->hosts, name), &host->link);
+    hash_insert(&controller->hosts_by_name, &host->by_name, hash_string(name));
+    int r = timer_new(controller->event, on_drain_timeout, host, &host->drain_timer);
+    if (r >= 0)
+        r = host_set_capacity(host, (struct sched_node_spec){0});
+    if (r < 0) {
+        host_free(host);
+        return r;
+    }
+    *ret_host = host;
+    return 0;
+}
+
+void host_free(struct host *host) {
+    list_remove(&host->link);
+    hash_remove(&host->controller->hosts_by_name, &host->by_name);
+    sd_event_source_disable_unref(host->drain_timer);
+    free(host);
+}
+
+struct host *host_find(const struct controller *controller, const char *name) {
+    HASH_FOREACH_MATCH (struct host, host, &controller->hosts_by_name, by_name, hash_string(name))
+        if (text_equal(host->name, name))
+            return host;
+    return NULL;
+}
+
+struct host *host_of(const struct controller *controller, const struct sched_node *node) {
+    struct sched_node_report report;
+    sched_report_node(node, &report);
+    return host_find(controller, report.name);
+}
+
+int host_set_capacity(struct host *host, struct sched_node_spec spec) {
+    spec.name = host->name;
+    dispatch_soon(host->controller);
+    return sched_node_put(host->controller->sched, &spec, &host->scheduled);
+}
+
+struct host_cause host_cause(const struct host *host) {
+    struct host_cause cause = host->condition_cause;
+    if (host->is_draining)
+        (void)snprintf(cause.text, sizeof(cause.text), "an admin drained it%s%.480s",
+                       host->condition == NODE_ACTIVE ? "" : ", and ", host->condition_cause.text);
+    else if (save_failure(host->controller))
+        (void)snprintf(cause.text, sizeof(cause.text), "its database cannot be written: %s",
+                       save_failure(host->controller));
+    return cause;
+}
+
+static enum node_state assess(const struct host *host) {
+    if (host->is_draining)
+        return host->n_attempts > 0 ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
+    return save_failure(host->controller) ? NODE_UNHEALTHY : host->condition;
+}
+
+static void tell_core(struct host *host) {
+    struct controller *controller = host->controller;
+    const bool is_away = host->is_excused && !host->is_draining;
+    const enum node_state state = is_away ? NODE_ACTIVE : host->state;
+    if (state == host->scheduled_state && is_away == host->is_scheduled_away)
+        return;
+    host->scheduled_state = state;
+    host->is_scheduled_away = is_away;
+    sched_node_set_state(controller->sched, host->scheduled, state);
+    sched_node_set_away(controller->sched, host->scheduled, is_away);
+    dispatch_soon(controller);
+}
+
+static void review(struct host *host) {
+    const enum node_state state = assess(host);
+    if (state != host->state) {
+        host->state = state;
+        const struct host_cause cause = host_cause(host);
+        const struct log_fields fields = {.node = host->name, .reason = node_state_names[state]};
+        log_event(EVENT_NODE_STATE, &fields, "Node %s is %s%s%s.", fields.node, fields.reason,
+                  cause.text[0] ? ": " : "", cause.text);
+    }
+    tell_core(host);
+}
+
+void hosts_review(struct controller *controller) {
+    LIST_FOREACH (struct host, host, &controller->hosts, link)
+        review(host);
+}
+
+void host_set_condition(struct host *host, enum node_state condition, const char *cause) {
+    host->condition = condition;
+    (void)snprintf(host->condition_cause.text, sizeof(host->condition_cause.text), "%s",
+                   cause ? cause : "");
+    review(host);
+}
+
+void host_set_excused(struct host *host, bool is_excused) {
+    host->is_excused = is_excused;
+}
+
+void host_set_pressure(struct host *host, bool short_of_memory) {
+    const struct log_fields fields = {.node = host->name};
+    log_event(EVENT_MEMORY_PRESSURE, &fields, "Node %s is %s.", fields.node,
+              short_of_memory
+                  ? "short of memory: evicting borrowed tasks until that passes"
+                  : "no longer short of memory: borrowed tasks can start again in a minute");
+    sched_node_set_pressure(host->controller->sched, host->scheduled, short_of_memory,
+                            now_monotonic());
+    dispatch_soon(host->controller);
+}
+
+void host_set_leftover(struct host *host, const char *queue, int64_t memory_bytes) {
+    const int r =
+        sched_node_set_leftover(host->controller->sched, host->scheduled, queue, memory_bytes);
+    if (r < 0)
+        log_errno(r, "Cannot book the files that tasks of queue %s left in memory", queue);
+    dispatch_soon(host->controller);
+}
+
+static void set_drain(struct host *host, bool is_draining, usec_t timeout) {
+    host->is_draining = is_draining;
+    host->has_drain_setting = true;
+    host->drain_until_realtime = usec_add(now_realtime(), timeout);
+    timer_arm(host->drain_timer, usec_add(now_monotonic(), timeout));
+}
+
+void host_drain(struct host *host, usec_t timeout) {
+    set_drain(host, true, timeout);
+    save_hosts(host->controller);
+    review(host);
+}
+
+void host_undrain(struct host *host) {
+    set_drain(host, false, USEC_NEVER);
+    save_hosts(host->controller);
+    review(host);
+}
+
+static void load_drain(struct host *host, struct store_reader *reader) {
+    const struct setting_name name = drain_setting(host);
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, name.text);
+    struct setting_row row;
+    int64_t until;
+    if (store_next(&cursor, &row) && row.value && !parse_integer(row.value, 0, USEC_NEVER, &until))
+        set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
+}
+
+void hosts_load(struct controller *controller, struct store_reader *reader) {
+    LIST_FOREACH (struct host, host, &controller->hosts, link)
+        load_drain(host, reader);
+}
+
+static int put_drain(const struct host *host, struct store_batch *batch) {
+    const struct setting_name name = drain_setting(host);
+    char value[32] = "no";
+    if (host->is_draining)
+        (void)snprintf(value, sizeof(value), "%" PRId64, host->drain_until_realtime);
+    return store_batch_put(batch, TABLE_SETTINGS, &(struct setting_row){name.text, value});
+}
+
+int hosts_put(const struct controller *controller, struct store_batch *batch) {
+    int r = 0;
+    /* On one machine this write is also what shows that the disk works. */
+    LIST_FOREACH (struct host, host, &controller->hosts, link)
+        if (r == 0 && (host->has_drain_setting || !controller->is_clustered))
+            r = put_drain(host, batch);
+    return r;
+}
+
+struct hosts_total hosts_sum(const struct controller *controller) {
+    struct hosts_total total = {0};
+    LIST_FOREACH (struct host, host, &controller->hosts, link) {
+        struct sched_node_report node;
+        sched_report_node(host->scheduled, &node);
+        total.counts[host->state]++;
+        for (int i = 0; i < RESOURCE_MAX; i++) {
+            total.capacity.amount[i] += node.capacity.amount[i];
+            total.active_capacity.amount[i] +=
+                host->state == NODE_ACTIVE ? node.capacity.amount[i] : 0;
+            total.used.amount[i] += node.used.amount[i];
+        }
+    }
+    return total;
+}

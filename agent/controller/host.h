@@ -1,0 +1,90 @@
+/* A host is a node as the controller sees it: where its orders go, and its state, worked out from
+ * its condition and from what the admin asked for. */
+#pragma once
+
+#include "agent/controller/controller.h"
+#include "agent/store/reader.h"
+
+struct host;
+struct job;
+
+/* Each means what its namesake in node.h does. */
+struct host_ops {
+    int (*start)(struct host *host, const struct attempt_launch *launch, const struct job *job);
+    void (*stop)(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
+                 usec_t kill_at);
+    void (*pardon)(struct host *host, struct attempt_id id);
+    void (*signal)(struct host *host, struct attempt_id id, int signal);
+    void (*set_frozen)(struct host *host, struct attempt_id id, bool frozen);
+    void (*set_borrowed)(struct host *host, struct attempt_id id, bool borrowed);
+    void (*forget)(struct host *host, struct attempt_id id);
+    /* Returns when the figures were read, on the monotonic clock. */
+    usec_t (*get_usage)(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage);
+};
+
+struct host_cause {
+    char text[512]; /* a phrase, or empty */
+};
+
+struct host {
+    struct controller *controller;
+    struct list link; /* in the order of their names */
+    struct hash_link by_name;
+    const struct host_ops *ops;
+    void *userdata;
+    struct sched_node *scheduled;
+    size_t n_attempts;
+
+    enum node_state condition;
+    struct host_cause condition_cause;
+    bool is_excused;
+    bool config_differs; /* from the leader's */
+    bool is_draining;
+    bool has_drain_setting;
+    usec_t drain_until_realtime;
+    sd_event_source *drain_timer;
+
+    enum node_state state;
+    enum node_state scheduled_state; /* what the core was told */
+    bool is_scheduled_away;
+    char name[];
+};
+
+/* It is active and has no capacity. The controller frees it. */
+int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
+             void *userdata, struct host **ret_host);
+void host_free(struct host *host);
+struct host *host_find(const struct controller *controller, const char *name);
+struct host *host_of(const struct controller *controller, const struct sched_node *node);
+
+/* `spec` needs no name. */
+int host_set_capacity(struct host *host, struct sched_node_spec spec);
+/* Its state, were it not drained. `cause` is NULL if it is active. */
+void host_set_condition(struct host *host, enum node_state condition, const char *cause);
+/* A host that is expected back in a moment gets no new task, but still counts toward the
+ * guarantees. Otherwise each restart of an agent could set off reclaims on the other nodes. This
+ * takes effect with the next condition. */
+void host_set_excused(struct host *host, bool is_excused);
+void host_set_pressure(struct host *host, bool short_of_memory);
+void host_set_leftover(struct host *host, const char *queue, int64_t memory_bytes);
+/* Why it is not active. */
+struct host_cause host_cause(const struct host *host);
+
+/* Starts no more tasks. What still runs after `timeout`, which may be USEC_NEVER, is warned, given
+ * its grace, and requeued. A drain outlasts a restart. */
+void host_drain(struct host *host, usec_t timeout);
+void host_undrain(struct host *host);
+
+/* Something that their states depend on may have changed. */
+void hosts_review(struct controller *controller);
+void hosts_load(struct controller *controller, struct store_reader *reader);
+int hosts_put(const struct controller *controller, struct store_batch *batch);
+
+struct hosts_total {
+    size_t counts[NODE_STATE_COUNT];
+    struct resources capacity;
+    struct resources active_capacity;
+    struct resources used;
+};
+
+struct hosts_total hosts_sum(const struct controller *controller);

@@ -1,0 +1,25 @@
+/* Reading the configuration, and applying all of it or none. */
+#pragma once
+
+#include "agent/agent.h"
+#include "base/list.h"
+
+struct reload_request {
+    struct list link;
+    /* `result` is 0, -EINVAL with the errors in the report, or another negative errno. */
+    void (*done)(struct reload_request *request, int result, const struct config_report *report);
+};
+
+int reloader_new(struct agent *agent);
+void reloader_free(struct reloader *reloader);
+/* The file is read off the loop, and after this call. `request` may be NULL. */
+void reload(struct agent *agent, struct reload_request *request);
+
+/* For starting up. Logs its failures. */
+int reload_read_first(const char *path, struct config **ret_config);
+
+/* For a mode's check_config(): a grant is a position in the list, so a device that is held must
+ * keep its position. `holder` is such as "job 7". */
+int reload_check_devices(const struct agent *agent, const struct device_grant *held,
+                         const char *holder, const struct config *config,
+                         struct config_report *report);

@@ -1,0 +1,271 @@
+#include "agent/standalone.h"
+
+#include "agent/api/server.h"
+#include "agent/controller/attempt.h"
+#include "agent/controller/host.h"
+#include "agent/controller/recover.h"
+#include "agent/health-command.h"
+#include "agent/reload.h"
+#include "base/array.h"
+#include "base/clock.h"
+
+#include <inttypes.h>
+
+struct standalone {
+    struct agent *agent;
+    struct host *host;
+    struct health_command *health_command;
+    job_id_t last_stored_job_id; /* these two are for recovery */
+    int recovery_error;
+};
+
+static struct node *node_of(const struct host *host) {
+    const struct standalone *standalone = host->userdata;
+    return standalone->agent->node;
+}
+
+static int start(struct host *host, const struct attempt_launch *launch,
+                 UNUSED const struct job *job) {
+    return node_start(node_of(host), launch);
+}
+
+static void stop(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
+                 usec_t kill_at) {
+    node_stop(node_of(host), id, reason, signal, kill_at);
+}
+
+static void pardon(struct host *host, struct attempt_id id) {
+    node_pardon(node_of(host), id);
+}
+
+static void send_signal(struct host *host, struct attempt_id id, int signal) {
+    node_signal(node_of(host), id, signal);
+}
+
+static void set_frozen(struct host *host, struct attempt_id id, bool frozen) {
+    node_set_frozen(node_of(host), id, frozen);
+}
+
+static void set_borrowed(struct host *host, struct attempt_id id, bool borrowed) {
+    node_set_borrowed(node_of(host), id, borrowed);
+}
+
+static void forget(struct host *host, struct attempt_id id) {
+    node_forget(node_of(host), id);
+}
+
+static usec_t get_usage(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage) {
+    node_get_usage(node_of(host), id, ret_usage);
+    return now_monotonic();
+}
+
+static const struct host_ops host_ops = {start,      stop,         pardon, send_signal,
+                                         set_frozen, set_borrowed, forget, get_usage};
+
+static struct attempt *find_attempt(const struct standalone *standalone, struct attempt_id id) {
+    return attempt_by_id(standalone->agent->controller, id);
+}
+
+static void on_found(void *userdata, const struct attempt_status *status) {
+    struct standalone *standalone = userdata;
+    struct controller *controller = standalone->agent->controller;
+    const int r = recover_found(controller, standalone->host, status);
+    if (r < 0 && r != -EBADMSG)
+        standalone->recovery_error = r;
+    /* The database was replaced, or restored from a backup. */
+    if (r == -EBADMSG || status->id.job > standalone->last_stored_job_id) {
+        log_message(LOG_WARNING,
+                    "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
+                    "not know. Leaving it to run, outside the queues' books.",
+                    status->id.job, status->pid);
+        controller->last_job_id = MAX(controller->last_job_id, status->id.job);
+    }
+}
+
+static void on_started(void *userdata, const struct attempt_status *status) {
+    const struct standalone *standalone = userdata;
+    struct attempt *attempt = find_attempt(standalone, status->id);
+    if (attempt)
+        attempt_started(standalone->agent->controller, attempt, status);
+}
+
+static void on_stopping(void *userdata, const struct attempt_status *status) {
+    const struct standalone *standalone = userdata;
+    struct attempt *attempt = find_attempt(standalone, status->id);
+    if (attempt)
+        attempt_stopping(standalone->agent->controller, attempt, status);
+}
+
+static void on_stuck(void *userdata, const struct attempt_status *status) {
+    const struct standalone *standalone = userdata;
+    struct attempt *attempt = find_attempt(standalone, status->id);
+    if (attempt)
+        attempt_stuck(standalone->agent->controller, attempt);
+}
+
+static void on_ended(void *userdata, const struct attempt_outcome *outcome) {
+    const struct standalone *standalone = userdata;
+    struct attempt *attempt = find_attempt(standalone, outcome->id);
+    if (attempt)
+        attempt_ended(standalone->agent->controller, attempt, outcome);
+    else
+        node_forget(standalone->agent->node, outcome->id); /* the last agent saved it */
+}
+
+static void on_pressure(void *userdata, bool short_of_memory) {
+    const struct standalone *standalone = userdata;
+    host_set_pressure(standalone->host, short_of_memory);
+}
+
+static void on_leftover(void *userdata, const char *queue, int64_t memory_bytes) {
+    const struct standalone *standalone = userdata;
+    host_set_leftover(standalone->host, queue, memory_bytes);
+}
+
+static void review_health(void *userdata) {
+    const struct standalone *standalone = userdata;
+    const char *failure = node_fault(standalone->agent->node);
+    if (!failure)
+        failure = health_command_failure(standalone->health_command);
+    host_set_condition(standalone->host, failure ? NODE_UNHEALTHY : NODE_ACTIVE, failure);
+    /* Calling the node unhealthy until the first verdict would void the open claims. */
+    controller_set_paused(standalone->agent->controller,
+                          health_command_awaits_verdict(standalone->health_command));
+}
+
+static const struct node_events node_events = {
+    .found = on_found,
+    .started = on_started,
+    .stopping = on_stopping,
+    .stuck = on_stuck,
+    .ended = on_ended,
+    .pressure = on_pressure,
+    .leftover = on_leftover,
+    .fault_changed = review_health,
+};
+
+/* From the configured capacity, not the core's: a drained node keeps its settings. */
+static int divide_node(const struct agent *agent) {
+    const struct policy *policy = &agent->config->policy;
+    const struct resources *capacity = &agent->config->node.capacity;
+    AUTO_FREE struct queue_bounds *bounds = calloc(policy->n_queues, sizeof(*bounds));
+    AUTO_FREE struct queue_share *shares = calloc(policy->n_queues, sizeof(*shares));
+    if (!bounds || !shares)
+        return -ENOMEM;
+    policy_divide(policy, capacity, bounds);
+    for (size_t i = 0; i < policy->n_queues; i++) {
+        const int64_t ceiling = bounds[i].ceiling.amount[RESOURCE_CPUS];
+        shares[i] = (struct queue_share){
+            .path = policy->queues[i].path,
+            .guaranteed_cpus_milli = bounds[i].guarantee.amount[RESOURCE_CPUS],
+            .guaranteed_memory_bytes = bounds[i].guarantee.amount[RESOURCE_MEMORY],
+            .ceiling_cpus_milli = ceiling < capacity->amount[RESOURCE_CPUS] ? ceiling : UNLIMITED,
+        };
+    }
+    return node_set_shares(agent->node, shares, policy->n_queues);
+}
+
+static int set_shares(const struct agent *agent) {
+    const int r = divide_node(agent);
+    return r < 0 ? log_errno(r, "Cannot give the queues their shares in the kernel") : 0;
+}
+
+static int declare_capacity(const struct standalone *standalone) {
+    const struct node_config *node = &standalone->agent->config->node;
+    struct sched_node_spec spec = {.capacity = node->capacity};
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        spec.is_devices[i] = node->device_files[i] != NULL;
+    const int r = host_set_capacity(standalone->host, spec);
+    return r < 0 ? log_errno(r, "Cannot set the node's capacity") : 0;
+}
+
+static int check_config(struct agent *agent, const struct config *config,
+                        struct config_report *report) {
+    int r = 0;
+    HASH_FOREACH (struct attempt, attempt, &agent->controller->attempts, by_id) {
+        struct sched_run_state placement;
+        if (r != 0 || !attempt->run)
+            continue;
+        sched_run_get_state(attempt->run, &placement);
+        r = reload_check_devices(agent, &placement.devices, attempt_label(attempt).text, config,
+                                 report);
+    }
+    return r;
+}
+
+static void reconfigured(struct agent *agent, struct config_report *report) {
+    struct standalone *standalone = agent->mode_state;
+    (void)declare_capacity(standalone);
+    if (set_shares(agent) < 0)
+        (void)strings_append(
+            &report->warnings,
+            "The kernel's shares could not be set; the agent's log has the cause.");
+    health_command_configure(standalone->health_command, &agent->config->node);
+    review_health(standalone);
+}
+
+static void stop_mode(struct agent *agent) {
+    struct standalone *standalone = agent->mode_state;
+    health_command_free(standalone->health_command);
+    controller_free(MOVE(agent->controller));
+    node_free(MOVE(agent->node));
+    free(standalone);
+}
+
+/* Whatever name is on record: the machine may have been renamed. */
+static struct host *host_named(void *userdata, UNUSED const char *name) {
+    const struct standalone *standalone = userdata;
+    return standalone->host;
+}
+
+static int make_controller(struct standalone *standalone) {
+    static const struct controller_ops ops = {.host_named = host_named};
+    struct agent *agent = standalone->agent;
+    int r = store_open(agent->event, agent->state_directory, STORE_FILE, &agent->store);
+    if (r == 0)
+        r = controller_new(agent, &ops, standalone, &agent->controller);
+    if (r != 0)
+        return r;
+    r = host_new(agent->controller, agent->node_name, &host_ops, standalone, &standalone->host);
+    if (r == 0)
+        r = health_command_new(agent->event, review_health, standalone,
+                               &standalone->health_command);
+    if (r != 0)
+        return log_errno(r, "Cannot start");
+    r = declare_capacity(standalone);
+    return r < 0 ? r : recover_jobs(agent->controller);
+}
+
+static int adopt_attempts(struct standalone *standalone) {
+    struct controller *controller = standalone->agent->controller;
+    standalone->last_stored_job_id = controller->last_job_id;
+    int r = node_recover(standalone->agent->node);
+    if (r == 0)
+        r = standalone->recovery_error;
+    return r < 0 ? log_errno(r, "Cannot take over the running tasks") : recover_finish(controller);
+}
+
+int standalone_start(struct agent *agent, struct server *server) {
+    static const struct agent_mode mode = {check_config, reconfigured, stop_mode};
+    struct standalone *standalone = calloc(1, sizeof(*standalone));
+    if (!standalone)
+        return log_errno(-ENOMEM, "Cannot start");
+    standalone->agent = agent;
+    agent->mode = &mode;
+    agent->mode_state = standalone;
+
+    int r = make_controller(standalone);
+    if (r == 0)
+        r = node_new(agent->event, agent->state_directory, agent->config, &node_events, standalone,
+                     &agent->node);
+    if (r == 0)
+        r = set_shares(agent);
+    if (r == 0)
+        r = adopt_attempts(standalone);
+    if (r != 0)
+        return r;
+    health_command_configure(standalone->health_command, &agent->config->node);
+    review_health(standalone);
+    server_serve(server, agent, agent->controller);
+    return 0;
+}
