@@ -15,8 +15,9 @@ struct standalone {
     struct agent *agent;
     struct host *host;
     struct health_command *health_command;
-    job_id_t last_stored_job_id; /* these two are for recovery */
+    job_id_t last_stored_job_id; /* these three are for recovery */
     int recovery_error;
+    bool has_tasks_of_cluster;
 };
 
 static struct node *node_of(const struct host *host) {
@@ -69,6 +70,10 @@ static struct attempt *find_attempt(const struct standalone *standalone, struct 
 static void on_found(void *userdata, const struct attempt_status *status) {
     struct standalone *standalone = userdata;
     struct controller *controller = standalone->agent->controller;
+    if (node_fence(standalone->agent->node) != 0) {
+        standalone->has_tasks_of_cluster = true;
+        return;
+    }
     const int r = recover_found(controller, standalone->host, status);
     if (r < 0 && r != -EBADMSG)
         standalone->recovery_error = r;
@@ -242,7 +247,19 @@ static int adopt_attempts(struct standalone *standalone) {
     int r = node_recover(standalone->agent->node);
     if (r == 0)
         r = standalone->recovery_error;
-    return r < 0 ? log_errno(r, "Cannot take over the running tasks") : recover_finish(controller);
+    if (r < 0)
+        return log_errno(r, "Cannot take over the running tasks");
+    if (standalone->has_tasks_of_cluster) {
+        log_message(
+            LOG_ERR,
+            "This node still has tasks of its cluster. Put [cluster] back and drain the node "
+            "first. To give them up instead, stop capsched-tasks.service and remove %s/attempts.",
+            standalone->agent->state_directory);
+        return -EBUSY;
+    }
+    if (node_fence(standalone->agent->node) != 0)
+        node_set_fence(standalone->agent->node, 0);
+    return recover_finish(controller);
 }
 
 int standalone_start(struct agent *agent, struct server *server) {

@@ -15,6 +15,11 @@ static inline usec_t now_monotonic(void) {
     return clock_read(CLOCK_MONOTONIC);
 }
 
+/* The same, but it goes on while the machine sleeps. */
+static inline usec_t now_boottime(void) {
+    return clock_read(CLOCK_BOOTTIME);
+}
+
 /* Since the epoch; for records that people read. */
 static inline usec_t now_realtime(void) {
     return clock_read(CLOCK_REALTIME);

@@ -1,6 +1,7 @@
 /* A tree's life, and what it can enforce. */
 #include "base/text.h"
 #include "cgroup/internal.h"
+#include "cgroup/sweep.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -166,4 +167,13 @@ struct cgroup_ability cgroup_tree_ability(const struct cgroup_tree *tree,
     qualify(tree, id, &ability);
     ability.by_kernel = ability.mechanism && (id != CGROUP_CONTAINMENT || tree->members);
     return ability;
+}
+
+void cgroup_tree_get_freezer(const struct cgroup_tree *tree, struct cgroup_freezer *ret_freezer) {
+    const struct hierarchy *freezer = tree->with[CONTROLLER_FREEZER];
+    *ret_freezer = (struct cgroup_freezer){0};
+    if (freezer && (size_t)snprintf(ret_freezer->directory, sizeof(ret_freezer->directory), "%s%s",
+                                    freezer->mount, group_full_name(freezer, GROUP_QUEUES).text) <
+                       sizeof(ret_freezer->directory))
+        ret_freezer->version = hierarchy_is_v2(freezer) ? 2 : 1;
 }

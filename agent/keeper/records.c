@@ -24,13 +24,16 @@ enum {
 /* All of it is mapped from the start, so that growth moves nothing. */
 #define MAPPING_BYTES (HEADER_BYTES + (size_t)RECORDS_MAX * RECORD_BYTES)
 
-/* The same in every version. */
+/* Up to `count`, the same in every version. */
 struct header {
     char magic[sizeof RECORDS_MAGIC - 1];
     char boot_id[BOOT_ID_BYTES];
     uint32_t version;
     _Atomic uint32_t count;
+    struct fence fence;
 };
+
+_Static_assert(sizeof(struct header) <= HEADER_BYTES, "the records follow it");
 
 struct records {
     int fd;
@@ -109,6 +112,10 @@ void records_close(struct records *records) {
         (void)munmap(records->header, MAPPING_BYTES);
     close_fd(&records->fd);
     free(records);
+}
+
+struct fence *records_fence(const struct records *records) {
+    return &records->header->fence;
 }
 
 uint32_t records_count(const struct records *records) {

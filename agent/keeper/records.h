@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/units.h"
+#include "cgroup/sweep.h"
 
 #include <stdatomic.h>
 #include <sys/types.h>
@@ -54,13 +55,22 @@ struct record {
     struct process_end end;
     _Atomic int32_t note_writer; /* the process that appends to the error output; -1 afterwards */
     int32_t start_error; /* a negative errno, if the keeper withdrew it for want of a process */
-    uint8_t spare[56];
+    _Atomic usec_t fenced_since; /* monotonic; 0 unless the fence has stopped it */
+    char fenced_name[44];        /* its cgroup's, if it must stop at the fence; else empty */
+    uint8_t spare[4];
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
     _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* the keeper does not look */
 };
 
 _Static_assert(sizeof(struct record) == RECORD_BYTES, "the layout is shared between releases");
 _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "processes share no lock");
+
+/* For a node of a cluster; see fence.h. */
+struct fence {
+    _Atomic usec_t due; /* on CLOCK_BOOTTIME; 0 for none */
+    uint64_t incarnation;
+    struct cgroup_freezer freezer;
+};
 
 struct records;
 
@@ -69,6 +79,7 @@ int records_open(int state_fd, struct records **ret_records);
 void records_close(struct records *records);
 DEFINE_AUTO(struct records *, records_close);
 
+struct fence *records_fence(const struct records *records);
 uint32_t records_count(const struct records *records);
 /* NULL past the end. A record never moves. */
 struct record *records_get(const struct records *records, uint32_t slot);

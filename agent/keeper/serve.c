@@ -1,5 +1,6 @@
 /* The keeper's working process: it starts what the agent asks for and tells it what has changed. */
 #include "agent/keeper/child.h"
+#include "agent/keeper/fence.h"
 #include "agent/keeper/keeper.h"
 #include "agent/keeper/reap.h"
 #include "base/clock.h"
@@ -19,9 +20,14 @@
 /* How long a new private worker waits for its agent to connect. */
 #define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
 
+enum {
+    FENCE_POLL_MSEC = 100 /* only if there is no timer to be had */
+};
+
 struct server {
     struct keeper *keeper;
     struct defaults defaults;
+    struct fence_timer fence;
     int signal_fd;
     int agent_fd;
     bool agent_is_behind; /* a notice did not fit into the socket */
@@ -64,6 +70,10 @@ static void start_task(const struct server *server, const struct keeper_message 
                        struct record *record) {
     if (record_claimant(record) != CLAIMANT_NONE)
         return;
+    if (fence_holds(server->keeper->records, record)) {
+        (void)record_claim(record, request->serial, CLAIMANT_WITHDRAWN);
+        return;
+    }
     CRASH_POINT("keeper-start-received");
     const pid_t pid = child_start_task(request, record, &server->defaults);
     CRASH_POINT("keeper-start-forked");
@@ -173,13 +183,18 @@ static bool is_unneeded(const struct server *server) {
 }
 
 static void wait_and_serve(struct server *server, int timeout_msec) {
+    const bool has_timer = fence_timer_update(&server->fence, server->keeper->records);
     struct pollfd watched[] = {
         {.fd = server->signal_fd, .events = POLLIN},
         {.fd = server->agent_fd, .events = POLLIN | (server->agent_is_behind ? POLLOUT : 0)},
         {.fd = server->keeper->listen_fd, .events = POLLIN},
+        {.fd = server->fence.fd, .events = POLLIN},
     };
-    if (poll(watched, ARRAY_SIZE(watched), timeout_msec) <= 0)
+    if (poll(watched, ARRAY_SIZE(watched), has_timer ? timeout_msec : FENCE_POLL_MSEC) < 0)
         return;
+    if ((watched[3].revents || !has_timer) &&
+        fence_timer_expire(&server->fence, server->keeper->records))
+        notify(server, KEEPER_SLOT_ALL);
     if (watched[1].revents & POLLOUT)
         notify(server, KEEPER_SLOT_ALL);
     if (watched[1].revents & ~POLLOUT)
@@ -202,7 +217,7 @@ static int open_signals(void) {
 int serve_run(struct keeper *keeper) {
     static struct server server; /* so that only the part of `payload` that is used costs memory */
     server.keeper = keeper;
-    server.agent_fd = -1;
+    server.agent_fd = server.fence.fd = -1;
     server.stay_until = now_monotonic() + AGENT_WAIT_USEC;
     server.signal_fd = open_signals();
     if (server.signal_fd < 0) {

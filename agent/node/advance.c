@@ -121,10 +121,14 @@ static bool follow_start(struct execution *execution, usec_t now) {
     return true;
 }
 
+static bool must_stand_still(const struct execution *execution) {
+    return execution->ledger->frozen || execution->is_at_fence;
+}
+
 static void follow_time_limit(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
     const usec_t kill_at = usec_add(now, ledger->grace);
-    if (ledger->frozen)
+    if (must_stand_still(execution))
         return;
     if (now < ledger->time_limit_at)
         step_again_at(execution, ledger->time_limit_at);
@@ -134,7 +138,7 @@ static void follow_time_limit(struct execution *execution, usec_t now) {
 
 static void follow_freezing(struct execution *execution, usec_t now) {
     struct ledger *ledger = execution->ledger;
-    if (ledger->frozen && !execution->freeze_done) {
+    if (must_stand_still(execution) && !execution->freeze_done) {
         struct cgroup_wait wait;
         ledger->needs_thaw = true;
         CRASH_POINT("node-freeze-recorded");
@@ -142,7 +146,7 @@ static void follow_freezing(struct execution *execution, usec_t now) {
         CRASH_POINT("node-freeze-begun");
         report_fault(execution, r, "freeze");
         execution->freeze_done = is_done(execution, r, &wait, now);
-    } else if (!ledger->frozen && ledger->needs_thaw) {
+    } else if (!must_stand_still(execution) && ledger->needs_thaw) {
         CRASH_POINT("node-thaw-recorded");
         const int r = cgroup_task_thaw(execution->cgroup);
         report_fault(execution, r, "thaw");
@@ -177,7 +181,8 @@ static void steer(struct execution *execution, usec_t now) {
     if (execution->record->contained) {
         follow_freezing(execution, now);
         send_signals(execution);
-    } else if (ledger->frozen || ledger->group_signals != 0 || ledger->pending_warning != 0) {
+    } else if (must_stand_still(execution) || ledger->group_signals != 0 ||
+               ledger->pending_warning != 0) {
         step_again_at(execution, now + LAUNCH_POLL_USEC);
     }
 }
@@ -221,6 +226,7 @@ static bool has_grace_left(const struct execution *execution, usec_t now) {
 static bool follow_processes(struct execution *execution, usec_t now) {
     if (record_claimant(execution->record) < 0)
         return true;
+    execution->is_at_fence = execution_follow_fence(execution, now);
     follow_time_limit(execution, now);
     const bool leader_is_gone = execution_leader_is_gone(execution);
     if (kill_is_due(execution, now) || (leader_is_gone && !has_grace_left(execution, now)))
@@ -233,6 +239,7 @@ static bool follow_processes(struct execution *execution, usec_t now) {
 
 static void settle(struct execution *execution) {
     CRASH_POINT("node-finish-empty");
+    execution->record->fenced_name[0] = '\0';
     outcome_settle(execution);
     CRASH_POINT("node-finish-settled");
     if (execution->cgroup)

@@ -45,6 +45,7 @@ struct execution {
     bool leader_named;
     bool leader_executed;
     bool freeze_done;
+    bool is_at_fence; /* worked out anew by each advance */
     bool stuck;
     bool fault_logged;
     bool reported;
@@ -86,6 +87,10 @@ void execution_advance(struct execution *execution);
 /* The node's own decision to end it, of which the controller is told. Only from the event loop. */
 void execution_stop(struct execution *execution, enum end_reason reason, int signal,
                     usec_t kill_at);
+
+/* Whether it must stand still at the fence. Once that is lifted, this gives it back the time that
+ * it stood, and has it thawed. */
+bool execution_follow_fence(struct execution *execution, usec_t now);
 
 /* Its first process has ended, or will never exist. */
 bool execution_leader_is_gone(const struct execution *execution);

@@ -146,6 +146,13 @@ void node_set_borrowed(struct node *node, struct attempt_id id, bool borrowed);
 /* The outcome is safe on disk. */
 void node_forget(struct node *node, struct attempt_id id);
 
+/* When `due` comes, on CLOCK_BOOTTIME, the attempts with `is_fenced` are frozen, even if the agent
+ * is dead by then, and their time limits pause. A later `due` thaws them. 0 is no fence. */
+void node_set_fence(struct node *node, usec_t due);
+usec_t node_fence(const struct node *node);
+/* A random number that changes when the node loses its records, as at a reboot. */
+uint64_t node_incarnation(struct node *node);
+
 /* A live attempt's figures so far; all unknown if there is no such attempt. */
 void node_get_usage(struct node *node, struct attempt_id id, struct attempt_usage *ret_usage);
 

@@ -232,6 +232,10 @@ static int record_execution(struct node *node, const struct attempt_launch *laun
         return r;
     }
     note_remember_target(*ret_execution, launch);
+    struct record *record = (*ret_execution)->record;
+    if (launch->is_fenced)
+        (void)snprintf(record->fenced_name, sizeof record->fenced_name, "%.43s",
+                       attempt_name(launch->id).text);
     ledger->phase = PHASE_LIVE;
     CRASH_POINT("node-start-recorded");
     return 0;

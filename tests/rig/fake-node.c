@@ -132,3 +132,10 @@ void node_set_borrowed(UNUSED struct node *node, UNUSED struct attempt_id id,
 
 void node_forget(UNUSED struct node *node, UNUSED struct attempt_id id) {
 }
+
+void node_set_fence(UNUSED struct node *node, UNUSED usec_t due) {
+}
+
+usec_t node_fence(UNUSED const struct node *node) {
+    return 0;
+}
