@@ -1,9 +1,11 @@
 #pragma once
 
+#include "agent/store/store.h"
 #include "agent/store/tables.h"
 #include "agent/worker.h"
 
 #include <pthread.h>
+#include <stdalign.h>
 
 enum {
     STORE_FAILURE_SIZE = 256,
@@ -26,6 +28,41 @@ struct store {
     pthread_mutex_t mutex;
     struct store_reader *idle_reader;
 };
+
+enum store_change_kind {
+    STORE_PUT,
+    STORE_DELETE,
+    STORE_TRANSCRIPT,
+    STORE_SNAPSHOT,
+};
+
+struct store_change {
+    struct list link;
+    enum store_change_kind kind;
+    enum table_id table;
+    char *transcript; /* in place of a row */
+    alignas(int64_t) char row[];
+};
+
+struct store_batch {
+    struct work work;
+    struct store *store;
+    struct list changes;
+    usec_t prune_before;
+    store_done_fn *done;
+    void *userdata;
+    bool skips_sync;
+    bool more_to_prune;
+    char failure[STORE_FAILURE_SIZE];
+};
+
+/* On the writer's thread, within a batch's transaction. They return SQLite's codes. */
+int store_write_row(struct store *store, enum store_change_kind kind, enum table_id id,
+                    const void *row);
+int store_prune(struct store_batch *batch, usec_t ended_before);
+int transcript_apply(struct store_batch *batch, const char *text, bool is_snapshot);
+
+struct store_reader;
 
 void store_reader_close(struct store_reader *reader);
 /* SQLite's words for `code`, with the system's if they say more. */

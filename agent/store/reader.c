@@ -214,3 +214,17 @@ struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t fi
     return select_rows(reader, TABLE_LAUNCHES, "WHERE job >= ?1 AND token NOT NULL ORDER BY job",
                        first_job, 0, 0);
 }
+
+#define LIVE_JOBS "(SELECT id FROM jobs WHERE ended IS NULL UNION SELECT max(id) FROM jobs)"
+
+struct store_cursor store_select_live(struct store_reader *reader, enum table_id table) {
+    static const char *const clauses[TABLE_COUNT] = {
+        [TABLE_JOBS] = "WHERE id IN " LIVE_JOBS,
+        [TABLE_LAUNCHES] = "WHERE job IN " LIVE_JOBS,
+        [TABLE_TASKS] = "WHERE job IN " LIVE_JOBS,
+        [TABLE_ATTEMPTS] = "INDEXED BY attempts_running WHERE ended IS NULL",
+        [TABLE_CLAIMS] = "",
+        [TABLE_SETTINGS] = "",
+    };
+    return select_rows(reader, table, clauses[table], 0, 0, 0);
+}

@@ -61,3 +61,5 @@ struct store_cursor store_select_tasks_of_unfinished_jobs(struct store_reader *r
 struct store_cursor store_select_running_attempts(struct store_reader *reader);
 struct store_cursor store_select_claims(struct store_reader *reader);
 struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t first_job);
+/* The table's part of a snapshot; see transcript.h. */
+struct store_cursor store_select_live(struct store_reader *reader, enum table_id table);

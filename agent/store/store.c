@@ -2,11 +2,12 @@
 
 #include "agent/store/private.h"
 #include "agent/store/schema.h"
+#include "agent/store/transcript.h"
 #include "base/text.h"
 #include "systemd/journal.h"
 
 #include <fcntl.h>
-#include <stdalign.h>
+
 #include <stdio.h>
 
 /* Few enough that a submission in the same batch hardly notices. */
@@ -14,29 +15,12 @@ enum {
     PRUNE_JOBS_AT_ONCE = 200
 };
 
-struct change {
-    struct list link;
-    enum table_id table;
-    bool is_delete;
-    alignas(int64_t) char row[];
-};
-
-struct store_batch {
-    struct work work;
-    struct store *store;
-    struct list changes;
-    usec_t prune_before;
-    store_done_fn *done;
-    void *userdata;
-    bool skips_sync;
-    bool more_to_prune;
-    char failure[STORE_FAILURE_SIZE];
-};
-
 void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_SIZE]) {
     const bool is_io = code == SQLITE_IOERR || code == SQLITE_CANTOPEN;
     const int error = code == SQLITE_FULL ? ENOSPC : is_io ? sqlite3_system_errno(db) : 0;
     const char *text = sqlite3_errcode(db) == code ? sqlite3_errmsg(db) : sqlite3_errstr(code);
+    if (code == SQLITE_FORMAT)
+        text = "a change from etcd is damaged, or from a later release";
     if (error != 0)
         (void)snprintf(ret_text, STORE_FAILURE_SIZE, "%s (%s)", text, strerror(error));
     else
@@ -44,11 +28,11 @@ void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_S
 }
 
 void store_log_damage_advice(const struct store *store) {
+    const bool is_copy = !text_equal(basename(store->path), STORE_FILE);
     log_message(LOG_ERR,
                 "%s was left as it is. Restore it from a backup, salvage it with sqlite3's "
-                ".recover command, or move it and its -wal and -shm files away to start with no "
-                "jobs.",
-                store->path);
+                ".recover command, or move it and its -wal and -shm files away to start %s.",
+                store->path, is_copy ? "from what etcd has" : "with no jobs");
 }
 
 static int open_database(struct store *store) {
@@ -124,29 +108,42 @@ struct store_batch *store_batch_new(void) {
 void store_batch_free(struct store_batch *batch) {
     if (!batch)
         return;
-    LIST_FOREACH (struct change, change, &batch->changes, link)
+    LIST_FOREACH (struct store_change, change, &batch->changes, link) {
+        free(change->transcript);
         free(change);
+    }
     free(batch);
 }
 
 static int add_change(struct store_batch *batch, enum table_id table, const void *row,
-                      bool is_delete) {
-    struct change *change = malloc(sizeof(*change) + table_copy_size(&tables[table], row));
+                      enum store_change_kind kind) {
+    struct store_change *change = malloc(sizeof(*change) + table_copy_size(&tables[table], row));
     if (!change)
         return -ENOMEM;
-    change->table = table;
-    change->is_delete = is_delete;
+    *change = (struct store_change){.kind = kind, .table = table};
     table_copy(&tables[table], row, change->row);
     list_append(&batch->changes, &change->link);
     return 0;
 }
 
 int store_batch_put(struct store_batch *batch, enum table_id table, const void *row) {
-    return add_change(batch, table, row, false);
+    return add_change(batch, table, row, STORE_PUT);
 }
 
 int store_batch_delete(struct store_batch *batch, enum table_id table, const void *row) {
-    return add_change(batch, table, row, true);
+    return add_change(batch, table, row, STORE_DELETE);
+}
+
+int store_batch_add_transcript(struct store_batch *batch, char *text, bool is_snapshot) {
+    struct store_change *change = malloc(sizeof(*change));
+    if (!change) {
+        free(text);
+        return -ENOMEM;
+    }
+    *change = (struct store_change){.kind = is_snapshot ? STORE_SNAPSHOT : STORE_TRANSCRIPT,
+                                    .transcript = text};
+    list_append(&batch->changes, &change->link);
+    return 0;
 }
 
 void store_batch_prune(struct store_batch *batch, usec_t ended_before) {
@@ -157,23 +154,30 @@ void store_batch_skip_sync(struct store_batch *batch) {
     batch->skips_sync = true;
 }
 
-static int write_change(struct store *store, const struct change *change) {
-    const struct table *table = &tables[change->table];
-    sqlite3_stmt **statement = &(change->is_delete ? store->remove : store->put)[change->table];
+int store_write_row(struct store *store, enum store_change_kind kind, enum table_id id,
+                    const void *row) {
+    const struct table *table = &tables[id];
+    sqlite3_stmt **statement = &(kind == STORE_DELETE ? store->remove : store->put)[id];
     int code = SQLITE_OK;
     if (!*statement)
-        code = change->is_delete ? table_prepare_delete(table, store->db, statement)
-                                 : table_prepare_put(table, store->db, statement);
+        code = kind == STORE_DELETE ? table_prepare_delete(table, store->db, statement)
+                                    : table_prepare_put(table, store->db, statement);
     if (code == SQLITE_OK)
-        code = table_bind(table, *statement, change->row);
+        code = table_bind(table, *statement, row);
     if (code != SQLITE_OK)
         return code;
     (void)sqlite3_step(*statement);
     return sqlite3_reset(*statement);
 }
 
+static int write_change(struct store_batch *batch, const struct store_change *change) {
+    return change->transcript
+               ? transcript_apply(batch, change->transcript, change->kind == STORE_SNAPSHOT)
+               : store_write_row(batch->store, change->kind, change->table, change->row);
+}
+
 /* The newest job always stays, since the next id follows from it. */
-static int prune(struct store_batch *batch) {
+int store_prune(struct store_batch *batch, usec_t ended_before) {
     sqlite3 *db = batch->store->db;
     char *sql = sqlite3_mprintf(
         "CREATE TEMP VIEW IF NOT EXISTS expired AS SELECT id FROM jobs WHERE ended < %lld"
@@ -181,7 +185,7 @@ static int prune(struct store_batch *batch) {
         "DELETE FROM attempts WHERE job IN expired; DELETE FROM tasks WHERE job IN expired;"
         "DELETE FROM launches WHERE job IN expired; DELETE FROM jobs WHERE id IN expired;"
         "DROP VIEW expired",
-        (long long)batch->prune_before, PRUNE_JOBS_AT_ONCE);
+        (long long)ended_before, PRUNE_JOBS_AT_ONCE);
     const int code = sql ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
     sqlite3_free(sql);
     batch->more_to_prune = code == SQLITE_OK && sqlite3_changes(db) == PRUNE_JOBS_AT_ONCE;
@@ -204,11 +208,11 @@ static void write_batch(struct work *work) {
     int code = set_sync(batch->store, batch->skips_sync);
     if (code == SQLITE_OK)
         code = sqlite3_exec(db, "BEGIN IMMEDIATE", NULL, NULL, NULL);
-    LIST_FOREACH (struct change, change, &batch->changes, link)
+    LIST_FOREACH (struct store_change, change, &batch->changes, link)
         if (code == SQLITE_OK)
-            code = write_change(batch->store, change);
+            code = write_change(batch, change);
     if (code == SQLITE_OK && batch->prune_before > 0)
-        code = prune(batch);
+        code = store_prune(batch, batch->prune_before);
     if (code == SQLITE_OK)
         code = sqlite3_exec(db, "COMMIT", NULL, NULL, NULL);
     if (code == SQLITE_OK)

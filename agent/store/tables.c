@@ -162,25 +162,17 @@ int table_prepare_select(const struct table *table, sqlite3 *db, const char *cla
     return prepare(db, sql, ret_statement);
 }
 
-static const char *text_of(const void *row, const struct column *column) {
-    return *(const char *const *)(const void *)((const char *)row + column->offset);
-}
-
-static int64_t integer_of(const void *row, const struct column *column) {
-    return *(const int64_t *)(const void *)((const char *)row + column->offset);
-}
-
 int table_bind(const struct table *table, sqlite3_stmt *statement, const void *row) {
     const int count = sqlite3_bind_parameter_count(statement);
     int code = SQLITE_OK;
     for (int i = 0; i < count && code == SQLITE_OK; i++) {
         const struct column *column = &table->columns[i];
         if (column->is_text)
-            code = sqlite3_bind_text(statement, i + 1, text_of(row, column), -1, SQLITE_STATIC);
-        else if (integer_of(row, column) == ROW_NULL)
+            code = sqlite3_bind_text(statement, i + 1, column_text(row, column), -1, SQLITE_STATIC);
+        else if (column_integer(row, column) == ROW_NULL)
             code = sqlite3_bind_null(statement, i + 1);
         else
-            code = sqlite3_bind_int64(statement, i + 1, integer_of(row, column));
+            code = sqlite3_bind_int64(statement, i + 1, column_integer(row, column));
     }
     return code;
 }
@@ -205,8 +197,8 @@ int table_read(const struct table *table, sqlite3_stmt *statement, void *ret_row
 size_t table_copy_size(const struct table *table, const void *row) {
     size_t size = table->row_size;
     for (size_t i = 0; i < table->n_columns; i++)
-        if (table->columns[i].is_text && text_of(row, &table->columns[i]))
-            size += strlen(text_of(row, &table->columns[i])) + 1;
+        if (table->columns[i].is_text && column_text(row, &table->columns[i]))
+            size += strlen(column_text(row, &table->columns[i])) + 1;
     return size;
 }
 
@@ -214,9 +206,9 @@ void table_copy(const struct table *table, const void *row, void *destination) {
     char *text = mempcpy(destination, row, table->row_size);
     for (size_t i = 0; i < table->n_columns; i++) {
         const struct column *column = &table->columns[i];
-        if (!column->is_text || !text_of(row, column))
+        if (!column->is_text || !column_text(row, column))
             continue;
         memcpy((char *)destination + column->offset, &text, sizeof(text));
-        text = stpcpy(text, text_of(row, column)) + 1;
+        text = stpcpy(text, column_text(row, column)) + 1;
     }
 }

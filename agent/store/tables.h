@@ -21,6 +21,14 @@ struct table {
 
 extern const struct table tables[TABLE_COUNT];
 
+static inline const char *column_text(const void *row, const struct column *column) {
+    return *(const char *const *)(const void *)((const char *)row + column->offset);
+}
+
+static inline int64_t column_integer(const void *row, const struct column *column) {
+    return *(const int64_t *)(const void *)((const char *)row + column->offset);
+}
+
 /* These return SQLite's codes. `clauses` follows "SELECT every column FROM the table". */
 int table_prepare_put(const struct table *table, sqlite3 *db, sqlite3_stmt **ret_statement);
 int table_prepare_delete(const struct table *table, sqlite3 *db, sqlite3_stmt **ret_statement);
