@@ -103,3 +103,37 @@ int account_name_groups(const char *user, gid_t gid, const gid_t *groups, size_t
     *ret_names = MOVE(names);
     return 0;
 }
+
+static int find_numbers(const char *user, struct credentials *ret) {
+    for (size_t size = ENTRY_FIRST_BYTES; size <= ENTRY_MAX_BYTES; size *= 4) {
+        AUTO_FREE char *buffer = malloc(size);
+        if (!buffer)
+            return -ENOMEM;
+        struct passwd entry;
+        struct passwd *found = NULL;
+        const int error = getpwnam_r(user, &entry, buffer, size, &found);
+        if (error == ERANGE)
+            continue;
+        if (!found)
+            return error == 0 || error == ENOENT ? -ESRCH : -error;
+        *ret = (struct credentials){.uid = found->pw_uid, .gid = found->pw_gid};
+        return 0;
+    }
+    return -ERANGE;
+}
+
+int account_find_credentials(const char *user, const char *group, struct credentials *ret) {
+    const int r = find_numbers(user, ret);
+    const int count = r < 0 ? r : list_memberships(user, ret->gid, &ret->groups);
+    if (count < 0)
+        return count;
+    ret->n_groups = (size_t)count;
+    for (size_t i = 0; group && i < ret->n_groups; i++) {
+        AUTO_FREE char *name = NULL;
+        if (find_name(look_up_group, ret->groups[i], &name) == 0 && strcmp(name, group) == 0) {
+            ret->gid = ret->groups[i];
+            break;
+        }
+    }
+    return 0;
+}

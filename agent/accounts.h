@@ -1,7 +1,16 @@
 /* Users and groups by the name service. These can block for long, so they run on threads. */
 #pragma once
 
+#include <stddef.h>
 #include <sys/types.h>
+
+/* Who a task runs as. */
+struct credentials {
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    size_t n_groups;
+};
 
 /* -ESRCH if there is no such user. */
 int account_find_user(uid_t uid, char **ret_name);
@@ -10,3 +19,7 @@ int account_find_user(uid_t uid, char **ret_name);
  * without a name is given by its number. */
 int account_name_groups(const char *user, gid_t gid, const gid_t *groups, size_t n_groups,
                         char ***ret_names);
+
+/* The user's numbers on this machine. `group` is made their first group if they are a member of it
+ * here, and may be NULL. -ESRCH if there is no such user. The caller frees `groups`. */
+int account_find_credentials(const char *user, const char *group, struct credentials *ret);

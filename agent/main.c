@@ -1,4 +1,5 @@
 #include "agent/api/server.h"
+#include "agent/cluster/cluster.h"
 #include "agent/controller/summary.h"
 #include "agent/reload.h"
 #include "agent/standalone.h"
@@ -181,7 +182,8 @@ static int run(const struct arguments *arguments, const sigset_t *handled) {
         return r;
     r = agent_new(event, arguments->config_path, state_directory, &agent);
     if (r == 0)
-        r = standalone_start(agent, server);
+        r = agent->config->cluster.endpoints ? cluster_start(agent, server)
+                                             : standalone_start(agent, server);
     if (r == 0)
         r = serve(agent, handled, arguments->socket_path);
     server_stop(server);

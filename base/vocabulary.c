@@ -1,5 +1,7 @@
 #include "base/vocabulary.h"
 
+#include "base/hash.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -43,4 +45,8 @@ int word_find(const char *const *names, int count, const char *word) {
         if (names[i] && strcmp(names[i], word) == 0)
             return i;
     return -EINVAL;
+}
+
+uint64_t attempt_id_hash(struct attempt_id id) {
+    return hash_u64(hash_u64((uint64_t)id.job) + ((uint64_t)id.task << 32 | id.attempt));
 }

@@ -13,6 +13,12 @@ struct attempt_id {
     uint32_t attempt; /* from 1 */
 };
 
+static inline bool attempt_id_equal(struct attempt_id a, struct attempt_id b) {
+    return a.job == b.job && a.task == b.task && a.attempt == b.attempt;
+}
+
+uint64_t attempt_id_hash(struct attempt_id id);
+
 /* Of a job or of a task. */
 enum job_state {
     JOB_WAITING,

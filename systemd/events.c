@@ -30,4 +30,9 @@ const struct event_description event_descriptions[EVENT_COUNT] = {
     [EVENT_RECLAIM_KILLED] = {"reclaim-killed", "0daa2953e6b24c57879d4486852ad2b6", LOG_NOTICE},
     [EVENT_RECLAIM_DROPPED] = {"reclaim-dropped", "8e96e21f559e4890a6eeb125a1081b2f", LOG_INFO},
     [EVENT_RECLAIM_OBSERVED] = {"reclaim-observed", "94eb7052de524f8c9713d37cf5ed909d", LOG_NOTICE},
+    [EVENT_LEADER] = {"leader", "df02b96959114cf2b17b8e57bacb4625", LOG_NOTICE},
+    [EVENT_ETCD_LOST] = {"etcd-lost", "0d0ed3504db04d4eba8980c7b49f3b53", LOG_ERR},
+    [EVENT_JOINED] = {"joined", "6707a528deb84915b9907c9e9d8a4835", LOG_NOTICE},
+    [EVENT_FENCED] = {"fenced", "3f69f4dcfa59483f97a245a524fd9536", LOG_WARNING},
+    [EVENT_CONFIG_DIFFERS] = {"config-differs", "1104f67128ce4f8e8fcea5bd8d6324c4", LOG_WARNING},
 };

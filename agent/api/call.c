@@ -57,6 +57,7 @@ void call_free(struct call *call) {
 }
 
 void call_finish(struct call *call, json_t *answer) {
+    json_decref(call->answer);
     call->answer = answer;
     call->is_finished = true;
     if (call->connection) {

@@ -48,7 +48,8 @@ static void get_abilities(struct call *call) {
                                             json_from_bytes(ability.mechanism), "advice",
                                             json_from_bytes(ability.advice))) < 0)
             json_decref(MOVE(abilities));
-    call_reply(call, json_pack("{ss ss so}", "version", CAPSCHED_VERSION, "cgroups",
+    call_reply(call, json_pack("{ss so ss so}", "version", CAPSCHED_VERSION, "node",
+                               json_from_bytes(call->server->agent->node_name), "cgroups",
                                node_cgroup_layout(node), "abilities", MOVE(abilities)));
 }
 

@@ -12,10 +12,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static uint64_t attempt_hash(struct attempt_id id) {
-    return hash_u64(hash_u64((uint64_t)id.job) + ((uint64_t)id.task << 32 | id.attempt));
-}
-
 int attempt_add(struct controller *controller, struct job *job, struct host *host,
                 struct attempt_id id, const char *queue, struct attempt **ret_attempt) {
     const size_t queue_size = strlen(queue) + 1;
@@ -29,7 +25,7 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     attempt->claim_due = USEC_NEVER;
     attempt->deadline_margin = ROW_NULL;
     memcpy(attempt->queue, queue, queue_size);
-    hash_insert(&controller->attempts, &attempt->by_id, attempt_hash(id));
+    hash_insert(&controller->attempts, &attempt->by_id, attempt_id_hash(id));
     job->n_attempts_in_memory++;
     host->n_attempts++;
     *ret_attempt = attempt;
@@ -51,9 +47,8 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
 }
 
 struct attempt *attempt_by_id(const struct controller *controller, struct attempt_id id) {
-    HASH_FOREACH_MATCH (struct attempt, attempt, &controller->attempts, by_id, attempt_hash(id))
-        if (attempt->id.job == id.job && attempt->id.task == id.task &&
-            attempt->id.attempt == id.attempt)
+    HASH_FOREACH_MATCH (struct attempt, attempt, &controller->attempts, by_id, attempt_id_hash(id))
+        if (attempt_id_equal(attempt->id, id))
             return attempt;
     return NULL;
 }

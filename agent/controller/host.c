@@ -72,6 +72,17 @@ void host_free(struct host *host) {
     free(host);
 }
 
+int host_remove(struct host *host) {
+    struct controller *controller = host->controller;
+    const int r =
+        host->n_attempts > 0 ? -EBUSY : sched_node_remove(controller->sched, host->scheduled);
+    if (r < 0)
+        return r;
+    host_free(host);
+    dispatch_soon(controller);
+    return 0;
+}
+
 struct host *host_find(const struct controller *controller, const char *name) {
     HASH_FOREACH_MATCH (struct host, host, &controller->hosts_by_name, by_name, hash_string(name))
         if (text_equal(host->name, name))

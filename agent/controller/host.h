@@ -54,6 +54,8 @@ struct host {
 int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
              void *userdata, struct host **ret_host);
 void host_free(struct host *host);
+/* Frees it, and has the core forget it. -EBUSY while an attempt or a job refers to it. */
+int host_remove(struct host *host);
 struct host *host_find(const struct controller *controller, const char *name);
 struct host *host_of(const struct controller *controller, const struct sched_node *node);
 

@@ -1,0 +1,15 @@
+/* The calls of this node's users, on their way to the leader and back. */
+#pragma once
+
+#include "agent/cluster/tether.h"
+
+struct call;
+
+struct forwarder {
+    struct relay *relay;
+    struct tethers *tethers;
+    struct store *archive; /* NULL, or the jobs from before this node joined */
+};
+
+/* For server_relay(), with the forwarder as `userdata`. */
+void forward_call(void *userdata, struct call *call);
