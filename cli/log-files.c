@@ -13,6 +13,7 @@ enum {
 
 void log_files_clear(struct log_files *files) {
     json_decref(files->offsets);
+    json_decref(files->awaited);
     free(files->last_path);
 }
 
@@ -77,31 +78,39 @@ static int copy_file(struct log_files *files, const char *path, off_t *offset, F
     return r;
 }
 
-static const char *advice_for(int error) {
+static const char *advice_for(int error, const char *node) {
+    if (error == -ENOENT && node)
+        return scratch_format("The task ran on node %s, so look there", node);
     switch (-error) {
     case ESPIPE:
         return "It is no regular file, so nothing was kept";
     case EACCES:
         return "Permission denied. Ask the job's owner for access";
     case ENOENT:
-        return "It was removed, never made, or is on another machine. See 'capsched show'";
+        return "It was removed or never made. See 'capsched show'";
     default:
         return strerror(-error);
     }
 }
 
 void log_files_copy(struct log_files *files, const json_t *path, FILE *stream,
-                    bool may_be_missing) {
+                    struct log_source source) {
     const char *key = json_string_value(path);
     if (!key || json_is_null(json_object_get(files->offsets, key)))
         return;
     off_t offset = (off_t)member_integer(files->offsets, key);
     const int r = copy_file(files, json_shown(path), &offset, stream);
-    if (r == -ENOENT && may_be_missing)
+    if (r == -ENOENT && source.may_be_missing) {
+        if (source.node && source.is_overdue && !json_object_get(files->awaited, key)) {
+            print_note("%s is not here: the task runs on node %s. Waiting for it to appear.",
+                       json_shown(path), source.node);
+            (void)json_object_set_new(files->awaited, key, json_true());
+        }
         return;
+    }
     (void)json_object_set_new(files->offsets, key, r < 0 ? json_null() : json_integer(offset));
     if (r < 0) {
-        print_note("Cannot read %s: %s.", json_shown(path), advice_for(r));
+        print_note("Cannot read %s: %s.", json_shown(path), advice_for(r, source.node));
         files->has_failed = true;
     }
 }

@@ -9,9 +9,17 @@ struct log_files {
     char *last_path;   /* the file that the last heading named */
     bool has_headings; /* for the files of several tasks */
     bool has_failed;
+    json_t *awaited; /* the paths that we have said we wait for */
 };
 
 void log_files_clear(struct log_files *files);
 
-/* `may_be_missing` is for a task that has yet to open the file. */
-void log_files_copy(struct log_files *files, const json_t *path, FILE *stream, bool may_be_missing);
+/* What is known of the attempt that writes a file. */
+struct log_source {
+    const char *node;    /* NULL if it is this one */
+    bool may_be_missing; /* it has yet to open the file, or we have yet to see that */
+    bool is_overdue;     /* but by now the user should hear of that */
+};
+
+void log_files_copy(struct log_files *files, const json_t *path, FILE *stream,
+                    struct log_source source);

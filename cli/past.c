@@ -78,7 +78,8 @@ static int complete_and_visit(json_t *job, void *context) {
     while (next) {
         AUTO_JSON json_t *page = client_call(
             &walk->client, "GetJob",
-            json_pack("{s:O, s:o}", "id", json_member(job, "id"), "first_task", MOVE(next)));
+            json_pack("{s:O, s:O*, s:o}", "id", json_member(job, "id"), "before_cluster",
+                      json_member(job, "before_cluster"), "first_task", MOVE(next)));
         if (!page)
             return EXIT_FAILURE;
         (void)json_array_extend(json_member(job, "tasks"),

@@ -154,12 +154,24 @@ static void visit_page(json_t *job, task_visitor *visit, void *context) {
     (void)json_object_del(job, "next_task");
 }
 
+const struct verb_option era_options[] = {
+    {"before-cluster", 0, NULL,
+     "The job from before this node joined its cluster, if both have the id"},
+    {0},
+};
+
+void target_read_era(const struct invocation *invocation, json_t *target) {
+    if (option_given(invocation, "before-cluster"))
+        (void)json_object_set_new(target, "before_cluster", json_true());
+}
+
 json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
                         void *context) {
     const json_t *index = json_member(target, "task");
     AUTO_JSON json_t *parameters =
-        json_pack("{s:O, s:O*, s:o*}", "id", json_member(target, "id"), "first_task", index,
-                  "max_tasks", index ? json_integer(1) : NULL);
+        json_pack("{s:O, s:O*, s:O*, s:o*}", "id", json_member(target, "id"), "before_cluster",
+                  json_member(target, "before_cluster"), "first_task", index, "max_tasks",
+                  index ? json_integer(1) : NULL);
     for (;;) {
         AUTO_JSON json_t *page = client_call(client, "GetJob", json_incref(parameters));
         json_t *job = json_member(page, "job");

@@ -28,3 +28,7 @@ int jobs_visit(struct client *client, const struct invocation *invocation, json_
 typedef void task_visitor(json_t *task, void *context);
 json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
                         void *context);
+
+/* For the verbs that look at one job, which may have ended long ago. */
+extern const struct verb_option era_options[];
+void target_read_era(const struct invocation *invocation, json_t *target);

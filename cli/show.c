@@ -61,6 +61,8 @@ static const char *options_shown(const json_t *job) {
         list = list_with(list, scratch_format("on-reclaim %s", member_shown(job, "on_reclaim")));
     list = list_with(list, member_is_true(job, "no_preempt") ? "no-preempt" : NULL);
     list = list_with(list, member_is_true(job, "exclusive") ? "exclusive" : NULL);
+    list =
+        list_with(list, member_is_true(job, "before_cluster") ? "from before the cluster" : NULL);
     return list_with(list, member_is_true(job, "attached") ? "attached" : NULL);
 }
 
@@ -213,6 +215,7 @@ static int run_show(const struct invocation *invocation) {
     AUTO_JSON json_t *target = target_parse(invocation->verb, invocation->arguments[0]);
     if (!target)
         return EXIT_USAGE;
+    target_read_era(invocation, target);
     AUTO_CLIENT struct client client = client_for(invocation);
     return (option_given(invocation, "json") ? show_as_json : show_as_text)(&client, target);
 }
@@ -229,5 +232,6 @@ const struct verb verb_show = {
                    "sampled, so the truth may be higher.",
     .example = "capsched show 7\n"
                "capsched show 8.3 --json",
+    .options = {era_options},
     .run = run_show,
 };
