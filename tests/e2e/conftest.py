@@ -22,6 +22,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
                      help="where the programs were built")
     parser.addoption("--installed", type=Path, metavar="PREFIX",
                      help="test the programs installed there instead")
+    parser.addoption("--clustered", action="store_true",
+                     help="make each private agent a cluster of one, with an etcd of its own")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -85,7 +87,7 @@ def offline(programs: Programs, adopt: Callable[[Client], None]) -> Client:
 
 
 @pytest.fixture
-def start_agent(request: pytest.FixtureRequest, programs: Programs,
+def start_agent(request: pytest.FixtureRequest, programs: Programs, start_etcd: Callable[..., Etcd],
                 adopt: Callable[[Client], None]) -> Callable[..., Agent]:
     """Starts private agents. With `fallback`, one runs as a user who was handed no cgroup."""
     def start_one(config: str = "", *, fallback: bool = False, user: Optional[User] = None,
@@ -94,6 +96,8 @@ def start_agent(request: pytest.FixtureRequest, programs: Programs,
         if fallback and not user and os.geteuid() == 0:
             user = User.named("nobody")
         agent = Agent(programs, config, user, env)
+        if request.config.getoption("clustered"):
+            agent.write_drop_in("20-cluster", f"[cluster]\netcd = {start_etcd().endpoints[0]}\n")
         adopt(agent)
         if start:
             agent.start()

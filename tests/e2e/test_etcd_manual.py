@@ -56,3 +56,8 @@ def test_a_lone_member_and_a_node(service, afterwards, tmp_path):
     shell(re.sub(r"(, https:\S+:2379)+", "", NODE), tmp_path)
     wait_until(lambda: shell(HEALTH, tmp_path, check=False), "etcd to be healthy")
     assert service.cli("check").stderr == ""
+    systemctl("restart", "capsched")
+    wait_until(lambda: service.cli("nodes", check=False).returncode == 0, "the node to join")
+    assert service.cli("run", "echo", "through etcd").stdout == "through etcd\n"
+    assert service.json("history")[0]["state"] == "succeeded"
+    assert "leads the cluster" in service.log()

@@ -1,6 +1,5 @@
 """Using an agent, private or installed, through the command line and the socket."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -13,7 +12,7 @@ import pytest
 
 from . import machine
 from .machine import Programs, User
-from .varlink import Varlink, VarlinkError
+from .varlink import Varlink
 from .waiting import DEFAULT_TIMEOUT, scaled, wait_until
 
 # Marks the environment of all that a test starts, so that its leftovers can be told from other
@@ -167,8 +166,9 @@ class Client:
                 jobs = connection.call("ListJobs")["jobs"]
                 # Newest first: cancelling what runs would start what waits.
                 for job in reversed(jobs):
-                    with contextlib.suppress(VarlinkError):
-                        connection.call("Cancel", id=job["id"], now=True)
+                    connection.send("Cancel", {"id": job["id"], "now": True})
+                for _ in jobs:
+                    connection.receive()
             return not jobs
 
         wait_until(none_left, "all jobs to end after a cancel")

@@ -210,6 +210,10 @@ class Etcd:
     def revision(self) -> int:
         return int(self.call("kv/range", key=_encode("any"))["header"]["revision"])
 
+    def has_revision(self, revision: int) -> bool:
+        self.wait_healthy()
+        return self.members[0].call("kv/range", key=_encode("any"), revision=revision) is not None
+
     def put(self, key: str, value: str) -> int:
         reply = self.call("kv/put", key=_encode(key), value=_encode(value))
         return int(reply["header"]["revision"])

@@ -1,0 +1,226 @@
+"""Where a cluster's jobs are kept: the log in etcd, and each node's database."""
+
+import contextlib
+
+import sqlite3
+
+import pytest
+
+from clusters import config, followers_of, leader_of, wait_all_active
+from harness import VarlinkError, wait_until
+from tasks import shell, until_exists
+
+PREFIX = "/capsched/capsched/"
+MIB = 1 << 20
+
+
+def names_of(node, *arguments):
+    return [(job["id"], job["name"]) for job in node.json("jobs", "--all", *arguments)]
+
+
+def copy_of(node):
+    return contextlib.closing(sqlite3.connect(node.state / "cluster-capsched.db"))
+
+
+def rows_of(node, table):
+    with copy_of(node) as database:
+        return database.execute(f"SELECT * FROM {table} ORDER BY 1, 2, 3").fetchall()
+
+
+def churn(node, mebibytes):
+    """Runs jobs until that much has gone through the log."""
+    for _ in range(2 * mebibytes):
+        node.wait_ended(node.submit_raw("true", name="churn", output="/dev/null", environment=[
+            "PATH=/bin", *(f"BULK{number}={'x' * (MIB // 10)}" for number in range(5))]))
+
+
+def test_every_node_keeps_the_whole_history(start_cluster):
+    cluster = start_cluster(config(), nodes=2)
+    leader, (node,) = leader_of(cluster), followers_of(cluster)
+    node.stop()
+    for command in ("true", "false"):
+        leader.wait_ended(leader.submit("--array", "1-3", command))
+    history = leader.json("history")
+    node.start()
+    leader.stop()
+    assert node.json("history") == history and len(history) == 2
+    for table in ("jobs", "launches", "tasks", "attempts"):
+        assert rows_of(node, table) == rows_of(leader, table) != []
+
+
+def test_etcd_holds_live_state_only_and_a_node_that_missed_much_can_still_lead(start_cluster):
+    cluster = start_cluster(config(cpus=2), nodes=2)
+    leader, (node,) = leader_of(cluster), followers_of(cluster)
+    kept = leader.submit("--name", "kept", "true")
+    leader.wait_ended(kept)
+    leader.cli("drain", node.name)
+    forgotten = leader.submit("--name", "forgotten", *shell(until_exists("go")))
+    wait_until(lambda: len(rows_of(node, "jobs")) == 2, "the node to have both")
+    node.stop()
+
+    (leader.work / "go").touch()
+    leader.wait_ended(forgotten)
+    revived = leader.submit("--name", "revived", "--array", "1-2",
+                            *shell("[ $CAPSCHED_TASK_INDEX = 1 ] || [ -e again ] && echo ran"))
+    leader.wait_ended(revived)
+    running = leader.submit("--name", "running", *shell(until_exists("finish")))
+    waiting = leader.submit("--name", "waiting", "--after", running, "true")
+    first_revision = cluster.etcd.revision()
+    assert cluster.etcd.has_revision(first_revision)
+    churn(leader, 26)
+    stored = cluster.etcd.keys(PREFIX)
+    assert sum(map(len, stored.values())) < 18 * MIB
+    assert not any("forgotten" in value for value in stored.values())
+    wait_until(lambda: not cluster.etcd.has_revision(first_revision), "etcd to be compacted")
+
+    leader.cli("drain", leader.name)
+    (leader.work / "again").touch()
+    leader.cli("retry", revived)
+    node.start()
+    wait_until(lambda: "lacks some of the history" in node.log(), "the node to catch up")
+    leader.restart()
+    assert leader_of(cluster) is leader, "a whole history goes first"
+    leader.stop()
+    assert leader_of(cluster, node) is node
+    leader.start()
+
+    node.cli("undrain")
+    (leader.work / "finish").touch()
+    for job in (kept, revived, running, waiting):
+        assert node.wait_state(job, "succeeded")
+    assert [len(task["attempts"]) for task in node.job(revived)["tasks"]] == [0, 1]
+    with pytest.raises(VarlinkError, match="no job"):
+        node.job(forgotten)
+
+    # The manual's remedy.
+    node.stop()
+    for path in node.state.glob("cluster-capsched.db*"):
+        path.unlink()
+    with copy_of(leader) as whole, copy_of(node) as lacking:
+        whole.backup(lacking)
+    leader.stop()
+    node.start()
+    assert node.job(forgotten)["state"] == "succeeded"
+
+
+def test_a_leader_whose_copy_is_damaged_gives_way_and_starts_afresh_once_that_is_moved(
+        start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (node,) = cluster.nodes
+    node.cli("drain")
+    job = node.submit("echo", "kept")
+    node.stop()
+    with copy_of(node) as database:
+        database.executescript("UPDATE jobs SET n_waiting = 7")
+    node.start()
+    refusal = node.cli("jobs", check=False)
+    assert refusal.returncode == 1 and "journal" in refusal.stderr
+    assert "to start from what etcd has" in node.log()
+
+    other = cluster.add_node()
+    other.wait_ended(job)
+    node.stop()
+    for path in node.state.glob("cluster-capsched.db*"):
+        path.unlink()
+    node.start()
+    other.stop()
+    assert node.output(job) == "kept\n"
+
+
+def test_the_keys_of_a_job_go_when_it_has_ended(start_cluster):
+    cluster = start_cluster(config(), nodes=2)
+    node = cluster.nodes[0]
+    node.cli("wait", node.submit("--array", "1-20", "true"))
+    node.cli("run", "true")
+    wait_until(lambda: not [key for key in cluster.etcd.keys(PREFIX)
+                            if any(kind in key for kind in ("/run/", "/job/", "/call/", "/reply/"))],
+               "the orders, reports and requests to be deleted")
+
+
+def test_a_batch_that_its_leader_did_not_finish_writing_never_counts(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (node,) = cluster.nodes
+    node.wait_ended(node.submit("true"))
+    node.stop()
+    key, entry = max(cluster.etcd.keys(PREFIX + "log/0").items())
+    header = entry.partition("\n")[0].replace('"last":true', '"last":false')
+    cluster.etcd.put(f"{PREFIX}log/{int(key.rpartition('/')[2]) + 1:019}",
+                     header + '\n["prune",4000000000000000]\n["put","jobs",2,"cut sh')
+    node.start()
+    node.wait_ended(node.submit("false"))
+    other = cluster.add_node()
+    wait_all_active(cluster)
+    node.stop()
+    assert names_of(other) == [(1, "true"), (2, "false")]
+
+
+def test_a_cluster_whose_etcd_was_emptied_carries_on_from_a_nodes_copy(start_cluster):
+    cluster = start_cluster(config(), nodes=2)
+    first, second = cluster.nodes
+    first.wait_ended(first.submit("true"))
+    for node in cluster.nodes:
+        first.cli("drain", node.name)
+    waiting = first.submit("echo", "survived")
+    wait_until(lambda: all(len(rows_of(node, "jobs")) == 2 for node in cluster.nodes), "the copies")
+    for node in cluster.nodes:
+        node.stop()
+    for key in cluster.etcd.keys(PREFIX):
+        cluster.etcd.delete(key)
+    first.start()
+    first.cli("undrain")
+    first.wait_ended(waiting)
+    second.start()
+    first.stop()
+    assert second.output(waiting) == "survived\n"
+    assert names_of(second) == [(1, "true"), (2, "echo")]
+
+
+def test_what_a_later_release_has_put_in_etcd_is_left_alone(start_cluster):
+    cluster = start_cluster(config(), nodes=0)
+    cluster.etcd.put(PREFIX + "format", "2")
+    node = cluster.add_node()
+    wait_until(lambda: "from a later release" in node.log(), "the agent to say why it stays out")
+    assert cluster.etcd.keys(PREFIX) == {PREFIX + "format": "2"}
+    node.stop()
+
+
+def test_a_machine_joins_without_losing_its_history(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (founder,) = cluster.nodes
+    founder.wait_ended(founder.submit("--name", "shared", "true"))
+    node = cluster.add_node(join=False)
+    for number in (1, 2, 3):
+        node.wait_ended(node.submit("--name", f"own{number}", "echo", number))
+    history = node.json("history")
+    unfinished = node.submit("--name", "own4", "sleep", "1000")
+    node.stop()
+    node.join(cluster.etcd)
+    node.launch()
+    assert node.wait_exit() == 1 and f"such as job {unfinished}" in node.log()
+
+    node.write_drop_in("20-cluster", "")
+    node.start()
+    node.cli("cancel", "--now", unfinished)
+    node.wait_ended(unfinished)
+    node.stop()
+    node.join(cluster.etcd)
+    node.start()
+    wait_all_active(cluster)
+    assert founder.submit("--name", "new", "true") == 5
+    own = [(number, f"own{number}") for number in (1, 2, 3, 4)]
+    assert names_of(node) == [own[0], (1, "shared"), *own[1:], (5, "new")]
+    assert names_of(founder) == [(1, "shared"), (5, "new")]
+    assert all({**job, "before_cluster": True} in node.json("history") for job in history)
+    assert node.cli("logs", 2).stdout == "2\n"
+    assert node.json("show", 1)["name"] == "shared"
+    assert node.json("show", 1, "--before-cluster")["name"] == "own1"
+    assert node.cli("logs", "-f", 1, "--before-cluster").stdout == "1\n"
+
+    node.wait_ended(5)
+    node.cli("drain")
+    wait_until(lambda: not cluster.etcd.keys(f"{PREFIX}to/{node.name}/run/"), "its orders to go")
+    node.stop()
+    node.write_drop_in("20-cluster", "")
+    node.start()
+    assert names_of(node) == own
+    node.stop()
