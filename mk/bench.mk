@@ -7,9 +7,15 @@ OPTIMIZED = $(IN_PARALLEL) BUILD=$(BENCH_BUILD) SANITIZE= CRASH_POINTS=
 
 bench:
 	@packaging/install-deps build test bench
-	@$(MAKE) $(OPTIMIZED) all $(BENCH_BUILD)/tests/bench/core
+	@tests/etcd/fetch
+	@$(MAKE) $(OPTIMIZED) all $(addprefix $(BENCH_BUILD)/tests/bench/,core simulated-agent)
 	@PYTHONPATH=tests/e2e $(PYTHON) tests/bench/bench.py --build-dir=$(BENCH_BUILD) \
 		--rows='$(BENCH)' $(BENCH_FLAGS)
+
+# The agent on a node that runs nothing.
+$(BUILD)/tests/bench/simulated-agent: $(call objects,agent/main.c tests/rig/fake-node.c) $(ARCHIVE)
+	@mkdir -p $(@D)
+	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS)
 
 # Slurm goes into an image of its own.
 bench-vm:

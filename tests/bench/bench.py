@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import clustering
 import footprint
 import launching
 import placing
@@ -20,7 +21,8 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines, storing.submit,
-    storing.backlog, placing.core, footprint.idle, footprint.memory, footprint.vmem)}
+    storing.backlog, placing.core, footprint.idle, footprint.memory, footprint.vmem,
+    clustering.cluster, clustering.hundred)}
 
 
 def parse_options() -> argparse.Namespace:

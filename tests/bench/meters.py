@@ -59,3 +59,9 @@ def context_switches(pids: Iterable[int]) -> int:
     return sum(_field(thread / "status", name)
                for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()
                for name in ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"))
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Of all their threads, to the nanosecond."""
+    return sum(int((thread / "schedstat").read_text().split()[0])
+               for pid in pids for thread in Path(f"/proc/{pid}/task").iterdir()) / 1e9

@@ -13,6 +13,7 @@ sys.path.insert(0, str(ROOT / "tests/e2e"))
 
 from harness import Agent, wait_until  # noqa: E402
 from harness.machine import Programs  # noqa: E402
+from meters import cpu_seconds  # noqa: E402
 
 COMMANDS = {
     "sleeping": ["sleep", "infinity"],
@@ -20,12 +21,6 @@ COMMANDS = {
     "active": ["tail", "--follow", "--sleep-interval=0.9", "/dev/null"],
 }
 SETTLING_SECONDS = 3  # a task's first samples read more than the later ones
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all its threads, to the nanosecond."""
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((each / "schedstat").read_text().split()[0]) for each in threads) / 1e9
 
 
 def pss_kib(pids: list[int]) -> int:
@@ -41,9 +36,9 @@ def measure(agent: Agent, kind: str, tasks: int, seconds: float) -> None:
                        *COMMANDS[kind])
     wait_until(lambda: agent.task(job, tasks)["attempts"], "all tasks to start", 120)
     time.sleep(SETTLING_SECONDS)
-    started, cpu_before = time.monotonic(), cpu_seconds(agent.pid)
+    started, cpu_before = time.monotonic(), cpu_seconds([agent.pid])
     time.sleep(seconds)
-    share = (cpu_seconds(agent.pid) - cpu_before) / (time.monotonic() - started)
+    share = (cpu_seconds([agent.pid]) - cpu_before) / (time.monotonic() - started)
     kib_each = (pss_kib(ours) - idle_kib) / tasks
     assert agent.job(job)["task_counts"]["running"] == tasks
 

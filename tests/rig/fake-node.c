@@ -139,3 +139,7 @@ void node_set_fence(UNUSED struct node *node, UNUSED usec_t due) {
 usec_t node_fence(UNUSED const struct node *node) {
     return 0;
 }
+
+uint64_t node_incarnation(UNUSED struct node *node) {
+    return 1;
+}
