@@ -50,7 +50,7 @@ static int remember(struct mirror *mirror, const struct etcd_pair *pair) {
 }
 
 static void deliver(struct mirror *mirror, const struct etcd_pair *changes, size_t n_changes) {
-    if (mirror->session->is_ending)
+    if (mirror->session->is_ending || (mirror->has_begun && n_changes == 0))
         return;
     const bool is_first = !mirror->has_begun;
     mirror->has_begun = true;

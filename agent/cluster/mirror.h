@@ -5,7 +5,8 @@
 
 struct mirror;
 
-/* The keys come without the prefix. The first call has all that there is, oldest first. */
+/* The keys come without the prefix. The first call has all that there is, oldest first, and
+ * only that one may have nothing. */
 typedef void mirror_changed_fn(void *userdata, const struct etcd_pair *pairs, size_t n_pairs,
                                bool is_first);
 

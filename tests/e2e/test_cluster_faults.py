@@ -247,6 +247,22 @@ def test_a_write_whose_answer_is_lost_counts_once_and_costs_no_leader(delayed):
     assert "out of its cluster" not in leader.log()
 
 
+def test_watches_that_resume_after_a_compaction_cost_no_leader_and_no_task(delayed):
+    cluster, proxy = delayed
+    leader, other = cluster.nodes
+    tasks = one_task_on_each_node(cluster)
+    cluster.etcd.put("elsewhere", "")
+    cluster.etcd.put("elsewhere", "later than all that the agents watch")
+    cluster.etcd.compact()
+    proxy.drop_connections()
+    job = tasks.popitem()[0]
+    leader.cli("cancel", "--now", job)
+    for node in cluster.nodes:
+        assert node.wait_ended(node.submit("true"))["exit_code"] == 0
+    assert_undisturbed(other, tasks)
+    assert "out of its cluster" not in leader.log()
+
+
 def test_the_loss_of_a_member_of_etcd_disturbs_nothing(cluster):
     tasks = one_task_on_each_node(cluster)
     with Submitter(*cluster.nodes) as submitter:

@@ -44,9 +44,11 @@ class Proxy(socketserver.ThreadingTCPServer):
         self._pattern: Optional[bytes] = None
         self._held: Optional[tuple[socket.socket, bytes]] = None
         self._is_released = threading.Event()
+        self._clients: list[socket.socket] = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
+        self._clients.append(request)
         with contextlib.suppress(OSError), contextlib.ExitStack() as afterwards:
             etcd = afterwards.enter_context(socket.create_connection(self._target))
             afterwards.callback(etcd.shutdown, socket.SHUT_RDWR)
@@ -62,6 +64,12 @@ class Proxy(socketserver.ThreadingTCPServer):
     def hold_request_for(self, key_prefix: str) -> None:
         """The next transaction that names such a key."""
         self._pattern = base64.b64encode(key_prefix[:len(key_prefix) // 3 * 3].encode())
+
+    def drop_connections(self) -> None:
+        clients, self._clients = self._clients, []
+        for client in clients:
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
 
     def is_holding(self) -> bool:
         return self._held is not None
