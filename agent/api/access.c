@@ -1,6 +1,7 @@
 #include "agent/api/access.h"
 
 #include "agent/api/job-json.h"
+#include "agent/api/limits.h"
 
 #include <inttypes.h>
 
@@ -50,6 +51,19 @@ bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, 
               "Job %" PRId64
               " belongs to %s. Only they, the admins of queue %s and root may change it.",
               call_integer(call, "id", 0), owner_name, queue);
+    return false;
+}
+
+bool call_check_weight(struct call *call, uid_t owner, const char *owner_name) {
+    const bool is_full = call->controller->weight_kib >= LIMIT_WEIGHT_KIB;
+    if (!is_full &&
+        owner_holdings(call->controller, owner, owner_name).weight_kib < LIMIT_WEIGHT_KIB_PER_USER)
+        return true;
+    call_fail(call, ERROR_LIMIT_EXCEEDED,
+              "The unfinished jobs of %s are at the limit of %s in etcd, with their commands and "
+              "environments. Wait for some to end. An array counts as one job.",
+              is_full ? "the cluster" : owner_name,
+              format_size((is_full ? LIMIT_WEIGHT_KIB : LIMIT_WEIGHT_KIB_PER_USER) * KIB).text);
     return false;
 }
 

@@ -19,6 +19,9 @@ void call_fail_no_job(struct call *call, job_id_t id);
 bool call_task_number(struct call *call, struct task_indices indices, uint32_t *ret_number);
 bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, const char *queue);
 
+/* Whether the cluster has room for one more unfinished job of this user's. */
+bool call_check_weight(struct call *call, uid_t owner, const char *owner_name);
+
 /* A query whose result is {} if there is no job `id`, or has its "job" as in ListJobs. */
 void query_job(struct call *call, struct store_reader *reader);
 /* The same, where `complete` adds to the job. */

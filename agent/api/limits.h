@@ -17,4 +17,8 @@ enum {
     LIMIT_PREREQUISITES = 1000,
     LIMIT_RETRIES = 1000,
     LIMIT_PAGE_ITEMS = 1000,
+    /* In a cluster. With the log's copies, these keep etcd below its default quota of 2 GiB, and a
+     * new leader's loading well within its lease. */
+    LIMIT_WEIGHT_KIB = 256 * 1024,
+    LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };

@@ -9,6 +9,7 @@
 struct retry {
     uint64_t n_retries_before;
     struct job_row *job; /* one allocation, with its text */
+    uint16_t weight_kib;
     struct task_row *failed;
     size_t n_failed;
     size_t capacity;
@@ -42,6 +43,10 @@ static void read_failed(struct call *call, struct store_reader *reader) {
         row.state = NULL;
         retry->failed[retry->n_failed++] = row;
     }
+    AUTO(store_cursor_end) struct store_cursor launch = store_select_launch(reader, id);
+    struct launch_row launch_row;
+    if (store_next(&launch, &launch_row) && launch_row.description && launch_row.environment)
+        retry->weight_kib = launch_weight_kib(&launch_row);
     if (retry->job)
         call->result = json_pack("{so}", "job", job_json(&job_row));
 }
@@ -81,7 +86,8 @@ static bool admit(struct call *call, const struct job *job, const struct job_row
                   "Job %" PRId64 " asks for a resource that no node has any more.", row->id);
     else if (r < 0)
         call_fail_errno(call, r);
-    if (r < 0 || !request_read(call, false, ret_spec))
+    if (r < 0 || !request_read(call, false, ret_spec) ||
+        (!job && !call_check_weight(call, (uid_t)row->uid, row->user)))
         return false;
     if (!job || changes_request(call))
         sched_admit(call->controller->sched, &identity, ret_spec, job ? job->scheduled : NULL,
@@ -98,6 +104,8 @@ static int64_t revive(struct call *call, struct job *job, const struct retry *re
     int r = job ? 0 : job_from_row(controller, retry->job, &job);
     if (r < 0)
         return r;
+    if (controller->is_clustered)
+        job_set_weight(controller, job, retry->weight_kib);
     struct sched_job_spec own_spec = *spec;
     own_spec.userdata = job;
     r = changes_request(call) ? sched_job_update(controller->sched, job->scheduled, &own_spec) : 0;

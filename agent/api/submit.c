@@ -267,6 +267,8 @@ static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
                                  ? tokens_find(call->controller->tokens, own_token(call).text)
                                  : 0;
+    const struct holdings held =
+        owner_holdings(call->controller, call->peer->uid, call->peer->name);
     if (call->peer->node && !call->peer->has_account)
         call_fail(call, ERROR_NOT_PERMITTED,
                   "A cluster knows its users by name, and uid %u has none on node %s. Ask an admin "
@@ -279,17 +281,16 @@ static bool check_caller(struct call *call) {
         call_fail_errno(call, -ENOMEM);
     else if (earlier != 0)
         call_query(call, query_job, answer_repeat);
-    else if (call_flag(call, "attached") && owner_count_jobs(call->controller, call->peer->uid,
-                                                             true) >= LIMIT_ATTACHED_JOBS_PER_USER)
+    else if (call_flag(call, "attached") && held.n_attached_jobs >= LIMIT_ATTACHED_JOBS_PER_USER)
         call_fail(call, ERROR_LIMIT_EXCEEDED,
                   "You are at the limit of %d attached jobs. Use `capsched submit`.",
                   LIMIT_ATTACHED_JOBS_PER_USER);
-    else if (owner_count_jobs(call->controller, call->peer->uid, false) >= LIMIT_JOBS_PER_USER)
+    else if (held.n_jobs >= LIMIT_JOBS_PER_USER)
         call_fail(call, ERROR_LIMIT_EXCEEDED,
                   "You are at the limit of %d unfinished jobs. An array counts as one.",
                   LIMIT_JOBS_PER_USER);
     else
-        return true;
+        return call_check_weight(call, call->peer->uid, call->peer->name);
     return false;
 }
 

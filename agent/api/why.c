@@ -116,7 +116,10 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     case WAIT_NONE:
     case WAIT_TURN:
     case WAIT_REASON_COUNT:
-        say(answer, "Nothing is in its way: it is about to start.");
+        say(answer, answer->controller->is_paused && answer->controller->is_clustered
+                        ? "Nothing starts for now, since etcd has lost track of tasks; the "
+                          "leader's journal says for how long."
+                        : "Nothing is in its way: it is about to start.");
         break;
     }
 }

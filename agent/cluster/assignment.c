@@ -54,9 +54,11 @@ static void assignment_free(struct member *member, struct assignment *assignment
 }
 
 static void put_report(const struct member *member, const char *name, const struct report *report) {
-    outbox_put(member->session->outbox,
-               session_key(member->session, "from/%s/run/%s", member->agent->node_name, name),
-               report_to_json(report));
+    const struct key key =
+        session_key(member->session, "from/%s/run/%s", member->agent->node_name, name);
+    /* An end frees room. A start can wait, and then a short task needs only one report. */
+    (report->has_ended ? outbox_put : outbox_put_unhurried)(member->session->outbox, key,
+                                                            report_to_json(report));
 }
 
 static void publish(const struct member *member, const struct assignment *assignment) {

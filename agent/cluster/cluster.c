@@ -157,6 +157,8 @@ static int make_parts(struct cluster *cluster) {
                                         .changed = assignments_review_job,
                                         .userdata = &cluster->member};
     cluster->forwarder.tethers = &cluster->tethers;
+    list_init(&cluster->forwarder.queries);
+    list_init(&cluster->forwarder.waiting_queries);
     return r < 0 ? log_errno(r, "Cannot start") : 0;
 }
 

@@ -35,9 +35,9 @@ static void put_part(struct desk_call *call, size_t part, enum reply_kind kind, 
 
 static void on_answer(struct remote_caller *caller, const json_t *answer, bool is_last) {
     struct desk_call *call = CONTAINER_OF(caller, struct desk_call, caller);
-    /* In ASCII, so that it can be cut anywhere. The node takes an empty one for a lack of memory.
+    /* The node takes an empty one for a lack of memory.
      */
-    AUTO_FREE char *dumped = answer ? json_dumps(answer, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
+    AUTO_FREE char *dumped = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
     const char *text = dumped ? dumped : "";
     size_t length = strlen(text);
     size_t part = 0;

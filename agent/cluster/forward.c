@@ -6,9 +6,15 @@
 
 #include <systemd/sd-id128.h>
 
+enum {
+    /* An answer can have megabytes, which go through etcd ahead of everyone's orders. */
+    QUERIES_PER_USER_MAX = 4
+};
+
 struct forwarded {
     struct relay_request request;
-    const struct forwarder *forwarder;
+    struct forwarder *forwarder;
+    struct list query_link;
     struct call *call;
     char caller[CALLER_DESCRIPTION_SIZE]; /* empty unless it submits an attached job */
 };
@@ -36,6 +42,8 @@ static void follow_attachment(const struct forwarded *forwarded, json_t *paramet
     (void)json_object_clear(parameters);
 }
 
+static void send_next_query(struct forwarder *forwarder, uid_t uid);
+
 static void on_answer(struct relay_request *request, json_t *answer, bool is_last) {
     AUTO_JSON json_t *owned = answer;
     struct forwarded *forwarded = CONTAINER_OF(request, struct forwarded, request);
@@ -46,6 +54,10 @@ static void on_answer(struct relay_request *request, json_t *answer, bool is_las
         return;
     }
     call->abort = NULL;
+    if (!list_is_empty(&forwarded->query_link)) {
+        list_remove(&forwarded->query_link);
+        send_next_query(forwarded->forwarder, call->peer->uid);
+    }
     if (parameters && !json_member(answer, "error"))
         follow_attachment(forwarded, parameters);
     if (!answer)
@@ -109,8 +121,38 @@ static bool takes_effect_on_arrival(const struct call *call) {
            method == &method_suspend || method == &method_resume;
 }
 
+/* False if it has failed the call. */
+static bool send_or_fail(struct forwarded *forwarded) {
+    const int r = send_call(forwarded);
+    if (r == -EMSGSIZE)
+        call_fail(forwarded->call, ERROR_LIMIT_EXCEEDED,
+                  "In a cluster, a job's command, environment and script may have %s together, "
+                  "since they go through etcd. Put the bulk in a file that the nodes can read.",
+                  format_size(RELAY_REQUEST_BYTES_MAX).text);
+    else if (r < 0)
+        call_fail_errno(forwarded->call, r);
+    return r == 0;
+}
+
+static void send_next_query(struct forwarder *forwarder, uid_t uid) {
+    size_t n_sent = 0;
+    LIST_FOREACH (struct forwarded, sent, &forwarder->queries, query_link)
+        n_sent += sent->call->peer->uid == uid;
+    LIST_FOREACH (struct forwarded, next, &forwarder->waiting_queries, query_link) {
+        if (n_sent >= QUERIES_PER_USER_MAX)
+            return;
+        if (next->call->peer->uid != uid)
+            continue;
+        list_remove(&next->query_link);
+        if (send_or_fail(next)) {
+            list_append(&forwarder->queries, &next->query_link);
+            n_sent++;
+        }
+    }
+}
+
 void forward_call(void *userdata, struct call *call) {
-    const struct forwarder *forwarder = userdata;
+    struct forwarder *forwarder = userdata;
     const struct method *method = call->method;
     if (method == &method_get_job && call_flag(call, "before_cluster")) {
         archive_get_job(call, forwarder->archive);
@@ -130,21 +172,18 @@ void forward_call(void *userdata, struct call *call) {
     };
     call->userdata = forwarded;
     call->free_userdata = free;
+    list_init(&forwarded->query_link);
     if (!take_attachment(forwarded))
         return;
-    const int r = send_call(forwarded);
-    if (r == -EMSGSIZE) {
-        call_fail(call, ERROR_LIMIT_EXCEEDED,
-                  "In a cluster, a job's command, environment and script may have %s together, "
-                  "since they go through etcd. Put the bulk in a file that the nodes can read.",
-                  format_size(RELAY_REQUEST_BYTES_MAX).text);
-    } else if (r < 0) {
-        call_fail_errno(call, r);
-    } else if (forwarded->request.is_patient) {
+    if (takes_effect_on_arrival(call)) {
+        if (send_or_fail(forwarded))
+            call_step_aside(call);
+    } else if (!forwarded->request.is_patient) {
+        list_append(&forwarder->waiting_queries, &forwarded->query_link);
+        send_next_query(forwarder, call->peer->uid);
+    } else if (send_or_fail(forwarded)) {
         call->abort = abort_call;
         if (call_is_abandoned(call))
             abort_call(call);
-    } else if (takes_effect_on_arrival(call)) {
-        call_step_aside(call);
     }
 }

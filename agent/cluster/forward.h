@@ -8,7 +8,9 @@ struct call;
 struct forwarder {
     struct relay *relay;
     struct tethers *tethers;
-    struct store *archive; /* NULL, or the jobs from before this node joined */
+    struct list queries;         /* with the leader */
+    struct list waiting_queries; /* for their user's earlier ones */
+    struct store *archive;       /* NULL, or the jobs from before this node joined */
 };
 
 /* For server_relay(), with the forwarder as `userdata`. */

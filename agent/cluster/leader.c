@@ -9,7 +9,10 @@
 
 #include <stdio.h>
 
+#define TAKE_OVER_USEC (30 * USEC_PER_SEC)
 #define COMPACT_EVERY_MAX_USEC (20 * USEC_PER_SEC)
+#define COMPACT_EVERY_BYTES (64 * MIB)
+#define COMPACT_CHECK_USEC USEC_PER_SEC
 
 DEFINE_AUTO(struct leader *, leader_free);
 
@@ -57,10 +60,8 @@ static int take_change(struct leader *leader, const struct etcd_pair *pair, unsi
 static int take_changes(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs,
                         unsigned topics) {
     int r = 0;
-    for (size_t i = 0; r == 0 && i < n_pairs; i++) {
-        leader->seen_revision = MAX(leader->seen_revision, pairs[i].modified);
+    for (size_t i = 0; r == 0 && i < n_pairs; i++)
         r = take_change(leader, &pairs[i], topics);
-    }
     return r;
 }
 
@@ -125,6 +126,30 @@ static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t 
     return r < 0 ? r : recover_finish(leader->controller);
 }
 
+static int on_pause_over(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct leader *leader = userdata;
+    controller_set_paused(leader->controller, false);
+    return 0;
+}
+
+/* An etcd that was emptied or restored lacks the orders of tasks that may still run. Only when
+ * every old fence has passed is it safe to start any again. */
+static void pause_if_orders_were_lost(struct leader *leader) {
+    const usec_t since = leader->controller->has_missed_attempts
+                             ? leader->since
+                             : replica_log_replaced_at(leader->replica);
+    const usec_t until = since + leader->agent->config->cluster.lost_after;
+    const usec_t now = now_monotonic();
+    if (since == 0 || until <= now)
+        return;
+    log_message(LOG_WARNING,
+                "etcd has lost track of tasks that may still run. Starting none for %s, by when "
+                "their nodes have frozen or killed them.",
+                format_duration(until - now).text);
+    controller_set_paused(leader->controller, true);
+    timer_arm(leader->pause_timer, until);
+}
+
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
     static const struct controller_ops ops = {host_named, commit};
     struct agent *agent = leader->agent;
@@ -137,6 +162,8 @@ static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_
     if (r != 0)
         return r;
     server_serve(leader->server, agent, leader->controller);
+    timer_arm(leader->take_over_timer, USEC_NEVER);
+    pause_if_orders_were_lost(leader);
     HASH_FOREACH (struct remote, remote, &leader->remotes, by_name) {
         orders_replay(remote);
         remote_review(remote);
@@ -147,11 +174,16 @@ static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_
 static void on_reports(void *userdata, const struct etcd_pair *pairs, size_t n_pairs,
                        bool is_first) {
     struct leader *leader = userdata;
+    for (size_t i = 0; i < n_pairs; i++) {
+        leader->seen_revision = MAX(leader->seen_revision, pairs[i].modified);
+        leader->seen_bytes += pairs[i].value ? (int64_t)strlen(pairs[i].value) : 0;
+    }
     const int r =
         is_first ? take_over(leader, pairs, n_pairs)
                  : take_changes(leader, pairs, n_pairs, TOPIC_NODES | TOPIC_REPORTS | TOPIC_CALLS);
     if (r < 0)
-        session_end(leader->session, "it cannot lead: %s", strerror(-r));
+        session_end(leader->session, "it cannot lead: %s",
+                    r == -EBADMSG ? "its database is damaged" : strerror(-r));
 }
 
 /* Only a leader writes these keys, so one reading is enough. */
@@ -195,16 +227,30 @@ static void on_caught_up(void *userdata, const struct store_result *result) {
 
 /* etcd keeps every old version of every key until it is told not to. Staying one period behind
  * spares the watches that lag a little. */
-static int on_compact_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+static int on_compact_check(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
     struct leader *leader = userdata;
+    const usec_t now = now_monotonic();
+    const usec_t period =
+        MIN(leader->agent->config->cluster.lost_after / 3, COMPACT_EVERY_MAX_USEC);
+    const int64_t traffic_bytes = leader->seen_bytes + outbox_written_bytes(leader->outbox);
+    timer_arm(leader->compact_timer, now + COMPACT_CHECK_USEC);
+    if (now < leader->compacted_at + period &&
+        traffic_bytes < leader->compacted_traffic_bytes + COMPACT_EVERY_BYTES)
+        return 0;
     if (leader->revision_to_compact > leader->compacted_revision)
         (void)etcd_compact(leader->session->etcd, leader->revision_to_compact,
                            (struct etcd_call){.timeout = COMPACT_EVERY_MAX_USEC});
+    leader->compacted_at = now;
+    leader->compacted_traffic_bytes = traffic_bytes;
     leader->compacted_revision = leader->revision_to_compact;
     leader->revision_to_compact = MAX(leader->seen_revision, outbox_revision(leader->outbox));
-    timer_arm(leader->compact_timer,
-              now_monotonic() +
-                  MIN(leader->agent->config->cluster.lost_after / 3, COMPACT_EVERY_MAX_USEC));
+    return 0;
+}
+
+static int on_take_over_late(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct leader *leader = userdata;
+    session_end(leader->session, "it was elected, but has not caught up in %s",
+                format_duration(TAKE_OVER_USEC).text);
     return 0;
 }
 
@@ -232,10 +278,15 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
                               .since = now_monotonic()};
     int r = outbox_new(session, session_key(session, "leader").text, term, &leader->outbox);
     if (r >= 0)
-        r = timer_new(session->agent->event, on_compact_due, leader, &leader->compact_timer);
+        r = timer_new(session->agent->event, on_compact_check, leader, &leader->compact_timer);
+    if (r >= 0)
+        r = timer_new(session->agent->event, on_take_over_late, leader, &leader->take_over_timer);
+    if (r >= 0)
+        r = timer_new(session->agent->event, on_pause_over, leader, &leader->pause_timer);
     if (r < 0)
         return r;
     timer_arm(leader->compact_timer, 0);
+    timer_arm(leader->take_over_timer, leader->since + TAKE_OVER_USEC);
     replica_wait(replica, term, 0, on_caught_up, leader);
     *ret_leader = MOVE(leader);
     return 0;
@@ -263,5 +314,7 @@ void leader_free(struct leader *leader) {
     log_writer_free(leader->log);
     outbox_free(leader->outbox);
     sd_event_source_disable_unref(leader->compact_timer);
+    sd_event_source_disable_unref(leader->take_over_timer);
+    sd_event_source_disable_unref(leader->pause_timer);
     free(leader);
 }

@@ -28,7 +28,13 @@ struct leader {
     struct hash_table calls;
     uint64_t n_orders;
 
+    sd_event_source *take_over_timer;
+    sd_event_source *pause_timer;
+
     sd_event_source *compact_timer;
+    usec_t compacted_at; /* monotonic */
+    int64_t compacted_traffic_bytes;
+    int64_t seen_bytes;
     int64_t seen_revision;
     int64_t revision_to_compact;
     int64_t compacted_revision;
@@ -52,6 +58,7 @@ struct remote {
     struct profile profile;
     int64_t profile_revision; /* 0 if it has none */
     int64_t lost_revision;    /* of the mark that an earlier leader left */
+    bool is_deleted;          /* by an admin, during this term */
     bool is_present;
     bool is_alive;
     bool is_stopped;

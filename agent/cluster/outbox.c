@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #define RETRY_USEC (100 * USEC_PER_MSEC)
+#define UNHURRIED_USEC (20 * USEC_PER_MSEC)
 #define ANSWER_USEC (2 * USEC_PER_SEC)
 #define GIVE_UP_USEC (6 * USEC_PER_SEC)
 
@@ -32,8 +33,10 @@ struct outbox {
 
     struct list waiting;
     struct hash_table waiting_by_key;
+    usec_t due; /* monotonic; the earliest of those that wait */
     struct list sent;
     usec_t first_sent;
+    int64_t written_bytes;
     sd_event_source *timer;
 };
 
@@ -75,6 +78,7 @@ static void take_waiting(struct outbox *outbox, struct etcd_txn *txn) {
         if (entry->change.unless)
             return;
     }
+    outbox->due = USEC_NEVER;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
@@ -101,9 +105,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
 
 /* From a timer, so that what the loop has ready to do gets into the same transaction. */
 static void send_soon(struct outbox *outbox) {
-    if (list_is_empty(&outbox->sent) && !list_is_empty(&outbox->waiting) &&
-        !timer_is_armed(outbox->timer))
-        timer_arm(outbox->timer, now_monotonic());
+    if (list_is_empty(&outbox->sent) && !list_is_empty(&outbox->waiting))
+        timer_arm(outbox->timer, outbox->due);
 }
 
 static void finish(struct outbox *outbox, bool were_made) {
@@ -111,6 +114,7 @@ static void finish(struct outbox *outbox, bool were_made) {
     list_init(&finished);
     list_splice(&finished, &outbox->sent);
     LIST_FOREACH (struct entry, entry, &finished, link) {
+        outbox->written_bytes += (int64_t)entry->size_bytes;
         if (entry->change.done)
             entry->change.done(entry->change.userdata, were_made);
         free(entry);
@@ -202,29 +206,38 @@ void outbox_add(struct outbox *outbox, struct outbox_change change) {
         free(earlier);
     }
     hash_insert(&outbox->waiting_by_key, &entry->by_key, hash_string(change.key));
+    outbox->due = MIN(outbox->due, now_monotonic() + change.patience);
     send_soon(outbox);
 }
 
-static void put_json(struct outbox *outbox, const char *key, json_t *value, bool is_leased) {
+static void put_json(struct outbox *outbox, struct outbox_change change, json_t *value) {
     AUTO_FREE char *text = value ? json_dumps(value, JSON_COMPACT) : NULL;
     json_decref(value);
+    change.value = text;
     if (text)
-        outbox_add(outbox,
-                   (struct outbox_change){.key = key, .value = text, .is_leased = is_leased});
+        outbox_add(outbox, change);
     else
         session_end_errno(outbox->session, -ENOMEM);
 }
 
 void outbox_put(struct outbox *outbox, struct key key, json_t *value) {
-    put_json(outbox, key.text, value, false);
+    put_json(outbox, (struct outbox_change){.key = key.text}, value);
 }
 
 void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value) {
-    put_json(outbox, key.text, value, true);
+    put_json(outbox, (struct outbox_change){.key = key.text, .is_leased = true}, value);
+}
+
+void outbox_put_unhurried(struct outbox *outbox, struct key key, json_t *value) {
+    put_json(outbox, (struct outbox_change){.key = key.text, .patience = UNHURRIED_USEC}, value);
 }
 
 void outbox_delete(struct outbox *outbox, struct key key) {
-    outbox_add(outbox, (struct outbox_change){.key = key.text});
+    outbox_add(outbox, (struct outbox_change){.key = key.text, .patience = UNHURRIED_USEC});
+}
+
+int64_t outbox_written_bytes(const struct outbox *outbox) {
+    return outbox->written_bytes;
 }
 
 int64_t outbox_revision(const struct outbox *outbox) {
@@ -239,6 +252,7 @@ int outbox_new(struct session *session, const char *fence_key, int64_t fence_cre
     *outbox = (struct outbox){
         .session = session,
         .fence_created = fence_created,
+        .due = USEC_NEVER,
         .head_key =
             session_key(session, "heads/%" PRIx64 ".%" PRId64, session->brief.id, fence_created),
     };

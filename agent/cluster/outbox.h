@@ -27,7 +27,8 @@ struct outbox_change {
     const char *range_end; /* NULL, or deletes from `key` up to this */
     bool is_leased;        /* it goes with the session */
     const char *unless;    /* NULL, or a key that voids this change by existing */
-    /* May be NULL. Not for a change that may be replaced. */
+    usec_t patience;       /* how long it may wait for other changes to go with */
+                           /* May be NULL. Not for a change that may be replaced. */
     void (*done)(void *userdata, bool was_made);
     void *userdata;
 };
@@ -36,6 +37,10 @@ void outbox_add(struct outbox *outbox, struct outbox_change change);
 /* Takes over `value`, which is NULL for a lack of memory. */
 void outbox_put(struct outbox *outbox, struct key key, json_t *value);
 void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value);
+/* These two wait a little for company, since a transaction costs etcd far more than a key. */
+void outbox_put_unhurried(struct outbox *outbox, struct key key, json_t *value);
 void outbox_delete(struct outbox *outbox, struct key key);
+/* The keys and values that it has written so far. */
+int64_t outbox_written_bytes(const struct outbox *outbox);
 /* etcd's revision after our last write. */
 int64_t outbox_revision(const struct outbox *outbox);

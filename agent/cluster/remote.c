@@ -5,6 +5,7 @@
  *     neither                lost, or still shutdown: its fenced tasks are frozen, so they move
  */
 #include "agent/cluster/leader.h"
+#include "agent/controller/save.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -50,6 +51,8 @@ struct remote *remote_get(struct leader *leader, const char *name) {
         remote_free(remote);
         return NULL;
     }
+    if (leader->server)
+        host_load_drain(remote->host);
     remote_review_soon(remote);
     return remote;
 }
@@ -117,6 +120,7 @@ static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
     json_decref(remote->profile.leftovers);
     remote->profile = profile;
     remote->profile_revision = pair->modified;
+    remote->is_deleted = false;
     return r == -ENOMEM ? r : 0;
 }
 
@@ -132,6 +136,7 @@ int remote_take(struct remote *remote, const char *name, const struct etcd_pair 
         return take_profile(remote, pair);
     if (text_equal(name, "node")) {
         remote->profile_revision = 0;
+        remote->is_deleted = true;
     } else if (text_equal(name, "alive")) {
         remote->is_alive = exists;
         remote->is_lost &= !exists;
@@ -222,6 +227,11 @@ static usec_t set_condition(const struct remote *remote, usec_t now) {
 /* An admin has deleted its keys. */
 static bool remove_if_unused(struct remote *remote) {
     if (remote->profile_revision != 0 || remote->is_alive || remote->is_being_given_up)
+        return false;
+    /* The next machine of this name starts afresh. The host must stay until that is saved. */
+    if (remote->is_deleted && remote->host->is_draining && remote->host->n_attempts == 0)
+        host_undrain(remote->host);
+    if (save_has_hosts(remote->leader->controller))
         return false;
     const struct key mark = remote_key(remote, "to", "lost", "");
     if (host_remove(remote->host) < 0)

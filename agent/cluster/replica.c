@@ -11,6 +11,7 @@
 #include <inttypes.h>
 
 #define GATHER_USEC (100 * USEC_PER_MSEC)
+#define OVERDUE_USEC (2 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
 
 static const char position_setting[] = "log-position";
@@ -48,6 +49,8 @@ struct replica {
     struct position under_way;
     struct position saved;
     bool is_committing;
+    usec_t commit_began; /* these two are monotonic */
+    usec_t log_replaced_at;
     bool more_to_prune;
 
     store_done_fn *done;
@@ -98,7 +101,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
         fail(replica, result->failure);
         return;
     }
-    if (replica->is_failing && replica->is_following) {
+    if (replica->is_failing) {
         log_event(EVENT_STORE_RECOVERED, NULL, "The database can be written again.");
         replica->is_failing = false;
     }
@@ -123,6 +126,7 @@ static void commit(struct replica *replica) {
     if (r == 0)
         r = store_commit(replica->agent->store, MOVE(replica->pending), on_committed, replica);
     replica->is_committing = r == 0;
+    replica->commit_began = now_monotonic();
     if (r < 0)
         fail(replica, strerror(-r));
 }
@@ -249,6 +253,7 @@ static void on_snapshot(void *userdata, const struct etcd_pair *pairs, size_t n_
                     "emptied. Taking the unfinished jobs from etcd, or from this node's copy if "
                     "etcd has none.");
         replica->taken.entry = replica->saved.entry = 0;
+        replica->log_replaced_at = now_monotonic();
         follow(replica);
         return;
     }
@@ -289,7 +294,12 @@ void replica_stop(struct replica *replica) {
 }
 
 bool replica_is_ready(const struct replica *replica) {
-    return replica->is_following && !replica->is_failing;
+    return replica->is_following && !replica->is_failing &&
+           !(replica->is_committing && now_monotonic() > replica->commit_began + OVERDUE_USEC);
+}
+
+usec_t replica_log_replaced_at(const struct replica *replica) {
+    return replica->log_replaced_at;
 }
 
 bool replica_has_gaps(const struct replica *replica) {

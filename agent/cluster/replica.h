@@ -13,10 +13,12 @@ void replica_free(struct replica *replica);
 void replica_start(struct replica *replica);
 void replica_stop(struct replica *replica);
 
-/* It follows the log, and can write its database. */
+/* It follows the log, and writes its database without delay. */
 bool replica_is_ready(const struct replica *replica);
 /* It was away while part of the log was deleted, so its history lacks some jobs. */
 bool replica_has_gaps(const struct replica *replica);
+/* When it found that etcd has another log than the one it had followed; monotonic, or 0. */
+usec_t replica_log_replaced_at(const struct replica *replica);
 int64_t replica_last_entry(const struct replica *replica);
 struct log_shape replica_shape(const struct replica *replica);
 

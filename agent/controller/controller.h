@@ -29,6 +29,7 @@ struct controller {
     void *userdata;
     bool is_clustered;
     bool is_paused;
+    bool has_missed_attempts; /* in recovery, the store had one that no host had */
 
     struct sched *sched;
     struct list hosts;
@@ -36,6 +37,7 @@ struct controller {
 
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
+    int64_t weight_kib; /* of all jobs in memory */
     struct hash_table jobs;
     struct hash_table tasks;
     struct hash_table attempts;

@@ -207,6 +207,12 @@ static void load_drain(struct host *host, struct store_reader *reader) {
         set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
 }
 
+void host_load_drain(struct host *host) {
+    AUTO(store_reader_release) struct store_reader *reader =
+        store_reader_acquire(host->controller->store);
+    load_drain(host, reader);
+}
+
 void hosts_load(struct controller *controller, struct store_reader *reader) {
     LIST_FOREACH (struct host, host, &controller->hosts, link)
         load_drain(host, reader);

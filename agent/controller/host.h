@@ -77,6 +77,9 @@ struct host_cause host_cause(const struct host *host);
 void host_drain(struct host *host, usec_t timeout);
 void host_undrain(struct host *host);
 
+/* For one that is made after recovery. */
+void host_load_drain(struct host *host);
+
 /* Something that their states depend on may have changed. */
 void hosts_review(struct controller *controller);
 void hosts_load(struct controller *controller, struct store_reader *reader);

@@ -11,9 +11,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+static uint64_t user_hash(const struct controller *controller, uid_t uid, const char *name) {
+    return controller->is_clustered ? hash_string(name) : hash_u64(uid);
+}
+
 static struct owner *owner_acquire(struct controller *controller, uid_t uid, const char *name) {
-    HASH_FOREACH_MATCH (struct owner, known, &controller->owners, by_uid, hash_u64(uid)) {
-        if (text_equal(known->name, name)) {
+    HASH_FOREACH_MATCH (struct owner, known, &controller->owners, by_user,
+                        user_hash(controller, uid, name)) {
+        if (known->uid == uid && text_equal(known->name, name)) {
             known->n_jobs++;
             return known;
         }
@@ -24,22 +29,39 @@ static struct owner *owner_acquire(struct controller *controller, uid_t uid, con
         return NULL;
     *owner = (struct owner){.uid = uid, .n_jobs = 1};
     memcpy(owner->name, name, name_size);
-    hash_insert(&controller->owners, &owner->by_uid, hash_u64(uid));
+    hash_insert(&controller->owners, &owner->by_user, user_hash(controller, uid, name));
     return owner;
 }
 
 static void owner_release(struct controller *controller, struct owner *owner) {
     if (!owner || --owner->n_jobs > 0)
         return;
-    hash_remove(&controller->owners, &owner->by_uid);
+    hash_remove(&controller->owners, &owner->by_user);
     free(owner);
 }
 
-uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool attached_only) {
-    uint32_t count = 0;
-    HASH_FOREACH_MATCH (struct owner, owner, &controller->owners, by_uid, hash_u64(uid))
-        count += attached_only ? owner->n_attached_jobs : owner->n_jobs;
-    return count;
+struct holdings owner_holdings(const struct controller *controller, uid_t uid, const char *name) {
+    struct holdings holdings = {0};
+    HASH_FOREACH_MATCH (struct owner, owner, &controller->owners, by_user,
+                        user_hash(controller, uid, name)) {
+        holdings.n_jobs += owner->n_jobs;
+        holdings.n_attached_jobs += owner->n_attached_jobs;
+        holdings.weight_kib += owner->weight_kib;
+    }
+    return holdings;
+}
+
+void job_set_weight(struct controller *controller, struct job *job, uint16_t weight_kib) {
+    job->owner->weight_kib += weight_kib - job->weight_kib;
+    controller->weight_kib += weight_kib - job->weight_kib;
+    job->weight_kib = weight_kib;
+}
+
+uint16_t launch_weight_kib(const struct launch_row *row) {
+    const size_t bytes = strlen(row->description) + strlen(row->environment) +
+                         (row->script ? strlen(row->script) : 0);
+    /* One for the rest of that last KiB, and one for the job's own row. */
+    return (uint16_t)MIN(bytes / KIB + 2, UINT16_MAX);
 }
 
 int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
@@ -108,6 +130,8 @@ void job_free(struct controller *controller, struct job *job) {
 
     job_launch_free(job->launch);
     attachment_free(job->attachment);
+    if (job->weight_kib > 0)
+        job_set_weight(controller, job, 0);
     owner_release(controller, job->owner);
     dependencies_free(job->dependents);
     range_set_clear(&job->untouched);

@@ -11,10 +11,11 @@
 
 /* A user who has unfinished jobs. */
 struct owner {
-    struct hash_link by_uid;
+    struct hash_link by_user;
     uid_t uid;
     uint32_t n_jobs;
     uint32_t n_attached_jobs;
+    int64_t weight_kib;
     char name[];
 };
 
@@ -56,7 +57,8 @@ struct job {
     uint32_t n_attempts_in_memory;
     uint32_t n_unmet_dependencies;
     uint32_t retries;
-    enum job_state untouched_state; /* waiting, held or cancelled: what was done to the whole */
+    uint16_t weight_kib;                /* in a cluster, about what it takes in etcd */
+    enum job_state untouched_state : 8; /* waiting, held or cancelled: done to the whole */
     uint8_t warn_signal;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
@@ -101,7 +103,18 @@ void job_rename(struct job *job, char *name);
 /* Its attempts must have been freed. */
 void job_free(struct controller *controller, struct job *job);
 struct job *job_find(const struct controller *controller, job_id_t id);
-uint32_t owner_count_jobs(const struct controller *controller, uid_t uid, bool attached_only);
+
+struct holdings {
+    uint32_t n_jobs;
+    uint32_t n_attached_jobs;
+    int64_t weight_kib;
+};
+
+/* A user is a number on one machine, and a name in a cluster. */
+struct holdings owner_holdings(const struct controller *controller, uid_t uid, const char *name);
+/* Counts the job toward its owner's and the controller's weight. */
+void job_set_weight(struct controller *controller, struct job *job, uint16_t weight_kib);
+uint16_t launch_weight_kib(const struct launch_row *row);
 
 enum job_state job_state(const struct job *job);
 struct sched_job_spec job_spec(const struct job *job);

@@ -76,6 +76,16 @@ static int load_tasks(struct controller *controller, struct store_reader *reader
     return r;
 }
 
+static void weigh_jobs(struct controller *controller, struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_live(reader, TABLE_LAUNCHES);
+    struct launch_row row;
+    while (store_next(&cursor, &row)) {
+        struct job *job = job_find(controller, row.job);
+        if (job && row.description && row.environment)
+            job_set_weight(controller, job, launch_weight_kib(&row));
+    }
+}
+
 static struct task *find_task(const struct controller *controller, const struct job *job,
                               int64_t index) {
     uint32_t number;
@@ -148,6 +158,8 @@ int recover_jobs(struct controller *controller) {
         r = load_tasks(controller, reader);
     if (r == 0)
         r = load_attempts(controller, reader);
+    if (controller->is_clustered)
+        weigh_jobs(controller, reader);
     hosts_load(controller, reader);
     return conclude(controller->store, reader, r);
 }
@@ -223,6 +235,7 @@ int recover_found(struct controller *controller, struct host *host,
 
 static void settle_attempt(struct controller *controller, struct attempt *attempt) {
     if (attempt->phase == ATTEMPT_MISSING) {
+        controller->has_missed_attempts = true;
         const struct attempt_outcome outcome = attempt_blank_outcome(
             attempt, END_NODE_LOST, "Its node was restarted, or lost its keeper, while it ran.");
         attempt_ended(controller, attempt, &outcome);

@@ -128,6 +128,10 @@ void save_wait(struct controller *controller, struct save_waiter *waiter) {
     }
 }
 
+bool save_has_hosts(const struct controller *controller) {
+    return controller->saver->marked.has_hosts || controller->saver->under_way.has_hosts;
+}
+
 size_t save_count_jobs(const struct controller *controller) {
     return list_count(&controller->saver->marked.jobs) +
            list_count(&controller->saver->under_way.jobs);

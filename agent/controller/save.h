@@ -35,6 +35,8 @@ struct save_waiter {
 
 /* `done` follows when all that is marked now has been tried; before this returns, if nothing is. */
 void save_wait(struct controller *controller, struct save_waiter *waiter);
+/* A change to a host's state has yet to be written. */
+bool save_has_hosts(const struct controller *controller);
 size_t save_count_jobs(const struct controller *controller);
 /* NULL, or why the last batch failed. */
 const char *save_failure(const struct controller *controller);

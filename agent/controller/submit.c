@@ -59,8 +59,10 @@ static void on_saved(struct save_waiter *waiter, const char *failure) {
         if (unsaved->token)
             tokens_remove(controller->tokens, unsaved->token);
         const struct log_fields fields = job_log_fields(unsaved->job);
-        log_event(EVENT_JOB_CHANGED, &fields, "Refused job %" PRId64 " of %s after all: %s.",
-                  fields.job, fields.user, failure);
+        /* A leader that steps down cannot know whether its last write arrived. */
+        if (!controller->is_clustered)
+            log_event(EVENT_JOB_CHANGED, &fields, "Refused job %" PRId64 " of %s after all: %s.",
+                      fields.job, fields.user, failure);
         unsaved->done(unsaved->userdata, NULL, failure);
         return;
     }
@@ -165,6 +167,8 @@ int submit_job(struct controller *controller, const struct submission *submissio
 
     CRASH_POINT("submit-admitted");
     job->retry_memory_bytes = retry_memory_bytes;
+    if (controller->is_clustered)
+        job_set_weight(controller, job, launch_weight_kib(&unsaved->row));
     if (submission->token)
         tokens_add(controller->tokens, submission->token, job->id);
     log_submitted(controller, job);

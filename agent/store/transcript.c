@@ -19,7 +19,7 @@ union any_row {
 };
 
 static int write_line(FILE *out, const json_t *line) {
-    AUTO_FREE char *text = line ? json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII) : NULL;
+    AUTO_FREE char *text = line ? json_dumps(line, JSON_COMPACT) : NULL;
     return text && fputs(text, out) != EOF && fputc('\n', out) != EOF ? 0 : -ENOMEM;
 }
 

@@ -1,4 +1,4 @@
-/* Rows as text, so that a cluster can keep them in etcd: ASCII, one JSON array to a line.
+/* Rows as text, so that a cluster can keep them in etcd: one JSON array to a line.
  *
  *     ["put", "tasks", 7, 0, "running", ...]    the columns, in the order of tables.c
  *     ["delete", "claims", 7, 0, ...]

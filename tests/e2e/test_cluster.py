@@ -70,6 +70,20 @@ def test_a_pipeline_of_submissions_keeps_its_order_and_a_large_answer_arrives_wh
     assert node.json("jobs") == []
 
 
+def test_a_user_has_few_queries_with_the_leader_at_a_time_and_all_are_answered(cluster, afterwards):
+    leader, (node,) = leader_of(cluster), followers_of(cluster)
+    leader.pause()
+    connections = [afterwards.enter_context(node.connect()) for _ in range(12)]
+    for connection in connections:
+        connection.send("ListQueues")
+    connections.append(afterwards.enter_context(node.connect()))
+    connections[-1].send("Submit", {"command": ["true"], "directory": "/", "output": "/dev/null"})
+    wait_until(lambda: "Submit" in str(cluster.etcd.keys(PREFIX)), "that to be passed on")
+    assert 1 <= str(cluster.etcd.keys(PREFIX)).count("ListQueues") <= 4
+    leader.resume()
+    assert all("error" not in connection.receive() for connection in connections)
+
+
 def test_bytes_that_are_no_utf8_reach_the_task_and_the_next_leader(cluster):
     leader, (node,) = leader_of(cluster), followers_of(cluster)
     gate = node.submit(*shell(until_exists("go")))
@@ -147,7 +161,8 @@ def test_a_resource_that_only_another_node_has_can_be_guaranteed_and_booked(star
                      "devices.gpu = /dev/full, /dev/zero\n")
     wait_all_active(cluster)
     leader.cli("reload")
-    job = leader.submit("--gpus", "2", "--resource", "licence=1", "printenv", "CUDA_VISIBLE_DEVICES")
+    job = leader.submit("--gpus", "2", "--resource", "licence=1",
+                        "printenv", "CUDA_VISIBLE_DEVICES")
     assert leader.wait_ended(job)["node"] == "node2"
     assert leader.output(job) == "0,1\n"
 
@@ -186,7 +201,7 @@ def test_a_queues_share_on_a_node_is_what_its_guaranteed_tasks_there_have_booked
     cluster = start_cluster(config(queues, cpus=5), nodes=1)
     (node,) = cluster.nodes
     node.require("cpu-shares")
-    a, b, c = (node.wait_running(node.submit("-q", queue, "-c", cpus, "--mem", "64M", "sleep", "999"))
+    a, b, c = (node.wait_running(node.submit("-q", queue, "-c", cpus, "sleep", "999"))
                for queue, cpus in (("a", 2), ("b", 0.5), ("c", 2)))
     wait_until(lambda: cpu_weight(a["pid"]) == pytest.approx(4 * cpu_weight(b["pid"]), rel=0.01),
                "the weights to be as 2 to 0.5")
@@ -300,10 +315,13 @@ def test_all_seven_states_show_in_nodes_metrics_and_the_log(start_cluster):
     expect("lost")
     assert leader.json("queues")[0]["guaranteed"]["cpus"] == 1
 
+    leader.cli("drain", node.name, "--timeout", "0")
     cluster.etcd.delete(f"{PREFIX}from/{node.name}/node")
     wait_until(lambda: list(nodes_of(leader)) == [leader.name], "the node to be forgotten")
     wait_until(lambda: not cluster.etcd.keys(f"{PREFIX}to/{node.name}/"), "its keys to go")
     node.start()
+    wait_all_active(cluster)
+    leader.restart()
     wait_all_active(cluster)
 
 

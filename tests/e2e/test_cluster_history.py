@@ -2,11 +2,13 @@
 
 import contextlib
 
+import re
 import sqlite3
 
 import pytest
 
-from clusters import config, followers_of, leader_of, wait_all_active
+from clusters import (Pulse, config, followers_of, leader_of, submit_to, wait_all_active,
+                      wait_node_state)
 from harness import VarlinkError, wait_until
 from tasks import shell, until_exists
 
@@ -133,7 +135,7 @@ def test_the_keys_of_a_job_go_when_it_has_ended(start_cluster):
     node.cli("wait", node.submit("--array", "1-20", "true"))
     node.cli("run", "true")
     wait_until(lambda: not [key for key in cluster.etcd.keys(PREFIX)
-                            if any(kind in key for kind in ("/run/", "/job/", "/call/", "/reply/"))],
+                            if re.search("/(run|job|call|reply)/", key)],
                "the orders, reports and requests to be deleted")
 
 
@@ -158,10 +160,12 @@ def test_a_cluster_whose_etcd_was_emptied_carries_on_from_a_nodes_copy(start_clu
     cluster = start_cluster(config(), nodes=2)
     first, second = cluster.nodes
     first.wait_ended(first.submit("true"))
+    pulse = Pulse(first.work / "pulse")
+    submit_to(cluster, second, "-c", "0.5", *pulse.command)
     for node in cluster.nodes:
         first.cli("drain", node.name)
-    waiting = first.submit("echo", "survived")
-    wait_until(lambda: all(len(rows_of(node, "jobs")) == 2 for node in cluster.nodes), "the copies")
+    waiting = first.submit("-c", "0.5", "echo", "survived")
+    wait_until(lambda: all(len(rows_of(node, "jobs")) == 3 for node in cluster.nodes), "the copies")
     for node in cluster.nodes:
         node.stop()
     for key in cluster.etcd.keys(PREFIX):
@@ -169,10 +173,35 @@ def test_a_cluster_whose_etcd_was_emptied_carries_on_from_a_nodes_copy(start_clu
     first.start()
     first.cli("undrain")
     first.wait_ended(waiting)
+    pulse.wait_beating(2, 30)
     second.start()
+    wait_node_state(first, second.name, "decommissioned")
+    pulse.assert_no_overlap()
     first.stop()
     assert second.output(waiting) == "survived\n"
-    assert names_of(second) == [(1, "true"), (2, "echo")]
+    assert names_of(second) == [(1, "true"), (2, "sh"), (3, "echo")]
+
+
+def test_one_users_waiting_jobs_cannot_fill_etcd(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (node,) = cluster.nodes
+    failed = node.submit("false")
+    node.wait_ended(failed)
+    node.cli("drain")
+    large = node.submit("true")
+    node.stop()
+    # Sending this much through etcd would take a minute.
+    with copy_of(node) as database, database:
+        database.execute("UPDATE launches SET script = ? WHERE job = ?",
+                         ["#" * (64 * MIB - MIB // 4), large])
+    node.start()
+    last = node.submit_raw("script", script="#!/bin/sh\n" + "#" * (MIB // 2))
+    for verb in (["submit", "true"], ["retry", failed]):
+        refusal = node.cli(*verb, check=False)
+        assert refusal.returncode == 1 and "limit of 64M in etcd" in refusal.stderr
+    node.cli("cancel", last)
+    node.cli("retry", failed)
+    node.submit("true")
 
 
 def test_what_a_later_release_has_put_in_etcd_is_left_alone(start_cluster):
