@@ -180,6 +180,10 @@ bool client_refused_with(const struct client *client, const char *name) {
     return own && text_equal(own, name);
 }
 
+bool client_met_outage(const struct client *client) {
+    return member_is_true(json_member(client->error, "parameters"), "is_outage");
+}
+
 static int report_refusal(const json_t *error) {
     const json_t *parameters = json_member(error, "parameters");
     print_notes(json_member(parameters, "errors"));

@@ -45,3 +45,5 @@ usec_t client_patience(const struct client *client, int error);
 
 /* What poll() takes, for a deadline on the monotonic clock. */
 int milliseconds_until(usec_t deadline);
+/* The last refusal was for want of a cluster's leader. */
+bool client_met_outage(const struct client *client);

@@ -109,7 +109,8 @@ static void print_advice(const json_t *abilities) {
     }
 }
 
-static void print_troubled_nodes(struct client *client) {
+/* False if the agent cannot say, as when it is out of its cluster. */
+static bool print_troubled_nodes(struct client *client) {
     AUTO_JSON json_t *answer = client_call(client, "ListNodes", NULL);
     size_t i;
     const json_t *node;
@@ -119,6 +120,7 @@ static void print_troubled_nodes(struct client *client) {
                                     "%s is %s and starts no task: %s.", member_shown(node, "name"),
                                     member_shown(node, "state"),
                                     or_else(member_text(node, "message"), "see 'capsched nodes'")));
+    return answer != NULL;
 }
 
 static int run_doctor(const struct invocation *invocation) {
@@ -138,11 +140,12 @@ static int run_doctor(const struct invocation *invocation) {
         print_field("", "This command is version " CAPSCHED_VERSION
                         ". After an upgrade, restart the agent; that ends no task.");
     print_field("Cgroups", member_text(report, "cgroups"));
-    print_troubled_nodes(&client);
+    client.answer_timeout = 2 * ANSWER_TIMEOUT; /* a node takes 10 s to give up on etcd */
+    const bool is_served = print_troubled_nodes(&client);
     putchar('\n');
     print_abilities(json_member(report, "abilities"));
     print_advice(json_member(report, "abilities"));
-    return EXIT_SUCCESS;
+    return is_served ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 const struct verb verb_doctor = {

@@ -80,7 +80,7 @@ static int copy_file(struct log_files *files, const char *path, off_t *offset, F
 
 static const char *advice_for(int error, const char *node) {
     if (error == -ENOENT && node)
-        return scratch_format("The task ran on node %s, so look there", node);
+        return scratch_format("It is not here. The task ran on node %s, so look there", node);
     switch (-error) {
     case ESPIPE:
         return "It is no regular file, so nothing was kept";

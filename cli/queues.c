@@ -57,9 +57,10 @@ static int watch(struct client *client, const struct invocation *invocation) {
         scratch_release(mark);
         if (fflush(stdout) != 0)
             return EXIT_FAILURE;
-        /* Past the first picture, the complaint stands until the agent is back. */
-        if (status != 0 && (is_first || client->stream.fd >= 0))
+        /* Past the first picture, the complaint stands until the agent or its cluster is back. */
+        if (status != 0 && (is_first || (client->stream.fd >= 0 && !client_met_outage(client))))
             return status;
+        json_decref(MOVE(client->error));
         client->patience = status == 0 ? CLIENT_PATIENCE : USEC_NEVER;
         (void)sleep(WATCH_INTERVAL_SECONDS);
     }

@@ -149,6 +149,16 @@ static bool has_overlong_path(const struct call *call, const char *name) {
     return false;
 }
 
+static void note_if_inactive(const struct call *call, const struct host *host) {
+    if (host->state == NODE_ACTIVE)
+        return;
+    AUTO_FREE char *note =
+        text_format("It runs only on this node, which starts no task for now, because %s.",
+                    host_cause(host).text);
+    if (note)
+        (void)json_array_append_new(call->result, json_from_bytes(note));
+}
+
 static void hand_over(struct call *call, struct submission submission) {
     AUTO_FREE char *name = choose_name(call);
     AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
@@ -175,6 +185,8 @@ static void hand_over(struct call *call, struct submission submission) {
     } else {
         json_decref(call->result);
         call->result = request_notes(&admission);
+        if (submission.spec.node)
+            note_if_inactive(call, host_of(call->controller, submission.spec.node));
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }

@@ -125,11 +125,13 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
 }
 
 static void add_holders(struct answer *answer, const struct sched_why *why) {
+    const bool names_node = answer->controller->is_clustered && why->node;
     for (size_t i = 0; i < why->n_holders; i++) {
         const struct sched_holder *holder = &why->holders[i];
         const struct formatted held = format_amount(why->resource, holder->borrowed);
-        say(answer, "%s holds %s in queue %s, %s of it borrowed.", holder->user,
+        say(answer, "%s holds %s in queue %s%s, %s of it borrowed.", holder->user,
             amount(answer, why, holder->amount).text, holder->queue,
+            names_node ? " on that node" : "",
             holder->borrowed == 0                ? "none"
             : holder->borrowed == holder->amount ? "all"
                                                  : held.text);

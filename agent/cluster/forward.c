@@ -121,6 +121,11 @@ static bool takes_effect_on_arrival(const struct call *call) {
            method == &method_suspend || method == &method_resume;
 }
 
+static bool changes_nothing(const struct method *method) {
+    return text_after(method->name, "Get") || text_after(method->name, "List") ||
+           method == &method_why;
+}
+
 /* False if it has failed the call. */
 static bool send_or_fail(struct forwarded *forwarded) {
     const int r = send_call(forwarded);
@@ -166,6 +171,7 @@ void forward_call(void *userdata, struct call *call) {
     *forwarded = (struct forwarded){
         .request = {.is_patient = method == &method_wait || method == &method_attach,
                     .is_repeatable = method != &method_signal && method != &method_retry,
+                    .changes_nothing = changes_nothing(method),
                     .answer = on_answer},
         .forwarder = forwarder,
         .call = call,

@@ -342,7 +342,8 @@ void orders_give_up(struct remote *remote) {
         if (is_from_before_reboot(remote, placed))
             end(remote, placed, END_NODE_LOST, "was restarted while it ran");
         else if (placed->is_void)
-            end(remote, placed, END_NODE_LOST, "was out of touch for longer than lost-after");
+            end(remote, placed, stop_reason == END_CANCELLED ? END_CANCELLED : END_NODE_LOST,
+                "was out of touch for longer than lost-after");
         /* One that is not fenced may run on and finish, so it stays until someone stops it. */
         else if (remote->is_lost && stop_reason != END_NONE)
             end(remote, placed, stop_reason, "is out of touch, and kills it when it is back");

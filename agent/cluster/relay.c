@@ -76,13 +76,13 @@ static void finish(struct relay_request *request, json_t *answer) {
 }
 
 static void fail(struct relay_request *request, const char *cause, const char *advice) {
+    const char *effect = request->n_leaders > 0
+                             ? " The request may have been carried out before that."
+                             : " Nothing was done.";
     AUTO_FREE char *message =
-        text_format("%s. %s %s", cause,
-                    request->n_leaders > 0 ? "The request may have been carried out before that."
-                                           : "Nothing was done.",
-                    advice);
-    finish(request, message ? json_pack("{ss s{so}}", "error", ERROR_FAILED, "parameters",
-                                        "message", json_from_bytes(message))
+        text_format("%s.%s %s", cause, request->changes_nothing ? "" : effect, advice);
+    finish(request, message ? json_pack("{ss s{so sb}}", "error", ERROR_FAILED, "parameters",
+                                        "message", json_from_bytes(message), "is_outage", true)
                             : NULL);
 }
 
@@ -103,9 +103,12 @@ static void fail_if_late(struct relay_request *request, usec_t now) {
     } else if (request->is_patient) {
         return;
     } else if (!session->is_up && now >= session->down_since + ETCD_PATIENCE_USEC) {
-        (void)snprintf(cause, sizeof(cause), "Node %s cannot reach its cluster in etcd: %s",
-                       session->agent->node_name, session->cause);
-        fail(request, cause, "Accepted jobs are safe; try again later.");
+        (void)snprintf(cause, sizeof(cause), "Node %s %s: %s", session->agent->node_name,
+                       session->is_refused ? "may not join its cluster"
+                                           : "cannot reach its cluster in etcd",
+                       session->cause);
+        fail(request, cause,
+             session->is_refused ? "Ask an admin." : "Accepted jobs are safe; try again later.");
     } else if (session->is_up &&
                now >= MAX(request->since, relay->leaderless_since) + LEADER_PATIENCE_USEC) {
         fail(request, "The cluster has no leader",

@@ -24,6 +24,7 @@ struct relay;
 struct relay_request {
     bool is_patient;    /* it outlasts an outage of any length */
     bool is_repeatable; /* doing it twice does no harm */
+    bool changes_nothing;
     /* Takes over a Varlink answer, which is NULL for a lack of memory. With `is_last` the request
      * is over and may be freed. */
     void (*answer)(struct relay_request *request, json_t *answer, bool is_last);

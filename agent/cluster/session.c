@@ -57,8 +57,8 @@ void session_end_errno(struct session *session, int error) {
 
 static void complain(struct session *session) {
     const struct log_fields fields = {.node = session->agent->node_name};
-    log_event(EVENT_ETCD_LOST, &fields, "Node %s is out of its cluster: %s. Trying again.",
-              fields.node, session->cause);
+    log_event(EVENT_ETCD_LOST, &fields, "Node %s is out of its cluster: %s.", fields.node,
+              session->cause);
 }
 
 static void revoke_brief_lease(struct session *session) {
@@ -69,24 +69,50 @@ static void revoke_brief_lease(struct session *session) {
 
 /* ---- Joining: two leases, a look at the keys, and one transaction ---- */
 
-static void fail_to_join(struct session *session, const char *cause, usec_t pause) {
-    const bool is_refusal = pause == RETRY_REFUSED_USEC && !text_equal(cause, session->cause);
+static void note_failure(struct session *session, const char *cause, bool is_refusal) {
+    const bool is_news = is_refusal && !text_equal(cause, session->cause);
     (void)snprintf(session->cause, sizeof(session->cause), "%s", cause);
-    if (!session->has_complained || is_refusal)
+    if (!session->has_complained || is_news)
         complain(session);
     session->has_complained = true;
-    timer_arm(session->timer, now_monotonic() + pause);
+    session->is_refused = is_refusal;
+}
+
+static void fail_to_join(struct session *session, const char *cause) {
+    note_failure(session, cause, false);
+    timer_arm(session->timer, now_monotonic() + RETRY_USEC);
+}
+
+static void refuse(struct session *session, const char *cause) {
+    note_failure(session, cause, true);
+    timer_arm(session->timer, now_monotonic() + RETRY_REFUSED_USEC);
+}
+
+/* A machine that was replaced falls silent, and we wait for its name. One that stays in touch keeps
+ * it: otherwise we would take it over the next time that one was away. */
+static void meet_namesake(struct session *session, bool is_present) {
+    const usec_t now = now_monotonic();
+    if (!is_present || session->namesake_since == 0)
+        session->namesake_since = is_present ? now : 0;
+    if (is_present && now > session->namesake_since + 2 * SESSION_LEASE_USEC)
+        note_failure(session,
+                     "another machine is in the cluster under this node's name, so give each its "
+                     "own [node] name and restart this agent",
+                     true);
+    else
+        refuse(session, "another machine has used this node's name within lost-after; unless this "
+                        "one replaces it, give each its own [node] name");
 }
 
 static bool check_reply(struct session *session, const struct etcd_reply *reply) {
     if (reply->failure)
-        fail_to_join(session, reply->failure, RETRY_USEC);
+        fail_to_join(session, reply->failure);
     return !reply->failure;
 }
 
 static void check_sent(struct session *session, int result) {
     if (result < 0)
-        fail_to_join(session, strerror(-result), RETRY_USEC);
+        fail_to_join(session, strerror(-result));
 }
 
 static struct etcd_call join_step(struct session *session, etcd_done_fn *done) {
@@ -114,7 +140,7 @@ static void on_joined(void *userdata, const struct etcd_reply *reply) {
     if (!check_reply(session, reply))
         return;
     if (!reply->succeeded || reply->n_pairs != 1) {
-        fail_to_join(session, "its keys changed while it was joining", RETRY_USEC);
+        fail_to_join(session, "its keys changed while it was joining");
         return;
     }
     const int r =
@@ -124,7 +150,8 @@ static void on_joined(void *userdata, const struct etcd_reply *reply) {
         return;
     session->joined_revision = reply->revision;
     session->is_up = true;
-    session->has_complained = false;
+    session->has_complained = session->is_refused = false;
+    session->namesake_since = 0;
     session->cause[0] = '\0';
     timer_arm(session->timer, 0);
     session->events->began(session->userdata);
@@ -166,14 +193,10 @@ static void on_looked(void *userdata, const struct etcd_reply *reply) {
     const struct etcd_pair *alive = find_pair(reply, session_own_key(session, "alive"));
     int64_t version;
     if (format && parse_integer(format->value, 1, CLUSTER_FORMAT, &version))
-        fail_to_join(session,
-                     "what is in etcd is from a later release of capsched, so upgrade this node",
-                     RETRY_REFUSED_USEC);
+        refuse(session,
+               "what is in etcd is from a later release of capsched, so upgrade this node");
     else if (alive && !text_equal(alive->value, session->identity))
-        fail_to_join(session,
-                     "another machine has used this node's name within lost-after, so give each "
-                     "its own [node] name",
-                     RETRY_REFUSED_USEC);
+        meet_namesake(session, find_pair(reply, session_own_key(session, "present")) != NULL);
     else
         check_sent(session, join(session, format, alive));
 }
@@ -182,6 +205,7 @@ static void look(struct session *session) {
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_get(txn, session_key(session, "format").text);
     etcd_txn_get(txn, session_own_key(session, "alive").text);
+    etcd_txn_get(txn, session_own_key(session, "present").text);
     check_sent(session, etcd_commit(session->etcd, txn, join_step(session, on_looked)));
 }
 

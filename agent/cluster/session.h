@@ -69,6 +69,8 @@ struct session {
     usec_t down_since; /* monotonic */
     char cause[SESSION_CAUSE_SIZE];
     bool has_complained;
+    bool is_refused;
+    usec_t namesake_since; /* monotonic; 0 unless another agent is in touch under this name */
     bool is_ending;
     sd_event_source *timer;
 };

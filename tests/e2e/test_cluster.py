@@ -144,6 +144,15 @@ def test_the_end_of_a_caller_cancels_its_job(cluster, agent_is_away):
     assert not is_alive(pid)
 
 
+def test_run_says_at_once_that_its_node_starts_no_task(cluster):
+    node = cluster.nodes[0]
+    node.cli("drain")
+    waiting = node.popen("run", "true")
+    assert "because an admin drained it" in waiting.stderr.readline()
+    node.cli("undrain")
+    assert waiting.wait(scaled(30)) == 0
+
+
 def test_limits_on_a_user_hold_across_nodes(start_cluster):
     cluster = start_cluster(config("[queue default]\nuser-max.cpus = 2\n"))
     jobs = [node.submit("sleep", "1000") for node in cluster.nodes]
@@ -342,10 +351,13 @@ def test_a_drain_outlasts_the_leader_and_its_timeout_moves_only_that_nodes_tasks
 
 def test_a_task_that_may_not_be_rerun_stays_on_a_lost_node_until_it_is_cancelled(cluster):
     leader, (node,) = leader_of(cluster), followers_of(cluster)
-    job = submit_to(cluster, node, "--on-reclaim", "cancel", "sleep", "1000")
+    job = submit_to(cluster, node, "-c", "0.5", "--on-reclaim", "cancel", "sleep", "1000")
     pid = leader.wait_running(job)["pid"]
+    cancelled = submit_to(cluster, node, "-c", "0.5", "sleep", "1000")
     node.kill()
+    leader.cli("cancel", cancelled)
     wait_node_state(leader, node.name, "lost")
+    assert leader.wait_ended(cancelled)["reason"] == "cancelled"
     assert leader.job(job)["state"] == "running"
     leader.cli("update", job, "--on-reclaim", "requeue")
     leader.cli("drain", node.name, "--timeout", "0")
@@ -356,14 +368,23 @@ def test_a_task_that_may_not_be_rerun_stays_on_a_lost_node_until_it_is_cancelled
     assert len(attempts_of(leader, job)) == 1
 
 
-def test_a_second_machine_with_a_nodes_name_is_refused(cluster):
+def test_a_second_machine_with_a_nodes_name_stays_out_until_it_is_restarted_to_replace_it(cluster):
+    leader, (node,) = leader_of(cluster), followers_of(cluster)
     twin = cluster.add_node(start=False)
-    twin.write_drop_in("10-name", "[node]\nname = node1\n")
+    twin.write_drop_in("10-name", f"[node]\nname = {node.name}\ncpus = 7\n")
     twin.start()
     refusal = twin.cli("nodes", check=False)
-    assert refusal.returncode == 1 and "its own [node] name" in refusal.stderr
-    assert "out of its cluster" not in cluster.nodes[0].log()
-    twin.stop()
+    assert refusal.returncode == 1 and "may not join" in refusal.stderr
+    assert "its own [node] name" in refusal.stderr
+    assert twin.cli("doctor", check=False).returncode == 1
+    wait_until(lambda: "restart this agent" in twin.log(), "the second machine to give up")
+    assert "out of its cluster" not in node.log()
+
+    node.stop()
+    wait_until(lambda: cluster.etcd.keys(f"{PREFIX}to/{node.name}/lost"), "its lease to expire")
+    assert nodes_of(leader)[node.name]["capacity"]["cpus"] == 1
+    twin.restart()
+    assert wait_node_state(leader, node.name, "rebooted")["capacity"]["cpus"] == 7
 
 
 def test_a_node_that_may_not_lead_runs_tasks_and_keeps_no_copy(start_cluster):

@@ -290,6 +290,8 @@ def test_an_outage_of_etcd_pauses_tasks_and_their_time_limits_and_loses_no_job(c
     for job in (unfenced, finishing):
         first.wait_running(job)
     waiter = third.popen("wait", finishing)
+    watcher = second.popen("queues", "--watch", "--json")
+    assert watcher.stdout.readline()
 
     with Submitter(*cluster.nodes) as submitter:
         cluster.etcd.kill()
@@ -307,6 +309,7 @@ def test_an_outage_of_etcd_pauses_tasks_and_their_time_limits_and_loses_no_job(c
         wait_all_active(cluster)
         submitter.wait_for_more()
     assert waiter.wait(scaled(30)) == 0
+    assert "cannot reach its cluster" in watcher.stderr.readline() and watcher.poll() is None
     assert first.wait_ended(limited)["reason"] == "timeout"
     assert len(attempts_of(first, limited)) == 1
     assert [reason for _, reason in attempts_of(first, unfenced)] == [None]
