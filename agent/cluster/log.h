@@ -23,6 +23,7 @@ struct log_shape {
 
 struct log_header {
     int64_t term;
+    int64_t stamp; /* tells one leader from another, where terms come again after a loss of etcd */
     bool is_snapshot;
     bool is_first; /* of its transcript */
     bool is_last;

@@ -18,7 +18,7 @@ static const char position_setting[] = "log-position";
 
 struct position {
     int64_t entry; /* the last of a whole transcript */
-    int64_t term;  /* that entry's, which shows whether etcd still has the same log */
+    int64_t stamp; /* that entry's, which shows whether etcd still has the same log */
     int64_t n_missed;
 };
 
@@ -112,7 +112,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
 
 static int put_position(struct store_batch *batch, const struct position *position) {
     AUTO_FREE char *value = text_format("[%" PRId64 ",%" PRId64 ",%" PRId64 "]", position->entry,
-                                        position->term, position->n_missed);
+                                        position->stamp, position->n_missed);
     return value ? store_batch_put(batch, TABLE_SETTINGS,
                                    &(struct setting_row){position_setting, value})
                  : -ENOMEM;
@@ -178,7 +178,7 @@ static int take_transcript(struct replica *replica, int64_t entry,
     }
     replica->needs_snapshot = false;
     replica->taken.entry = entry;
-    replica->taken.term = header->term;
+    replica->taken.stamp = header->stamp;
     replica->shape = header->shape;
     return r;
 }
@@ -237,7 +237,7 @@ static bool resume(struct replica *replica, const struct etcd_pair *pairs, size_
     if (replica->taken.entry == 0 || first_entry > replica->taken.entry)
         return true;
     if (first_entry == 0 || !log_entry_parse(pairs->value, &header) ||
-        header.term != replica->taken.term)
+        header.stamp != replica->taken.stamp)
         return false;
     replica->shape = header.shape;
     replica->needs_snapshot = false;

@@ -2,8 +2,12 @@
 
 import contextlib
 
+import json
+import os
 import re
+
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +18,7 @@ from tasks import shell, until_exists
 
 PREFIX = "/capsched/capsched/"
 MIB = 1 << 20
+STORED = sorted((Path(__file__).parent / "databases").glob("etcd-*.json"))
 
 
 def names_of(node, *arguments):
@@ -91,7 +96,7 @@ def test_etcd_holds_live_state_only_and_a_node_that_missed_much_can_still_lead(s
     for job in (kept, revived, running, waiting):
         assert node.wait_state(job, "succeeded")
     assert [len(task["attempts"]) for task in node.job(revived)["tasks"]] == [0, 1]
-    with pytest.raises(VarlinkError, match="no job"):
+    with pytest.raises(VarlinkError, match="has no job"):
         node.job(forgotten)
 
     # The manual's remedy.
@@ -168,8 +173,7 @@ def test_a_cluster_whose_etcd_was_emptied_carries_on_from_a_nodes_copy(start_clu
     wait_until(lambda: all(len(rows_of(node, "jobs")) == 3 for node in cluster.nodes), "the copies")
     for node in cluster.nodes:
         node.stop()
-    for key in cluster.etcd.keys(PREFIX):
-        cluster.etcd.delete(key)
+    cluster.etcd.wipe()
     first.start()
     first.cli("undrain")
     first.wait_ended(waiting)
@@ -180,6 +184,24 @@ def test_a_cluster_whose_etcd_was_emptied_carries_on_from_a_nodes_copy(start_clu
     first.stop()
     assert second.output(waiting) == "survived\n"
     assert names_of(second) == [(1, "true"), (2, "sh"), (3, "echo")]
+
+
+def test_a_node_tells_a_new_log_from_the_one_it_followed_though_their_numbers_agree(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (first,) = cluster.nodes
+    first.cli("drain")
+    second = cluster.add_node()
+    second.cli("drain")
+    second.submit("--name", "old", "true")
+    wait_until(lambda: rows_of(second, "jobs"), "the copy")
+    for node in (second, first):
+        node.stop()
+    cluster.etcd.wipe()
+    first.start()
+    jobs = [(1, "old"), *((first.submit("--name", "new", "true"), "new") for _ in range(10))]
+    second.start()
+    first.stop()
+    assert names_of(second) == jobs
 
 
 def test_one_users_waiting_jobs_cannot_fill_etcd(start_cluster):
@@ -202,6 +224,24 @@ def test_one_users_waiting_jobs_cannot_fill_etcd(start_cluster):
     node.cli("cancel", last)
     node.cli("retry", failed)
     node.submit("true")
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.stem)
+def test_what_each_release_has_put_in_etcd_is_taken_up_whole(start_cluster, stored):
+    cluster = start_cluster(config(), nodes=0)
+    for key, value in json.loads(stored.read_text()).items():
+        cluster.etcd.put(key, value)
+    node = cluster.add_node()
+    wait_node_state(node, node.name, "decommissioned")
+    assert [(job["name"], job["state"]) for job in node.json("jobs")] == \
+        [("array", "waiting"), ("script", "held")]
+    if os.geteuid() != 0:
+        pytest.skip("the stored jobs are root's")
+    node.cli("undrain")
+    node.cli("release", 3)
+    assert node.wait_ended(3)["exit_code"] == 5
+    assert [task["state"] for task in node.job(2)["tasks"]] == \
+        ["succeeded", "cancelled", "succeeded"]
 
 
 def test_what_a_later_release_has_put_in_etcd_is_left_alone(start_cluster):
@@ -241,6 +281,7 @@ def test_a_machine_joins_without_losing_its_history(start_cluster):
     assert names_of(founder) == [(1, "shared"), (5, "new")]
     assert all({**job, "before_cluster": True} in node.json("history") for job in history)
     assert node.cli("logs", 2).stdout == "2\n"
+    assert "can only be looked at" in node.cli("retry", 2, check=False).stderr
     assert node.json("show", 1)["name"] == "shared"
     assert node.json("show", 1, "--before-cluster")["name"] == "own1"
     assert node.cli("logs", "-f", 1, "--before-cluster").stdout == "1\n"

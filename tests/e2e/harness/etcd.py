@@ -183,6 +183,13 @@ class Etcd:
         for member in self.members:
             member.kill()
 
+    def wipe(self) -> None:
+        """Starts again with no data, so its revisions come again too."""
+        self.kill()
+        for member in self.members:
+            shutil.rmtree(member.data)
+        self.start()
+
     def leader(self) -> Member:
         """Of etcd, not of capsched."""
         return wait_until(lambda: next((member for member in self.members
