@@ -130,7 +130,8 @@ int account_find_credentials(const char *user, const char *group, struct credent
     ret->n_groups = (size_t)count;
     for (size_t i = 0; group && i < ret->n_groups; i++) {
         AUTO_FREE char *name = NULL;
-        if (find_name(look_up_group, ret->groups[i], &name) == 0 && strcmp(name, group) == 0) {
+        (void)find_name(look_up_group, ret->groups[i], &name);
+        if (name && strcmp(name, group) == 0) {
             ret->gid = ret->groups[i];
             break;
         }

@@ -330,7 +330,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
 }
 
 static void submit(struct call *call) {
-    struct caller_text caller;
+    struct caller_text caller = {""};
     const bool is_attached = call_flag(call, "attached");
     struct submission submission = {
         .identity = caller_identity(call),

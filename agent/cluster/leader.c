@@ -38,7 +38,7 @@ enum topic {
 };
 
 static int take_change(struct leader *leader, const struct etcd_pair *pair, unsigned topics) {
-    struct node_key key;
+    struct node_key key = {0};
     if (!split(pair->key, &key))
         return 0;
     const char *call = text_after(key.rest, "call/");
@@ -68,7 +68,7 @@ static int take_changes(struct leader *leader, const struct etcd_pair *pairs, si
 /* ---- Taking over ---- */
 
 static int inherit_key(struct leader *leader, const char *name, const json_t *pair) {
-    struct node_key key;
+    struct node_key key = {0};
     if (!split(name, &key))
         return 0;
     const char *value = json_string_value(json_array_get(pair, 0));

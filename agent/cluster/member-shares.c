@@ -4,6 +4,8 @@
 #include "base/array.h"
 #include "base/text.h"
 
+static const struct resources nothing;
+
 struct share_list {
     struct queue_share *shares; /* they own their paths */
     size_t count;
@@ -30,8 +32,7 @@ static int add(struct share_list *list, const char *path, size_t length,
 
 /* The queue is the leader's, and need not be in this node's file. */
 static int add_with_ancestors(struct share_list *list, const struct attempt_booking *booking) {
-    const struct resources *booked =
-        booking->borrowed ? &(struct resources){0} : &booking->resources;
+    const struct resources *booked = booking->borrowed ? &nothing : &booking->resources;
     int r = 0;
     for (size_t length = strlen(booking->queue); r == 0 && length > 0; length--)
         if (booking->queue[length] == '.' || booking->queue[length] == '\0')
@@ -67,8 +68,7 @@ int member_set_shares(const struct member *member) {
     int r = 0;
     /* With these, a queue's cgroup does not come and go with its tasks. */
     for (size_t i = 0; r == 0 && i < policy->n_queues; i++)
-        r = add(&list, policy->queues[i].path, strlen(policy->queues[i].path),
-                &(struct resources){0});
+        r = add(&list, policy->queues[i].path, strlen(policy->queues[i].path), &nothing);
     HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name) {
         if (r != 0 || assignment->report.has_ended)
             continue;

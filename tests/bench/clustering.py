@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from harness import Cluster, Etcd, Node
+from harness import Client, Cluster, Etcd, Node
 from harness.machine import Programs
 from launching import array_rate
 from meters import cpu_seconds, medians
@@ -36,7 +36,11 @@ def running_cluster(rig: Rig, nodes: int, slots: int, copies: int = CANDIDATES,
                                            capschedd=rig.build / "tests/bench/simulated-agent")
         etcd = afterwards.enter_context(contextlib.closing(Etcd(MEMBERS)))
         etcd.start()
-        cluster = Cluster(programs, etcd, None, "", lambda node: afterwards.callback(node.close))
+
+        def adopt(node: Client) -> None:
+            afterwards.callback(node.close)
+
+        cluster = Cluster(programs, etcd, None, "", adopt)
         for number in range(nodes):
             cluster.add_node(node_config(slots, number < copies))
         cluster.wait_formed()
@@ -82,11 +86,11 @@ def cluster(rig: Rig) -> Iterator[Figure]:
                 yield from rate_and_costs(three, tasks, f"3 agents of {slots} slots", one_machine)
         with running_cluster(rig, 3, 2) as three:
             node = split(three)[1][0]
-            for verb, arguments in (("submit", ["-o", "/dev/null"]), ("run", [])):
+            for words in (["submit", "-o", "/dev/null"], ["run"]):
                 ours, theirs = medians(rig.size(200),
-                                       lambda: time_cli(node, verb, *arguments, "/bin/true"),
-                                       lambda: time_cli(alone, verb, *arguments, "/bin/true"))
-                yield Figure(f"capsched {verb} /bin/true, in a cluster", ours * 1e3, "ms", None,
+                                       lambda: time_cli(node, *words, "/bin/true"),
+                                       lambda: time_cli(alone, *words, "/bin/true"))
+                yield Figure(f"capsched {words[0]} /bin/true, in a cluster", ours * 1e3, "ms", None,
                              "One machine", theirs * 1e3)
             yield Figure("From the leader's death to a new task's start, worst of 3",
                          max(seconds_to_succeed(three) for _ in range(3)), "s", Target(10))
