@@ -21,7 +21,7 @@ static void start_wait(struct call *call);
 static struct call *wait_free(struct wait *wait) {
     struct call *call = wait->call;
     call->abort = NULL;
-    list_remove(&wait->watch.link);
+    job_watch_remove(call->controller, &wait->watch);
     sd_event_source_disable_unref(wait->progress_timer);
     free(wait);
     return call;
@@ -145,7 +145,7 @@ static void start_wait(struct call *call) {
         return;
     }
     *wait = (struct wait){.watch.changed = on_changed, .call = call, .job = job, .number = number};
-    list_append(&job->watches, &wait->watch.link);
+    job_watch_add(call->controller, job, &wait->watch);
     call->userdata = wait;
     call->abort = abort_wait;
     if (call_is_abandoned(call))

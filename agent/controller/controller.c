@@ -63,6 +63,7 @@ void controller_free(struct controller *controller) {
     hash_clear(&controller->tasks);
     hash_clear(&controller->jobs);
     hash_clear(&controller->owners);
+    hash_clear(&controller->watches);
     hash_clear(&controller->hosts_by_name);
 
     tokens_free(controller->tokens);

@@ -42,6 +42,7 @@ struct controller {
     struct hash_table tasks;
     struct hash_table attempts;
     struct hash_table owners;
+    struct hash_table watches;
 
     struct dispatcher *dispatcher;
     struct saver *saver;

@@ -72,7 +72,7 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
         return -ENOMEM;
     list_init(&job->save_link);
     list_init(&job->tasks);
-    list_init(&job->watches);
+
     job->id = spec->id;
     job->indices = indices;
     job->counts[JOB_WAITING] = indices.count;
@@ -258,10 +258,25 @@ void job_settle(struct controller *controller, struct job *job) {
     dependencies_resolve(controller, job);
 }
 
-void job_notify_watches(struct job *job, bool is_over) {
-    LIST_FOREACH (struct job_watch, watch, &job->watches, link) {
+void job_watch_add(struct controller *controller, const struct job *job, struct job_watch *watch) {
+    hash_insert(&controller->watches, &watch->by_job, job->by_id.hash);
+    watch->is_on = true;
+}
+
+void job_watch_remove(struct controller *controller, struct job_watch *watch) {
+    if (watch->is_on)
+        hash_remove(&controller->watches, &watch->by_job);
+    watch->is_on = false;
+}
+
+void job_notify_watches(struct controller *controller, const struct job *job, bool is_over) {
+    /* A watch may free itself. */
+    struct hash_link *next = hash_find(&controller->watches, job->by_id.hash, NULL);
+    while (next) {
+        struct job_watch *watch = CONTAINER_OF(next, struct job_watch, by_job);
+        next = hash_find(&controller->watches, job->by_id.hash, next);
         if (is_over)
-            list_remove(&watch->link);
+            job_watch_remove(controller, watch);
         watch->changed(watch, job, is_over);
     }
 }

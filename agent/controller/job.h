@@ -36,7 +36,6 @@ struct job {
     struct hash_link by_id;
     struct list save_link;
     struct list tasks;
-    struct list watches;
     job_id_t id;
     struct owner *owner;
     char *name;                  /* `first_name`, until it is renamed */
@@ -91,7 +90,8 @@ struct task {
 /* `changed` is called when the job's changes go to disk, and with `is_over` once its end is there
  * or the disk has refused it. The watch is then off the job. */
 struct job_watch {
-    struct list link;
+    struct hash_link by_job; /* few jobs have one, so they have no list of them */
+    bool is_on;
     void (*changed)(struct job_watch *watch, const struct job *job, bool is_over);
 };
 
@@ -133,7 +133,11 @@ void job_note_failure(struct job *job, int exit_status, enum end_reason reason,
                       const char *message);
 /* To be called after its tasks have changed state. Ends the job if they all have. */
 void job_settle(struct controller *controller, struct job *job);
-void job_notify_watches(struct job *job, bool is_over);
+
+void job_watch_add(struct controller *controller, const struct job *job, struct job_watch *watch);
+/* Harmless if it is off. */
+void job_watch_remove(struct controller *controller, struct job_watch *watch);
+void job_notify_watches(struct controller *controller, const struct job *job, bool is_over);
 
 static inline uint32_t task_index(struct task_indices indices, uint32_t number) {
     return indices.first + number * indices.step;

@@ -232,17 +232,18 @@ static void drop_saved(struct controller *controller, struct change_set *saved) 
         list_remove(&job->save_link);
         if (job->ended == 0)
             continue;
-        job_notify_watches(job, true);
+        job_notify_watches(controller, job, true);
         job_free(controller, job);
     }
 }
 
-static void mark_again(struct saver *saver, struct change_set *failed) {
+static void mark_again(struct controller *controller, struct change_set *failed) {
+    struct saver *saver = controller->saver;
     /* The node's record keeps these outcomes safe, so nobody need wait for the disk to hear them.
      */
     LIST_FOREACH (struct job, job, &failed->jobs, save_link)
         if (job->ended != 0)
-            job_notify_watches(job, true);
+            job_notify_watches(controller, job, true);
     change_set_append(failed, &saver->marked); /* claims are in order of time */
     change_set_append(&saver->marked, failed);
 }
@@ -274,7 +275,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
     note_result(controller, result->failure);
     wake_waiters(&finished.waiters, result->failure);
     if (result->failure)
-        mark_again(saver, &finished);
+        mark_again(controller, &finished);
     else
         drop_saved(controller, &finished);
     /* A refused job may have been all there was to write; something must show the disk recover. */
@@ -306,7 +307,7 @@ static void flush(struct controller *controller) {
     saver->is_urgent = false;
     saver->is_committing = true;
     LIST_FOREACH (struct job, job, &saver->under_way.jobs, save_link)
-        job_notify_watches(job, false);
+        job_notify_watches(controller, job, false);
 
     struct store_batch *batch = make_batch(controller, &saver->under_way);
     if (batch && !needs_sync(&saver->under_way))
