@@ -10,7 +10,7 @@
 Name:           capsched
 Version:        0.1.0
 Release:        1%{?dist}
-Summary:        Job scheduler that shares a machine between teams
+Summary:        Job scheduler that shares machines between teams
 License:        Apache-2.0
 Source0:        capsched-%{version}.tar.gz
 
