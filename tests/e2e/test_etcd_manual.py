@@ -47,7 +47,7 @@ def test_three_members_form_one_etcd(start_network, connect, afterwards, tmp_pat
 def test_a_lone_member_and_a_node(service, afterwards, tmp_path):
     shell("ip address add 192.0.2.1/32 dev lo", tmp_path)
     afterwards.callback(shell, """
-        systemctl stop etcd
+        systemctl stop capsched etcd
         rm -rf /etc/capsched.conf.d/cluster.conf /etc/capsched /etc/etcd /var/lib/etcd/capsched
         ip address delete 192.0.2.1/32 dev lo""", tmp_path)
     systemctl("start", "etcd")
