@@ -30,7 +30,7 @@ def test_every_verb_works_from_a_node_that_does_not_lead(cluster):
     leader.wait_state(running, "suspended")
     node.cli("resume", running)
     pulse.wait_beating(1)
-    wait_until(lambda: node.job(running)["used"], "the figures of a task on another node")
+    wait_until(lambda: node.job(running).get("used"), "the figures of a task on another node")
 
     failing = node.submit("--array", "1-2", *shell("echo hello; test -e mended"))
     later = node.submit("--after-any", failing, "--after", running, "true")
