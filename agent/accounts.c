@@ -13,39 +13,59 @@ enum {
     GROUPS_FIRST_COUNT = 64,
 };
 
-typedef int look_up_fn(id_t id, char *buffer, size_t size, const char **ret_name);
+/* What to look up, and then what was found. A user is looked up by name if one is given. */
+struct entry {
+    id_t id;
+    const char *name;
+    gid_t gid; /* a user's */
+};
 
-static int look_up_user(id_t id, char *buffer, size_t size, const char **ret_name) {
-    struct passwd entry;
+/* Leaves `name` in the buffer, or NULL if there is no such entry. */
+typedef int look_up_fn(struct entry *entry, char *buffer, size_t size);
+
+static int look_up_user(struct entry *entry, char *buffer, size_t size) {
+    struct passwd user;
     struct passwd *found = NULL;
-    const int error = getpwuid_r(id, &entry, buffer, size, &found);
-    *ret_name = found ? found->pw_name : NULL;
+    const int error = entry->name ? getpwnam_r(entry->name, &user, buffer, size, &found)
+                                  : getpwuid_r(entry->id, &user, buffer, size, &found);
+    *entry =
+        found ? (struct entry){found->pw_uid, found->pw_name, found->pw_gid} : (struct entry){0};
     return error;
 }
 
-static int look_up_group(id_t id, char *buffer, size_t size, const char **ret_name) {
-    struct group entry;
+static int look_up_group(struct entry *entry, char *buffer, size_t size) {
+    struct group group;
     struct group *found = NULL;
-    const int error = getgrgid_r(id, &entry, buffer, size, &found);
-    *ret_name = found ? found->gr_name : NULL;
+    const int error = getgrgid_r(entry->id, &group, buffer, size, &found);
+    entry->name = found ? found->gr_name : NULL;
     return error;
+}
+
+/* The name of what it finds is in `ret_buffer`. */
+static int find_entry(look_up_fn *look_up, struct entry *entry, char **ret_buffer) {
+    const struct entry wanted = *entry;
+    for (size_t size = ENTRY_FIRST_BYTES; size <= ENTRY_MAX_BYTES; size *= 4) {
+        free(*ret_buffer);
+        *ret_buffer = malloc(size);
+        if (!*ret_buffer)
+            return -ENOMEM;
+        *entry = wanted;
+        const int error = look_up(entry, *ret_buffer, size);
+        if (error == ERANGE)
+            continue;
+        if (!entry->name)
+            return error == 0 || error == ENOENT ? -ESRCH : -error;
+        return 0;
+    }
+    return -ERANGE;
 }
 
 static int find_name(look_up_fn *look_up, id_t id, char **ret_name) {
-    for (size_t size = ENTRY_FIRST_BYTES; size <= ENTRY_MAX_BYTES; size *= 4) {
-        AUTO_FREE char *buffer = malloc(size);
-        if (!buffer)
-            return -ENOMEM;
-        const char *name;
-        const int error = look_up(id, buffer, size, &name);
-        if (error == ERANGE)
-            continue;
-        if (!name)
-            return error == 0 || error == ENOENT ? -ESRCH : -error;
-        *ret_name = strdup(name);
-        return *ret_name ? 0 : -ENOMEM;
-    }
-    return -ERANGE;
+    AUTO_FREE char *buffer = NULL;
+    struct entry entry = {.id = id};
+    const int r = find_entry(look_up, &entry, &buffer);
+    *ret_name = r == 0 && entry.name ? strdup(entry.name) : NULL;
+    return r != 0 || *ret_name ? r : -ENOMEM;
 }
 
 int account_find_user(uid_t uid, char **ret_name) {
@@ -104,27 +124,14 @@ int account_name_groups(const char *user, gid_t gid, const gid_t *groups, size_t
     return 0;
 }
 
-static int find_numbers(const char *user, struct credentials *ret) {
-    for (size_t size = ENTRY_FIRST_BYTES; size <= ENTRY_MAX_BYTES; size *= 4) {
-        AUTO_FREE char *buffer = malloc(size);
-        if (!buffer)
-            return -ENOMEM;
-        struct passwd entry;
-        struct passwd *found = NULL;
-        const int error = getpwnam_r(user, &entry, buffer, size, &found);
-        if (error == ERANGE)
-            continue;
-        if (!found)
-            return error == 0 || error == ENOENT ? -ESRCH : -error;
-        *ret = (struct credentials){.uid = found->pw_uid, .gid = found->pw_gid};
-        return 0;
-    }
-    return -ERANGE;
-}
-
 int account_find_credentials(const char *user, const char *group, struct credentials *ret) {
-    const int r = find_numbers(user, ret);
-    const int count = r < 0 ? r : list_memberships(user, ret->gid, &ret->groups);
+    AUTO_FREE char *buffer = NULL;
+    struct entry entry = {.name = user};
+    const int r = find_entry(look_up_user, &entry, &buffer);
+    if (r != 0)
+        return r;
+    *ret = (struct credentials){.uid = entry.id, .gid = entry.gid};
+    const int count = list_memberships(user, ret->gid, &ret->groups);
     if (count < 0)
         return count;
     ret->n_groups = (size_t)count;

@@ -10,13 +10,13 @@
 /* Repeating the freeze makes up for one that failed, or that raced with a thaw. */
 #define REPEAT_USEC USEC_PER_SEC
 
-static bool is_due(const struct records *records) {
+bool fence_is_due(const struct records *records) {
     const usec_t due = records_fence(records)->due;
     return due != 0 && now_boottime() >= due;
 }
 
 bool fence_holds(const struct records *records, const struct record *record) {
-    return record->fenced_name[0] != '\0' && is_due(records);
+    return record->fenced_name[0] != '\0' && fence_is_due(records);
 }
 
 void fence_mark(struct record *record) {
@@ -85,7 +85,7 @@ bool fence_timer_expire(struct fence_timer *timer, const struct records *records
     uint64_t n_expiries;
     if (timer->fd >= 0 && read(timer->fd, &n_expiries, sizeof(n_expiries)) < 0 && errno != EAGAIN)
         return false;
-    if (!is_due(records))
+    if (!fence_is_due(records))
         return false;
     /* Marked before and after: neither a crash of ours, nor an agent that lifts the fence just now,
      * may leave a task frozen without a mark. */

@@ -10,6 +10,7 @@ struct fence_timer {
     usec_t armed_for; /* the fence's deadline as we last saw it */
 };
 
+bool fence_is_due(const struct records *records);
 /* Whether this attempt must stand still now. */
 bool fence_holds(const struct records *records, const struct record *record);
 /* Notes that it was stopped, unless that is known. */

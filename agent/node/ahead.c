@@ -63,8 +63,7 @@ bool ahead_step(struct ahead *ahead) {
 /* A guess denies no device, since which ones the next attempt will get cannot be known. */
 static bool was_guessed(const struct ahead *ahead, struct attempt_id id, const char *queue,
                         const struct cgroup_limits *limits) {
-    return ahead->queue && id.job == ahead->id.job && id.task == ahead->id.task &&
-           id.attempt == ahead->id.attempt && text_equal(queue, ahead->queue) &&
+    return ahead->queue && attempt_id_equal(id, ahead->id) && text_equal(queue, ahead->queue) &&
            limits->cpus_milli == ahead->limits.cpus_milli &&
            limits->memory_bytes == ahead->limits.memory_bytes &&
            limits->max_processes == ahead->limits.max_processes &&

@@ -7,10 +7,6 @@
 
 #define BRIEF_USEC (100 * USEC_PER_MSEC)
 
-static uint64_t hash_id(struct attempt_id id) {
-    return hash_u64(hash_u64((uint64_t)id.job) ^ ((uint64_t)id.attempt << 32 | id.task));
-}
-
 struct attempt_name attempt_name(struct attempt_id id) {
     struct attempt_name name;
     (void)snprintf(name.text, sizeof name.text, "%" PRId64 ".%" PRIu32 ".%" PRIu32, id.job, id.task,
@@ -35,7 +31,7 @@ int execution_new(struct node *node, uint32_t slot, struct execution **ret_execu
         return r;
     list_init(&execution->awake_link);
     list_init(&execution->polled_link);
-    hash_insert(&node->executions, &execution->by_id, hash_id(execution->ledger->id));
+    hash_insert(&node->executions, &execution->by_id, attempt_id_hash(execution->ledger->id));
     node->slots.executions[slot] = execution;
     *ret_execution = MOVE(execution);
     return 0;
@@ -54,11 +50,9 @@ void execution_free(struct execution *execution) {
 }
 
 struct execution *execution_find(const struct node *node, struct attempt_id id) {
-    HASH_FOREACH_MATCH (struct execution, execution, &node->executions, by_id, hash_id(id)) {
-        const struct attempt_id *found = &execution->ledger->id;
-        if (found->job == id.job && found->task == id.task && found->attempt == id.attempt)
+    HASH_FOREACH_MATCH (struct execution, execution, &node->executions, by_id, attempt_id_hash(id))
+        if (attempt_id_equal(execution->ledger->id, id))
             return execution;
-    }
     return NULL;
 }
 

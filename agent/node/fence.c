@@ -30,7 +30,7 @@ void node_set_fence(struct node *node, usec_t due) {
     cgroup_tree_get_freezer(node->tree, &freezer);
     if (memcmp(&freezer, &fence->freezer, sizeof(freezer)) != 0)
         fence->freezer = freezer;
-    const bool was_due = fence->due != 0 && now_boottime() >= fence->due;
+    const bool was_due = fence_is_due(node->records);
     fence->due = due;
     if (!was_due)
         return;
