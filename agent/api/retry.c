@@ -9,7 +9,8 @@
 struct retry {
     uint64_t n_retries_before;
     struct job_row *job; /* one allocation, with its text */
-    uint16_t weight_kib;
+    uint16_t weight_kib; /* 0 on one machine */
+
     struct task_row *failed;
     size_t n_failed;
     size_t capacity;
@@ -20,6 +21,13 @@ static void retry_free(void *userdata) {
     free(retry->job);
     free(retry->failed);
     free(retry);
+}
+
+static uint16_t read_weight_kib(struct store_reader *reader, job_id_t id) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, id);
+    struct launch_row row;
+    return store_next(&cursor, &row) && row.description && row.environment ? launch_weight_kib(&row)
+                                                                           : 0;
 }
 
 static void read_failed(struct call *call, struct store_reader *reader) {
@@ -43,10 +51,8 @@ static void read_failed(struct call *call, struct store_reader *reader) {
         row.state = NULL;
         retry->failed[retry->n_failed++] = row;
     }
-    AUTO(store_cursor_end) struct store_cursor launch = store_select_launch(reader, id);
-    struct launch_row launch_row;
-    if (store_next(&launch, &launch_row) && launch_row.description && launch_row.environment)
-        retry->weight_kib = launch_weight_kib(&launch_row);
+    if (call->controller->is_clustered)
+        retry->weight_kib = read_weight_kib(reader, id);
     if (retry->job)
         call->result = json_pack("{so}", "job", job_json(&job_row));
 }
@@ -104,8 +110,7 @@ static int64_t revive(struct call *call, struct job *job, const struct retry *re
     int r = job ? 0 : job_from_row(controller, retry->job, &job);
     if (r < 0)
         return r;
-    if (controller->is_clustered)
-        job_set_weight(controller, job, retry->weight_kib);
+    job_set_weight(controller, job, retry->weight_kib);
     struct sched_job_spec own_spec = *spec;
     own_spec.userdata = job;
     r = changes_request(call) ? sched_job_update(controller->sched, job->scheduled, &own_spec) : 0;

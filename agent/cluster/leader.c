@@ -120,7 +120,7 @@ static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t 
         r = take_changes(leader, pairs, n_pairs, TOPIC_REPORTS);
     if (r == 0)
         r = recover_jobs(leader->controller);
-    HASH_FOREACH (struct remote, remote, &leader->remotes, by_name)
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         if (r == 0)
             r = orders_recover(remote);
     return r < 0 ? r : recover_finish(leader->controller);
@@ -164,7 +164,7 @@ static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_
     server_serve(leader->server, agent, leader->controller);
     timer_arm(leader->take_over_timer, USEC_NEVER);
     pause_if_orders_were_lost(leader);
-    HASH_FOREACH (struct remote, remote, &leader->remotes, by_name) {
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
         orders_replay(remote);
         remote_review(remote);
     }
@@ -262,7 +262,7 @@ json_t *leader_describe(const struct agent *agent) {
 void leader_reconfigure(struct leader *leader) {
     outbox_put_leased(leader->outbox, session_key(leader->session, "leader"),
                       leader_describe(leader->agent));
-    HASH_FOREACH (struct remote, remote, &leader->remotes, by_name)
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         remote_review_soon(remote);
 }
 
@@ -276,6 +276,7 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
                               .replica = replica,
                               .term = term,
                               .since = now_monotonic()};
+    list_init(&leader->remotes);
     int r = outbox_new(session, session_key(session, "leader").text, term, &leader->outbox);
     if (r >= 0)
         r = timer_new(session->agent->event, on_compact_check, leader, &leader->compact_timer);
@@ -303,9 +304,8 @@ void leader_free(struct leader *leader) {
     controller_free(leader->controller);
     if (leader->server)
         server_free(leader->server);
-    HASH_FOREACH (struct remote, remote, &leader->remotes, by_name)
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         remote_free(remote);
-    hash_clear(&leader->remotes);
 
     mirror_free(leader->reports);
     if (leader->orders_reader)

@@ -24,7 +24,7 @@ struct leader {
 
     struct controller *controller;
     struct server *server;
-    struct hash_table remotes;
+    struct list remotes;
     struct hash_table calls;
     uint64_t n_orders;
 
@@ -51,7 +51,7 @@ json_t *leader_describe(const struct agent *agent);
 
 struct remote {
     struct leader *leader;
-    struct hash_link by_name;
+    struct list link;
     struct host *host;
     sd_event_source *timer;
 

@@ -43,7 +43,7 @@ struct remote *remote_get(struct leader *leader, const char *name) {
     if (!remote)
         return NULL;
     *remote = (struct remote){.leader = leader, .absent_since = now_monotonic()};
-    hash_insert(&leader->remotes, &remote->by_name, hash_string(name));
+    list_append(&leader->remotes, &remote->link);
     /* Ahead of the scheduler's next pass, which must not place a task on a node that has gone. */
     if (timer_new(leader->agent->event, on_timer, remote, &remote->timer) < 0 ||
         sd_event_source_set_priority(remote->timer, SD_EVENT_PRIORITY_IMPORTANT - 1) < 0 ||
@@ -58,7 +58,7 @@ struct remote *remote_get(struct leader *leader, const char *name) {
 }
 
 void remote_free(struct remote *remote) {
-    hash_remove(&remote->leader->remotes, &remote->by_name);
+    list_remove(&remote->link);
     orders_free(remote);
     json_decref(remote->profile.leftovers);
     sd_event_source_disable_unref(remote->timer);
