@@ -103,6 +103,24 @@ static bool is_needed(const struct cgroup_tree *tree, const struct hierarchy *hi
     return limits->denied_devices && limits->denied_devices[0];
 }
 
+/* Nothing that we read or charge builds up in it, so a used group is as good as a new one. */
+static bool holds_only_settings(const struct cgroup_tree *tree, const struct hierarchy *hierarchy) {
+    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
+        if (tree->with[controller] == hierarchy && controller != CONTROLLER_CPU &&
+            controller != CONTROLLER_PIDS)
+            return false;
+    return !hierarchy_is_v2(hierarchy) && hierarchy != tree->members;
+}
+
+/* A process that was moved out of the task's other groups may still be in these. */
+static bool can_succeed(const struct cgroup_task *task, const struct cgroup_task *predecessor) {
+    const struct hierarchy *pids = task->tree->with[CONTROLLER_PIDS];
+    return predecessor && predecessor->cpus_milli == task->cpus_milli &&
+           predecessor->max_processes == task->max_processes && task_is_in(predecessor, pids) &&
+           holds_only_settings(task->tree, pids) &&
+           group_read_number(pids, predecessor->group, "pids.current") == 0;
+}
+
 static int set_weight(const struct hierarchy *cpu, const char *group, int64_t cpus_milli) {
     if (cpus_milli == MILLI)
         return 0;
@@ -146,37 +164,52 @@ static int limit_memory(struct cgroup_task *task, const struct hierarchy *memory
     return r < 0 ? r : oom_watch_task(task, /* reopened = */ false);
 }
 
-static int apply_limits(struct cgroup_task *task, const struct cgroup_limits *limits) {
+static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierarchy,
+                        const struct cgroup_limits *limits) {
     struct cgroup_tree *tree = task->tree;
     const struct hierarchy *const *with = tree->with;
     int r = 0;
-    if (with[CONTROLLER_CPU])
-        r = set_weight(with[CONTROLLER_CPU], task->group, limits->cpus_milli);
-    if (r == 0 && with[CONTROLLER_MEMORY])
-        r = limit_memory(task, with[CONTROLLER_MEMORY], limits->memory_bytes);
-    if (r == 0 && with[CONTROLLER_PIDS] && limits->max_processes > 0 &&
+    if (with[CONTROLLER_CPU] == hierarchy)
+        r = set_weight(hierarchy, task->group, limits->cpus_milli);
+    if (r == 0 && with[CONTROLLER_MEMORY] == hierarchy)
+        r = limit_memory(task, hierarchy, limits->memory_bytes);
+    if (r == 0 && with[CONTROLLER_PIDS] == hierarchy && limits->max_processes > 0 &&
         limits->max_processes < PIDS_MAX)
-        r = group_write_number(with[CONTROLLER_PIDS], task->group, "pids.max",
-                               limits->max_processes);
-    if (r == 0 && with[CONTROLLER_DEVICES] && limits->denied_devices)
-        r = devices_deny(with[CONTROLLER_DEVICES], &tree->device_programs, task->group,
-                         limits->denied_devices);
+        r = group_write_number(hierarchy, task->group, "pids.max", limits->max_processes);
+    if (r == 0 && with[CONTROLLER_DEVICES] == hierarchy && limits->denied_devices)
+        r = devices_deny(hierarchy, &tree->device_programs, task->group, limits->denied_devices);
     return r;
 }
 
+/* `predecessor` is NULL unless can_succeed(). */
+static int add_group(struct cgroup_task *task, size_t index, const char *queue,
+                     const struct cgroup_limits *limits, struct cgroup_task *predecessor) {
+    const struct hierarchy *hierarchy = &task->tree->hierarchies[index];
+    if (predecessor && holds_only_settings(task->tree, hierarchy) &&
+        group_rename(hierarchy, predecessor->group, task->group) == 0) {
+        predecessor->present[index] = false;
+        task->present[index] = true;
+        return 0;
+    }
+    const int r = make_group(task, hierarchy, queue);
+    task->present[index] = r == 0;
+    return r < 0 ? r : apply_limits(task, hierarchy, limits);
+}
+
 int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *name,
-                       const struct cgroup_limits *limits, struct cgroup_task **ret_task) {
+                       const struct cgroup_limits *limits, struct cgroup_task *predecessor,
+                       struct cgroup_task **ret_task) {
     AUTO(cgroup_task_free) struct cgroup_task *task = NULL;
     int r = task_new(tree, queue, name, &task);
     if (r < 0)
         return r;
+    task->cpus_milli = limits->cpus_milli;
+    task->max_processes = limits->max_processes;
+    if (!can_succeed(task, predecessor))
+        predecessor = NULL;
     for (size_t i = 0; r == 0 && i < tree->n_hierarchies; i++)
-        if (is_needed(tree, &tree->hierarchies[i], limits)) {
-            r = make_group(task, &tree->hierarchies[i], queue);
-            task->present[i] = r == 0;
-        }
-    if (r == 0)
-        r = apply_limits(task, limits);
+        if (is_needed(tree, &tree->hierarchies[i], limits))
+            r = add_group(task, i, queue, limits, predecessor);
     if (r == 0)
         r = describe_entry(task);
     if (r == 0)

@@ -52,7 +52,8 @@ bool ahead_step(struct ahead *ahead) {
     /* An empty cgroup of that name would be replaced. */
     if (node->tree_is_stale || execution_find(node, ahead->id) ||
         remains_has(node->remains, name.text) ||
-        cgroup_task_create(node->tree, ahead->queue, name.text, &ahead->limits, &ahead->cgroup) < 0)
+        remains_create_successor(node->remains, ahead->id, ahead->queue, &ahead->limits,
+                                 &ahead->cgroup) < 0)
         return false;
     ahead->expires = now_monotonic() + KEEP_USEC;
     if (!timer_is_armed(ahead->expiry_timer))

@@ -180,6 +180,10 @@ void remains_dispose(struct remains *remains, const char *queue, const char *nam
 void remains_sweep(struct remains *remains);
 /* Removes one whose removal was put off. False if there was none. */
 bool remains_step(struct remains *remains);
+/* cgroup_task_create(), with an ended task of the same job as the predecessor if there is one. So
+ * whatever a task of root's does to its own groups reaches no other job. */
+int remains_create_successor(struct remains *remains, struct attempt_id id, const char *queue,
+                             const struct cgroup_limits *limits, struct cgroup_task **ret_cgroup);
 bool remains_has(const struct remains *remains, const char *name);
 /* Lets go of a cgroup whose name is wanted again. */
 void remains_drop(struct remains *remains, const char *name);

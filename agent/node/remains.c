@@ -21,6 +21,7 @@ struct remnant {
     char *queue;
     char *name;
     int64_t memory_bytes;
+    bool has_successor;
 };
 
 struct remains {
@@ -197,6 +198,19 @@ void remains_sweep(struct remains *remains) {
     if (r < 0)
         (void)log_errno(r, "Cannot clear away the cgroups of ended tasks");
     remove_put_off(remains);
+}
+
+int remains_create_successor(struct remains *remains, struct attempt_id id, const char *queue,
+                             const struct cgroup_limits *limits, struct cgroup_task **ret_cgroup) {
+    struct cgroup_task *predecessor = NULL;
+    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+        if (!remnant->has_successor && strtoll(remnant->name, NULL, 10) == id.job) {
+            remnant->has_successor = true;
+            predecessor = remnant->cgroup;
+            break;
+        }
+    return cgroup_task_create(remains->node->tree, queue, attempt_name(id).text, limits,
+                              predecessor, ret_cgroup);
 }
 
 bool remains_has(const struct remains *remains, const char *name) {

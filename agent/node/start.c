@@ -105,9 +105,8 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
         *ret_cgroup = made;
         return 0;
     }
-    const struct attempt_name name = attempt_name(id);
-    remains_drop(node->remains, name.text);
-    return cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
+    remains_drop(node->remains, attempt_name(id).text);
+    return remains_create_successor(node->remains, id, booking->queue, &limits, ret_cgroup);
 }
 
 static int give_cgroup(struct execution *execution) {

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import IN_GUEST, is_alive, wait_until
+from harness.cgroups import subtrees_named_after
 from tasks import ON_EACH_BACK_END, python, run_to_end, shell, until_exists, wait_for_lines
 
 DAEMON = "(setsid sh -c 'trap \"\" TERM; echo $$ >daemon; exec sleep 1000' &)"
@@ -77,12 +78,18 @@ def test_many_tasks_leave_no_cgroup_and_no_descriptor(agent, back_end):
 @pytest.mark.needs("containment")
 @pytest.mark.parametrize("array, indices", [("1-40", range(1, 41)), ("1-40:3", range(1, 41, 3))])
 def test_brief_tasks_each_get_their_own_cgroup_and_no_other_is_left(agent, array, indices):
-    neighbour = agent.wait_running(agent.submit("-c", "3", "sleep", "1000"))["cgroup"]
+    neighbour = agent.wait_running(agent.submit("-c", "3", "sleep", "1000"))
     job = agent.submit("-a", array, "-o", "%a", "cat", "/proc/self/cgroup")
     agent.cli("wait", job, timeout=120)
+    hierarchies = Path(f"/proc/{neighbour['pid']}/cgroup").read_text().count("/queues/default/")
     for index in indices:
-        assert f"/queues/default/{job}.{index}.1\n" in (agent.work / str(index)).read_text()
-    wait_until(lambda: cgroups_beside(neighbour) == [neighbour], "the cgroups to go")
+        groups = (agent.work / str(index)).read_text()
+        assert groups.count(f"/queues/default/{job}.{index}.1\n") == hierarchies > 0
+    wait_until(lambda: cgroups_beside(neighbour["cgroup"]) == [neighbour["cgroup"]],
+               "the cgroups to go")
+    wait_until(lambda: not [group for top in subtrees_named_after(agent.state)
+                            for group in top.glob(f"queues/default/{job}.*")],
+               "the cgroups to go from every hierarchy")
 
 
 def test_a_task_that_will_not_die_withholds_only_its_own_room(agent, guest):
