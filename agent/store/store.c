@@ -176,18 +176,23 @@ static int write_change(struct store_batch *batch, const struct store_change *ch
                : store_write_row(batch->store, change->kind, change->table, change->row);
 }
 
-/* The newest job always stays, since the next id follows from it. */
+/* The newest job always stays, since the next id follows from it. A view of these would be in a
+ * temporary database, whose memory SQLite never gives back. */
+#define EXPIRED_JOBS                                                                               \
+    "(SELECT id FROM jobs WHERE ended < %lld AND id < (SELECT max(id) FROM jobs)"                  \
+    " ORDER BY ended, id LIMIT %d)"
+
 int store_prune(struct store_batch *batch, usec_t ended_before) {
+    static const char *const rows[] = {"attempts WHERE job", "tasks WHERE job",
+                                       "launches WHERE job", "jobs WHERE id"};
     sqlite3 *db = batch->store->db;
-    char *sql = sqlite3_mprintf(
-        "CREATE TEMP VIEW IF NOT EXISTS expired AS SELECT id FROM jobs WHERE ended < %lld"
-        "  AND id < (SELECT max(id) FROM jobs) ORDER BY ended, id LIMIT %d;"
-        "DELETE FROM attempts WHERE job IN expired; DELETE FROM tasks WHERE job IN expired;"
-        "DELETE FROM launches WHERE job IN expired; DELETE FROM jobs WHERE id IN expired;"
-        "DROP VIEW expired",
-        (long long)ended_before, PRUNE_JOBS_AT_ONCE);
-    const int code = sql ? sqlite3_exec(db, sql, NULL, NULL, NULL) : SQLITE_NOMEM;
-    sqlite3_free(sql);
+    int code = SQLITE_OK;
+    for (size_t i = 0; code == SQLITE_OK && i < ARRAY_SIZE(rows); i++) {
+        char sql[256];
+        (void)snprintf(sql, sizeof(sql), "DELETE FROM %s IN " EXPIRED_JOBS, rows[i],
+                       (long long)ended_before, PRUNE_JOBS_AT_ONCE);
+        code = sqlite3_exec(db, sql, NULL, NULL, NULL);
+    }
     batch->more_to_prune = code == SQLITE_OK && sqlite3_changes(db) == PRUNE_JOBS_AT_ONCE;
     return code;
 }
