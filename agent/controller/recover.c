@@ -265,19 +265,43 @@ static void restore_claim(struct controller *controller, const struct claim_row 
     save_claim(controller, row->job, (uint32_t)row->task, USEC_NEVER);
 }
 
+struct numbered_job {
+    job_id_t id;
+    struct job *job;
+};
+
+static int compare_ids(const void *a, const void *b) {
+    const job_id_t first = ((const struct numbered_job *)a)->id;
+    const job_id_t second = ((const struct numbered_job *)b)->id;
+    return (first > second) - (first < second);
+}
+
+/* In the order of their ids, each goes to the end of its line, which is still in the cache. */
+static int offer_jobs(struct controller *controller) {
+    AUTO_FREE struct numbered_job *jobs = calloc(controller->jobs.count + 1, sizeof(*jobs));
+    if (!jobs)
+        return -ENOMEM;
+    size_t count = 0;
+    HASH_FOREACH (struct job, job, &controller->jobs, by_id)
+        jobs[count++] = (struct numbered_job){job->id, job};
+    qsort(jobs, count, sizeof(*jobs), compare_ids);
+    for (size_t i = 0; i < count; i++)
+        job_offer(controller, jobs[i].job);
+    return 0;
+}
+
 int recover_finish(struct controller *controller) {
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         settle_attempt(controller, attempt);
-    HASH_FOREACH (struct job, job, &controller->jobs, by_id)
-        job_offer(controller, job);
+    int r = offer_jobs(controller);
 
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(controller->store);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_claims(reader);
     struct claim_row row;
-    while (store_next(&cursor, &row))
+    while (r == 0 && store_next(&cursor, &row))
         restore_claim(controller, &row);
-    const int r = conclude(controller->store, reader, 0);
+    r = conclude(controller->store, reader, r);
     if (r < 0)
         return r;
     save_begin(controller);

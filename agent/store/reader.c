@@ -196,9 +196,10 @@ struct store_cursor store_select_named_requests(struct store_reader *reader) {
 }
 
 struct store_cursor store_select_tasks_of_unfinished_jobs(struct store_reader *reader) {
-    return select_rows(reader, TABLE_TASKS,
-                       "WHERE job IN (SELECT id FROM jobs WHERE ended IS NULL) ORDER BY job, task",
-                       0, 0, 0);
+    /* IN would first copy every id into a temporary table. */
+    return select_rows(
+        reader, TABLE_TASKS,
+        "JOIN (SELECT id FROM jobs WHERE ended IS NULL) ON job = id ORDER BY id, task", 0, 0, 0);
 }
 
 struct store_cursor store_select_running_attempts(struct store_reader *reader) {
