@@ -205,9 +205,16 @@ void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step
         start_query(call);
 }
 
+/* Listing a user's groups asks every source of the name service, which may be a remote one. A node
+ * of a cluster cannot know what its leader's file names. */
+static bool needs_groups(const struct server *server) {
+    const struct config *config = server->agent->config;
+    return config->names_groups || config->cluster.endpoints;
+}
+
 static void look_up_names(struct work *work) {
     struct call *call = CONTAINER_OF(work, struct call, work);
-    call->work_error = peer_look_up_names(&call->names);
+    call->work_error = peer_look_up_names(&call->names, call->looks_up_groups);
     if (call->work_error < 0)
         call->failure =
             text_format("The agent cannot look up your account: %s.", strerror(-call->work_error));
@@ -220,7 +227,16 @@ static void run_with_names(struct call *call, const struct peer *named) {
         call->next_step(call);
 }
 
+static void start_look_up(struct call *call) {
+    call->looks_up_groups = needs_groups(call->server);
+    run_off_loop(call, call->server->name_lookups, look_up_names);
+}
+
 static void take_names(struct call *call) {
+    if (needs_groups(call->server) && !call->looks_up_groups) { /* a reload came in between */
+        start_look_up(call);
+        return;
+    }
     (void)peer_copy(&call->server->last_named, &call->names);
     run_with_names(call, &call->names);
 }
@@ -232,17 +248,19 @@ static void relay(struct call *call) {
 static void run_method(struct call *call) {
     struct server *server = call->server;
     const bool is_relayed = server->relay && !call->method->is_local;
-    const bool has_names = !call->connection || peer_names_apply(call->peer, call->peer);
+    const bool with_groups = needs_groups(server);
+    const bool has_names =
+        !call->connection || peer_names_apply(call->peer, call->peer, with_groups);
     call->next_step = is_relayed ? relay : call->method->run;
     call->after_work = take_names;
     if (has_names || !(is_relayed || call->method->needs_names))
         call->next_step(call);
-    else if (peer_names_apply(&server->last_named, call->peer))
+    else if (peer_names_apply(&server->last_named, call->peer, with_groups))
         run_with_names(call, &server->last_named);
     else if (peer_copy(&call->names, call->peer) < 0)
         call_fail_errno(call, -ENOMEM);
     else
-        run_off_loop(call, server->name_lookups, look_up_names);
+        start_look_up(call);
 }
 
 static void dispatch(struct call *call, const json_t *message) {

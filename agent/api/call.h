@@ -62,6 +62,7 @@ struct call {
     int work_error;
     char *failure;
     struct peer names; /* while they are being looked up, or a remote caller's */
+    bool looks_up_groups;
 };
 
 /* Takes over `parameters`; NULL stands for a lack of memory. */

@@ -60,7 +60,7 @@ int peer_copy(struct peer *destination, const struct peer *source) {
     return r;
 }
 
-int peer_look_up_names(struct peer *peer) {
+int peer_look_up_names(struct peer *peer, bool with_groups) {
     free(MOVE(peer->name));
     strings_free(MOVE(peer->group_names));
     int r = account_find_user(peer->uid, &peer->name);
@@ -69,17 +69,17 @@ int peer_look_up_names(struct peer *peer) {
         peer->name = text_format("%u", peer->uid);
         r = peer->name ? 0 : -ENOMEM;
     }
-    if (r == 0)
+    if (r == 0 && with_groups)
         r = account_name_groups(peer->has_account ? peer->name : NULL, peer->gid, peer->groups,
                                 peer->n_groups, &peer->group_names);
     peer->named_at = now_monotonic();
     return r;
 }
 
-bool peer_names_apply(const struct peer *named, const struct peer *peer) {
-    return named->name && now_monotonic() - named->named_at < NAMES_VALID_USEC &&
-           named->uid == peer->uid && named->gid == peer->gid &&
-           named->n_groups == peer->n_groups &&
+bool peer_names_apply(const struct peer *named, const struct peer *peer, bool with_groups) {
+    return named->name && (named->group_names || !with_groups) &&
+           now_monotonic() - named->named_at < NAMES_VALID_USEC && named->uid == peer->uid &&
+           named->gid == peer->gid && named->n_groups == peer->n_groups &&
            (peer->n_groups == 0 ||
             memcmp(named->groups, peer->groups, peer->n_groups * sizeof(gid_t)) == 0);
 }

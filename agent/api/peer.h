@@ -12,8 +12,8 @@ struct peer {
     gid_t *groups;
     size_t n_groups;
     /* The rest is set for the methods that ask for names. */
-    char *name; /* the number, for a user without an account */
-    char **group_names;
+    char *name;         /* the number, for a user without an account */
+    char **group_names; /* NULL unless they were asked for */
     bool has_account;
     usec_t named_at; /* monotonic */
     /* Only on a cluster's leader, where the caller's own agent vouches for all of this. Users are
@@ -29,9 +29,9 @@ void peer_clear(struct peer *peer);
 int peer_copy(struct peer *destination, const struct peer *source);
 
 /* Blocks on the name service. */
-int peer_look_up_names(struct peer *peer);
+int peer_look_up_names(struct peer *peer, bool with_groups);
 /* Whether `named` is the same identity as `peer`, with names that are recent enough to trust. */
-bool peer_names_apply(const struct peer *named, const struct peer *peer);
+bool peer_names_apply(const struct peer *named, const struct peer *peer, bool with_groups);
 
 /* Root, or the user that a private agent runs as. */
 bool peer_is_operator(const struct peer *peer);

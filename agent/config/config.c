@@ -103,6 +103,23 @@ static void read_drop_ins(struct reader *reader, const char *path) {
     free(entries);
 }
 
+static bool has_group(char *const *people) {
+    for (; people && *people; people++)
+        if (**people == '@')
+            return true;
+    return false;
+}
+
+static bool names_groups(const struct policy *policy) {
+    for (size_t i = 0; i < policy->n_queues; i++) {
+        const struct queue_policy *queue = &policy->queues[i];
+        if (has_group(queue->submit_acl) || has_group(queue->admin_acl) ||
+            has_group(queue->default_for))
+            return true;
+    }
+    return false;
+}
+
 static int reader_finish(struct reader *reader, struct config **ret_config,
                          struct config_report *ret_report) {
     struct config_machine detected = {0};
@@ -126,6 +143,7 @@ static int reader_finish(struct reader *reader, struct config **ret_config,
         return -ENOMEM;
     *config = reader->draft.config;
     config->cluster.policy_digest = config_digest(&reader->draft);
+    config->names_groups = names_groups(&config->policy);
     reader->draft.config = (struct config){0};
     *ret_config = config;
     return 0;

@@ -50,6 +50,7 @@ struct config {
     int64_t max_task_processes;
     int64_t init_workers;
     usec_t keep_history;
+    bool names_groups; /* some list of people has an @group */
 };
 
 /* Each entry is one finished, escaped line: "FILE:LINE: cause". Both are NULL-terminated. */

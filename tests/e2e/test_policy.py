@@ -1,5 +1,8 @@
 """The policy, from the configuration file to real processes. The core's own tests have the rest."""
 
+import grp
+import os
+import pwd
 import time
 
 import pytest
@@ -227,6 +230,17 @@ def test_acls_default_queues_and_admins_with_real_users(start_agent, alice, bob)
     assert agent.cli("cancel", hers, user=bob, check=False).returncode == 1
     agent.cli("cancel", "--now", his, user=alice)
     agent.wait_state(his, "cancelled")
+
+
+@pytest.mark.parametrize("keys", ["default-for = @{0}", "submit-acl = @{0}\ndefault-for = {1}"])
+def test_a_group_counts_from_the_reload_that_first_names_one(start_agent, keys):
+    agent = start_agent("[queue default]\n[queue lab]\n")
+    names = grp.getgrgid(os.getgid()).gr_name, pwd.getpwuid(os.getuid()).pw_name
+    request = {"command": ["true"], "directory": str(agent.work)}
+    with agent.connect() as connection:
+        assert connection.call("Submit", **request)["queue"] == "default"
+        agent.reload(f"[queue default]\n[queue lab]\n{keys.format(*names)}\n")
+        assert connection.call("Submit", **request)["queue"] == "lab"
 
 
 def test_two_users_share_a_queue_equally(start_agent, alice, bob):
