@@ -134,6 +134,46 @@ def test_page_cache_within_the_guarantee_survives_a_streaming_borrower(service, 
     assert kept >= 95 if protected else kept < 50
 
 
+@pytest.mark.needs("memory-guarantee")
+@pytest.mark.parametrize("protected", [True, False], ids=["shipped", "slice-zeroed"])
+def test_a_machine_short_of_memory_takes_it_from_tasks_before_the_agent(service, alice, protected,
+                                                                        record_property):
+    service.reload(two_queues(70))
+    job = service.submit("--mem", "400M", "sh", "-c",
+                         "truncate -s 300M cached && dd if=cached of=/dev/null bs=1M", user=alice)
+    assert service.wait_ended(job)["exit_code"] == 0
+    agent = cgroups.TOP / service.unit_property("ControlGroup")[1:]
+    tasks = agent.with_name("capsched-tasks.service")
+    slice_low = agent.parent / "memory.low"
+    shipped = slice_low.read_text()
+    before = [counter(unit / "memory.stat", "pgscan") for unit in (agent, tasks)]
+    try:
+        slice_low.write_text(shipped if protected else "0")
+        (cgroups.TOP / "memory.reclaim").write_text("200M")
+    finally:
+        slice_low.write_text(shipped)
+
+    of_agent, of_tasks = (counter(unit / "memory.stat", "pgscan") - count
+                          for unit, count in zip((agent, tasks), before))
+    record_property("agent_pages_scanned", of_agent)
+    assert of_tasks > 0
+    assert (of_agent == 0) == protected
+
+
+def test_the_agent_and_the_keeper_outweigh_all_tasks_together(service):
+    def weight(path):
+        files = [group / name for group in cgroups.directories(path)
+                 for name in ("cpu.weight", "cpu.shares")]
+        return next(int(file.read_text()) for file in files if file.exists())
+
+    agent = Path(service.unit_property("ControlGroup")[1:])
+    tasks = agent.with_name("capsched-tasks.service")
+    assert weight(agent) >= 10 * weight(tasks)
+    # On v1 the keeper has no group, and competes as one process of the default weight.
+    keeper = weight(tasks / "keeper") if (cgroups.TOP / tasks / "keeper").exists() else 1024
+    assert keeper >= 8 * weight(tasks / "queues")
+
+
 # The children leave the session and ignore TERM too. Ending each takes the emulator over 10 ms, so
 # there are only as many as it can end within the teardown margin.
 STUBBORN = """
