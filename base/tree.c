@@ -12,12 +12,16 @@ static uint64_t rank_of(const struct tree_link *link) {
     return (mixed ^ (mixed >> 29)) * UINT64_C(0x94d049bb133111eb);
 }
 
+static bool has_marks_from(const struct tree_link *link) {
+    return link->is_marked | link->has_marks[LEFT] | link->has_marks[RIGHT];
+}
+
 static void gather_marks_upward(const struct tree_link *link) {
     for (; link->parent; link = link->parent) {
-        uint64_t *known = &link->parent->child_marks[link->parent->child[RIGHT] == link];
-        if (*known == tree_marks_from(link))
+        bool *known = &link->parent->has_marks[link->parent->child[RIGHT] == link];
+        if (*known == has_marks_from(link))
             return;
-        *known = tree_marks_from(link);
+        *known = has_marks_from(link);
     }
 }
 
@@ -35,8 +39,8 @@ static void rotate_up(struct tree *tree, struct tree_link *link) {
         parent->child[side]->parent = parent;
     link->child[!side] = parent;
     parent->parent = link;
-    parent->child_marks[side] = link->child_marks[!side];
-    link->child_marks[!side] = tree_marks_from(parent);
+    parent->has_marks[side] = link->has_marks[!side];
+    link->has_marks[!side] = has_marks_from(parent);
 }
 
 void tree_insert(struct tree *tree, struct tree_link *link, tree_before_t *before) {
@@ -47,7 +51,7 @@ void tree_insert(struct tree *tree, struct tree_link *link, tree_before_t *befor
         parent = *slot;
         slot = &parent->child[!before(link, parent)];
     }
-    *link = (struct tree_link){.parent = parent, .marks = link->marks};
+    *link = (struct tree_link){.parent = parent, .is_marked = link->is_marked};
     *slot = link;
     if (!tree->first || tree->first->child[LEFT] == link)
         tree->first = link;
@@ -67,14 +71,14 @@ void tree_remove(struct tree *tree, struct tree_link *link) {
         tree->last = tree_previous(link);
     while (link->child[LEFT] && link->child[RIGHT])
         rotate_up(tree, link->child[rank_of(link->child[RIGHT]) > rank_of(link->child[LEFT])]);
-    /* Without marks of its own, it can go without changing any sum. */
-    const uint64_t marks = link->marks;
-    tree_set_marks(link, 0);
+    /* Without a mark of its own, it can go without changing any sum. */
+    const bool is_marked = link->is_marked;
+    tree_set_mark(link, false);
     struct tree_link *heir = link->child[link->child[LEFT] ? LEFT : RIGHT];
     *slot_of(tree, link) = heir;
     if (heir)
         heir->parent = link->parent;
-    *link = (struct tree_link){.marks = marks};
+    *link = (struct tree_link){.is_marked = is_marked};
 }
 
 static bool is_in_order(const struct tree_link *link, tree_before_t *before) {
@@ -92,10 +96,10 @@ void tree_update(struct tree *tree, struct tree_link *link, tree_before_t *befor
     tree_insert(tree, link, before);
 }
 
-void tree_set_marks(struct tree_link *link, uint64_t marks) {
-    if (link->marks == marks)
+void tree_set_mark(struct tree_link *link, bool is_marked) {
+    if (link->is_marked == is_marked)
         return;
-    link->marks = marks;
+    link->is_marked = is_marked;
     gather_marks_upward(link);
 }
 
@@ -119,39 +123,21 @@ struct tree_link *tree_previous(const struct tree_link *link) {
     return step(link, LEFT);
 }
 
-/* One of the marks must be in the link's subtree. */
-static struct tree_link *find_below(struct tree_link *link, uint64_t marks, enum side toward) {
-    while ((link->child_marks[!toward] & marks) || !(link->marks & marks))
-        link = link->child[link->child_marks[!toward] & marks ? !toward : toward];
+/* There must be one. */
+static struct tree_link *first_marked_from(struct tree_link *link) {
+    while (link->has_marks[LEFT] || !link->is_marked)
+        link = link->child[link->has_marks[LEFT] ? LEFT : RIGHT];
     return link;
 }
 
-static struct tree_link *find_first(const struct tree *tree, uint64_t marks, enum side toward) {
-    struct tree_link *end = toward == RIGHT ? tree->first : tree->last;
-    if (end && (end->marks & marks))
-        return end;
-    return tree_marks(tree) & marks ? find_below(tree->root, marks, toward) : NULL;
-}
-
-static struct tree_link *find_beyond(const struct tree_link *link, uint64_t marks,
-                                     enum side toward) {
+struct tree_link *tree_next_marked(const struct tree_link *link) {
     for (;;) {
-        if (link->child_marks[toward] & marks)
-            return find_below(link->child[toward], marks, toward);
-        while (link->parent && link->parent->child[toward] == link)
+        if (link->has_marks[RIGHT])
+            return first_marked_from(link->child[RIGHT]);
+        while (link->parent && link->parent->child[RIGHT] == link)
             link = link->parent;
-        if (!link->parent || (link->parent->marks & marks))
+        if (!link->parent || link->parent->is_marked)
             return link->parent;
         link = link->parent;
     }
-}
-
-struct tree_link *tree_find(const struct tree *tree, const struct tree_link *after,
-                            uint64_t marks) {
-    return after ? find_beyond(after, marks, RIGHT) : find_first(tree, marks, RIGHT);
-}
-
-struct tree_link *tree_find_backward(const struct tree *tree, const struct tree_link *after,
-                                     uint64_t marks) {
-    return after ? find_beyond(after, marks, LEFT) : find_first(tree, marks, LEFT);
 }

@@ -1,10 +1,6 @@
 /* The waiting line: ranges of tasks, in lanes. */
 #include "sched/internal.h"
 
-enum {
-    MARK_UNSTARTED = 1
-};
-
 int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
                  struct lane **ret_lane) {
     struct shape *shape;
@@ -122,8 +118,7 @@ static struct bookmark bookmark_of(struct range *range) {
 }
 
 struct bookmark range_next_unstarted(const struct range *range) {
-    struct tree_link *next = tree_find(&range->lane->ranges, &range->link, MARK_UNSTARTED);
-    return bookmark_of(TREE_ENTRY(next, struct range, link));
+    return bookmark_of(TREE_ENTRY(tree_next_marked(&range->link), struct range, link));
 }
 
 static void move_bookmark_off(const struct range *range) {
@@ -140,7 +135,7 @@ static void move_bookmark_up(struct range *range) {
 
 void range_note_start(struct range *range) {
     move_bookmark_off(range);
-    tree_set_marks(&range->link, 0);
+    tree_set_mark(&range->link, false);
 }
 
 /* No room is kept against a task of higher priority. */
@@ -155,7 +150,7 @@ void range_enter_line(struct sched *sched, struct range *range) {
     struct lane *lane = range->lane;
     const struct queue *leaf = lane->member->queue;
     range->rank = leaf->settings.priorities ? range->job->priority : 0;
-    range->link.marks = range->job->has_started ? 0 : MARK_UNSTARTED;
+    range->link.is_marked = !range->job->has_started;
     outrank(sched, leaf->reservation.lane, range);
     outrank(sched, leaf->shelter.lane, range);
     tree_insert(&lane->ranges, &range->link, range_before);

@@ -17,26 +17,22 @@ static bool before(const struct tree_link *a, const struct tree_link *b) {
     return a < b;
 }
 
-static void assert_walks(const struct tree *tree, const struct tree_link *items, const bool *is_in,
-                         uint64_t marks) {
-    const struct tree_link *previous = NULL;
-    const struct tree_link *previous_marked = NULL;
-    for (size_t i = 0; i < N_ITEMS; i++) {
+static void assert_walks(const struct tree *tree, const struct tree_link *items,
+                         const bool *is_in) {
+    const struct tree_link *next = NULL;
+    const struct tree_link *next_marked = NULL;
+    for (size_t i = N_ITEMS; i-- > 0;) {
         assert_int_equal(tree_contains(tree, &items[i]), is_in[i]);
         if (!is_in[i])
             continue;
-        assert_ptr_equal(previous ? tree_next(previous) : tree->first, &items[i]);
-        assert_ptr_equal(tree_previous(&items[i]), previous);
-        assert_ptr_equal(tree_find_backward(tree, &items[i], marks), previous_marked);
-        previous = &items[i];
-        if (items[i].marks & marks) {
-            assert_ptr_equal(tree_find(tree, previous_marked, marks), &items[i]);
-            previous_marked = &items[i];
-        }
+        assert_ptr_equal(next ? tree_previous(next) : tree->last, &items[i]);
+        assert_ptr_equal(tree_next(&items[i]), next);
+        assert_ptr_equal(tree_next_marked(&items[i]), next_marked);
+        next = &items[i];
+        if (items[i].is_marked)
+            next_marked = &items[i];
     }
-    assert_ptr_equal(tree->last, previous);
-    assert_null(tree_find(tree, previous_marked, marks));
-    assert_int_equal((tree_marks(tree) & marks) != 0, previous_marked != NULL);
+    assert_ptr_equal(tree->first, next);
 }
 
 static void order_and_marks_survive_any_changes(void **state UNUSED) {
@@ -48,13 +44,13 @@ static void order_and_marks_survive_any_changes(void **state UNUSED) {
         const size_t i = random % N_ITEMS;
         const uint64_t change = (random >> 16) % 3;
         if (change == 0)
-            tree_set_marks(&items[i], UINT64_C(1) << (random >> 24) % 32);
+            tree_set_mark(&items[i], (random >> 24) % 8 == 0);
         else if (change == 1)
             tree_update(&tree, &items[i], before);
         else
             tree_remove(&tree, &items[i]);
         is_in[i] = change == 0 ? is_in[i] : change == 1;
-        assert_walks(&tree, items, is_in, UINT64_C(1) << (random >> 32) % 32);
+        assert_walks(&tree, items, is_in);
     }
 }
 
