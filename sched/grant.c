@@ -102,7 +102,7 @@ static struct claim *first_under_ceilings(const struct shape *shape) {
 }
 
 int grant_elsewhere(struct sched *sched, struct sched_action *action) {
-    if (!sched->claims_may_fit || sched->n_active_nodes < 2)
+    if (sched->n_active_nodes < 2)
         return STEP_IDLE;
     struct claim *first = NULL;
     LIST_FOREACH (struct shape, shape, &sched->claimed_shapes, claimed_link) {

@@ -183,6 +183,7 @@ void reservation_note_passer(struct sched_node *node, const struct sched_run *ru
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape);
+/* The first of the new ones, which must exist. */
 int reservation_announce(struct sched *sched, struct sched_action *action);
 
 /* ---- place.c ---- */
@@ -249,9 +250,9 @@ int grant_reservations(struct sched *sched, struct sched_action *action);
 
 /* ---- site.c ---- */
 
-int site_claims(struct sched *sched, struct sched_action *action);
+int site_claims(struct sched *sched);
 /* Searches again for the claims that have no plan and are about to be due. */
-int site_last_calls(struct sched *sched, struct sched_action *action);
+int site_last_calls(struct sched *sched);
 void site_note_hopeless(struct sched *sched, const struct claim *claim);
 /* Moves the claim to a node whose victims leave enough over for it, if there is one. */
 bool site_on_surplus(struct sched *sched, struct claim *claim);
@@ -303,6 +304,7 @@ bool plan_is_cheap(const struct sched_node *node);
 /* ---- reclaim.c ---- */
 
 void victim_arm(struct sched *sched, struct sched_run *run);
+/* The first timer, which is due. */
 int timers_fire(struct sched *sched, struct sched_action *action);
 
 /* ---- window.c ---- */

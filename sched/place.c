@@ -188,8 +188,6 @@ static int serve_subtree(struct sched *sched, struct queue *queue, uint64_t mark
 }
 
 int place_borrowers(struct sched *sched, struct sched_action *action) {
-    if (!sched->borrowers_may_fit)
-        return STEP_IDLE;
     fit_refresh_marks(sched);
     const int r = serve_subtree(sched, &sched->root, sched->open_marks | MARK_UNRESERVED, action);
     sched->borrowers_may_fit = r != STEP_IDLE;

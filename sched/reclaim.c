@@ -189,9 +189,7 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
 }
 
 int timers_fire(struct sched *sched, struct sched_action *action) {
-    struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
-    if (!timer || timer->moment > sched->now)
-        return STEP_IDLE;
+    struct timer *timer = CONTAINER_OF(sched->timers.first, struct timer, link);
     switch (timer->kind) {
     case TIMER_VICTIM:
         return on_victim_timer(sched, CONTAINER_OF(timer, struct sched_run, timer), action);

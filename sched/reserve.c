@@ -204,10 +204,7 @@ resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
 
 int reservation_announce(struct sched *sched, struct sched_action *action) {
     struct reservation *reservation =
-        LIST_FIRST(&sched->new_reservations, struct reservation, link);
-    if (!reservation)
-        return STEP_IDLE;
-    list_remove(&reservation->link);
+        CONTAINER_OF(list_pop(&sched->new_reservations), struct reservation, link);
     const struct range *head = lane_head(reservation->lane);
     const struct demand reserved =
         demand_only(reservation->lane->shape->demand, reservation->resources);

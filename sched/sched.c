@@ -72,19 +72,41 @@ void sched_free(struct sched *sched) {
     free(sched);
 }
 
-/* Each step may count on all before it having nothing left to do. */
-static int (*const STEPS[])(struct sched *sched, struct sched_action *action) = {
-    claim_announce_closed, settle_queues,        site_claims,     grant_on_changed_nodes,
-    grant_elsewhere,       reservation_announce, place_entitled,  grant_reservations,
-    timers_fire,           thaw_borrowers,       place_borrowers, site_last_calls,
-    window_follow,
-};
+static bool timer_is_due(const struct sched *sched) {
+    const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
+    return timer && timer->moment <= sched->now;
+}
 
+/* Each step may count on all before it having nothing left to do. Most have nothing to do most of
+ * the time, and are spared the call. */
 static int take_step(struct sched *sched, struct sched_action *action) {
+    const bool has_hopeless_claims = !list_is_empty(&sched->hopeless_claims);
     int r = STEP_IDLE;
-    for (size_t i = 0; i < ARRAY_SIZE(STEPS) && r == STEP_IDLE; i++)
-        r = STEPS[i](sched, action);
-    return r;
+    if (!list_is_empty(&sched->closed_claims))
+        r = claim_announce_closed(sched, action);
+    if (r == STEP_IDLE && !list_is_empty(&sched->touched_queues))
+        r = settle_queues(sched, action);
+    if (r == STEP_IDLE && (has_hopeless_claims || !list_is_empty(&sched->new_claims)))
+        r = site_claims(sched);
+    if (r == STEP_IDLE && !list_is_empty(&sched->changed_nodes))
+        r = grant_on_changed_nodes(sched, action);
+    if (r == STEP_IDLE && sched->claims_may_fit)
+        r = grant_elsewhere(sched, action);
+    if (r == STEP_IDLE && !list_is_empty(&sched->new_reservations))
+        r = reservation_announce(sched, action);
+    if (r == STEP_IDLE && (sched->root.children.marks & MARK_ENTITLED))
+        r = place_entitled(sched, action);
+    if (r == STEP_IDLE && !list_is_empty(&sched->ripe_nodes))
+        r = grant_reservations(sched, action);
+    if (r == STEP_IDLE && timer_is_due(sched))
+        r = timers_fire(sched, action);
+    if (r == STEP_IDLE && sched->borrowers_may_fit && !list_is_empty(&sched->thaw_nodes))
+        r = thaw_borrowers(sched, action);
+    if (r == STEP_IDLE && sched->borrowers_may_fit)
+        r = place_borrowers(sched, action);
+    if (r == STEP_IDLE && has_hopeless_claims)
+        r = site_last_calls(sched);
+    return r == STEP_IDLE ? window_follow(sched, action) : r;
 }
 
 int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_action) {

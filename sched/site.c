@@ -281,7 +281,7 @@ static void retry_hopeless(struct sched *sched, bool only_at_last_call) {
     }
 }
 
-int site_claims(struct sched *sched, struct sched_action *action UNUSED) {
+int site_claims(struct sched *sched) {
     struct claim *claim = LIST_FIRST(&sched->new_claims, struct claim, link);
     if (claim) {
         site(sched, claim);
@@ -294,7 +294,7 @@ int site_claims(struct sched *sched, struct sched_action *action UNUSED) {
     return STEP_CHANGED;
 }
 
-int site_last_calls(struct sched *sched, struct sched_action *action UNUSED) {
+int site_last_calls(struct sched *sched) {
     if (retry_moment(sched, &sched->last_call) > sched->now)
         return STEP_IDLE;
     sched->last_call = (struct retry){USEC_NEVER, sched->n_events};

@@ -66,8 +66,6 @@ static struct sched_run *next_on_node(const struct sched_node *node) {
 /* A node stays listed for as long as it has a suspended run and a free CPU, since a ceiling or a
  * cap may be all that is in the way. */
 int thaw_borrowers(struct sched *sched, struct sched_action *action) {
-    if (!sched->borrowers_may_fit)
-        return STEP_IDLE;
     LIST_FOREACH (struct sched_node, node, &sched->thaw_nodes, thaw_link) {
         struct sched_run *run = next_on_node(node);
         if (run)
