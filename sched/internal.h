@@ -11,7 +11,10 @@
 
 /* USEC_NEVER disarms. */
 void timer_move(struct sched *sched, struct timer *timer, usec_t moment);
-bool timer_is_set(const struct sched *sched, const struct timer *timer);
+
+static inline bool timer_is_set(const struct sched *sched, const struct timer *timer) {
+    return tree_contains(&sched->timers, &timer->link);
+}
 
 /* ---- queue.c ---- */
 
@@ -23,12 +26,18 @@ struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
 struct resources queue_total(const struct queue *queue, enum tally tally);
-void queue_count(struct queue *leaf, enum count count, int64_t change);
+
 /* Something that its tasks are judged by has changed. */
-void queue_touch(struct sched *sched, struct queue *leaf);
-/* Brings its place among its siblings and its marks up to date, and its ancestors' too. */
+static inline void queue_touch(struct sched *sched, struct queue *leaf) {
+    if (list_is_empty(&leaf->touched_link))
+        list_append(&sched->touched_queues, &leaf->touched_link);
+}
+
+/* These bring a queue and its ancestors up to date among their siblings: their places, their marks,
+ * and their marks with none capped. */
 void queue_reorder(const struct sched *sched, struct queue *leaf);
 void queue_refresh_marks(struct queue *queue);
+void queue_uncap(struct queue *leaf);
 bool queue_is_within(const struct queue *queue, const struct queue *ancestor);
 /* The lowest queue whose ceiling has no room for the demand, or NULL. */
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
@@ -160,7 +169,12 @@ void judge_caps(const struct sched *sched, const struct lane *lane, struct verdi
 /* Those and the limits on the queue: everything but room on a node. */
 void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
 void judge(struct sched *sched, const struct lane *lane, struct verdict *ret);
-bool lane_fits_guarantee(const struct lane *lane);
+/* If not, only a shelter or a change in the queues' bounds can make its limits stop it. */
+bool lane_has_limits(const struct lane *lane);
+
+static inline bool lane_fits_guarantee(const struct lane *lane) {
+    return queue_has_room(lane->member->queue, queue_whole_guarantee, lane->shape->demand);
+}
 
 /* ---- order.c ---- */
 
@@ -204,6 +218,8 @@ void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed)
 void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);
 void run_set_killed(struct sched *sched, struct sched_run *run);
+/* Puts the last in the order of promotion first. Only demotions need that, and they are rare. */
+void member_sort_guaranteed(const struct sched *sched, struct member *member);
 bool run_is_pinned(const struct sched_run *run);
 int action_for_run(struct sched_run *run, enum sched_action_kind kind, struct sched_action *action);
 int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind kind,

@@ -10,7 +10,8 @@ static bool stop(struct verdict *verdict, enum sched_wait wait, resource_mask_t 
     return resources;
 }
 
-void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+static inline void check_caps(const struct sched *sched, const struct lane *lane,
+                              struct verdict *ret) {
     const struct member *member = lane->member;
     const struct demand demand = lane->shape->demand;
     *ret = (struct verdict){.wait = WAIT_TURN, .queue = member->queue};
@@ -26,8 +27,8 @@ void judge_caps(const struct sched *sched, const struct lane *lane, struct verdi
                    demand_exceeds_rest(demand, &member->user->allotment, &member->user->pinned));
 }
 
-bool lane_fits_guarantee(const struct lane *lane) {
-    return !queue_lacks(lane->member->queue, queue_whole_guarantee, lane->shape->demand);
+void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    check_caps(sched, lane, ret);
 }
 
 static resource_mask_t beyond_guarantee(const struct lane *lane) {
@@ -36,6 +37,10 @@ static resource_mask_t beyond_guarantee(const struct lane *lane) {
 
 static bool may_borrow(const struct lane *lane) {
     return !lane->shape->key.no_preempt && lane->member->queue->settings.preemptible;
+}
+
+bool lane_has_limits(const struct lane *lane) {
+    return lane->member->has_cap || !may_borrow(lane) || lane->member->queue->is_under_ceiling;
 }
 
 /* Those of `resources` in which the guarantee has no room for both tasks. */
@@ -102,14 +107,15 @@ static void judge_shelter(const struct sched *sched, const struct lane *lane,
 void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     const struct queue *leaf = lane->member->queue;
     const struct demand demand = lane->shape->demand;
-    judge_caps(sched, lane, ret);
+    check_caps(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
         return;
-    ret->is_entitled = !beyond_guarantee(lane) && !yields_entitlement(sched, lane);
+    ret->is_entitled =
+        queue_has_room(leaf, queue_unused_guarantee, demand) && !yields_entitlement(sched, lane);
     if (!may_borrow(lane) &&
         stop(ret, WAIT_GUARANTEE, queue_lacks(leaf, queue_uncommitted, demand)))
         return;
-    const struct queue *capping = queue_capping(leaf, demand);
+    const struct queue *capping = leaf->is_under_ceiling ? queue_capping(leaf, demand) : NULL;
     if (capping) {
         ret->queue = capping;
         (void)stop(ret, WAIT_CEILING, queue_lacks(capping, queue_headroom, demand));

@@ -103,6 +103,7 @@ static struct member *member_new(struct sched *sched, struct queue *leaf, struct
     member->serial = ++sched->serial;
     list_append(&leaf->all_members, &member->queue_link);
     list_append(&member->user->members, &member->user_link);
+    list_init(&member->guaranteed);
     list_init(&member->borrower_link);
     list_init(&member->window_link);
     list_init(&member->window);
@@ -147,7 +148,6 @@ void member_release(struct sched *sched, struct member *member) {
     member->queue->n_members--;
     roster_free(&member->lanes, &sched->pool);
     roster_free(&member->borrowed, &sched->pool);
-    roster_free(&member->guaranteed, &sched->pool);
     pool_give(&sched->pool, member, sizeof(*member));
 }
 
@@ -180,7 +180,7 @@ void member_note_change(struct sched *sched, const struct member *member, const 
                         int times) {
     sched->n_events++;
     queue_touch(sched, member->queue);
-    if (times < 0)
+    if (times < 0 && (shape->key.no_preempt || !list_is_empty(&sched->capped_nodes)))
         note_release(sched, member, shape);
 }
 
@@ -190,6 +190,7 @@ void member_charge(struct sched *sched, struct member *member, const struct shap
     if (shape->key.no_preempt)
         demand_add(&member->user->pinned, demand, times);
     queue_tally(member->queue, tally, demand, times);
+    member->queue->ratio_is_stale = true;
     member_note_change(sched, member, shape, times);
 }
 

@@ -104,6 +104,7 @@ struct shape_class {
 
 /* The amounts of one resource in the classes' least demands, from the largest down. */
 struct ladder {
+    uint64_t marks; /* of the classes that ask for any */
     size_t n_rungs;
     struct rung {
         int64_t amount;
@@ -173,7 +174,10 @@ struct queue {
     uint64_t capped_marks; /* shapes that limits keep out until this queue changes */
     bool is_listed;
     bool is_leaf;
-    bool has_ceiling; /* one below its parent's */
+    bool has_ceiling;      /* one below its parent's */
+    bool is_under_ceiling; /* its own or an ancestor's */
+    bool ratio_is_stale;
+    bool limits_may_stop; /* its reserving or its sheltered task */
     bool may_promote;
     bool may_be_overcommitted;
     struct list touched_link;
@@ -217,24 +221,25 @@ struct user {
 struct member {
     struct queue *queue;
     struct roster lanes;
-    struct roster borrowed;   /* runs on active nodes, in the order of promotion */
-    struct roster guaranteed; /* likewise */
+    struct roster borrowed; /* runs on active nodes, in the order of promotion */
+    struct list guaranteed; /* the other runs on active nodes; see member_sort_guaranteed() */
     struct list borrower_link;
     int64_t weight_milli;
     bool has_cap;
     bool window_is_stale;
+    bool guaranteed_are_sorted;
+    uint32_t n_leaving; /* runs that count in `leaving` */
     size_t n_references;
     int64_t count[COUNT_COUNT];
-    size_t n_leaving;      /* runs that count in `leaving` */
+    uint64_t stamp;
+    uint64_t serial;
+    struct list window_link;
+    struct list window;    /* slots */
     struct resources held; /* used or claimed */
 
     struct resources leaving;
     struct user *user;
     size_t n_lanes;
-    uint64_t serial;
-    uint64_t stamp;
-    struct list window_link;
-    struct list window;      /* slots */
     roster_key_t window_end; /* no range behind this place would enter the window */
     struct list queue_link;
     struct list user_link;
@@ -362,13 +367,13 @@ struct sched_run {
     void *userdata;
     struct device_grant *devices; /* or NULL */
     struct claim *thaw_claim;
+    struct list link; /* among its member's guaranteed runs, or its queue's suspended ones */
     struct fate fate;
     struct timer timer;
 
     usec_t kill_at;
-    usec_t pardon_at;       /* the kill that its warning named; 0 if that is not known */
-    struct list queue_link; /* these two while it is suspended */
-    struct list suspended_link;
+    usec_t pardon_at;           /* the kill that its warning named; 0 if that is not known */
+    struct list suspended_link; /* on its node */
 };
 
 struct leftover {
@@ -564,10 +569,6 @@ static inline bool node_takes_work(const struct sched_node *node) {
     return node_is_active(node) && !node->is_away;
 }
 
-static inline struct roster *run_peers(const struct sched_run *run) {
-    return run->is_borrowed ? &run->member->borrowed : &run->member->guaranteed;
-}
-
 /* A suspended run has given its CPUs back. */
 static inline struct demand run_booking(const struct sched_run *run) {
     return demand_only(run->shape->demand,
@@ -608,6 +609,20 @@ static inline resource_mask_t queue_lacks(const struct queue *queue, queue_room_
     return lacking;
 }
 
+/* The same as lacking nothing, but it stops at the first lack. */
+static inline bool queue_has_room(const struct queue *queue, queue_room_t *room,
+                                  struct demand demand) {
+    MASK_FOREACH (r, demand.mask)
+        if (demand.amount[r] > room(queue, r))
+            return false;
+    return true;
+}
+
+static inline void queue_count(struct queue *leaf, enum count count, int64_t change) {
+    ANCESTRY_FOREACH (queue, leaf)
+        queue->count[count] += change;
+}
+
 static inline void queue_tally(struct queue *leaf, enum tally tally, struct demand demand,
                                int64_t times) {
     MASK_FOREACH (r, demand.mask) {
@@ -623,6 +638,8 @@ static inline void queue_tally(struct queue *leaf, enum tally tally, struct dema
 static inline uint64_t marks_beyond(const struct sched *sched, size_t resource, int64_t left) {
     const struct ladder *ladder = &sched->ladders[resource];
     uint64_t marks = 0;
+    if (left <= 0)
+        return ladder->marks;
     for (size_t i = 0; i < ladder->n_rungs; i++)
         marks = ladder->rungs[i].amount > left ? ladder->rungs[i].marks : marks;
     return marks;
@@ -633,9 +650,9 @@ static inline uint64_t shape_marks_within(const struct sched *sched, uint64_t ma
                                           const struct queue *queue, queue_room_t *room) {
     const resource_mask_t shared = sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM);
     MASK_FOREACH (r, sched->asked_resources) {
+        marks &= ~marks_beyond(sched, r, shared & RESOURCE_BIT(r) ? room(queue, r) : 0);
         if (!(marks & SHAPE_MARKS))
             break;
-        marks &= ~marks_beyond(sched, r, shared & RESOURCE_BIT(r) ? room(queue, r) : 0);
     }
     return marks;
 }

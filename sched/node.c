@@ -121,7 +121,7 @@ static void leftover_account(struct sched *sched, struct queue *leaf, int64_t by
     const struct resources memory = {.amount[RESOURCE_MEMORY] = bytes};
     queue_tally(leaf, TALLY_USED, (struct demand){memory.amount, RESOURCE_BIT(RESOURCE_MEMORY)}, 1);
     queue_count(leaf, COUNT_LEFTOVER_BYTES, bytes);
-    leaf->may_promote = true;
+    leaf->may_promote = leaf->ratio_is_stale = true;
     queue_touch(sched, leaf);
 }
 

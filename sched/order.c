@@ -43,7 +43,8 @@ PREFETCHER prefetch_candidates(const struct queue *leaf, uint64_t marks) {
     const struct roster_entry *members = leaf->members.entries;
     const size_t count = MIN(leaf->members.count, PREFETCHED_MEMBERS);
     prefetch_members(leaf);
-    prefetch_lanes(leaf, marks);
+    for (size_t i = 0; i < count; i++)
+        prefetch_roster_start(&((const struct member *)members[i].item)->lanes);
     for (size_t i = 0; i < count; i++)
         ROSTER_FOREACH (const struct lane, lane, &((const struct member *)members[i].item)->lanes,
                         marks) {
@@ -63,6 +64,7 @@ struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t 
         struct lane *lane = first_accepted(sched, member, marks, accepts, userdata);
         if (!lane)
             continue;
+        prefetch_head(lane);
         if (is_below_limit(sched, lane)) {
             if (is_earlier(lane, first))
                 first = lane;

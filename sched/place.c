@@ -61,6 +61,7 @@ static void note_overtaking(struct sched *sched, const struct lane *lane) {
         return;
     const usec_t patience = MAX(leaf->settings.reclaim_within, LEAST_PATIENCE);
     leaf->shelter = (struct shelter){first, usec_add(sched->now, patience)};
+    leaf->limits_may_stop = true;
 }
 
 static int start_or_claim(struct sched *sched, const struct lane *lane,

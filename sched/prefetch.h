@@ -15,36 +15,48 @@ enum {
 /* Without this, a compiler sees functions that have no effect, and drops the calls. */
 #define PREFETCHER static inline __attribute__((always_inline)) void
 
-PREFETCHER prefetch_between(const void *start, const void *end) {
-    const size_t size = (size_t)((const char *)end - (const char *)start);
-#pragma GCC unroll 8
+/* `size` is a constant, so that no loop is left. */
+PREFETCHER prefetch_bytes(const void *start, size_t size) {
+#pragma GCC unroll 16
     for (size_t offset = 0; offset < size; offset += CACHE_LINE)
         __builtin_prefetch((const char *)start + offset);
-    __builtin_prefetch((const char *)end - 1);
+    __builtin_prefetch((const char *)start + size - 1);
 }
 
+#define PREFETCH_FIELDS(object, first, last)                                                       \
+    prefetch_bytes(&(object)->first, offsetof(__typeof__(*(object)), last) +                       \
+                                         sizeof((object)->last) -                                  \
+                                         offsetof(__typeof__(*(object)), first))
+
 PREFETCHER prefetch_amounts(const struct resources *resources) {
-    prefetch_between(resources->amount, resources->amount + PREFETCHED_RESOURCES);
+    prefetch_bytes(resources, PREFETCHED_RESOURCES * sizeof(int64_t));
 }
 
 PREFETCHER prefetch_roster(const struct roster *roster) {
-    const size_t count = MIN(roster->count, PREFETCHED_ENTRIES);
+    const struct roster_entry *entries = roster->entries;
+    const size_t count = MIN(roster->count, 2 * PREFETCHED_ENTRIES);
     for (size_t i = 0; i < count; i += CACHE_LINE / sizeof(struct roster_entry))
-        __builtin_prefetch(&roster->entries[i].marks);
+        __builtin_prefetch(&entries[i].marks);
+}
+
+/* Most searches end there. */
+PREFETCHER prefetch_roster_start(const struct roster *roster) {
+    if (roster->count > 0)
+        prefetch_bytes(roster->entries, 3 * sizeof(struct roster_entry));
 }
 
 PREFETCHER prefetch_roster_end(const struct roster *roster) {
     if (roster->count > 0)
-        prefetch_between(&roster->entries[roster->count - 1], &roster->entries[roster->count + 1]);
+        prefetch_bytes(&roster->entries[roster->count - 1], 2 * sizeof(struct roster_entry));
 }
 
 PREFETCHER prefetch_queue(const struct queue *queue) {
-    prefetch_between(queue, &queue->account[PREFETCHED_RESOURCES]);
-    prefetch_between(&queue->settings.preemptible, &queue->settings.init_jobs_per_user);
+    PREFETCH_FIELDS(queue, parent, account[PREFETCHED_RESOURCES - 1]);
+    PREFETCH_FIELDS(queue, settings.preemptible, settings.init_jobs_per_user);
 }
 
 PREFETCHER prefetch_member(const struct member *member) {
-    prefetch_between(member, &member->held.amount[PREFETCHED_RESOURCES]);
+    PREFETCH_FIELDS(member, queue, held.amount[PREFETCHED_RESOURCES - 1]);
 }
 
 /* Those that are first in line. */
@@ -53,14 +65,18 @@ PREFETCHER prefetch_members(const struct queue *leaf) {
         prefetch_member(leaf->members.entries[i].item);
 }
 
-PREFETCHER prefetch_lanes(const struct queue *leaf, uint64_t marks) {
-    for (size_t i = 0; i < MIN(leaf->members.count, PREFETCHED_MEMBERS); i++)
-        if (leaf->members.entries[i].marks & marks)
-            prefetch_roster(&((const struct member *)leaf->members.entries[i].item)->lanes);
+/* What would be promoted or started in place of a task that ends. */
+PREFETCHER prefetch_next_tasks(const struct queue *leaf) {
+    for (size_t i = 0; i < MIN(leaf->members.count, PREFETCHED_MEMBERS); i++) {
+        const struct member *member = leaf->members.entries[i].item;
+        if (leaf->may_promote)
+            prefetch_roster_start(&member->borrowed);
+        prefetch_roster_start(&member->lanes);
+    }
 }
 
 PREFETCHER prefetch_node(const struct sched_node *node) {
-    prefetch_between(node, &node->room.free.amount[PREFETCHED_RESOURCES]);
+    PREFETCH_FIELDS(node, state, room.free.amount[PREFETCHED_RESOURCES - 1]);
     prefetch_amounts(&node->claimed);
     prefetch_amounts(&node->borrowed);
 }
@@ -74,21 +90,22 @@ PREFETCHER prefetch_reservation(const struct queue *leaf) {
 }
 
 PREFETCHER prefetch_run(const struct sched_run *run) {
-    prefetch_between(run, &run->timer.serial);
+    PREFETCH_FIELDS(run, member, timer.link.parent);
+}
+
+PREFETCHER prefetch_head(const struct lane *lane) {
+    /* Most ranges are the first part of their job. */
+    prefetch_bytes(lane_head(lane), sizeof(struct sched_job));
 }
 
 PREFETCHER prefetch_start(const struct lane *lane) {
-    /* Most ranges are the first part of their job. */
-    const char *range = (const char *)lane_head(lane);
-    prefetch_between(range, range + sizeof(struct sched_job));
     prefetch_roster_end(&lane->member->borrowed);
-    prefetch_roster_end(&lane->member->guaranteed);
 }
 
 PREFETCHER prefetch_plan(const struct sched_node *node) {
     const struct roster_entry *runs = node->runs.entries;
     const size_t count = MIN(node->runs.count, PREFETCHED_ENTRIES);
-    prefetch_between(&node->stamp, &node->pressure_timer);
+    PREFETCH_FIELDS(node, stamp, surplus);
     for (size_t i = 0; i < count; i++)
         prefetch_run(runs[i].item);
     for (size_t i = 0; i < count; i++) {
@@ -97,7 +114,7 @@ PREFETCHER prefetch_plan(const struct sched_node *node) {
             __builtin_prefetch(&run->member->serial);
             __builtin_prefetch(run->member);
             __builtin_prefetch(run->queue);
-            prefetch_between(run->queue->account, &run->queue->account[RESOURCE_VMEM]);
+            PREFETCH_FIELDS(run->queue, account[RESOURCE_CPUS], account[RESOURCE_MEMORY]);
         }
     }
 }

@@ -76,16 +76,6 @@ struct resources queue_total(const struct queue *queue, enum tally tally) {
     return total;
 }
 
-void queue_count(struct queue *leaf, enum count count, int64_t change) {
-    ANCESTRY_FOREACH (queue, leaf)
-        queue->count[count] += change;
-}
-
-void queue_touch(struct sched *sched, struct queue *leaf) {
-    if (list_is_empty(&leaf->touched_link))
-        list_append(&sched->touched_queues, &leaf->touched_link);
-}
-
 /* Claims count as use, so that the queues that wait for theirs take turns. */
 static double use_over_guarantee(const struct sched *sched, const struct queue *queue) {
     double ratio = -1;
@@ -127,10 +117,7 @@ static uint64_t marks_of(const struct queue *queue) {
            (list_is_empty(&queue->borrowers) ? 0 : MARK_BORROWS);
 }
 
-static void relist(struct queue *queue, double ratio) {
-    const uint64_t marks = marks_of(queue);
-    if (queue->is_listed && ratio == queue->ratio && marks == queue->marks)
-        return;
+static void relist(struct queue *queue, double ratio, uint64_t marks) {
     struct roster *siblings = &queue->parent->children;
     struct roster_entry *entry =
         queue->is_listed ? roster_find(siblings, key_of(queue), queue) : NULL;
@@ -143,15 +130,29 @@ static void relist(struct queue *queue, double ratio) {
         roster_insert(siblings, key_of(queue), queue, marks);
 }
 
-void queue_refresh_marks(struct queue *queue) {
-    ANCESTRY_FOREACH (ancestor, queue)
-        relist(ancestor, ancestor->ratio);
+static inline void follow(struct queue *queue, double ratio) {
+    const uint64_t marks = marks_of(queue);
+    if (!queue->is_listed || ratio != queue->ratio || marks != queue->marks)
+        relist(queue, ratio, marks);
 }
 
 void queue_reorder(const struct sched *sched, struct queue *leaf) {
+    leaf->ratio_is_stale = false;
     ANCESTRY_FOREACH (queue, leaf) {
         queue->capped_marks = 0;
-        relist(queue, serving_order(sched, queue));
+        follow(queue, serving_order(sched, queue));
+    }
+}
+
+void queue_refresh_marks(struct queue *queue) {
+    ANCESTRY_FOREACH (ancestor, queue)
+        follow(ancestor, ancestor->ratio);
+}
+
+void queue_uncap(struct queue *leaf) {
+    ANCESTRY_FOREACH (queue, leaf) {
+        queue->capped_marks = 0;
+        follow(queue, queue->ratio);
     }
 }
 

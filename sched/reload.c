@@ -49,6 +49,8 @@ static void set_bounds(const struct sched *sched, struct queue *queue) {
         queue->account[r].guarantee = queue->bounds.guarantee.amount[r];
     queue->has_ceiling = queue->parent && demand_exceeds(demand_of(&queue->parent->bounds.ceiling),
                                                          &queue->bounds.ceiling);
+    queue->is_under_ceiling =
+        queue->has_ceiling || (queue->parent && queue->parent->is_under_ceiling);
 }
 
 static void review_leaf(struct sched *sched, struct queue *leaf) {
@@ -57,6 +59,7 @@ static void review_leaf(struct sched *sched, struct queue *leaf) {
         window_touch(sched, member);
     }
     leaf->may_promote = leaf->may_be_overcommitted = true;
+    leaf->ratio_is_stale = leaf->limits_may_stop = true;
     sched->longest_grace = MAX(sched->longest_grace, leaf->settings.grace);
     queue_touch(sched, leaf);
 }

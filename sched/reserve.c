@@ -62,6 +62,7 @@ static struct sched_node *choose_node(const struct sched *sched, struct shape *s
 void reservation_open(struct sched *sched, struct lane *lane) {
     struct reservation *reservation = &lane->member->queue->reservation;
     reservation->lane = lane;
+    lane->member->queue->limits_may_stop = true;
     struct sched_node *node = choose_node(sched, lane->shape);
     if (node)
         take_node(sched, reservation, node);
@@ -113,18 +114,28 @@ static bool limits_stop(const struct sched *sched, const struct lane *lane) {
     return verdict.wait != WAIT_TURN && !verdict.is_entitled;
 }
 
-void reservation_review(struct sched *sched, struct queue *leaf) {
-    const struct reservation *reservation = &leaf->reservation;
+static void review_limits(struct sched *sched, struct queue *leaf) {
     if (leaf->shelter.lane) {
         struct verdict verdict;
         judge_caps(sched, leaf->shelter.lane, &verdict);
         if (verdict.wait != WAIT_TURN || !lane_fits_guarantee(leaf->shelter.lane))
             leaf->shelter.lane = NULL;
     }
-    if (reservation->lane && limits_stop(sched, reservation->lane))
+    if (leaf->reservation.lane && limits_stop(sched, leaf->reservation.lane))
         reservation_close(sched, leaf);
-    else if (reservation->firm)
-        node_notice(sched, reservation->node);
+
+    const struct lane *sheltered = leaf->shelter.lane;
+    const struct lane *reserving = leaf->reservation.lane;
+    leaf->limits_may_stop =
+        (sheltered && lane_has_limits(sheltered)) ||
+        (reserving && (lane_has_limits(reserving) || (sheltered && sheltered != reserving)));
+}
+
+void reservation_review(struct sched *sched, struct queue *leaf) {
+    if (leaf->limits_may_stop)
+        review_limits(sched, leaf);
+    if (leaf->reservation.firm)
+        node_notice(sched, leaf->reservation.node);
 }
 
 /* The order between queues, and between users, goes by the dominant resource. That could pass a

@@ -46,47 +46,71 @@ static roster_key_t promotion_key(const struct sched_run *run) {
     return roster_key(run->priority, run->started, (uint32_t)run->serial);
 }
 
-static void account_borrowing(struct sched_run *run, int times) {
-    struct member *member = run->member;
-    demand_add(&run->node->borrowed, run_booking(run), times);
-    if (member->borrowed.count == 0)
-        list_remove(&member->borrower_link);
-    else if (list_is_empty(&member->borrower_link))
-        list_append(&member->queue->borrowers, &member->borrower_link);
+static int compare_for_demotion(const void *a, const void *b) {
+    const roster_key_t first = promotion_key(*(struct sched_run *const *)a);
+    const roster_key_t second = promotion_key(*(struct sched_run *const *)b);
+    return COMPARE(second, first);
 }
 
-static void account_yield(const struct sched_run *run, int times) {
-    if (!run->fate.yield)
+void member_sort_guaranteed(const struct sched *sched, struct member *member) {
+    if (member->guaranteed_are_sorted || list_is_empty(&member->guaranteed))
         return;
-    const struct demand yield = demand_only(run->shape->demand, run->fate.yield);
-    queue_tally(run->queue, TALLY_LEAVING, yield, times);
-    demand_add(&run->member->leaving, yield, times);
-    run->member->n_leaving += (size_t)times;
-    if (run->is_killed)
-        queue_tally(run->queue, TALLY_DYING, yield, times);
+    struct sched_run **runs = sched->scratch.runs;
+    size_t count = 0;
+    LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
+        runs[count++] = run;
+    qsort(runs, count, sizeof(struct sched_run *), compare_for_demotion);
+    list_init(&member->guaranteed);
+    for (size_t i = 0; i < count; i++)
+        list_append(&member->guaranteed, &runs[i]->link);
+    member->guaranteed_are_sorted = true;
 }
 
-static void account_rank(struct sched_run *run, int times) {
-    struct roster *peers = run_peers(run);
+static inline void account_borrowed(struct sched_run *run, int times) {
+    struct member *member = run->member;
+    struct roster *peers = &member->borrowed;
     if (times > 0)
         roster_insert(peers, promotion_key(run), run, run->shape->mark);
     else
         roster_remove(peers, roster_find(peers, promotion_key(run), run));
+    if (peers->count == 0)
+        list_remove(&member->borrower_link);
+    else if (list_is_empty(&member->borrower_link))
+        list_append(&member->queue->borrowers, &member->borrower_link);
+    demand_add(&run->node->borrowed, run_booking(run), times);
+}
+
+static inline void account_guaranteed(struct sched_run *run, int times) {
+    queue_tally(run->queue, TALLY_GUARANTEED, run_booking(run), times);
+    if (times > 0) {
+        list_append(&run->member->guaranteed, &run->link);
+        run->member->guaranteed_are_sorted = false;
+    } else {
+        list_remove(&run->link);
+        run->queue->may_promote = true;
+    }
+}
+
+static void account_yield(const struct sched_run *run, int times) {
+    const struct demand yield = demand_only(run->shape->demand, run->fate.yield);
+    queue_tally(run->queue, TALLY_LEAVING, yield, times);
+    demand_add(&run->member->leaving, yield, times);
+    run->member->n_leaving += (uint32_t)times;
+    if (run->is_killed)
+        queue_tally(run->queue, TALLY_DYING, yield, times);
 }
 
 static void account_title(struct sched_run *run, int times) {
-    account_rank(run, times);
-    if (run->is_borrowed) {
-        account_borrowing(run, times);
-    } else {
-        queue_tally(run->queue, TALLY_GUARANTEED, run_booking(run), times);
-        run->queue->may_promote |= times < 0;
-    }
+    if (run->is_borrowed)
+        account_borrowed(run, times);
+    else
+        account_guaranteed(run, times);
 }
 
 void run_account(struct sched *sched, struct sched_run *run, int times) {
     member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
-    account_yield(run, times);
+    if (run->fate.yield)
+        account_yield(run, times);
     account_title(run, times);
 }
 
@@ -103,10 +127,10 @@ void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed)
 }
 
 void run_set_yield(struct sched_run *run, resource_mask_t yield) {
-    if (node_is_active(run->node))
+    if (run->fate.yield && node_is_active(run->node))
         account_yield(run, -1);
     run->fate.yield = yield;
-    if (node_is_active(run->node))
+    if (yield && node_is_active(run->node))
         account_yield(run, 1);
 }
 
@@ -128,10 +152,10 @@ static void book(struct sched *sched, struct sched_run *run, int times) {
     account_if_active(sched, run, times);
     if (times > 0 && run->is_suspended) {
         list_append(&run->node->suspended, &run->suspended_link);
-        list_append(&run->queue->suspended, &run->queue_link);
+        list_append(&run->queue->suspended, &run->link);
     } else if (run->is_suspended) {
         list_remove(&run->suspended_link);
-        list_remove(&run->queue_link);
+        list_remove(&run->link);
     }
 }
 
@@ -173,10 +197,9 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
     const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
     if (roster_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
-        roster_reserve(&member->guaranteed, &sched->pool, n_own) < 0 ||
         roster_reserve(&node->runs, &sched->pool, node->runs.count + 1) < 0)
         return -ENOMEM;
-    return grow_scratch(&sched->scratch, node->runs.count + 1);
+    return grow_scratch(&sched->scratch, MAX(n_own, node->runs.count + 1));
 }
 
 /* The device grant, where one is needed, lies right behind the run. */
@@ -241,7 +264,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
         operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
     }
-    run->is_borrowed = !claim && queue_lacks(leaf, queue_uncommitted, run->shape->demand);
+    run->is_borrowed = !claim && !queue_has_room(leaf, queue_uncommitted, run->shape->demand);
     range_drop_first(sched, range, 1);
     reservation_note_passer(node, run);
     run_enter(sched, run);
@@ -323,15 +346,20 @@ void sched_run_stuck(struct sched *sched, struct sched_run *run) {
 PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *run) {
     prefetch_run(run);
 
+    prefetch_node(run->node);
     prefetch_member(run->member);
     prefetch_queue(run->queue);
-    prefetch_node(run->node);
-    prefetch_between(&run->job->id, run->job + 1);
+    PREFETCH_FIELDS(run->job, id, n_active);
+    if (!run->is_borrowed) {
+        __builtin_prefetch(run->link.next);
+        __builtin_prefetch(run->link.previous);
+    }
 
+    if (run->is_borrowed)
+        prefetch_roster(&run->member->borrowed);
     prefetch_reservation(run->queue);
+    prefetch_roster_start(&run->queue->members);
     __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
-    prefetch_roster(&run->queue->members);
-    prefetch_roster(run_peers(run));
     prefetch_roster(&run->node->runs);
 }
 
@@ -355,6 +383,7 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     if (!run->is_killed || run->is_stuck)
         plan_doubt(sched, node);
     node_gain(sched, node);
+    prefetch_next_tasks(run->queue);
     member_count(run->member, COUNT_RUNNING, -1);
     throttle_count(sched, run->job, -1);
     member_release(sched, run->member);

@@ -55,40 +55,40 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
     struct sched_run *worst = NULL;
     if (!over)
         return NULL;
-    LIST_FOREACH (struct member, member, &leaf->all_members, queue_link)
-        ROSTER_FOREACH_BACKWARD (struct sched_run, run, &member->guaranteed, SHAPE_MARKS)
+    LIST_FOREACH (struct member, member, &leaf->all_members, queue_link) {
+        member_sort_guaranteed(sched, member);
+        LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
             if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
                 if (!worst || has_better_title(sched, worst, run))
                     worst = run;
                 break;
             }
+    }
     return worst;
 }
 
 static bool may_be_promoted(const struct sched_run *run) {
     return !run->is_warned && !run->is_killed && !run->is_suspended &&
            run->stops_at == USEC_NEVER &&
-           !queue_lacks(run->queue, queue_uncommitted, run->shape->demand);
+           queue_has_room(run->queue, queue_uncommitted, run->shape->demand);
 }
 
 PREFETCHER prefetch_borrowed(const struct queue *leaf, uint64_t marks) {
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        if (member->borrowed.marks & marks)
-            prefetch_roster(&member->borrowed);
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
         ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
-            prefetch_between(run, &run->started);
+            PREFETCH_FIELDS(run, member, priority);
             break;
         }
 }
 
-static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
-    if (list_is_empty(&leaf->borrowers))
-        return NULL;
-    const uint64_t marks = shape_marks_within(sched, sched->live_marks, leaf, queue_uncommitted);
-    if (!marks)
-        return NULL;
-    prefetch_borrowed(leaf, marks);
+static uint64_t marks_to_promote(const struct sched *sched, const struct queue *leaf) {
+    if (!leaf->may_promote || list_is_empty(&leaf->borrowers))
+        return 0;
+    return shape_marks_within(sched, sched->live_marks, leaf, queue_uncommitted);
+}
+
+static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf,
+                                         uint64_t marks) {
     struct sched_run *best = NULL;
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
         ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
@@ -114,7 +114,7 @@ static int promote(struct sched *sched, struct sched_run *run, struct sched_acti
     __builtin_prefetch(run->node);
     prefetch_amounts(&run->node->borrowed);
     __builtin_prefetch(&run->job->userdata);
-    prefetch_roster_end(&run->member->guaranteed);
+    __builtin_prefetch(run->member->guaranteed.previous);
     if (run->fate.yield) {
         run_set_yield(run, 0);
         plan_revoke(sched, run->node);
@@ -134,7 +134,12 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
             return demote(sched, run, action);
         leaf->may_be_overcommitted = false;
     }
-    if (leaf->may_promote && (run = next_to_promote(sched, leaf)))
+    const uint64_t marks = marks_to_promote(sched, leaf);
+    if (marks)
+        prefetch_borrowed(leaf, marks);
+    if (leaf->ratio_is_stale)
+        queue_reorder(sched, leaf);
+    if (marks && (run = next_to_promote(sched, leaf, marks)))
         return promote(sched, run, action);
     leaf->may_promote = false;
 
@@ -145,7 +150,7 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
         leaf->own_marks |= MARK_ENTITLED;
     if (leaf->members.count > 0 && !leaf->reservation.lane)
         leaf->own_marks |= MARK_UNRESERVED;
-    queue_reorder(sched, leaf);
+    queue_uncap(leaf);
     sched->borrowers_may_fit = true;
     list_remove(&leaf->touched_link);
     return STEP_IDLE;

@@ -15,6 +15,7 @@ static size_t choose_class(struct sched *sched) {
 
 static void add_rung(struct ladder *ladder, int64_t amount, uint64_t mark) {
     size_t i = 0;
+    ladder->marks |= mark;
     while (i < ladder->n_rungs && ladder->rungs[i].amount > amount)
         i++;
     if (i == ladder->n_rungs || ladder->rungs[i].amount < amount) {
@@ -27,8 +28,10 @@ static void add_rung(struct ladder *ladder, int64_t amount, uint64_t mark) {
 }
 
 static void build_ladders(struct sched *sched) {
-    MASK_FOREACH (r, sched->asked_resources)
+    MASK_FOREACH (r, sched->asked_resources) {
+        sched->ladders[r].marks = 0;
         sched->ladders[r].n_rungs = 0;
+    }
     sched->asked_resources = 0;
     MASK_FOREACH (i, sched->live_marks) {
         const struct shape_class *class = &sched->classes[i];

@@ -40,7 +40,7 @@ int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *ac
 int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     if (list_is_empty(&leaf->suspended) || queue_unused_guarantee(leaf, RESOURCE_CPUS) <= 0)
         return STEP_IDLE;
-    LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link) {
+    LIST_FOREACH (struct sched_run, run, &leaf->suspended, link) {
         if (!wants_thaw(run) || !is_entitled(run))
             continue;
         if (has_room(run))

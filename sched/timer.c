@@ -9,14 +9,11 @@ static bool timer_before(const struct tree_link *a_link, const struct tree_link 
 }
 
 void timer_move(struct sched *sched, struct timer *timer, usec_t moment) {
-    tree_remove(&sched->timers, &timer->link);
+    if (timer_is_set(sched, timer))
+        tree_remove(&sched->timers, &timer->link);
     timer->moment = moment;
     if (moment == USEC_NEVER)
         return;
     timer->serial = ++sched->serial;
     tree_insert(&sched->timers, &timer->link, timer_before);
-}
-
-bool timer_is_set(const struct sched *sched, const struct timer *timer) {
-    return tree_contains(&sched->timers, &timer->link);
 }

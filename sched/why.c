@@ -41,19 +41,18 @@ static int64_t amount_held(const struct sched_run *run, int resource) {
 }
 
 /* `node` is NULL for all nodes. */
-static int64_t total_held(const struct roster *runs, const struct sched_node *node, int resource) {
-    int64_t total = 0;
-    ROSTER_FOREACH_ALL (const struct sched_run, run, runs)
-        if (!node || run->node == node)
-            total += amount_held(run, resource);
-    return total;
+static int64_t held_on(const struct sched_run *run, const struct sched_node *node, int resource) {
+    return !node || run->node == node ? amount_held(run, resource) : 0;
 }
 
 static void add_holder(struct sched_why *why, const struct member *member,
                        const struct sched_node *node) {
     struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
-    holder.borrowed = total_held(&member->borrowed, node, why->resource);
-    holder.amount = holder.borrowed + total_held(&member->guaranteed, node, why->resource);
+    ROSTER_FOREACH_ALL (const struct sched_run, run, &member->borrowed)
+        holder.borrowed += held_on(run, node, why->resource);
+    holder.amount = holder.borrowed;
+    LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
+        holder.amount += held_on(run, node, why->resource);
     rank_holder(why, &holder);
 }
 
@@ -192,7 +191,7 @@ static void explain_claim(struct sched *sched, const struct claim *claim, struct
 
 static void explain_suspended(struct sched *sched, const struct sched_job *job,
                               struct sched_why *why) {
-    LIST_FOREACH (struct sched_run, run, &job->member->queue->suspended, queue_link) {
+    LIST_FOREACH (struct sched_run, run, &job->member->queue->suspended, link) {
         if (run->job != job)
             continue;
         why->task = run->task;
