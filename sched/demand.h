@@ -6,6 +6,7 @@
 typedef unsigned resource_mask_t;
 
 #define RESOURCE_BIT(resource) (1U << (resource))
+#define BASIC_RESOURCES (RESOURCE_BIT(RESOURCE_CPUS) | RESOURCE_BIT(RESOURCE_MEMORY))
 #define ALL_RESOURCES (RESOURCE_BIT(RESOURCE_MAX) - 1)
 
 /* Stands for "no limit" where sums of real amounts must not overflow. */

@@ -2,7 +2,10 @@
  *
  * A node that a shape did not fit cannot fit it until the node gains room. So nodes are logged in
  * the order of their latest gain, and each shape keeps its place in that log: a search looks only
- * at what has changed since the last one, however many nodes there are. */
+ * at what has changed since the last one, however many nodes there are.
+ *
+ * In a full cluster only the log's latest node has any room. Marks keep track of that, and then
+ * most shapes need no search at all. */
 #include "sched/internal.h"
 
 static void compact_gains(struct sched *sched) {
@@ -34,14 +37,24 @@ static void note_room(struct gain *gain, const struct sched_node *node) {
     gain->memory_bytes = MAX(free[RESOURCE_MEMORY] - claimed[RESOURCE_MEMORY], 0);
 }
 
+static uint64_t marks_within(const struct sched *sched, const struct gain *gain) {
+    return ~(marks_beyond(sched, RESOURCE_CPUS, gain->cpus_milli) |
+             marks_beyond(sched, RESOURCE_MEMORY, gain->memory_bytes));
+}
+
 void node_lose(struct sched *sched, const struct sched_node *node) {
     struct gain *gain = gain_of(sched, node);
-    if (gain)
-        note_room(gain, node);
+    if (!gain)
+        return;
+    note_room(gain, node);
+    if (gain->epoch == sched->epoch)
+        sched->latest_marks &= marks_within(sched, gain);
 }
 
 void node_gain(struct sched *sched, struct sched_node *node) {
     struct gain *old = gain_of(sched, node);
+    if (old && old->epoch == sched->epoch)
+        sched->latest_marks = 0;
     if (old)
         *old = (struct gain){.epoch = old->epoch, .cpus_milli = -1};
     if (!node_takes_work(node))
@@ -52,8 +65,8 @@ void node_gain(struct sched *sched, struct sched_node *node) {
     sched->gains[node->gain_position] = (struct gain){.epoch = ++sched->epoch, .node = node};
     struct gain *gain = &sched->gains[node->gain_position];
     note_room(gain, node);
-    sched->roomy_marks |= ~(marks_beyond(sched, RESOURCE_CPUS, gain->cpus_milli) |
-                            marks_beyond(sched, RESOURCE_MEMORY, gain->memory_bytes));
+    sched->earlier_marks |= sched->latest_marks;
+    sched->latest_marks = marks_within(sched, gain);
 
     sched->open_marks = SHAPE_MARKS;
     sched->claims_may_fit = sched->borrowers_may_fit = true;
@@ -154,27 +167,51 @@ static bool accepts_entitled(struct sched *sched UNUSED, struct sched_node *node
     return shape_suits(shape, node) && !room_lacks(&node->room, shape->demand, &node->claimed);
 }
 
+/* The classes that fit the latest node and no other, where its amounts are all that counts. */
+static uint64_t sure_marks(const struct sched *sched) {
+    const uint64_t marks = sched->latest_marks & sched->plain_marks & ~sched->earlier_marks;
+    const struct sched_node *node = marks ? sched->gains[sched->n_gains - 1].node : NULL;
+    return node && !node->reservation && !node->bars_borrowers && node->n_claims == 0 &&
+                   !(node->room.devices & BASIC_RESOURCES)
+               ? marks
+               : 0;
+}
+
 struct sched_node *fit_ordinary(struct sched *sched, struct shape *shape) {
-    return search(sched, &shape->ordinary, shape->demand, shape, accepts_ordinary);
+    if (!(shape->mark & sure_marks(sched)))
+        return search(sched, &shape->ordinary, shape->demand, shape, accepts_ordinary);
+    shape->ordinary = (struct cursor){sched->epoch, sched->n_gains - 1};
+    return sched->gains[sched->n_gains - 1].node;
 }
 
 struct sched_node *fit_entitled(struct sched *sched, struct shape *shape) {
     return search(sched, &shape->entitled, shape->demand, shape, accepts_entitled);
 }
 
-static bool class_fits(struct sched *sched, struct shape_class *class) {
+/* A waiting shape of the class that fits some node, or NULL. */
+static const struct shape *first_that_fits(struct sched *sched, struct shape_class *class) {
     if (class->n_shapes > 1 && !search(sched, &class->cursor, class->least, NULL, NULL))
-        return false;
+        return NULL;
     LIST_FOREACH (struct shape, shape, &class->waiting, class_link)
         if (fit_ordinary(sched, shape))
-            return true;
-    return false;
+            return shape;
+    return NULL;
 }
 
 void fit_refresh_marks(struct sched *sched) {
-    sched->open_marks &= sched->waiting_marks & sched->roomy_marks;
-    MASK_FOREACH (i, sched->open_marks)
-        if (!class_fits(sched, &sched->classes[i]))
-            sched->open_marks &= ~(UINT64_C(1) << i);
-    sched->roomy_marks = sched->open_marks;
+    sched->open_marks &= sched->waiting_marks & (sched->latest_marks | sched->earlier_marks);
+    MASK_FOREACH (i, sched->open_marks & ~sure_marks(sched)) {
+        const uint64_t mark = UINT64_C(1) << i;
+        const struct shape *shape = first_that_fits(sched, &sched->classes[i]);
+        if (!shape) {
+            sched->open_marks &= ~mark;
+        } else if ((mark & sched->plain_marks) && shape->ordinary.epoch == sched->epoch) {
+            sched->earlier_marks &= ~mark;
+            sched->latest_marks |= mark;
+        } else {
+            sched->earlier_marks |= mark;
+        }
+    }
+    sched->latest_marks &= sched->open_marks;
+    sched->earlier_marks &= sched->open_marks;
 }

@@ -513,7 +513,9 @@ struct sched {
     uint64_t live_marks;    /* classes that have shapes */
     uint64_t waiting_marks; /* classes that have lanes */
     uint64_t open_marks;    /* classes that may fit some node */
-    uint64_t roomy_marks;   /* no other has been offered enough room since it last fitted none */
+    uint64_t plain_marks;   /* classes of one shape that wants only CPUs and memory, anywhere */
+    uint64_t latest_marks;  /* no other class fits the node that gained room last... */
+    uint64_t earlier_marks; /* ...and none but these fits any other node */
     struct list jobs;
     struct hash_table users;
     struct hash_table lanes;

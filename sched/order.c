@@ -64,7 +64,6 @@ struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t 
         struct lane *lane = first_accepted(sched, member, marks, accepts, userdata);
         if (!lane)
             continue;
-        prefetch_head(lane);
         if (is_below_limit(sched, lane)) {
             if (is_earlier(lane, first))
                 first = lane;

@@ -42,7 +42,7 @@ PREFETCHER prefetch_roster(const struct roster *roster) {
 /* Most searches end there. */
 PREFETCHER prefetch_roster_start(const struct roster *roster) {
     if (roster->count > 0)
-        prefetch_bytes(roster->entries, 3 * sizeof(struct roster_entry));
+        prefetch_bytes(roster->entries, 7 * sizeof(struct roster_entry));
 }
 
 PREFETCHER prefetch_roster_end(const struct roster *roster) {
@@ -65,14 +65,9 @@ PREFETCHER prefetch_members(const struct queue *leaf) {
         prefetch_member(leaf->members.entries[i].item);
 }
 
-/* What would be promoted or started in place of a task that ends. */
-PREFETCHER prefetch_next_tasks(const struct queue *leaf) {
-    for (size_t i = 0; i < MIN(leaf->members.count, PREFETCHED_MEMBERS); i++) {
-        const struct member *member = leaf->members.entries[i].item;
-        if (leaf->may_promote)
-            prefetch_roster_start(&member->borrowed);
-        prefetch_roster_start(&member->lanes);
-    }
+PREFETCHER prefetch_borrowers(const struct queue *leaf) {
+    for (size_t i = 0; i < MIN(leaf->members.count, PREFETCHED_MEMBERS); i++)
+        prefetch_roster_start(&((const struct member *)leaf->members.entries[i].item)->borrowed);
 }
 
 PREFETCHER prefetch_node(const struct sched_node *node) {
@@ -93,12 +88,9 @@ PREFETCHER prefetch_run(const struct sched_run *run) {
     PREFETCH_FIELDS(run, member, timer.link.parent);
 }
 
-PREFETCHER prefetch_head(const struct lane *lane) {
+PREFETCHER prefetch_start(const struct lane *lane) {
     /* Most ranges are the first part of their job. */
     prefetch_bytes(lane_head(lane), sizeof(struct sched_job));
-}
-
-PREFETCHER prefetch_start(const struct lane *lane) {
     prefetch_roster_end(&lane->member->borrowed);
 }
 

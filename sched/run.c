@@ -358,9 +358,12 @@ PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *ru
     if (run->is_borrowed)
         prefetch_roster(&run->member->borrowed);
     prefetch_reservation(run->queue);
-    prefetch_roster_start(&run->queue->members);
+    prefetch_members(run->queue);
+
     __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
     prefetch_roster(&run->node->runs);
+    if (!run->is_borrowed)
+        prefetch_borrowers(run->queue);
 }
 
 void sched_run_end(struct sched *sched, struct sched_run *run) {
@@ -374,7 +377,6 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
-    prefetch_members(run->queue);
     roster_remove(&node->runs, roster_find(&node->runs, run->serial, run));
     claim_bequeath(sched, run->queue);
     node->n_killed -= run->is_killed;
@@ -383,7 +385,6 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     if (!run->is_killed || run->is_stuck)
         plan_doubt(sched, node);
     node_gain(sched, node);
-    prefetch_next_tasks(run->queue);
     member_count(run->member, COUNT_RUNNING, -1);
     throttle_count(sched, run->job, -1);
     member_release(sched, run->member);

@@ -42,11 +42,18 @@ static void build_ladders(struct sched *sched) {
     }
 }
 
+static bool is_plain(const struct shape *shape) {
+    return !(shape->demand.mask & ~BASIC_RESOURCES) && !shape->key.node && !shape->key.exclusive;
+}
+
 static void join_class(struct sched *sched, struct shape *shape) {
     shape->mark = UINT64_C(1) << choose_class(sched);
     struct shape_class *class = class_of(sched, shape);
     class->cursor = (struct cursor){0};
     sched->live_marks |= shape->mark;
+    sched->plain_marks &= ~shape->mark;
+    if (class->n_shapes == 0 && is_plain(shape))
+        sched->plain_marks |= shape->mark;
     if (class->n_shapes++ == 0)
         class->least_amounts = shape->key.request;
     else if (!demand_exceeds(class->least, &shape->key.request))
@@ -99,7 +106,7 @@ void shape_count_lanes(struct sched *sched, struct shape *shape, int change) {
         list_append(&class->waiting, &shape->class_link);
         sched->waiting_marks |= shape->mark;
         sched->open_marks |= shape->mark;
-        sched->roomy_marks |= shape->mark;
+        sched->earlier_marks |= shape->mark;
     } else if (change < 0 && --shape->n_lanes == 0) {
         list_remove(&shape->class_link);
         if (list_is_empty(&class->waiting))
