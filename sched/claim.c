@@ -50,7 +50,7 @@ void claim_set_promised(struct claim *claim, bool promised) {
 static void count_on_node(const struct claim *claim, int times) {
     struct sched_node *node = claim->node;
     demand_add(&node->claimed, claim->demand, times);
-    node->n_claims += (size_t)times;
+    node->n_claims += (uint32_t)times;
     MASK_FOREACH (r, claim->demand.mask)
         node->n_claims_for[r] += (uint32_t)times;
     node->knows_reserved_start = false;

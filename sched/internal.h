@@ -51,6 +51,10 @@ struct node_span {
 
 /* `*only`, or all known nodes if that is NULL. */
 struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only);
+/* Makes room, so that the next node_add_run() cannot fail. */
+int node_reserve_run(struct sched *sched, struct sched_node *node);
+void node_add_run(struct sched_node *node, struct sched_run *run);
+void node_remove_run(struct sched_node *node, const struct sched_run *run);
 void node_discard(struct sched *sched, struct sched_node *node);
 
 /* ---- reload.c ---- */
@@ -88,8 +92,14 @@ bool member_is_active(const struct member *member);
 double member_limit(const struct member *member);
 /* The largest fraction that it holds of what its queue would have with `next` started. */
 double member_share(const struct sched *sched, const struct member *member, struct demand next);
-/* The same by weight, less what is leaving: for comparing the users of a queue. */
-double member_wealth(const struct sched *sched, const struct member *member);
+double member_weigh(const struct sched *sched, const struct member *member);
+
+/* Its share of the cluster by weight, less what is leaving: for comparing the users of a queue. */
+static inline double member_wealth(const struct sched *sched, struct member *member) {
+    if (member->wealth == WEALTH_UNKNOWN)
+        member->wealth = member_weigh(sched, member);
+    return member->wealth;
+}
 
 /* ---- shape.c ---- */
 
@@ -127,8 +137,9 @@ void fit_refresh_marks(struct sched *sched);
 
 /* ---- line.c ---- */
 
-int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
-                 struct lane **ret_lane);
+/* For tasks that ask for what the shape does, but with this much memory. */
+int lane_acquire(struct sched *sched, struct member *member, struct shape *shape,
+                 int64_t memory_bytes, struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
 /* Takes over a reference to the lane. The range stands in no line yet. */
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
@@ -227,6 +238,8 @@ int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind
 
 /* ---- settle.c ---- */
 
+/* Asks for the memory that the leaf's next promotion will read. */
+void settle_prepare(const struct sched *sched, const struct queue *leaf);
 int settle_queues(struct sched *sched, struct sched_action *action);
 
 /* ---- thaw.c ---- */

@@ -103,7 +103,7 @@ void sched_job_remove(struct sched *sched, struct sched_job *job) {
 
 /* The lanes that the job's ranges will stand in, in the order of its list. */
 static int acquire_lanes(struct sched *sched, const struct sched_job *job, struct member *member,
-                         const struct shape *shape, struct lane ***ret_lanes) {
+                         struct shape *shape, struct lane ***ret_lanes) {
     size_t count = 0;
     for (const struct range *range = job->ranges; range; range = range->next)
         count++;
@@ -112,13 +112,11 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job, struc
         return -ENOMEM;
     count = 0;
     for (const struct range *range = job->ranges; range; range = range->next, count++) {
-        struct shape_key key = shape->key;
+        int64_t bytes = shape->key.request.amount[RESOURCE_MEMORY];
         /* Asking for more than a retry did overrides it. */
         if (range->has_own_memory)
-            key.request.amount[RESOURCE_MEMORY] =
-                MAX(key.request.amount[RESOURCE_MEMORY],
-                    range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
-        if (lane_acquire(sched, member, &key, &lanes[count]) < 0) {
+            bytes = MAX(bytes, range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
+        if (lane_acquire(sched, member, shape, bytes, &lanes[count]) < 0) {
             while (count-- > 0)
                 lane_release(sched, lanes[count]);
             return -ENOMEM;
@@ -184,11 +182,10 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
                       int64_t memory_bytes) {
     if (count == 0)
         return 0;
-    struct shape_key key = job->shape->key;
-    if (memory_bytes > 0)
-        key.request.amount[RESOURCE_MEMORY] = round_to_quantum(sched->policy, memory_bytes);
+    const int64_t bytes = memory_bytes > 0 ? round_to_quantum(sched->policy, memory_bytes)
+                                           : job->shape->key.request.amount[RESOURCE_MEMORY];
     struct lane *lane;
-    const int r = lane_acquire(sched, job->member, &key, &lane);
+    const int r = lane_acquire(sched, job->member, job->shape, bytes, &lane);
     if (r < 0)
         return r;
     if (extends(job->ranges, lane, first, memory_bytes > 0)) {

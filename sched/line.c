@@ -1,10 +1,19 @@
 /* The waiting line: ranges of tasks, in lanes. */
 #include "sched/internal.h"
 
-int lane_acquire(struct sched *sched, struct member *member, const struct shape_key *key,
-                 struct lane **ret_lane) {
-    struct shape *shape;
-    const int r = shape_acquire(sched, key, &shape);
+static int acquire_with_memory(struct sched *sched, struct shape **shape, int64_t memory_bytes) {
+    if ((*shape)->key.request.amount[RESOURCE_MEMORY] == memory_bytes) {
+        (*shape)->n_references++;
+        return 0;
+    }
+    struct shape_key key = (*shape)->key;
+    key.request.amount[RESOURCE_MEMORY] = memory_bytes;
+    return shape_acquire(sched, &key, shape);
+}
+
+int lane_acquire(struct sched *sched, struct member *member, struct shape *shape,
+                 int64_t memory_bytes, struct lane **ret_lane) {
+    const int r = acquire_with_memory(sched, &shape, memory_bytes);
     if (r < 0)
         return r;
     const uint64_t hash = hash_u64(shape->link.hash + member->serial);

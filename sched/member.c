@@ -61,6 +61,7 @@ void member_refresh_limits(const struct sched *sched, struct member *member) {
     if (member_is_active(member))
         member->queue->active_weight_milli += limits.weight_milli - member->weight_milli;
     member->weight_milli = limits.weight_milli;
+    member->wealth = WEALTH_UNKNOWN;
     member->cap = limits.cap;
     member->has_cap = limits_anything(&limits.cap);
     member->user->allotment = limits.allotment;
@@ -187,6 +188,7 @@ void member_note_change(struct sched *sched, const struct member *member, const 
 void member_charge(struct sched *sched, struct member *member, const struct shape *shape,
                    enum tally tally, struct demand demand, int times) {
     demand_add(&member->held, demand, times);
+    member->wealth = WEALTH_UNKNOWN;
     if (shape->key.no_preempt)
         demand_add(&member->user->pinned, demand, times);
     queue_tally(member->queue, tally, demand, times);
@@ -219,7 +221,7 @@ double member_share(const struct sched *sched, const struct member *member, stru
     return share;
 }
 
-double member_wealth(const struct sched *sched, const struct member *member) {
+double member_weigh(const struct sched *sched, const struct member *member) {
     double share = 0;
     MASK_FOREACH (r, sched->resources_in_use) {
         const int64_t staying =

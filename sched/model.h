@@ -218,21 +218,24 @@ struct user {
     char name[];
 };
 
+#define WEALTH_UNKNOWN (-1.0)
+
 struct member {
     struct queue *queue;
     struct roster lanes;
-    struct roster borrowed; /* runs on active nodes, in the order of promotion */
-    struct list guaranteed; /* the other runs on active nodes; see member_sort_guaranteed() */
-    struct list borrower_link;
     int64_t weight_milli;
+    double wealth;      /* see member_wealth() */
+    uint32_t n_leaving; /* runs that count in `leaving` */
     bool has_cap;
     bool window_is_stale;
     bool guaranteed_are_sorted;
-    uint32_t n_leaving; /* runs that count in `leaving` */
-    size_t n_references;
-    int64_t count[COUNT_COUNT];
+    struct roster borrowed; /* runs on active nodes, in the order of promotion */
+    struct list borrower_link;
+    int32_t top_priority; /* no borrowed run has a higher one */
+    uint32_t n_references;
     uint64_t stamp;
-    uint64_t serial;
+    struct list guaranteed; /* the other runs on active nodes; see member_sort_guaranteed() */
+    int64_t count[COUNT_COUNT];
     struct list window_link;
     struct list window;    /* slots */
     struct resources held; /* used or claimed */
@@ -240,6 +243,7 @@ struct member {
     struct resources leaving;
     struct user *user;
     size_t n_lanes;
+    uint64_t serial;
     roster_key_t window_end; /* no range behind this place would enter the window */
     struct list queue_link;
     struct list user_link;
@@ -258,10 +262,10 @@ struct lane {
     struct member *member;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
+    uint32_t n_references;
     bool is_listed;
     struct bookmark unstarted; /* the first marked range */
     struct bookmark window_cursor;
-    size_t n_references;
     struct hash_link key_link;
 };
 
@@ -282,12 +286,11 @@ struct range {
 /* Kept small: there may be millions. */
 struct sched_job {
     struct range own_range; /* most jobs need no other */
-    struct list link;
-    job_id_t id;
     struct member *member;
     struct shape *shape;
     struct range *ranges;
     void *userdata;
+    job_id_t id;
     int32_t priority;
     uint32_t at_once;
     uint32_t n_active; /* runs and claimed tasks */
@@ -296,6 +299,7 @@ struct sched_job {
     bool has_closed_claims : 1; /* some may still await SCHED_UNCLAIM */
     bool is_throttled : 1;
     bool has_slot : 1;
+    struct list link;
 };
 
 /* A claim's place in the order of claims. */
@@ -391,17 +395,21 @@ struct sched_node {
     bool has_plan;
     bool has_hopeless_claims;
     bool knows_reserved_start;
+    uint32_t n_claims;
     struct reservation *reservation;
     char *name;
     size_t gain_position;
-    size_t n_killed; /* stuck ones included */
-    size_t n_stuck;
-    size_t n_claims;
-    struct roster runs; /* in the order in which they came */
+    uint32_t n_killed; /* stuck ones included */
+    uint32_t n_stuck;
+    struct sched_run **runs; /* in the order in which they came, then NULL */
+    uint32_t n_runs;
+    uint32_t runs_capacity;
     struct list suspended;
+    struct room room;
+    struct list leftovers;
+    struct list thaw_link;
     struct list changed_link;
     struct list ripe_link;
-    struct room room;
     struct resources claimed;
     struct resources borrowed;
     struct resources capacity; /* vmem is PLENTY where it is not booked */
@@ -409,9 +417,7 @@ struct sched_node {
     uint64_t stamp;
     struct tree claims;
     uint32_t n_claims_for[RESOURCE_MAX];
-    struct list leftovers;
     struct list capped_link;
-    struct list thaw_link;
     struct list surplus_link;
     uint64_t n_events_at_plan;
     usec_t last_reclaim;
@@ -553,6 +559,11 @@ struct sched {
 #define ANCESTRY_FOREACH(ancestor, start)                                                          \
     for (__typeof__(*(start)) *ancestor = (start); (ancestor)->parent;                             \
          (ancestor) = (ancestor)->parent)
+
+/* The body may not start or end a run. */
+#define RUNS_FOREACH(run, node)                                                                    \
+    for (struct sched_run * run, **run##_at = (node)->runs; run##_at && ((run) = *run##_at);       \
+         run##_at++)
 
 static inline struct range *lane_head(const struct lane *lane) {
     return TREE_ENTRY(lane->ranges.first, struct range, link);

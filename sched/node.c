@@ -3,6 +3,10 @@
 #include "base/text.h"
 #include "sched/internal.h"
 
+enum {
+    FIRST_RUNS_CAPACITY = 16
+};
+
 /* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
 #define CALM_SPELL (60 * USEC_PER_SEC)
 
@@ -43,13 +47,48 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     return node;
 }
 
+static size_t size_of_runs(size_t count) {
+    return count * sizeof(struct sched_run *);
+}
+
+int node_reserve_run(struct sched *sched, struct sched_node *node) {
+    if (node->n_runs + 1 < node->runs_capacity)
+        return 0;
+    const uint32_t capacity = MAX(2 * node->runs_capacity, FIRST_RUNS_CAPACITY);
+    struct sched_run **runs = pool_take(&sched->pool, size_of_runs(capacity));
+    if (!runs)
+        return -ENOMEM;
+    if (node->runs)
+        memcpy(runs, node->runs, size_of_runs(node->n_runs));
+    runs[node->n_runs] = NULL;
+    pool_give(&sched->pool, node->runs, size_of_runs(node->runs_capacity));
+    node->runs = runs;
+    node->runs_capacity = capacity;
+    return 0;
+}
+
+void node_add_run(struct sched_node *node, struct sched_run *run) {
+    node->runs[node->n_runs++] = run;
+    node->runs[node->n_runs] = NULL;
+}
+
+/* From the end, where a reclaim's victims are. Each that it passes moves down a place. */
+void node_remove_run(struct sched_node *node, const struct sched_run *run) {
+    struct sched_run *in_hand = NULL;
+    for (uint32_t i = node->n_runs--; in_hand != run;) {
+        struct sched_run *taken = node->runs[--i];
+        node->runs[i] = in_hand;
+        in_hand = taken;
+    }
+}
+
 void node_discard(struct sched *sched, struct sched_node *node) {
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link) {
         leftover->queue->n_leftovers--;
         free(leftover);
     }
     operations_release_name(sched, node->name);
-    roster_free(&node->runs, &sched->pool);
+    pool_give(&sched->pool, node->runs, size_of_runs(node->runs_capacity));
     free(node->room.loads);
     pool_give(&sched->pool, node, sizeof(*node));
 }
@@ -126,7 +165,7 @@ static void leftover_account(struct sched *sched, struct queue *leaf, int64_t by
 }
 
 static void node_account(struct sched *sched, struct sched_node *node, int times) {
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
+    RUNS_FOREACH (run, node)
         run_account(sched, run, times);
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
         leftover_account(sched, leftover->queue, times * leftover->bytes);
@@ -170,7 +209,7 @@ static void unlist(struct sched *sched, struct sched_node *node) {
 }
 
 int sched_node_remove(struct sched *sched, struct sched_node *node) {
-    if (node->runs.count > 0 || node->n_shapes > 0)
+    if (node->n_runs > 0 || node->n_shapes > 0)
         return -EBUSY;
     sched_node_set_state(sched, node, NODE_DECOMMISSIONED);
     timer_move(sched, &node->plan_timer, USEC_NEVER);

@@ -24,7 +24,7 @@ struct planner {
 static const struct resources NOTHING;
 
 bool plan_is_cheap(const struct sched_node *node) {
-    return node->runs.count + node->n_claims <= CHEAP_PLAN_SIZE;
+    return node->n_runs + node->n_claims <= CHEAP_PLAN_SIZE;
 }
 
 static void plan_by(struct sched *sched, struct sched_node *node, usec_t moment) {
@@ -60,10 +60,11 @@ static void set_fate(struct planner *planner, struct sched_run *run, const struc
 }
 
 void plan_forget(struct sched_node *node) {
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
+    RUNS_FOREACH (run, node) {
         if (run->is_killed)
             continue;
-        run_set_yield(run, 0);
+        if (run->fate.yield)
+            run_set_yield(run, 0);
         run->fate = (struct fate){
             .excess = run->fate.is_kept ? run->fate.excess : 0,
             .is_due = run->fate.is_due,
@@ -89,7 +90,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
         sched->scratch.loads = *node->room.loads;
         planner->pool.loads = &sched->scratch.loads;
     }
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
+    RUNS_FOREACH (run, node)
         if (run->is_killed)
             room_book(&planner->pool, demand_only(run->shape->demand, run->fate.yield),
                       run->devices, -1);
@@ -240,7 +241,7 @@ static bool mark_spare_victims(const struct planner *planner, resource_mask_t ke
     for (int r = 0; r < RESOURCE_MAX; r++)
         if (planner->node->n_claims_for[r] > 0)
             claimed |= RESOURCE_BIT(r);
-    ROSTER_FOREACH_ALL (struct sched_run, run, &planner->node->runs) {
+    RUNS_FOREACH (run, planner->node) {
         const struct demand yield = demand_only(run->shape->demand, run->fate.yield & claimed);
         if (!run->fate.claim)
             continue;
@@ -261,7 +262,7 @@ static size_t count_promised(const struct sched_node *node) {
 }
 
 static void clear_hints(const struct sched_node *node) {
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
+    RUNS_FOREACH (run, node)
         run->fate.is_kept = run->fate.is_spare = false;
 }
 
@@ -295,8 +296,9 @@ static void publish(struct sched *sched, struct sched_node *node) {
     node->has_hopeless_claims = false;
     node->n_events_at_plan = sched->n_events;
     list_remove(&node->surplus_link);
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
-        if (!run->fate.claim && !run->is_killed)
+    RUNS_FOREACH (run, node) {
+        const bool was_victim = run->is_warned || timer_is_set(sched, &run->timer);
+        if (was_victim && !run->fate.claim && !run->is_killed)
             victim_arm(sched, run);
         if (run->fate.yield && list_is_empty(&node->surplus_link))
             list_prepend(&sched->surplus_nodes, &node->surplus_link);
@@ -319,7 +321,7 @@ void plan_make(struct sched *sched, struct sched_node *node) {
     prefetch_plan(node);
     node->plan_is_stale = false;
     timer_move(sched, &node->plan_timer, USEC_NEVER);
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
+    RUNS_FOREACH (run, node)
         run->fate.is_due = run->fate.claim && run->kill_at <= node->last_reclaim;
     draft_without_spare_victims(sched, node);
     publish(sched, node);

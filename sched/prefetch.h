@@ -25,7 +25,7 @@ PREFETCHER prefetch_bytes(const void *start, size_t size) {
 
 #define PREFETCH_FIELDS(object, first, last)                                                       \
     prefetch_bytes(&(object)->first, offsetof(__typeof__(*(object)), last) +                       \
-                                         sizeof((object)->last) -                                  \
+                                         sizeof(__typeof__((object)->last)) -                      \
                                          offsetof(__typeof__(*(object)), first))
 
 PREFETCHER prefetch_amounts(const struct resources *resources) {
@@ -42,7 +42,7 @@ PREFETCHER prefetch_roster(const struct roster *roster) {
 /* Most searches end there. */
 PREFETCHER prefetch_roster_start(const struct roster *roster) {
     if (roster->count > 0)
-        prefetch_bytes(roster->entries, 7 * sizeof(struct roster_entry));
+        prefetch_bytes(roster->entries, 5 * sizeof(struct roster_entry));
 }
 
 PREFETCHER prefetch_roster_end(const struct roster *roster) {
@@ -51,7 +51,8 @@ PREFETCHER prefetch_roster_end(const struct roster *roster) {
 }
 
 PREFETCHER prefetch_queue(const struct queue *queue) {
-    PREFETCH_FIELDS(queue, parent, account[PREFETCHED_RESOURCES - 1]);
+    PREFETCH_FIELDS(queue, parent, account[RESOURCE_MEMORY]);
+    __builtin_prefetch(&queue->account[RESOURCE_FIRST_NAMED]);
     PREFETCH_FIELDS(queue, settings.preemptible, settings.init_jobs_per_user);
 }
 
@@ -65,23 +66,32 @@ PREFETCHER prefetch_members(const struct queue *leaf) {
         prefetch_member(leaf->members.entries[i].item);
 }
 
-PREFETCHER prefetch_borrowers(const struct queue *leaf) {
-    for (size_t i = 0; i < MIN(leaf->members.count, PREFETCHED_MEMBERS); i++)
-        prefetch_roster_start(&((const struct member *)leaf->members.entries[i].item)->borrowed);
+PREFETCHER prefetch_promotion(const struct member *member, uint64_t marks) {
+    __builtin_prefetch(member->guaranteed.previous);
+    ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
+        PREFETCH_FIELDS(run, member, fate.yield);
+        break;
+    }
+}
+
+PREFETCHER prefetch_runs(const struct sched_node *node) {
+    __builtin_prefetch(node->runs);
+    __builtin_prefetch(&node->runs[node->n_runs - 1]);
 }
 
 PREFETCHER prefetch_node(const struct sched_node *node) {
     PREFETCH_FIELDS(node, state, room.free.amount[PREFETCHED_RESOURCES - 1]);
-    prefetch_amounts(&node->claimed);
     prefetch_amounts(&node->borrowed);
 }
 
 /* A queue's reservation is looked at whenever the queue has changed. */
 PREFETCHER prefetch_reservation(const struct queue *leaf) {
-    if (leaf->reservation.lane)
+    if (leaf->reservation.lane && (leaf->reservation.firm || leaf->limits_may_stop))
         __builtin_prefetch(&leaf->reservation.lane->shape);
-    if (leaf->reservation.firm)
-        prefetch_node(leaf->reservation.node);
+    if (leaf->reservation.firm) {
+        PREFETCH_FIELDS(leaf->reservation.node, state, room.free.amount[RESOURCE_MEMORY]);
+        __builtin_prefetch(&leaf->reservation.node->changed_link);
+    }
 }
 
 PREFETCHER prefetch_run(const struct sched_run *run) {
@@ -90,20 +100,19 @@ PREFETCHER prefetch_run(const struct sched_run *run) {
 
 PREFETCHER prefetch_start(const struct lane *lane) {
     /* Most ranges are the first part of their job. */
-    prefetch_bytes(lane_head(lane), sizeof(struct sched_job));
+    PREFETCH_FIELDS((const struct sched_job *)lane_head(lane), own_range.job, on_reclaim);
     prefetch_roster_end(&lane->member->borrowed);
 }
 
 PREFETCHER prefetch_plan(const struct sched_node *node) {
-    const struct roster_entry *runs = node->runs.entries;
-    const size_t count = MIN(node->runs.count, PREFETCHED_ENTRIES);
+    struct sched_run *const *runs = node->runs;
+    const size_t count = MIN(node->n_runs, PREFETCHED_ENTRIES);
     PREFETCH_FIELDS(node, stamp, surplus);
     for (size_t i = 0; i < count; i++)
-        prefetch_run(runs[i].item);
+        prefetch_run(runs[i]);
     for (size_t i = 0; i < count; i++) {
-        const struct sched_run *run = runs[i].item;
+        const struct sched_run *run = runs[i];
         if (run->is_borrowed) {
-            __builtin_prefetch(&run->member->serial);
             __builtin_prefetch(run->member);
             __builtin_prefetch(run->queue);
             PREFETCH_FIELDS(run->queue, account[RESOURCE_CPUS], account[RESOURCE_MEMORY]);

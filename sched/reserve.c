@@ -173,7 +173,7 @@ static int compare_ends(const void *a, const void *b) {
 static usec_t estimate_start(const struct sched *sched, const struct sched_node *node) {
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs)
+    RUNS_FOREACH (run, node)
         if (run_ends_by(run) != USEC_NEVER)
             runs[count++] = run;
     if (count > 1)

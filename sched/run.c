@@ -69,6 +69,8 @@ void member_sort_guaranteed(const struct sched *sched, struct member *member) {
 static inline void account_borrowed(struct sched_run *run, int times) {
     struct member *member = run->member;
     struct roster *peers = &member->borrowed;
+    if (times > 0 && (peers->count == 0 || run->priority > member->top_priority))
+        member->top_priority = run->priority;
     if (times > 0)
         roster_insert(peers, promotion_key(run), run, run->shape->mark);
     else
@@ -96,6 +98,7 @@ static void account_yield(const struct sched_run *run, int times) {
     queue_tally(run->queue, TALLY_LEAVING, yield, times);
     demand_add(&run->member->leaving, yield, times);
     run->member->n_leaving += (uint32_t)times;
+    run->member->wealth = WEALTH_UNKNOWN;
     if (run->is_killed)
         queue_tally(run->queue, TALLY_DYING, yield, times);
 }
@@ -197,9 +200,9 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
     const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
     if (roster_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
-        roster_reserve(&node->runs, &sched->pool, node->runs.count + 1) < 0)
+        node_reserve_run(sched, node) < 0)
         return -ENOMEM;
-    return grow_scratch(&sched->scratch, MAX(n_own, node->runs.count + 1));
+    return grow_scratch(&sched->scratch, MAX(n_own, node->n_runs + 1));
 }
 
 /* The device grant, where one is needed, lies right behind the run. */
@@ -235,7 +238,7 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
 }
 
 static void run_enter(struct sched *sched, struct sched_run *run) {
-    roster_insert(&run->node->runs, run->serial, run, 0);
+    node_add_run(run->node, run);
     member_count(run->member, COUNT_RUNNING, 1);
     book(sched, run, 1);
     reservation_widen(sched, run->node);
@@ -247,7 +250,6 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action) {
     const struct lane *lane = range->lane;
     const struct queue *leaf = lane->member->queue;
-    prefetch_roster_end(&node->runs);
     struct sched_run *run = run_new(sched, range->job, lane->shape, node);
     if (!run)
         return -ENOMEM;
@@ -361,9 +363,7 @@ PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *ru
     prefetch_members(run->queue);
 
     __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
-    prefetch_roster(&run->node->runs);
-    if (!run->is_borrowed)
-        prefetch_borrowers(run->queue);
+    prefetch_runs(run->node);
 }
 
 void sched_run_end(struct sched *sched, struct sched_run *run) {
@@ -377,7 +377,8 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
-    roster_remove(&node->runs, roster_find(&node->runs, run->serial, run));
+    settle_prepare(sched, run->queue);
+    node_remove_run(node, run);
     claim_bequeath(sched, run->queue);
     node->n_killed -= run->is_killed;
     node->n_stuck -= run->is_stuck;

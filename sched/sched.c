@@ -38,8 +38,8 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
 
 static void free_tasks(struct sched *sched) {
     for (size_t i = 0; i < sched->n_nodes; i++)
-        while (sched->nodes[i]->runs.count > 0)
-            sched_run_end(sched, sched->nodes[i]->runs.entries[0].item);
+        while (sched->nodes[i]->n_runs > 0)
+            sched_run_end(sched, sched->nodes[i]->runs[sched->nodes[i]->n_runs - 1]);
     LIST_FOREACH (struct sched_job, job, &sched->jobs, link)
         sched_job_remove(sched, job);
 }

@@ -73,30 +73,55 @@ static bool may_be_promoted(const struct sched_run *run) {
            queue_has_room(run->queue, queue_uncommitted, run->shape->demand);
 }
 
-PREFETCHER prefetch_borrowed(const struct queue *leaf, uint64_t marks) {
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
-            PREFETCH_FIELDS(run, member, priority);
-            break;
-        }
-}
-
 static uint64_t marks_to_promote(const struct sched *sched, const struct queue *leaf) {
     if (!leaf->may_promote || list_is_empty(&leaf->borrowers))
         return 0;
     return shape_marks_within(sched, sched->live_marks, leaf, queue_uncommitted);
 }
 
-static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf,
-                                         uint64_t marks) {
-    struct sched_run *best = NULL;
+static struct member *poorest_borrower(const struct sched *sched, const struct queue *leaf,
+                                       uint64_t marks) {
+    struct member *poorest = NULL;
     LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
-            if (may_be_promoted(run)) {
-                if (!best || has_better_title(sched, run, best))
-                    best = run;
-                break;
-            }
+        if ((member->borrowed.marks & marks) &&
+            (!poorest || member_wealth(sched, member) < member_wealth(sched, poorest)))
+            poorest = member;
+    return poorest;
+}
+
+void settle_prepare(const struct sched *sched, const struct queue *leaf) {
+    if (!leaf->may_promote || sched->bounds_are_stale)
+        return;
+    const struct member *poorest = poorest_borrower(sched, leaf, SHAPE_MARKS);
+    if (poorest)
+        prefetch_roster_start(&poorest->borrowed);
+}
+
+static struct sched_run *first_to_promote(const struct member *member, uint64_t marks) {
+    ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
+        if (may_be_promoted(run))
+            return run;
+    return NULL;
+}
+
+/* Tells without reading any of the member's runs. */
+static bool has_no_better(const struct sched *sched, struct member *member,
+                          const struct sched_run *best) {
+    return best && member->top_priority <= best->priority &&
+           member_wealth(sched, member) > member_wealth(sched, best->member);
+}
+
+/* Unless priorities differ, it is one of the poorest's. */
+static struct sched_run *next_to_promote(const struct sched *sched, struct member *poorest,
+                                         uint64_t marks) {
+    struct sched_run *best = first_to_promote(poorest, marks);
+    LIST_FOREACH (struct member, member, &poorest->queue->borrowers, borrower_link) {
+        if (member == poorest || has_no_better(sched, member, best))
+            continue;
+        struct sched_run *run = first_to_promote(member, marks);
+        if (run && (!best || has_better_title(sched, run, best)))
+            best = run;
+    }
     return best;
 }
 
@@ -110,11 +135,8 @@ static int demote(struct sched *sched, struct sched_run *run, struct sched_actio
 }
 
 static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    prefetch_run(run);
-    __builtin_prefetch(run->node);
     prefetch_amounts(&run->node->borrowed);
     __builtin_prefetch(&run->job->userdata);
-    __builtin_prefetch(run->member->guaranteed.previous);
     if (run->fate.yield) {
         run_set_yield(run, 0);
         plan_revoke(sched, run->node);
@@ -135,11 +157,12 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
         leaf->may_be_overcommitted = false;
     }
     const uint64_t marks = marks_to_promote(sched, leaf);
-    if (marks)
-        prefetch_borrowed(leaf, marks);
+    struct member *poorest = marks ? poorest_borrower(sched, leaf, marks) : NULL;
+    if (poorest)
+        prefetch_promotion(poorest, marks);
     if (leaf->ratio_is_stale)
         queue_reorder(sched, leaf);
-    if (marks && (run = next_to_promote(sched, leaf, marks)))
+    if (poorest && (run = next_to_promote(sched, poorest, marks)))
         return promote(sched, run, action);
     leaf->may_promote = false;
 

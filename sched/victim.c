@@ -59,19 +59,21 @@ static int compare_stopping(const void *a_pointer, const void *b_pointer) {
 
 void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret) {
     *ret = (struct candidates){.givers = sched->scratch.givers};
-    if (node->runs.count == 0)
+    if (node->n_runs == 0)
         return;
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
-    ret->stopping = runs + node->runs.count;
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
+    ret->stopping = runs + node->n_runs;
+    RUNS_FOREACH (run, node) {
         if (run->is_borrowed && !run->is_killed && !run->fate.is_spare)
             runs[count++] = run;
         if (run->stops_at != USEC_NEVER && !run->is_killed)
             ret->stopping[ret->n_stopping++] = run;
     }
-    qsort(runs, count, sizeof(struct sched_run *), compare_candidates);
-    qsort(ret->stopping, ret->n_stopping, sizeof(struct sched_run *), compare_stopping);
+    if (count > 1)
+        qsort(runs, count, sizeof(struct sched_run *), compare_candidates);
+    if (ret->n_stopping > 1)
+        qsort(ret->stopping, ret->n_stopping, sizeof(struct sched_run *), compare_stopping);
     for (size_t i = 0; i < count; i++) {
         if (i == 0 || runs[i]->member != runs[i - 1]->member)
             ret->givers[ret->n_givers++] = (struct giver){.runs = runs + i};
@@ -87,10 +89,10 @@ static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) 
     }
     if (giver->count == 0)
         return NULL;
-    const struct queue *leaf = giver->runs[0]->member->queue;
+    const struct queue *leaf = giver->runs[0]->queue;
     const resource_mask_t wanted =
         lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : ALL_RESOURCES;
-    if (!queue_is_within(leaf, lack->subtree))
+    if (lack->subtree->parent && !queue_is_within(leaf, lack->subtree))
         return NULL;
     for (size_t i = 0; i < giver->count; i++) {
         struct sched_run *run = giver->runs[i];
@@ -203,8 +205,7 @@ struct sched_run *victim_choose(struct sched *sched, struct candidates *candidat
     struct sched_run *victim = NULL;
     for (size_t i = 0; i < candidates->n_givers; i++) {
         struct sched_run *offer = candidates->givers[i].offer;
-        if (offer && offer->member->queue == leaf &&
-            (!victim || victim_goes_before(sched, offer, victim)))
+        if (offer && offer->queue == leaf && (!victim || victim_goes_before(sched, offer, victim)))
             victim = offer;
     }
     return victim;

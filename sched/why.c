@@ -59,7 +59,7 @@ static void add_holder(struct sched_why *why, const struct member *member,
 static void add_holders_on_node(struct sched *sched, const struct sched_node *node,
                                 struct sched_why *why) {
     const uint64_t stamp = ++sched->serial;
-    ROSTER_FOREACH_ALL (struct sched_run, run, &node->runs) {
+    RUNS_FOREACH (run, node) {
         if (run->is_stuck)
             why->stuck += amount_held(run, why->resource);
         if (run->member->stamp != stamp)
