@@ -46,6 +46,22 @@ def idle_pss(service: Service) -> Figure:
                   "MiB", peer="Slurm", beside=of_units(*slurm.UNITS))
 
 
+def cpu_for_a_task(service: Service) -> list[Figure]:
+    tasks = service.unit_property("ControlGroup", "capsched-tasks.service")
+    groups = {"the task": f"{tasks}/queues", "the keeper": f"{tasks}/keeper",
+              "the agent": service.unit_property("ControlGroup"),
+              "journald": service.unit_property("ControlGroup", "systemd-journald.service")}
+
+    def used_usec(group: str) -> int:
+        return int(Path(f"/sys/fs/cgroup{group}/cpu.stat").read_text().split()[1])
+
+    before = {name: used_usec(group) for name, group in groups.items()}
+    array_rate(service, TASKS)
+    return [Figure(f"CPU for each of those: {name}",
+                   (used_usec(group) - before[name]) / TASKS / 1000, "ms")
+            for name, group in groups.items()]
+
+
 def main() -> None:
     if socket.gethostname() != "guest" or "GUEST_CGROUP" not in os.environ:
         sys.exit(__doc__)
@@ -59,12 +75,13 @@ def main() -> None:
     ours, theirs, xargs = medians(REPEATS, lambda: array_rate(service, TASKS),
                                   lambda: slurm.array_rate(service.work, SLURM_TASKS),
                                   lambda: xargs_rate(service, TASKS))
+    costs = cpu_for_a_task(service) if os.environ["GUEST_CGROUP"] == "v2" else []
     measure = f"Array of {TASKS} /bin/true in the guest"
     print(f"Linux {os.uname().release} under {os.environ['GUEST_ACCELERATOR']}, "
           f"cgroup {os.environ['GUEST_CGROUP']}, {slurm.version()}\n")
     print(table([
         Figure(measure, ours, "/s", Target(10, 20, at_least=True, of_ratio=True), "Slurm", theirs),
-        Figure(measure, ours, "/s", peer=f"xargs -P{SLOTS}", beside=xargs), idle]))
+        Figure(measure, ours, "/s", peer=f"xargs -P{SLOTS}", beside=xargs), *costs, idle]))
 
 
 if __name__ == "__main__":
