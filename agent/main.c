@@ -4,6 +4,7 @@
 #include "agent/reload.h"
 #include "agent/standalone.h"
 #include "base/file.h"
+#include "base/timeslice.h"
 #include "base/varlink.h"
 #include "systemd/journal.h"
 #include "systemd/notify.h"
@@ -22,7 +23,8 @@
 enum {
     EXIT_USAGE = 2,
     KEEP_GOING = -1,
-    AGENT_NICE = -15
+    AGENT_NICE = -15,
+    AGENT_SLICE_USEC = 500 /* below a task's, which is 700 or more */
 };
 
 struct arguments {
@@ -84,6 +86,7 @@ static void prepare_process(sigset_t *ret_handled) {
      * do not inherit it. */
     if (getpriority(PRIO_PROCESS, 0) == 0)
         (void)setpriority(PRIO_PROCESS, 0, AGENT_NICE);
+    timeslice_request(AGENT_SLICE_USEC, TIMESLICE_INHERITED);
 #ifdef M_ARENA_MAX
     (void)mallopt(M_ARENA_MAX, 2); /* each thread's own heap would stay at its peak */
 #endif

@@ -70,9 +70,11 @@ static void stop_ignoring_signals(void) {
 
 void defaults_prepare(struct defaults *ret_defaults) {
     stop_ignoring_signals();
+    const int policy = sched_getscheduler(0);
+    const int nice = getpriority(PRIO_PROCESS, 0);
     *ret_defaults = (struct defaults){
-        .reset_nice = getpriority(PRIO_PROCESS, 0) != 0,
-        .reset_scheduler = sched_getscheduler(0) != SCHED_OTHER,
+        .reset_nice = nice > 0 || (nice < 0 && !(policy & SCHED_RESET_ON_FORK)),
+        .reset_scheduler = (policy & ~SCHED_RESET_ON_FORK) != SCHED_OTHER,
         .reset_io_priority =
             syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0) >= 1 << IOPRIO_CLASS_SHIFT,
         .reset_oom_score = read_number(OOM_SCORE_FILE, 0) != 0,

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 #include "base/file.h"
+#include "base/timeslice.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -21,7 +22,8 @@
 #define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
 
 enum {
-    FENCE_POLL_MSEC = 100 /* only if there is no timer to be had */
+    FENCE_POLL_MSEC = 100, /* only if there is no timer to be had */
+    SLICE_USEC = 100,      /* below the agent's, which goes on working after it has woken us */
 };
 
 struct server {
@@ -224,6 +226,7 @@ int serve_run(struct keeper *keeper) {
         (void)keeper_complain(-errno, "Cannot watch for signals");
         return EXIT_FAILURE;
     }
+    timeslice_request(SLICE_USEC, TIMESLICE_NOT_INHERITED);
     defaults_prepare(&server.defaults);
     (void)prctl(PR_SET_PDEATHSIG, SIGUSR2);
     on_supervisor_gone(&server);

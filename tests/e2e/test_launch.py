@@ -1,9 +1,11 @@
 """What a task starts with, and what it is told when it cannot start."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,20 @@ def test_nothing_of_the_agents_process_is_inherited(start_agent):
         "1024", "unlimited", "0027", "0", "0", "0", "1", "2"]
     _, signals = run_to_end(agent, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
     assert [int(line.split()[1], 16) for line in signals.splitlines()] == [0, 0]
+
+
+def test_the_agent_and_the_keeper_preempt_tasks_which_inherit_none_of_that(agent):
+    def slice_of(pid):
+        return int(Path(f"/proc/{pid}/sched").read_text().partition("se.slice")[2].split()[1])
+
+    job = agent.submit("sh", "-c", "echo $$; exec sleep infinity")
+    task = int(wait_until(lambda: agent.output(job)))
+    keeper = agent.keeper_pids()[-1]
+    assert os.sched_getscheduler(keeper) == os.SCHED_OTHER | os.SCHED_RESET_ON_FORK
+    assert os.sched_getscheduler(task) == os.SCHED_OTHER
+    assert os.getpriority(os.PRIO_PROCESS, task) == 0
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 12):
+        assert slice_of(keeper) < slice_of(agent.pid) < slice_of(task) == slice_of("self")
 
 
 def test_a_task_leads_its_own_session(agent):

@@ -1,0 +1,14 @@
+/* A process that wakes preempts the running one only if its time slice is the shorter, whatever
+ * their weights. A short slice gives it no more CPU time. Kernels before 6.12 ignore the request.
+ */
+#pragma once
+
+#include "base/units.h"
+
+enum timeslice_heirs {
+    TIMESLICE_INHERITED,
+    TIMESLICE_NOT_INHERITED, /* and nor is a negative nice value, even by threads */
+};
+
+/* For the calling thread, unless an admin has given it another scheduling policy. */
+void timeslice_request(usec_t length, enum timeslice_heirs heirs);
