@@ -181,30 +181,6 @@ static void run_off_loop(struct call *call, struct worker *worker, void (*run)(s
         call_fail_errno(call, r);
 }
 
-static void run_query(struct work *work) {
-    struct call *call = CONTAINER_OF(work, struct call, work);
-    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(call->store);
-    json_decref(MOVE(call->result));
-    call->query(call, reader);
-    if (store_reader_failure(reader))
-        call->failure =
-            text_format("The agent cannot read its database: %s.", store_reader_failure(reader));
-    call->work_error = call->result && !store_reader_failure(reader) ? 0 : -ENOMEM;
-}
-
-static void start_query(struct call *call) {
-    run_off_loop(call, call->server->queries, run_query);
-}
-
-void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step) {
-    call->query = query;
-    call->after_work = next_step;
-    if (call->controller)
-        call_after_save(call, start_query);
-    else
-        start_query(call);
-}
-
 /* Listing a user's groups asks every source of the name service, which may be a remote one. A node
  * of a cluster cannot know what its leader's file names. */
 static bool needs_groups(const struct server *server) {
@@ -241,19 +217,11 @@ static void take_names(struct call *call) {
     run_with_names(call, &call->names);
 }
 
-static void relay(struct call *call) {
-    call->server->relay(call->server->relay_userdata, call);
-}
-
-static void run_method(struct call *call) {
+static void run_when_named(struct call *call) {
     struct server *server = call->server;
-    const bool is_relayed = server->relay && !call->method->is_local;
     const bool with_groups = needs_groups(server);
-    const bool has_names =
-        !call->connection || peer_names_apply(call->peer, call->peer, with_groups);
-    call->next_step = is_relayed ? relay : call->method->run;
     call->after_work = take_names;
-    if (has_names || !(is_relayed || call->method->needs_names))
+    if (!call->connection || peer_names_apply(call->peer, call->peer, with_groups))
         call->next_step(call);
     else if (peer_names_apply(&server->last_named, call->peer, with_groups))
         run_with_names(call, &server->last_named);
@@ -261,6 +229,53 @@ static void run_method(struct call *call) {
         call_fail_errno(call, -ENOMEM);
     else
         start_look_up(call);
+}
+
+static void run_query(struct work *work) {
+    struct call *call = CONTAINER_OF(work, struct call, work);
+    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(call->store);
+    json_decref(MOVE(call->result));
+    call->query(call, reader);
+    if (store_reader_failure(reader))
+        call->failure =
+            text_format("The agent cannot read its database: %s.", store_reader_failure(reader));
+    call->work_error = call->result && !store_reader_failure(reader) ? 0 : -ENOMEM;
+}
+
+static void start_query(struct call *call) {
+    run_off_loop(call, call->server->queries, run_query);
+}
+
+/* The steps after a query check lists of people too, and a reload may have put a group in one. */
+static void finish_query(struct call *call) {
+    call->next_step = call->after_query;
+    if (call->method->needs_names && needs_groups(call->server) && !call->peer->group_names)
+        run_when_named(call);
+    else
+        call->next_step(call);
+}
+
+void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step) {
+    call->query = query;
+    call->after_query = next_step;
+    call->after_work = finish_query;
+    if (call->controller)
+        call_after_save(call, start_query);
+    else
+        start_query(call);
+}
+
+static void relay(struct call *call) {
+    call->server->relay(call->server->relay_userdata, call);
+}
+
+static void run_method(struct call *call) {
+    const bool is_relayed = call->server->relay && !call->method->is_local;
+    call->next_step = is_relayed ? relay : call->method->run;
+    if (is_relayed || call->method->needs_names)
+        run_when_named(call);
+    else
+        call->next_step(call);
 }
 
 static void dispatch(struct call *call, const json_t *message) {

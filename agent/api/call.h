@@ -59,6 +59,7 @@ struct call {
     call_query_fn *query;
     call_step_fn *next_step;
     call_step_fn *after_work;
+    call_step_fn *after_query;
     int work_error;
     char *failure;
     struct peer names; /* while they are being looked up, or a remote caller's */

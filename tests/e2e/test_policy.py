@@ -1,8 +1,10 @@
 """The policy, from the configuration file to real processes. The core's own tests have the rest."""
 
+import contextlib
 import grp
 import os
 import pwd
+import sqlite3
 import time
 
 import pytest
@@ -241,6 +243,30 @@ def test_a_group_counts_from_the_reload_that_first_names_one(start_agent, keys):
         assert connection.call("Submit", **request)["queue"] == "default"
         agent.reload(f"[queue default]\n[queue lab]\n{keys.format(*names)}\n")
         assert connection.call("Submit", **request)["queue"] == "lab"
+
+
+def test_a_group_counts_for_a_call_that_was_waiting_during_that_reload(start_agent):
+    agent = start_agent("[queue default]\n[queue lab]\n")
+    ended = agent.submit("true")
+    agent.cli("wait", ended)
+    request = {"command": ["true"], "directory": str(agent.work)}
+    with agent.connect() as connection:
+        connection.call("GetJob", id=ended)
+        with contextlib.closing(sqlite3.connect(agent.state / "jobs.db")) as database:
+            database.execute("BEGIN IMMEDIATE")
+            # Reading the ended job has to wait for this submission, which waits for our lock.
+            connection.send("Submit", request, oneway=True)
+            connection.send("Submit", {**request, "after": [ended]})
+            agent.reload("[queue default]\n[queue lab]\n"
+                         f"default-for = @{grp.getgrgid(os.getgid()).gr_name}\n")
+        assert connection.receive()["parameters"]["queue"] == "lab"
+
+
+def test_a_group_of_admins_counts_where_no_other_list_names_a_group(start_agent, alice, bob):
+    agent = start_agent("[queue default]\nadmin-acl = @research\n")
+    his = agent.submit(*FOREVER, user=bob)
+    agent.cli("cancel", "--now", his, user=alice)
+    agent.wait_state(his, "cancelled")
 
 
 def test_two_users_share_a_queue_equally(start_agent, alice, bob):
