@@ -4,6 +4,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/timeslice.h"
 #include "systemd/journal.h"
 
 #include <fcntl.h>
@@ -127,10 +128,15 @@ static int spawn(struct health_command *check) {
 
 static int begin_run(struct health_command *check) {
     check->output_fd = memfd_create("health-command", MFD_CLOEXEC);
-    const int r = check->output_fd < 0 ? -errno : spawn(check);
+    if (check->output_fd < 0)
+        return -errno;
+    /* It needs none of our precedence. */
+    const usec_t own_slice = timeslice_request(TIMESLICE_DEFAULT, TIMESLICE_INHERITED);
+    const int r = spawn(check);
+    timeslice_request(own_slice, TIMESLICE_INHERITED);
     if (r < 0)
         return r;
-    (void)setpriority(PRIO_PGRP, (id_t)check->pid, 0); /* it needs none of our precedence */
+    (void)setpriority(PRIO_PGRP, (id_t)check->pid, 0);
     check->pid_fd = (int)syscall(SYS_pidfd_open, check->pid, 0);
     return check->pid_fd < 0 ? -errno
                              : sd_event_add_io(check->event, &check->ended, check->pid_fd, EPOLLIN,

@@ -17,13 +17,15 @@ struct attributes {
     uint64_t period_nsec;
 };
 
-void timeslice_request(usec_t length, enum timeslice_heirs heirs) {
+usec_t timeslice_request(usec_t length, enum timeslice_heirs heirs) {
     struct attributes attributes = {0};
     if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) < 0 ||
         attributes.policy != SCHED_OTHER)
-        return;
+        return TIMESLICE_DEFAULT;
+    const usec_t previous = (usec_t)(attributes.runtime_nsec / 1000);
     attributes.runtime_nsec = (uint64_t)length * 1000;
     if (heirs == TIMESLICE_NOT_INHERITED)
         attributes.flags |= SCHED_FLAG_RESET_ON_FORK;
     (void)syscall(SYS_sched_setattr, 0, &attributes, 0);
+    return previous;
 }

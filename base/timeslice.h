@@ -5,10 +5,13 @@
 
 #include "base/units.h"
 
+#define TIMESLICE_DEFAULT ((usec_t)0)
+
 enum timeslice_heirs {
     TIMESLICE_INHERITED,
     TIMESLICE_NOT_INHERITED, /* and nor is a negative nice value, even by threads */
 };
 
-/* For the calling thread, unless an admin has given it another scheduling policy. */
-void timeslice_request(usec_t length, enum timeslice_heirs heirs);
+/* For the calling thread, unless an admin has given it another scheduling policy. Returns the
+ * length that it had. */
+usec_t timeslice_request(usec_t length, enum timeslice_heirs heirs);

@@ -12,6 +12,8 @@ import pytest
 from harness import wait_until
 from tasks import python, run_to_end, shell
 
+HAS_TIME_SLICES = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 12)
+
 
 def test_a_task_is_told_who_it_is_and_what_it_has(agent):
     stale = {"CAPSCHED_JOB_ID": "999", "CAPSCHED_MARK": "another's", "KEPT": "a=b\nc"}
@@ -67,18 +69,31 @@ def test_nothing_of_the_agents_process_is_inherited(start_agent):
     assert [int(line.split()[1], 16) for line in signals.splitlines()] == [0, 0]
 
 
-def test_the_agent_and_the_keeper_preempt_tasks_which_inherit_none_of_that(agent):
-    def slice_of(pid):
-        return int(Path(f"/proc/{pid}/sched").read_text().partition("se.slice")[2].split()[1])
+def slice_of(pid):
+    return int(Path(f"/proc/{pid}/sched").read_text().partition("se.slice")[2].split()[1])
 
+
+def test_the_agent_and_the_keeper_preempt_tasks_which_inherit_none_of_that(agent):
     job = agent.submit("sh", "-c", "echo $$; exec sleep infinity")
     task = int(wait_until(lambda: agent.output(job)))
     keeper = agent.keeper_pids()[-1]
     assert os.sched_getscheduler(keeper) == os.SCHED_OTHER | os.SCHED_RESET_ON_FORK
     assert os.sched_getscheduler(task) == os.SCHED_OTHER
     assert os.getpriority(os.PRIO_PROCESS, task) == 0
-    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 12):
+    if HAS_TIME_SLICES:
         assert slice_of(keeper) < slice_of(agent.pid) < slice_of(task) == slice_of("self")
+
+
+def test_the_health_command_has_none_of_the_agents_precedence(start_agent):
+    agent = start_agent(start=False)
+    pid_file = agent.work / "health.pid"
+    pid_file.touch()
+    agent.write_config(f"[node]\nhealth-command = echo $$ >{pid_file} && exec sleep infinity\n")
+    agent.start()
+    command = int(wait_until(pid_file.read_text))
+    wait_until(lambda: os.getpriority(os.PRIO_PROCESS, command) == 0, "its nice value's reset")
+    if HAS_TIME_SLICES:
+        assert slice_of(agent.pid) < slice_of(command) == slice_of("self")
 
 
 def test_a_task_leads_its_own_session(agent):
