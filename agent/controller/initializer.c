@@ -22,6 +22,7 @@ struct load {
     uid_t uid;
     struct job_launch *launch;
     char failure[320];
+    bool met_shortage;
 };
 
 /* A queue that has loads waiting. */
@@ -73,6 +74,7 @@ static void read_launch(struct load *load) {
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, load->job);
     struct launch_row row;
     const int r = store_next(&cursor, &row) ? job_launch_from_row(&row, &load->launch) : -ENODATA;
+    load->met_shortage = r == -ENOMEM || store_reader_met_shortage(reader);
     if (r < 0)
         (void)snprintf(load->failure, sizeof(load->failure),
                        "Cannot read its command from the database: %s.",
@@ -92,6 +94,11 @@ static void run_load(struct work *work) {
     }
 }
 
+static void give_up(struct controller *controller, struct job *job) {
+    job->is_loading = false;
+    attempts_put_back(controller, job);
+}
+
 static void start_loads(struct controller *controller);
 
 static void finish_load(struct work *work, bool abandoned) {
@@ -102,7 +109,9 @@ static void finish_load(struct work *work, bool abandoned) {
         return;
     controller->initializer->n_running--;
     struct job *job = job_find(controller, load->job);
-    if (job && job->is_loading) {
+    if (job && job->is_loading && load->met_shortage && !job->launch) {
+        give_up(controller, job);
+    } else if (job && job->is_loading) {
         job->is_loading = false;
         if (launch && !job->launch)
             initializer_adopt(controller, job, MOVE(launch));
@@ -134,11 +143,6 @@ static struct load *take_next(struct controller *controller) {
         return load;
     }
     return n_free > 0 ? take_next_turn(initializer) : NULL;
-}
-
-static void give_up(struct controller *controller, struct job *job) {
-    job->is_loading = false;
-    attempts_put_back(controller, job);
 }
 
 static void start_loads(struct controller *controller) {

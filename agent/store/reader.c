@@ -18,11 +18,20 @@ struct store_reader {
     struct store *store;
     sqlite3 *db;
     char failure[STORE_FAILURE_SIZE];
+    bool met_shortage;
 };
 
+static bool is_shortage(sqlite3 *db, int code) {
+    const int error =
+        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(db) : 0;
+    return code == SQLITE_NOMEM || error == ENOMEM || error == EMFILE || error == ENFILE;
+}
+
 static bool check(struct store_reader *reader, int code) {
-    if (code != SQLITE_OK && !reader->failure[0])
+    if (code != SQLITE_OK && !reader->failure[0]) {
         store_describe_failure(reader->db, code, reader->failure);
+        reader->met_shortage = is_shortage(reader->db, code);
+    }
     return code == SQLITE_OK;
 }
 
@@ -73,6 +82,10 @@ void store_reader_release(struct store_reader *reader) {
 
 const char *store_reader_failure(const struct store_reader *reader) {
     return !reader ? "out of memory" : reader->failure[0] ? reader->failure : NULL;
+}
+
+bool store_reader_met_shortage(const struct store_reader *reader) {
+    return !reader || reader->met_shortage;
 }
 
 bool store_next(struct store_cursor *cursor, void *ret_row) {

@@ -20,6 +20,8 @@ void store_reader_release(struct store_reader *reader);
 DEFINE_AUTO(struct store_reader *, store_reader_release);
 /* NULL if all has gone well. */
 const char *store_reader_failure(const struct store_reader *reader);
+/* Whether it failed for want of memory or descriptors, so that a later try may succeed. */
+bool store_reader_met_shortage(const struct store_reader *reader);
 
 struct store_cursor {
     struct store_reader *reader;

@@ -15,10 +15,11 @@
 #define PATIENCE_USEC (20 * USEC_PER_SEC)
 
 static atomic_long countdown;
+static _Thread_local bool is_spared;
 static struct agent_rig rig;
 
 static bool fails_now(void) {
-    const bool fails = atomic_fetch_sub(&countdown, 1) == 1;
+    const bool fails = !is_spared && atomic_fetch_sub(&countdown, 1) == 1;
     if (fails)
         errno = ENOMEM;
     return fails;
@@ -115,7 +116,31 @@ static void the_agent_outlives_each_failed_allocation(UNUSED void **state) {
     agent_rig_stop(&rig);
 }
 
+/* A held job's command is only in the database, and another thread reads it. */
+static void a_task_waits_for_the_memory_to_read_its_command(UNUSED void **state) {
+    agent_rig_start(&rig, "[node]\ncpus = 4\nmemory = 4G\n");
+    is_spared = true;
+    long n_rounds = 0;
+    for (bool has_failed = true; has_failed; n_rounds++) {
+        (void)call("Drain", "%s", "");
+        const job_id_t id = submit("true", "");
+        (void)call("Hold", "\"id\":%" PRId64, id);
+        (void)call("Undrain", "%s", "");
+        atomic_store(&countdown, n_rounds + 1);
+        (void)call("Release", "\"id\":%" PRId64, id);
+        (void)call("Wait", "\"id\":%" PRId64, id);
+        has_failed = atomic_exchange(&countdown, 0) <= 0;
+        assert_non_null(strstr(call("Wait", "\"id\":%" PRId64, id), "\"state\":\"succeeded\""));
+    }
+    assert_true(n_rounds > 1);
+    is_spared = false;
+    agent_rig_stop(&rig);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_agent_outlives_each_failed_allocation)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_agent_outlives_each_failed_allocation),
+        cmocka_unit_test(a_task_waits_for_the_memory_to_read_its_command),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
