@@ -65,5 +65,7 @@ int transcript_apply(struct store_batch *batch, const char *text, bool is_snapsh
 struct store_reader;
 
 void store_reader_close(struct store_reader *reader);
+/* The errno behind SQLite's `code`, or 0. */
+int store_system_errno(sqlite3 *db, int code);
 /* SQLite's words for `code`, with the system's if they say more. */
 void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_SIZE]);

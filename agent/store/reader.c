@@ -22,8 +22,7 @@ struct store_reader {
 };
 
 static bool is_shortage(sqlite3 *db, int code) {
-    const int error =
-        code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(db) : 0;
+    const int error = store_system_errno(db, code);
     return code == SQLITE_NOMEM || error == ENOMEM || error == EMFILE || error == ENFILE;
 }
 

@@ -15,9 +15,13 @@ enum {
     PRUNE_JOBS_AT_ONCE = 200
 };
 
-void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_SIZE]) {
+int store_system_errno(sqlite3 *db, int code) {
     const bool is_io = code == SQLITE_IOERR || code == SQLITE_CANTOPEN;
-    const int error = code == SQLITE_FULL ? ENOSPC : is_io ? sqlite3_system_errno(db) : 0;
+    return code == SQLITE_FULL ? ENOSPC : is_io ? sqlite3_system_errno(db) : 0;
+}
+
+void store_describe_failure(sqlite3 *db, int code, char ret_text[STORE_FAILURE_SIZE]) {
+    const int error = store_system_errno(db, code);
     const char *text = sqlite3_errcode(db) == code ? sqlite3_errmsg(db) : sqlite3_errstr(code);
     if (code == SQLITE_FORMAT)
         text = "a change from etcd is damaged, or from a later release";
