@@ -22,6 +22,7 @@ test-programs: $(TEST_PROGRAMS)
 test:
 	@packaging/install-deps build test
 	@tests/etcd/fetch
+	@tests/build-previous
 	@$(MAKE) $(IN_PARALLEL) BUILD=$(BUILD)/asan SANITIZE=1 check
 
 # The same tests on the build as it is configured.

@@ -29,6 +29,7 @@ struct parameter {
 #define PARAMETER_TASK                                                                             \
     { "task", PARAMETER_INTEGER, 0, INT64_MAX, false }
 #define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
+#define DISPENSABLE(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* A hundred years: sums of times stay far from overflow. */
 #define SECONDS_MAX (INT64_C(100) * 365 * 24 * 3600)
@@ -40,6 +41,8 @@ struct method {
     const char *name;
     call_step_fn *run;
     const struct parameter *parameters;
+    /* NULL, or the parameters that a cluster's leader may pass over if its release lacks them. */
+    const char *const *dispensable;
     bool needs_names; /* of the caller and their groups */
     bool is_local;    /* about this node alone, so never relayed to the leader */
 };

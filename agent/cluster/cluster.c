@@ -63,7 +63,8 @@ static void tell_status(const struct cluster *cluster) {
 
 static void on_leader_changed(void *userdata) {
     struct cluster *cluster = userdata;
-    relay_set_term(cluster->forwarder.relay, cluster->election.term);
+    relay_set_term(cluster->forwarder.relay, cluster->election.term,
+                   cluster->election.leader_format);
     compare_config(cluster);
     tell_status(cluster);
 }
@@ -96,7 +97,7 @@ static void on_began(void *userdata) {
     if (cluster->replica)
         replica_start(cluster->replica);
     election_start(&cluster->election);
-    relay_set_term(cluster->forwarder.relay, 0);
+    relay_set_term(cluster->forwarder.relay, 0, 0);
 }
 
 static void on_ended(void *userdata) {

@@ -1,6 +1,7 @@
 /* The leader's end of relay.h. A request lasts as long as its key: when its node deletes that, or
  * loses its session, a call that still waits is given up and the answer is deleted. */
 #include "agent/api/call.h"
+#include "agent/cluster/dispensable.h"
 #include "agent/cluster/leader.h"
 #include "agent/cluster/relay.h"
 #include "base/text.h"
@@ -61,10 +62,12 @@ static void desk_call_free(struct desk_call *call) {
 
 static int begin(struct leader *leader, const char *node, const char *key, const char *text) {
     AUTO_JSON json_t *request = json_loads(text, 0, NULL);
-    const json_t *message = json_member(request, "call");
+    json_t *message = json_member(request, "call");
     /* Its node sends it again if it is safe to. */
     if (json_integer_value(json_member(request, "term")) != leader->term)
         return request || errno != ENOMEM ? 0 : -ENOMEM;
+    if (dispensable_take_back(message) < 0)
+        return -ENOMEM;
     const size_t key_size = strlen(key) + 1;
     struct desk_call *call = malloc(sizeof(*call) + key_size);
     if (!call)

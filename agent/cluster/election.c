@@ -55,6 +55,7 @@ static void read_leader(struct election *election, const struct etcd_pair *pair)
     (void)snprintf(election->leader_name, sizeof(election->leader_name), "%s", name ? name : "?");
     election->leader_digest =
         (uint64_t)json_integer_value(json_member(description, "policy_digest"));
+    election->leader_format = format_of(description);
     if (election->term == pair->created)
         return;
     election->term = pair->created;

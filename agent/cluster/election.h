@@ -15,6 +15,7 @@ struct election {
     int64_t term; /* 0 while nobody leads, as far as we know */
     char leader_name[CONFIG_NAME_LENGTH_MAX + 1];
     uint64_t leader_digest;
+    int64_t leader_format;
     struct leader *leader; /* while it is this agent */
 
     sd_event_source *timer;

@@ -151,7 +151,7 @@ static void pause_if_orders_were_lost(struct leader *leader) {
 }
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
-    static const struct controller_ops ops = {host_named, commit};
+    static const struct controller_ops ops = {.host_named = host_named, .commit = commit};
     struct agent *agent = leader->agent;
     int r = controller_new(agent, &ops, leader, &leader->controller);
     agent->controller = leader->controller;
@@ -255,8 +255,8 @@ static int on_take_over_late(UNUSED sd_event_source *source, UNUSED uint64_t use
 }
 
 json_t *leader_describe(const struct agent *agent) {
-    return json_pack("{ss sI}", "node", agent->node_name, "policy_digest",
-                     (json_int_t)agent->config->cluster.policy_digest);
+    return json_pack("{ss si sI}", "node", agent->node_name, "format", CLUSTER_FORMAT,
+                     "policy_digest", (json_int_t)agent->config->cluster.policy_digest);
 }
 
 void leader_reconfigure(struct leader *leader) {

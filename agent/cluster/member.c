@@ -254,7 +254,7 @@ int member_init(struct member *member, struct session *session, struct tethers *
         .session = session,
         .tethers = tethers,
         .kits = {.agent = agent, .unpacked = assignments_review_job, .userdata = member},
-        .profile.last_own_job = last_own_job,
+        .profile = {.format = CLUSTER_FORMAT, .last_own_job = last_own_job},
     };
     list_init(&member->due);
     int r = make_parts(member);

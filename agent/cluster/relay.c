@@ -1,6 +1,7 @@
 #include "agent/cluster/relay.h"
 
 #include "agent/api/call.h"
+#include "agent/cluster/dispensable.h"
 #include "agent/cluster/outbox.h"
 #include "agent/timer.h"
 #include "base/clock.h"
@@ -21,6 +22,7 @@ enum {
 struct relay {
     struct session *session;
     int64_t term;
+    int64_t leader_format;
     usec_t leaderless_since; /* monotonic */
     uint64_t n_sent;
     struct list requests;
@@ -127,7 +129,8 @@ static int on_check(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     return 0;
 }
 
-void relay_set_term(struct relay *relay, int64_t term) {
+void relay_set_term(struct relay *relay, int64_t term, int64_t leader_format) {
+    relay->leader_format = leader_format;
     if (term == relay->term && term != 0)
         return;
     relay->term = term;
@@ -141,7 +144,8 @@ void relay_set_term(struct relay *relay, int64_t term) {
 }
 
 int relay_send(struct relay *relay, struct relay_request *request, const json_t *call) {
-    AUTO_FREE char *text = call ? json_dumps(call, JSON_COMPACT) : NULL;
+    AUTO_JSON json_t *message = call ? dispensable_set_aside(call) : NULL;
+    AUTO_FREE char *text = message ? json_dumps(message, JSON_COMPACT) : NULL;
     if (!text)
         return -ENOMEM;
     if (strlen(text) > RELAY_REQUEST_BYTES_MAX)
@@ -168,6 +172,22 @@ static json_t *join_parts(const json_t *parts) {
     return text ? json_loadb(text, length, 0, NULL) : NULL;
 }
 
+/* The leader's own words would say that capsched lacks what this node's manual describes. */
+static json_t *explain_earlier_release(const struct relay *relay, json_t *answer) {
+    const char *error = json_member_text(answer, "error");
+    json_t *parameters = json_member(answer, "parameters");
+    if (relay->leader_format >= CLUSTER_FORMAT || !error ||
+        !text_after(error, "org.varlink.service."))
+        return answer;
+    const char *message = json_member_text(parameters, "message");
+    (void)json_object_set_new(
+        parameters, "message",
+        json_sprintf("The cluster's leader has an earlier release of capsched, and does not "
+                     "understand this request. Upgrade every node first.%s%s",
+                     message ? " It says: " : "", message ? message : ""));
+    return answer;
+}
+
 static void take_part(struct relay_request *request, const char *value) {
     if (value[0] == REPLY_PROGRESS) {
         request->answer(request, json_loads(value + 1, 0, NULL), false);
@@ -178,7 +198,7 @@ static void take_part(struct relay_request *request, const char *value) {
     if (json_array_append_new(request->parts, json_string_nocheck(value + 1)) < 0)
         finish(request, NULL);
     else if (value[0] == REPLY_LAST)
-        finish(request, join_parts(request->parts));
+        finish(request, explain_earlier_release(request->relay, join_parts(request->parts)));
 }
 
 void relay_take_reply(struct relay *relay, const char *name, const char *value) {

@@ -43,8 +43,8 @@ int relay_new(struct session *session, struct relay **ret_relay);
 /* Fails the requests that are left. */
 void relay_free(struct relay *relay);
 
-/* 0 while there is no leader, or no session. */
-void relay_set_term(struct relay *relay, int64_t term);
+/* `term` is 0 while there is no leader, or no session. */
+void relay_set_term(struct relay *relay, int64_t term, int64_t leader_format);
 /* `name` is what follows "reply/". */
 void relay_take_reply(struct relay *relay, const char *name, const char *value);
 

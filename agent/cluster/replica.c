@@ -20,6 +20,7 @@ struct position {
     int64_t entry; /* the last of a whole transcript */
     int64_t stamp; /* that entry's, which shows whether etcd still has the same log */
     int64_t n_missed;
+    int64_t n_columns; /* that the release which applied the entries had */
 };
 
 struct assembly {
@@ -40,6 +41,7 @@ struct replica {
     bool is_failing;
 
     int64_t last_entry;
+    int64_t last_entry_to_repeat;
     int64_t last_election;
     struct log_shape shape;
     struct assembly assembly;
@@ -111,8 +113,9 @@ static void on_committed(void *userdata, const struct store_result *result) {
 }
 
 static int put_position(struct store_batch *batch, const struct position *position) {
-    AUTO_FREE char *value = text_format("[%" PRId64 ",%" PRId64 ",%" PRId64 "]", position->entry,
-                                        position->stamp, position->n_missed);
+    AUTO_FREE char *value =
+        text_format("[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "]", position->entry,
+                    position->stamp, position->n_missed, position->n_columns);
     return value ? store_batch_put(batch, TABLE_SETTINGS,
                                    &(struct setting_row){position_setting, value})
                  : -ENOMEM;
@@ -155,7 +158,8 @@ static int append(struct assembly *assembly, const char *slice) {
 
 /* A copy that has followed the log already has what a snapshot says. */
 static bool wants(const struct replica *replica, const struct log_header *header) {
-    return header->is_snapshot == replica->needs_snapshot;
+    return header->is_snapshot == replica->needs_snapshot ||
+           replica->last_entry <= replica->last_entry_to_repeat;
 }
 
 static int take_transcript(struct replica *replica, int64_t entry,
@@ -168,7 +172,7 @@ static int take_transcript(struct replica *replica, int64_t entry,
     if (!replica->pending && !(replica->pending = store_batch_new()))
         return -ENOMEM;
     const int r = wants(replica, header) ? store_batch_add_transcript(replica->pending, MOVE(text),
-                                                                      header->is_snapshot)
+                                                                      replica->needs_snapshot)
                                          : 0;
     if (replica->needs_snapshot && first_entry > replica->taken.entry + 1) {
         replica->taken.n_missed += first_entry - 1 - replica->taken.entry;
@@ -226,19 +230,38 @@ static void on_changed(void *userdata, const struct etcd_pair *pairs, size_t n_p
 
 static void follow(struct replica *replica);
 
+/* An earlier release has passed over the columns that it lacked. The log begins with all unfinished
+ * jobs, so writing its rows once more, in order, brings those back and changes nothing else. */
+static bool must_repeat_log(const struct replica *replica) {
+    return replica->taken.n_columns != transcript_count_columns();
+}
+
+static const struct etcd_pair *find_entry(const struct etcd_pair *pairs, size_t n_pairs,
+                                          int64_t entry) {
+    for (size_t i = 0; i < n_pairs; i++)
+        if (entry_of(&pairs[i]) == entry)
+            return &pairs[i];
+    return NULL;
+}
+
 /* False if etcd has another log than the one that we followed: it was restored, or begun anew. */
 static bool resume(struct replica *replica, const struct etcd_pair *pairs, size_t n_pairs) {
     const int64_t first_entry = n_pairs > 0 ? entry_of(pairs) : 0;
-    struct log_header header;
     replica->last_entry = replica->taken.entry;
+    replica->last_entry_to_repeat = 0;
     replica->last_election = 0;
     replica->shape = (struct log_shape){0};
     replica->needs_snapshot = true;
     if (replica->taken.entry == 0 || first_entry > replica->taken.entry)
         return true;
-    if (first_entry == 0 || !log_entry_parse(pairs->value, &header) ||
-        header.stamp != replica->taken.stamp)
+    const struct etcd_pair *taken = find_entry(pairs, n_pairs, replica->taken.entry);
+    struct log_header header;
+    if (!taken || !log_entry_parse(taken->value, &header) || header.stamp != replica->taken.stamp)
         return false;
+    if (must_repeat_log(replica)) {
+        replica->last_entry = first_entry - 1;
+        replica->last_entry_to_repeat = replica->taken.entry;
+    }
     replica->shape = header.shape;
     replica->needs_snapshot = false;
     return true;
@@ -258,16 +281,18 @@ static void on_snapshot(void *userdata, const struct etcd_pair *pairs, size_t n_
         return;
     }
     replica->is_following = true;
+    replica->taken.n_columns = transcript_count_columns();
     on_changed(replica, pairs, n_pairs);
 }
 
 static void follow(struct replica *replica) {
     static const struct etcd_watch_events events = {on_snapshot, on_changed};
     const struct session *session = replica->session;
+    const int64_t first_entry = must_repeat_log(replica) ? 0 : replica->taken.entry;
     stop_following(replica);
-    const int r = etcd_watch_new(session->etcd, session_key(session, "log/").text,
-                                 log_key(session, replica->taken.entry).text, &events, replica,
-                                 &replica->watch);
+    const int r =
+        etcd_watch_new(session->etcd, session_key(session, "log/").text,
+                       log_key(session, first_entry).text, &events, replica, &replica->watch);
     if (r < 0)
         fail(replica, strerror(-r));
 }
@@ -335,6 +360,7 @@ static int load_position(struct replica *replica) {
         json_integer_value(json_array_get(numbers, 0)),
         json_integer_value(json_array_get(numbers, 1)),
         json_integer_value(json_array_get(numbers, 2)),
+        json_integer_value(json_array_get(numbers, 3)),
     };
     if (!store_reader_failure(reader))
         return 0;

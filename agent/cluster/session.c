@@ -170,7 +170,7 @@ static int join(struct session *session, const struct etcd_pair *format,
     if (!profile)
         return -ENOMEM;
     char version[16];
-    (void)snprintf(version, sizeof(version), "%d", CLUSTER_FORMAT);
+    (void)snprintf(version, sizeof(version), "%d", CLUSTER_FORMAT_FIRST);
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_modified(txn, session_key(session, "format").text, format ? format->modified : 0);
     etcd_txn_if_modified(txn, session_own_key(session, "alive").text, alive ? alive->modified : 0);

@@ -1,6 +1,6 @@
 /* An agent's standing in etcd, and the names of the keys. Under /capsched/CLUSTER/:
  *
- *     format                 the version of all this
+ *     format                 what a node must know to join; see format.h
  *     leader                 under the leader's short lease; its revision is the term
  *     log/N, log/elected     the jobs; see log.h
  *     heads/...              see outbox.h
@@ -21,6 +21,7 @@
 #pragma once
 
 #include "agent/agent.h"
+#include "agent/cluster/format.h"
 #include "agent/etcd/etcd.h"
 #include "base/macro.h"
 
@@ -28,7 +29,6 @@
 #define SESSION_REQUEST_USEC (1500 * USEC_PER_MSEC)
 
 enum {
-    CLUSTER_FORMAT = 1,
     SESSION_CAUSE_SIZE = 400,
 };
 

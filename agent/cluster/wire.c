@@ -1,5 +1,6 @@
 #include "agent/cluster/wire.h"
 
+#include "agent/cluster/format.h"
 #include "base/clock.h"
 #include "base/macro.h"
 
@@ -60,6 +61,7 @@ json_t *profile_to_json(const struct profile *profile) {
         is_devices[i] = profile->is_devices[i];
     const struct json_field fields[] = {
         {"version", json_string(CAPSCHED_VERSION)},
+        {"format", json_integer(profile->format)},
         {"incarnation", json_integer((json_int_t)profile->incarnation)},
         {"policy_digest", json_integer((json_int_t)profile->policy_digest)},
         {"last_own_job", json_integer(profile->last_own_job)},
@@ -80,6 +82,7 @@ int profile_parse(const char *text, const struct resource_names *names, struct p
     if (r == 0)
         r = text_of(object, "fault", &fault);
     *ret = (struct profile){
+        .format = format_of(object),
         .incarnation = (uint64_t)integer_of(object, "incarnation"),
         .policy_digest = (uint64_t)integer_of(object, "policy_digest"),
         .last_own_job = integer_of(object, "last_own_job"),

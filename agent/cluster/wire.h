@@ -9,6 +9,7 @@
 /* ---- A node about itself ---- */
 
 struct profile {
+    int64_t format; /* the latest that its release knows */
     uint64_t incarnation;
     uint64_t policy_digest;
     job_id_t last_own_job; /* from before it joined */

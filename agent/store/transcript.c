@@ -83,11 +83,18 @@ int transcript_write_snapshot(FILE *out, struct store_reader *reader) {
     return r;
 }
 
+int64_t transcript_count_columns(void) {
+    int64_t count = 0;
+    for (int table = 0; table < TABLE_COUNT; table++)
+        count += (int64_t)tables[table].n_columns;
+    return count;
+}
+
 static int find_table(const char *name) {
-    for (int table = 0; name && table < TABLE_COUNT; table++)
+    for (int table = 0; table < TABLE_COUNT; table++)
         if (text_equal(tables[table].name, name))
             return table;
-    return -EBADMSG;
+    return -ENOENT;
 }
 
 struct row_texts {
@@ -116,9 +123,12 @@ static int read_column(const json_t *value, const struct column *column, void *r
 }
 
 static int apply_row(struct store *store, enum store_change_kind kind, const json_t *line) {
-    const int id = find_table(json_string_value(json_array_get(line, 1)));
-    if (id < 0)
+    const char *table = json_string_value(json_array_get(line, 1));
+    if (!table)
         return SQLITE_FORMAT;
+    const int id = find_table(table);
+    if (id < 0)
+        return SQLITE_OK;
     AUTO(row_texts) struct row_texts texts = {0};
     union any_row row;
     int code = SQLITE_OK;

@@ -5,12 +5,15 @@
  *     ["prune", 1700000000000000]
  *
  * Releases that run side by side read each other's lines, so a new column goes at the end: one that
- * a line lacks is NULL, and one that the reader lacks is passed over. */
+ * a line lacks is NULL. A column or a table that the reader lacks is passed over. */
 #pragma once
 
 #include "agent/store/reader.h"
 
 #include <stdio.h>
+
+/* Of all tables. It grows with each release that adds one, or a table. */
+int64_t transcript_count_columns(void);
 
 /* These may run on any thread. A failure may also be left on the reader or the stream. */
 

@@ -53,6 +53,16 @@ def programs(request: pytest.FixtureRequest) -> Iterator[Programs]:
         yield Programs.copied(request.config.getoption("build_dir"), Path(copies))
 
 
+@pytest.fixture(scope="session")
+def previous_programs() -> Iterator[Programs]:
+    """Those of the last release. To upgrade an agent, set its `programs` and restart it."""
+    built = Path(os.environ.get("CAPSCHED_PREVIOUS") or ROOT / "build/previous")
+    if not (built / "capschedd").exists():
+        pytest.skip("needs the last release: run tests/build-previous in a clone with its history")
+    with tempfile.TemporaryDirectory(prefix="capsched-previous-") as copies:
+        yield Programs.copied(built, Path(copies))
+
+
 @pytest.fixture
 def afterwards() -> Iterator[contextlib.ExitStack]:
     """What is done after the test, last first."""
@@ -91,13 +101,15 @@ def start_agent(request: pytest.FixtureRequest, programs: Programs, start_etcd: 
                 adopt: Callable[[Client], None]) -> Callable[..., Agent]:
     """Starts private agents. With `fallback`, one runs as a user who was handed no cgroup."""
     def start_one(config: str = "", *, fallback: bool = False, user: Optional[User] = None,
-                  env: Optional[dict[str, str]] = None, start: bool = True) -> Agent:
+                  env: Optional[dict[str, str]] = None, start: bool = True,
+                  programs: Programs = programs) -> Agent:
         fallback = fallback or bool(request.node.get_closest_marker("fallback"))
         if fallback and not user and os.geteuid() == 0:
             user = User.named("nobody")
         agent = Agent(programs, config, user, env)
         if request.config.getoption("clustered"):
-            agent.write_drop_in("20-cluster", f"[cluster]\netcd = {start_etcd().endpoints[0]}\n")
+            agent.write_drop_in("20-cluster", f"[cluster]\netcd = {start_etcd().endpoints[0]}\n"
+                                              "allow-plain-http = yes\n")
         adopt(agent)
         if start:
             agent.start()

@@ -246,10 +246,10 @@ def test_what_each_release_has_put_in_etcd_is_taken_up_whole(start_cluster, stor
 
 def test_what_a_later_release_has_put_in_etcd_is_left_alone(start_cluster):
     cluster = start_cluster(config(), nodes=0)
-    cluster.etcd.put(PREFIX + "format", "2")
+    cluster.etcd.put(PREFIX + "format", "3")
     node = cluster.add_node()
     wait_until(lambda: "from a later release" in node.log(), "the agent to say why it stays out")
-    assert cluster.etcd.keys(PREFIX) == {PREFIX + "format": "2"}
+    assert cluster.etcd.keys(PREFIX) == {PREFIX + "format": "3"}
     node.stop()
 
 

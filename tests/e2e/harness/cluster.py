@@ -64,9 +64,9 @@ class Cluster:
         self._adopt = adopt
 
     def add_node(self, config: Optional[str] = None, *, start: bool = True, join: bool = True,
-                 env: Optional[dict[str, str]] = None) -> Node:
+                 env: Optional[dict[str, str]] = None, programs: Optional[Programs] = None) -> Node:
         """They are node1, node2 and so on, and each tries another member of etcd first."""
-        node = Node(self._programs, f"node{len(self.nodes) + 1}",
+        node = Node(programs or self._programs, f"node{len(self.nodes) + 1}",
                     self.config if config is None else config,
                     self.network.add_host() if self.network else None, env)
         self._adopt(node)
