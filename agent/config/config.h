@@ -25,6 +25,7 @@ struct node_config {
     int64_t reserved_memory_bytes;
     /* For each resource that consists of devices, its files, one a unit; else NULL. */
     char **device_files[RESOURCE_MAX];
+    bool is_detected[RESOURCE_MAX]; /* its files come from the machine, and not from a list */
     char *cgroup_root; /* NULL when unset */
     bool require_cgroups;
     usec_t monitor_interval;
@@ -82,6 +83,8 @@ struct config_options {
     bool known_names_are_declared;
     /* The file is not for this machine: judge nothing by the node's size. */
     bool ignore_node_size;
+    /* The reader is not the agent, so if capsched's units run, their cgroups' limits count. */
+    bool is_for_service;
     const struct config_machine *machine; /* NULL to detect this one */
 };
 

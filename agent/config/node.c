@@ -1,4 +1,5 @@
 /* Fills in what [node] leaves to detection. */
+#include "agent/config/machine.h"
 #include "agent/config/reader.h"
 
 #include "base/array.h"
@@ -38,9 +39,10 @@ static void size_by_detection(struct reader *reader, const struct section *secti
 }
 
 /* A count with no list takes the first of the detected GPUs, if there are that many. */
-static void adopt_gpus(struct reader *reader, const struct section *section) {
+static void adopt_gpus(struct reader *reader, const struct section *section,
+                       const struct config_machine *machine) {
     struct node_config *node = &reader->draft.config.node;
-    const size_t n_detected = strings_count(reader->machine->gpu_files);
+    const size_t n_detected = strings_count(machine->gpu_files);
     const int gpu = n_detected > 0 ? resource_intern(&reader->names, "gpu") : NO_RESOURCE;
     if (gpu == -ENOSPC)
         reader_warning(reader, (struct location){0},
@@ -59,7 +61,7 @@ static void adopt_gpus(struct reader *reader, const struct section *section) {
         return;
     }
     for (int64_t i = 0; i < wanted / MILLI; i++)
-        if (strings_append(&node->device_files[gpu], reader->machine->gpu_files[i]) < 0)
+        if (strings_append(&node->device_files[gpu], machine->gpu_files[i]) < 0)
             reader->out_of_memory = true;
 }
 
@@ -85,7 +87,10 @@ static void count_devices(struct reader *reader, const struct section *section, 
 }
 
 void reader_size_node(struct reader *reader) {
-    const struct config_machine *machine = reader->machine;
+    struct config_machine detected = {0};
+    if (!reader->options->machine && machine_detect(&detected) < 0)
+        reader->out_of_memory = true;
+    const struct config_machine *machine = reader->options->machine ?: &detected;
     const struct section *section = section_find(reader, SECTION_NODE, "", "");
     struct node_config *node = &reader->draft.config.node;
     if (!node->name)
@@ -97,7 +102,8 @@ void reader_size_node(struct reader *reader) {
                       reader->draft.reserved_cpus_milli);
     size_by_detection(reader, section, RESOURCE_MEMORY, machine->memory_bytes,
                       node->reserved_memory_bytes);
-    adopt_gpus(reader, section);
+    adopt_gpus(reader, section, machine);
+    strings_free(detected.gpu_files);
     for (int resource = RESOURCE_FIRST_NAMED; resource < reader->names.count; resource++)
         count_devices(reader, section, resource);
 }
