@@ -18,6 +18,9 @@ struct controller_ops {
     /* In a cluster, this stands in for store_commit(). Otherwise it is NULL. */
     int (*commit)(void *userdata, struct store_batch *batch, store_done_fn *done,
                   void *done_userdata);
+    /* NULL on one machine. Returns the name of a node whose release is too old for `format`, or
+     * NULL. After NULL no such node can join, so ask only for what is about to be stored. */
+    const char *(*require_format)(void *userdata, int format);
 };
 
 struct controller {
