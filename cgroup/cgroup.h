@@ -85,12 +85,29 @@ struct cgroup_queue {
     int64_t ceiling_cpus_milli; /* or UNLIMITED */
 };
 
-/* The complete list, parents before their children. Only what has changed is written. A queue that
- * is left out goes with its last task. After a failure it does the rest, and returns the first. */
+/* The complete list, parents before their children. This only notes it, for the next function to
+ * write. A task that is made meanwhile gets its queue's groups at once. */
 int cgroup_tree_set_queues(struct cgroup_tree *tree, const struct cgroup_queue *queues,
                            size_t n_queues);
+/* Writes what has changed, for `max_queues` queues at most, since the kernel takes seconds over
+ * thousands. A queue that was left out goes with its last task. Returns 1 while more is to be
+ * written, and then 0 or the first failure. */
+int cgroup_tree_write_queues(struct cgroup_tree *tree, size_t max_queues);
 
 /* Tasks. A task's name holds a dot, begins with a digit and is unique in the tree: "7.0.1". */
+
+/* The devices that have one major number and a run of minor numbers. */
+struct cgroup_device_range {
+    bool is_block;
+    unsigned major_number;
+    unsigned first_minor;
+    unsigned last_minor;
+};
+
+struct cgroup_devices {
+    struct cgroup_device_range *ranges;
+    size_t n_ranges;
+};
 
 struct cgroup_limits {
     int64_t cpus_milli;    /* its weight among the tasks of its queue */
@@ -99,6 +116,7 @@ struct cgroup_limits {
     /* NULL, or a NULL-terminated list of the device files that it may not open under any name.
      * A path that is no device is passed over, as is a missing one other than /dev/nvidiaN. */
     char *const *denied_devices;
+    struct cgroup_devices denied; /* it may not open these, under any name */
 };
 
 /* Makes the group, and its queue's if that is missing. An empty group of that name is replaced;
@@ -119,6 +137,8 @@ DEFINE_AUTO(struct cgroup_task *, cgroup_task_free);
 /* Removes the group, and its counters with it; -EBUSY while the group has processes. Stop polling
  * its descriptors first. */
 int cgroup_task_remove(struct cgroup_task *task);
+/* Adds to what it is denied. A descriptor that it has open already stays usable. */
+int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devices);
 
 /* Calls `found` once for each task's group; it may open and remove that task. A negative result
  * ends the walk and is returned. Without cgroups there is nothing to find. */
