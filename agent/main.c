@@ -1,9 +1,10 @@
 #include "agent/api/server.h"
 #include "agent/cluster/cluster.h"
 #include "agent/controller/summary.h"
+#include "agent/first-config.h"
 #include "agent/reload.h"
 #include "agent/standalone.h"
-#include "base/file.h"
+#include "agent/state-lock.h"
 #include "base/timeslice.h"
 #include "base/varlink.h"
 #include "systemd/journal.h"
@@ -14,9 +15,9 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sysexits.h>
 
 #define STATE_DIRECTORY_DEFAULT "/var/lib/capsched"
 
@@ -31,6 +32,7 @@ struct arguments {
     const char *config_path;
     const char *state_directory;
     const char *socket_path;
+    bool only_checks;
 };
 
 DEFINE_AUTO(sd_event *, sd_event_unref);
@@ -44,23 +46,31 @@ static const char usage[] =
     "  --config FILE    Queues and limits (" CONFIG_PATH_DEFAULT ")\n"
     "  --state-dir DIR  Jobs and history (" STATE_DIRECTORY_DEFAULT ")\n"
     "  --socket PATH    Where clients find it (" CAPSCHED_SOCKET_DEFAULT ")\n"
+    "  --check          Only tell whether it has a configuration to start with\n"
     "  --version        Print the version\n"
     "  -h, --help       Print this\n";
 
 /* Returns KEEP_GOING or an exit status. */
 static int parse_arguments(int argc, char **argv, struct arguments *arguments) {
     static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'}, {"state-dir", required_argument, NULL, 'd'},
-        {"socket", required_argument, NULL, 's'}, {"version", no_argument, NULL, 'V'},
-        {"help", no_argument, NULL, 'h'},         {0},
+        {"config", required_argument, NULL, 'c'},
+        {"state-dir", required_argument, NULL, 'd'},
+        {"socket", required_argument, NULL, 's'},
+        {"version", no_argument, NULL, 'V'},
+        {"help", no_argument, NULL, 'h'},
+        {"check", no_argument, NULL, 'k'},
+        {0},
     };
     int option;
     while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1 && option != '?') {
         if (option == 'h' || option == 'V')
             return fputs(option == 'h' ? usage : "capschedd " CAPSCHED_VERSION "\n", stdout) == EOF;
-        *(option == 'c'   ? &arguments->config_path
-          : option == 'd' ? &arguments->state_directory
-                          : &arguments->socket_path) = optarg;
+        if (option == 'k')
+            arguments->only_checks = true;
+        else
+            *(option == 'c'   ? &arguments->config_path
+              : option == 'd' ? &arguments->state_directory
+                              : &arguments->socket_path) = optarg;
     }
     if (option == -1 && optind == argc)
         return KEEP_GOING;
@@ -102,30 +112,6 @@ static void prepare_process(sigset_t *ret_handled) {
     (void)sigprocmask(SIG_BLOCK, ret_handled, NULL);
 }
 
-/* Returns the descriptor that holds the lock. */
-static int lock_state_directory(const char *path, char **ret_absolute_path) {
-    const int r = directory_make(path, 0700);
-    if (r < 0)
-        return log_errno(r, "Cannot make the state directory %s (--state-dir names another)", path);
-    *ret_absolute_path = realpath(path, NULL);
-    AUTO_CLOSE int directory =
-        *ret_absolute_path ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
-    AUTO_CLOSE int fd =
-        directory >= 0 ? openat(directory, "agent.lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
-    if (fd < 0)
-        return log_errno(-errno, "Cannot use the state directory %s (--state-dir names another)",
-                         path);
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return move_fd(&fd);
-    if (errno != EWOULDBLOCK)
-        return log_errno(-errno, "Cannot lock the state directory %s", path);
-    log_message(LOG_ERR,
-                "Another agent is already using the state directory %s. Stop it, or give this one "
-                "its own --state-dir.",
-                path);
-    return -EBUSY;
-}
-
 static int on_signal(sd_event_source *source, const struct signalfd_siginfo *info, void *userdata) {
     if (info->ssi_signo != SIGHUP)
         return sd_event_exit(sd_event_source_get_event(source), 0);
@@ -156,6 +142,7 @@ static int serve(struct agent *agent, const sigset_t *handled, const char *socke
         if (sigismember(handled, number) > 0)
             r = sd_event_add_signal(agent->event, NULL, number, on_signal, agent);
     if (r >= 0) {
+        reloader_confirm_start(agent);
         announce(agent, socket_path);
         while (r >= 0 && sd_event_get_state(agent->event) != SD_EVENT_FINISHED) {
             r = sd_event_run(agent->event, UINT64_MAX);
@@ -169,7 +156,7 @@ static int serve(struct agent *agent, const sigset_t *handled, const char *socke
 
 static int run(const struct arguments *arguments, const sigset_t *handled) {
     AUTO_FREE char *state_directory = NULL;
-    AUTO_CLOSE int lock = lock_state_directory(arguments->state_directory, &state_directory);
+    AUTO_CLOSE int lock = state_directory_lock(arguments->state_directory, &state_directory);
     if (lock < 0)
         return lock;
     AUTO(sd_event_unref) sd_event *event = NULL;
@@ -195,15 +182,26 @@ static int run(const struct arguments *arguments, const sigset_t *handled) {
     return r;
 }
 
+static int check(const struct arguments *arguments) {
+    AUTO(config_files) struct config_files files = {0};
+    AUTO(config_free) struct config *config = NULL;
+    char refusal[REFUSAL_SIZE];
+    return first_config_choose(arguments->config_path, arguments->state_directory, &files, &config,
+                               refusal);
+}
+
 int main(int argc, char **argv) {
-    struct arguments arguments = {NULL, STATE_DIRECTORY_DEFAULT, CAPSCHED_SOCKET_DEFAULT};
+    struct arguments arguments = {NULL, STATE_DIRECTORY_DEFAULT, CAPSCHED_SOCKET_DEFAULT, false};
     const int status = parse_arguments(argc, argv, &arguments);
     if (status != KEEP_GOING)
         return status;
     sigset_t handled;
     prepare_process(&handled);
     log_open();
-    const int r = run(&arguments, &handled);
+    const int r = arguments.only_checks ? check(&arguments) : run(&arguments, &handled);
     log_close();
+    /* The unit does not restart after this status, since only an admin can help. */
+    if (r == NO_USABLE_CONFIG)
+        return EX_CONFIG;
     return r < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

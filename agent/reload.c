@@ -1,39 +1,58 @@
 #include "agent/reload.h"
 
 #include "agent/controller/controller.h"
+#include "agent/first-config.h"
+#include "agent/last-good.h"
 #include "base/array.h"
 #include "base/text.h"
 #include "systemd/journal.h"
+#include "systemd/notify.h"
+
+#include <stdio.h>
 
 struct reloader {
-    struct work work;
     struct agent *agent;
+    struct config_files in_force;
+    char refusal[REFUSAL_SIZE]; /* empty while the files on disk are in force */
+    void (*refusal_changed)(void *userdata);
+    void *userdata;
+
     struct worker *worker;
     struct list reading; /* requests that the present read answers */
     struct list next;    /* those that came since it began */
-    bool is_reading;
-    bool is_wanted_again;
+    bool is_busy;
+    bool wants_reading;
+    bool wants_detection;
 
+    /* The step that is under way. Its thread may also read `in_force`. */
+    struct work work;
     struct resource_names names;
+    struct config_files files;
     struct config *config;
     struct config_report report;
     int result;
 };
 
-static void log_report(int result, const struct config_report *report, const char *consequence) {
-    for (char *const *line = report->warnings; line && *line; line++)
-        log_message(LOG_WARNING, "%s", *line);
-    for (char *const *line = report->errors; line && *line; line++)
-        log_message(LOG_ERR, "%s", *line);
-    if (result < 0)
-        log_event(EVENT_CONFIG_REFUSED, NULL, "Refusing the configuration (%s). %s",
-                  report->errors ? report->errors[0] : strerror(-result), consequence);
+static void set_refusal(struct reloader *reloader, const char *cause) {
+    (void)snprintf(reloader->refusal, sizeof(reloader->refusal), "%s", cause ? cause : "");
+    notify_alert(cause ? "CONFIGURATION REFUSED, the last good one is in force" : NULL);
+    if (reloader->refusal_changed)
+        reloader->refusal_changed(reloader->userdata);
+}
+
+const char *reload_refusal(const struct agent *agent) {
+    return agent->reloader->refusal[0] ? agent->reloader->refusal : NULL;
+}
+
+void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), void *userdata) {
+    agent->reloader->refusal_changed = changed;
+    agent->reloader->userdata = userdata;
 }
 
 int reload_read_first(const char *path, struct config **ret_config) {
     struct config_report report = {0};
     const int r = config_load(path, NULL, ret_config, &report);
-    log_report(r, &report, "The agent cannot start; tasks that run are not affected.");
+    config_log_report(r, &report, "The agent cannot start; tasks that run are not affected.");
     config_report_clear(&report);
     return r;
 }
@@ -42,6 +61,10 @@ int reload_check_devices(const struct agent *agent, const struct device_grant *h
                          const char *holder, const struct config *config,
                          struct config_report *report) {
     for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
+        /* The machine decides this list, and the node keeps a held device from being given twice.
+         */
+        if (config->node.is_detected[resource])
+            continue;
         char *const *before = agent->config->node.device_files[resource];
         char *const *after = config->node.device_files[resource];
         for (size_t i = 0; before && before[i]; i++) {
@@ -82,7 +105,7 @@ static int check(struct agent *agent, struct reloader *reloader) {
     return r < 0 ? r : -EINVAL;
 }
 
-static int apply(struct agent *agent, struct reloader *reloader) {
+static int apply(struct agent *agent, struct reloader *reloader, const char *occasion) {
     int r = check(agent, reloader);
     if (r == 0 && agent->controller)
         r = controller_set_config(agent->controller, reloader->config);
@@ -97,17 +120,31 @@ static int apply(struct agent *agent, struct reloader *reloader) {
     if (!text_equal(agent->config->node.name, agent->node_name))
         (void)strings_append(&reloader->report.warnings,
                              "The node's new name takes effect when the agent restarts.");
-    log_event(EVENT_RELOADED, NULL, "Applied the configuration: %zu queues share %s%s.",
+    log_event(EVENT_RELOADED, NULL, "%s: %zu queues share %s%s.", occasion,
               agent->config->policy.n_queues,
               format_resources(agent_names(agent), &agent->config->node.capacity).text,
               agent->config->cluster.endpoints ? " here" : "");
     return 0;
 }
 
-static void read_config(struct work *work) {
-    struct reloader *reloader = CONTAINER_OF(work, struct reloader, work);
-    reloader->result = config_load(reloader->agent->config_path, &reloader->names,
-                                   &reloader->config, &reloader->report);
+/* ---- Steps: each runs on the thread and is finished on the loop, one at a time ---- */
+
+static struct reloader *reloader_of(struct work *work) {
+    return CONTAINER_OF(work, struct reloader, work);
+}
+
+static void begin_wanted_step(struct reloader *reloader);
+
+static void begin_step(struct reloader *reloader, struct work work) {
+    reloader->is_busy = true;
+    reloader->work = work;
+    reloader->names = *agent_names(reloader->agent);
+    reloader->result = 0;
+    const int r = worker_submit(reloader->worker, &reloader->work);
+    if (r < 0) {
+        reloader->result = r;
+        work.done(&reloader->work, false);
+    }
 }
 
 static void answer(struct reloader *reloader, struct list *requests) {
@@ -117,52 +154,143 @@ static void answer(struct reloader *reloader, struct list *requests) {
     }
 }
 
-static void finish_reading(struct work *work, bool abandoned) {
-    struct reloader *reloader = CONTAINER_OF(work, struct reloader, work);
-    if (abandoned)
+static void end_step(struct reloader *reloader, bool abandoned) {
+    if (abandoned) {
         reloader->result = -ECANCELED;
-    /* A node has brought a new resource meanwhile, and what we read would move it. */
-    if (reloader->result == 0 && reloader->names.count != agent_names(reloader->agent)->count) {
-        reloader->is_wanted_again = true;
-    } else {
-        if (reloader->result == 0)
-            reloader->result = apply(reloader->agent, reloader);
-        if (!abandoned)
-            log_report(reloader->result, &reloader->report, "The old one stays in force.");
-        answer(reloader, &reloader->reading);
+        list_splice(&reloader->reading, &reloader->next);
     }
+    answer(reloader, &reloader->reading);
     config_free(MOVE(reloader->config));
+    config_files_cleanup(&reloader->files);
     config_report_clear(&reloader->report);
-    reloader->report = (struct config_report){0};
-    reloader->is_reading = false;
-    if (abandoned)
-        answer(reloader, &reloader->next);
-    else if (reloader->is_wanted_again)
-        reload(reloader->agent, NULL);
+    reloader->is_busy = false;
+    if (!abandoned)
+        begin_wanted_step(reloader);
+}
+
+static int parse(struct reloader *reloader, const struct config_files *files) {
+    const struct config_options options = {.known_names = &reloader->names};
+    return config_parse_files(files, &options, &reloader->config, &reloader->report);
+}
+
+/* A node has brought a new resource meanwhile, and what was parsed would move it. */
+static bool is_outdated(const struct reloader *reloader) {
+    return reloader->result == 0 && reloader->names.count != agent_names(reloader->agent)->count;
+}
+
+static void save_copy(const struct reloader *reloader, char ***warnings) {
+    const char *directory = reloader->agent->state_directory;
+    const int r = last_good_save(directory, &reloader->in_force);
+    if (r == 0)
+        return;
+    AUTO_FREE char *warning =
+        text_format("Cannot keep a copy of the configuration in %s: %s. Until a reload does, an "
+                    "error in the file would keep the agent from starting.",
+                    directory, strerrordesc_np(-r));
+    if (warning)
+        (void)strings_append(warnings, warning);
+}
+
+static void run_saving(struct work *work) {
+    struct reloader *reloader = reloader_of(work);
+    save_copy(reloader, &reloader->report.warnings);
+}
+
+static void run_checking(struct work *work) {
+    struct reloader *reloader = reloader_of(work);
+    (void)config_check_people(&reloader->in_force, &reloader->report.warnings);
+}
+
+static void finish_with_warnings(struct work *work, bool abandoned) {
+    struct reloader *reloader = reloader_of(work);
+    config_log_report(0, &reloader->report, NULL);
+    end_step(reloader, abandoned);
+}
+
+static void run_reading(struct work *work) {
+    struct reloader *reloader = reloader_of(work);
+    int r = config_files_read(&reloader->files, reloader->agent->config_path);
+    if (r == 0)
+        r = parse(reloader, &reloader->files);
+    if (r == 0)
+        r = config_check_people(&reloader->files, &reloader->report.warnings);
+    reloader->result = r;
+}
+
+static void finish_reading(struct work *work, bool abandoned) {
+    struct reloader *reloader = reloader_of(work);
+    if (abandoned || is_outdated(reloader)) {
+        list_splice(&reloader->next, &reloader->reading);
+        reloader->wants_reading = true;
+        end_step(reloader, abandoned);
+        return;
+    }
+    if (reloader->result == 0)
+        reloader->result = apply(reloader->agent, reloader, "Applied the configuration");
+    if (reloader->result < 0) {
+        config_log_report(reloader->result, &reloader->report, "The old one stays in force.");
+        set_refusal(reloader, config_first_error(reloader->result, &reloader->report));
+        end_step(reloader, false);
+        return;
+    }
+    set_refusal(reloader, NULL);
+    config_files_cleanup(&reloader->in_force);
+    reloader->in_force = reloader->files;
+    reloader->files = (struct config_files){0};
+    begin_step(reloader, (struct work){.run = run_saving, .done = finish_with_warnings});
+}
+
+static void run_detection(struct work *work) {
+    struct reloader *reloader = reloader_of(work);
+    reloader->result = parse(reloader, &reloader->in_force);
+}
+
+static void finish_detection(struct work *work, bool abandoned) {
+    struct reloader *reloader = reloader_of(work);
+    if (abandoned || is_outdated(reloader)) {
+        reloader->wants_detection = true;
+        end_step(reloader, abandoned);
+        return;
+    }
+    if (reloader->result == 0)
+        reloader->result = apply(reloader->agent, reloader, "The machine's devices have changed");
+    if (reloader->result < 0)
+        log_message(LOG_ERR, "Cannot follow a change in the machine's devices: %s.",
+                    config_first_error(reloader->result, &reloader->report));
+    end_step(reloader, false);
+}
+
+static void begin_wanted_step(struct reloader *reloader) {
+    if (reloader->is_busy)
+        return;
+    if (reloader->wants_reading) {
+        reloader->wants_reading = false;
+        list_splice(&reloader->reading, &reloader->next);
+        begin_step(reloader, (struct work){.run = run_reading, .done = finish_reading});
+    } else if (reloader->wants_detection) {
+        reloader->wants_detection = false;
+        begin_step(reloader, (struct work){.run = run_detection, .done = finish_detection});
+    }
 }
 
 void reload(struct agent *agent, struct reload_request *request) {
-    struct reloader *reloader = agent->reloader;
     if (request)
-        list_append(&reloader->next, &request->link);
-    reloader->is_wanted_again = reloader->is_reading;
-    if (reloader->is_reading)
-        return;
-    list_splice(&reloader->reading, &reloader->next);
-    reloader->names = *agent_names(agent);
-    const int r = worker_submit(reloader->worker, &reloader->work);
-    reloader->is_reading = r == 0;
-    if (r < 0) {
-        reloader->result = log_errno(r, "Cannot read the configuration");
-        answer(reloader, &reloader->reading);
-    }
+        list_append(&agent->reloader->next, &request->link);
+    agent->reloader->wants_reading = true;
+    begin_wanted_step(agent->reloader);
 }
+
+void reload_detect_again(struct agent *agent) {
+    agent->reloader->wants_detection = true;
+    begin_wanted_step(agent->reloader);
+}
+
+/* ---- Its life ---- */
 
 int reloader_new(struct agent *agent) {
     struct reloader *reloader = calloc(1, sizeof(*reloader));
     if (!reloader)
         return -ENOMEM;
-    reloader->work = (struct work){.run = read_config, .done = finish_reading};
     reloader->agent = agent;
     list_init(&reloader->reading);
     list_init(&reloader->next);
@@ -170,8 +298,32 @@ int reloader_new(struct agent *agent) {
     return worker_new(agent->event, 1, &reloader->worker);
 }
 
+int reloader_start(struct agent *agent) {
+    int r = reloader_new(agent);
+    if (r < 0)
+        return log_errno(r, "Cannot start");
+    char refusal[REFUSAL_SIZE];
+    r = first_config_choose(agent->config_path, agent->state_directory, &agent->reloader->in_force,
+                            &agent->config, refusal);
+    if (r == 0 && refusal[0])
+        set_refusal(agent->reloader, refusal);
+    return r;
+}
+
+void reloader_confirm_start(struct agent *agent) {
+    struct reloader *reloader = agent->reloader;
+    struct config_report report = {0};
+    save_copy(reloader, &report.warnings);
+    config_log_report(0, &report, NULL);
+    config_report_clear(&report);
+    if (!reloader->is_busy)
+        begin_step(reloader, (struct work){.run = run_checking, .done = finish_with_warnings});
+}
+
 void reloader_free(struct reloader *reloader) {
-    if (reloader)
-        worker_free(reloader->worker);
+    if (!reloader)
+        return;
+    worker_free(reloader->worker);
+    config_files_cleanup(&reloader->in_force);
     free(reloader);
 }

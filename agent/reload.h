@@ -11,9 +11,21 @@ struct reload_request {
 };
 
 int reloader_new(struct agent *agent);
+/* Gives the agent its reloader and its configuration, as first_config_choose() finds it. Logs its
+ * failures. */
+int reloader_start(struct agent *agent);
+/* The agent has started with that configuration, which makes it the last good one. */
+void reloader_confirm_start(struct agent *agent);
 void reloader_free(struct reloader *reloader);
 /* The file is read off the loop, and after this call. `request` may be NULL. */
 void reload(struct agent *agent, struct reload_request *request);
+/* Applies the text that is in force to the machine as it is now, whatever the disk has. */
+void reload_detect_again(struct agent *agent);
+
+/* Why the files were refused when they were last read, or NULL if they are in force. */
+const char *reload_refusal(const struct agent *agent);
+/* There is one watcher, which is called when that may have changed. */
+void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), void *userdata);
 
 /* For starting up. Logs its failures. */
 int reload_read_first(const char *path, struct config **ret_config);

@@ -1,6 +1,7 @@
 /* capsched check: judges a configuration and shows what it comes to on this machine. */
 #include "cli/check.h"
 
+#include "agent/config/files.h"
 #include "base/array.h"
 #include "base/text.h"
 #include "cli/output.h"
@@ -13,8 +14,13 @@
 struct config *config_load_aloud(const char *path, const struct config_options *options,
                                  char ***ret_warnings) {
     struct config *config = NULL;
-    struct config_report report;
-    const int r = config_load_with(path, options, &config, &report);
+    struct config_report report = {0};
+    AUTO(config_files) struct config_files files = {0};
+    int r = config_files_read(&files, path);
+    if (r == 0)
+        r = config_parse_files(&files, options, &config, &report);
+    if (r == 0 && ret_warnings && (r = config_check_people(&files, &report.warnings)) < 0)
+        config_free(MOVE(config));
     for (char **error = report.errors; error && *error; error++)
         (void)print_failure("%s", *error);
     if (r == -ENOMEM)
@@ -132,7 +138,7 @@ static int run_check(const struct invocation *invocation) {
     const char *path = invocation->n_arguments > 0 ? invocation->arguments[0] : NULL;
     AUTO(strings_free) char **warnings = NULL;
     AUTO(config_free) struct config *config =
-        config_load_aloud(path, &(struct config_options){0}, &warnings);
+        config_load_aloud(path, &(struct config_options){.is_for_service = true}, &warnings);
     if (!config)
         return EXIT_FAILURE;
     if (!path && access(CONFIG_PATH_DEFAULT, F_OK) < 0)
@@ -153,8 +159,8 @@ const struct verb verb_check = {
     .description =
         "Reads FILE, or " CONFIG_PATH_DEFAULT ", and then the .conf files in FILE.d, as the "
         "agent would. It lists every error with its file and line, and exits 1 if there "
-        "is one. Warnings do not change the exit status. Shares are of the whole machine, or of "
-        "the whole cluster.",
+        "is one. Warnings, such as of a user or group that this machine does not know, do not "
+        "change the exit status. Shares are of the whole machine, or of the whole cluster.",
     .example = "capsched check\ncapsched check --json new.conf",
     .run = run_check,
 };

@@ -1,4 +1,5 @@
 #include "agent/api/call.h"
+#include "agent/state-lock.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -57,9 +58,15 @@ static int remove_stale_socket(const struct sockaddr_un *address) {
     AUTO_CLOSE int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (probe < 0)
         return -errno;
-    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) == 0 || errno == EAGAIN)
-        return -EADDRINUSE;
-    return 0;
+    if (connect(probe, (const struct sockaddr *)address, sizeof(*address)) < 0)
+        return errno == EAGAIN ? -EADDRINUSE : 0;
+    /* A killed agent's socket can outlast its lock for a moment. The PID is 0 for a listener in
+     * another namespace. */
+    struct ucred listener;
+    socklen_t size = sizeof(listener);
+    const bool is_left_over = getsockopt(probe, SOL_SOCKET, SO_PEERCRED, &listener, &size) == 0 &&
+                              listener.pid > 0 && agent_life(listener.pid) != LIFE_RUNNING;
+    return is_left_over ? 0 : -EADDRINUSE;
 }
 
 static int bind_socket(int fd, const char *path) {

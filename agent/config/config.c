@@ -1,13 +1,10 @@
-/* Files and drop-ins, and the reader's life. */
-#include "agent/config/machine.h"
-#include "agent/config/reader.h"
+/* The reader's life. */
+#include "agent/config/files.h"
+#include "agent/config/people.h"
 
 #include "base/array.h"
-#include "base/file.h"
-#include "base/text.h"
 
-#include <dirent.h>
-#include <fcntl.h>
+#include <string.h>
 
 static void config_clear(struct config *config) {
     free(config->node.name);
@@ -51,7 +48,7 @@ DEFINE_AUTO(struct reader *, reader_free);
 
 static void report_unreadable(struct reader *reader, const char *path, int error) {
     const struct location location = {.file = strings_count(reader->files)};
-    if (error == -ENOMEM || strings_append(&reader->files, path) < 0)
+    if (strings_append(&reader->files, path) < 0)
         reader->out_of_memory = true;
     else if (error == -EFBIG)
         reader_error(reader, location, "is larger than %s; split it into drop-ins",
@@ -60,47 +57,17 @@ static void report_unreadable(struct reader *reader, const char *path, int error
         reader_error(reader, location, "cannot be read: %s", strerrordesc_np(-error));
 }
 
-static void read_file(struct reader *reader, const char *path, bool may_be_missing) {
-    AUTO_FREE char *text = NULL;
-    size_t size = 0;
-    const int r = file_read(AT_FDCWD, path, CONFIG_FILE_BYTES_MAX, &text, &size);
-    if (r == 0)
-        reader_parse(reader, path, text, size);
-    else if (r == -ENOENT && may_be_missing)
-        reader_parse(reader, path, (char[]){""}, 0);
-    else
-        report_unreadable(reader, path, r);
-}
-
-static int is_drop_in(const struct dirent *entry) {
-    const char *suffix = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && suffix && text_equal(suffix, ".conf");
-}
-
-/* Not alphasort(), whose order depends on the locale. */
-static int compare_names(const struct dirent **a, const struct dirent **b) {
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
-static void read_drop_ins(struct reader *reader, const char *path) {
-    AUTO_FREE char *directory = reader_allocated(reader, text_format("%s.d", path));
-    if (!directory)
-        return;
-    struct dirent **entries;
-    const int count = scandir(directory, &entries, is_drop_in, compare_names);
-    if (count < 0) {
-        if (errno != ENOENT && errno != ENOTDIR)
-            report_unreadable(reader, directory, -errno);
-        return;
+static void parse_files(struct reader *reader, const struct config_files *files) {
+    for (size_t i = 0; i < files->count; i++) {
+        const struct config_file *file = &files->items[i];
+        if (!file->text) {
+            report_unreadable(reader, file->path, file->error);
+            continue;
+        }
+        AUTO_FREE char *copy = reader_allocated(reader, malloc(file->size + 1));
+        if (copy)
+            reader_parse(reader, file->path, memcpy(copy, file->text, file->size + 1), file->size);
     }
-    for (int i = 0; i < count; i++) {
-        AUTO_FREE char *file =
-            reader_allocated(reader, text_format("%s/%s", directory, entries[i]->d_name));
-        if (file)
-            read_file(reader, file, false);
-        free(entries[i]);
-    }
-    free(entries);
 }
 
 static bool has_group(char *const *people) {
@@ -122,16 +89,10 @@ static bool names_groups(const struct policy *policy) {
 
 static int reader_finish(struct reader *reader, struct config **ret_config,
                          struct config_report *ret_report) {
-    struct config_machine detected = {0};
-    if (!reader->options->machine && machine_detect(&detected) < 0)
-        reader->out_of_memory = true;
-    reader->machine = reader->options->machine ? reader->options->machine : &detected;
     if (!reader->out_of_memory)
         reader_assemble(reader);
     if (!reader->out_of_memory)
         reader_validate(reader);
-    reader->machine = NULL;
-    strings_free(detected.gpu_files);
 
     reader_report(reader, ret_report);
     if (reader->out_of_memory)
@@ -149,15 +110,40 @@ static int reader_finish(struct reader *reader, struct config **ret_config,
     return 0;
 }
 
-int config_load_with(const char *path, const struct config_options *options,
-                     struct config **ret_config, struct config_report *ret_report) {
+int config_parse_files(const struct config_files *files, const struct config_options *options,
+                       struct config **ret_config, struct config_report *ret_report) {
     *ret_report = (struct config_report){0};
     AUTO(reader_free) struct reader *reader = reader_new(options);
     if (!reader)
         return -ENOMEM;
-    read_file(reader, path ? path : CONFIG_PATH_DEFAULT, !path);
-    read_drop_ins(reader, path ? path : CONFIG_PATH_DEFAULT);
+    parse_files(reader, files);
     return reader_finish(reader, ret_config, ret_report);
+}
+
+int config_check_people(const struct config_files *files, char ***warnings) {
+    const struct config_options options = {0};
+    AUTO(reader_free) struct reader *reader = reader_new(&options);
+    if (!reader)
+        return -ENOMEM;
+    parse_files(reader, files);
+    struct config_report report = {0};
+    reader_report(reader, &report); /* the caller has had these from config_parse_files() */
+    config_report_clear(&report);
+
+    reader_check_people(reader);
+    report.warnings = *warnings;
+    reader_report(reader, &report);
+    *warnings = MOVE(report.warnings);
+    config_report_clear(&report);
+    return reader->out_of_memory ? -ENOMEM : 0;
+}
+
+int config_load_with(const char *path, const struct config_options *options,
+                     struct config **ret_config, struct config_report *ret_report) {
+    AUTO(config_files) struct config_files files = {0};
+    *ret_report = (struct config_report){0};
+    const int r = config_files_read(&files, path);
+    return r < 0 ? r : config_parse_files(&files, options, ret_config, ret_report);
 }
 
 int config_load(const char *path, const struct resource_names *known_names,
@@ -169,12 +155,8 @@ int config_load(const char *path, const struct resource_names *known_names,
 int config_parse(const char *name, const char *text, size_t size,
                  const struct config_options *options, struct config **ret_config,
                  struct config_report *ret_report) {
+    AUTO(config_files) struct config_files files = {0};
     *ret_report = (struct config_report){0};
-    AUTO(reader_free) struct reader *reader = reader_new(options);
-    AUTO_FREE char *copy = malloc(size + 1);
-    if (!reader || !copy)
-        return -ENOMEM;
-    *(char *)mempcpy(copy, text, size) = '\0';
-    reader_parse(reader, name, copy, size);
-    return reader_finish(reader, ret_config, ret_report);
+    const int r = config_files_add(&files, name, text, size);
+    return r < 0 ? r : config_parse_files(&files, options, ret_config, ret_report);
 }

@@ -73,6 +73,7 @@ static void move_messages(struct reader *reader, struct messages *messages, cons
 
     char cause[64];
     (void)snprintf(cause, sizeof(cause), "and %zu more %s", messages->n_left_out, noun);
+    messages->n_left_out = 0;
     AUTO_FREE char *line = compose(reader, (struct location){0}, cause);
     if (!line || strings_append(lines, line) < 0)
         reader->out_of_memory = true;

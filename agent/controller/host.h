@@ -39,6 +39,7 @@ struct host {
     struct host_cause condition_cause;
     bool is_excused;
     bool config_differs; /* from the leader's */
+    bool config_refused; /* it serves with its last good one */
     bool is_draining;
     bool has_drain_setting;
     usec_t drain_until_realtime;

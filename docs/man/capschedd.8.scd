@@ -6,7 +6,7 @@ capschedd - the capsched agent
 
 # SYNOPSIS
 
-*capschedd* [*--config* _FILE_] [*--state-dir* _DIR_] [*--socket* _PATH_]
+*capschedd* [*--config* _FILE_] [*--state-dir* _DIR_] [*--socket* _PATH_] [*--check*]
 
 # DESCRIPTION
 
@@ -17,7 +17,11 @@ or to standard error outside systemd.
 Tasks are children of a second program, *capsched-keeper*, so they keep running
 while the agent is stopped, restarted or upgraded.
 
-Any user may run a private agent by giving all three options. It starts a keeper
+The agent keeps a copy of the configuration that is in force in its state
+directory, as _last-good.conf_. If the files have an error when it starts, it
+serves with that copy and says so, until a reload succeeds.
+
+Any user may run a private agent by giving all three paths. It starts a keeper
 of its own, which ends when it has neither agent nor task.
 
 # OPTIONS
@@ -32,6 +36,10 @@ of its own, which ends when it has neither agent nor task.
 
 *--socket* _PATH_
 	Listen there. The default is _/run/capsched/capsched.sock_.
+
+*--check*
+	Start nothing. Exit 0 if the files or the last good copy would do to start
+	with, and 78 if not.
 
 *--version*, *-h*, *--help*
 	Print the version, or the options.
@@ -75,7 +83,9 @@ This tells the life of job 7, with explanations:
 
 # EXIT STATUS
 
-0 after TERM or INT, 1 if it could not start or go on, and 2 for bad usage.
+0 after TERM or INT, 1 if it could not start or go on, 2 for bad usage, and 78
+if the configuration has errors and there is no last good one. systemd does not
+restart it after 78.
 
 # SEE ALSO
 

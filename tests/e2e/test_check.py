@@ -25,7 +25,7 @@ def test_the_manuals_example_gives_shares_of_the_whole(offline):
                                          "research.speech": (30, 100), "default": (40, 80)}
     result = offline.cli("check", "a.conf")
     assert re.search(r"research\.vision +30% +100% +30s +3 CPUs, 3G memory", result.stdout)
-    assert result.stderr == ""
+    assert all("this machine knows no" in line for line in result.stderr.splitlines())
 
 
 def test_drop_ins_override_in_name_order(offline):
