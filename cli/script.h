@@ -13,3 +13,7 @@ const char *script_read(const char *command, bool *ret_is_mended);
 /* Sets the options of the #CAPSCHED lines in `request`. Returns 0, or EXIT_USAGE after saying
  * why. */
 int script_apply_options(const char *path, const char *text, json_t *request);
+
+/* Sets in `request` the options of the script that a command runs: its first word, there or on
+ * $PATH, or the file that it gives to an interpreter. Returns 0, or EXIT_USAGE after saying why. */
+int script_apply_directives(char *const *command, json_t *request);

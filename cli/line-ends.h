@@ -1,0 +1,6 @@
+/* No shell understands the line ends of other systems, but a script's copy can be mended. */
+#pragma once
+
+/* Ends each line with LF alone. In a script that has such lines already, carriage returns that may
+ * be data stay: those in a here-document, and those in a payload after the last command. */
+void line_ends_mend(char *script);
