@@ -248,23 +248,28 @@ const char *parse_signal(const char *text, int *ret) {
     return "is not a signal such as TERM, USR1 or 15";
 }
 
-/* [DAYS-]HOURS:MINUTES:SECONDS. Two parts are refused: tools disagree on which two they are. */
+static bool take_separator(const char **text, char separator) {
+    const bool is_there = **text == separator && is_digit((*text)[1]);
+    *text += is_there;
+    return is_there;
+}
+
+/* HOURS:MINUTES:SECONDS, or DAYS-HOURS[:MINUTES[:SECONDS]]. Two parts without days are refused:
+ * tools disagree on which two they are. */
 static const char *parse_clock_duration(const char *text, usec_t *ret) {
-    static const char malformed[] = "needs hours, minutes and seconds, as in 0:01:30, or units, "
-                                    "as in 1min 30s";
+    static const char malformed[] = "needs hours, minutes and seconds, as in 0:01:30, days and "
+                                    "hours, as in 2-12, or units, as in 1min 30s";
     const char *next = skip_space(text);
     if (!is_digit(*next))
         return negative_or(text, malformed);
     __int128 hours = take_digits(&next);
-    if (next[0] == '-' && is_digit(next[1])) {
-        next++;
+    const bool has_days = take_separator(&next, '-');
+    if (has_days)
         hours = hours * 24 + take_digits(&next);
-    }
-    if (*next++ != ':' || !is_digit(*next))
-        return malformed;
-    const int64_t minutes = take_digits(&next);
-    struct decimal seconds;
-    if (*next++ != ':' || !is_digit(*next) || !take_decimal(&next, &seconds) || !is_end(next))
+    const int64_t minutes = take_separator(&next, ':') ? take_digits(&next) : 0;
+    struct decimal seconds = {.fraction_scale = 1};
+    const bool has_seconds = take_separator(&next, ':') && take_decimal(&next, &seconds);
+    if (!(has_days || has_seconds) || !is_end(next))
         return malformed;
     if (minutes >= 60 || seconds.whole >= 60)
         return "has more than 59 minutes or seconds";
@@ -303,7 +308,7 @@ static const char *parse_duration_terms(const char *text, usec_t *ret) {
 }
 
 static const char *parse_any_duration(const char *text, bool needs_unit, usec_t *ret) {
-    if (strchr(text, ':'))
+    if (strpbrk(text, ":-"))
         return parse_clock_duration(text, ret);
     const char *next = text;
     struct decimal number;

@@ -43,7 +43,7 @@ const char *parse_size(const char *text, int64_t *ret_bytes);  /* 4G, 4GB, 4GiB,
 const char *parse_percent(const char *text, share_t *ret);     /* 60, 60%, 60 %, 12,5% */
 const char *parse_boolean(const char *text, bool *ret);
 const char *parse_signal(const char *text, int *ret);      /* TERM, SIGTERM, term, 15 */
-const char *parse_duration(const char *text, usec_t *ret); /* 90, 90s, 1min 30s, 0:01:30 */
+const char *parse_duration(const char *text, usec_t *ret); /* 90, 90s, 1min 30s, 0:01:30, 2-12 */
 /* The same, but a bare number other than 0 is refused. */
 const char *parse_duration_with_unit(const char *text, usec_t *ret);
 

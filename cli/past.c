@@ -1,67 +1,26 @@
 #include "cli/past.h"
 
-#include "base/clock.h"
-#include "base/text.h"
+#include "cli/moment.h"
 #include "cli/output.h"
 #include "cli/shown.h"
 
 const struct verb_option past_options[] = {
     {"since", 'S', "WHEN",
-     "Only from then on: 7d or 12h ago, today, yesterday, 2030-01-31 or '2030-01-31 14:00'"},
+     "Only from then on: 7d or 12h ago, today, yesterday, 2030-01-31, '2030-01-31 14:00' or "
+     "2030-01-31T14:00:00Z"},
     {"csv", 0, NULL, "Print CSV"},
     {0},
 };
-
-static bool parse_named_day(const char *text, struct tm *ret) {
-    const bool is_yesterday = text_equal(text, "yesterday");
-    const time_t now = time(NULL);
-    struct tm today;
-    if (!(is_yesterday || text_equal(text, "today")) || !localtime_r(&now, &today))
-        return false;
-    *ret = (struct tm){
-        .tm_year = today.tm_year, .tm_mon = today.tm_mon, .tm_mday = today.tm_mday - is_yesterday};
-    return true;
-}
-
-static bool parse_date(const char *text, struct tm *ret) {
-    static const char *const formats[] = {"%F %T", "%FT%T", "%F %R", "%FT%R", "%F"};
-    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
-        *ret = (struct tm){0};
-        const char *rest = strptime(text, formats[i], ret);
-        /* The 31st of a short month would become a day of the next. */
-        struct tm normal = *ret;
-        if (rest && !*rest && timegm(&normal) > 0 && normal.tm_mday == ret->tm_mday)
-            return true;
-    }
-    return false;
-}
-
-static bool parse_since(const char *text, double *ret) {
-    struct tm local;
-    if (parse_named_day(text, &local) || parse_date(text, &local)) {
-        local.tm_isdst = -1;
-        *ret = (double)mktime(&local);
-        return true;
-    }
-    const char *ago = strstr(text, " ago");
-    if (ago && text_equal(ago, " ago"))
-        text = scratch_format("%.*s", (int)(ago - text), text);
-    usec_t duration;
-    if (parse_duration_with_unit(text, &duration))
-        return false;
-    const usec_t since = now_realtime() - duration;
-    *ret = (double)MAX(since, 0) / USEC_PER_SEC;
-    return true;
-}
 
 int past_parse(const struct invocation *invocation, double *ret_since) {
     if (option_given(invocation, "csv") && option_given(invocation, "json"))
         return usage_error(invocation->verb, "Give --csv or --json, not both.");
     const char *text = option_value(invocation, "since");
     *ret_since = 0;
-    if (text && !parse_since(text, ret_since))
-        return option_error(invocation, "since",
-                            "is no duration such as 7d, or date such as 2030-01-31");
+    if (text && !moment_parse(text, ret_since))
+        return option_error(
+            invocation, "since",
+            "is no duration such as 7d, or date such as 2030-01-31 or 2030-01-31T14:00:00+01:00");
     return 0;
 }
 
