@@ -1,5 +1,6 @@
 #include "agent/keeper/records.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/macro.h"
 
@@ -9,6 +10,7 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #define RECORDS_MAGIC "capsched records"
@@ -31,6 +33,7 @@ struct header {
     uint32_t version;
     _Atomic uint32_t count;
     struct fence fence;
+    _Atomic usec_t alive_realtime;
 };
 
 _Static_assert(sizeof(struct header) <= HEADER_BYTES, "the records follow it");
@@ -63,7 +66,23 @@ static int start_afresh(int fd, const struct header *header) {
     return pwrite(fd, header, sizeof *header, 0) < 0 ? -errno : 0;
 }
 
-static int prepare_file(int fd) {
+/* It only makes the accounts more exact, so a failure must not keep tasks from running. */
+static void keep_last_boot(int state_fd, int fd, off_t bytes) {
+    (void)unlinkat(state_fd, LAST_BOOT_RECORDS_FILE, 0);
+    AUTO_CLOSE int copy_fd =
+        openat(state_fd, LAST_BOOT_RECORDS_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (copy_fd >= 0 && sendfile(copy_fd, fd, &(off_t){0}, (size_t)bytes) != bytes)
+        (void)unlinkat(state_fd, LAST_BOOT_RECORDS_FILE, 0);
+}
+
+static int check_header(const struct header *header, off_t size_bytes) {
+    if (header->version != RECORDS_VERSION)
+        return -EPROTONOSUPPORT;
+    const uint32_t count = header->count;
+    return count == 0 || count > RECORDS_MAX || size_bytes < file_bytes(count) ? -EUCLEAN : 0;
+}
+
+static int prepare_file(int state_fd, int fd) {
     struct header fresh = {.version = RECORDS_VERSION, .count = FIRST_RECORDS};
     memcpy(fresh.magic, RECORDS_MAGIC, sizeof fresh.magic);
     const ssize_t length = file_read_into(AT_FDCWD, "/proc/sys/kernel/random/boot_id",
@@ -75,14 +94,21 @@ static int prepare_file(int fd) {
     struct stat status;
     if (pread(fd, &found, sizeof found, 0) < 0 || fstat(fd, &status) < 0)
         return -errno;
-    if (memcmp(found.magic, fresh.magic, sizeof found.magic) != 0 ||
-        memcmp(found.boot_id, fresh.boot_id, sizeof found.boot_id) != 0)
+    if (memcmp(found.magic, fresh.magic, sizeof found.magic) != 0)
         return start_afresh(fd, &fresh);
-    if (found.version != RECORDS_VERSION)
-        return -EPROTONOSUPPORT;
-    return found.count == 0 || found.count > RECORDS_MAX || status.st_size < file_bytes(found.count)
-               ? -EUCLEAN
-               : 0;
+    if (memcmp(found.boot_id, fresh.boot_id, sizeof found.boot_id) == 0)
+        return check_header(&found, status.st_size);
+    keep_last_boot(state_fd, fd, status.st_size);
+    return start_afresh(fd, &fresh);
+}
+
+static int map_file(struct records *records, int protection) {
+    void *mapping = mmap(NULL, MAPPING_BYTES, protection, MAP_SHARED, records->fd, 0);
+    if (mapping == MAP_FAILED)
+        return -errno;
+    (void)madvise(mapping, MAPPING_BYTES, MADV_RANDOM);
+    records->header = mapping;
+    return 0;
 }
 
 int records_open(int state_fd, struct records **ret_records) {
@@ -92,17 +118,31 @@ int records_open(int state_fd, struct records **ret_records) {
     records->fd = openat(state_fd, RECORDS_FILE, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (records->fd < 0 || TEMP_FAILURE_RETRY(flock(records->fd, LOCK_EX)) < 0)
         return -errno;
-    const int r = prepare_file(records->fd);
+    int r = prepare_file(state_fd, records->fd);
     (void)flock(records->fd, LOCK_UN);
-    if (r < 0)
-        return r;
-    void *mapping = mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, records->fd, 0);
-    if (mapping == MAP_FAILED)
+    if (r == 0)
+        r = map_file(records, PROT_READ | PROT_WRITE);
+    if (r == 0)
+        *ret_records = MOVE(records);
+    return r;
+}
+
+int records_open_last_boot(int state_fd, struct records **ret_records) {
+    AUTO(records_close) struct records *records = calloc(1, sizeof *records);
+    if (!records)
+        return -ENOMEM;
+    struct header found = {0};
+    struct stat status;
+    records->fd = openat(state_fd, LAST_BOOT_RECORDS_FILE, O_RDONLY | O_CLOEXEC | O_NOFOLLOW);
+    if (records->fd < 0 || pread(records->fd, &found, sizeof found, 0) < 0 ||
+        fstat(records->fd, &status) < 0)
         return -errno;
-    (void)madvise(mapping, MAPPING_BYTES, MADV_RANDOM);
-    records->header = mapping;
-    *ret_records = MOVE(records);
-    return 0;
+    int r = check_header(&found, status.st_size);
+    if (r == 0)
+        r = map_file(records, PROT_READ);
+    if (r == 0)
+        *ret_records = MOVE(records);
+    return r;
 }
 
 void records_close(struct records *records) {
@@ -140,11 +180,21 @@ int records_grow(struct records *records) {
     return 0;
 }
 
+void records_note_alive(const struct records *records) {
+    records->header->alive_realtime = now_realtime();
+}
+
+usec_t records_alive_realtime(const struct records *records) {
+    return records->header->alive_realtime;
+}
+
 void records_mark_lost(const struct records *records) {
     for (uint32_t slot = 0; slot < records_count(records); slot++) {
         struct record *record = records_get(records, slot);
-        if (record_is_running(record))
-            record->state = PROCESS_LOST;
+        if (!record_is_running(record))
+            continue;
+        record->end.realtime = records_alive_realtime(records);
+        record->state = PROCESS_LOST;
     }
 }
 

@@ -12,6 +12,7 @@
 #include <sys/types.h>
 
 #define RECORDS_FILE "attempts"
+#define LAST_BOOT_RECORDS_FILE "attempts.last-boot"
 
 enum {
     RECORDS_VERSION = 1,
@@ -59,7 +60,7 @@ struct record {
     char fenced_name[44];        /* its cgroup's, if it must stop at the fence; else empty */
     uint8_t spare[4];
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
-    _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* the keeper does not look */
+    _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* see agent/node/ledger.h */
 };
 
 _Static_assert(sizeof(struct record) == RECORD_BYTES, "the layout is shared between releases");
@@ -76,6 +77,9 @@ struct records;
 
 /* Errors include -EPROTONOSUPPORT, for a file of this boot in another version. */
 int records_open(int state_fd, struct records **ret_records);
+/* What had reached the disk when the last boot ended, to be read only. Its parts may be of
+ * different ages. */
+int records_open_last_boot(int state_fd, struct records **ret_records);
 void records_close(struct records *records);
 DEFINE_AUTO(struct records *, records_close);
 
@@ -86,7 +90,12 @@ struct record *records_get(const struct records *records, uint32_t slot);
 /* Adds zeroed records, with their disk space, so that a full disk fails here and not in a store.
  * Only the agent may. */
 int records_grow(struct records *records);
-/* For when there is no keeper left to see the running processes end. */
+/* The keeper notes now and then that it is there. That tells how long tasks ran that were lost with
+ * it, or with the machine. */
+void records_note_alive(const struct records *records);
+usec_t records_alive_realtime(const struct records *records);
+/* For when there is no keeper left to see the running processes end. They count as having run until
+ * it was last alive. */
 void records_mark_lost(const struct records *records);
 
 /* Clears the record and returns the serial number of its new use. */

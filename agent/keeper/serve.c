@@ -21,6 +21,10 @@
 /* How long a new private worker waits for its agent to connect. */
 #define AGENT_WAIT_USEC (5 * USEC_PER_SEC)
 
+/* How often it notes that it is alive while tasks run. The kernel writes that out in its own time.
+ */
+#define ALIVE_EVERY_USEC (10 * USEC_PER_SEC)
+
 enum {
     FENCE_POLL_MSEC = 100, /* only if there is no timer to be had */
     SLICE_USEC = 100,      /* below the agent's, which goes on working after it has woken us */
@@ -34,6 +38,7 @@ struct server {
     int agent_fd;
     bool agent_is_behind; /* a notice did not fit into the socket */
     usec_t stay_until;
+    usec_t alive_due; /* USEC_NEVER while no task runs */
     bool stopping;
     _Alignas(max_align_t) char payload[KEEPER_INLINE_BYTES];
 };
@@ -68,7 +73,7 @@ static void accept_agent(struct server *server) {
     server->stay_until = 0;
 }
 
-static void start_task(const struct server *server, const struct keeper_message *request,
+static void start_task(struct server *server, const struct keeper_message *request,
                        struct record *record) {
     if (record_claimant(record) != CLAIMANT_NONE)
         return;
@@ -76,6 +81,8 @@ static void start_task(const struct server *server, const struct keeper_message 
         (void)record_claim(record, request->serial, CLAIMANT_WITHDRAWN);
         return;
     }
+    if (server->alive_due == USEC_NEVER)
+        server->alive_due = 0;
     CRASH_POINT("keeper-start-received");
     const pid_t pid = child_start_task(request, record, &server->defaults);
     CRASH_POINT("keeper-start-forked");
@@ -174,17 +181,27 @@ static void read_signal(struct server *server) {
         server->stopping = true;
 }
 
-static bool is_unneeded(const struct server *server) {
-    const struct keeper *keeper = server->keeper;
-    if (!keeper->is_private || server->agent_fd >= 0)
-        return false;
+static bool has_tasks(const struct keeper *keeper) {
     for (uint32_t slot = 0; slot < records_count(keeper->records); slot++)
         if (record_is_running(records_get(keeper->records, slot)))
-            return false;
-    return true;
+            return true;
+    return false;
 }
 
-static void wait_and_serve(struct server *server, int timeout_msec) {
+static bool is_unneeded(const struct server *server) {
+    return server->keeper->is_private && server->agent_fd < 0 && !has_tasks(server->keeper);
+}
+
+static void note_alive(struct server *server, usec_t now) {
+    if (now < server->alive_due)
+        return;
+    records_note_alive(server->keeper->records);
+    server->alive_due = has_tasks(server->keeper) ? now + ALIVE_EVERY_USEC : USEC_NEVER;
+}
+
+static void wait_and_serve(struct server *server, usec_t until) {
+    const int timeout_msec =
+        until == USEC_NEVER ? -1 : (int)(MAX(until - now_monotonic(), 0) / USEC_PER_MSEC) + 1;
     const bool has_timer = fence_timer_update(&server->fence, server->keeper->records);
     struct pollfd watched[] = {
         {.fd = server->signal_fd, .events = POLLIN},
@@ -232,14 +249,12 @@ int serve_run(struct keeper *keeper) {
     on_supervisor_gone(&server);
     collect_children(&server);
     while (!server.stopping) {
-        int timeout_msec = -1;
-        if (is_unneeded(&server)) {
-            const usec_t left = server.stay_until - now_monotonic();
-            if (left <= 0)
-                return EXIT_SUCCESS;
-            timeout_msec = (int)(left / USEC_PER_MSEC) + 1;
-        }
-        wait_and_serve(&server, timeout_msec);
+        const usec_t now = now_monotonic();
+        const usec_t leave_at = is_unneeded(&server) ? server.stay_until : USEC_NEVER;
+        if (now >= leave_at)
+            return EXIT_SUCCESS;
+        note_alive(&server, now);
+        wait_and_serve(&server, MIN(leave_at, server.alive_due));
     }
     return EXIT_FAILURE;
 }

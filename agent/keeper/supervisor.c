@@ -98,6 +98,7 @@ static void stop(const struct keeper *keeper) {
         if (record_is_running(record))
             (void)kill(-record_claimant(record), SIGTERM);
     }
+    records_note_alive(keeper->records);
     records_mark_lost(keeper->records);
 }
 

@@ -20,6 +20,8 @@
 #define STUCK_AFTER_USEC (5 * USEC_PER_SEC)
 /* How long an outcome waits for its note, so that whoever hears of the end finds it there. */
 #define NOTE_WAIT_USEC USEC_PER_SEC
+/* Where its room is wanted by a deadline, a slow disk must not use up the time to spare. */
+#define NOTE_WAIT_RECLAIMED_USEC (100 * USEC_PER_MSEC)
 #define NOTE_RETRY_USEC (100 * USEC_PER_MSEC)
 
 static void step_again_at(struct execution *execution, usec_t moment) {
@@ -212,6 +214,8 @@ static bool kill_all(struct execution *execution, usec_t now) {
         (void)kill(record_claimant(execution->record), SIGKILL);
     if (is_done(execution, r, &wait, now) && !leader_runs)
         return true;
+    if (execution->ledger->stopping != END_NONE)
+        execution_note_outlasting(execution);
     watch_for_stuck(execution, now);
     return false;
 }
@@ -232,9 +236,13 @@ static bool follow_processes(struct execution *execution, usec_t now) {
     if (kill_is_due(execution, now) || (leader_is_gone && !has_grace_left(execution, now)))
         return kill_all(execution, now);
     steer(execution, now);
+    if (!leader_is_gone)
+        return false;
     struct cgroup_wait wait;
-    return leader_is_gone &&
-           is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now);
+    if (is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now))
+        return true;
+    execution_note_outlasting(execution);
+    return false;
 }
 
 static void settle(struct execution *execution) {
@@ -256,7 +264,9 @@ static bool waits_for_note(struct execution *execution, usec_t now) {
     if (!note_is_owed(execution))
         return false;
     if (execution->note_deadline == 0)
-        execution->note_deadline = now + NOTE_WAIT_USEC;
+        execution->note_deadline =
+            now + (execution->ledger->reason == END_RECLAIMED ? NOTE_WAIT_RECLAIMED_USEC
+                                                              : NOTE_WAIT_USEC);
     if (execution->record->note_writer == 0)
         (void)note_send(execution);
     step_again_at(execution, now + NOTE_RETRY_USEC);

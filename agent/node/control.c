@@ -20,6 +20,13 @@ void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, 
     execution_wake(execution);
 }
 
+void node_explain_stop(struct node *node, struct attempt_id id, enum end_reason reason,
+                       const char *cause) {
+    const struct execution *execution = find_live(node, id);
+    if (execution && cause && execution->ledger->stopping == reason)
+        ledger_set_cause(execution->ledger, cause);
+}
+
 void node_pardon(struct node *node, struct attempt_id id) {
     struct execution *execution = find_live(node, id);
     if (!execution || execution->ledger->stopping != END_RECLAIMED || execution->killed_since != 0)

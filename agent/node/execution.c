@@ -113,6 +113,11 @@ void execution_wake(struct execution *execution) {
     (void)sd_event_source_set_enabled(node->wake_source, SD_EVENT_ONESHOT);
 }
 
+void execution_note_outlasting(struct execution *execution) {
+    execution->was_seen_outlasting = true;
+    execution->ledger->outlasted_realtime = now_realtime();
+}
+
 bool execution_leader_is_gone(const struct execution *execution) {
     return record_claimant(execution->record) < 0 || execution->record->state != PROCESS_RUNNING;
 }

@@ -44,6 +44,7 @@ struct execution {
     usec_t killed_since; /* 0 until this agent has begun to kill it */
     bool leader_named;
     bool leader_executed;
+    bool was_seen_outlasting; /* this agent has waited for others after its first process ended */
     bool freeze_done;
     bool is_at_fence; /* worked out anew by each advance */
     bool stuck;
@@ -91,6 +92,9 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
 /* Whether it must stand still at the fence. Once that is lifted, this gives it back the time that
  * it stood, and has it thawed. */
 bool execution_follow_fence(struct execution *execution, usec_t now);
+
+/* It still runs, whatever has become of its first process, so it has not ended before now. */
+void execution_note_outlasting(struct execution *execution);
 
 /* Its first process has ended, or will never exist. */
 bool execution_leader_is_gone(const struct execution *execution);

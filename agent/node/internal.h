@@ -37,6 +37,7 @@ struct node {
     struct fault fault;
 
     struct records *records;
+    struct records *last_boot; /* NULL until it is asked for */
     struct slots slots;
     struct hash_table executions;
     struct list awake;

@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/macro.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* By name, because a resource's position lasts only as long as one agent. */
@@ -145,6 +146,8 @@ void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now) {
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now) {
     ledger_set_frozen(ledger, false, now);
+    if (ledger->stopping == END_NONE || (reason == END_CANCELLED && ledger->stopping != reason))
+        ledger->cause_bytes = 0;
     if (ledger->stopping == END_NONE) {
         ledger->pending_warning = signal;
         ledger->kill_at = kill_at;
@@ -155,4 +158,17 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
         ledger->stopping = reason;
     if (kill_at < ledger->kill_at)
         ledger->kill_at = kill_at;
+}
+
+void ledger_set_cause(struct ledger *ledger, const char *cause) {
+    const size_t room_bytes = ledger_room_for_note(ledger) - ledger->note_bytes;
+    if (ledger->cause_bytes > 0 || room_bytes == 0 || cause[0] == '\0')
+        return;
+    char *text = ledger->data + ledger->note_offset + ledger->note_bytes;
+    (void)snprintf(text, room_bytes, "%s", cause);
+    ledger->cause_bytes = (uint32_t)strlen(text) + 1;
+}
+
+const char *ledger_cause(const struct ledger *ledger) {
+    return ledger->cause_bytes > 0 ? ledger->data + ledger->note_offset + ledger->note_bytes : NULL;
 }

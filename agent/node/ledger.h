@@ -6,6 +6,9 @@
 #include "agent/keeper/records.h"
 #include "agent/node/node.h"
 
+/* How the note in a task's error file begins, before a cause that is no limit and no reclaim. */
+#define NOTE_STOPPED "The task was stopped."
+
 enum ledger_phase {
     PHASE_FREE,
     PHASE_LIVE,
@@ -56,12 +59,16 @@ struct ledger {
     usec_t ended_realtime;
     struct attempt_usage usage; /* the peaks so far, and at last everything */
 
-    /* `data` holds the named resources, then the queue's path, then the note's target. */
+    /* `data` holds the named resources, the queue's path, the note's target and the cause. */
     uint16_t n_named;
     uint16_t note_offset;
     uint16_t note_bytes;
     uint16_t n_devices; /* their files' hashes fill `data` from its end */
     _Alignas(8) char data[LEDGER_DATA_BYTES];
+
+    _Atomic uint32_t cause_bytes;
+    /* The last moment at which others of its processes were seen to outlast the first; or 0. */
+    _Atomic usec_t outlasted_realtime;
 };
 
 _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");
@@ -82,3 +89,7 @@ struct attempt_booking ledger_booking(const struct ledger *ledger, const struct 
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now);
+/* Records a sentence on why it is being stopped, as much of it as fits, unless there is one. */
+void ledger_set_cause(struct ledger *ledger, const char *cause);
+/* NULL if there is none. */
+const char *ledger_cause(const struct ledger *ledger);

@@ -123,6 +123,7 @@ static void on_keeper_lost(void *userdata) {
     node->tree_is_stale = true;
     timer_set(node->tree_timer, USEC_NEVER);
     fault_set(node, "its keeper is not running", 0);
+    records_note_alive(node->records);
     records_mark_lost(node->records);
     wake_all(node);
 }
@@ -268,6 +269,7 @@ void node_free(struct node *node) {
     fault_clear(&node->fault);
     slots_clear(&node->slots);
     records_close(node->records);
+    records_close(node->last_boot);
     close_fd(&node->proc_fd);
     close_fd(&node->state_fd);
     free(node->state_directory);

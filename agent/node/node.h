@@ -137,6 +137,10 @@ int node_start(struct node *node, const struct attempt_launch *launch);
  * ends with `reason`; END_CANCELLED replaces an earlier reason, and no other does. */
 void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, int signal,
                usec_t kill_at);
+/* Gives the stop for `reason` a sentence, which becomes the outcome's message and is appended to
+ * the task's error file. The first one stands. `cause` may be NULL or empty. */
+void node_explain_stop(struct node *node, struct attempt_id id, enum end_reason reason,
+                       const char *cause);
 /* Takes back a stop for END_RECLAIMED that has not come to its kill. */
 void node_pardon(struct node *node, struct attempt_id id);
 /* To the process group of its first process, as a terminal would. */
@@ -152,6 +156,11 @@ void node_set_fence(struct node *node, usec_t due);
 usec_t node_fence(const struct node *node);
 /* A random number that changes when the node loses its records, as at a reboot. */
 uint64_t node_incarnation(struct node *node);
+
+/* For an attempt that node_recover() did not find: the last moment, on the wall clock, at which the
+ * records of the last boot have it running. It is never 0, and may lie before the attempt's start.
+ */
+usec_t node_last_seen(struct node *node, struct attempt_id id);
 
 /* A live attempt's figures so far; all unknown if there is no such attempt. */
 void node_get_usage(struct node *node, struct attempt_id id, struct attempt_usage *ret_usage);

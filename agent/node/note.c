@@ -1,4 +1,4 @@
-/* Why a limit ended a task is also appended to its error file, where its owner looks first. The
+/* Why a task was ended is also appended to its error file, where its owner looks first. The
  * keeper does it in a process with the owner's identity: the path may lead anywhere, or hang. */
 #include "agent/keeper/launch.h"
 #include "agent/node/internal.h"
@@ -25,11 +25,31 @@ void note_remember_target(struct execution *execution, const struct attempt_laun
     }
 }
 
-bool note_is_owed(const struct execution *execution) {
+/* What comes before the outcome's message, or NULL if there is nothing to tell. */
+static const char *opening(const struct execution *execution) {
     const struct ledger *ledger = execution->ledger;
-    const bool hit_limit = ledger->reason == END_OUT_OF_MEMORY || ledger->reason == END_OVER_VMEM ||
-                           ledger->reason == END_TIMEOUT;
-    return hit_limit && (ledger->note_bytes > 0 || execution->large_note_target) &&
+    switch (ledger->reason) {
+    case END_OUT_OF_MEMORY:
+    case END_OVER_VMEM:
+    case END_TIMEOUT:
+        return "";
+    case END_RECLAIMED:
+        return "The task was reclaimed.";
+    case END_NODE_PRESSURE:
+        return "The task was evicted.";
+    case END_CANCELLED:
+        return ledger_cause(ledger) ? NOTE_STOPPED : NULL;
+    case END_NODE_LOST:
+        return ledger_cause(ledger) || execution->record->state == PROCESS_LOST ? NOTE_STOPPED
+                                                                                : NULL;
+    default:
+        return NULL;
+    }
+}
+
+bool note_is_owed(const struct execution *execution) {
+    return opening(execution) && record_claimant(execution->record) > 0 &&
+           (execution->ledger->note_bytes > 0 || execution->large_note_target) &&
            execution->record->note_writer >= 0;
 }
 
@@ -43,8 +63,10 @@ static int encode_note(const struct execution *execution, void **ret_data, size_
     if (r < 0)
         return r;
     struct outcome_message message;
+    const char *first = opening(execution);
+    const char *second = outcome_describe(execution, &message).message;
     AUTO_FREE char *text =
-        text_format("capsched: %s\n", outcome_describe(execution, &message).message);
+        text_format("capsched: %s%s%s\n", first, *first && second ? " " : "", second ? second : "");
     if (!text)
         return -ENOMEM;
     note->text = text;

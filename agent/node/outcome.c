@@ -130,14 +130,21 @@ static enum end_reason find_reason(const struct execution *execution) {
     return record->end.signal != 0 ? END_SIGNALED : END_EXITED;
 }
 
+/* What ended while no agent watched did not run until an agent came back. */
+static usec_t find_end_realtime(const struct execution *execution) {
+    const struct ledger *ledger = execution->ledger;
+    const usec_t first_ended = execution->record->end.realtime;
+    if (first_ended == 0 || execution->was_seen_outlasting)
+        return now_realtime();
+    return MAX(MAX(first_ended, ledger->outlasted_realtime), ledger->started_realtime);
+}
+
 void outcome_settle(struct execution *execution) {
     struct ledger *ledger = execution->ledger;
     ledger->usage = outcome_usage(execution);
     ask_kernel_about_memory(execution);
     ledger->reason = find_reason(execution);
-    const bool ended_alone =
-        execution->record->state == PROCESS_ENDED && ledger->stopping == END_NONE;
-    ledger->ended_realtime = ended_alone ? execution->record->end.realtime : now_realtime();
+    ledger->ended_realtime = find_end_realtime(execution);
     ledger->phase = PHASE_SETTLED;
 }
 
@@ -199,12 +206,15 @@ static const char *explain(const struct execution *execution, struct outcome_mes
         return say(message,
                    "Out of time: the task reached its limit of %s. Ask for more with --time.",
                    format_duration(ledger->time_limit).text);
-    case END_NODE_LOST:
-        return record->state != PROCESS_LOST
-                   ? NULL
-                   : say(message, "The keeper of the node's tasks was stopped while this one ran.");
-    default:
+    case END_EXITED:
+    case END_SIGNALED:
         return NULL;
+    default:
+        if (ledger_cause(ledger))
+            return say(message, "%s", ledger_cause(ledger));
+        return ledger->reason == END_NODE_LOST && record->state == PROCESS_LOST
+                   ? say(message, "The keeper of the node's tasks was stopped while this one ran.")
+                   : NULL;
     }
 }
 
