@@ -5,7 +5,10 @@
 #include "cli/output.h"
 #include "cli/verbs.h"
 
-/* For settings that nothing carried over. The first whose text is in the name applies. */
+#define ON_EVENTS "scheduling follows events, not a timer"
+#define ACLS_ARE_OFF "ACLs are turned off"
+
+/* For settings that nothing carried over. The first whose text is in the key applies. */
 static const struct {
     const char *text;
     const char *reason;
@@ -14,9 +17,13 @@ static const struct {
     {"resource-calculator", "every resource counts, and shares go by the dominant one"},
     {"locality", "tasks are not placed by where their data is"},
     {"heartbeat", "scheduling follows events, not heartbeats"},
-    {"interval", "scheduling follows events, not a timer"},
+    {"poll-interval", ON_EVENTS},
+    {"reclaimCapacity.interval", ON_EVENTS},
+    {"scheduling-interval", ON_EVENTS},
+    {"monitoring_interval", ON_EVENTS},
     {"node-label", "there are no node labels"},
-    {"auto-", "queues exist only in the configuration"},
+    {"auto-create-child-queue", "queues exist only in the configuration"},
+    {"auto-queue-creation", "queues exist only in the configuration"},
     {"capacity.maximum-applications", "there is no limit across queues; set max-jobs for a queue"},
     {"maximum-system-jobs", "there is no limit across queues; set max-jobs for a queue"},
     {"max-parallel-apps", "running jobs are limited by resources, not by number; see user-max"},
@@ -24,26 +31,44 @@ static const struct {
     {"init-accept-jobs-factor", "set max-jobs or max-jobs-per-user to limit waiting jobs"},
     {"maximum-allocation", "only max-task-memory, in [scheduler], limits the size of a task"},
     {"vmem", "address space is limited only on request; see vmem-ratio"},
-    {"priority", "anyone may give their own jobs any priority, where priorities = yes"},
-    {"mappings-override", "default-for applies only to jobs that name no queue"},
-    {"acl", "it is not of a listed queue, or ACLs are turned off"},
+    {"acl_application_max_priority",
+     "anyone may give their own jobs any priority, where priorities = yes"},
+    {"queue-mappings-override", "default-for applies only to jobs that name no queue"},
+    {"acl_submit_jobs", "YARN does not read it either; to restrict who may submit, rename it to "
+                        "acl_submit_applications"},
+    {"acl_administer_jobs", "YARN does not read it either; its key is acl_administer_queue"},
+    {"acl_administer_queues", "YARN does not read it either; its key is acl_administer_queue"},
+    {"acl_submit_applications", ACLS_ARE_OFF},
+    {"acl_administer_queue", ACLS_ARE_OFF},
+    {"acl-submit-job", "it is not of a listed queue, or " ACLS_ARE_OFF},
+    {"acl-administer-jobs", "it is not of a listed queue, or " ACLS_ARE_OFF},
 };
 
-static const char *reason_for_dropping(const struct translation *translation, const char *name) {
-    for (size_t i = 0; i < ARRAY_SIZE(reasons); i++)
-        if (strstr(name, reasons[i].text))
-            return reasons[i].reason;
-    const char *last_dot = strrchr(name, '.');
-    if (!last_dot ||
-        (!strstr(name, "scheduler.capacity.root.") && !strstr(name, "scheduler.queue.")))
-        return "capsched has no such setting";
-    const size_t prefix_length = (size_t)(last_dot - name) + 1;
+/* The deepest queue whose prefix the name has, or NULL. */
+static const struct hadoop_queue *queue_of(const struct translation *translation,
+                                           const char *name) {
+    const struct hadoop_queue *found = NULL;
     for (const struct hadoop_queue *queue = &translation->root; queue; queue = queue->next)
-        if (queue->prefix && strlen(queue->prefix) == prefix_length &&
-            text_after(name, queue->prefix))
-            return queue->first_child ? "it does not apply to a queue that has children"
-                                      : "capsched has no such setting";
-    return "capsched has no such setting, or its queue is not listed";
+        if (queue->prefix && text_after(name, queue->prefix))
+            found = queue;
+    return found;
+}
+
+static const char *reason_for_dropping(const struct translation *translation, const char *name) {
+    const struct hadoop_queue *queue = queue_of(translation, name);
+    /* A queue's own name must not choose the reason. */
+    const char *key = queue ? text_after(name, queue->prefix) : name;
+    const bool may_be_unlisted = queue ? strchr(key, '.') &&
+                                             !text_after(key, "accessible-node-labels.") &&
+                                             !text_after(key, "auto-")
+                                       : strstr(name, "scheduler.queue.") != NULL;
+    if (may_be_unlisted)
+        return "capsched has no such setting, or its queue is not listed";
+    for (size_t i = 0; i < ARRAY_SIZE(reasons); i++)
+        if (strstr(key, reasons[i].text))
+            return reasons[i].reason;
+    return queue && queue->first_child ? "it does not apply to a queue that has children"
+                                       : "capsched has no such setting";
 }
 
 static void print_differences(const struct translation *translation) {

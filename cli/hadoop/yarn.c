@@ -83,12 +83,16 @@ static void carry_preemption(struct translation *translation) {
         property_take(properties, "yarn.resourcemanager.scheduler.monitor.enable");
     bool is_on = true;
     (void)property_boolean(properties, monitor, &is_on);
+    struct property *observe = property_take(properties, PREEMPTION "observe_only");
     if (is_on) {
-        (void)carry_boolean(translation, property_take(properties, PREEMPTION "observe_only"),
-                            &translation->scheduler, "observe-only");
-        list_add(&translation->remarks,
-                 "borrowed capacity is taken back within reclaim-within (5min), where YARN "
-                 "preempts only if told to, and by no deadline; observe-only = yes turns that off");
+        bool only_observes = false;
+        if (property_boolean(properties, observe, &only_observes))
+            block_set(&translation->scheduler, "observe-only", only_observes ? "yes" : "no");
+        if (!only_observes)
+            list_add(
+                &translation->remarks,
+                "borrowed capacity is taken back within reclaim-within (5min), where YARN "
+                "preempts only if told to, and by no deadline; observe-only = yes turns that off");
     } else {
         block_set(&translation->scheduler, "observe-only", "yes");
         property_change(

@@ -160,6 +160,31 @@ def test_bad_input_gives_no_configuration(offline, text, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.parametrize("key, reason", [
+    ("oracle.acl_submit_jobs", "YARN does not read it either"),
+    ("acl_administer_queues", "YARN does not read it either"),
+    ("oracle.acl_submit_reservations", "capsched has no such setting\n"),
+    ("oracle.priority", "capsched has no such setting\n"),
+    ("high-priority.capacity", "capsched has no such setting, or its queue is not listed"),
+])
+def test_a_dropped_setting_has_its_true_reason(offline, key, reason):
+    _, notes = imported(offline, yarn({"queues": "oracle", "oracle.capacity": 100, key: 1}))
+    assert f"dropped {YARN}root.{key}: {reason}" in notes
+
+
+@pytest.mark.parametrize("enable, observe, is_taken_back", [
+    ("true", "false", True), ("true", "true", False), ("false", "true", False)])
+def test_capacity_is_said_to_be_taken_back_only_if_it_is(offline, enable, observe, is_taken_back):
+    sections, notes = imported(
+        offline, yarn({"queues": "a", "a.capacity": 100}),
+        document(properties("yarn.resourcemanager.", {
+            "scheduler.monitor.enable": enable,
+            "monitor.capacity.preemption.observe_only": observe})))
+    assert (sections["scheduler"]["observe-only"] == "no") == is_taken_back
+    assert ("taken back" in notes) == is_taken_back
+    assert "dropped" not in notes
+
+
 def test_other_verbs_do_not_load_expat(offline):
     (offline.work / "a.xml").write_text(yarn({"queues": "a"}))
     assert "libexpat" in offline.cli("import-hadoop", "a.xml", env={"LD_DEBUG": "files"}).stderr
