@@ -34,7 +34,7 @@ vm-payload: deb rpm $(GUEST_UNIT_TESTS)
 	@cp $(BUILD)/capsched_$(VERSION)_*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
 
 # These need the guest for its users or its systemd, so one cgroup layout is enough.
-ANY_LAYOUT := api cli_users etcd_manual jobs manual node_health policy
+ANY_LAYOUT := api cli_users etcd_manual jobs logout manual node_health policy
 vm-v2 vm-v1 vm-hybrid: vm-%:
 	$(call in_guest,$*) tests -m guest $(TESTS) \
 		$(if $(filter-out v2,$*),$(ANY_LAYOUT:%=--ignore=tests/e2e/test_%.py))
