@@ -28,13 +28,12 @@ int agent_new(sd_event *event, const char *config_path, const char *state_direct
         .event = event, .config_path = config_path, .state_directory = state_directory};
     int r = read_boot_id(agent);
     if (r == 0)
-        r = reload_read_first(config_path, &agent->config);
+        r = reloader_start(agent);
     if (r != 0)
         return r;
     agent->node_name = strdup(agent->config->node.name);
-    r = agent->node_name ? reloader_new(agent) : -ENOMEM;
-    if (r < 0)
-        return log_errno(r, "Cannot start");
+    if (!agent->node_name)
+        return log_errno(-ENOMEM, "Cannot start");
     *ret_agent = MOVE(agent);
     return 0;
 }

@@ -33,6 +33,8 @@ static int start(struct host *host, const struct attempt_launch *launch,
 static void stop(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
                  usec_t kill_at) {
     node_stop(node_of(host), id, reason, signal, kill_at);
+    const struct attempt *attempt = attempt_by_id(host->controller, id);
+    node_explain_stop(node_of(host), id, reason, attempt ? attempt->message : NULL);
 }
 
 static void pardon(struct host *host, struct attempt_id id) {
