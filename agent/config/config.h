@@ -51,6 +51,7 @@ struct config {
     int64_t max_task_processes;
     int64_t init_workers;
     usec_t keep_history;
+    int64_t max_state_per_user_bytes; /* UNLIMITED for no bound */
     bool names_groups; /* some list of people has an @group */
 };
 

@@ -80,6 +80,10 @@ const struct config_key config_keys[] = {
     {SECTION_SCHEDULER, VALUE_DURATION, "keep-history", DRAFT(config.keep_history),
      KEY_NONE_IS_UNLIMITED, .initial = "90d",
      .help = "How long the records of ended jobs are kept"},
+    {SECTION_SCHEDULER, VALUE_SIZE, "max-state-per-user", DRAFT(config.max_state_per_user_bytes),
+     KEY_NONE_IS_UNLIMITED, .minimum = MIB, .initial = "4G",
+     .help = "The most that one user's jobs, ended ones included, may take in the database; never "
+             "more than a quarter of its file system"},
     {SECTION_SCHEDULER, VALUE_BOOLEAN, "observe-only", POLICY(observe_only), .initial = "no",
      .help = "Whether reclaims are only logged, and not done"},
 
@@ -158,8 +162,8 @@ const struct config_key config_keys[] = {
     {SECTION_CLUSTER, VALUE_PATH, "key-file", CLUSTER(key_file), KEY_NONE_IS_UNSET,
      .help = "That certificate's private key, as PEM with no passphrase"},
     {SECTION_CLUSTER, VALUE_BOOLEAN, "allow-plain-http", DRAFT(allow_plain_http), .initial = "no",
-     .help = "Whether an endpoint beyond loopback may do without TLS, though whoever can write to "
-             "etcd can run jobs as anyone"},
+     .help = "Whether an endpoint may do without TLS, though whoever can reach etcd can then run "
+             "jobs as anyone"},
     {SECTION_CLUSTER, VALUE_DURATION, "lost-after", CLUSTER(lost_after), .initial = "60s",
      .help = "How long a silent node is waited for before its tasks are run elsewhere; from 5s to "
              "30d"},

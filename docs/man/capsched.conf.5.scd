@@ -76,8 +76,8 @@ scheme is https if *ca-file* or *cert-file* is set, and otherwise http.
 *cert-file* and *key-file* go together.
 
 Whoever can write to etcd can run jobs as anyone. So unless *allow-plain-http*
-is yes, an http endpoint beyond loopback is an error, and one on loopback, which
-every local user can reach, is a warning.
+is yes, an http endpoint is an error, even on loopback, which every local user
+can reach.
 
 # KEYS
 
@@ -147,6 +147,9 @@ every local user can reach, is a warning.
 
 *keep-history* (90d)
 	How long the records of ended jobs are kept.
+
+*max-state-per-user* (4G)
+	The most that one user's jobs, ended ones included, may take in the database; never more than a quarter of its file system.
 
 *observe-only* (no)
 	Whether reclaims are only logged, and not done.
@@ -241,7 +244,7 @@ every local user can reach, is a warning.
 	That certificate's private key, as PEM with no passphrase.
 
 *allow-plain-http* (no)
-	Whether an endpoint beyond loopback may do without TLS, though whoever can write to etcd can run jobs as anyone.
+	Whether an endpoint may do without TLS, though whoever can reach etcd can then run jobs as anyone.
 
 *lost-after* (60s)
 	How long a silent node is waited for before its tasks are run elsewhere; from 5s to 30d.
