@@ -11,6 +11,15 @@ enum {
     ADVICE_SIZE = 640,
 };
 
+/* What is left to write of the last list of queues. */
+struct queue_plan {
+    struct queue_node **nodes; /* those listed, parents first, and then those to drop */
+    size_t n_nodes;
+    size_t n_lifted; /* how far each of the two passes has come */
+    size_t n_written;
+    int error;
+};
+
 struct cgroup_tree {
     char name[NAME_MAX + 1]; /* of our top, wherever it is a group of our making */
     struct hierarchy hierarchies[HIERARCHIES_MAX];
@@ -28,6 +37,7 @@ struct cgroup_tree {
     bool has_swap_limit;
 
     struct hash_table queues;
+    struct queue_plan plan;
     struct device_programs device_programs;
     int outer_oom_fd; /* v1: counts the OOMs of queues/ and above */
     uint64_t outer_ooms;
@@ -46,6 +56,7 @@ struct cgroup_task {
     bool present[HIERARCHIES_MAX];
     int64_t cpus_milli; /* as it was made; both 0 if it was reopened */
     int64_t max_processes;
+    uint64_t denied_digest; /* of the devices that it is denied; 0 if they are not known */
     char *paths[HIERARCHIES_MAX]; /* v2: its directory; v1: the file to enter by */
     char *shown_path;
     char *mark;

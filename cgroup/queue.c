@@ -132,17 +132,23 @@ static int apply_node(const struct cgroup_tree *tree, struct queue_node *node) {
     return r;
 }
 
-/* v1 refuses to put a parent's quota below a child's, so those that change are lifted first. */
-static void lift_changing_quotas(const struct cgroup_tree *tree) {
+static bool is_up_to_date(const struct queue_node *node) {
+    return node->made && node->wanted.weight == node->written.weight &&
+           node->wanted.quota_usec == node->written.quota_usec &&
+           node->wanted.low_bytes == node->written.low_bytes;
+}
+
+/* v1 refuses to put a parent's quota below a child's, so those that change are lifted first. True
+ * if the kernel was asked. */
+static bool lift_changing_quota(const struct cgroup_tree *tree, struct queue_node *node) {
     const struct hierarchy *cpu = tree->with[CONTROLLER_CPU];
-    if (!tree->has_cpu_ceiling || hierarchy_is_v2(cpu))
-        return;
-    HASH_FOREACH (struct queue_node, node, &tree->queues, link) {
-        const bool stays = node->listed && node->written.quota_usec == node->wanted.quota_usec;
-        if (!stays && node->written.quota_usec != UNLIMITED &&
-            write_quota(cpu, node->group, UNLIMITED) == 0)
-            node->written.quota_usec = UNLIMITED;
-    }
+    const bool stays = node->listed && node->written.quota_usec == node->wanted.quota_usec;
+    if (!tree->has_cpu_ceiling || hierarchy_is_v2(cpu) || stays ||
+        node->written.quota_usec == UNLIMITED)
+        return false;
+    if (!group_has(cpu, node->group, ".") || write_quota(cpu, node->group, UNLIMITED) == 0)
+        node->written.quota_usec = UNLIMITED;
+    return true;
 }
 
 static bool is_task_name(const char *name) {
@@ -210,15 +216,11 @@ void queue_prune_above(struct cgroup_tree *tree, const char *task_group) {
         prune(tree, &group);
 }
 
-static void drop_unlisted(struct cgroup_tree *tree) {
-    HASH_FOREACH (struct queue_node, node, &tree->queues, link) {
-        if (node->listed)
-            continue;
-        struct group_path group = group_path_format("%s", node->group);
-        hash_remove(&tree->queues, &node->link);
-        free(node);
-        prune(tree, &group);
-    }
+static void drop_node(struct cgroup_tree *tree, struct queue_node *node) {
+    struct group_path group = group_path_format("%s", node->group);
+    hash_remove(&tree->queues, &node->link);
+    free(node);
+    prune(tree, &group);
 }
 
 static struct queue_node *list_queue(struct cgroup_tree *tree, const struct cgroup_queue *queue) {
@@ -257,12 +259,19 @@ static int64_t weigh(struct queue_node *const *nodes, size_t n_nodes) {
     return memory_bytes;
 }
 
+static void plan_clear(struct queue_plan *plan) {
+    free(plan->nodes);
+    *plan = (struct queue_plan){0};
+}
+
 int cgroup_tree_set_queues(struct cgroup_tree *tree, const struct cgroup_queue *queues,
                            size_t n_queues) {
-    AUTO_FREE struct queue_node **nodes = calloc(n_queues + 1, sizeof(struct queue_node *));
+    int r = tree->queues.count == 0 ? learn_existing_queues(tree) : 0;
+    AUTO_FREE struct queue_node **nodes =
+        calloc(n_queues + tree->queues.count + 1, sizeof(struct queue_node *));
     if (!nodes)
         return -ENOMEM;
-    int r = tree->queues.count == 0 ? learn_existing_queues(tree) : 0;
+    plan_clear(&tree->plan);
     HASH_FOREACH (struct queue_node, node, &tree->queues, link)
         node->listed = false;
     size_t n_nodes = 0;
@@ -274,14 +283,38 @@ int cgroup_tree_set_queues(struct cgroup_tree *tree, const struct cgroup_queue *
             return -ENOMEM;
     }
     const int64_t memory_bytes = weigh(nodes, n_nodes);
+    HASH_FOREACH (struct queue_node, node, &tree->queues, link)
+        if (!node->listed)
+            nodes[n_nodes++] = node;
+    tree->plan = (struct queue_plan){.nodes = MOVE(nodes), .n_nodes = n_nodes};
 
-    lift_changing_quotas(tree);
-    for (size_t i = 0; i < n_nodes; i++)
-        r = first_error(r, apply_node(tree, nodes[i]));
     /* This passes on whatever protection the units above have been given. */
     if (tree->with[CONTROLLER_MEMORY])
         r = first_error(r, write_low(tree->with[CONTROLLER_MEMORY], GROUP_QUEUES, memory_bytes));
-    drop_unlisted(tree);
+    return r;
+}
+
+/* Takes the plan one queue further. True if the kernel was asked. */
+static bool advance_plan(struct cgroup_tree *tree, struct queue_plan *plan) {
+    if (plan->n_lifted < plan->n_nodes)
+        return lift_changing_quota(tree, plan->nodes[plan->n_lifted++]);
+    struct queue_node *node = plan->nodes[plan->n_written++];
+    if (!node->listed)
+        drop_node(tree, node);
+    else if (is_up_to_date(node))
+        return false;
+    else
+        plan->error = first_error(plan->error, apply_node(tree, node));
+    return true;
+}
+
+int cgroup_tree_write_queues(struct cgroup_tree *tree, size_t max_queues) {
+    struct queue_plan *plan = &tree->plan;
+    for (size_t count = 0; plan->n_written < plan->n_nodes; count += advance_plan(tree, plan))
+        if (count == max_queues)
+            return 1;
+    const int r = plan->error;
+    plan_clear(plan);
     return r;
 }
 
@@ -295,12 +328,16 @@ int queue_restore(struct cgroup_tree *tree, const struct hierarchy *hierarchy, c
         if (r == 0 && node && node->listed) {
             node->written = unwritten;
             (void)write_changes(tree, node); /* may have to wait for another hierarchy's turn */
+            /* Out of the plan's order v1 may have refused a quota, so the plan writes it again. */
+            if (tree->plan.nodes)
+                node->written = unwritten;
         }
     }
     return r;
 }
 
 void queues_free(struct cgroup_tree *tree) {
+    plan_clear(&tree->plan);
     HASH_FOREACH (struct queue_node, node, &tree->queues, link) {
         hash_remove(&tree->queues, &node->link);
         free(node);

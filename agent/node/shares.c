@@ -2,8 +2,17 @@
  * kernel would throttle or kill tasks that were admitted in good faith, so each setting stops at
  * what is booked and follows the bookings down. */
 #include "agent/node/internal.h"
+#include "agent/timer.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"
+
+/* The kernel takes seconds over thousands of queues, so the loop gets a turn after every few. */
+#define SLICE_PAUSE_USEC (USEC_PER_MSEC / 2)
+
+enum {
+    SLICE_QUEUES = 16
+};
 
 struct share {
     struct cgroup_queue wanted; /* it owns its path */
@@ -18,6 +27,7 @@ struct shares {
     bool is_known;
     bool is_held_up; /* a setting is above what was asked for */
     sd_event_source *refresh_source;
+    sd_event_source *slice_timer;
 
     int64_t memory_limit_bytes; /* as last written, or being written; 0 if unknown */
     struct worker *worker;
@@ -64,6 +74,21 @@ static int64_t count_bookings(const struct shares *shares) {
     return memory_bytes;
 }
 
+static int write_slice(const struct shares *shares) {
+    const int r = cgroup_tree_write_queues(shares->node->tree, SLICE_QUEUES);
+    if (r > 0)
+        timer_arm(shares->slice_timer, now_monotonic() + SLICE_PAUSE_USEC);
+    return MIN(r, 0);
+}
+
+static int on_slice_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct shares *shares = userdata;
+    const int r = shares->node->tree_is_stale ? 0 : write_slice(shares);
+    if (r < 0)
+        (void)log_errno(r, "Cannot give the queues their shares");
+    return 0;
+}
+
 static int write_queues(struct shares *shares) {
     AUTO_FREE struct cgroup_queue *settings = calloc(shares->n_queues + 1, sizeof *settings);
     if (!settings)
@@ -76,7 +101,9 @@ static int write_queues(struct shares *shares) {
             shares->is_held_up = true;
         }
     }
-    return cgroup_tree_set_queues(shares->node->tree, settings, shares->n_queues);
+    const int r = cgroup_tree_set_queues(shares->node->tree, settings, shares->n_queues);
+    const int written = write_slice(shares);
+    return r < 0 ? r : written;
 }
 
 static void check_memory_result(struct shares *shares, int result) {
@@ -149,9 +176,13 @@ int shares_new(struct node *node, struct shares **ret_shares) {
         return -ENOMEM;
     *shares = (struct shares){
         .node = node, .lowering = {.run = lower_memory_limit, .done = on_memory_limit_lowered}};
-    const int r = sd_event_add_defer(node->event, &shares->refresh_source, on_refresh, shares);
-    if (r < 0)
+    int r = sd_event_add_defer(node->event, &shares->refresh_source, on_refresh, shares);
+    if (r >= 0)
+        r = timer_new(node->event, on_slice_due, shares, &shares->slice_timer);
+    if (r < 0) {
+        shares_free(MOVE(shares));
         return r;
+    }
     *ret_shares = MOVE(shares);
     return 0;
 }
@@ -161,6 +192,7 @@ void shares_free(struct shares *shares) {
         return;
     shares_leave_tree(shares);
     sd_event_source_disable_unref(shares->refresh_source);
+    sd_event_source_disable_unref(shares->slice_timer);
     free_queues(shares->queues, shares->n_queues);
     free(shares);
 }

@@ -61,6 +61,7 @@ static size_t count_hierarchies_with(const struct rig *rig, const char *group) {
     do {                                                                                           \
         const struct cgroup_queue queues_[] = {__VA_ARGS__};                                       \
         assert_int_equal(cgroup_tree_set_queues((rig)->tree, queues_, ARRAY_SIZE(queues_)), 0);    \
+        assert_int_equal(cgroup_tree_write_queues((rig)->tree, SIZE_MAX), 0);                      \
     } while (0)
 
 static void test_weights_keep_their_proportions_at_any_scale(void **state) {
@@ -154,6 +155,27 @@ static void test_groups_that_were_swept_away_come_back_with_their_settings(void 
     (void)rig_start(rig, "a.b", NULL, "true");
     assert_int_equal(quota_of(rig, "queues/a"), 200000);
     assert_int_equal(quota_of(rig, "queues/a/b"), 100000);
+}
+
+static void test_a_task_need_not_wait_for_its_queues_slice(void **state) {
+    struct rig *rig = *state;
+    rig_need(rig, CGROUP_CPU_CEILING);
+    SET_QUEUES(rig, {"a", 1, 0, 4000}, {"a.old", 1, 0, 3000}, {"gone", 1, 0, UNLIMITED});
+    const struct cgroup_queue queues[] = {
+        {"first", 1, 0, UNLIMITED}, {"a", 1, 0, 2000}, {"a.old", 1, 0, 1000}, {"a.new", 1, 0, 500}};
+    assert_int_equal(cgroup_tree_set_queues(rig->tree, queues, ARRAY_SIZE(queues)), 0);
+    (void)rig_start(rig, "a.new", NULL, "true");
+    assert_int_equal(quota_of(rig, "queues/a/new"), 50000);
+    assert_int_equal(cgroup_tree_write_queues(rig->tree, 1), 1);
+    assert_int_equal(count_hierarchies_with(rig, "queues/gone"), rig->tree->n_hierarchies);
+
+    int r;
+    while ((r = cgroup_tree_write_queues(rig->tree, 1)) > 0)
+        continue;
+    assert_int_equal(r, 0);
+    assert_int_equal(quota_of(rig, "queues/a"), 200000);
+    assert_int_equal(quota_of(rig, "queues/a/old"), 100000);
+    assert_int_equal(count_hierarchies_with(rig, "queues/gone"), 0);
 }
 
 static void test_only_an_empty_group_is_replaced(void **state) {
@@ -267,6 +289,7 @@ int main(void) {
         RIG_TEST(test_tasks_are_found_again_whatever_their_queues_are_called),
         RIG_TEST(test_a_dropped_queue_goes_with_its_last_task),
         RIG_TEST(test_groups_that_were_swept_away_come_back_with_their_settings),
+        RIG_TEST(test_a_task_need_not_wait_for_its_queues_slice),
         RIG_TEST(test_only_an_empty_group_is_replaced),
         RIG_TEST(test_only_a_like_task_takes_over_v1_groups_and_only_empty_ones),
         RIG_TEST(test_a_missing_group_is_an_empty_task),
