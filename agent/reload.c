@@ -49,14 +49,6 @@ void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), 
     agent->reloader->userdata = userdata;
 }
 
-int reload_read_first(const char *path, struct config **ret_config) {
-    struct config_report report = {0};
-    const int r = config_load(path, NULL, ret_config, &report);
-    config_log_report(r, &report, "The agent cannot start; tasks that run are not affected.");
-    config_report_clear(&report);
-    return r;
-}
-
 int reload_check_devices(const struct agent *agent, const struct device_grant *held,
                          const char *holder, const struct config *config,
                          struct config_report *report) {
@@ -287,26 +279,22 @@ void reload_detect_again(struct agent *agent) {
 
 /* ---- Its life ---- */
 
-int reloader_new(struct agent *agent) {
+int reloader_start(struct agent *agent) {
     struct reloader *reloader = calloc(1, sizeof(*reloader));
     if (!reloader)
-        return -ENOMEM;
+        return log_errno(-ENOMEM, "Cannot start");
     reloader->agent = agent;
     list_init(&reloader->reading);
     list_init(&reloader->next);
     agent->reloader = reloader;
-    return worker_new(agent->event, 1, &reloader->worker);
-}
-
-int reloader_start(struct agent *agent) {
-    int r = reloader_new(agent);
+    int r = worker_new(agent->event, 1, &reloader->worker);
     if (r < 0)
         return log_errno(r, "Cannot start");
     char refusal[REFUSAL_SIZE];
-    r = first_config_choose(agent->config_path, agent->state_directory, &agent->reloader->in_force,
+    r = first_config_choose(agent->config_path, agent->state_directory, &reloader->in_force,
                             &agent->config, refusal);
     if (r == 0 && refusal[0])
-        set_refusal(agent->reloader, refusal);
+        set_refusal(reloader, refusal);
     return r;
 }
 

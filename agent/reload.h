@@ -10,7 +10,6 @@ struct reload_request {
     void (*done)(struct reload_request *request, int result, const struct config_report *report);
 };
 
-int reloader_new(struct agent *agent);
 /* Gives the agent its reloader and its configuration, as first_config_choose() finds it. Logs its
  * failures. */
 int reloader_start(struct agent *agent);
@@ -26,9 +25,6 @@ void reload_detect_again(struct agent *agent);
 const char *reload_refusal(const struct agent *agent);
 /* There is one watcher, which is called when that may have changed. */
 void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), void *userdata);
-
-/* For starting up. Logs its failures. */
-int reload_read_first(const char *path, struct config **ret_config);
 
 /* For a mode's check_config(): a grant is a position in the list, so a device that is held must
  * keep its position. `holder` is such as "job 7". */
