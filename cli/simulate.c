@@ -17,15 +17,23 @@ static int run_simulate(const struct invocation *invocation) {
     AUTO(workload_free) struct workload *workload = workload_load(invocation->arguments[0]);
     if (!workload)
         return EXIT_FAILURE;
+    /* A trace is of another machine, so this one's size is no default for it. */
+    static const struct config_machine no_machine = {.host_name = "n1"};
+    const bool is_trace = workload->format == WORKLOAD_SWF;
     const struct config_options config_options = {
         .known_names = &workload->resource_names,
         .known_names_are_declared = true,
-        .ignore_node_size = workload->n_nodes > 0,
+        .ignore_node_size = workload->n_nodes > 0 || is_trace,
+        .machine = is_trace ? &no_machine : NULL,
     };
     AUTO(config_free) struct config *config =
         config_load_aloud(option_value(invocation, "config"), &config_options, NULL);
     if (!config)
         return EXIT_FAILURE;
+    if (workload->n_nodes == 0 && config->node.capacity.amount[RESOURCE_CPUS] == 0)
+        return print_failure("%s does not give its machine's size. Add a line such as "
+                             "'; MaxProcs: 128' to it, or set cpus in [node].",
+                             invocation->arguments[0]);
     if (workload->n_left_out > 0)
         print_note(
             "Tasks left out, since the record does not say how long they run or on what: %" PRIu64
