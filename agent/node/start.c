@@ -59,7 +59,7 @@ static int encode_launch(const struct node *node, const struct attempt_launch *l
 
 static int copy_streams(const int *fds, struct start_request *request) {
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
-        if ((request->stream_fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
+        if (fds[i] >= 0 && (request->stream_fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
             return -errno;
     return 0;
 }
@@ -69,8 +69,10 @@ static int request_new(const struct node *node, const struct attempt_launch *lau
     AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request = (struct start_request){
-        .uid = launch->uid, .stream_fds = {-1, -1, -1}, .has_streams = launch->stream_fds != NULL};
+    *request =
+        (struct start_request){.uid = launch->uid, .has_streams = launch->stream_fds != NULL};
+    for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
+        request->stream_fds[i] = -1;
     list_init(&request->link);
     int r = request->has_streams ? copy_streams(launch->stream_fds, request) : 0;
     if (r == 0)
