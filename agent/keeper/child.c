@@ -3,6 +3,7 @@
 #include "agent/keeper/child.h"
 
 #include "agent/keeper/launch.h"
+#include "agent/keeper/login.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -199,6 +200,9 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     require(become_user(launch), record, "take on the submitter's identity", "");
     unblock_signals();
     (void)umask(launch->umask);
+    if (request->streams_fd < 0)
+        launch->environment = login_leave(launch->environment);
+    require(launch->environment ? 0 : -ENOMEM, record, "set up the environment", "");
     /* With 0, even root cannot take a terminal from another session. */
     if (launch->terminal)
         require(result_of(ioctl(STDIN_FILENO, TIOCSCTTY, 0)), record, "take the terminal", "");

@@ -1,8 +1,12 @@
 #include "agent/node/internal.h"
 #include "base/array.h"
-#include "base/text.h"
+#include "base/variables.h"
 
 #include <inttypes.h>
+
+#define THREADS_VARIABLE "OMP_NUM_THREADS"
+/* Set in a task whose thread count is the user's own. */
+#define KEEP_THREADS_VARIABLE "CAPSCHED_KEEP_THREADS"
 
 bool environment_add(char ***variables, char *variable) {
     AUTO_FREE char *owned = variable;
@@ -32,12 +36,27 @@ static bool add_identity(char ***variables, const struct attempt_launch *launch)
                            text_format("CAPSCHED_MEMORY=%" PRId64, amount[RESOURCE_MEMORY]));
 }
 
+static int64_t thread_count(int64_t cpus_milli) {
+    return MAX((cpus_milli + MILLI - 1) / MILLI, 1);
+}
+
+/* A submitter that is itself a task has the count that it was given, unless that was changed. */
+static bool has_own_thread_count(char *const *submitted) {
+    const char *threads = variables_find(submitted, THREADS_VARIABLE);
+    const char *cpus = variables_find(submitted, "CAPSCHED_CPUS");
+    int64_t count;
+    int64_t cpus_milli;
+    return threads && (!cpus || variables_find(submitted, KEEP_THREADS_VARIABLE) ||
+                       parse_integer(threads, 1, INT64_MAX, &count) ||
+                       parse_milli(cpus, &cpus_milli) || count != thread_count(cpus_milli));
+}
+
 /* Left alone, OpenMP and the BLAS libraries start a thread for each CPU of the machine. */
 static bool add_thread_count(char ***variables, const struct attempt_launch *launch) {
-    const int64_t cpus_milli = launch->booking.resources.amount[RESOURCE_CPUS];
-    const int64_t threads = MAX((cpus_milli + MILLI - 1) / MILLI, 1);
-    return is_set(launch->environment, "OMP_NUM_THREADS") ||
-           environment_add(variables, text_format("OMP_NUM_THREADS=%" PRId64, threads));
+    if (has_own_thread_count(launch->environment))
+        return environment_add(variables, strdup(KEEP_THREADS_VARIABLE "=1"));
+    const int64_t threads = thread_count(launch->booking.resources.amount[RESOURCE_CPUS]);
+    return environment_add(variables, text_format(THREADS_VARIABLE "=%" PRId64, threads));
 }
 
 int environment_of_node(const struct node *node, const struct attempt_launch *launch,
@@ -50,16 +69,25 @@ int environment_of_node(const struct node *node, const struct attempt_launch *la
     return 0;
 }
 
+/* What a task was given says nothing about a job that it submits, which may run on another node.
+ * With the mark, that job would even pass for a part of the task. */
+static bool was_given(const char *variable, bool had_gpus) {
+    return variable_value(variable, CGROUP_MARK_VARIABLE) ||
+           variable_value(variable, KEEP_THREADS_VARIABLE) ||
+           text_after(variable, "CAPSCHED_DEVICES_") ||
+           (had_gpus && variable_value(variable, "CUDA_VISIBLE_DEVICES"));
+}
+
 char **environment_merge(char *const *submitted, char *const *ours) {
     const size_t n_submitted = strings_count(submitted);
     const size_t n_ours = strings_count(ours);
     char **merged = calloc(n_submitted + n_ours + 1, sizeof *merged);
     if (!merged)
         return NULL;
+    const bool had_gpus = variables_find(submitted, "CAPSCHED_DEVICES_GPU") != NULL;
     size_t count = 0;
-    /* A job that a task submitted would otherwise pass for a part of that task. */
     for (size_t i = 0; i < n_submitted; i++)
-        if (!is_set(ours, submitted[i]) && !text_after(submitted[i], CGROUP_MARK_VARIABLE "="))
+        if (!is_set(ours, submitted[i]) && !was_given(submitted[i], had_gpus))
             merged[count++] = submitted[i];
     for (size_t i = 0; i < n_ours; i++)
         merged[count++] = ours[i];
