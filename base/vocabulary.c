@@ -22,6 +22,7 @@ const char *const end_reason_names[END_REASON_COUNT] = {
     [END_NODE_PRESSURE] = "node-pressure",
     [END_NODE_LOST] = "node-lost",
     [END_LAUNCH_FAILED] = "launch-failed",
+    [END_LEFT_RUNNING] = "left-running",
 };
 
 const char *const on_reclaim_names[ON_RECLAIM_COUNT] = {

@@ -43,6 +43,7 @@ enum end_reason {
     END_NODE_PRESSURE,
     END_NODE_LOST,
     END_LAUNCH_FAILED,
+    END_LEFT_RUNNING,
     END_REASON_COUNT,
 };
 

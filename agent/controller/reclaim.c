@@ -102,6 +102,7 @@ static void pardon(struct controller *controller, struct attempt *attempt) {
     free(MOVE(attempt->message));
     attempt->is_stopping = attempt->task->is_cancelling;
     attempt_apply_suspension(controller, attempt);
+    job_notify_watches(controller, attempt->job, false);
 }
 
 static void set_suspended(struct controller *controller, struct attempt *attempt,

@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/macro.h"
+#include "base/text.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -106,9 +107,44 @@ int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_statu
     return 0;
 }
 
-static int64_t rollup_bytes(const char *text, const char *label) {
+static bool thread_is_busy(int threads_fd, pid_t thread) {
+    char text[128];
+    const char *name_end =
+        read_file(threads_fd, thread, "stat", text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
+    return name_end && (text_after(name_end, ") R") || text_after(name_end, ") D"));
+}
+
+bool process_is_busy(int proc_fd, pid_t pid) {
+    char path[48];
+    (void)snprintf(path, sizeof path, "%d/task", pid);
+    AUTO_CLOSE int fd = openat(proc_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *threads = fd < 0 ? NULL : fdopendir(fd);
+    if (!threads)
+        return false;
+    const int threads_fd = move_fd(&fd);
+    bool is_busy = false;
+    for (const struct dirent *entry; !is_busy && (entry = readdir(threads));)
+        is_busy = entry->d_name[0] != '.' &&
+                  thread_is_busy(threads_fd, (pid_t)strtol(entry->d_name, NULL, 10));
+    (void)closedir(threads);
+    return is_busy;
+}
+
+static int64_t number_after(const char *text, const char *label) {
     const char *found = strstr(text, label);
-    return found ? strtoll(found + strlen(label), NULL, 10) * KIB : 0;
+    return found ? strtoll(found + strlen(label), NULL, 10) : 0;
+}
+
+struct process_transfers process_read_transfers(int proc_fd, pid_t pid) {
+    char text[256];
+    if (read_file(proc_fd, pid, "io", text, sizeof text) < 0)
+        return (struct process_transfers){0};
+    return (struct process_transfers){.read_bytes = number_after(text, "rchar:"),
+                                      .written_bytes = number_after(text, "wchar:")};
+}
+
+static int64_t rollup_bytes(const char *text, const char *label) {
+    return number_after(text, label) * KIB;
 }
 
 int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes) {

@@ -21,6 +21,18 @@ struct process_status {
 int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memory);
 int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_status);
 
+/* Whether one of its threads runs, or waits for a CPU or a disk. */
+bool process_is_busy(int proc_fd, pid_t pid);
+
+/* Through read() and write(), with those of the children it has waited for. */
+struct process_transfers {
+    int64_t read_bytes;
+    int64_t written_bytes;
+};
+
+/* Zeroes if the process hides them. */
+struct process_transfers process_read_transfers(int proc_fd, pid_t pid);
+
 /* For a process that is measured again and again: a spare descriptor, which costs a third as much
  * to read. Where that fails, process_read_memory() may still have an answer. */
 int process_open_memory(int proc_fd, pid_t pid);

@@ -1,7 +1,7 @@
 /* An attempt's life, as steps that are each safe to repeat:
  *
  *     requested -> claimed -> running <-> frozen
- *                             -> warned -> killed -> empty -> settled -> reported
+ *                             -> lingering or warned -> killed -> empty -> settled -> reported
  *
  * It keeps its room until its cgroup is empty, since a process that was signalled still holds its
  * memory. */
@@ -70,6 +70,9 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
         return;
     const bool is_news = execution->ledger->stopping == END_NONE;
     ledger_stop(execution->ledger, reason, signal, kill_at, now_monotonic());
+    if (is_news && execution->lingering_verdict == ACTIVITY_AT_WORK &&
+        (reason == END_TIMEOUT || reason == END_LEFT_RUNNING))
+        lingering_name_processes(execution);
     execution_wake(execution);
     if (is_news)
         tell(execution, execution->node->events.stopping);
@@ -130,7 +133,9 @@ static bool must_stand_still(const struct execution *execution) {
 static void follow_time_limit(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
     const usec_t kill_at = usec_add(now, ledger->grace);
-    if (must_stand_still(execution))
+    const bool may_be_done = ledger->stopping == END_NONE && execution_leader_is_gone(execution) &&
+                             execution->lingering_verdict != ACTIVITY_AT_WORK;
+    if (must_stand_still(execution) || may_be_done)
         return;
     if (now < ledger->time_limit_at)
         step_again_at(execution, ledger->time_limit_at);
@@ -165,6 +170,8 @@ static void send_signals(struct execution *execution) {
         const uint64_t bit = UINT64_C(1) << (signal - 1);
         if ((ledger->group_signals & bit) && record_is_running(execution->record))
             (void)kill(-record_claimant(execution->record), signal);
+        else if (ledger->group_signals & bit)
+            (void)cgroup_task_signal(execution->cgroup, signal);
         ledger->group_signals &= ~bit;
     }
     if (ledger->stopping != END_NONE && ledger->pending_warning != 0) {
@@ -220,10 +227,19 @@ static bool kill_all(struct execution *execution, usec_t now) {
     return false;
 }
 
-/* A warning often ends a wrapping shell at once. The program under it still gets its grace. */
-static bool has_grace_left(const struct execution *execution, usec_t now) {
-    return execution->ledger->stopping != END_NONE && !kill_is_due(execution, now) &&
-           execution->record->state != PROCESS_LOST;
+/* Whatever outlasts the first process keeps its grace, or its time to finish. */
+static bool may_outlast(const struct execution *execution) {
+    return execution->ledger->stopping != END_NONE ? execution->record->state != PROCESS_LOST
+                                                   : lingering_is_allowed(execution);
+}
+
+static void follow_outlasting(struct execution *execution, usec_t now) {
+    if (execution->ledger->stopping != END_NONE)
+        execution_note_outlasting(execution);
+    else if (must_stand_still(execution))
+        lingering_pause(execution);
+    else
+        step_again_at(execution, lingering_follow(execution, now));
 }
 
 /* True once all its processes are gone. */
@@ -233,7 +249,7 @@ static bool follow_processes(struct execution *execution, usec_t now) {
     execution->is_at_fence = execution_follow_fence(execution, now);
     follow_time_limit(execution, now);
     const bool leader_is_gone = execution_leader_is_gone(execution);
-    if (kill_is_due(execution, now) || (leader_is_gone && !has_grace_left(execution, now)))
+    if (kill_is_due(execution, now) || (leader_is_gone && !may_outlast(execution)))
         return kill_all(execution, now);
     steer(execution, now);
     if (!leader_is_gone)
@@ -241,7 +257,7 @@ static bool follow_processes(struct execution *execution, usec_t now) {
     struct cgroup_wait wait;
     if (is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now))
         return true;
-    execution_note_outlasting(execution);
+    follow_outlasting(execution, now);
     return false;
 }
 

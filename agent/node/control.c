@@ -4,6 +4,7 @@
 #include "base/crash.h"
 
 #include <limits.h>
+#include <signal.h>
 
 static struct execution *find_live(const struct node *node, struct attempt_id id) {
     struct execution *execution = execution_find(node, id);
@@ -15,7 +16,13 @@ void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, 
     struct execution *execution = find_live(node, id);
     if (!execution)
         return;
-    ledger_stop(execution->ledger, reason, signal, kill_at, now_monotonic());
+    struct ledger *ledger = execution->ledger;
+    /* A task that has done its work keeps its result. */
+    if (ledger->stopping == END_NONE && execution_leader_is_gone(execution) &&
+        !lingering_is_at_work(execution))
+        ledger->lingering_is_idle = true;
+    else
+        ledger_stop(ledger, reason, signal, kill_at, now_monotonic());
     CRASH_POINT("node-stop-recorded");
     execution_wake(execution);
 }
@@ -45,6 +52,9 @@ void node_signal(struct node *node, struct attempt_id id, int signal) {
     struct execution *execution = find_live(node, id);
     if (!execution || signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
         return;
+    /* They go out in the order of their numbers, which would put an earlier STOP last. */
+    if (signal == SIGCONT)
+        execution->ledger->group_signals &= ~(UINT64_C(1) << (SIGSTOP - 1));
     execution->ledger->group_signals |= UINT64_C(1) << (signal - 1);
     execution_wake(execution);
 }

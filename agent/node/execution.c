@@ -98,6 +98,10 @@ int execution_reopen_cgroup(struct execution *execution) {
     if (r < 0)
         return r;
     execution_attach_cgroup(execution, cgroup);
+    /* Without cgroups this is how its processes are found, and a stop may ask before it is woken.
+     */
+    (void)cgroup_task_set_leader(cgroup, record_claimant(execution->record), ledger->start_ticks,
+                                 ledger->uid);
     /* On v1, a process that was killed for memory while no agent watched takes the rest with it. */
     if (execution->oom_source && execution_is_live(execution) &&
         cgroup_task_oom(cgroup) != CGROUP_OOM_NONE)
@@ -124,7 +128,8 @@ bool execution_leader_is_gone(const struct execution *execution) {
 
 bool execution_is_live(const struct execution *execution) {
     return execution->ledger->phase == PHASE_LIVE &&
-           (execution->ledger->stopping != END_NONE || !execution_leader_is_gone(execution));
+           (execution->ledger->stopping != END_NONE || !execution_leader_is_gone(execution) ||
+            lingering_is_allowed(execution));
 }
 
 bool execution_is_brief(const struct execution *execution) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/keeper/protocol.h"
+#include "agent/monitor/activity.h"
 #include "agent/monitor/sample.h"
 #include "agent/monitor/taskstats.h"
 #include "agent/node/ledger.h"
@@ -50,6 +51,9 @@ struct execution {
     bool stuck;
     bool fault_logged;
     bool reported;
+
+    struct activity_watch lingering;
+    enum activity_verdict lingering_verdict;
 
     void *large_note_target; /* one that does not fit the ledger, and so lasts only as we do */
     size_t large_note_target_bytes;
@@ -98,7 +102,7 @@ void execution_note_outlasting(struct execution *execution);
 
 /* Its first process has ended, or will never exist. */
 bool execution_leader_is_gone(const struct execution *execution);
-/* It can still be told what to do: it has neither ended nor ended by itself. */
+/* It can still be told what to do: it has not ended, and is not about to by itself. */
 bool execution_is_live(const struct execution *execution);
 /* It began so short a time ago that its start and end are much of what it costs. */
 bool execution_is_brief(const struct execution *execution);

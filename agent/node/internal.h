@@ -131,6 +131,21 @@ int devices_denied(const struct node *node, const struct device_grant *grant, ch
 bool devices_add_variables(const struct node *node, const struct device_grant *grant,
                            char ***variables);
 
+/* lingering.c: the processes that outlast the first */
+
+#define LINGERING_MAX_USEC (5 * 60 * USEC_PER_SEC)
+
+/* Its first process has exited, and whatever is left has not been found idle. */
+bool lingering_is_allowed(const struct execution *execution);
+/* For when there is no time to watch them. */
+bool lingering_is_at_work(const struct execution *execution);
+/* Finds them idle, or stops the attempt when their time is up. Returns when to call it again. */
+usec_t lingering_follow(struct execution *execution, usec_t now);
+/* While they stand still. Their time begins again afterwards. */
+void lingering_pause(struct execution *execution);
+/* As the cause of a stop. */
+void lingering_name_processes(const struct execution *execution);
+
 /* note.c: the outcome's message, at the end of the task's error file */
 
 void note_remember_target(struct execution *execution, const struct attempt_launch *launch);

@@ -172,3 +172,8 @@ void ledger_set_cause(struct ledger *ledger, const char *cause) {
 const char *ledger_cause(const struct ledger *ledger) {
     return ledger->cause_bytes > 0 ? ledger->data + ledger->note_offset + ledger->note_bytes : NULL;
 }
+
+bool ledger_may_hide_work(const struct ledger *ledger) {
+    return ledger->frozen || ledger->needs_thaw ||
+           now_realtime() - ledger->outlasted_realtime < USEC_PER_SEC;
+}

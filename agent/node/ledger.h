@@ -67,6 +67,8 @@ struct ledger {
     _Alignas(8) char data[LEDGER_DATA_BYTES];
 
     _Atomic uint32_t cause_bytes;
+    _Atomic bool lingering_is_idle; /* what outlasts its first process is not waited for */
+    usec_t lingering_until;         /* 0 unless that is being waited for */
     /* The last moment at which others of its processes were seen to outlast the first; or 0. */
     _Atomic usec_t outlasted_realtime;
 };
@@ -93,3 +95,5 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
 void ledger_set_cause(struct ledger *ledger, const char *cause);
 /* NULL if there is none. */
 const char *ledger_cause(const struct ledger *ledger);
+/* Whether processes that outlast the first must count as at work, even if none is busy just now. */
+bool ledger_may_hide_work(const struct ledger *ledger);

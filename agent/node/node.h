@@ -59,7 +59,7 @@ struct attempt_launch {
     const char *output_path;  /* absolute; both NULL for an attached task, and may be equal */
     const char *error_path;
     bool append;
-    const int *stream_fds; /* an attached task's three standard streams, or NULL */
+    const int *stream_fds; /* an attached task's KEEPER_STREAM_FDS descriptors, or NULL */
     bool terminal;         /* its standard input becomes its controlling terminal */
     bool is_fenced;        /* it may be run again elsewhere, so it must freeze at the fence */
 };
@@ -143,7 +143,7 @@ void node_explain_stop(struct node *node, struct attempt_id id, enum end_reason 
                        const char *cause);
 /* Takes back a stop for END_RECLAIMED that has not come to its kill. */
 void node_pardon(struct node *node, struct attempt_id id);
-/* To the process group of its first process, as a terminal would. */
+/* To the process group of its first process, as a terminal would; to all once that has ended. */
 void node_signal(struct node *node, struct attempt_id id, int signal);
 void node_set_frozen(struct node *node, struct attempt_id id, bool frozen);
 void node_set_borrowed(struct node *node, struct attempt_id id, bool borrowed);

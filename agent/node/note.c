@@ -32,6 +32,7 @@ static const char *opening(const struct execution *execution) {
     case END_OUT_OF_MEMORY:
     case END_OVER_VMEM:
     case END_TIMEOUT:
+    case END_LEFT_RUNNING:
         return "";
     case END_RECLAIMED:
         return "The task was reclaimed.";

@@ -189,6 +189,7 @@ static const char *explain_memory(const struct ledger *ledger, struct outcome_me
 static const char *explain(const struct execution *execution, struct outcome_message *message) {
     const struct ledger *ledger = execution->ledger;
     const struct record *record = execution->record;
+    const char *cause = ledger_cause(ledger);
     switch (ledger->reason) {
     case END_LAUNCH_FAILED:
         return record->failure[0] == '\0'
@@ -204,14 +205,19 @@ static const char *explain(const struct execution *execution, struct outcome_mes
                    size_to_ask_for(ledger->vmem_bytes, ledger->breach_bytes).text);
     case END_TIMEOUT:
         return say(message,
-                   "Out of time: the task reached its limit of %s. Ask for more with --time.",
-                   format_duration(ledger->time_limit).text);
+                   "Out of time: the task reached its limit of %s. Ask for more with --time.%s%s",
+                   format_duration(ledger->time_limit).text, cause ? " " : "", cause ? cause : "");
+    case END_LEFT_RUNNING:
+        return say(message,
+                   "Left running: processes had not finished %s after the task's first one exited, "
+                   "and were killed. Have the task wait for them, or end them.%s%s",
+                   format_duration(LINGERING_MAX_USEC).text, cause ? " " : "", cause ? cause : "");
     case END_EXITED:
     case END_SIGNALED:
         return NULL;
     default:
-        if (ledger_cause(ledger))
-            return say(message, "%s", ledger_cause(ledger));
+        if (cause)
+            return say(message, "%s", cause);
         return ledger->reason == END_NODE_LOST && record->state == PROCESS_LOST
                    ? say(message, "The keeper of the node's tasks was stopped while this one ran.")
                    : NULL;
