@@ -194,6 +194,26 @@ static void test_the_digest_ignores_the_node_and_the_spelling(UNUSED void **stat
                          ->policy_digest);
 }
 
+/* Nodes of different releases compare these, so neither a new key nor a new default may move them.
+ */
+static void test_the_digest_is_the_same_in_every_release(UNUSED void **state) {
+    assert_int_equal(load(CLUSTER)->policy_digest, UINT64_C(0x291b4c104951f7e9));
+    assert_int_equal(
+        load(CLUSTER
+             "lost-after = 10s\n[scheduler]\nmax-task-memory = 1T\nmax-task-vmem = 2T\n"
+             "max-task-processes = 900\ndefault-task-memory = 1G\nvmem-ratio = 2\n"
+             "memory-quantum = 1M\nallotment.gpu = 2\ninit-workers = 3\nkeep-history = 9d\n"
+             "observe-only = yes\n[queue a]\ncapacity = 40%\nmax-capacity = 80%\n"
+             "reclaim-within = 2min\ngrace = 7s\npreemptible = no\npriorities = yes\n"
+             "min-user-share = 5%\nuser-max = 30%\ninit-jobs-per-user = 6\nmax-jobs = 80\n"
+             "max-jobs-per-user = 8\ndefault-time = 1h\nmax-time = 2h\nsubmit-acl = ann @lab\n"
+             "admin-acl = bo\ndefault-for = @lab\n[queue a.x]\nstate = stopped\n[queue a.y]\n"
+             "[queue b]\nweight = 3\n[user ann]\nweight = 2\nallotment.gpu = 4\n"
+             "[user ann in b]\nweight = 5\nuser-max = 10%\n")
+            ->policy_digest,
+        UINT64_C(0xa5dfee1a5d31e573));
+}
+
 static const char *unusual_value(enum value_type type) {
     static const char *const values[] = {
         [VALUE_COUNT] = "7",      [VALUE_MILLI] = "7",         [VALUE_SIZE] = "7M",
@@ -256,6 +276,7 @@ int main(void) {
         cmocka_unit_test(test_a_cluster_is_not_judged_by_this_node),
         cmocka_unit_test(test_a_resource_that_comes_later_is_divided_by_the_plain_keys),
         cmocka_unit_test(test_the_digest_ignores_the_node_and_the_spelling),
+        cmocka_unit_test(test_the_digest_is_the_same_in_every_release),
         cmocka_unit_test(test_every_key_of_the_policy_changes_the_digest),
         cmocka_unit_test(test_policies_that_are_nearly_alike_differ),
     };
