@@ -40,18 +40,13 @@ static void check_exposure(struct reader *reader, const struct endpoint *endpoin
                            "there is no cert-file, so if %s lets this node in, it lets anyone in, "
                            "and " THE_DANGER,
                            url);
-    } else if (reader->draft.allow_plain_http) {
-        return;
-    } else if (endpoint_is_loopback(endpoint)) {
-        reader_warning(reader, location,
-                       "%s is open to every user of this machine, and " THE_DANGER
-                       "; use https with cert-file, or set allow-plain-http = yes",
-                       url);
-    } else {
-        reader_error(reader, location,
-                     "%s has no TLS, and " THE_DANGER "; use https with ca-file, cert-file and "
-                     "key-file, or set allow-plain-http = yes if that is meant",
-                     url);
+    } else if (!reader->draft.allow_plain_http) {
+        reader_error(
+            reader, location,
+            "%s has no TLS, %sand " THE_DANGER "; use https with ca-file, cert-file and "
+            "key-file, or set allow-plain-http = yes if that is meant",
+            url,
+            endpoint_is_loopback(endpoint) ? "so it is open to every user of this machine, " : "");
     }
 }
 

@@ -8,7 +8,8 @@ from tasks import ON_EACH_BACK_END
 @ON_EACH_BACK_END
 def test_tasks_freeze_without_an_agent_and_thaw_when_it_is_back(back_end, start_etcd, start_agent):
     etcd = start_etcd()
-    agent = start_agent(config(cpus=3, cluster=f"etcd = {etcd.endpoints[0]}"))
+    agent = start_agent(config(cpus=3, cluster=f"etcd = {etcd.endpoints[0]}\n"
+                                               "allow-plain-http = yes"))
     wait_until(lambda: nodes_of(agent), "the agent to lead")
     fenced, suspended, clock = (Pulse(agent.work / name) for name in ("a", "b", "c"))
     jobs = [agent.submit(*fenced.command), agent.submit(*suspended.command),

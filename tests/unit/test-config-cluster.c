@@ -77,6 +77,8 @@ static void test_endpoints_as_people_type_them(UNUSED void **state) {
     assert_string_equal(load("[cluster]\netcd = a\nallow-plain-http = yes")->endpoints[0],
                         "http://a:2379");
     assert_null(report.warnings);
+    assert_non_null(load("[cluster]\netcd = localhost\nallow-plain-http = yes")->endpoints);
+    assert_null(report.warnings);
 }
 
 static void test_errors_name_the_cause(UNUSED void **state) {
@@ -84,6 +86,11 @@ static void test_errors_name_the_cause(UNUSED void **state) {
         {"etcd = http://10.0.0.1:2379", "f:2: http://10.0.0.1:2379 has no TLS, and whoever can "
                                         "write to etcd can run jobs as anyone"},
         {"etcd = etcd1:2379", "allow-plain-http = yes"},
+        {"etcd = localhost", "open to every user"},
+        {"etcd = http://127.1.2.3:2379", "open to every user"},
+        {"etcd = http://[::1]:2379", "open to every user"},
+        {"etcd = localhost\nallow-plain-http = no", "allow-plain-http = yes"},
+        {"etcd = https://a http://localhost\n" TLS, "http://localhost:2379 has no TLS"},
         {"etcd = http://127.0.0.1.example.org", "no TLS"},
         {"etcd = http://localhost.example.org", "no TLS"},
         {"etcd = http://[::2]", "no TLS"},
@@ -117,9 +124,6 @@ static void test_errors_name_the_cause(UNUSED void **state) {
 
 static void test_warnings_name_the_cause(UNUSED void **state) {
     static const char *const cases[][2] = {
-        {"etcd = localhost", "open to every user"},
-        {"etcd = http://127.1.2.3:2379", "open to every user"},
-        {"etcd = http://[::1]:2379", "open to every user"},
         {"etcd = https://a", "no cert-file"},
         {"etcd = a:2380\n" TLS, "clients use 2379"},
         {"etcd = http://a\nallow-plain-http = yes\nca-file = /ca", "no endpoint is https"},
@@ -185,7 +189,8 @@ static void test_the_digest_ignores_the_node_and_the_spelling(UNUSED void **stat
     assert_int_equal(digest,
                      load_on(&large,
                              "[node]\nname = other\nresource.extra = 4\nvmem = 1T\n[cluster]\n"
-                             "etcd = localhost\nname = lab\nmay-lead = no\nlost-after = 1min\n"
+                             "etcd = localhost\nallow-plain-http = yes\n"
+                             "name = lab\nmay-lead = no\nlost-after = 1min\n"
                              "[user bo]\nweight = 3,0\n[defaults]\ngrace = 0:01:30 # long\n"
                              "[scheduler]\nMax_Task_Memory: 1024 MiB\ninit-workers = 4\n"
                              "[queue b]\nmax-capacity = 100%\n[queue a]\nsubmit-acl = @lab, ann\n"
