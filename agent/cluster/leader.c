@@ -112,6 +112,10 @@ static int commit(void *userdata, struct store_batch *batch, store_done_fn *done
     return log_writer_commit(leader->log, batch, done, done_userdata);
 }
 
+static const char *require_format(void *userdata, int format) {
+    return remotes_require_format(userdata, format);
+}
+
 static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
     int r = take_changes(leader, pairs, n_pairs, TOPIC_NODES);
     if (r == 0)
@@ -151,7 +155,8 @@ static void pause_if_orders_were_lost(struct leader *leader) {
 }
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
-    static const struct controller_ops ops = {.host_named = host_named, .commit = commit};
+    static const struct controller_ops ops = {
+        .host_named = host_named, .commit = commit, .require_format = require_format};
     struct agent *agent = leader->agent;
     int r = controller_new(agent, &ops, leader, &leader->controller);
     agent->controller = leader->controller;

@@ -27,6 +27,7 @@ struct leader {
     struct list remotes;
     struct hash_table calls;
     uint64_t n_orders;
+    int64_t required_format; /* 0 until this term has written that key */
 
     sd_event_source *take_over_timer;
     sd_event_source *pause_timer;
@@ -60,10 +61,12 @@ struct remote {
     int64_t lost_revision;    /* of the mark that an earlier leader left */
     bool is_deleted;          /* by an admin, during this term */
     bool is_present;
+    bool was_present; /* during this term */
     bool is_alive;
     bool is_stopped;
     bool is_lost;
     bool is_being_given_up;
+    usec_t heard_at;       /* monotonic; while it is not present, it has not been since */
     usec_t absent_since;   /* monotonic */
     usec_t rebooted_until; /* monotonic */
 
@@ -77,6 +80,8 @@ struct remote *remote_get(struct leader *leader, const char *name);
 struct remote *remote_find(const struct leader *leader, const char *name);
 /* Not its host. */
 void remote_free(struct remote *remote);
+/* As in struct controller_ops. */
+const char *remotes_require_format(struct leader *leader, int format);
 /* A key of from/NODE/, other than a call or a report. */
 int remote_take(struct remote *remote, const char *name, const struct etcd_pair *pair);
 /* Works out its state and acts on it, soon. */

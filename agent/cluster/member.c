@@ -72,6 +72,7 @@ void member_reconfigure(struct member *member) {
     const struct config *config = member->agent->config;
     struct profile *profile = &member->profile;
     profile->policy_digest = config->cluster.policy_digest;
+    profile->lost_after = member->session->lasting.ttl;
     profile->names = config->policy.resource_names;
     profile->capacity = config->node.capacity;
     for (int i = 0; i < RESOURCE_MAX; i++)

@@ -54,8 +54,10 @@ static struct etcd_txn *begin(const struct outbox *outbox) {
 
 static void add_step(const struct outbox *outbox, struct etcd_txn *txn,
                      const struct outbox_change *change) {
-    if (change->unless)
+    if (change->unless) {
         etcd_txn_if_created(txn, change->unless, 0);
+        etcd_txn_if_modified(txn, change->unchanged, change->revision);
+    }
     if (change->value)
         etcd_txn_put(txn, change->key, change->value,
                      change->is_leased ? outbox->session->brief.id : 0);
@@ -171,7 +173,7 @@ static const char *copy_to(char **next, const char *text) {
 
 static struct entry *entry_new(struct outbox_change change) {
     const size_t size = size_of(change.key) + size_of(change.value) + size_of(change.range_end) +
-                        size_of(change.unless);
+                        size_of(change.unless) + size_of(change.unchanged);
     struct entry *entry = malloc(sizeof(*entry) + size);
     if (!entry)
         return NULL;
@@ -180,6 +182,7 @@ static struct entry *entry_new(struct outbox_change change) {
     change.value = copy_to(&next, change.value);
     change.range_end = copy_to(&next, change.range_end);
     change.unless = copy_to(&next, change.unless);
+    change.unchanged = copy_to(&next, change.unchanged);
     entry->change = change;
     entry->size_bytes = size;
     return entry;

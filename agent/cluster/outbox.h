@@ -27,8 +27,11 @@ struct outbox_change {
     const char *range_end; /* NULL, or deletes from `key` up to this */
     bool is_leased;        /* it goes with the session */
     const char *unless;    /* NULL, or a key that voids this change by existing */
-    usec_t patience;       /* how long it may wait for other changes to go with */
-                           /* May be NULL. Not for a change that may be replaced. */
+    const char
+        *unchanged; /* with `unless`: a key that must have been modified last at `revision` */
+    int64_t revision;
+    usec_t patience; /* how long it may wait for other changes to go with */
+                     /* May be NULL. Not for a change that may be replaced. */
     void (*done)(void *userdata, bool was_made);
     void *userdata;
 };

@@ -3,6 +3,9 @@
  *     present                active, or unhealthy by its own word; rebooted for a moment
  *     alive, not present     unhealthy, or shutdown if it said so: its tasks may run, so they stay
  *     neither                lost, or still shutdown: its fenced tasks are frozen, so they move
+ *
+ * etcd can revoke a lease that has not run out (its issue 15247). So the last also needs lost-after
+ * to have passed, on our own clock, since we saw the node go.
  */
 #include "agent/cluster/leader.h"
 #include "agent/controller/save.h"
@@ -11,6 +14,7 @@
 #include "base/text.h"
 #include "systemd/journal.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
 /* Longer than a restart of an agent, or than all of them need to come back after an outage. */
@@ -42,7 +46,8 @@ struct remote *remote_get(struct leader *leader, const char *name) {
     remote = malloc(sizeof(*remote));
     if (!remote)
         return NULL;
-    *remote = (struct remote){.leader = leader, .absent_since = now_monotonic()};
+    *remote = (struct remote){
+        .leader = leader, .absent_since = now_monotonic(), .heard_at = now_monotonic()};
     list_append(&leader->remotes, &remote->link);
     /* Ahead of the scheduler's next pass, which must not place a task on a node that has gone. */
     if (timer_new(leader->agent->event, on_timer, remote, &remote->timer) < 0 ||
@@ -67,6 +72,28 @@ void remote_free(struct remote *remote) {
 
 void remote_review_soon(struct remote *remote) {
     timer_arm(remote->timer, 0);
+}
+
+const char *remotes_require_format(struct leader *leader, int format) {
+    int64_t known_by_all = CLUSTER_FORMAT;
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
+        if (remote->profile_revision == 0 || remote->is_lost)
+            continue;
+        if (remote->profile.format < format)
+            return remote->host->name;
+        known_by_all = MIN(known_by_all, remote->profile.format);
+    }
+    /* This is in etcd before the batch that needs it. No less than what all know, since the key may
+     * be above `format` already. */
+    if (leader->required_format < format) {
+        char text[24];
+        (void)snprintf(text, sizeof(text), "%" PRId64, known_by_all);
+        outbox_add(leader->outbox,
+                   (struct outbox_change){.key = session_key(leader->session, "format").text,
+                                          .value = text});
+        leader->required_format = known_by_all;
+    }
+    return NULL;
 }
 
 /* ---- Its keys ---- */
@@ -120,6 +147,7 @@ static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
     json_decref(remote->profile.leftovers);
     remote->profile = profile;
     remote->profile_revision = pair->modified;
+    remote->heard_at = now_monotonic();
     remote->is_deleted = false;
     return r == -ENOMEM ? r : 0;
 }
@@ -143,7 +171,9 @@ int remote_take(struct remote *remote, const char *name, const struct etcd_pair 
     } else if (text_equal(name, "present")) {
         if (!remote->is_stopped)
             remote->absent_since = now_monotonic();
+        remote->heard_at = now_monotonic();
         remote->is_present = exists;
+        remote->was_present = true;
     } else if (text_equal(name, "stopped")) {
         remote->absent_since = now_monotonic();
         remote->is_stopped = exists;
@@ -163,23 +193,28 @@ static void on_marked(void *userdata, bool was_made) {
     timer_arm(remote->timer, was_made ? 0 : now_monotonic() + RETRY_USEC);
 }
 
-/* The mark is made only if the node has not come back, and it reads the mark before it thaws
- * anything. So either it keeps a task or we requeue it, and never both. */
+/* The mark is made only if the node has not come back, not even for a moment that we have yet to
+ * hear of, and it reads the mark before it thaws anything. So either it keeps a task or we requeue
+ * it, and never both. */
 static void give_up(struct remote *remote) {
     remote->is_being_given_up = true;
     outbox_add(remote->leader->outbox,
                (struct outbox_change){.key = remote_key(remote, "to", "lost", "").text,
                                       .value = "yes",
                                       .unless = remote_key(remote, "from", "alive", "").text,
+                                      .unchanged = remote_key(remote, "from", "node", "").text,
+                                      .revision = remote->profile_revision,
                                       .done = on_marked,
                                       .userdata = remote});
 }
 
 /* Returns when to come back. */
 static usec_t give_up_if_due(struct remote *remote, usec_t now) {
-    /* After an outage of etcd, every node gets the whole of its time to come back. */
-    const usec_t due = remote->leader->since + remote->leader->agent->config->cluster.lost_after;
-    if (remote->is_alive || remote->is_lost || remote->is_being_given_up)
+    /* The node freezes its tasks by its own setting. */
+    const usec_t due =
+        usec_add(remote->heard_at, MAX(remote->leader->agent->config->cluster.lost_after,
+                                       remote->profile.lost_after));
+    if (remote->is_present || remote->is_alive || remote->is_lost || remote->is_being_given_up)
         return USEC_NEVER;
     if (now < due)
         return due;
@@ -189,7 +224,8 @@ static usec_t give_up_if_due(struct remote *remote, usec_t now) {
 
 static usec_t set_absent(const struct remote *remote, usec_t now) {
     const usec_t excused_until = remote->absent_since + EXCUSED_USEC;
-    const bool is_excused = now < excused_until && remote->is_alive && !remote->profile.fault[0];
+    const bool may_have_tasks = remote->is_alive || (remote->was_present && !remote->is_lost);
+    const bool is_excused = now < excused_until && may_have_tasks && !remote->profile.fault[0];
     char cause[128];
     (void)snprintf(cause, sizeof(cause), "it has been out of touch with etcd for over %s",
                    format_duration(remote->is_lost
@@ -208,8 +244,8 @@ static usec_t set_absent(const struct remote *remote, usec_t now) {
 static usec_t set_condition(const struct remote *remote, usec_t now) {
     const struct profile *profile = &remote->profile;
     struct host *host = remote->host;
-    if (!remote->is_present || !remote->is_alive || remote->is_stopped ||
-        remote->is_being_given_up || remote->profile_revision == 0)
+    if (!remote->is_present || remote->is_lost || remote->is_stopped || remote->is_being_given_up ||
+        remote->profile_revision == 0)
         return set_absent(remote, now);
     const bool has_rebooted = now < remote->rebooted_until;
     host_set_excused(host, profile->is_checking && !profile->fault[0] && !has_rebooted);
@@ -226,7 +262,8 @@ static usec_t set_condition(const struct remote *remote, usec_t now) {
 
 /* An admin has deleted its keys. */
 static bool remove_if_unused(struct remote *remote) {
-    if (remote->profile_revision != 0 || remote->is_alive || remote->is_being_given_up)
+    if (remote->profile_revision != 0 || remote->is_present || remote->is_alive ||
+        remote->is_being_given_up)
         return false;
     /* The next machine of this name starts afresh. The host must stay until that is saved. */
     if (remote->is_deleted && remote->host->is_draining && remote->host->n_attempts == 0)

@@ -164,21 +164,53 @@ static const struct etcd_pair *find_pair(const struct etcd_reply *reply, struct 
     return NULL;
 }
 
-static int join(struct session *session, const struct etcd_pair *format,
-                const struct etcd_pair *alive) {
+static int64_t modified_at(const struct etcd_reply *reply, struct key key) {
+    const struct etcd_pair *pair = find_pair(reply, key);
+    return pair ? pair->modified : 0;
+}
+
+static struct key lost_key(const struct session *session) {
+    return session_key(session, "to/%s/lost", session->agent->node_name);
+}
+
+/* Our joining has the leader requeue that machine's tasks, so they must be frozen by then. That its
+ * leases are gone does not prove it, since etcd can revoke one early. */
+static bool namesake_may_run_tasks(struct session *session, const struct etcd_reply *seen) {
+    const struct etcd_pair *alive = find_pair(seen, session_own_key(session, "alive"));
+    const struct etcd_pair *machine =
+        alive ? alive : find_pair(seen, session_own_key(session, "machine"));
+    if (!machine || text_equal(machine->value, session->identity))
+        return false;
+    const usec_t now = now_monotonic();
+    if (find_pair(seen, session_own_key(session, "present"))) {
+        session->namesake_revision = 0;
+        return true;
+    }
+    if (session->namesake_revision != machine->modified)
+        session->namesake_gone_at = now;
+    session->namesake_revision = machine->modified;
+    const bool is_lost = modified_at(seen, lost_key(session)) > machine->modified;
+    return alive || (!is_lost && now < session->namesake_gone_at + session->lasting.ttl);
+}
+
+static int join(struct session *session, const struct etcd_reply *seen) {
     AUTO_FREE char *profile = session->events->describe(session->userdata);
     if (!profile)
         return -ENOMEM;
     char version[16];
     (void)snprintf(version, sizeof(version), "%d", CLUSTER_FORMAT_FIRST);
     struct etcd_txn *txn = etcd_txn_new();
-    etcd_txn_if_modified(txn, session_key(session, "format").text, format ? format->modified : 0);
-    etcd_txn_if_modified(txn, session_own_key(session, "alive").text, alive ? alive->modified : 0);
-    if (!format)
-        etcd_txn_put(txn, session_key(session, "format").text, version, 0);
+    const struct key format = session_key(session, "format");
+    const struct key alive = session_own_key(session, "alive");
+    const struct key machine = session_own_key(session, "machine");
+    etcd_txn_if_modified(txn, format.text, modified_at(seen, format));
+    etcd_txn_if_modified(txn, alive.text, modified_at(seen, alive));
+    etcd_txn_if_modified(txn, machine.text, modified_at(seen, machine));
+    if (!find_pair(seen, format))
+        etcd_txn_put(txn, format.text, version, 0);
+    etcd_txn_put(txn, machine.text, session->identity, 0);
     etcd_txn_put(txn, session_own_key(session, "node").text, profile, 0);
-    etcd_txn_put(txn, session_own_key(session, "alive").text, session->identity,
-                 session->lasting.id);
+    etcd_txn_put(txn, alive.text, session->identity, session->lasting.id);
     etcd_txn_put(txn, session_own_key(session, "present").text, "yes", session->brief.id);
     etcd_txn_delete(txn, session_own_key(session, "stopped").text);
     etcd_txn_get(txn, session_own_key(session, "present").text);
@@ -190,15 +222,14 @@ static void on_looked(void *userdata, const struct etcd_reply *reply) {
     if (!check_reply(session, reply))
         return;
     const struct etcd_pair *format = find_pair(reply, session_key(session, "format"));
-    const struct etcd_pair *alive = find_pair(reply, session_own_key(session, "alive"));
     int64_t version;
     if (format && parse_integer(format->value, 1, CLUSTER_FORMAT, &version))
         refuse(session,
                "what is in etcd is from a later release of capsched, so upgrade this node");
-    else if (alive && !text_equal(alive->value, session->identity))
+    else if (namesake_may_run_tasks(session, reply))
         meet_namesake(session, find_pair(reply, session_own_key(session, "present")) != NULL);
     else
-        check_sent(session, join(session, format, alive));
+        check_sent(session, join(session, reply));
 }
 
 static void look(struct session *session) {
@@ -206,6 +237,8 @@ static void look(struct session *session) {
     etcd_txn_get(txn, session_key(session, "format").text);
     etcd_txn_get(txn, session_own_key(session, "alive").text);
     etcd_txn_get(txn, session_own_key(session, "present").text);
+    etcd_txn_get(txn, session_own_key(session, "machine").text);
+    etcd_txn_get(txn, lost_key(session).text);
     check_sent(session, etcd_commit(session->etcd, txn, join_step(session, on_looked)));
 }
 
@@ -238,8 +271,7 @@ static void ask_for_lease(struct lease *lease) {
 
 /* ---- Staying ---- */
 
-static void on_renewed(void *userdata, const struct etcd_reply *reply) {
-    struct lease *lease = userdata;
+static void finish_renewal(struct lease *lease, const struct etcd_reply *reply, bool is_held) {
     struct session *session = lease->session;
     lease->is_asking = false;
     timer_arm(session->timer, 0);
@@ -248,7 +280,7 @@ static void on_renewed(void *userdata, const struct etcd_reply *reply) {
     if (reply->failure) {
         (void)snprintf(session->cause, sizeof(session->cause), "%s", reply->failure);
         lease->renew_at = now_boottime() + RETRY_USEC;
-    } else if (reply->lease_ttl == 0) {
+    } else if (!is_held) {
         session_end(session, "its lease in etcd has expired");
     } else {
         session->cause[0] = '\0';
@@ -256,6 +288,33 @@ static void on_renewed(void *userdata, const struct etcd_reply *reply) {
         if (lease == &session->lasting)
             session->events->renewed(session->userdata);
     }
+}
+
+static void on_confirmed(void *userdata, const struct etcd_reply *reply) {
+    struct lease *lease = userdata;
+    finish_renewal(lease, reply,
+                   reply->n_pairs == 1 && reply->pairs->lease == lease->session->brief.id);
+}
+
+/* A member of etcd that has stalled, and been replaced as its leader, goes on renewing leases that
+ * the others revoke. A read needs a majority. So the fence moves only to a moment at which we were
+ * present for all to see, which is what the cluster's leader counts from. */
+static void confirm(struct lease *lease) {
+    const struct session *session = lease->session;
+    struct etcd_txn *txn = etcd_txn_new();
+    etcd_txn_get(txn, session_own_key(session, "present").text);
+    const int r = etcd_commit(session->etcd, txn,
+                              (struct etcd_call){SESSION_REQUEST_USEC, on_confirmed, lease});
+    if (r < 0)
+        finish_renewal(lease, &(struct etcd_reply){.failure = strerror(-r)}, false);
+}
+
+static void on_renewed(void *userdata, const struct etcd_reply *reply) {
+    struct lease *lease = userdata;
+    if (lease == &lease->session->lasting && !reply->failure && reply->lease_ttl != 0)
+        confirm(lease);
+    else
+        finish_renewal(lease, reply, reply->lease_ttl != 0);
 }
 
 /* Returns when to come back. */

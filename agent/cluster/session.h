@@ -7,6 +7,7 @@
  *     from/NODE/node         its capacity and health; see wire.h
  *     from/NODE/present      under its short lease: its agent is in touch
  *     from/NODE/alive        under its long lease: its tasks may be running
+ *     from/NODE/machine      which machine had the name last
  *     from/NODE/stopped      its agent was stopped
  *     from/NODE/run/ID       the report on an order
  *     from/NODE/usage        what its tasks use
@@ -70,7 +71,9 @@ struct session {
     char cause[SESSION_CAUSE_SIZE];
     bool has_complained;
     bool is_refused;
-    usec_t namesake_since; /* monotonic; 0 unless another agent is in touch under this name */
+    usec_t namesake_since;     /* monotonic; 0 unless another agent is in touch under this name */
+    int64_t namesake_revision; /* at which another machine last joined under this name */
+    usec_t namesake_gone_at;   /* monotonic; when we first found that one out of touch */
     bool is_ending;
     sd_event_source *timer;
 };

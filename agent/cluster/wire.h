@@ -12,6 +12,7 @@ struct profile {
     int64_t format; /* the latest that its release knows */
     uint64_t incarnation;
     uint64_t policy_digest;
+    usec_t lost_after;
     job_id_t last_own_job; /* from before it joined */
     struct resource_names names;
     struct resources capacity;

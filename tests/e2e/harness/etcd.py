@@ -228,6 +228,10 @@ class Etcd:
     def delete(self, key: str) -> int:
         return int(self.call("kv/deleterange", key=_encode(key))["header"]["revision"])
 
+    def revoke_lease_of(self, key: str) -> None:
+        """As etcd does by mistake when its leader stalls."""
+        self.call("lease/revoke", ID=self.entries(key)[key]["lease"])
+
     def compact(self) -> None:
         """Drops all history."""
         self.call("kv/compaction", revision=self.revision(), physical=True)

@@ -1,4 +1,4 @@
-"""A way to etcd on loopback that can hold one request back, as a slow network may."""
+"""A way to etcd on loopback that can hold requests back, as a slow network or member may."""
 
 import base64
 import contextlib
@@ -33,6 +33,12 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
         sink.shutdown(socket.SHUT_RDWR)
 
 
+def _renewal(request: bytes) -> bytes:
+    lease = json.loads(request.partition(b"\r\n\r\n")[2])["ID"]
+    body = json.dumps({"result": {"header": {"revision": "1"}, "ID": str(lease), "TTL": "5"}})
+    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
 class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
 
@@ -44,6 +50,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self._pattern: Optional[bytes] = None
         self._held: Optional[tuple[socket.socket, bytes]] = None
         self._is_released = threading.Event()
+        self._is_stalled = self._renews_leases = False
         self._clients: list[socket.socket] = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -54,6 +61,10 @@ class Proxy(socketserver.ThreadingTCPServer):
             afterwards.callback(etcd.shutdown, socket.SHUT_RDWR)
             threading.Thread(target=_copy, args=[etcd, request], daemon=True).start()
             while data := _read_message(request):
+                if self._is_stalled:
+                    if self._renews_leases and b"/lease/keepalive" in data:
+                        request.sendall(_renewal(data))
+                    continue
                 if self._pattern and self._pattern in data and b"/kv/txn" in data:
                     self._pattern = None
                     self._held = (request, data)
@@ -64,6 +75,15 @@ class Proxy(socketserver.ThreadingTCPServer):
     def hold_request_for(self, key_prefix: str) -> None:
         """The next transaction that names such a key."""
         self._pattern = base64.b64encode(key_prefix[:len(key_prefix) // 3 * 3].encode())
+
+    def stall(self, renews_leases: bool = False) -> None:
+        """Nothing gets through. An etcd leader whose disk hangs still answers renewals."""
+        self._is_stalled, self._renews_leases = True, renews_leases
+        self.drop_connections()
+
+    def recover(self) -> None:
+        self._is_stalled = False
+        self.drop_connections()
 
     def drop_connections(self) -> None:
         clients, self._clients = self._clients, []
