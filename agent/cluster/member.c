@@ -56,9 +56,12 @@ static bool assess_health(struct member *member) {
     if (!fault)
         fault = health_command_failure(member->health_command);
     const bool is_checking = health_command_awaits_verdict(member->health_command);
-    if (is_checking == profile->is_checking && text_equal(fault ? fault : "", profile->fault))
+    const bool config_refused = reload_refusal(member->agent) != NULL;
+    if (is_checking == profile->is_checking && config_refused == profile->config_refused &&
+        text_equal(fault ? fault : "", profile->fault))
         return false;
     profile->is_checking = is_checking;
+    profile->config_refused = config_refused;
     (void)snprintf(profile->fault, sizeof(profile->fault), "%s", fault ? fault : "");
     return true;
 }
@@ -274,6 +277,7 @@ int member_init(struct member *member, struct session *session, struct tethers *
         r = member->recovery_error;
     if (r < 0)
         return log_errno(r, "Cannot take over the running tasks");
+    reload_watch_refusal(agent, member_on_health, member);
     member_reconfigure(member);
     return 0;
 }

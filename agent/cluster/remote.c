@@ -290,6 +290,7 @@ void remote_review(struct remote *remote) {
         MAX(leader->controller->last_job_id, remote->profile.last_own_job);
     remote->host->config_differs =
         remote->profile.policy_digest != leader->agent->config->cluster.policy_digest;
+    remote->host->config_refused = remote->profile.config_refused;
 
     if (orders_have_rebooted(remote) && remote->rebooted_until < now)
         remote->rebooted_until = now + REBOOTED_USEC;

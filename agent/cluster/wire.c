@@ -70,6 +70,7 @@ json_t *profile_to_json(const struct profile *profile) {
         {"is_devices", vector_json(&profile->names, is_devices)},
         {"fault", json_from_bytes(profile->fault)},
         {"is_checking", json_boolean(profile->is_checking)},
+        {"config_refused", json_boolean(profile->config_refused)},
         {"short_of_memory", json_boolean(profile->short_of_memory)},
         {"leftovers", json_incref(profile->leftovers)},
     };
@@ -90,6 +91,7 @@ int profile_parse(const char *text, const struct resource_names *names, struct p
         .last_own_job = integer_of(object, "last_own_job"),
         .names = *names,
         .is_checking = flag_of(object, "is_checking"),
+        .config_refused = flag_of(object, "config_refused"),
         .short_of_memory = flag_of(object, "short_of_memory"),
         .leftovers = json_incref(json_member(object, "leftovers")),
     };

@@ -17,8 +17,9 @@ struct profile {
     struct resource_names names;
     struct resources capacity;
     bool is_devices[RESOURCE_MAX];
-    char fault[512];  /* empty, or why it can start no task */
-    bool is_checking; /* its health-command has given no verdict yet */
+    char fault[512];     /* empty, or why it can start no task */
+    bool is_checking;    /* its health-command has given no verdict yet */
+    bool config_refused; /* it serves with its last good one */
     bool short_of_memory;
     json_t *leftovers; /* bytes by queue */
 };
