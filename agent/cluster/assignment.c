@@ -205,6 +205,7 @@ static void steer(const struct member *member, struct assignment *assignment) {
     node_set_borrowed(node, assignment->id, wishes->borrowed);
     if (wishes->stop != END_NONE) {
         node_stop(node, assignment->id, wishes->stop, wishes->stop_signal, wishes->kill_at);
+        node_explain_stop(node, assignment->id, wishes->stop, wishes->stop_cause);
     } else {
         node_pardon(node, assignment->id);
         node_set_frozen(node, assignment->id, wishes->frozen);

@@ -168,8 +168,12 @@ static void stop(struct host *host, struct attempt_id id, enum end_reason reason
     struct wishes *wishes = &placed->order.wishes;
     if (wishes->stop == END_NONE)
         wishes->stop_signal = signal;
-    if (wishes->stop == END_NONE || reason == END_CANCELLED)
+    if (wishes->stop == END_NONE || reason == END_CANCELLED) {
+        const struct attempt *attempt = attempt_by_id(host->controller, id);
         wishes->stop = reason;
+        (void)snprintf(wishes->stop_cause, sizeof(wishes->stop_cause), "%s",
+                       attempt && attempt->message ? attempt->message : "");
+    }
     wishes->kill_at = MIN(wishes->kill_at, kill_at);
     wishes->frozen = false;
     struct remote *remote = host->userdata;

@@ -150,16 +150,20 @@ json_t *order_to_json(const struct order *order) {
     for (int64_t i = 0; i < MIN(wishes->n_signals, WISHED_SIGNALS_KEPT); i++)
         if (json_array_append_new(signals, json_integer(wishes->signals[i])) < 0)
             return NULL;
-    return json_pack("{sO sb sb ss? si so sI sO}", "terms", order->terms, "borrowed",
+    return json_pack("{sO sb sb ss? so si so sI sO}", "terms", order->terms, "borrowed",
                      wishes->borrowed, "frozen", wishes->frozen, "stop",
-                     end_reason_names[wishes->stop], "stop_signal", wishes->stop_signal, "kill_in",
-                     time_left_json(wishes->kill_at), "n_signals", (json_int_t)wishes->n_signals,
-                     "signals", signals);
+                     end_reason_names[wishes->stop], "stop_cause",
+                     json_from_bytes(wishes->stop_cause), "stop_signal", wishes->stop_signal,
+                     "kill_in", time_left_json(wishes->kill_at), "n_signals",
+                     (json_int_t)wishes->n_signals, "signals", signals);
 }
 
 int order_parse(const char *text, struct order *ret) {
     AUTO_JSON json_t *object = NULL;
-    const int r = load(text, &object);
+    AUTO_FREE char *stop_cause = NULL;
+    int r = load(text, &object);
+    if (r == 0)
+        r = text_of(object, "stop_cause", &stop_cause);
     json_t *terms = json_member(object, "terms");
     if (r < 0 || !json_member_text(terms, "queue"))
         return r < 0 ? r : -EBADMSG;
@@ -172,6 +176,8 @@ int order_parse(const char *text, struct order *ret) {
                    .kill_at = moment_of(object, "kill_in"),
                    .n_signals = MAX(integer_of(object, "n_signals"), 0)},
     };
+    (void)snprintf(ret->wishes.stop_cause, sizeof(ret->wishes.stop_cause), "%s",
+                   stop_cause ? stop_cause : "");
     for (size_t i = 0; i < WISHED_SIGNALS_KEPT; i++)
         ret->wishes.signals[i] =
             (int)json_integer_value(json_array_get(json_member(object, "signals"), i));

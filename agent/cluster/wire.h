@@ -41,6 +41,7 @@ struct wishes {
     bool borrowed;
     bool frozen;
     enum end_reason stop;
+    char stop_cause[256]; /* a sentence for the user, or empty */
     int stop_signal;
     usec_t kill_at; /* monotonic */
     int64_t n_signals;
