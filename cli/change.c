@@ -51,6 +51,7 @@ static int change_next(struct pipeline *pipeline) {
         pipeline->n_sent = pipeline->n_answered + 1;
     }
     pipeline->n_answered++;
+    print_notes(json_member(answer, "notes"));
     return r < 0 ? r : !json_member(answer, "changed") || member_integer(answer, "changed") > 0;
 }
 
@@ -94,7 +95,9 @@ static int change_by_filter(struct client *client, const struct invocation *invo
     while (pipeline.n_answered < json_array_size(targets)) {
         const int r = change_next(&pipeline);
         changed += r > 0;
-        if (r == -EREMOTE && client_refused_with(client, "NotPermitted"))
+        /* Under --me it is about one's own job, so the reason is news. */
+        if (r == -EREMOTE && client_refused_with(client, "NotPermitted") &&
+            !option_given(invocation, "me"))
             foreign++;
         else if (r < 0)
             status = client_report(client, r);

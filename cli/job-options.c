@@ -3,6 +3,7 @@
 #include "agent/config/config.h"
 #include "base/text.h"
 #include "base/vocabulary.h"
+#include "cli/array.h"
 #include "cli/output.h"
 
 const struct verb_option job_options[] = {
@@ -30,8 +31,9 @@ const struct verb_option launch_options[] = {
 };
 
 const struct verb_option batch_options[] = {
-    {"array", 'a', "RANGE",
-     "A task for each index in FIRST-LAST[:STEP][%AT_ONCE], in $CAPSCHED_TASK_INDEX"},
+    {"array", 'a', "INDICES",
+     "A task for each index, in $CAPSCHED_TASK_INDEX: 1-100, 0-90:10 or 1,6-7,12; a last %N runs "
+     "N at once"},
     {"output", 'o', "FILE",
      "Where both streams go, if not capsched-%j.out or capsched-%j.%a.out: %j is the job, %a the "
      "index, %x the name, %u the user"},
@@ -164,26 +166,10 @@ static const char *add_job_ids(json_t *object, const char *key, const char *text
     return NULL;
 }
 
-/* Ends `text` at `separator`, and returns what followed, or NULL. */
-static const char *split_off(char *text, const char *separator) {
-    (void)strsep(&text, separator);
-    return text;
-}
-
 static const char *set_array(json_t *object, const char *key, const char *text) {
-    char *first = scratch_format("%s", text);
-    const char *at_once = split_off(first, "%");
-    const char *step = split_off(first, ":");
-    const char *last = split_off(first, "-");
-    AUTO_JSON json_t *array = json_object();
-    if (set_count(array, "first", first) || set_count(array, "last", last ? last : first) ||
-        (step && set_in_range(array, "step", step, 1, INT32_MAX)) ||
-        (at_once && set_in_range(array, "at_once", at_once, 1, INT32_MAX)))
-        return "is no range such as 1-100, 0-90:10 (every tenth) or 1-100%4 (four at once)";
-    if (json_integer_value(json_member(array, "last")) <
-        json_integer_value(json_member(array, "first")))
-        return "ends before it begins; put the lower index first";
-    return set(object, key, MOVE(array));
+    json_t *array;
+    const char *why = array_parse(text, &array);
+    return why ? why : set(object, key, array);
 }
 
 static const struct mapping {

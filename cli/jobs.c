@@ -36,13 +36,24 @@ static const char *time_shown(const json_t *job) {
     return scratch_format("%s", format_duration((usec_t)elapsed_seconds(job) * USEC_PER_SEC).text);
 }
 
+/* After an update, some of an array's tasks may run in one queue while the others wait in another.
+ */
+static const char *queues_shown(const json_t *job) {
+    const json_t *counts = json_member(job, "task_counts");
+    const json_t *next_queue = json_member(json_member(job, "next"), "queue");
+    const bool waits_elsewhere =
+        next_queue && !json_equal(next_queue, json_member(job, "queue")) &&
+        member_integer(counts, "waiting") + member_integer(counts, "held") > 0;
+    return list_with(member_text(job, "queue"), waits_elsewhere ? json_shown(next_queue) : NULL);
+}
+
 static void add_job(struct table *table, const json_t *job) {
     const json_t *counts = json_member(job, "task_counts");
     const json_t *used = json_member(job, "used");
     const bool is_array = json_member(job, "array");
     struct libscols_line *row = TABLE_ADD(
         table, NULL, member_text(job, "id"), member_text(job, "name"), member_text(job, "user"),
-        member_text(job, "queue"), member_text(job, "state"), time_shown(job),
+        queues_shown(job), member_text(job, "state"), time_shown(job),
 
         json_member(used, "cpus") ? scratch_format("%.1f", member_number(used, "cpus")) : NULL,
         member_size(used, "memory"), is_array ? done_shown(counts) : NULL,

@@ -6,6 +6,8 @@
 #include "cli/table.h"
 #include "cli/verbs.h"
 
+#include <signal.h>
+
 enum {
     ROWS_MAX = 10,
 };
@@ -57,18 +59,47 @@ static const char *options_shown(const json_t *job) {
         list = list_with(list, scratch_format("priority %s", member_shown(job, "priority")));
     if (member_integer(job, "retries") != 0)
         list = list_with(list, scratch_format("retries %s", member_shown(job, "retries")));
+    if (json_member(job, "retry_memory"))
+        list = list_with(list, scratch_format("retry-mem %s", member_size(job, "retry_memory")));
+    const int warn_signal = (int)member_integer(job, "warn_signal");
+    if (warn_signal != 0 && warn_signal != SIGTERM)
+        list = list_with(list, scratch_format("warn-signal %s", format_signal(warn_signal).text));
     if (!member_equals(job, "on_reclaim", "requeue") && !member_is_true(job, "attached"))
         list = list_with(list, scratch_format("on-reclaim %s", member_shown(job, "on_reclaim")));
     list = list_with(list, member_is_true(job, "no_preempt") ? "no-preempt" : NULL);
     list = list_with(list, member_is_true(job, "exclusive") ? "exclusive" : NULL);
     list =
         list_with(list, member_is_true(job, "before_cluster") ? "from before the cluster" : NULL);
-    return list_with(list, member_is_true(job, "attached") ? "attached" : NULL);
+    list = list_with(list, member_is_true(job, "attached") ? "attached" : NULL);
+    return list_with(list, member_is_true(job, "terminal") ? "pty" : NULL);
+}
+
+static bool differs(const json_t *first, const json_t *second, const char *key) {
+    return !json_equal(json_object_get(first, key), json_object_get(second, key));
+}
+
+/* What `terms`, an attempt or the job's `next`, has in place of the job's. NULL if nothing. */
+static const char *other_terms_shown(const json_t *job, const json_t *terms) {
+    const char *list = NULL;
+    if (differs(job, terms, "queue"))
+        list = scratch_format("queue %s", member_shown(terms, "queue"));
+    if (json_member(terms, "request") && differs(job, terms, "request"))
+        list = list_with(list, resources_shown(json_member(terms, "request")));
+    if (!json_member(terms, "no_preempt"))
+        return list; /* an attempt from an earlier release has no more on record */
+    const char *time_limit = member_seconds(terms, "time_limit");
+    if (differs(job, terms, "time_limit"))
+        list = list_with(list, time_limit ? scratch_format("a time limit of %s", time_limit)
+                                          : "no time limit");
+    if (differs(job, terms, "no_preempt"))
+        list = list_with(list, member_is_true(terms, "no_preempt") ? "no-preempt" : "preempt");
+    return list;
 }
 
 static const char *array_shown(const json_t *array) {
     const char *text =
-        scratch_format("%s-%s", member_shown(array, "first"), member_shown(array, "last"));
+        or_else(member_text(array, "indices"),
+                scratch_format("%s-%s", member_shown(array, "first"), member_shown(array, "last")));
     if (member_integer(array, "step") > 1)
         text = scratch_format("%s in steps of %s", text, member_shown(array, "step"));
     if (member_integer(array, "at_once") > 0)
@@ -88,6 +119,10 @@ static void print_job(const json_t *job) {
     print_field("Request", resources_shown(json_member(job, "request")));
     print_field("Time limit", member_seconds(job, "time_limit"));
     print_field("Options", options_shown(job));
+    const json_t *next = json_member(job, "next");
+    if (next && other_terms_shown(job, next))
+        print_field("Updated", scratch_format("tasks that start from now on get %s",
+                                              other_terms_shown(job, next)));
     print_field("Submitted", member_moment(job, "submitted"));
     if (!json_member(job, "array"))
         return;
@@ -126,6 +161,7 @@ static void print_attempt(const json_t *job, const json_t *attempt) {
                                           member_is_true(attempt, "borrowed")
                                               ? "on borrowed capacity"
                                               : "within the queue's guarantee"));
+    print_field("Started with", other_terms_shown(job, attempt));
     print_field("Started", member_moment(attempt, "started"));
     print_field("Ended", member_moment(attempt, "ended"));
     if (json_member(attempt, "ended")) {
@@ -178,7 +214,10 @@ static void print_samples(const json_t *job, const struct summary *summary) {
 }
 
 static void print_array(const json_t *job, const struct summary *summary) {
-    print_field("First output", member_text(summary->first_task, "output"));
+    const json_t *first = summary->first_task;
+    print_field("First output", member_text(first, "output"));
+    if (!json_equal(json_member(first, "output"), json_member(first, "error")))
+        print_field("First errors", member_text(first, "error"));
     if (summary->efficiency.attempts == 0)
         return;
     putchar('\n');

@@ -26,6 +26,7 @@ static int run_update(const struct invocation *invocation) {
 static const struct verb_option options[] = {
     {"preempt", 0, NULL, "Undo --no-preempt"},
     {"retries", 0, "N", "Run a task that fails again, up to N times"},
+    {"retry-mem", 0, "SIZE", "Run a task that runs out of memory again, with this much"},
     {0},
 };
 

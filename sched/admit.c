@@ -61,6 +61,11 @@ bool sched_is_queue_admin(const struct sched *sched, const char *queue,
     return found && is_admin(found, identity);
 }
 
+bool sched_queue_has_priorities(const struct sched *sched, const char *queue) {
+    const struct queue *leaf = queue_find(sched, queue, true);
+    return leaf && leaf->settings.priorities;
+}
+
 static const char *last_part(const struct queue *queue) {
     const char *dot = strrchr(queue->path, '.');
     return dot ? dot + 1 : queue->path;
@@ -256,7 +261,7 @@ static struct resources only_limit(int resource, int64_t amount) {
 static bool check_task_limits(struct applicant *applicant) {
     const struct policy *policy = applicant->sched->policy;
     int64_t *amount = applicant->spec->request.amount;
-    if (amount[RESOURCE_VMEM] == 0)
+    if (amount[RESOURCE_VMEM] == 0 && !applicant->spec->exclusive)
         amount[RESOURCE_VMEM] = mul_div(amount[RESOURCE_MEMORY], policy->vmem_ratio_milli, MILLI);
     const struct resources memory = only_limit(RESOURCE_MEMORY, policy->max_task_memory);
     const struct resources vmem = only_limit(RESOURCE_VMEM, policy->max_task_vmem);
@@ -306,9 +311,13 @@ static bool complete_exclusive(struct applicant *applicant) {
         for (int r = 0; r < RESOURCE_MAX; r++)
             whole.amount[r] = MIN(whole.amount[r], capacity->amount[r]);
     }
-    whole.amount[RESOURCE_VMEM] = request->amount[RESOURCE_VMEM];
-    whole.amount[RESOURCE_MEMORY] =
-        MIN(whole.amount[RESOURCE_MEMORY], sched->policy->max_task_memory);
+    const struct policy *policy = sched->policy;
+    whole.amount[RESOURCE_MEMORY] = MIN(whole.amount[RESOURCE_MEMORY], policy->max_task_memory);
+    /* The user chose neither the memory nor what follows from it, so both stop at the limits. */
+    const int64_t vmem_limit = MIN(whole.amount[RESOURCE_VMEM], policy->max_task_vmem);
+    const int64_t derived = mul_div(whole.amount[RESOURCE_MEMORY], policy->vmem_ratio_milli, MILLI);
+    const int64_t given = request->amount[RESOURCE_VMEM];
+    whole.amount[RESOURCE_VMEM] = given != 0 ? given : MIN(derived, vmem_limit);
     *request = whole;
     return true;
 }

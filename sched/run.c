@@ -210,18 +210,18 @@ static size_t run_size(bool has_devices) {
     return sizeof(struct sched_run) + (has_devices ? sizeof(struct device_grant) : 0);
 }
 
-static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct shape *shape,
-                                 struct sched_node *node) {
+static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct member *member,
+                                 struct shape *shape, struct sched_node *node) {
     const bool has_devices = shape->demand.mask & node->room.devices;
-    if (make_room(sched, job->member, node) < 0)
+    if (make_room(sched, member, node) < 0)
         return NULL;
     struct sched_run *run = pool_take(&sched->pool, run_size(has_devices));
     if (!run)
         return NULL;
     *run = (struct sched_run){
         .job = job,
-        .member = job->member,
-        .queue = job->member->queue,
+        .member = member,
+        .queue = member->queue,
         .shape = shape,
         .node = node,
         .devices = has_devices ? (struct device_grant *)(run + 1) : NULL,
@@ -233,7 +233,7 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
     if (has_devices)
         *run->devices = NO_DEVICES;
     shape->n_references++;
-    job->member->n_references++;
+    member->n_references++;
     return run;
 }
 
@@ -250,7 +250,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action) {
     const struct lane *lane = range->lane;
     const struct queue *leaf = lane->member->queue;
-    struct sched_run *run = run_new(sched, range->job, lane->shape, node);
+    struct sched_run *run = run_new(sched, range->job, range->job->member, lane->shape, node);
     if (!run)
         return -ENOMEM;
     run->task = range->first;
@@ -273,19 +273,34 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     return STEP_ACTED;
 }
 
-int sched_run_restore(struct sched *sched, struct sched_job *job,
-                      const struct sched_run_state *state, struct sched_run **ret_run) {
+static struct sched_run *run_from_state(struct sched *sched, struct sched_job *job,
+                                        const struct sched_run_state *state) {
     struct shape_key key = job->shape->key;
     key.request = state->booked;
     key.node = NULL;
     if (state->suspended && key.request.amount[RESOURCE_CPUS] == 0)
         key.request.amount[RESOURCE_CPUS] = job->shape->key.request.amount[RESOURCE_CPUS];
+    if (state->terms) {
+        key.time_limit = state->terms->time_limit;
+        key.no_preempt = state->terms->no_preempt;
+    }
+    const char *queue = state->terms ? state->terms->queue : job->member->queue->path;
     struct shape *shape;
-    const int r = shape_acquire(sched, &key, &shape);
-    if (r < 0)
-        return r;
-    struct sched_run *run = run_new(sched, job, shape, state->node);
+    struct member *member;
+    struct sched_run *run = NULL;
+    if (shape_acquire(sched, &key, &shape) < 0)
+        return NULL;
+    if (member_acquire(sched, queue, job->member->user->name, &member) >= 0) {
+        run = run_new(sched, job, member, shape, state->node);
+        member_release(sched, member);
+    }
     shape_release(sched, shape);
+    return run;
+}
+
+int sched_run_restore(struct sched *sched, struct sched_job *job,
+                      const struct sched_run_state *state, struct sched_run **ret_run) {
+    struct sched_run *run = run_from_state(sched, job, state);
     if (!run)
         return -ENOMEM;
 
@@ -325,6 +340,7 @@ void sched_run_get_state(const struct sched_run *run, struct sched_run_state *re
         .borrowed = run->is_borrowed,
         .suspended = run->is_suspended,
         .warned = run->is_warned,
+        .kill_at = MIN(run->stops_at, run->is_warned ? run->kill_at : USEC_NEVER),
     };
 }
 

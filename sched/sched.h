@@ -105,6 +105,7 @@ void sched_admit(const struct sched *sched, const struct sched_identity *identit
                  struct sched_admission *ret);
 bool sched_is_queue_admin(const struct sched *sched, const char *queue,
                           const struct sched_identity *identity);
+bool sched_queue_has_priorities(const struct sched *sched, const char *queue);
 /* Also answers for a queue that was removed. */
 usec_t sched_queue_grace(const struct sched *sched, const char *queue);
 
@@ -128,6 +129,13 @@ int sched_job_dequeue(struct sched *sched, struct sched_job *job, uint32_t first
 
 /* ---- Runs ---- */
 
+/* What a run keeps when its job is updated. */
+struct sched_run_terms {
+    const char *queue;
+    usec_t time_limit;
+    bool no_preempt;
+};
+
 struct sched_run_state {
     struct sched_node *node;
     uint32_t task;
@@ -137,6 +145,8 @@ struct sched_run_state {
     bool borrowed;
     bool suspended; /* by a reclaim: its CPUs are not booked */
     bool warned;
+    const struct sched_run_terms *terms; /* only to restore it; NULL if they are its job's */
+    usec_t kill_at; /* only read: when a run that is warned or stopping is killed, or USEC_NEVER */
 };
 
 /* Books a task that was running before the caller restarted, whether or not it fits. */

@@ -1,7 +1,7 @@
 #include "agent/api/access.h"
 
 #include "agent/api/job-json.h"
-#include "agent/api/limits.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 
@@ -9,11 +9,31 @@ struct sched_identity caller_identity(const struct call *call) {
     return (struct sched_identity){call->peer->name, call->peer->group_names};
 }
 
-bool caller_may_manage(const struct call *call, uid_t owner, const char *owner_name,
-                       const char *queue) {
+enum authority caller_authority(const struct call *call, uid_t owner, const char *owner_name,
+                                const char *queue) {
     const struct sched_identity identity = caller_identity(call);
-    return peer_is_user(call->peer, owner, owner_name) || peer_is_operator(call->peer) ||
-           sched_is_queue_admin(call->controller->sched, queue, &identity);
+    if (peer_is_operator(call->peer))
+        return AUTHORITY_OPERATOR;
+    if (sched_is_queue_admin(call->controller->sched, queue, &identity))
+        return AUTHORITY_QUEUE_ADMIN;
+    return peer_is_user(call->peer, owner, owner_name) ? AUTHORITY_OWNER : AUTHORITY_NONE;
+}
+
+/* Moving a job neither takes its running tasks from their queue's admins, nor makes its owner one
+ * of them. */
+struct actor caller_as_actor(const struct call *call, const struct job *job) {
+    const struct owner *owner = job->owner;
+    const bool is_owner = peer_is_user(call->peer, owner->uid, owner->name);
+    const char *queue = job_spec(job).queue;
+    enum authority authority = caller_authority(call, owner->uid, owner->name, queue);
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (!task->attempt || text_equal(task->attempt->queue, queue))
+            continue;
+        queue = task->attempt->queue;
+        const enum authority there = caller_authority(call, owner->uid, owner->name, queue);
+        authority = is_owner ? MIN(authority, there) : MAX(authority, there);
+    }
+    return (struct actor){caller_identity(call), authority};
 }
 
 struct job *call_find_job(const struct call *call) {
@@ -42,16 +62,19 @@ bool call_task_number(struct call *call, struct task_indices indices, uint32_t *
     *ret_number = ALL_TASKS;
     if (index < 0 || task_number(indices, index, ret_number))
         return true;
-    call_fail(call, ERROR_NO_SUCH_JOB,
-              "Job %" PRId64 " has no task %" PRId64 ": its tasks are %" PRIu32 " to %" PRIu32
-              "%s.",
-              call_integer(call, "id", 0), index, indices.first,
-              task_index(indices, indices.count - 1), indices.step > 1 ? ", in steps" : "");
+    call_fail(
+        call, ERROR_NO_SUCH_JOB,
+        "Job %" PRId64 " has no task %" PRId64 ": its tasks are %" PRIu32 " to %" PRIu32 "%s.",
+        call_integer(call, "id", 0), index, indices.first, task_index(indices, indices.count - 1),
+        indices.list       ? ", with gaps"
+        : indices.step > 1 ? ", in steps"
+                           : "");
     return false;
 }
 
-bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, const char *queue) {
-    if (caller_may_manage(call, owner, owner_name, queue))
+static bool check_authority(struct call *call, enum authority authority, const char *owner_name,
+                            const char *queue) {
+    if (authority != AUTHORITY_NONE)
         return true;
     call_fail(call, ERROR_NOT_PERMITTED,
               "Job %" PRId64
@@ -60,17 +83,31 @@ bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, 
     return false;
 }
 
-bool call_check_weight(struct call *call, uid_t owner, const char *owner_name) {
-    const bool is_full = call->controller->weight_kib >= LIMIT_WEIGHT_KIB;
-    if (!is_full &&
-        owner_holdings(call->controller, owner, owner_name).weight_kib < LIMIT_WEIGHT_KIB_PER_USER)
-        return true;
-    call_fail(call, ERROR_LIMIT_EXCEEDED,
-              "The unfinished jobs of %s are at the limit of %s in etcd, with their commands and "
-              "environments. Wait for some to end. An array counts as one job.",
-              is_full ? "the cluster" : owner_name,
-              format_size((is_full ? LIMIT_WEIGHT_KIB : LIMIT_WEIGHT_KIB_PER_USER) * KIB).text);
-    return false;
+bool call_check_actor(struct call *call, const struct job *job, const struct actor *actor) {
+    return check_authority(call, actor->authority, job->owner->name, job_spec(job).queue);
+}
+
+static void read_storage(struct call *call, struct store_reader *reader) {
+    storage_count_read(&call->storage_count, reader);
+    call->result = json_null();
+}
+
+static void take_storage(struct call *call) {
+    storage_count_end(call->controller, &call->storage_count);
+    json_decref(MOVE(call->result));
+    call->after_count(call);
+}
+
+bool call_count_storage(struct call *call, uid_t owner, const char *owner_name,
+                        call_step_fn *again) {
+    storage_count_clear(&call->storage_count);
+    const int r = storage_count_begin(call->controller, owner, owner_name, &call->storage_count);
+    call->after_count = again;
+    if (r < 0)
+        call_fail_errno(call, r);
+    else if (r > 0)
+        call_query(call, read_storage, take_storage);
+    return r == 0;
 }
 
 bool caller_owns(const struct call *call, const json_t *job) {
@@ -102,7 +139,14 @@ bool call_check_stored_job(struct call *call, bool must_manage, uint32_t *ret_nu
         return false;
     }
     const uid_t owner = (uid_t)json_integer_value(json_member(job, "uid"));
-    return (!must_manage || call_check_manager(call, owner, json_member_text(job, "user"),
-                                               json_member_text(job, "queue"))) &&
-           call_task_number(call, job_json_indices(job), ret_number);
+    const char *user = json_member_text(job, "user");
+    const char *queue = json_member_text(job, "queue");
+    if (must_manage &&
+        !check_authority(call, caller_authority(call, owner, user, queue), user, queue))
+        return false;
+    AUTO_INDICES struct task_indices indices = {0};
+    const int r = indices_from_json(json_member(job, "array"), &indices);
+    if (r < 0)
+        call_fail_errno(call, r);
+    return r == 0 && call_task_number(call, indices, ret_number);
 }

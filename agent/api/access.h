@@ -7,9 +7,11 @@
 
 /* `job` is as in ListJobs. */
 bool caller_owns(const struct call *call, const json_t *job);
-/* The owner, the queue's admins and operators. Needs the caller's names. */
-bool caller_may_manage(const struct call *call, uid_t owner, const char *owner_name,
-                       const char *queue);
+/* AUTHORITY_NONE if the caller may not change such a job. Both need the caller's names. */
+enum authority caller_authority(const struct call *call, uid_t owner, const char *owner_name,
+                                const char *queue);
+/* This one also counts the queues that its tasks still run in after an update. */
+struct actor caller_as_actor(const struct call *call, const struct job *job);
 struct sched_identity caller_identity(const struct call *call);
 
 /* The job of `id` if it is in memory. Does not fail the call. */
@@ -17,10 +19,12 @@ struct job *call_find_job(const struct call *call);
 void call_fail_no_job(struct call *call, job_id_t id);
 /* ALL_TASKS if the call names none. */
 bool call_task_number(struct call *call, struct task_indices indices, uint32_t *ret_number);
-bool call_check_manager(struct call *call, uid_t owner, const char *owner_name, const char *queue);
+bool call_check_actor(struct call *call, const struct job *job, const struct actor *actor);
 
-/* Whether the cluster has room for one more unfinished job of this user's. */
-bool call_check_weight(struct call *call, uid_t owner, const char *owner_name);
+/* For before an admission. False if the user's part of the database has to be counted first: the
+ * call then goes on with `again`, and has no result. */
+bool call_count_storage(struct call *call, uid_t owner, const char *owner_name,
+                        call_step_fn *again);
 
 /* A query whose result is {} if there is no job `id`, or has its "job" as in ListJobs. */
 void query_job(struct call *call, struct store_reader *reader);

@@ -52,6 +52,7 @@ void call_free(struct call *call) {
     json_decref(call->result);
     json_decref(call->answer);
     free(call->failure);
+    storage_count_clear(&call->storage_count);
     peer_clear(&call->names);
     free(call);
 }

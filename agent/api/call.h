@@ -5,6 +5,7 @@
 #include "agent/api/connection.h"
 #include "agent/caller.h"
 #include "agent/controller/save.h"
+#include "agent/controller/storage.h"
 #include "agent/store/reader.h"
 
 #define ERROR_NO_SUCH_JOB "io.capsched.NoSuchJob"
@@ -60,6 +61,8 @@ struct call {
     call_step_fn *next_step;
     call_step_fn *after_work;
     call_step_fn *after_query;
+    struct storage_count storage_count;
+    call_step_fn *after_count;
     int work_error;
     char *failure;
     struct peer names; /* while they are being looked up, or a remote caller's */

@@ -1,6 +1,7 @@
 /* The methods that change a job's tasks. Each is answered once the change is on disk. */
 #include "agent/api/access.h"
 
+#include <inttypes.h>
 #include <signal.h>
 
 static void answer_for_ended_job(struct call *call) {
@@ -12,24 +13,33 @@ static void answer_for_ended_job(struct call *call) {
 }
 
 /* NULL if the call has been dealt with. */
-static struct job *find_own_job(struct call *call, uint32_t *ret_number) {
+static struct job *find_own_job(struct call *call, struct actor *ret_actor, uint32_t *ret_number) {
     struct job *job = call_find_job(call);
     if (!job) {
         call_query(call, query_job, answer_for_ended_job);
         return NULL;
     }
-    return call_check_manager(call, job->owner->uid, job->owner->name, job_spec(job).queue) &&
+    *ret_actor = caller_as_actor(call, job);
+    return call_check_actor(call, job, ret_actor) &&
                    call_task_number(call, job->indices, ret_number)
                ? job
                : NULL;
 }
 
 static void apply(struct call *call, enum change change) {
+    struct actor actor;
     uint32_t number;
-    struct job *job = find_own_job(call, &number);
+    struct job *job = find_own_job(call, &actor, &number);
     if (!job)
         return;
-    const int64_t count = change_job(call->controller, job, number, change, call->peer->name);
+    const enum authority holder = change_holder(job, number, change);
+    if (holder > actor.authority) {
+        call_fail(call, ERROR_NOT_PERMITTED, "Job %" PRId64 " was %s by %s. Ask them to %s it.",
+                  job->id, change == CHANGE_RESUME ? "suspended" : "held", authority_name(holder),
+                  change == CHANGE_RESUME ? "resume" : "release");
+        return;
+    }
+    const int64_t count = change_job(call->controller, job, number, change, &actor);
     if (count < 0) {
         call_fail_errno(call, (int)count);
         return;
@@ -60,8 +70,9 @@ static void resume(struct call *call) {
 }
 
 static void send_signal(struct call *call) {
+    struct actor actor;
     uint32_t number;
-    const struct job *job = find_own_job(call, &number);
+    const struct job *job = find_own_job(call, &actor, &number);
     if (job)
         call_reply(call,
                    json_pack("{sb}", "delivered",

@@ -27,7 +27,6 @@ struct server {
     struct hash_table accounts;
     struct peer last_named;
     size_t n_calls;
-    uint64_t n_retries; /* lets a retry see that another overtook it */
 };
 
 struct connection {

@@ -28,23 +28,31 @@ json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]) {
 }
 
 static json_t *array_json(const struct job_row *row) {
-    const struct task_indices indices = indices_from_row(row);
+    AUTO_INDICES struct task_indices indices = {0};
+    if (indices_from_row(row, &indices) < 0)
+        return NULL;
     if (!indices.is_array)
         return json_null();
-    return json_pack("{sI sI sI so}", "first", (json_int_t)indices.first, "last",
+    return json_pack("{sI sI so so ss*}", "first", (json_int_t)indices.first, "last",
                      (json_int_t)task_index(indices, indices.count - 1), "step",
-                     (json_int_t)indices.step, "at_once",
-                     integer_or_null(row->at_once > 0 ? row->at_once : ROW_NULL));
+                     integer_or_null(indices.list ? ROW_NULL : (int64_t)indices.step), "at_once",
+                     integer_or_null(row->at_once > 0 ? row->at_once : ROW_NULL), "indices",
+                     task_indices_text(indices));
 }
 
-struct task_indices job_json_indices(const json_t *job) {
-    const json_t *array = json_member(job, "array");
+int indices_from_json(const json_t *array, struct task_indices *ret_indices) {
+    *ret_indices = TASK_INDICES_SINGLE;
     if (!array)
-        return (struct task_indices){.step = 1, .count = 1};
+        return 0;
+    if (json_member(array, "indices"))
+        return task_indices_parse(json_member_text(array, "indices"), ret_indices);
     const uint32_t first = (uint32_t)json_integer_value(json_member(array, "first"));
     const uint32_t last = (uint32_t)json_integer_value(json_member(array, "last"));
-    const uint32_t step = (uint32_t)json_integer_value(json_member(array, "step"));
-    return (struct task_indices){first, step, (last - first) / step + 1, true};
+    const uint32_t step = (uint32_t)MAX(json_integer_value(json_member(array, "step")), 1);
+    if (last < first)
+        return -ERANGE;
+    *ret_indices = (struct task_indices){first, step, (last - first) / step + 1, true, NULL};
+    return 0;
 }
 
 static int64_t exit_status(const struct job_row *row) {
@@ -82,6 +90,8 @@ json_t *job_json(const struct job_row *row) {
         {"exclusive", json_boolean(row->exclusive)},
         {"on_reclaim", json_string(row->on_reclaim)},
         {"retries", json_integer(row->retries)},
+        {"retry_memory", integer_or_null(row->retry_memory > 0 ? row->retry_memory : ROW_NULL)},
+        {"warn_signal", json_integer(row->warn_signal)},
     };
     return JSON_FROM_FIELDS(fields);
 }
@@ -122,6 +132,8 @@ static json_t *attempt_json(const struct attempt_row *row) {
         {"signal", integer_or_null(row->signal)},
         {"message", json_from_bytes(row->message)},
         {"resources", resources_json(&row->resources)},
+        {"time_limit", seconds_or_null(row->time_limit > 0 ? row->time_limit : ROW_NULL)},
+        {"no_preempt", row->no_preempt == ROW_NULL ? json_null() : json_boolean(row->no_preempt)},
         {"memory", json_null()},
     };
     AUTO_JSON json_t *attempt = JSON_FROM_FIELDS(fields);
@@ -164,11 +176,11 @@ static int fill_page(const struct task_page *page, job_id_t job, struct store_re
 
 int job_json_add_tasks(json_t *job, const struct job_row *row, struct store_reader *reader,
                        int64_t first, int max_tasks) {
-    const struct task_indices indices = indices_from_row(row);
-    const int64_t n_before =
-        first <= indices.first ? 0 : (first - indices.first - 1) / indices.step + 1;
+    AUTO_INDICES struct task_indices indices = {0};
+    if (indices_from_row(row, &indices) < 0)
+        return -ENOMEM;
     struct task_page page = {.tasks = json_array(), .indices = indices};
-    page.begin = (uint32_t)MIN(n_before, indices.count);
+    page.begin = task_count_below(indices, first);
     page.end = page.begin + MIN(indices.count - page.begin, (uint32_t)max_tasks);
     if (json_object_set_new(job, "tasks", page.tasks) < 0)
         return -ENOMEM;
@@ -205,7 +217,7 @@ static int set_paths(const json_t *job, const struct job_row *row, const json_t 
 }
 
 int job_json_add_launch(json_t *job, const struct job_row *row, struct store_reader *reader) {
-    static const char *const keys[] = {"command", "directory", "after", "after_any"};
+    static const char *const keys[] = {"command", "directory", "after", "after_any", "terminal"};
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, row->id);
     struct launch_row launch;
     if (!store_next(&cursor, &launch))

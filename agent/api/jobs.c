@@ -47,6 +47,34 @@ static json_t *used_json(const struct controller *controller, const struct job *
     return json_from_resources(controller_names(controller), &used);
 }
 
+/* After an update the job shows what its tasks run with, and `next` has what was asked for. */
+static int set_running_terms(const struct controller *controller, const struct job *job,
+                             json_t *object) {
+    const struct attempt *attempt = job_find_earlier_attempt(job);
+    if (!attempt)
+        return 0;
+    const struct json_field fields[] = {
+        {"next",
+         json_pack("{sO sO sO? sO}", "queue", json_member(object, "queue"), "request",
+                   json_member(object, "request"), "time_limit", json_member(object, "time_limit"),
+                   "no_preempt", json_member(object, "no_preempt"))},
+        {"queue", json_from_bytes(attempt->queue)},
+        {"request", json_from_resources(controller_names(controller), &attempt->booked)},
+        {"time_limit",
+         attempt->time_limit == USEC_NEVER ? json_null() : json_from_usec(attempt->time_limit)},
+        {"no_preempt", json_boolean(attempt->no_preempt)},
+    };
+    return json_set_fields(object, fields, ARRAY_SIZE(fields));
+}
+
+static enum authority authority_over(const struct call *call, const struct job *job,
+                                     const json_t *object) {
+    if (job)
+        return caller_as_actor(call, job).authority;
+    return caller_authority(call, (uid_t)json_integer_value(json_member(object, "uid")),
+                            json_member_text(object, "user"), json_member_text(object, "queue"));
+}
+
 static int complete(const struct call *call, json_t *object, usec_t deadline) {
     const struct controller *controller = call->controller;
     const struct job *job = job_find(controller, json_integer_value(json_member(object, "id")));
@@ -60,10 +88,9 @@ static int complete(const struct call *call, json_t *object, usec_t deadline) {
         r = set_live_usage(controller, job->id, json_array_get(tasks, i));
     if (job)
         (void)json_object_set_new(object, "used", used_json(controller, job, deadline));
-
-    const uid_t owner = (uid_t)json_integer_value(json_member(object, "uid"));
-    if (!caller_may_manage(call, owner, json_member_text(object, "user"),
-                           json_member_text(object, "queue")))
+    if (job && r == 0)
+        r = set_running_terms(controller, job, object);
+    if (authority_over(call, job, object) == AUTHORITY_NONE)
         job_json_redact(object);
     return r;
 }

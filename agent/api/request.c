@@ -1,5 +1,6 @@
 #include "agent/api/request.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 
 static bool read_amount(struct call *call, const char *typed_name, const json_t *value,
@@ -31,9 +32,7 @@ static bool read_amount(struct call *call, const char *typed_name, const json_t 
 
 static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_job_spec *spec) {
     const char *word = json_member_text(call->parameters, "on_reclaim");
-    const int on_reclaim = word ? WORD_FIND(on_reclaim_names, word)
-
-                                : (int)spec->on_reclaim;
+    const int on_reclaim = word ? WORD_FIND(on_reclaim_names, word) : (int)spec->on_reclaim;
     if (on_reclaim < 0) {
         call_fail(call, ERROR_INVALID_REQUEST, "`on_reclaim` must be requeue, cancel or suspend.");
         return false;
@@ -48,19 +47,21 @@ static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_jo
     return true;
 }
 
-bool request_read(struct call *call, bool is_attached, struct sched_job_spec *spec) {
-    /* A vmem that followed from the old memory follows from the new. */
-    int64_t *amount = spec->request.amount;
-    if (json_member(call_parameter(call, "resources"), "memory") &&
-        amount[RESOURCE_VMEM] == mul_div(amount[RESOURCE_MEMORY],
-                                         call->controller->config->policy.vmem_ratio_milli, MILLI))
-        amount[RESOURCE_VMEM] = 0;
-
+bool request_read(struct call *call, struct job_request *request) {
+    struct sched_job_spec *spec = &request->spec;
+    int64_t *vmem_bytes = &spec->request.amount[RESOURCE_VMEM];
+    const int64_t old_vmem_bytes = *vmem_bytes;
+    *vmem_bytes = -1; /* to see whether the call gives one */
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)call_parameter(call, "resources"), name, value)
         if (!json_is_null(value) && !read_amount(call, name, value, &spec->request))
             return false;
+    if (*vmem_bytes < 0)
+        *vmem_bytes = old_vmem_bytes;
+    else
+        request->vmem_is_given = *vmem_bytes > 0;
+
     if (call_parameter(call, "queue"))
         spec->queue = json_member_text(call->parameters, "queue");
     if (call_parameter(call, "time_limit"))
@@ -73,15 +74,41 @@ bool request_read(struct call *call, bool is_attached, struct sched_job_spec *sp
     if (call_parameter(call, "no_preempt"))
         spec->no_preempt = call_flag(call, "no_preempt");
     spec->priority = (int32_t)call_integer(call, "priority", spec->priority);
-    return read_on_reclaim(call, is_attached, spec);
+    request->retries = (uint32_t)call_integer(call, "retries", request->retries);
+    request->retry_memory_bytes = call_integer(call, "retry_memory", request->retry_memory_bytes);
+    return read_on_reclaim(call, request->is_attached, spec);
 }
 
-json_t *request_notes(const struct sched_admission *admission) {
-    return admission->borrows_only ? json_pack("[o]", json_from_bytes(admission->message))
-                                   : json_array();
+void call_fail_admission(struct call *call, const struct admission *admission) {
+    static const char *const errors[] = {
+        [ADMISSION_REFUSED] = ERROR_REFUSED,
+        [ADMISSION_NOT_PERMITTED] = ERROR_NOT_PERMITTED,
+        [ADMISSION_OVER_LIMIT] = ERROR_LIMIT_EXCEEDED,
+    };
+    call_fail(call, errors[admission->verdict], "%s", admission->message);
 }
 
-void call_fail_admission(struct call *call, const struct sched_admission *admission) {
-    call_fail(call, admission->verdict == ADMIT_DENIED ? ERROR_NOT_PERMITTED : ERROR_REFUSED, "%s",
-              admission->message);
+json_t *admission_notes(const struct admission *admission) {
+    return admission->message[0] ? json_pack("[o]", json_from_bytes(admission->message))
+                                 : json_array();
+}
+
+void notes_add(json_t *notes, const char *format, ...) {
+    char note[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(note, sizeof(note), format, arguments);
+    va_end(arguments);
+    (void)json_array_append_new(notes, json_from_bytes(note));
+}
+
+void notes_add_for_request(json_t *notes, const struct call *call,
+                           const struct sched_job_spec *spec) {
+    if (spec->priority != 0 &&
+        (call_parameter(call, "priority") || call_parameter(call, "queue")) &&
+        !sched_queue_has_priorities(call->controller->sched, spec->queue))
+        notes_add(notes,
+                  "Priorities are off in queue %s, so --priority does not move the job up or "
+                  "down the line. An admin can set `priorities = yes` there.",
+                  spec->queue);
 }

@@ -1,8 +1,9 @@
-/* The parameters that Submit and Update share. */
+/* The parameters that Submit, Update and Retry share. */
 #pragma once
 
 #include "agent/api/access.h"
 #include "agent/api/limits.h"
+#include "agent/controller/admit.h"
 
 #define PARAMETERS_OF_REQUEST                                                                      \
     {"name", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},                                          \
@@ -11,6 +12,7 @@
         {"time_limit", PARAMETER_SECONDS, 0, SECONDS_MAX, false},                                  \
         {"priority", PARAMETER_INTEGER, INT32_MIN, INT32_MAX, false},                              \
         {"retries", PARAMETER_INTEGER, 0, LIMIT_RETRIES, false},                                   \
+        {"retry_memory", PARAMETER_INTEGER, 0, AMOUNT_MAX, false},                                 \
         {"no_preempt", PARAMETER_FLAG, 0, 0, false}, {                                             \
         "on_reclaim", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false                                   \
     }
@@ -19,7 +21,12 @@
 #define AMOUNT_MAX (INT64_C(1) << 50)
 
 /* Overwrites what the call gives. Fails the call and returns false if that makes no sense. */
-bool request_read(struct call *call, bool is_attached, struct sched_job_spec *spec);
-/* The notes for the user. NULL without memory. */
-json_t *request_notes(const struct sched_admission *admission);
-void call_fail_admission(struct call *call, const struct sched_admission *admission);
+bool request_read(struct call *call, struct job_request *request);
+void call_fail_admission(struct call *call, const struct admission *admission);
+
+/* A new array of notes for the user, or NULL without memory. The others pass over a failure. */
+json_t *admission_notes(const struct admission *admission);
+void notes_add(json_t *notes, const char *format, ...) PRINTF_LIKE(2);
+/* On what was admitted and will have no effect. */
+void notes_add_for_request(json_t *notes, const struct call *call,
+                           const struct sched_job_spec *spec);

@@ -1,6 +1,7 @@
 /* Submit and Attach. */
 #include "agent/controller/submit.h"
 
+#include "agent/api/job-json.h"
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
@@ -35,37 +36,43 @@ static struct owned_token own_token(const struct call *call) {
     return token;
 }
 
-static bool read_indices(struct call *call, struct submission *submission) {
+static const char *find_array_fault(const json_t *array, int error) {
+    const bool has_range =
+        json_member(array, "first") || json_member(array, "last") || json_member(array, "step");
+    if (json_member(array, "indices") ? has_range
+                                      : !json_member(array, "first") || !json_member(array, "last"))
+        return "An array has either `first` and `last`, or `indices`.";
+    if (error == -EINVAL)
+        return "`indices` must be a list such as 1,6-7,10-90:20.";
+    return error == -ERANGE ? "The array ends before its first index, or its indices do not rise."
+                            : NULL;
+}
+
+static bool read_indices(struct call *call, struct task_indices *ret_indices) {
     static const struct parameter table[] = {
-        {"first", PARAMETER_INTEGER, 0, INT32_MAX, true},
-        {"last", PARAMETER_INTEGER, 0, INT32_MAX, true},
+        {"first", PARAMETER_INTEGER, 0, INT32_MAX, false},
+        {"last", PARAMETER_INTEGER, 0, INT32_MAX, false},
         {"step", PARAMETER_INTEGER, 1, INT32_MAX, false},
+        {"indices", PARAMETER_TEXT, 1, LIMIT_INDEX_LIST_BYTES, false},
         {"at_once", PARAMETER_INTEGER, 1, INT32_MAX, false},
         {0},
     };
     const json_t *array = call_parameter(call, "array");
-    submission->indices = (struct task_indices){.step = 1, .count = 1};
-    if (!array)
-        return true;
-    if (!parameters_check(call, array, table))
+    if (array && !parameters_check(call, array, table))
         return false;
-    const int64_t first = json_integer_value(json_member(array, "first"));
-    const int64_t last = json_integer_value(json_member(array, "last"));
-    const int64_t step = MAX(json_integer_value(json_member(array, "step")), 1);
-    const int64_t count = (last - first) / step + 1;
-    if (last < first)
-        call_fail(call, ERROR_INVALID_REQUEST,
-                  "The array ends at %" PRId64 ", before its first index, %" PRId64 ".", last,
-                  first);
-    else if (count > LIMIT_ARRAY_TASKS)
+    const int r = indices_from_json(array, ret_indices);
+    const char *fault = array ? find_array_fault(array, r) : NULL;
+    if (fault)
+        call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
+    else if (r < 0)
+        call_fail_errno(call, r);
+    else if (ret_indices->count > LIMIT_ARRAY_TASKS)
         call_fail(call, ERROR_LIMIT_EXCEEDED,
-                  "The array has %" PRId64 " tasks, above the limit of %d. Submit it in parts.",
-                  count, LIMIT_ARRAY_TASKS);
+                  "The array has %" PRIu32 " tasks, above the limit of %d. Submit it in parts.",
+                  ret_indices->count, LIMIT_ARRAY_TASKS);
     else
-        submission->indices =
-            (struct task_indices){(uint32_t)first, (uint32_t)step, (uint32_t)count, true};
-    submission->spec.at_once = (uint32_t)json_integer_value(json_member(array, "at_once"));
-    return submission->indices.is_array;
+        return true;
+    return false;
 }
 
 static const char *find_fault(struct call *call) {
@@ -83,8 +90,7 @@ static const char *find_fault(struct call *call) {
         call_parameter(call, "error"))
         return "An attached job is one task on its caller's streams: it takes no array and no "
                "output files. Use `capsched submit` for those.";
-    return call->peer->caller || call_take_fds(call) == STREAM_COUNT
-
+    return call->peer->caller || call_take_fds(call) >= STREAM_COUNT
                ? NULL
                : "An attached job needs its three standard streams sent beside the call.";
 }
@@ -149,14 +155,42 @@ static bool has_overlong_path(const struct call *call, const char *name) {
     return false;
 }
 
-static void note_if_inactive(const struct call *call, const struct host *host) {
-    if (host->state == NODE_ACTIVE)
+static void note_prerequisites(json_t *notes, const struct call *call,
+                               const struct submission *submission) {
+    if (submission->failed_prerequisite != 0) {
+        const bool has_failed = submission->failed_prerequisite_state == JOB_FAILED;
+        notes_add(notes, "Job %" PRId64 " %s, so this job is cancelled and does not run.%s",
+                  submission->failed_prerequisite,
+                  has_failed ? "has already failed" : "was cancelled",
+                  has_failed && !submission->request.is_attached
+                      ? " A retry of that job brings back both."
+                      : "");
         return;
-    AUTO_FREE char *note =
-        text_format("It runs only on this node, which starts no task for now, because %s.",
-                    host_cause(host).text);
-    if (note)
-        (void)json_array_append_new(call->result, json_from_bytes(note));
+    }
+    const json_t *ids = call_parameter(call, "after");
+    for (size_t i = 0; i < json_array_size(ids); i++) {
+        const struct job *job =
+            job_find(call->controller, json_integer_value(json_array_get(ids, i)));
+        if (job && job->counts[JOB_FAILED] + job->counts[JOB_CANCELLED] > 0)
+            notes_add(notes,
+                      "Job %" PRId64 " has tasks that failed or were cancelled. If it ends that "
+                      "way, this job is cancelled.",
+                      job->id);
+    }
+}
+
+/* NULL without memory. */
+static json_t *make_notes(const struct call *call, const struct submission *submission,
+                          const struct admission *admission) {
+    const struct sched_job_spec *spec = &submission->request.spec;
+    json_t *notes = admission_notes(admission);
+    notes_add_for_request(notes, call, spec);
+    note_prerequisites(notes, call, submission);
+    const struct host *host = spec->node ? host_of(call->controller, spec->node) : NULL;
+    if (host && host->state != NODE_ACTIVE)
+        notes_add(notes, "It runs only on this node, which starts no task for now, because %s.",
+                  host_cause(host).text);
+    return notes;
 }
 
 static void hand_over(struct call *call, struct submission submission) {
@@ -175,18 +209,16 @@ static void hand_over(struct call *call, struct submission submission) {
                   LIMIT_PATH_BYTES);
         return;
     }
-    struct sched_admission admission = {0};
+    struct admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
     const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
     if (r != 0) {
         call_fail_errno(call, r);
-    } else if (admission.verdict != ADMIT_OK) {
+    } else if (admission.verdict != ADMISSION_OK) {
         call_fail_admission(call, &admission);
     } else {
         json_decref(call->result);
-        call->result = request_notes(&admission);
-        if (submission.spec.node)
-            note_if_inactive(call, host_of(call->controller, submission.spec.node));
+        call->result = make_notes(call, &submission, &admission);
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }
@@ -253,7 +285,7 @@ static bool check_prerequisites(struct call *call, struct submission *submission
 
 static void give_streams(struct call *call, struct job *job) {
     if (job->attachment && job->ended == 0 && job->started == 0 &&
-        call_take_fds(call) == STREAM_COUNT) {
+        call_take_fds(call) >= STREAM_COUNT) {
         attachment_set_streams(job->attachment, call->fds);
         job_offer(call->controller, job);
     }
@@ -279,8 +311,6 @@ static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
                                  ? tokens_find(call->controller->tokens, own_token(call).text)
                                  : 0;
-    const struct holdings held =
-        owner_holdings(call->controller, call->peer->uid, call->peer->name);
     if (call->peer->node && !call->peer->has_account)
         call_fail(call, ERROR_NOT_PERMITTED,
                   "A cluster knows its users by name, and uid %u has none on node %s. Ask an admin "
@@ -293,16 +323,8 @@ static bool check_caller(struct call *call) {
         call_fail_errno(call, -ENOMEM);
     else if (earlier != 0)
         call_query(call, query_job, answer_repeat);
-    else if (call_flag(call, "attached") && held.n_attached_jobs >= LIMIT_ATTACHED_JOBS_PER_USER)
-        call_fail(call, ERROR_LIMIT_EXCEEDED,
-                  "You are at the limit of %d attached jobs. Use `capsched submit`.",
-                  LIMIT_ATTACHED_JOBS_PER_USER);
-    else if (held.n_jobs >= LIMIT_JOBS_PER_USER)
-        call_fail(call, ERROR_LIMIT_EXCEEDED,
-                  "You are at the limit of %d unfinished jobs. An array counts as one.",
-                  LIMIT_JOBS_PER_USER);
     else
-        return call_check_weight(call, call->peer->uid, call->peer->name);
+        return call_count_storage(call, call->peer->uid, call->peer->name, submit);
     return false;
 }
 
@@ -324,37 +346,58 @@ static bool read_attachment(struct call *call, struct submission *submission,
         call_fail(call, ERROR_FAILED, "Node %s has not joined the cluster.", peer->node);
         return false;
     }
-    submission->spec.node = host->scheduled;
+    submission->request.spec.node = host->scheduled;
     (void)snprintf(ret_caller->text, sizeof(ret_caller->text), "%s@%s", peer->caller, peer->node);
     return true;
 }
 
-static void submit(struct call *call) {
-    struct caller_text caller = {""};
+/* One CPU, unless no node has that much, as in a small container. */
+static int64_t default_cpus_milli(const struct controller *controller) {
+    int64_t largest = 0;
+    LIST_FOREACH (struct host, host, &controller->hosts, link) {
+        struct sched_node_report node;
+        sched_report_node(host->scheduled, &node);
+        largest = MAX(largest, node.capacity.amount[RESOURCE_CPUS]);
+        if (largest >= MILLI)
+            return MILLI;
+    }
+    return largest > 0 ? largest : MILLI;
+}
+
+static struct job_request default_request(const struct call *call) {
     const bool is_attached = call_flag(call, "attached");
-    struct submission submission = {
-        .identity = caller_identity(call),
-        .uid = call->peer->uid,
-        .spec = {.request.amount[RESOURCE_CPUS] = MILLI,
+    const json_t *at_once = json_member(call_parameter(call, "array"), "at_once");
+    return (struct job_request){
+        .spec = {.user = call->peer->name,
+                 .request.amount[RESOURCE_CPUS] = default_cpus_milli(call->controller),
                  .time_limit = USEC_NEVER,
+                 .at_once = (uint32_t)json_integer_value(at_once),
                  .on_reclaim = is_attached ? ON_RECLAIM_CANCEL : ON_RECLAIM_REQUEUE,
                  .exclusive = call_flag(call, "exclusive")},
-        .warn_signal = (int)call_integer(call, "warn_signal", SIGTERM),
-        .retries = (uint32_t)call_integer(call, "retries", 0),
-        .retry_memory_bytes = call_integer(call, "retry_memory", 0),
-        .environment = call_parameter(call, "environment"),
+        .uid = call->peer->uid,
+        .is_attached = is_attached,
+    };
+}
 
+static void submit(struct call *call) {
+    struct caller_text caller = {""};
+    struct submission submission = {
+        .actor = {caller_identity(call), AUTHORITY_OWNER},
+        .request = default_request(call),
+        .warn_signal = (int)call_integer(call, "warn_signal", SIGTERM),
+        .environment = call_parameter(call, "environment"),
         .done = on_submitted,
         .userdata = call,
     };
     const char *fault = find_fault(call);
     if (fault)
         call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
-    else if (check_caller(call) && read_indices(call, &submission) &&
-             request_read(call, is_attached, &submission.spec) &&
-             (!is_attached || read_attachment(call, &submission, &caller)) &&
+    else if (check_caller(call) && read_indices(call, &submission.indices) &&
+             request_read(call, &submission.request) &&
+             (!submission.request.is_attached || read_attachment(call, &submission, &caller)) &&
              check_prerequisites(call, &submission))
         hand_over(call, submission);
+    task_indices_clear(&submission.indices);
 }
 
 const struct method method_submit = {
@@ -372,7 +415,6 @@ const struct method method_submit = {
         {"error", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, false},
         {"after", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
         {"after_any", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
-        {"retry_memory", PARAMETER_INTEGER, 0, AMOUNT_MAX, false},
         {"warn_signal", PARAMETER_INTEGER, 1, NSIG - 1, false},
         {"exclusive", PARAMETER_FLAG, 0, 0, false}, {"attached", PARAMETER_FLAG, 0, 0, false},
         {"terminal", PARAMETER_FLAG, 0, 0, false},

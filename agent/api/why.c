@@ -203,10 +203,19 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
     }
     set(answer, "reason",
         json_string(state == JOB_WAITING ? sched_wait_names[WAIT_TURN] : job_state_names[state]));
-    if (state == JOB_HELD)
-        say(answer, "It is held. `capsched release %" PRId64 "` lets it start.", job->id);
+    const enum authority holder = change_holder(job, ALL_TASKS, CHANGE_RELEASE);
+    const enum authority suspender = change_holder(job, ALL_TASKS, CHANGE_RESUME);
+    if (state == JOB_HELD && suspender != AUTHORITY_NONE && job->counts[JOB_SUSPENDED] == 0)
+        say(answer,
+            "It was suspended by %s, and then its processes were ended, as by a reboot. So it is "
+            "held. `capsched resume %" PRId64 "` starts it again.",
+            authority_name(suspender), job->id);
+    else if (state == JOB_HELD)
+        say(answer, "It is held by %s. `capsched release %" PRId64 "` lets it start.",
+            authority_name(holder), job->id);
     else if (state == JOB_SUSPENDED)
-        say(answer, "It was suspended. `capsched resume %" PRId64 "` thaws it.", job->id);
+        say(answer, "It was suspended by %s. `capsched resume %" PRId64 "` thaws it.",
+            authority_name(suspender), job->id);
     else if (state == JOB_WAITING && job->attachment &&
              attachment_awaits_streams(job->attachment) && !job->is_offered)
         say(answer, "It waits for its `capsched run` to connect to the agent again.");

@@ -1,5 +1,6 @@
 #include "agent/controller/attempt.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
@@ -7,6 +8,7 @@
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/crash.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -22,6 +24,9 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     attempt->id = id;
     attempt->job = job;
     attempt->host = host;
+    const struct sched_job_spec spec = job_spec(job);
+    attempt->time_limit = spec.time_limit;
+    attempt->no_preempt = spec.no_preempt;
     attempt->claim_due = USEC_NEVER;
     attempt->deadline_margin = ROW_NULL;
     memcpy(attempt->queue, queue, queue_size);
@@ -79,6 +84,23 @@ void attempt_set_borrowed(struct controller *controller, struct attempt *attempt
         save_attempt(controller, attempt);
 }
 
+static bool has_terms(const struct attempt *attempt, struct sched_job_spec spec) {
+    int64_t *memory_bytes = &spec.request.amount[RESOURCE_MEMORY];
+    if (attempt->task->memory_bytes > *memory_bytes)
+        *memory_bytes = attempt->task->memory_bytes;
+    return text_equal(attempt->queue, spec.queue) && attempt->time_limit == spec.time_limit &&
+           attempt->no_preempt == spec.no_preempt &&
+           memcmp(&attempt->booked, &spec.request, sizeof(spec.request)) == 0;
+}
+
+const struct attempt *job_find_earlier_attempt(const struct job *job) {
+    const struct sched_job_spec spec = job_spec(job);
+    LIST_FOREACH (struct task, task, &job->tasks, job_link)
+        if (task->attempt && !has_terms(task->attempt, spec))
+            return task->attempt;
+    return NULL;
+}
+
 const struct attempt_usage *attempt_sample(struct attempt *attempt) {
     struct attempt_usage *usage = &attempt->outcome.usage;
     if (attempt->sampled != 0 && now_monotonic() - attempt->sampled < USEC_PER_SEC)
@@ -117,7 +139,7 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     const struct attempt_launch order = {
         .id = attempt->id,
         .booking = {attempt->queue, attempt->booked, placement.devices, attempt->borrowed},
-        .time_limit = job_spec(job).time_limit,
+        .time_limit = attempt->time_limit,
         .grace = sched_queue_grace(controller->sched, attempt->queue),
         .warn_signal = job->warn_signal,
         .uid = job->owner->uid,
@@ -182,7 +204,8 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     struct job *job = action->job_userdata;
     struct task *task;
     struct attempt *attempt;
-    int r = task_get(controller, job, action->task, &task);
+    const int is_announced = announce_start(controller, job, action->task);
+    int r = is_announced < 0 ? is_announced : task_get(controller, job, action->task, &task);
     if (r == 0) {
         const struct attempt_id id = {job->id, task_index(job->indices, task->number),
                                       task->n_attempts + 1};
@@ -210,6 +233,10 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     if (action->claim_opened != USEC_NEVER)
         statistics_count_met_claim(&controller->statistics, attempt->queue,
                                    attempt->placed - action->claim_opened);
+    if (!is_announced) {
+        task->awaits_save = true;
+        save_task(controller, task);
+    }
     attempt_proceed(controller, attempt);
 }
 
@@ -239,7 +266,10 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
         withdraw(controller, attempt);
         return;
     }
+    if (!attempt->is_stopping || reason == END_CANCELLED)
+        attempt->stop_reason = reason;
     attempt->is_stopping = true;
+    job_notify_watches(controller, attempt->job, false);
     attempt->host->ops->stop(attempt->host, attempt->id, reason,
                              kill_at > now_monotonic() ? attempt->job->warn_signal : 0, kill_at);
 }
@@ -293,7 +323,9 @@ void attempt_stopping(struct controller *controller, struct attempt *attempt,
     fields.reason = end_reason_names[status->stopping];
     log_event(EVENT_TASK_STOPPING, &fields, "Stopping %s of %s: %s.", attempt_label(attempt).text,
               fields.user, fields.reason);
+    attempt->stop_reason = status->stopping;
     attempt->is_stopping = true;
+    job_notify_watches(controller, attempt->job, false);
     if (attempt->run)
         sched_run_stopping(controller->sched, attempt->run, status->kill_at);
     dispatch_soon(controller);

@@ -21,14 +21,18 @@ struct attempt {
     struct task *task;     /* NULL once it has ended */
     struct sched_run *run; /* NULL when it holds no room */
     struct resources booked;
+    usec_t time_limit; /* like the queue and the booking, an update changes neither of these */
+    bool no_preempt;
     bool borrowed;
     bool is_stopping;
-    bool may_still_run;     /* it was given up on a lost node that does not freeze it */
-    usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
-    usec_t deadline_margin; /* ROW_NULL if it started without a claim */
-    usec_t placed;          /* monotonic */
-    usec_t ordered;         /* monotonic; 0 if another agent launched it */
+    enum end_reason stop_reason; /* while it is stopping */
+    bool may_still_run;          /* it was given up on a lost node that does not freeze it */
+    usec_t claim_due;            /* monotonic; USEC_NEVER if it started without a claim */
+    usec_t deadline_margin;      /* ROW_NULL if it started without a claim */
+    usec_t placed;               /* monotonic */
+    usec_t ordered;              /* monotonic; 0 if another agent launched it */
     usec_t started_realtime;
+    usec_t last_seen_realtime; /* of one that its node has lost: when it last ran; else 0 */
     pid_t pid;
     char *cgroup;
     char *message;                  /* why it ended, or is being ended */
@@ -45,6 +49,9 @@ struct attempt *attempt_by_id(const struct controller *controller, struct attemp
 struct log_fields attempt_log_fields(const struct attempt *attempt);
 struct formatted attempt_label(const struct attempt *attempt);
 void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed);
+
+/* The first of the job's attempts that goes on with what an update has changed since, or NULL. */
+const struct attempt *job_find_earlier_attempt(const struct job *job);
 
 /* A running attempt's latest figures. Also updates `recent_cpus_milli`. */
 const struct attempt_usage *attempt_sample(struct attempt *attempt);

@@ -5,8 +5,10 @@
 #include "agent/controller/host.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
+#include "base/text.h"
 
 #include <inttypes.h>
+#include <signal.h>
 
 static const char *const past_tense[] = {
     [CHANGE_CANCEL] = "cancelled", [CHANGE_CANCEL_NOW] = "cancelled", [CHANGE_HOLD] = "held",
@@ -26,44 +28,78 @@ static enum job_state state_after(enum change change, enum job_state state) {
     return change == CHANGE_RELEASE && state == JOB_HELD ? JOB_WAITING : state;
 }
 
-static bool affects(enum change change, const struct task *task) {
+/* Holding or suspending what a lower authority has, takes it over. */
+static bool affects(enum change change, enum authority authority, const struct task *task) {
+    if (change == CHANGE_RESUME)
+        return task->suspended_by_user && !job_state_is_final(task->state);
     if (!task->attempt)
-        return state_after(change, task->state) != task->state;
+        return state_after(change, task->state) != task->state ||
+               (change == CHANGE_HOLD && task->state == JOB_HELD && task->held_by < authority);
     if (change == CHANGE_SUSPEND)
-        return !task->suspended_by_user && !task->attempt->is_stopping;
-    return is_cancel(change) || (change == CHANGE_RESUME && task->suspended_by_user);
+        return task->held_by < authority && !task->attempt->is_stopping;
+    return is_cancel(change);
 }
 
-static void cancel_attempt(struct controller *controller, struct attempt *attempt, bool at_once) {
+enum authority change_holder(const struct job *job, uint32_t number, enum change change) {
+    if (change != CHANGE_RELEASE && change != CHANGE_RESUME)
+        return AUTHORITY_NONE;
+    enum authority holder = AUTHORITY_NONE;
+    if (change == CHANGE_RELEASE &&
+        (number == ALL_TASKS || range_set_contains(&job->untouched, number)))
+        holder = job->held_by;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link)
+        if ((number == ALL_TASKS || number == task->number) && affects(change, holder, task))
+            holder = MAX(holder, task->held_by);
+    return holder;
+}
+
+static void cancel_attempt(struct controller *controller, struct attempt *attempt,
+                           enum change change, const struct actor *actor) {
+    /* A grace would thaw it. */
+    const bool at_once = change == CHANGE_CANCEL_NOW || attempt->task->held_by > actor->authority;
     const usec_t grace = at_once ? 0 : sched_queue_grace(controller->sched, attempt->queue);
     const usec_t kill_at = usec_add(now_monotonic(), grace);
+    const char *by = actor->identity.user;
     attempt->task->is_cancelling = true;
     save_task(controller, attempt->task);
     sched_run_stopping(controller->sched, attempt->run, kill_at);
     dispatch_soon(controller);
+    free(attempt->message);
+    attempt->message = by && !text_equal(by, attempt->job->owner->name)
+                           ? text_format("It was cancelled by %s.", by)
+                           : NULL;
     attempt_order_stop(controller, attempt, END_CANCELLED, kill_at);
 }
 
-static void change_task(struct controller *controller, struct task *task, enum change change) {
-    if (!affects(change, task))
+static void change_task(struct controller *controller, struct task *task, enum change change,
+                        const struct actor *actor) {
+    if (!affects(change, actor->authority, task))
         return;
-    if (!task->attempt) {
+    if (!is_cancel(change)) {
+        const bool holds = change == CHANGE_HOLD || change == CHANGE_SUSPEND;
+        task->held_by = holds ? actor->authority : AUTHORITY_NONE;
+        task->suspended_by_user = change == CHANGE_SUSPEND;
+    }
+    if (task->attempt && is_cancel(change)) {
+        cancel_attempt(controller, task->attempt, change, actor);
+    } else if (task->attempt) {
+        attempt_apply_suspension(controller, task->attempt);
+    } else if (change == CHANGE_RESUME) {
+        task_requeue(controller, task);
+    } else {
+        task->is_cancelling = is_cancel(change) && actor->identity.user;
         task_set_state(controller, task, state_after(change, task->state));
         task_offer(controller, task);
-    } else if (is_cancel(change)) {
-        cancel_attempt(controller, task->attempt, change == CHANGE_CANCEL_NOW);
-    } else {
-        task->suspended_by_user = change == CHANGE_SUSPEND;
-        attempt_apply_suspension(controller, task->attempt);
     }
 }
 
-static int64_t count_affected(const struct job *job, enum change change) {
-    int64_t count = state_after(change, job->untouched_state) != job->untouched_state
-                        ? range_set_size(&job->untouched)
-                        : 0;
+static int64_t count_affected(const struct job *job, enum change change, enum authority authority) {
+    const bool affects_untouched =
+        state_after(change, job->untouched_state) != job->untouched_state ||
+        (change == CHANGE_HOLD && job->untouched_state == JOB_HELD && job->held_by < authority);
+    int64_t count = affects_untouched ? range_set_size(&job->untouched) : 0;
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
-        count += affects(change, task);
+        count += affects(change, authority, task);
     return count;
 }
 
@@ -74,44 +110,59 @@ static void settle(struct controller *controller, struct job *job) {
     job_settle(controller, job);
 }
 
-static void change_all(struct controller *controller, struct job *job, enum change change) {
+/* A hold outlasts a cancel by anyone who could not release it, since a retry may follow. */
+static void change_hold_of_job(struct controller *controller, struct job *job, enum change change,
+                               const struct actor *actor) {
+    const enum authority held_by = job->held_by;
+    if (change == CHANGE_HOLD)
+        job->held_by = MAX(held_by, actor->authority);
+    else if (change == CHANGE_RELEASE ||
+             (is_cancel(change) && actor->identity.user && actor->authority >= held_by))
+        job->held_by = AUTHORITY_NONE;
+    if (job->held_by != held_by)
+        save_job(controller, job);
+}
+
+static void change_all(struct controller *controller, struct job *job, enum change change,
+                       const struct actor *actor) {
+    change_hold_of_job(controller, job, change, actor);
     job_set_untouched_state(controller, job, state_after(change, job->untouched_state));
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
-        change_task(controller, task, change);
+        change_task(controller, task, change, actor);
     job_offer(controller, job);
     settle(controller, job);
 }
 
 static int change_one(struct controller *controller, struct job *job, uint32_t number,
-                      enum change change, const char *by) {
+                      enum change change, const struct actor *actor) {
     struct task *task;
     const int r = task_get(controller, job, number, &task);
-    if (r < 0 || !affects(change, task))
+    if (r < 0 || !affects(change, actor->authority, task))
         return r == -ENOENT ? 0 : r;
     struct log_fields fields = job_log_fields(job);
     fields.has_task = true;
     fields.task = task_index(job->indices, number);
-    log_event(EVENT_JOB_CHANGED, &fields, "%s %s %s of %s.", by, past_tense[change],
-              job_task_label(job, number).text, fields.user);
-    change_task(controller, task, change);
+    log_event(EVENT_JOB_CHANGED, &fields, "%s %s %s of %s.", actor->identity.user,
+              past_tense[change], job_task_label(job, number).text, fields.user);
+    change_task(controller, task, change, actor);
     settle(controller, job);
     return 1;
 }
 
 int64_t change_job(struct controller *controller, struct job *job, uint32_t number,
-                   enum change change, const char *by) {
+                   enum change change, const struct actor *actor) {
     if (job->ended != 0)
         return 0;
     if (number != ALL_TASKS)
-        return change_one(controller, job, number, change, by);
-    const int64_t count = count_affected(job, change);
+        return change_one(controller, job, number, change, actor);
+    const int64_t count = count_affected(job, change, actor->authority);
     const struct log_fields fields = job_log_fields(job);
     if (count > 0)
-        log_event(EVENT_JOB_CHANGED, &fields, "%s %s job %" PRId64 " of %s.", by,
+        log_event(EVENT_JOB_CHANGED, &fields, "%s %s job %" PRId64 " of %s.", actor->identity.user,
                   past_tense[change], job->id, fields.user);
-    /* A hold that reaches no task must not lie in wait for one that is requeued next week. */
+    /* Ignore a hold that affects no task now, or it would hold a task that is requeued later. */
     if (count > 0 || change == CHANGE_RELEASE)
-        change_all(controller, job, change);
+        change_all(controller, job, change, actor);
     return count;
 }
 
@@ -122,12 +173,15 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
     log_event(EVENT_JOB_CHANGED, &fields, "Cancelling job %" PRId64 " of %s. %s", job->id,
               fields.user, message);
     job_note_failure(job, 1, END_CANCELLED, message);
-    change_all(controller, job, CHANGE_CANCEL);
+    change_all(controller, job, CHANGE_CANCEL, &(struct actor){.authority = AUTHORITY_OWNER});
 }
 
 int64_t change_signal(const struct job *job, uint32_t number, int signal) {
     int64_t count = 0;
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        /* Without a freezer, CONT would resume it. */
+        if (signal == SIGCONT && task->state == JOB_SUSPENDED)
+            continue;
         if ((number == ALL_TASKS || number == task->number) && task->attempt &&
             task->attempt->phase == ATTEMPT_RUNNING) {
             task->attempt->host->ops->signal(task->attempt->host, task->attempt->id, signal);

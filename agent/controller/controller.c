@@ -1,11 +1,13 @@
 #include "agent/controller/controller.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
+#include "agent/controller/storage.h"
 #include "agent/controller/tokens.h"
 
 static int make_parts(struct controller *controller) {
@@ -16,6 +18,10 @@ static int make_parts(struct controller *controller) {
         r = saver_new(controller);
     if (r == 0)
         r = initializer_new(controller);
+    if (r == 0)
+        r = announcer_new(controller);
+    if (r == 0)
+        r = storage_new(controller);
     if (r == 0)
         r = tokens_new(&controller->tokens);
     return r < 0 ? log_errno(r, "Cannot set up the scheduler") : 0;
@@ -66,7 +72,11 @@ void controller_free(struct controller *controller) {
     hash_clear(&controller->watches);
     hash_clear(&controller->hosts_by_name);
 
+    for (int i = 0; i < OPERATION_COUNT; i++)
+        task_indices_clear(&controller->departed[i].indices);
     tokens_free(controller->tokens);
+    storage_free(controller->storage);
+    announcer_free(controller->announcer);
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
     initializer_free(controller->initializer);

@@ -10,6 +10,7 @@
 #include "agent/controller/statistics.h"
 #include "agent/worker.h"
 #include "base/hash.h"
+#include "base/indices.h"
 #include "sched/report.h"
 
 struct controller_ops {
@@ -40,7 +41,8 @@ struct controller {
 
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
-    int64_t weight_kib; /* of all jobs in memory */
+    uint32_t n_revivals; /* lets a retry see that another overtook it */
+    int64_t weight_kib;  /* of all jobs in memory */
     struct hash_table jobs;
     struct hash_table tasks;
     struct hash_table attempts;
@@ -50,6 +52,8 @@ struct controller {
     struct dispatcher *dispatcher;
     struct saver *saver;
     struct initializer *initializer;
+    struct announcer *announcer;
+    struct storage *storage;
     struct tokens *tokens;
     sd_event_source *summary_timer;
     bool is_busy; /* something has happened since that timer last fired */
@@ -58,8 +62,7 @@ struct controller {
     /* The arrays that have left memory and that the core's health record still names. */
     struct departed_job {
         job_id_t id;
-        uint32_t first_index;
-        uint32_t step;
+        struct task_indices indices;
     } departed[OPERATION_COUNT];
 
     struct list due_dependencies;

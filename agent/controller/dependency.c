@@ -2,6 +2,7 @@
 
 #include "agent/controller/change.h"
 #include "agent/controller/save.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +15,7 @@ static int add(struct job *prerequisite, struct job *dependent, bool needs_succe
         .next = prerequisite->dependents,
         .prerequisite = prerequisite->id,
         .dependent = dependent->id,
+        .revival = dependent->revival,
         .needs_success = needs_success,
     };
     prerequisite->dependents = dependency;
@@ -21,19 +23,46 @@ static int add(struct job *prerequisite, struct job *dependent, bool needs_succe
     return 0;
 }
 
-static int add_all(struct controller *controller, struct job *job, const json_t *ids,
-                   bool needs_success) {
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        struct job *prerequisite = job_find(controller, json_integer_value(json_array_get(ids, i)));
-        if (prerequisite && prerequisite->ended == 0 && add(prerequisite, job, needs_success) < 0)
-            return -ENOMEM;
-    }
+static bool is_met(const struct job *job, job_id_t prerequisite) {
+    char entry[32];
+    (void)snprintf(entry, sizeof(entry), ",%" PRId64 ",", prerequisite);
+    return job->met_prerequisites && strstr(job->met_prerequisites, entry);
+}
+
+static int note_met(struct controller *controller, struct job *job, job_id_t prerequisite) {
+    char *met = text_format("%s%" PRId64 ",", job->met_prerequisites ? job->met_prerequisites : ",",
+                            prerequisite);
+    if (!met)
+        return -ENOMEM;
+    free(job->met_prerequisites);
+    job->met_prerequisites = met;
+    save_job(controller, job);
     return 0;
 }
 
+static int add_all(struct controller *controller, struct job *job, const json_t *ids,
+                   bool needs_success) {
+    int r = 0;
+    for (size_t i = 0; r == 0 && i < json_array_size(ids); i++) {
+        const job_id_t id = json_integer_value(json_array_get(ids, i));
+        struct job *prerequisite = job_find(controller, id);
+        if (!needs_success && is_met(job, id))
+            continue;
+        if (prerequisite && prerequisite->ended == 0)
+            r = add(prerequisite, job, needs_success);
+        else if (!needs_success)
+            r = note_met(controller, job, id);
+    }
+    return r;
+}
+
 int dependencies_add(struct controller *controller, struct job *job, const json_t *description) {
-    const int r = add_all(controller, job, json_member(description, "after"), true);
-    return r < 0 ? r : add_all(controller, job, json_member(description, "after_any"), false);
+    int r = add_all(controller, job, json_member(description, "after"), true);
+    if (r == 0)
+        r = add_all(controller, job, json_member(description, "after_any"), false);
+    if (job->n_unmet_dependencies == 0)
+        free(MOVE(job->met_prerequisites));
+    return r;
 }
 
 void dependencies_free(struct dependency *dependencies) {
@@ -44,23 +73,42 @@ void dependencies_free(struct dependency *dependencies) {
     }
 }
 
+struct cause {
+    char text[128];
+};
+
+static struct cause describe_cause(job_id_t prerequisite, enum job_state outcome) {
+    struct cause cause;
+    (void)snprintf(cause.text, sizeof(cause.text), "It was to run after job %" PRId64 ", which %s.",
+                   prerequisite, outcome == JOB_FAILED ? "failed" : "was cancelled");
+    return cause;
+}
+
+void dependency_note_failure(struct job *dependent, job_id_t prerequisite, enum job_state outcome) {
+    job_note_failure(dependent, 1, END_CANCELLED, describe_cause(prerequisite, outcome).text);
+    if (dependent->failure)
+        dependent->failure->prerequisite = prerequisite;
+}
+
 void dependency_cancel(struct controller *controller, struct job *dependent, job_id_t prerequisite,
                        enum job_state outcome) {
-    char message[128];
-    (void)snprintf(message, sizeof(message), "It was to run after job %" PRId64 ", which %s.",
-                   prerequisite, outcome == JOB_FAILED ? "failed" : "was cancelled");
-    change_cancel_for_cause(controller, dependent, message);
+    dependency_note_failure(dependent, prerequisite, outcome);
+    change_cancel_for_cause(controller, dependent, describe_cause(prerequisite, outcome).text);
 }
 
 static void resolve(struct controller *controller, const struct dependency *dependency) {
     struct job *dependent = job_find(controller, dependency->dependent);
-    if (!dependent || dependent->ended != 0)
+    if (!dependent || dependent->ended != 0 || dependent->revival != dependency->revival)
         return;
     if (dependency->needs_success && dependency->outcome != JOB_SUCCEEDED) {
         dependency_cancel(controller, dependent, dependency->prerequisite, dependency->outcome);
     } else if (--dependent->n_unmet_dependencies == 0) {
+        free(MOVE(dependent->met_prerequisites));
         save_job(controller, dependent);
         job_offer(controller, dependent);
+    } else if (!dependency->needs_success && dependency->outcome != JOB_SUCCEEDED) {
+        /* Without memory, a retry and a restart would make it wait for that job again. */
+        (void)note_met(controller, dependent, dependency->prerequisite);
     }
 }
 

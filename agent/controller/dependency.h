@@ -1,5 +1,8 @@
 /* --after and --after-any. A job that fails cancels its dependents in the same batch as its own
- * end, so a prerequisite that is no longer in memory after a restart has been met. */
+ * end, so a prerequisite that is no longer in memory after a restart has been met.
+ *
+ * An --after-any that was met stays met, though a retry may bring its job back. So a job that still
+ * waits for others keeps the ids of those in `met_prerequisites`, as in ",3,7,". */
 #pragma once
 
 #include "agent/controller/job.h"
@@ -10,6 +13,7 @@ struct dependency {
     struct list due_link;
     job_id_t prerequisite;
     job_id_t dependent; /* by id, since it may be cancelled and gone first */
+    uint32_t revival;   /* the dependent's: one that has come back since has new dependencies */
     bool needs_success;
     enum job_state outcome;
 };
@@ -19,5 +23,6 @@ int dependencies_add(struct controller *controller, struct job *job, const json_
 void dependencies_free(struct dependency *dependencies);
 /* Releases or cancels the dependents of a job that has just ended. */
 void dependencies_resolve(struct controller *controller, struct job *prerequisite);
+void dependency_note_failure(struct job *dependent, job_id_t prerequisite, enum job_state outcome);
 void dependency_cancel(struct controller *controller, struct job *dependent, job_id_t prerequisite,
                        enum job_state outcome);

@@ -11,13 +11,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static uint64_t user_hash(const struct controller *controller, uid_t uid, const char *name) {
+uint64_t owner_hash(const struct controller *controller, uid_t uid, const char *name) {
     return controller->is_clustered ? hash_string(name) : hash_u64(uid);
 }
 
 static struct owner *owner_acquire(struct controller *controller, uid_t uid, const char *name) {
     HASH_FOREACH_MATCH (struct owner, known, &controller->owners, by_user,
-                        user_hash(controller, uid, name)) {
+                        owner_hash(controller, uid, name)) {
         if (known->uid == uid && text_equal(known->name, name)) {
             known->n_jobs++;
             return known;
@@ -29,7 +29,7 @@ static struct owner *owner_acquire(struct controller *controller, uid_t uid, con
         return NULL;
     *owner = (struct owner){.uid = uid, .n_jobs = 1};
     memcpy(owner->name, name, name_size);
-    hash_insert(&controller->owners, &owner->by_user, user_hash(controller, uid, name));
+    hash_insert(&controller->owners, &owner->by_user, owner_hash(controller, uid, name));
     return owner;
 }
 
@@ -43,7 +43,7 @@ static void owner_release(struct controller *controller, struct owner *owner) {
 struct holdings owner_holdings(const struct controller *controller, uid_t uid, const char *name) {
     struct holdings holdings = {0};
     HASH_FOREACH_MATCH (struct owner, owner, &controller->owners, by_user,
-                        user_hash(controller, uid, name)) {
+                        owner_hash(controller, uid, name)) {
         holdings.n_jobs += owner->n_jobs;
         holdings.n_attached_jobs += owner->n_attached_jobs;
         holdings.weight_kib += owner->weight_kib;
@@ -57,11 +57,22 @@ void job_set_weight(struct controller *controller, struct job *job, uint16_t wei
     job->weight_kib = weight_kib;
 }
 
-uint16_t launch_weight_kib(const struct launch_row *row) {
+uint16_t launch_weight_kib(const struct launch_row *row, const char *index_list) {
     const size_t bytes = strlen(row->description) + strlen(row->environment) +
-                         (row->script ? strlen(row->script) : 0);
+                         (row->script ? strlen(row->script) : 0) +
+                         (index_list ? strlen(index_list) : 0);
     /* One for the rest of that last KiB, and one for the job's own row. */
     return (uint16_t)MIN(bytes / KIB + 2, UINT16_MAX);
+}
+
+const char *authority_name(enum authority authority) {
+    static const char *const names[] = {
+        [AUTHORITY_NONE] = "nobody",
+        [AUTHORITY_OWNER] = "its owner",
+        [AUTHORITY_QUEUE_ADMIN] = "an admin of its queue",
+        [AUTHORITY_OPERATOR] = "root",
+    };
+    return names[authority];
 }
 
 int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
@@ -74,7 +85,6 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     list_init(&job->tasks);
 
     job->id = spec->id;
-    job->indices = indices;
     job->counts[JOB_WAITING] = indices.count;
     range_set_init(&job->untouched, indices.count);
     hash_insert(&controller->jobs, &job->by_id, hash_u64((uint64_t)job->id));
@@ -83,8 +93,9 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     own_spec.userdata = job;
     job->owner = owner_acquire(controller, uid, spec->user);
     job->name = memcpy(job->first_name, name, name_size);
-    const int r =
-        job->owner ? sched_job_add(controller->sched, &own_spec, &job->scheduled) : -ENOMEM;
+    int r = job->owner ? task_indices_copy(indices, &job->indices) : -ENOMEM;
+    if (r == 0)
+        r = sched_job_add(controller->sched, &own_spec, &job->scheduled);
     if (r < 0) {
         job_free(controller, job);
         return r;
@@ -102,10 +113,13 @@ void job_rename(struct job *job, char *name) {
 static void note_departure(struct controller *controller, const struct job *job) {
     struct sched_health health;
     sched_report_health(controller->sched, &health);
-    for (int i = 0; i < OPERATION_COUNT; i++)
-        if (health.operations[i].last_job == job->id)
-            controller->departed[i] =
-                (struct departed_job){job->id, job->indices.first, job->indices.step};
+    for (int i = 0; i < OPERATION_COUNT; i++) {
+        struct departed_job *departed = &controller->departed[i];
+        if (health.operations[i].last_job != job->id)
+            continue;
+        task_indices_clear(&departed->indices);
+        departed->id = task_indices_copy(job->indices, &departed->indices) == 0 ? job->id : 0;
+    }
 }
 
 uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uint32_t number) {
@@ -113,8 +127,8 @@ uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uin
     if (job)
         return task_index(job->indices, number);
     for (int i = 0; i < OPERATION_COUNT; i++)
-        if (controller->departed[i].id == id)
-            return controller->departed[i].first_index + number * controller->departed[i].step;
+        if (id != 0 && controller->departed[i].id == id)
+            return task_index(controller->departed[i].indices, number);
     return number;
 }
 
@@ -135,6 +149,8 @@ void job_free(struct controller *controller, struct job *job) {
     owner_release(controller, job->owner);
     dependencies_free(job->dependents);
     range_set_clear(&job->untouched);
+    task_indices_clear(&job->indices);
+    free(job->met_prerequisites);
     free(job->failure);
     job_rename(job, NULL);
     free(job);

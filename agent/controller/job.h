@@ -19,14 +19,23 @@ struct owner {
     char name[];
 };
 
-struct task_indices {
-    uint32_t first;
-    uint32_t step;
-    uint32_t count;
-    bool is_array;
+/* Who holds or suspends a task. Only the same or a higher one may undo that. The numbers are
+ * stored. */
+enum authority {
+    AUTHORITY_NONE,
+    AUTHORITY_OWNER,
+    AUTHORITY_QUEUE_ADMIN,
+    AUTHORITY_OPERATOR,
+};
+
+/* Who changes a job. */
+struct actor {
+    struct sched_identity identity; /* without a user for the agent itself */
+    enum authority authority;
 };
 
 struct job_failure {
+    job_id_t prerequisite; /* 0, or the one whose failure cancelled the job */
     int exit_status;
     enum end_reason reason;
     char message[]; /* may be empty */
@@ -43,6 +52,7 @@ struct job {
     struct job_launch *launch;   /* NULL while it is on disk only */
     struct attachment *attachment;
     struct dependency *dependents;
+    char *met_prerequisites;     /* see dependency.h */
     struct job_failure *failure; /* the first */
 
     usec_t submitted; /* these three are since the epoch, and 0 until they happen */
@@ -56,9 +66,12 @@ struct job {
     uint32_t n_attempts_in_memory;
     uint32_t n_unmet_dependencies;
     uint32_t retries;
-    uint16_t weight_kib;                /* in a cluster, about what it takes in etcd */
+    uint32_t revival;    /* 0, or the controller's `n_revivals` when a retry brought it back */
+    uint16_t weight_kib; /* about what it takes on disk and in etcd, without its tasks */
     enum job_state untouched_state : 8; /* waiting, held or cancelled: done to the whole */
+    enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     uint8_t warn_signal;
+    bool vmem_is_given : 1;  /* else it follows the memory */
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
     bool is_initialized : 1; /* in the core's window of jobs that are about to run */
@@ -79,11 +92,13 @@ struct task {
     uint32_t n_attempts;
     uint32_t n_failures;
     enum job_state state;
-    bool is_cancelling;
-    bool suspended_by_user;
+    enum authority held_by; /* or suspended by; this outlasts the attempt, and the task's end */
+    bool is_cancelling;     /* someone has cancelled it */
+    bool suspended_by_user; /* without an attempt: it is held, since it was suspended in its last */
     bool suspended_by_reclaim;
     /* Its next attempt may be placed but not launched until the disk has the last one's end, so
-     * that recovery never finds more than one attempt that the store does not know. */
+     * that recovery never finds more than one attempt that the store does not know. It also waits
+     * in this way for its announcement. */
     bool awaits_save;
 };
 
@@ -111,10 +126,14 @@ struct holdings {
 };
 
 /* A user is a number on one machine, and a name in a cluster. */
+uint64_t owner_hash(const struct controller *controller, uid_t uid, const char *name);
 struct holdings owner_holdings(const struct controller *controller, uid_t uid, const char *name);
 /* Counts the job toward its owner's and the controller's weight. */
 void job_set_weight(struct controller *controller, struct job *job, uint16_t weight_kib);
-uint16_t launch_weight_kib(const struct launch_row *row);
+/* `index_list` may be NULL. */
+uint16_t launch_weight_kib(const struct launch_row *row, const char *index_list);
+/* "root", "an admin of its queue". */
+const char *authority_name(enum authority authority);
 
 enum job_state job_state(const struct job *job);
 struct sched_job_spec job_spec(const struct job *job);
@@ -139,13 +158,6 @@ void job_watch_add(struct controller *controller, const struct job *job, struct 
 void job_watch_remove(struct controller *controller, struct job_watch *watch);
 void job_notify_watches(struct controller *controller, const struct job *job, bool is_over);
 
-static inline uint32_t task_index(struct task_indices indices, uint32_t number) {
-    return indices.first + number * indices.step;
-}
-
-/* False if there is no such task. */
-bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number);
-
 /* For a task that the core's health record names, whose job may have left memory since. */
 uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uint32_t number);
 
@@ -160,5 +172,7 @@ void task_free(struct controller *controller, struct task *task);
 bool task_has_ended(const struct controller *controller, const struct job *job, uint32_t number);
 /* Keeps the counts, and withdraws a task that no longer waits. */
 void task_set_state(struct controller *controller, struct task *task, enum job_state state);
+/* For one that is to run again: it waits, unless it or its job is held. */
+void task_requeue(struct controller *controller, struct task *task);
 /* Gives the core this task, if it waits and its job is offered. */
 void task_offer(struct controller *controller, struct task *task);

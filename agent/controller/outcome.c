@@ -5,6 +5,7 @@
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/save.h"
+#include "agent/controller/storage.h"
 #include "base/clock.h"
 #include "base/crash.h"
 
@@ -21,7 +22,9 @@ struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum
     return (struct attempt_outcome){
         .id = attempt->id,
         .reason = reason,
-        .ended_realtime = now_realtime(),
+        .ended_realtime = attempt->last_seen_realtime != 0
+                              ? MAX(attempt->last_seen_realtime, attempt->started_realtime)
+                              : now_realtime(),
         .exit_code = -1,
         .message = message,
         .usage = usage_unknown,
@@ -38,10 +41,6 @@ static bool is_interruption(enum end_reason reason) {
     return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
 }
 
-static enum job_state waiting_state(const struct job *job) {
-    return job->untouched_state == JOB_HELD ? JOB_HELD : JOB_WAITING;
-}
-
 /* Also books a failure against the task's retries. */
 static enum job_state judge(struct task *task, const struct attempt *attempt) {
     const struct job *job = task->job;
@@ -52,15 +51,15 @@ static enum job_state judge(struct task *task, const struct attempt *attempt) {
         return JOB_CANCELLED;
     if (is_interruption(outcome->reason)) {
         if (job_is_requeueable(job) && !attempt->may_still_run)
-            return waiting_state(job);
+            return JOB_WAITING;
         return outcome->reason == END_NODE_LOST ? JOB_FAILED : JOB_CANCELLED;
     }
     if (outcome->reason == END_OUT_OF_MEMORY &&
         job->retry_memory_bytes > attempt->booked.amount[RESOURCE_MEMORY]) {
         task->memory_bytes = job->retry_memory_bytes;
-        return waiting_state(job);
+        return JOB_WAITING;
     }
-    return ++task->n_failures <= job->retries ? waiting_state(job) : JOB_FAILED;
+    return ++task->n_failures <= job->retries ? JOB_WAITING : JOB_FAILED;
 }
 
 static void log_ended(const struct attempt *attempt) {
@@ -90,8 +89,10 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
     else if (!is_interruption(attempt->outcome.reason))
         (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
                        task->job->retries);
-    log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.",
-              attempt_label(attempt).text, fields.user, job_spec(task->job).queue, terms);
+    log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.%s",
+              attempt_label(attempt).text, fields.user, job_spec(task->job).queue, terms,
+              task->suspended_by_user ? " It was suspended, so it is held until it is resumed."
+                                      : "");
 }
 
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
@@ -116,15 +117,17 @@ static struct task *release(struct controller *controller, struct attempt *attem
     attempt->job->n_borrowed -= attempt->borrowed;
     struct task *task = MOVE(attempt->task);
     task->attempt = NULL;
-    task->suspended_by_user = task->suspended_by_reclaim = false;
+    task->suspended_by_reclaim = false;
     dispatch_soon(controller);
     return task;
 }
 
 static void move_on(struct controller *controller, struct task *task, enum job_state state) {
     task->requeued = now_realtime();
-    task_set_state(controller, task, state);
-    task_offer(controller, task);
+    if (state == JOB_WAITING)
+        task_requeue(controller, task);
+    else
+        task_set_state(controller, task, state);
     initializer_review(controller, task->job);
     job_settle(controller, task->job);
 }
@@ -136,7 +139,7 @@ static void forget_unstarted(struct controller *controller, struct attempt *atte
     attempt_remove(controller, attempt);
     if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
-    move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : waiting_state(task->job));
+    move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : JOB_WAITING);
 }
 
 void attempt_ended(struct controller *controller, struct attempt *attempt,
@@ -151,6 +154,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     struct task *task = release(controller, attempt);
     record(attempt, outcome);
     save_attempt(controller, attempt);
+    storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
     log_ended(attempt);
 
     task->n_attempts = attempt->id.attempt;

@@ -49,6 +49,12 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .exit_status = failure ? failure->exit_status : ROW_NULL,
         .reason = failure ? end_reason_names[failure->reason] : NULL,
         .message = failure && failure->message[0] ? failure->message : NULL,
+        .array_indices = task_indices_text(job->indices),
+        .vmem_is_given = job->vmem_is_given,
+        .held_by = job->held_by,
+        .met_prerequisites = job->met_prerequisites,
+        .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
+        .weight_kib = null_if(job->weight_kib, 0),
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         ret_row->counts[state] = job->counts[state];
@@ -67,6 +73,7 @@ struct task_row task_to_row(const struct task *task) {
         .cancelling = task->is_cancelling,
         .suspended_by_user = task->suspended_by_user,
         .suspended_by_reclaim = task->suspended_by_reclaim,
+        .held_by = task->held_by,
     };
 }
 
@@ -103,6 +110,8 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .exit_code = null_if(outcome.exit_code, -1),
         .signal = null_if(outcome.signal, 0),
         .message = outcome.message,
+        .time_limit = attempt->time_limit == USEC_NEVER ? 0 : attempt->time_limit,
+        .no_preempt = attempt->no_preempt,
     };
     usage_to_row(&outcome.usage, ret_row);
     return resources_to_row(controller_names(controller), &attempt->booked, &ret_row->resources,
@@ -122,13 +131,18 @@ usec_t claim_due_from_row(const struct controller *controller, const struct clai
     return row->boot && text_equal(row->boot, controller->agent->boot_id) ? row->due : USEC_NEVER;
 }
 
-struct task_indices indices_from_row(const struct job_row *row) {
-    return (struct task_indices){
+int indices_from_row(const struct job_row *row, struct task_indices *ret_indices) {
+    *ret_indices = (struct task_indices){
         .first = (uint32_t)if_null(row->array_first, 0),
         .step = (uint32_t)row->array_step,
         .count = (uint32_t)row->n_tasks,
         .is_array = row->array_first != ROW_NULL,
     };
+    const int r = row->array_indices ? task_indices_parse(row->array_indices, ret_indices) : 0;
+    if (r == -ENOMEM || (r == 0 && ret_indices->count == row->n_tasks))
+        return r;
+    task_indices_clear(ret_indices);
+    return -EBADMSG;
 }
 
 static bool is_count(int64_t value) {
@@ -175,12 +189,34 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
     return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
 }
 
+bool vmem_is_given_in_row(const struct controller *controller, const struct job_row *row) {
+    if (row->vmem_is_given != ROW_NULL)
+        return row->vmem_is_given != 0;
+    const int64_t memory_bytes = MAX(row->request.memory, row->retry_memory);
+    const int64_t ratio_milli = controller->config->policy.vmem_ratio_milli;
+    return row->request.vmem != 0 && row->request.vmem != mul_div(memory_bytes, ratio_milli, MILLI);
+}
+
+/* Where the row does not say who held it, its owner did. */
+static enum authority authority_from_row(int64_t held_by, bool is_held) {
+    return (enum authority)MIN(MAX(held_by, is_held ? AUTHORITY_OWNER : AUTHORITY_NONE),
+                               AUTHORITY_OPERATOR);
+}
+
+enum authority task_held_by_in_row(const struct task_row *row) {
+    return authority_from_row(row->held_by, row->suspended_by_user != 0 ||
+                                                WORD_FIND(job_state_names, row->state) == JOB_HELD);
+}
+
 int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job) {
     struct sched_job_spec spec;
+    AUTO_INDICES struct task_indices indices = {0};
     struct job *job;
     int r = job_row_is_sound(row) ? job_spec_from_row(controller, row, &spec) : -EBADMSG;
     if (r == 0)
-        r = job_new(controller, &spec, (uid_t)row->uid, row->name, indices_from_row(row), &job);
+        r = indices_from_row(row, &indices);
+    if (r == 0)
+        r = job_new(controller, &spec, (uid_t)row->uid, row->name, indices, &job);
     if (r != 0)
         return r;
 
@@ -191,12 +227,20 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->retries = (uint32_t)row->retries;
     job->retry_memory_bytes = row->retry_memory;
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
+    job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
+    job->vmem_is_given = vmem_is_given_in_row(controller, row);
+    job_set_weight(controller, job, (uint16_t)if_null(row->weight_kib, 0));
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         job->counts[state] = (uint32_t)row->counts[state];
     if (row->exit_status != ROW_NULL)
         job_note_failure(job, (int)row->exit_status,
                          MAX(WORD_FIND(end_reason_names, row->reason), END_NONE), row->message);
-    r = row->caller ? attachment_new(controller, job, row->caller) : 0;
+    if (job->failure)
+        job->failure->prerequisite = if_null(row->cancelled_for, 0);
+    if (row->met_prerequisites && !(job->met_prerequisites = strdup(row->met_prerequisites)))
+        r = -ENOMEM;
+    if (r == 0 && row->caller)
+        r = attachment_new(controller, job, row->caller);
     if (r < 0) {
         job_free(controller, job);
         return r;
@@ -223,5 +267,6 @@ int task_from_row(struct controller *controller, struct job *job, const struct t
     task->is_cancelling = row->cancelling != 0;
     task->suspended_by_user = row->suspended_by_user != 0;
     task->suspended_by_reclaim = row->suspended_by_reclaim != 0;
+    task->held_by = task_held_by_in_row(row);
     return 0;
 }

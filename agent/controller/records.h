@@ -11,9 +11,13 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
                    struct attempt_row *ret_row, char **ret_named);
 void usage_to_row(const struct attempt_usage *usage, struct attempt_row *row);
 
-struct task_indices indices_from_row(const struct job_row *row);
+int indices_from_row(const struct job_row *row, struct task_indices *ret_indices);
 /* False if a row could not have come from us. */
 bool job_row_is_sound(const struct job_row *row);
+
+/* Both also answer for a row from an earlier release. */
+bool vmem_is_given_in_row(const struct controller *controller, const struct job_row *row);
+enum authority task_held_by_in_row(const struct task_row *row);
 
 /* These give -EBADMSG for a row that makes no sense. A job comes back with all its tasks untouched,
  * and -ENXIO if it asks for a resource that is not counted. */

@@ -1,5 +1,6 @@
 #include "agent/controller/recover.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
@@ -82,7 +83,8 @@ static void weigh_jobs(struct controller *controller, struct store_reader *reade
     while (store_next(&cursor, &row)) {
         struct job *job = job_find(controller, row.job);
         if (job && row.description && row.environment)
-            job_set_weight(controller, job, launch_weight_kib(&row));
+            job_set_weight(controller, job,
+                           launch_weight_kib(&row, task_indices_text(job->indices)));
     }
 }
 
@@ -121,7 +123,10 @@ static int load_attempt(struct controller *controller, struct job *job,
     attempt->deadline_margin = row->deadline_margin;
     attempt->borrowed = row->borrowed != 0;
     job->n_borrowed += attempt->borrowed;
-
+    if (row->time_limit != ROW_NULL) {
+        attempt->time_limit = row->time_limit == 0 ? USEC_NEVER : row->time_limit;
+        attempt->no_preempt = row->no_preempt != 0;
+    }
     return resources_from_row(&row->resources, &names, &attempt->booked);
 }
 
@@ -177,6 +182,8 @@ static int book(struct controller *controller, struct attempt *attempt,
         .borrowed = attempt->borrowed,
         .suspended = task->suspended_by_reclaim,
         .warned = awaits_kill,
+        .terms =
+            &(struct sched_run_terms){attempt->queue, attempt->time_limit, attempt->no_preempt},
     };
     const int r =
         sched_run_restore(controller->sched, attempt->job->scheduled, &state, &attempt->run);
@@ -227,6 +234,7 @@ int recover_found(struct controller *controller, struct host *host,
     attempt->borrowed = status->booking.borrowed;
     attempt->booked = status->booking.resources;
     attempt->placed = status->started;
+    attempt->stop_reason = status->stopping;
     attempt->is_stopping = status->stopping != END_NONE;
     if (status->pid != 0)
         attempt_started(controller, attempt, status);
@@ -291,12 +299,14 @@ static int offer_jobs(struct controller *controller) {
 }
 
 int recover_finish(struct controller *controller) {
-    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
-        settle_attempt(controller, attempt);
-    int r = offer_jobs(controller);
-
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(controller->store);
+    int r = announcements_recover(controller, reader);
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+        settle_attempt(controller, attempt);
+    if (r == 0)
+        r = offer_jobs(controller);
+
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_claims(reader);
     struct claim_row row;
     while (r == 0 && store_next(&cursor, &row))

@@ -1,5 +1,6 @@
 #include "agent/controller/save.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
@@ -28,6 +29,7 @@ struct change_set {
     struct list claims;
     struct list waiters;
     bool has_hosts;
+    bool has_announcements;
 };
 
 struct saver {
@@ -49,6 +51,7 @@ static void change_set_init(struct change_set *set) {
     list_init(&set->claims);
     list_init(&set->waiters);
     set->has_hosts = false;
+    set->has_announcements = false;
 }
 
 static void change_set_append(struct change_set *set, struct change_set *source) {
@@ -59,11 +62,14 @@ static void change_set_append(struct change_set *set, struct change_set *source)
     list_splice(&set->waiters, &source->waiters);
     set->has_hosts |= source->has_hosts;
     source->has_hosts = false;
+    set->has_announcements |= source->has_announcements;
+    source->has_announcements = false;
 }
 
 /* A marked task or attempt has a marked job. */
 static bool change_set_is_empty(const struct change_set *set) {
-    return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts;
+    return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts &&
+           !set->has_announcements;
 }
 
 static void arm(struct saver *saver) {
@@ -96,6 +102,7 @@ void save_attempt(struct controller *controller, struct attempt *attempt) {
 }
 
 void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec_t due) {
+    announce_claim(controller, job, task, due);
     struct claim_change *change = malloc(sizeof(*change));
     if (!change)
         return; /* after a restart the claim then gets a new deadline, or is found to be void */
@@ -108,6 +115,16 @@ void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec
 void save_hosts(struct controller *controller) {
     controller->saver->marked.has_hosts = true;
     arm(controller->saver);
+}
+
+void save_announcements(struct controller *controller) {
+    controller->saver->marked.has_announcements = true;
+    arm(controller->saver);
+}
+
+void save_prune(struct controller *controller) {
+    controller->saver->prune_at = 0;
+    save_hosts(controller);
 }
 
 void save_soon(struct controller *controller) {
@@ -185,6 +202,8 @@ static struct store_batch *make_batch(const struct controller *controller,
                    (!waiter->launch || store_batch_put(batch, TABLE_LAUNCHES, waiter->launch) == 0);
     if (set->has_hosts)
         is_whole = is_whole && hosts_put(controller, batch) == 0;
+    if (set->has_announcements)
+        is_whole = is_whole && announcements_put(controller, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
 }
 
@@ -273,6 +292,8 @@ static void on_committed(void *userdata, const struct store_result *result) {
         saver->prune_at = 0;
 
     note_result(controller, result->failure);
+    if (finished.has_announcements && !result->failure)
+        announcements_saved(controller);
     wake_waiters(&finished.waiters, result->failure);
     if (result->failure)
         mark_again(controller, &finished);
@@ -289,7 +310,7 @@ static bool needs_sync(const struct change_set *set) {
     LIST_FOREACH (struct job, job, &set->jobs, save_link)
         if (!job->attachment)
             return true;
-    return set->has_hosts;
+    return set->has_hosts || set->has_announcements;
 }
 
 static int commit(struct controller *controller, struct store_batch *batch) {
@@ -365,6 +386,7 @@ void save_last(struct controller *controller) {
     if (!saver->has_begun)
         return;
     saver->has_begun = false;
+    announcements_close(controller);
     change_set_append(&saver->under_way, &saver->marked);
     const bool is_saved =
         !controller->is_clustered &&

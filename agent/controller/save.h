@@ -22,6 +22,9 @@ void save_attempt(struct controller *controller, struct attempt *attempt);
 void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec_t due);
 /* A host's state was set by hand. */
 void save_hosts(struct controller *controller);
+void save_announcements(struct controller *controller);
+/* Deletes what has left the history, without waiting for the hour. */
+void save_prune(struct controller *controller);
 /* Someone waits for what is marked. */
 void save_soon(struct controller *controller);
 

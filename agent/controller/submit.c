@@ -1,9 +1,11 @@
 #include "agent/controller/submit.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/save.h"
+#include "agent/controller/storage.h"
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
 #include "base/crash.h"
@@ -93,10 +95,12 @@ static int complete_job(struct controller *controller, struct job *job,
     job->is_new = true;
     job->submitted = now_realtime();
     job->warn_signal = (uint8_t)submission->warn_signal;
-    job->retries = submission->retries;
+    job->retries = submission->request.retries;
+    job->retry_memory_bytes = submission->request.retry_memory_bytes;
+    job->vmem_is_given = submission->request.vmem_is_given;
 
-    /* Kept for now, so that a job that starts at once need not be read back. In a flood few will.
-     */
+    /* Keep the command in memory, so an immediate start needs no disk read. Skip this in a burst,
+     * when most jobs wait. */
     struct job_launch *launch;
     int r = 0;
     if (controller->n_unsaved_submissions < LAUNCHES_KEPT) {
@@ -114,35 +118,12 @@ static int complete_job(struct controller *controller, struct job *job,
     return dependencies_add(controller, job, submission->description);
 }
 
-/* The larger retry has to be possible too. Returns its memory as the policy rounds it. All attempts
- * have one vmem, so where that follows from the memory, it follows from the larger. */
-static int64_t admit_retry(const struct controller *controller, const struct submission *submission,
-                           struct sched_job_spec *spec, struct sched_admission *admission) {
-    if (submission->retry_memory_bytes == 0 || admission->verdict != ADMIT_OK)
-        return 0;
-    struct sched_admission verdict = {0};
-    struct sched_job_spec retry = *spec;
-    retry.request.amount[RESOURCE_MEMORY] = submission->retry_memory_bytes;
-    retry.request.amount[RESOURCE_VMEM] = submission->spec.request.amount[RESOURCE_VMEM];
-    sched_admit(controller->sched, &submission->identity, &retry, NULL, &verdict);
-    if (verdict.verdict != ADMIT_OK) {
-        admission->verdict = verdict.verdict;
-        (void)snprintf(admission->message, sizeof(admission->message),
-                       "With its --retry-mem: %.480s", verdict.message);
-    }
-    spec->request.amount[RESOURCE_VMEM] =
-        MAX(spec->request.amount[RESOURCE_VMEM], retry.request.amount[RESOURCE_VMEM]);
-    return retry.request.amount[RESOURCE_MEMORY];
-}
-
-int submit_job(struct controller *controller, const struct submission *submission,
-               struct sched_admission *ret_admission) {
-    struct sched_job_spec spec = submission->spec;
-    spec.id = controller->last_job_id + 1;
-    spec.user = submission->identity.user;
-    sched_admit(controller->sched, &submission->identity, &spec, NULL, ret_admission);
-    const int64_t retry_memory_bytes = admit_retry(controller, submission, &spec, ret_admission);
-    if (ret_admission->verdict != ADMIT_OK)
+int submit_job(struct controller *controller, struct submission *submission,
+               struct admission *ret_admission) {
+    struct job_request *request = &submission->request;
+    request->spec.id = controller->last_job_id + 1;
+    request->has_index_list = submission->indices.list != NULL;
+    if (!job_admit(controller, &submission->actor, NULL, request, ret_admission))
         return 0;
 
     AUTO(unsaved_job_free) struct unsaved_job *unsaved = calloc(1, sizeof(*unsaved));
@@ -154,8 +135,8 @@ int submit_job(struct controller *controller, const struct submission *submissio
     /* Used up even by a failure below, since a prerequisite may already refer to it. */
     controller->last_job_id++;
     struct job *job;
-    int r =
-        job_new(controller, &spec, submission->uid, submission->name, submission->indices, &job);
+    int r = job_new(controller, &request->spec, request->uid, submission->name, submission->indices,
+                    &job);
     if (r < 0)
         return r;
     unsaved->job = job;
@@ -166,9 +147,9 @@ int submit_job(struct controller *controller, const struct submission *submissio
         return r;
 
     CRASH_POINT("submit-admitted");
-    job->retry_memory_bytes = retry_memory_bytes;
-    if (controller->is_clustered)
-        job_set_weight(controller, job, launch_weight_kib(&unsaved->row));
+    job_set_weight(controller, job,
+                   launch_weight_kib(&unsaved->row, task_indices_text(job->indices)));
+    storage_charge(controller, job->owner, job->weight_kib * KIB);
     if (submission->token)
         tokens_add(controller->tokens, submission->token, job->id);
     log_submitted(controller, job);
@@ -176,6 +157,8 @@ int submit_job(struct controller *controller, const struct submission *submissio
     if (submission->failed_prerequisite != 0)
         dependency_cancel(controller, job, submission->failed_prerequisite,
                           submission->failed_prerequisite_state);
+    else
+        announce_submission(controller, job);
     save_wait(controller, &MOVE(unsaved)->waiter);
     return 0;
 }

@@ -1,19 +1,16 @@
 /* Taking in a job: judged, written to disk, and only then acknowledged and offered. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/admit.h"
 #include "base/json.h"
 
 /* Everything is borrowed for the call. */
 struct submission {
-    struct sched_identity identity;
-    uid_t uid;
-    struct sched_job_spec spec; /* without id and user */
+    struct actor actor;
+    struct job_request request; /* without an id */
     const char *name;
     struct task_indices indices;
     int warn_signal;
-    uint32_t retries;
-    int64_t retry_memory_bytes;
     const json_t *description; /* see launch.h */
     const json_t *environment;
     const char *script;
@@ -30,6 +27,6 @@ struct submission {
     void *userdata;
 };
 
-/* `done` follows if this returns 0 with the verdict ADMIT_OK. */
-int submit_job(struct controller *controller, const struct submission *submission,
-               struct sched_admission *ret_admission);
+/* `done` follows if this returns 0 and the job is admitted. Completes the submission's request. */
+int submit_job(struct controller *controller, struct submission *submission,
+               struct admission *ret_admission);

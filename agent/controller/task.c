@@ -6,14 +6,6 @@ static uint64_t task_hash(const struct job *job, uint32_t number) {
     return hash_u64(job->by_id.hash + number);
 }
 
-bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number) {
-    if (index < indices.first || (index - indices.first) % indices.step != 0 ||
-        (index - indices.first) / indices.step >= indices.count)
-        return false;
-    *ret_number = (uint32_t)((index - indices.first) / indices.step);
-    return true;
-}
-
 struct task *task_find(const struct controller *controller, const struct job *job,
                        uint32_t number) {
     HASH_FOREACH_MATCH (struct task, task, &controller->tasks, by_number, task_hash(job, number))
@@ -45,9 +37,11 @@ int task_get(struct controller *controller, struct job *job, uint32_t number,
     if (!range_set_contains(&job->untouched, number))
         return -ENOENT;
     const int r = task_new(controller, job, number, job->untouched_state, ret_task);
-    if (r == 0)
-        save_task(controller, *ret_task); /* or the disk would have it follow the untouched ones */
-    return r;
+    if (r < 0)
+        return r;
+    (*ret_task)->held_by = job->held_by;
+    save_task(controller, *ret_task); /* or the disk would have it follow the untouched ones */
+    return 0;
 }
 
 void task_free(struct controller *controller, struct task *task) {
@@ -77,10 +71,21 @@ void task_set_state(struct controller *controller, struct task *task, enum job_s
     save_task(controller, task);
 }
 
+void task_requeue(struct controller *controller, struct task *task) {
+    const enum authority job_held_by = task->job->held_by;
+    task->held_by = MAX(task->held_by, job_held_by);
+    task_set_state(controller, task, task->held_by == AUTHORITY_NONE ? JOB_WAITING : JOB_HELD);
+    task_offer(controller, task);
+}
+
 void task_offer(struct controller *controller, struct task *task) {
     struct job *job = task->job;
     if (!job->is_offered || task->state != JOB_WAITING || task->attempt)
         return;
+    /* An update may have given the whole job more. */
+    if (task->memory_bytes > 0 &&
+        task->memory_bytes <= job_spec(job).request.amount[RESOURCE_MEMORY])
+        task->memory_bytes = 0;
     if (sched_job_enqueue(controller->sched, job->scheduled, task->number, 1, task->memory_bytes) <
         0)
         dispatch_offer_later(controller, job);

@@ -155,21 +155,35 @@ struct store_cursor store_select_job(struct store_reader *reader, job_id_t job) 
     return select_rows(reader, TABLE_JOBS, "WHERE id = ?1", job, 0, 0);
 }
 
-#define JOB_FILTER_CLAUSES                                                                         \
+#define IN_QUEUE "(queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.')"
+/* An update moves a job, and not the attempts that it has. */
+#define JOB_FILTER_CLAUSES(attempts)                                                               \
     " AND id >= ?1 AND (?4 IS NULL OR user = ?4) AND (?6 IS NULL OR state = ?6)"                   \
-    " AND (?5 IS NULL OR queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.') ORDER BY id"
+    " AND (?5 IS NULL OR (" IN_QUEUE " AND (ended NOT NULL OR n_waiting + n_held > 0))"            \
+    " OR EXISTS (SELECT 1 FROM " attempts " AND " IN_QUEUE ")) ORDER BY id"
 
 struct store_cursor store_select_jobs(struct store_reader *reader,
                                       const struct job_filter *filter) {
-    const char *clauses = filter->with_ended
-                              ? "WHERE coalesce(ended >= ?2, 1)" JOB_FILTER_CLAUSES
-                              : "INDEXED BY jobs_by_end WHERE ended IS NULL" JOB_FILTER_CLAUSES;
+    static const char all[] =
+        "WHERE coalesce(ended >= ?2, 1)" JOB_FILTER_CLAUSES("attempts WHERE job = id");
+    static const char unfinished[] =
+        "INDEXED BY jobs_by_end WHERE ended IS NULL" JOB_FILTER_CLAUSES(
+            "attempts INDEXED BY attempts_running WHERE job = id AND ended IS NULL");
+    const char *clauses = filter->with_ended ? all : unfinished;
     const struct store_cursor cursor =
         select_rows(reader, TABLE_JOBS, clauses, filter->first_id, filter->ended_since, 0);
     bind_text(&cursor, 4, filter->user);
     bind_text(&cursor, 5, filter->queue);
     bind_text(&cursor, 6, filter->state);
     return cursor;
+}
+
+struct store_cursor store_select_stranded_jobs(struct store_reader *reader, job_id_t job) {
+    return select_rows(reader, TABLE_JOBS,
+                       "WHERE id > ?1 AND id IN (WITH RECURSIVE chain (link) AS (VALUES (?1) UNION"
+                       " SELECT id FROM jobs JOIN chain ON cancelled_for = link)"
+                       " SELECT link FROM chain) ORDER BY id",
+                       job, 0, 0);
 }
 
 struct store_cursor store_select_launch(struct store_reader *reader, job_id_t job) {
@@ -195,6 +209,29 @@ struct store_cursor store_select_setting(struct store_reader *reader, const char
         select_rows(reader, TABLE_SETTINGS, "WHERE name = ?4", 0, 0, 0);
     bind_text(&cursor, 4, name);
     return cursor;
+}
+
+int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,
+                               int attempt_bytes) {
+    /* Only a job from an earlier release has no weight, and makes this read its launch. */
+    static const char sql[] =
+        "SELECT sum(coalesce(weight_kib * 1024, (SELECT length(CAST(description || environment ||"
+        " coalesce(script, '') AS BLOB)) FROM launches WHERE job = id), 0)"
+        " + ?3 * (SELECT count(*) FROM attempts WHERE job = id))"
+        " FROM jobs WHERE coalesce(user = ?2, uid = ?1)";
+    sqlite3_stmt *statement = NULL;
+    int64_t bytes = 0;
+    if (!store_reader_failure(reader) &&
+        check(reader, sqlite3_prepare_v2(reader->db, sql, -1, &statement, NULL)) &&
+        check(reader, sqlite3_bind_int64(statement, 1, uid)) &&
+        check(reader, sqlite3_bind_text(statement, 2, name, -1, SQLITE_STATIC)) &&
+        check(reader, sqlite3_bind_int(statement, 3, attempt_bytes))) {
+        const int code = sqlite3_step(statement);
+        if (check(reader, code == SQLITE_ROW ? SQLITE_OK : code))
+            bytes = sqlite3_column_int64(statement, 0);
+    }
+    sqlite3_finalize(statement);
+    return bytes;
 }
 
 struct store_cursor store_select_newest_job(struct store_reader *reader) {

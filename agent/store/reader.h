@@ -41,19 +41,25 @@ struct job_filter {
     bool with_ended;
     usec_t ended_since; /* 0, or leaves out the jobs that ended before */
     const char *user;   /* each of these may be NULL */
-    const char *queue;  /* with the queues below it */
+    const char *queue;  /* with those below it: where its tasks wait, run or, `with_ended`, ran */
     const char *state;
 };
 
 /* All of these come in the order of their keys. */
 struct store_cursor store_select_job(struct store_reader *reader, job_id_t job);
 struct store_cursor store_select_jobs(struct store_reader *reader, const struct job_filter *filter);
+/* Those that were cancelled because this one did not succeed, or because of one of those. */
+struct store_cursor store_select_stranded_jobs(struct store_reader *reader, job_id_t job);
 struct store_cursor store_select_launch(struct store_reader *reader, job_id_t job);
 struct store_cursor store_select_tasks(struct store_reader *reader, job_id_t job,
                                        int64_t first_task, int64_t last_task);
 struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t job,
                                           int64_t first_task, int64_t last_task);
 struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
+
+/* About what all the jobs of a user take, by `name` unless that is NULL. It reads every job. */
+int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,
+                               int attempt_bytes);
 
 /* For starting up. */
 struct store_cursor store_select_newest_job(struct store_reader *reader);

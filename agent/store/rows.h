@@ -46,6 +46,13 @@ struct job_row {
     int64_t exit_status; /* this and the next two are the first failure's */
     const char *reason;
     const char *message;
+    /* From here on each may be NULL in a row that an earlier release wrote. */
+    const char *array_indices; /* a list, in place of `array_first` and `array_step` */
+    int64_t vmem_is_given;
+    int64_t held_by;               /* an enum authority */
+    const char *met_prerequisites; /* see dependency.h */
+    int64_t cancelled_for;         /* the prerequisite whose failure cancelled it */
+    int64_t weight_kib;
 };
 
 /* What stays on disk until a job is about to run. */
@@ -67,6 +74,7 @@ struct task_row {
     int64_t cancelling;
     int64_t suspended_by_user;
     int64_t suspended_by_reclaim;
+    int64_t held_by; /* an enum authority; ROW_NULL from an earlier release */
 };
 
 struct attempt_row {
@@ -94,6 +102,8 @@ struct attempt_row {
     int64_t written_bytes;
     int64_t cpu_wait;
     int64_t disk_wait;
+    int64_t time_limit; /* 0 for none; this and the next are ROW_NULL from an earlier release */
+    int64_t no_preempt;
 };
 
 struct claim_row {

@@ -50,6 +50,19 @@ static const char *const migrations[] = {
     "  job INTEGER, task INTEGER, due INTEGER NOT NULL, boot TEXT NOT NULL,"
     "  PRIMARY KEY (job, task)) WITHOUT ROWID;"
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;",
+
+    "ALTER TABLE jobs ADD COLUMN array_indices TEXT;"
+    "ALTER TABLE jobs ADD COLUMN vmem_is_given INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN held_by INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN met_prerequisites TEXT;"
+    "ALTER TABLE jobs ADD COLUMN cancelled_for INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN weight_kib INTEGER;"
+    "ALTER TABLE tasks ADD COLUMN held_by INTEGER;"
+    "ALTER TABLE attempts ADD COLUMN time_limit INTEGER;"
+    "ALTER TABLE attempts ADD COLUMN no_preempt INTEGER;"
+    "UPDATE jobs SET cancelled_for = CAST(substr(message, 25) AS INTEGER)"
+    "  WHERE started IS NULL AND message GLOB 'It was to run after job *';"
+    "CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;",
 };
 
 enum {

@@ -7,8 +7,9 @@
 #include "systemd/journal.h"
 
 #include <fcntl.h>
-
 #include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 /* Few enough that a submission in the same batch hardly notices. */
 enum {
@@ -91,6 +92,22 @@ void store_free(struct store *store) {
     pthread_mutex_destroy(&store->mutex);
     free(store->path);
     free(store);
+}
+
+int store_measure(const struct store *store, struct store_size *ret_size) {
+    AUTO_FREE char *log_path = text_format("%s-wal", store->path);
+    struct stat database;
+    struct stat log;
+    struct statvfs file_system;
+    if (!log_path)
+        return -ENOMEM;
+    if (stat(store->path, &database) < 0 || statvfs(store->path, &file_system) < 0)
+        return -errno;
+    *ret_size = (struct store_size){
+        .database_bytes = database.st_size + (stat(log_path, &log) == 0 ? log.st_size : 0),
+        .file_system_bytes = (int64_t)(file_system.f_blocks * file_system.f_frsize),
+    };
+    return 0;
 }
 
 void store_release_memory(struct store *store) {

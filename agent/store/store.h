@@ -20,6 +20,13 @@ int store_open(sd_event *event, const char *state_directory, const char *file,
 /* Every reader must have been released. */
 void store_free(struct store *store);
 DEFINE_AUTO(struct store *, store_free);
+
+struct store_size {
+    int64_t database_bytes;
+    int64_t file_system_bytes; /* 0 if it has no fixed size */
+};
+
+int store_measure(const struct store *store, struct store_size *ret_size);
 /* Drops the caches of idle connections. */
 void store_release_memory(struct store *store);
 /* Logs what an admin can do about a damaged database. */

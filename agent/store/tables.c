@@ -52,6 +52,12 @@ static const struct column job_columns[] = {
     COLUMN(exit_status),
     COLUMN(reason),
     COLUMN(message),
+    COLUMN(array_indices),
+    COLUMN(vmem_is_given),
+    COLUMN(held_by),
+    COLUMN(met_prerequisites),
+    COLUMN(cancelled_for),
+    COLUMN(weight_kib),
 };
 #undef ROW
 
@@ -72,6 +78,7 @@ static const struct column task_columns[] = {
     COLUMN(cancelling),
     COLUMN(suspended_by_user),
     COLUMN(suspended_by_reclaim),
+    COLUMN(held_by),
 };
 #undef ROW
 
@@ -104,6 +111,8 @@ static const struct column attempt_columns[] = {
     COLUMN(written_bytes),
     COLUMN(cpu_wait),
     COLUMN(disk_wait),
+    COLUMN(time_limit),
+    COLUMN(no_preempt),
 };
 #undef ROW
 

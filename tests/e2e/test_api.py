@@ -58,7 +58,7 @@ def test_replies_have_only_declared_members(agent):
             "Ability": agent.call("GetAbilities")["abilities"][0]}.items():
         assert set(value) <= types[name], name
         assert types[name] - set(value) <= {"after", "after_any", "next_task", "used",
-                                            "before_cluster"}, name
+                                            "before_cluster", "next", "indices"}, name
 
 
 def test_pipelined_calls_are_answered_in_order(agent):

@@ -1,0 +1,208 @@
+#include "agent/controller/admit.h"
+
+#include "agent/controller/change.h"
+#include "agent/controller/dispatch.h"
+#include "agent/controller/save.h"
+#include "agent/controller/storage.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+/* Each is far above real use, and docs/operations.md states them. */
+enum {
+    LIMIT_JOBS_PER_USER = 1000000,
+    LIMIT_ATTACHED_JOBS_PER_USER = 1024,
+    /* In a cluster. With the log's copies, these keep etcd below its default quota of 2 GiB, and a
+     * new leader's loading well within its lease. */
+    LIMIT_WEIGHT_KIB = 256 * 1024,
+    LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
+};
+
+/* A leader from before this format of a cluster would take a list for one range. */
+enum {
+    FORMAT_INDEX_LISTS = 2
+};
+
+bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
+                      const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(admission->message, sizeof(admission->message), format, arguments);
+    va_end(arguments);
+    admission->verdict = verdict;
+    return false;
+}
+
+static bool check_holdings(const struct controller *controller, const struct job_request *request,
+                           struct admission *admission) {
+    const char *user = request->spec.user;
+    const struct holdings held = owner_holdings(controller, request->uid, user);
+    const bool is_full = controller->weight_kib >= LIMIT_WEIGHT_KIB;
+    if (request->is_attached && held.n_attached_jobs >= LIMIT_ATTACHED_JOBS_PER_USER)
+        return admission_refuse(admission, ADMISSION_OVER_LIMIT,
+                                "You are at the limit of %d attached jobs. Use `capsched submit`.",
+                                LIMIT_ATTACHED_JOBS_PER_USER);
+    if (held.n_jobs >= LIMIT_JOBS_PER_USER)
+        return admission_refuse(
+            admission, ADMISSION_OVER_LIMIT,
+            "User %s is at the limit of %d unfinished jobs. An array counts as one.", user,
+            LIMIT_JOBS_PER_USER);
+    if (controller->is_clustered && (is_full || held.weight_kib >= LIMIT_WEIGHT_KIB_PER_USER))
+        return admission_refuse(
+            admission, ADMISSION_OVER_LIMIT,
+            "The unfinished jobs of %s are at the limit of %s in etcd, with their commands and "
+            "environments. Wait for some to end. An array counts as one job.",
+            is_full ? "the cluster" : user,
+            format_size((is_full ? LIMIT_WEIGHT_KIB : LIMIT_WEIGHT_KIB_PER_USER) * KIB).text);
+    return true;
+}
+
+static bool check_storage(const struct controller *controller, const struct job_request *request,
+                          struct admission *admission) {
+    if (!storage_is_full(controller, request->uid, request->spec.user))
+        return true;
+    const int64_t bound_bytes = storage_bound_bytes(controller);
+    return admission_refuse(
+        admission, ADMISSION_OVER_LIMIT,
+        "The jobs of %s are at the limit of %s in the agent's database (%s), with their scripts "
+        "and environments. Ended jobs count until keep-history (%s) has passed. Ask an admin for "
+        "more room or a shorter history. An array takes far less than as many jobs.",
+        request->spec.user, format_size(bound_bytes).text,
+        bound_bytes == controller->config->max_state_per_user_bytes
+            ? "max-state-per-user"
+            : "a quarter of its file system",
+        format_duration(controller->config->keep_history).text);
+}
+
+/* In another queue, its owner might be an admin. */
+static bool check_move(const struct actor *actor, const struct job *old, const char *queue,
+                       struct admission *admission) {
+    const enum authority holder = MAX(change_holder(old, ALL_TASKS, CHANGE_RELEASE),
+                                      change_holder(old, ALL_TASKS, CHANGE_RESUME));
+    return holder <= actor->authority || text_equal(queue, job_spec(old).queue) ||
+           admission_refuse(admission, ADMISSION_NOT_PERMITTED,
+                            "Job %" PRId64 " is held or suspended by %s, so it stays in its queue.",
+                            old->id, authority_name(holder));
+}
+
+static bool check_policy(const struct controller *controller, const struct actor *actor,
+                         const struct job *old, struct sched_job_spec *spec, const char *preface,
+                         struct admission *admission) {
+    struct sched_admission decision;
+    sched_admit(controller->sched, &actor->identity, spec, old ? old->scheduled : NULL, &decision);
+    if (decision.verdict != ADMIT_OK)
+        return admission_refuse(admission,
+                                decision.verdict == ADMIT_DENIED ? ADMISSION_NOT_PERMITTED
+                                                                 : ADMISSION_REFUSED,
+                                "%s%s", preface, decision.message);
+    if (decision.borrows_only && !admission->message[0])
+        (void)snprintf(admission->message, sizeof(admission->message), "%s%s", preface,
+                       decision.message);
+    return true;
+}
+
+/* The larger retry has to be possible too. All attempts have one vmem, so where that follows from
+ * the memory, it follows from the larger. */
+static bool check_request(const struct controller *controller, const struct actor *actor,
+                          const struct job *old, struct job_request *request,
+                          struct admission *admission) {
+    int64_t *amount = request->spec.request.amount;
+    const int64_t given_vmem_bytes = request->vmem_is_given ? amount[RESOURCE_VMEM] : 0;
+    amount[RESOURCE_VMEM] = given_vmem_bytes;
+    if (!check_policy(controller, actor, old, &request->spec, "", admission))
+        return false;
+    if (request->retry_memory_bytes <= amount[RESOURCE_MEMORY])
+        return true;
+    struct sched_job_spec retry = request->spec;
+    retry.request.amount[RESOURCE_MEMORY] = request->retry_memory_bytes;
+    retry.request.amount[RESOURCE_VMEM] = given_vmem_bytes;
+    if (!check_policy(controller, actor, old, &retry, "With its --retry-mem: ", admission))
+        return false;
+    request->retry_memory_bytes = retry.request.amount[RESOURCE_MEMORY];
+    amount[RESOURCE_VMEM] = retry.request.amount[RESOURCE_VMEM];
+    return true;
+}
+
+/* This closes the cluster to earlier releases, so it comes last. */
+static bool check_format(const struct controller *controller, const struct job_request *request,
+                         struct admission *admission) {
+    const char *node =
+        request->has_index_list && controller->ops->require_format
+            ? controller->ops->require_format(controller->userdata, FORMAT_INDEX_LISTS)
+            : NULL;
+    return !node ||
+           admission_refuse(admission, ADMISSION_REFUSED,
+                            "A list of array indices needs this release on every node, and node %s "
+                            "has an earlier one. Upgrade it, or submit each range by itself.",
+                            node);
+}
+
+static bool asks_for_the_same(const struct job *old, const struct job_request *request) {
+    const struct job_request present = job_request_of(old);
+    return text_equal(present.spec.queue, request->spec.queue) &&
+           memcmp(&present.spec.request, &request->spec.request, sizeof(struct resources)) == 0 &&
+           present.spec.time_limit == request->spec.time_limit &&
+           present.spec.no_preempt == request->spec.no_preempt &&
+           present.retry_memory_bytes == request->retry_memory_bytes &&
+           present.vmem_is_given == request->vmem_is_given;
+}
+
+bool job_admit(const struct controller *controller, const struct actor *actor,
+               const struct job *old, struct job_request *request,
+               struct admission *ret_admission) {
+    ret_admission->verdict = ADMISSION_OK;
+    ret_admission->message[0] = '\0';
+    if (!old)
+        return check_holdings(controller, request, ret_admission) &&
+               check_storage(controller, request, ret_admission) &&
+               check_request(controller, actor, NULL, request, ret_admission) &&
+               check_format(controller, request, ret_admission);
+    /* A job's name, or its retries, can change even where the job would no longer be admitted. */
+    return asks_for_the_same(old, request) ||
+           (check_request(controller, actor, old, request, ret_admission) &&
+            check_move(actor, old, request->spec.queue, ret_admission));
+}
+
+struct job_request job_request_of(const struct job *job) {
+    return (struct job_request){
+        .spec = job_spec(job),
+        .uid = job->owner->uid,
+        .retry_memory_bytes = job->retry_memory_bytes,
+        .retries = job->retries,
+        .vmem_is_given = job->vmem_is_given,
+        .is_attached = job->attachment != NULL,
+        .has_index_list = job->indices.list != NULL,
+    };
+}
+
+/* The tasks that wait with the old --retry-mem take the new one. */
+static void set_retry_memory(struct controller *controller, struct job *job, int64_t bytes) {
+    if (bytes == job->retry_memory_bytes)
+        return;
+    job->retry_memory_bytes = bytes;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (task->memory_bytes == 0)
+            continue;
+        task->memory_bytes = bytes;
+        save_task(controller, task);
+        job_withdraw(controller, job);
+    }
+    job_offer(controller, job);
+}
+
+int job_set_request(struct controller *controller, struct job *job,
+                    const struct job_request *request) {
+    struct sched_job_spec spec = request->spec;
+    spec.userdata = job;
+    const int r = sched_job_update(controller->sched, job->scheduled, &spec);
+    if (r < 0)
+        return r;
+    job->retries = request->retries;
+    job->vmem_is_given = request->vmem_is_given;
+    set_retry_memory(controller, job, request->retry_memory_bytes);
+    save_job(controller, job);
+    dispatch_soon(controller);
+    return 0;
+}

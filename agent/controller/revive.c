@@ -1,0 +1,295 @@
+#include "agent/controller/revive.h"
+
+#include "agent/controller/dependency.h"
+#include "agent/controller/records.h"
+#include "agent/controller/save.h"
+#include "base/array.h"
+
+#include <inttypes.h>
+
+/* ---- Reading ---- */
+
+static int read_tasks(struct stored_job *stored, struct store_reader *reader, int64_t task) {
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_tasks(reader, stored->row->id, MAX(task, 0), task < 0 ? INT64_MAX : task);
+    struct task_row row;
+    while (store_next(&cursor, &row)) {
+        if (!stored->prerequisites && WORD_FIND(job_state_names, row.state) != JOB_FAILED)
+            continue;
+        if (ARRAY_RESERVE(stored->tasks, stored->capacity, stored->n_tasks + 1) < 0)
+            return -ENOMEM;
+        row.state = NULL;
+        stored->tasks[stored->n_tasks++] = row;
+    }
+    return 0;
+}
+
+static int read_prerequisites(struct stored_job *stored, struct store_reader *reader,
+                              const char *description_text) {
+    AUTO_JSON json_t *description = json_loads(description_text, 0, NULL);
+    const json_t *after = json_member(description, "after");
+    stored->prerequisites =
+        json_pack("{sO sO*}", "after", after, "after_any", json_member(description, "after_any"));
+    stored->outcomes = json_array();
+    if (!stored->prerequisites)
+        return -ENOMEM;
+    for (size_t i = 0; i < json_array_size(after); i++) {
+        AUTO(store_cursor_end) struct store_cursor cursor =
+            store_select_job(reader, json_integer_value(json_array_get(after, i)));
+        struct job_row row;
+        if (json_array_append_new(stored->outcomes,
+                                  json_from_bytes(store_next(&cursor, &row) ? row.state : NULL)) <
+            0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static int read_launch(struct stored_job *stored, struct store_reader *reader, bool is_stranded) {
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_launch(reader, stored->row->id);
+    struct launch_row launch;
+    if (!store_next(&cursor, &launch) || !launch.description || !launch.environment)
+        return 0;
+    if (stored->row->weight_kib == ROW_NULL)
+        stored->row->weight_kib = launch_weight_kib(&launch, stored->row->array_indices);
+    return is_stranded ? read_prerequisites(stored, reader, launch.description) : 0;
+}
+
+static int read_jobs(struct revival *revival, struct store_reader *reader,
+                     struct store_cursor selected, int64_t task) {
+    AUTO(store_cursor_end) struct store_cursor cursor = selected;
+    struct job_row row;
+    int r = 0;
+    while (r == 0 && store_next(&cursor, &row)) {
+        if (!job_row_is_sound(&row))
+            return -EBADMSG;
+        if (ARRAY_RESERVE(revival->jobs, revival->capacity, revival->n_jobs + 1) < 0)
+            return -ENOMEM;
+        struct stored_job *stored = &revival->jobs[revival->n_jobs++];
+        *stored = (struct stored_job){.row = store_copy_row(&cursor, &row)};
+        r = stored->row ? read_launch(stored, reader, task < 0 && row.cancelled_for != ROW_NULL)
+                        : -ENOMEM;
+        if (r == 0)
+            r = read_tasks(stored, reader, task);
+    }
+    return r;
+}
+
+int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task) {
+    const int r = read_jobs(revival, reader, store_select_job(reader, id), task);
+    if (r < 0 || revival->n_jobs == 0 || !stored_job_is_revivable(&revival->jobs[0]))
+        return r;
+    return read_jobs(revival, reader, store_select_stranded_jobs(reader, id), -1);
+}
+
+void revival_free(struct revival *revival) {
+    for (size_t i = 0; i < revival->n_jobs; i++) {
+        struct stored_job *stored = &revival->jobs[i];
+        free(stored->row);
+        free(stored->tasks);
+        json_decref(stored->prerequisites);
+        json_decref(stored->outcomes);
+    }
+    free(revival->jobs);
+    free(revival);
+}
+
+/* ---- Judging ---- */
+
+struct prerequisite {
+    job_id_t id;
+    int state; /* negative if it has left the history */
+    bool is_in_memory;
+};
+
+static struct prerequisite get_prerequisite(const struct controller *controller,
+                                            const struct stored_job *stored, size_t position) {
+    const job_id_t id =
+        json_integer_value(json_array_get(json_member(stored->prerequisites, "after"), position));
+    const struct job *job = job_find(controller, id);
+    const char *state = json_string_value(json_array_get(stored->outcomes, position));
+    return (struct prerequisite){id, job ? (int)job_state(job) : WORD_FIND(job_state_names, state),
+                                 job != NULL};
+}
+
+static bool has_ended_since(const struct controller *controller, const struct stored_job *stored) {
+    for (size_t i = 0; i < json_array_size(stored->outcomes); i++) {
+        const struct prerequisite other = get_prerequisite(controller, stored, i);
+        if (!other.is_in_memory && other.state >= 0 && !job_state_is_final(other.state))
+            return true;
+    }
+    const struct job *job = job_find(controller, stored->row->id);
+    return job ? job->ended != 0 : stored->row->ended == ROW_NULL;
+}
+
+bool revival_is_stale(const struct controller *controller, const struct revival *revival) {
+    for (size_t i = 0; i < revival->n_jobs; i++)
+        if (has_ended_since(controller, &revival->jobs[i]))
+            return true;
+    return revival->n_revivals_before != controller->n_revivals;
+}
+
+/* Its id is 0 if there is none. */
+static struct prerequisite find_failed_prerequisite(const struct controller *controller,
+                                                    const struct stored_job *stored) {
+    struct prerequisite failed = {0};
+    for (size_t i = 0; i < json_array_size(stored->outcomes); i++) {
+        const struct prerequisite other = get_prerequisite(controller, stored, i);
+        const bool is_cause = other.id == stored->row->cancelled_for;
+        if ((other.state == JOB_FAILED || other.state == JOB_CANCELLED ||
+             (other.state < 0 && is_cause)) &&
+            (failed.id == 0 || is_cause))
+            failed = other;
+    }
+    return failed;
+}
+
+bool stored_job_is_revivable(const struct stored_job *stored) {
+    return stored->n_tasks > 0 || stored->prerequisites;
+}
+
+int stored_job_request(const struct controller *controller, const struct stored_job *stored,
+                       struct job_request *ret_request) {
+    const struct job_row *row = stored->row;
+    const struct job *job = job_find(controller, row->id);
+    if (job) {
+        *ret_request = job_request_of(job);
+        return 0;
+    }
+    *ret_request = (struct job_request){
+        .uid = (uid_t)row->uid,
+        .retry_memory_bytes = row->retry_memory,
+        .retries = (uint32_t)row->retries,
+        .vmem_is_given = vmem_is_given_in_row(controller, row),
+        .has_index_list = row->array_indices != NULL,
+    };
+    return job_spec_from_row(controller, row, &ret_request->spec);
+}
+
+/* ---- Reviving ---- */
+
+static int revive_task(struct controller *controller, struct job *job, const struct task_row *row,
+                       enum job_state state, enum authority held_by) {
+    uint32_t number;
+    if (!task_number(job->indices, row->task, &number))
+        return -EBADMSG;
+    struct task *task = task_find(controller, job, number);
+    const int r = task ? 0 : task_new(controller, job, number, state, &task);
+    if (r < 0)
+        return r;
+    task->n_attempts = (uint32_t)row->n_attempts;
+    task->memory_bytes = row->memory > 0 ? job->retry_memory_bytes : 0;
+    task->n_failures = 0;
+    task->held_by = held_by;
+    task->suspended_by_user = held_by != AUTHORITY_NONE && row->suspended_by_user != 0;
+    task->awaits_save = true;
+    task_requeue(controller, task);
+    return 0;
+}
+
+/* Retrying a task that failed while it was suspended resumes it, for those who may do that. */
+static int64_t revive_failed(struct controller *controller, struct job *job,
+                             const struct stored_job *stored, enum authority authority) {
+    if (job->ended != 0)
+        range_set_clear(&job->untouched);
+    size_t count = 0;
+    int r = 0;
+    while (r == 0 && count < stored->n_tasks) {
+        const enum authority held_by = task_held_by_in_row(&stored->tasks[count]);
+        r = revive_task(controller, job, &stored->tasks[count], JOB_FAILED,
+                        held_by > authority ? held_by : AUTHORITY_NONE);
+        count += r == 0;
+    }
+    return count > 0 ? (int64_t)count : r;
+}
+
+/* It comes back as it was: what was held is held, and what someone had cancelled stays so. */
+static int64_t revive_stranded(struct controller *controller, struct job *job,
+                               const struct stored_job *stored) {
+    for (size_t i = 0; i < stored->n_tasks; i++) {
+        struct task_row row = stored->tasks[i];
+        row.state = job_state_names[JOB_CANCELLED];
+        const int r =
+            row.cancelling || row.held_by == ROW_NULL
+                ? task_from_row(controller, job, &row)
+                : revive_task(controller, job, &row, JOB_CANCELLED, task_held_by_in_row(&row));
+        if (r < 0)
+            return r;
+    }
+    job_set_untouched_state(controller, job,
+                            job->held_by == AUTHORITY_NONE ? JOB_WAITING : JOB_HELD);
+    free(MOVE(job->met_prerequisites));
+    const int r = dependencies_add(controller, job, stored->prerequisites);
+    return r < 0 ? r : (int64_t)job->counts[JOB_WAITING] + job->counts[JOB_HELD];
+}
+
+/* Puts the blame on the prerequisite that is still in its way, so that a retry of that finds it. */
+static int leave_stranded(struct controller *controller, const struct stored_job *stored,
+                          struct prerequisite failed, struct admission *admission) {
+    (void)admission_refuse(admission, ADMISSION_REFUSED,
+                           "Job %" PRId64 " is to run after job %" PRId64
+                           ", which has not succeeded. Retry that one.",
+                           stored->row->id, failed.id);
+    if (failed.id == stored->row->cancelled_for)
+        return 0;
+    struct job *job;
+    const int r = job_from_row(controller, stored->row, &job);
+    if (r < 0)
+        return r;
+    free(MOVE(job->failure));
+    dependency_note_failure(job, failed.id, failed.state);
+    save_job(controller, job); /* which drops it again */
+    controller->n_revivals++;
+    return 0;
+}
+
+static void log_revived(const struct job *job, const struct actor *actor, int64_t count) {
+    const struct log_fields fields = job_log_fields(job);
+    log_event(EVENT_JOB_CHANGED, &fields, "%s retried %" PRId64 " %s of job %" PRId64 " of %s.",
+              actor->identity.user, count, count == 1 ? "task" : "tasks", job->id, fields.user);
+}
+
+static int64_t revive(struct controller *controller, struct job *job,
+                      const struct stored_job *stored, const struct actor *actor,
+                      const struct job_request *request) {
+    controller->n_revivals++;
+    if (job->ended != 0)
+        job->revival = controller->n_revivals;
+    const int r = job_set_request(controller, job, request);
+    if (r < 0)
+        return r;
+    return stored->prerequisites ? revive_stranded(controller, job, stored)
+                                 : revive_failed(controller, job, stored, actor->authority);
+}
+
+int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
+                          const struct actor *actor, struct job_request *request,
+                          struct admission *ret_admission) {
+    struct job *job = job_find(controller, stored->row->id);
+    const struct prerequisite failed = find_failed_prerequisite(controller, stored);
+    if (stored->row->caller)
+        return admission_refuse(ret_admission, ADMISSION_REFUSED,
+                                "Job %" PRId64
+                                " was attached to its caller. Start it again with `capsched run`.",
+                                stored->row->id);
+    if (failed.id != 0)
+        return leave_stranded(controller, stored, failed, ret_admission);
+    if (!job_admit(controller, actor, job, request, ret_admission))
+        return 0;
+    const int r = job ? 0 : job_from_row(controller, stored->row, &job);
+    if (r < 0)
+        return r;
+    const int64_t count = revive(controller, job, stored, actor, request);
+    if (count <= 0) {
+        if (job->ended != 0)
+            job_free(controller, job);
+        return count;
+    }
+    job->ended = 0;
+    if (job->counts[JOB_FAILED] == 0)
+        free(MOVE(job->failure));
+    job_offer(controller, job);
+    log_revived(job, actor, count);
+    return count;
+}

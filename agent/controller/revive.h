@@ -1,0 +1,41 @@
+/* Retries. Failed tasks have left memory, and perhaps their job has, so they come back from disk.
+ * So does a stranded job: one that was cancelled only because a prerequisite did not succeed. */
+#pragma once
+
+#include "agent/controller/admit.h"
+#include "agent/store/reader.h"
+#include "base/json.h"
+
+struct stored_job {
+    struct job_row *row;    /* one allocation, with its text */
+    struct task_row *tasks; /* the failed ones, or all of a stranded job's, without their `state` */
+    size_t n_tasks;
+    size_t capacity;
+    json_t *prerequisites; /* NULL unless it is stranded: `after` and `after_any` */
+    json_t *outcomes;      /* the stored state of each of `after`, or null */
+};
+
+struct revival {
+    uint32_t n_revivals_before; /* the controller's, from before it was read */
+    /* The job that was named, if there is one. Then by id those that it stranded, that they
+     * stranded, and so on. */
+    struct stored_job *jobs;
+    size_t n_jobs;
+    size_t capacity;
+};
+
+/* On any thread. `task` is an index, or negative for all. */
+int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task);
+void revival_free(struct revival *revival);
+/* Whether it has to be read again. */
+bool revival_is_stale(const struct controller *controller, const struct revival *revival);
+
+/* Whether it has anything that could come back. */
+bool stored_job_is_revivable(const struct stored_job *stored);
+/* What it asks for at present. -ENXIO if no node has that any more. */
+int stored_job_request(const struct controller *controller, const struct stored_job *stored,
+                       struct job_request *ret_request);
+/* Returns how many of its tasks came back, which is 0 if it is not admitted. */
+int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
+                          const struct actor *actor, struct job_request *request,
+                          struct admission *ret_admission);
