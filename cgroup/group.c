@@ -8,7 +8,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -25,17 +24,6 @@ enum {
 };
 
 DEFINE_AUTO(DIR *, closedir);
-
-struct group_path group_path_format(const char *format, ...) {
-    struct group_path path;
-    va_list arguments;
-    va_start(arguments, format);
-    const int length = vsnprintf(path.text, sizeof(path.text), format, arguments);
-    va_end(arguments);
-    if (length < 0 || (size_t)length >= sizeof(path.text))
-        path.text[0] = '\0';
-    return path;
-}
 
 struct group_path group_full_name(const struct hierarchy *hierarchy, const char *group) {
     const char *top = text_equal(hierarchy->top, GROUP_TOP) ? "" : hierarchy->top;
@@ -186,13 +174,6 @@ int group_remove_all(const struct hierarchy *hierarchy, const char *group) {
         r = add_descendants(hierarchy, &groups);
     for (size_t i = strings_count(groups); r == 0 && i > 0; i--)
         r = group_remove(hierarchy, groups[i - 1]);
-    return r;
-}
-
-int pid_list_add(struct pid_list *list, pid_t pid) {
-    const int r = ARRAY_RESERVE(list->pids, list->capacity, list->count + 1);
-    if (r == 0)
-        list->pids[list->count++] = pid;
     return r;
 }
 

@@ -2,6 +2,7 @@
  * below our top: "queues/research/7.0.1", or "." for the top itself. */
 #pragma once
 
+#include "base/array.h"
 #include "base/macro.h"
 #include "cgroup/cgroup.h"
 
@@ -89,7 +90,13 @@ static inline void pid_list_cleanup(struct pid_list *list) {
     free(list->pids);
 }
 
-int pid_list_add(struct pid_list *list, pid_t pid);
+static inline int pid_list_add(struct pid_list *list, pid_t pid) {
+    const int r = ARRAY_RESERVE(list->pids, list->capacity, list->count + 1);
+    if (r == 0)
+        list->pids[list->count++] = pid;
+    return r;
+}
+
 /* These add to `list`: the group's own processes, or also those of the groups below it. */
 int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_list *list);
 int group_list_all(const struct hierarchy *hierarchy, const char *group, struct pid_list *list);

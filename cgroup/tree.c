@@ -176,4 +176,6 @@ void cgroup_tree_get_freezer(const struct cgroup_tree *tree, struct cgroup_freez
                                     freezer->mount, group_full_name(freezer, GROUP_QUEUES).text) <
                        sizeof(ret_freezer->directory))
         ret_freezer->version = hierarchy_is_v2(freezer) ? 2 : 1;
+    else
+        (void)snprintf(ret_freezer->directory, sizeof(ret_freezer->directory), "%s", tree->name);
 }

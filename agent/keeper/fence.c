@@ -1,8 +1,8 @@
 #include "agent/keeper/fence.h"
 
+#include "agent/keeper/fence-signals.h"
 #include "base/clock.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/timerfd.h>
@@ -70,15 +70,10 @@ static int freeze_all(const struct records *records, const struct cgroup_freezer
     return cgroup_freezer_sweep(freezer, is_among, &names);
 }
 
-static void mark_all(const struct records *records, bool by_signal) {
-    for (uint32_t slot = 0; slot < records_count(records); slot++) {
-        struct record *record = records_get(records, slot);
-        if (record->fenced_name[0] == '\0')
-            continue;
-        fence_mark(record);
-        if (by_signal && record_is_running(record))
-            (void)kill(-record_claimant(record), SIGSTOP);
-    }
+static void mark_all(const struct records *records) {
+    for (uint32_t slot = 0; slot < records_count(records); slot++)
+        if (records_get(records, slot)->fenced_name[0] != '\0')
+            fence_mark(records_get(records, slot));
 }
 
 bool fence_timer_expire(struct fence_timer *timer, const struct records *records) {
@@ -89,10 +84,11 @@ bool fence_timer_expire(struct fence_timer *timer, const struct records *records
         return false;
     /* Marked before and after: neither a crash of ours, nor an agent that lifts the fence just now,
      * may leave a task frozen without a mark. */
-    mark_all(records, false);
+    mark_all(records);
     const struct cgroup_freezer *freezer = &records_fence(records)->freezer;
-    const int r = freezer->version != 0 ? freeze_all(records, freezer) : 0;
-    mark_all(records, freezer->version == 0);
+    const int r =
+        freezer->version != 0 ? freeze_all(records, freezer) : fence_stop_processes(records);
+    mark_all(records);
     if (r < 0)
         (void)fprintf(stderr, "capsched-keeper: Cannot freeze all tasks at the fence: %s\n",
                       strerror(-r));

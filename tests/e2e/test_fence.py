@@ -1,8 +1,10 @@
 """The keeper freezes a cluster's tasks when the agent no longer can."""
 
+import shlex
+
 from clusters import LOST_AFTER, Pulse, attempts_of, config, nodes_of
 from harness import machine, wait_until
-from tasks import ON_EACH_BACK_END
+from tasks import ON_EACH_BACK_END, shell
 
 
 @ON_EACH_BACK_END
@@ -12,7 +14,11 @@ def test_tasks_freeze_without_an_agent_and_thaw_when_it_is_back(back_end, start_
                                                "allow-plain-http = yes"))
     wait_until(lambda: nodes_of(agent), "the agent to lead")
     fenced, suspended, clock = (Pulse(agent.work / name) for name in ("a", "b", "c"))
-    jobs = [agent.submit(*fenced.command), agent.submit(*suspended.command),
+    # One loop in the task's process group, one in its own, and one that has left its session and
+    # lost its parent.
+    loop = shlex.join(fenced.command)
+    jobs = [agent.submit(*shell(f"timeout 1000 {loop} & setsid --fork {loop}; {loop}")),
+            agent.submit(*suspended.command),
             agent.submit("--on-reclaim", "cancel", *clock.command)]
     for job, pulse in zip(jobs, (fenced, suspended, clock)):
         agent.wait_running(job)
@@ -32,5 +38,7 @@ def test_tasks_freeze_without_an_agent_and_thaw_when_it_is_back(back_end, start_
 
     agent.start()
     fenced.wait_beating(1)
+    wait_until(lambda: sum(map(machine.is_stopped, agent.processes())) <= 2,
+               "all but the suspended task's shell and its child to go on")
     assert stands_still(suspended)
     assert all(len(attempts_of(agent, job)) == 1 for job in jobs)
