@@ -9,6 +9,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#define DRAIN_RETRY_USEC USEC_PER_SEC
+
 struct setting_name {
     char text[CONFIG_NAME_LENGTH_MAX + 16];
 };
@@ -21,8 +23,7 @@ static struct setting_name drain_setting(const struct host *host) {
     return name;
 }
 
-static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    const struct host *host = userdata;
+static void stop_attempts(const struct host *host) {
     struct controller *controller = host->controller;
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {
         if (!attempt->run || attempt->host != host)
@@ -34,6 +35,14 @@ static int on_drain_timeout(UNUSED sd_event_source *source, UNUSED uint64_t usec
         sched_run_stopping(controller->sched, attempt->run, kill_at);
         attempt_order_stop(controller, attempt, END_NODE_LOST, kill_at);
     }
+}
+
+static int on_drain_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    struct host *host = userdata;
+    if (host->is_drain_unknown)
+        host_load_drain(host);
+    else
+        stop_attempts(host);
     return 0;
 }
 
@@ -54,7 +63,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
     memcpy(host->name, name, name_size);
     list_append(place_by_name(&controller->hosts, name), &host->link);
     hash_insert(&controller->hosts_by_name, &host->by_name, hash_string(name));
-    int r = timer_new(controller->event, on_drain_timeout, host, &host->drain_timer);
+    int r = timer_new(controller->event, on_drain_timer, host, &host->drain_timer);
     if (r >= 0)
         r = host_set_capacity(host, (struct sched_node_spec){0});
     if (r < 0) {
@@ -105,8 +114,12 @@ int host_set_capacity(struct host *host, struct sched_node_spec spec) {
 struct host_cause host_cause(const struct host *host) {
     struct host_cause cause = host->condition_cause;
     if (host->is_draining)
-        (void)snprintf(cause.text, sizeof(cause.text), "an admin drained it%s%.480s",
+        (void)snprintf(cause.text, sizeof(cause.text), "%s%s%.440s",
+                       host->is_restored ? "its database was restored from a backup"
+                                         : "an admin drained it",
                        host->condition == NODE_ACTIVE ? "" : ", and ", host->condition_cause.text);
+    else if (host->is_drain_unknown)
+        cause = (struct host_cause){"the database cannot be read to tell whether it is drained"};
     else if (save_failure(host->controller))
         (void)snprintf(cause.text, sizeof(cause.text), "its database cannot be written: %s",
                        save_failure(host->controller));
@@ -116,12 +129,13 @@ struct host_cause host_cause(const struct host *host) {
 static enum node_state assess(const struct host *host) {
     if (host->is_draining)
         return host->n_attempts > 0 ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
-    return save_failure(host->controller) ? NODE_UNHEALTHY : host->condition;
+    return host->is_drain_unknown || save_failure(host->controller) ? NODE_UNHEALTHY
+                                                                    : host->condition;
 }
 
 static void tell_core(struct host *host) {
     struct controller *controller = host->controller;
-    const bool is_away = host->is_excused && !host->is_draining;
+    const bool is_away = host->is_excused && !host->is_draining && !host->is_drain_unknown;
     const enum node_state state = is_away ? NODE_ACTIVE : host->state;
     if (state == host->scheduled_state && is_away == host->is_scheduled_away)
         return;
@@ -181,6 +195,7 @@ void host_set_leftover(struct host *host, const char *queue, int64_t memory_byte
 
 static void set_drain(struct host *host, bool is_draining, usec_t timeout) {
     host->is_draining = is_draining;
+    host->is_drain_unknown = false;
     host->has_drain_setting = true;
     host->drain_until_realtime = usec_add(now_realtime(), timeout);
     timer_arm(host->drain_timer, usec_add(now_monotonic(), timeout));
@@ -192,7 +207,13 @@ void host_drain(struct host *host, usec_t timeout) {
     review(host);
 }
 
+void host_drain_after_restore(struct host *host) {
+    host->is_restored = true;
+    host_drain(host, USEC_NEVER);
+}
+
 void host_undrain(struct host *host) {
+    host->is_restored = false;
     set_drain(host, false, USEC_NEVER);
     save_hosts(host->controller);
     review(host);
@@ -202,15 +223,32 @@ static void load_drain(struct host *host, struct store_reader *reader) {
     const struct setting_name name = drain_setting(host);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, name.text);
     struct setting_row row;
+    if (!store_next(&cursor, &row) || (row.value && text_equal(row.value, "no")))
+        return;
     int64_t until;
-    if (store_next(&cursor, &row) && row.value && !parse_integer(row.value, 0, USEC_NEVER, &until))
-        set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
+    if (!row.value || parse_integer(row.value, 0, USEC_NEVER, &until)) {
+        log_message(LOG_ERR,
+                    "The database's record of the drain of node %s is damaged. The node stays "
+                    "drained, with no timeout, until `capsched undrain`.",
+                    host->name);
+        until = USEC_NEVER;
+    }
+    set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
 }
 
 void host_load_drain(struct host *host) {
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(host->controller->store);
+    const bool is_retry = host->is_drain_unknown;
     load_drain(host, reader);
+    const char *failure = store_reader_failure(reader);
+    host->is_drain_unknown = failure != NULL;
+    if (failure && !is_retry)
+        log_message(LOG_ERR, "Cannot read whether node %s is drained: %s.", host->name, failure);
+    if (failure)
+        timer_arm(host->drain_timer, now_monotonic() + DRAIN_RETRY_USEC);
+    if (failure || is_retry)
+        review(host);
 }
 
 void hosts_load(struct controller *controller, struct store_reader *reader) {

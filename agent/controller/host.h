@@ -41,6 +41,8 @@ struct host {
     bool config_differs; /* from the leader's */
     bool config_refused; /* it serves with its last good one */
     bool is_draining;
+    bool is_restored;      /* that is why it is draining */
+    bool is_drain_unknown; /* it could not be read, and the timer tries again */
     bool has_drain_setting;
     usec_t drain_until_realtime;
     sd_event_source *drain_timer;
@@ -76,9 +78,10 @@ struct host_cause host_cause(const struct host *host);
 /* Starts no more tasks. What still runs after `timeout`, which may be USEC_NEVER, is warned, given
  * its grace, and requeued. A drain outlasts a restart. */
 void host_drain(struct host *host, usec_t timeout);
+void host_drain_after_restore(struct host *host);
 void host_undrain(struct host *host);
 
-/* For one that is made after recovery. */
+/* For one that is made after recovery. It is unhealthy for as long as this fails. */
 void host_load_drain(struct host *host);
 
 /* Something that their states depend on may have changed. */
