@@ -333,6 +333,7 @@ struct claim {
     bool is_promised;
     bool is_hopeless; /* no set of victims would help */
     bool is_missed;
+    bool is_served_late; /* a victim was killed late, through the caller's delay */
     bool
         is_settled; /* it has moved to spare a victim, or has cost one: it moves no more for that */
 };
@@ -482,7 +483,8 @@ struct health {
 struct sched {
     const struct policy *policy;
     usec_t now;
-    uint64_t round; /* rises each time that there is nothing left to do */
+    usec_t late_until; /* when the caller last came too late for a timer */
+    uint64_t round;    /* rises each time that there is nothing left to do */
     uint64_t serial;
 
     struct queue root;

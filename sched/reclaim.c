@@ -62,6 +62,8 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
         operations_note_run(sched, OPERATION_PREEMPTION, run);
         run->fate.claim->n_victims--;
         run->fate.claim->is_settled = true;
+        run->fate.claim->is_served_late |=
+            sched->late_until > MAX(run->kill_at, run->fate.claim->opened);
         run->node->last_reclaim = sched->now;
         timer_move(sched, &run->timer, USEC_NEVER);
         if (run->fate.freeze) {
@@ -120,6 +122,10 @@ static const char *explain_miss(const struct sched *sched, const struct claim *c
         return "a task that was killed has not gone";
     if (sched->policy->observe_only)
         return "observe-only is set, so nothing is reclaimed";
+    if (!claim->is_hopeless && (claim->is_served_late || sched->late_until > claim->urgency.due))
+        return "the agent itself was late, since it was stopped, restarting or overloaded";
+    if (!claim->is_hopeless && claim->node->is_away)
+        return "the agent of its node is restarting or out of touch";
     if (!claim->is_hopeless)
         return claim->node->n_killed > 0 ? "its victims are still being torn down"
                                          : "the room that it was given came too late";

@@ -1,6 +1,9 @@
 /* The core's life, and the order in which it decides. */
 #include "sched/internal.h"
 
+/* A tenth of the shortest margin that a kill has before its deadline. */
+#define LATENESS_TOLERATED (90 * USEC_PER_MSEC)
+
 int sched_new(const struct policy *policy, struct sched **ret_sched) {
     AUTO(sched_free) struct sched *sched = calloc(1, sizeof(*sched));
     if (!sched)
@@ -109,7 +112,15 @@ static int take_step(struct sched *sched, struct sched_action *action) {
     return r == STEP_IDLE ? window_follow(sched, action) : r;
 }
 
+static void note_lateness(struct sched *sched, usec_t now) {
+    const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
+    if (timer && now - MAX(timer->moment, sched->now) > LATENESS_TOLERATED)
+        sched->late_until = now;
+}
+
 int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_action) {
+    if (now > sched->now)
+        note_lateness(sched, now);
     sched->now = MAX(sched->now, now);
     operations_date(sched);
     bounds_refresh(sched);

@@ -230,6 +230,33 @@ static void a_large_victim_gets_a_longer_teardown(void **state) {
     assert_int_equal(borrower->last_seen[SCHED_KILL], DEADLINE - SECONDS(3));
 }
 
+/* The caller sleeps through the kill, through the kill and the deadline, or through the deadline
+ * alone. A nap before the kill is due excuses no victim. */
+static void a_miss_is_blamed_on_a_late_agent(void **state) {
+    static const struct {
+        usec_t asleep;
+        usec_t awake;
+        const char *cause;
+    } naps[] = {
+        {DEADLINE - SECONDS(5), DEADLINE - USEC_PER_MSEC, "the agent itself was late"},
+        {DEADLINE - SECONDS(5), DEADLINE + SECONDS(1), "the agent itself was late"},
+        {DEADLINE - USEC_PER_MSEC, DEADLINE + SECONDS(1), "the agent itself was late"},
+        {SECONDS(1), DEADLINE - SECONDS(5), "torn down"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(naps); i++) {
+        assert_int_equal(stage_teardown(state), 0);
+        assert_int_equal(stage_setup(state), 0);
+        struct stage *stage = stage_open(state, 4, 0, HALVES);
+        stage->kills_hang = true;
+        RUN(stage, .queue = "b", .tasks = 4);
+        RUN(stage, .queue = "a");
+        stage_pass(stage, naps[i].asleep);
+        stage->now = naps[i].awake;
+        stage_pass(stage, SECONDS(10));
+        assert_non_null(strstr(stage->last_miss, naps[i].cause));
+    }
+}
+
 static void a_slow_victim_costs_no_second_and_the_miss_says_why(void **state) {
     struct stage *stage = stage_open(state, 4, 0, HALVES);
     stage->kills_hang = true;
@@ -376,6 +403,7 @@ int main(void) {
         STAGE_TEST(a_large_victim_spares_a_small_one),
         STAGE_TEST(a_deadline_of_zero_kills_at_once),
         STAGE_TEST(a_large_victim_gets_a_longer_teardown),
+        STAGE_TEST(a_miss_is_blamed_on_a_late_agent),
         STAGE_TEST(a_slow_victim_costs_no_second_and_the_miss_says_why),
         STAGE_TEST(a_task_that_is_being_cancelled_counts_or_is_hurried),
         STAGE_TEST(a_suspended_task_is_thawed_ahead_of_its_queue),
