@@ -139,6 +139,11 @@ static int run_doctor(const struct invocation *invocation) {
     if (!member_equals(report, "version", CAPSCHED_VERSION))
         print_field("", "This command is version " CAPSCHED_VERSION
                         ". After an upgrade, restart the agent; that ends no task.");
+    if (member_text(report, "config_refusal"))
+        print_field("Configuration",
+                    scratch_format("REFUSED (%s). The last good one is in force: correct the "
+                                   "files and reload.",
+                                   member_text(report, "config_refusal")));
     print_field("Cgroups", member_text(report, "cgroups"));
     client.answer_timeout = 2 * ANSWER_TIMEOUT; /* a node takes 10 s to give up on etcd */
     const bool is_served = print_troubled_nodes(&client);

@@ -36,6 +36,7 @@ static const char *notes_shown(const json_t *node, bool is_alone) {
     const char *list = member_is_true(node, "leader") && !is_alone ? "leader" : NULL;
     list = list_with(list, member_is_true(node, "short_of_memory") ? "short of memory" : NULL);
     list = list_with(list, member_is_true(node, "config_differs") ? "configuration differs" : NULL);
+    list = list_with(list, member_is_true(node, "config_refused") ? "configuration refused" : NULL);
     return list_with(list, member_text(node, "message"));
 }
 

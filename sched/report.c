@@ -52,6 +52,10 @@ void sched_report_node(const struct sched_node *node, struct sched_node_report *
         ret->capacity.amount[RESOURCE_VMEM] = 0;
 }
 
+size_t sched_count_stuck(const struct sched_node *node) {
+    return node->n_stuck;
+}
+
 static void describe_user(const struct sched *sched, const struct member *member,
                           struct sched_user_report *ret) {
     const struct queue *leaf = member->queue;

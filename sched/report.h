@@ -129,3 +129,5 @@ struct sched_health {
 };
 
 void sched_report_health(const struct sched *sched, struct sched_health *ret);
+/* The node's tasks that were killed and have not gone. */
+size_t sched_count_stuck(const struct sched_node *node);

@@ -1,6 +1,7 @@
 /* GetMetrics: Prometheus' text format. Every gauge is computed from the state, so none can drift.
  * The only labels are queue and resource names, whose characters the configuration restricts. */
 #include "agent/api/methods.h"
+#include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "base/array.h"
@@ -109,6 +110,19 @@ static void print_nodes(const struct page *page, const struct controller *contro
                      (double)total.counts[state]);
     print_vector(page, "capacity", "of the active nodes", &total.active_capacity);
     print_vector(page, "used", "booked by tasks", &total.used);
+}
+
+/* False without memory. */
+static bool print_health(const struct page *page, const struct call *call) {
+    AUTO_JSON json_t *problems = problems_json(call);
+    size_t n_refused = 0;
+    LIST_FOREACH (struct host, host, &call->controller->hosts, link)
+        n_refused += host_has_refused_config(host);
+    print_single(page, "problems", "gauge", "Problems that `capsched health` lists.",
+                 (double)json_array_size(problems));
+    print_single(page, "config_refused_nodes", "gauge",
+                 "Nodes that serve with their last good configuration.", (double)n_refused);
+    return problems != NULL;
 }
 
 static void print_scheduler(const struct page *page, const struct controller *controller) {
@@ -243,13 +257,14 @@ static json_t *make_page(const struct call *call) {
                               n_queues};
     if (!page.out)
         return NULL;
+    const bool has_health = print_health(&page, call);
     print_nodes(&page, controller);
     print_scheduler(&page, controller);
     print_loop(&page, call);
     print_queue_vectors(&page);
     print_queue_counts(&page);
     print_queue_claims(&page, &controller->statistics);
-    const bool is_whole = !ferror(page.out);
+    const bool is_whole = has_health && !ferror(page.out);
     return fclose(page.out) == 0 && is_whole ? json_stringn(text, size) : NULL;
 }
 

@@ -1,6 +1,7 @@
 /* The methods about the machine and the agent itself. */
 #include "agent/api/access.h"
 #include "agent/api/limits.h"
+#include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "agent/reload.h"
 #include "base/clock.h"
@@ -48,9 +49,10 @@ static void get_abilities(struct call *call) {
                                             json_from_bytes(ability.mechanism), "advice",
                                             json_from_bytes(ability.advice))) < 0)
             json_decref(MOVE(abilities));
-    call_reply(call, json_pack("{ss so ss so}", "version", CAPSCHED_VERSION, "node",
+    call_reply(call, json_pack("{ss so ss so so}", "version", CAPSCHED_VERSION, "node",
                                json_from_bytes(call->server->agent->node_name), "cgroups",
-                               node_cgroup_layout(node), "abilities", MOVE(abilities)));
+                               node_cgroup_layout(node), "abilities", MOVE(abilities),
+                               "config_refusal", json_from_bytes(config_refusal_shown(call))));
 }
 
 const struct method method_get_abilities = {
@@ -89,8 +91,11 @@ static void get_health(struct call *call) {
         if (json_array_append_new(operations, JSON_FROM_FIELDS(fields)) < 0)
             json_decref(MOVE(operations));
     }
-    call_reply(call, json_pack("{so so}", "last_run", moment_json(health.last_run), "operations",
-                               MOVE(operations)));
+    json_t *problems = problems_json(call);
+    const char *verdict = json_array_size(problems) == 0 ? "healthy" : "unhealthy";
+    call_reply(call,
+               json_pack("{ss so so so}", "verdict", verdict, "problems", problems, "last_run",
+                         moment_json(health.last_run), "operations", MOVE(operations)));
 }
 
 const struct method method_get_health = {.name = "GetHealth", .run = get_health};

@@ -58,8 +58,10 @@ void statistics_count_met_claim(struct statistics *statistics, const char *path,
 
 void statistics_count_miss(struct statistics *statistics, const char *path) {
     struct queue_statistics *queue = get_queue(statistics, path);
-    if (queue)
-        queue->n_missed_deadlines++;
+    if (!queue)
+        return;
+    queue->n_missed_deadlines++;
+    queue->last_miss = now_monotonic();
 }
 
 /* What was spent since the last tick goes to the second of that tick, since the loop slept through

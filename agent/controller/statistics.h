@@ -20,6 +20,7 @@ struct queue_statistics {
     struct hash_link by_path;
     struct histogram reclaim_latency; /* from a claim's opening to its task's placement */
     uint64_t n_missed_deadlines;
+    usec_t last_miss; /* monotonic */
     char path[];
 };
 
