@@ -20,6 +20,7 @@ static json_t *node_json(const struct host *host) {
         {"leader", json_boolean(text_equal(host->name, controller->agent->node_name))},
         {"short_of_memory", json_boolean(node.short_of_memory)},
         {"config_differs", json_boolean(host->config_differs)},
+        {"config_refused", json_boolean(host_has_refused_config(host))},
         {"capacity", json_from_resources(controller_names(controller), &node.capacity)},
         {"used", json_from_resources(controller_names(controller), &node.used)},
     };
