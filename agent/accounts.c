@@ -1,11 +1,15 @@
 #include "agent/accounts.h"
 
 #include "base/array.h"
+#include "base/clock.h"
 
 #include <grp.h>
 #include <pwd.h>
+#include <shadow.h>
 #include <stdio.h>
 #include <string.h>
+
+#define USEC_PER_DAY (24 * 3600 * USEC_PER_SEC)
 
 enum {
     ENTRY_FIRST_BYTES = 4096,
@@ -124,12 +128,25 @@ int account_name_groups(const char *user, gid_t gid, const gid_t *groups, size_t
     return 0;
 }
 
+/* Only root can read that date, and only an agent of root's runs other people's jobs. */
+static bool has_expired(const char *user) {
+    char buffer[ENTRY_FIRST_BYTES];
+    struct spwd entry;
+    struct spwd *found = NULL;
+    const bool expired = getspnam_r(user, &entry, buffer, sizeof(buffer), &found) == 0 && found &&
+                         found->sp_expire >= 0 && now_realtime() / USEC_PER_DAY >= found->sp_expire;
+    explicit_bzero(buffer, sizeof(buffer)); /* it holds the password's hash */
+    return expired;
+}
+
 int account_find_credentials(const char *user, const char *group, struct credentials *ret) {
     AUTO_FREE char *buffer = NULL;
     struct entry entry = {.name = user};
     const int r = find_entry(look_up_user, &entry, &buffer);
     if (r != 0)
         return r;
+    if (has_expired(user))
+        return -EKEYEXPIRED;
     *ret = (struct credentials){.uid = entry.id, .gid = entry.gid};
     const int count = list_memberships(user, ret->gid, &ret->groups);
     if (count < 0)
@@ -144,4 +161,40 @@ int account_find_credentials(const char *user, const char *group, struct credent
         }
     }
     return 0;
+}
+
+int account_find_unlisted_groups(const struct credentials *process, const char *user,
+                                 gid_t **ret_groups, size_t *ret_n_groups) {
+    AUTO_FREE char *buffer = NULL;
+    AUTO_FREE gid_t *listed = NULL;
+    struct entry entry = {.name = user};
+    const int r = find_entry(look_up_user, &entry, &buffer);
+    const int n_listed = r != 0 ? r : list_memberships(user, entry.gid, &listed);
+    if (n_listed < 0)
+        return n_listed;
+    gid_t *unlisted = calloc(process->n_groups + 1, sizeof(gid_t));
+    if (!unlisted)
+        return -ENOMEM;
+    size_t count = 0;
+    for (size_t i = 0; i <= process->n_groups; i++) {
+        const gid_t gid = i < process->n_groups ? process->groups[i] : process->gid;
+        if (!contains(listed, (size_t)n_listed, gid))
+            unlisted[count++] = gid;
+    }
+    *ret_groups = unlisted;
+    *ret_n_groups = count;
+    return 0;
+}
+
+void credentials_drop_revoked(struct credentials *submitted, const struct credentials *present,
+                              const gid_t *unlisted, size_t n_unlisted) {
+    size_t count = 0;
+    for (size_t i = 0; i < submitted->n_groups; i++)
+        if (contains(present->groups, present->n_groups, submitted->groups[i]) ||
+            contains(unlisted, n_unlisted, submitted->groups[i]))
+            submitted->groups[count++] = submitted->groups[i];
+    submitted->n_groups = count;
+    if (!contains(present->groups, present->n_groups, submitted->gid) &&
+        !contains(unlisted, n_unlisted, submitted->gid))
+        submitted->gid = present->gid;
 }

@@ -101,3 +101,12 @@ int directory_make(const char *path, mode_t mode) {
     }
     return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;
 }
+
+bool file_is_mount_point(const char *directory) {
+    /* With O_DIRECTORY, this sets off an automount. */
+    AUTO_CLOSE int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct stat inside;
+    struct stat outside;
+    return fd >= 0 && fstat(fd, &inside) == 0 && fstatat(fd, "..", &outside, 0) == 0 &&
+           inside.st_dev != outside.st_dev;
+}

@@ -1,6 +1,7 @@
 /* Small whole-file operations. All return 0 or a negative errno unless they say otherwise. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -25,3 +26,6 @@ int file_write(int directory_fd, const char *path, const char *text);
 
 /* Makes `path` with `mode`, and its missing parents with 0755. */
 int directory_make(const char *path, mode_t mode);
+
+/* Whether a directory is on another file system than the one that holds it. */
+bool file_is_mount_point(const char *directory);

@@ -1,6 +1,7 @@
 #include "cli/submission.h"
 
 #include "base/text.h"
+#include "cli/findings.h"
 #include "cli/job-options.h"
 #include "cli/output.h"
 #include "cli/script.h"
@@ -29,26 +30,28 @@ static int add_surroundings(json_t *request) {
     return 0;
 }
 
-/* A copy cannot find the files beside the original, as ./configure must. Someone who is waiting
- * for the job will not edit its script meanwhile, so an attached job runs the original if it can.
- */
+/* An attached job is as if typed, so it runs the file itself if it can. */
 static bool runs_in_place(const struct invocation *invocation, bool attached, bool is_mended) {
     const char *path = invocation->arguments[0];
     return option_given(invocation, "in-place") ||
            (attached && !is_mended && strchr(path, '/') && access(path, X_OK) == 0);
 }
 
-static int add_script(const struct invocation *invocation, bool attached, json_t *request) {
-    const char *path = invocation->arguments[0];
+/* Bash runs a script that has no #! line itself, and other shells give it to sh. */
+static const char *default_interpreter_line(void) {
+    const char *shell = or_else(getenv("SHELL"), "");
+    return shell[0] == '/' && text_equal(basename(shell), "bash") ? scratch_format("#!%s\n", shell)
+                                                                  : "#!/bin/sh\n";
+}
+
+static void add_script(const struct invocation *invocation, bool attached, json_t *request) {
     bool is_mended = false;
-    const char *text = script_read(path, &is_mended);
-    if (!text)
-        return 0;
-    const char *interpreter = text_after(text, "#!") ? "" : "#!/bin/sh\n";
-    if (!runs_in_place(invocation, attached, is_mended))
-        (void)json_object_set_new(request, "script",
-                                  json_from_bytes(scratch_format("%s%s", interpreter, text)));
-    return script_apply_options(path, text, request);
+    const char *text = script_read(invocation->arguments[0], &is_mended);
+    if (!text || runs_in_place(invocation, attached, is_mended))
+        return;
+    const char *interpreter = text_after(text, "#!") ? "" : default_interpreter_line();
+    (void)json_object_set_new(request, "script",
+                              json_from_bytes(scratch_format("%s%s", interpreter, text)));
 }
 
 /* A script written for submit may be tried with run. */
@@ -67,13 +70,16 @@ int submission_build(const struct invocation *invocation, bool attached, json_t 
         return usage_error(invocation->verb, "The command is empty.");
     AUTO_JSON json_t *request = json_pack(
         "{s:o, s:b}", "command", json_from_strings(invocation->arguments), "attached", attached);
-    int status = add_script(invocation, attached, request);
+    add_script(invocation, attached, request);
+    int status = script_apply_directives(invocation->arguments, request);
     if (status == 0)
         status = job_options_apply(invocation, request);
     if (status == 0 && attached)
         status = drop_batch_options(invocation, request);
     if (status == 0)
         status = add_surroundings(request);
+    if (status == 0 && !attached)
+        (void)json_object_set_new(request, "findings", findings_for(request));
     if (status == 0)
         *ret_request = MOVE(request);
     return status;

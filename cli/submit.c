@@ -24,7 +24,7 @@ static int run_submit(const struct invocation *invocation) {
 }
 
 static const struct verb_option options[] = {
-    {"in-place", 0, NULL, "Run a script where it is, for one that finds other files through $0"},
+    {"in-place", 0, NULL, "Run a script as it is when the task starts, not as it is now"},
     {0},
 };
 

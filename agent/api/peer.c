@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 /* Long enough for a shell loop of submissions, and short enough for an admin who changes a group.
  */
@@ -19,6 +20,7 @@ int peer_read(int socket_fd, struct peer *ret_peer) {
     ret_peer->uid = credentials.uid;
     ret_peer->gid = credentials.gid;
     ret_peer->pid = credentials.pid;
+    ret_peer->ulimits = ulimits_of_process(credentials.pid, credentials.uid);
 
     size = 0;
     gid_t none;
@@ -36,22 +38,28 @@ int peer_read(int socket_fd, struct peer *ret_peer) {
 
 void peer_clear(struct peer *peer) {
     free(MOVE(peer->groups));
+    free(MOVE(peer->unlisted_groups));
     free(MOVE(peer->name));
     strings_free(MOVE(peer->group_names));
     free(MOVE(peer->node));
     free(MOVE(peer->caller));
 }
 
+static gid_t *copy_groups(const gid_t *groups, size_t count) {
+    gid_t *copy = calloc(count + 1, sizeof(gid_t));
+    return copy && count > 0 ? memcpy(copy, groups, count * sizeof(gid_t)) : copy;
+}
+
 int peer_copy(struct peer *destination, const struct peer *source) {
     struct peer copy = *source;
     copy.pid = destination->pid;
-    copy.groups = calloc(source->n_groups + 1, sizeof(gid_t));
+    copy.ulimits = destination->ulimits;
+    copy.groups = copy_groups(source->groups, source->n_groups);
+    copy.unlisted_groups = copy_groups(source->unlisted_groups, source->n_unlisted_groups);
     copy.name = source->name ? strdup(source->name) : NULL;
     copy.group_names = NULL;
     copy.node = copy.caller = NULL;
-    int r = !copy.groups || !copy.name != !source->name ? -ENOMEM : 0;
-    for (size_t i = 0; r == 0 && i < source->n_groups; i++)
-        copy.groups[i] = source->groups[i];
+    int r = !copy.groups || !copy.unlisted_groups || !copy.name != !source->name ? -ENOMEM : 0;
     for (char *const *name = source->group_names; r == 0 && name && *name; name++)
         r = strings_append(&copy.group_names, *name);
     peer_clear(r == 0 ? destination : &copy);
@@ -69,6 +77,12 @@ int peer_look_up_names(struct peer *peer, bool with_groups) {
         peer->name = text_format("%u", peer->uid);
         r = peer->name ? 0 : -ENOMEM;
     }
+    free(MOVE(peer->unlisted_groups));
+    peer->n_unlisted_groups = 0;
+    const struct credentials process = {peer->uid, peer->gid, peer->groups, peer->n_groups};
+    if (peer->has_account)
+        r = account_find_unlisted_groups(&process, peer->name, &peer->unlisted_groups,
+                                         &peer->n_unlisted_groups);
     if (r == 0 && with_groups)
         r = account_name_groups(peer->has_account ? peer->name : NULL, peer->gid, peer->groups,
                                 peer->n_groups, &peer->group_names);
@@ -92,11 +106,26 @@ bool peer_is_user(const struct peer *peer, uid_t uid, const char *name) {
     return peer->node ? name && text_equal(peer->name, name) : peer->uid == uid;
 }
 
+static ino_t mount_namespace_of(pid_t pid) {
+    char path[32];
+    struct stat status;
+    (void)snprintf(path, sizeof(path), "/proc/%d/ns/mnt", pid);
+    return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
+/* The installed agent has a namespace of its own, and the keeper has that of process 1. */
+bool peer_shares_mounts(const struct peer *peer) {
+    const ino_t namespace = peer->node ? 0 : mount_namespace_of(peer->pid);
+    return namespace != 0 &&
+           (namespace == mount_namespace_of(getpid()) || namespace == mount_namespace_of(1));
+}
+
 json_t *peer_to_json(const struct peer *peer) {
-    return json_pack("{sI sI so so sb sb}", "uid", (json_int_t)peer->uid, "gid",
+    return json_pack("{sI sI so so sb sb ss}", "uid", (json_int_t)peer->uid, "gid",
                      (json_int_t)peer->gid, "name", json_from_bytes(peer->name), "groups",
                      json_from_strings(peer->group_names), "has_account", peer->has_account,
-                     "operator", peer_is_operator(peer));
+                     "operator", peer_is_operator(peer), "ulimits",
+                     ulimits_format(&peer->ulimits).text);
 }
 
 int peer_from_json(const json_t *object, const char *node, struct peer *ret_peer) {
@@ -105,6 +134,7 @@ int peer_from_json(const json_t *object, const char *node, struct peer *ret_peer
         .gid = (gid_t)json_integer_value(json_member(object, "gid")),
         .name = json_to_bytes(json_member(object, "name")),
         .has_account = json_is_true(json_member(object, "has_account")),
+        .ulimits = ulimits_parse(json_member_text(object, "ulimits")),
         .node = strdup(node),
         .caller = json_to_bytes(json_member(object, "caller")),
         .is_operator = json_is_true(json_member(object, "operator")),

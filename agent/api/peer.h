@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "base/ulimits.h"
 
 #include <sys/types.h>
 
@@ -11,9 +12,12 @@ struct peer {
     pid_t pid;
     gid_t *groups;
     size_t n_groups;
+    struct ulimits ulimits;
     /* The rest is set for the methods that ask for names. */
-    char *name;         /* the number, for a user without an account */
-    char **group_names; /* NULL unless they were asked for */
+    char *name;             /* the number, for a user without an account */
+    char **group_names;     /* NULL unless they were asked for */
+    gid_t *unlisted_groups; /* see account_find_unlisted_groups() */
+    size_t n_unlisted_groups;
     bool has_account;
     usec_t named_at; /* monotonic */
     /* Only on a cluster's leader, where the caller's own agent vouches for all of this. Users are
@@ -25,7 +29,7 @@ struct peer {
 
 int peer_read(int socket_fd, struct peer *ret_peer);
 void peer_clear(struct peer *peer);
-/* Replaces `destination`, but for its PID. */
+/* Replaces `destination`, but for its PID and ulimits. */
 int peer_copy(struct peer *destination, const struct peer *source);
 
 /* Blocks on the name service. */
@@ -36,6 +40,9 @@ bool peer_names_apply(const struct peer *named, const struct peer *peer, bool wi
 /* Root, or the user that a private agent runs as. */
 bool peer_is_operator(const struct peer *peer);
 bool peer_is_user(const struct peer *peer, uid_t uid, const char *name);
+
+/* Whether it sees the file systems that tasks will, as a process in a container does not. */
+bool peer_shares_mounts(const struct peer *peer);
 
 /* For passing a named peer on to the leader. */
 json_t *peer_to_json(const struct peer *peer);

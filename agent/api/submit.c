@@ -1,6 +1,7 @@
 /* Submit and Attach. */
 #include "agent/controller/submit.h"
 
+#include "agent/api/findings.h"
 #include "agent/api/job-json.h"
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
@@ -95,12 +96,12 @@ static const char *find_fault(struct call *call) {
                : "An attached job needs its three standard streams sent beside the call.";
 }
 
-static json_t *groups_json(const struct peer *peer) {
-    AUTO_JSON json_t *groups = json_array();
-    for (size_t i = 0; i < peer->n_groups; i++)
-        if (json_array_append_new(groups, json_integer(peer->groups[i])) < 0)
+static json_t *groups_json(const gid_t *groups, size_t n_groups) {
+    AUTO_JSON json_t *array = json_array();
+    for (size_t i = 0; i < n_groups; i++)
+        if (json_array_append_new(array, json_integer(groups[i])) < 0)
             return NULL;
-    return MOVE(groups);
+    return MOVE(array);
 }
 
 static json_t *describe(const struct call *call, const char *name) {
@@ -111,14 +112,18 @@ static json_t *describe(const struct call *call, const char *name) {
     const char *error = json_member_text(call->parameters, "error");
     if (!output && !call_flag(call, "attached"))
         output = call_parameter(call, "array") ? "capsched-%j.%a.out" : "capsched-%j.out";
-    return json_pack(
-        "{sO sO so ss* ss* si sI so so* sb sb sO* sO*}", "command", call_parameter(call, "command"),
-        "directory", call_parameter(call, "directory"), "name", json_from_bytes(name), "output",
-        output, "error", error ? error : output, "umask",
+    AUTO_JSON json_t *description = json_pack(
+        "{sO sO so ss* ss* si sI so so ss so* sb sb sO* sO*}", "command",
+        call_parameter(call, "command"), "directory", call_parameter(call, "directory"), "name",
+        json_from_bytes(name), "output", output, "error", error ? error : output, "umask",
         (int)call_integer(call, "umask", UMASK_DEFAULT), "gid", (json_int_t)peer->gid, "groups",
-        groups_json(peer), "group", by_name ? json_from_bytes(peer->group_names[0]) : NULL,
-        "terminal", call_flag(call, "terminal"), "user_is_named", peer->has_account && !by_name,
-        "after", call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
+        groups_json(peer->groups, peer->n_groups), "unlisted_groups",
+        groups_json(peer->unlisted_groups, peer->n_unlisted_groups), "ulimits",
+        ulimits_format(&peer->ulimits).text, "group",
+        by_name ? json_from_bytes(peer->group_names[0]) : NULL, "terminal",
+        call_flag(call, "terminal"), "user_is_named", peer->has_account && !by_name, "after",
+        call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
+    return description && findings_describe(call, description) == 0 ? MOVE(description) : NULL;
 }
 
 static char *choose_name(const struct call *call) {
@@ -392,8 +397,8 @@ static void submit(struct call *call) {
     const char *fault = find_fault(call);
     if (fault)
         call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
-    else if (check_caller(call) && read_indices(call, &submission.indices) &&
-             request_read(call, &submission.request) &&
+    else if (check_caller(call) && findings_check(call) &&
+             read_indices(call, &submission.indices) && request_read(call, &submission.request) &&
              (!submission.request.is_attached || read_attachment(call, &submission, &caller)) &&
              check_prerequisites(call, &submission))
         hand_over(call, submission);
@@ -404,6 +409,7 @@ const struct method method_submit = {
     .name = "Submit",
     .run = submit,
     .needs_names = true,
+    .dispensable = DISPENSABLE("findings"),
     .parameters = PARAMETERS(
         {"command", PARAMETER_TEXTS, 1, LIMIT_COMMAND_BYTES, true},
         {"directory", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, true},
@@ -417,7 +423,7 @@ const struct method method_submit = {
         {"after_any", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
         {"warn_signal", PARAMETER_INTEGER, 1, NSIG - 1, false},
         {"exclusive", PARAMETER_FLAG, 0, 0, false}, {"attached", PARAMETER_FLAG, 0, 0, false},
-        {"terminal", PARAMETER_FLAG, 0, 0, false},
+        {"terminal", PARAMETER_FLAG, 0, 0, false}, {"findings", PARAMETER_OBJECT, 0, 0, false},
         {"token", PARAMETER_TEXT, 1, TOKEN_MAX_BYTES, false}, PARAMETERS_OF_REQUEST),
 };
 

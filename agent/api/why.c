@@ -2,6 +2,7 @@
 #include "agent/api/access.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
+#include "agent/controller/obstacle.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "sched/report.h"
@@ -192,7 +193,20 @@ static void explain_decision(struct answer *answer, const struct job *job,
     add_claim(answer, why);
 }
 
+static void explain_obstacle(struct answer *answer, struct obstacle_wait wait) {
+    set(answer, "reason", json_string("missing"));
+    say(answer, "It cannot start for now. %s", wait.cause);
+    say(answer, "It is tried again in %s.", format_duration(wait.next_try_in).text);
+    if (wait.fails_in != USEC_NEVER)
+        say(answer, "If that is still missing in %s, it fails.",
+            format_duration(wait.fails_in).text);
+}
+
 static void explain_state(struct answer *answer, const struct job *job, enum job_state state) {
+    if (state != JOB_HELD && job->is_postponed && job->counts[JOB_WAITING] > 0) {
+        explain_obstacle(answer, obstacle_wait(job));
+        return;
+    }
     if (state == JOB_WAITING && job->n_unmet_dependencies > 0) {
         set(answer, "reason", json_string("dependency"));
         say(answer,

@@ -166,7 +166,7 @@ void assignments_revoke_due(struct member *member) {
 }
 
 static int start_on_node(struct member *member, const struct assignment *assignment,
-                         const int *stream_fds, const char **ret_failure) {
+                         const int *stream_fds, struct kit_failure *ret_failure) {
     struct attempt_launch launch = order_launch(&assignment->order, agent_names(member->agent));
     AUTO_FREE char *output = NULL;
     AUTO_FREE char *error = NULL;
@@ -186,7 +186,7 @@ static void start(struct member *member, struct assignment *assignment,
                   const struct tether *tether) {
     if (tether && !tether_streams(tether))
         return;
-    const char *failure = NULL;
+    struct kit_failure failure = {0};
     const int r =
         start_on_node(member, assignment, tether ? tether_streams(tether) : NULL, &failure);
     char message[128];
@@ -195,7 +195,10 @@ static void start(struct member *member, struct assignment *assignment,
         end_unstarted(member, assignment, END_NONE, NULL);
     } else if (r < 0 && r != -EAGAIN) {
         (void)snprintf(message, sizeof(message), "The agent could not start it: %s.", strerror(-r));
-        end_unstarted(member, assignment, END_LAUNCH_FAILED, failure ? failure : message);
+        struct attempt_outcome outcome =
+            unstarted(END_LAUNCH_FAILED, failure.message ? failure.message : message);
+        outcome.obstacle = failure.obstacle;
+        note_end(member, assignment, &outcome);
     }
 }
 

@@ -6,9 +6,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A long array notices within this time that its user was removed, or has new groups. */
-#define ACCOUNT_VALID_USEC (10 * USEC_PER_SEC)
-
 enum {
     THREADS_MAX = 8
 };
@@ -23,6 +20,7 @@ struct kit {
     usec_t valid_until; /* monotonic */
     struct job_launch *launch;
     struct credentials credentials;
+    enum obstacle obstacle;
     char failure[512];
     char text[];
 };
@@ -30,17 +28,19 @@ struct kit {
 json_t *kit_to_json(const struct job *job) {
     const struct job_launch *launch = job->launch;
     return json_pack(
-        "{so s{so so so so sI si sb} so so}", "user", json_from_bytes(job->owner->name),
+        "{so s{so so so so sI si sb ss} so so}", "user", json_from_bytes(job->owner->name),
         "description", "command", json_from_strings(launch->command), "directory",
         json_from_bytes(launch->directory), "name", json_from_bytes(launch->name), "group",
-        json_from_bytes(launch->group), "gid", (json_int_t)launch->gid, "umask", (int)launch->umask,
-        "terminal", launch->terminal, "environment", json_from_strings(launch->environment),
-        "script", json_from_bytes(launch->script));
+        json_from_bytes(launch->group), "gid", (json_int_t)launch->credentials.gid, "umask",
+        (int)launch->umask, "terminal", launch->terminal, "ulimits",
+        ulimits_format(&launch->ulimits).text, "environment",
+        json_from_strings(launch->environment), "script", json_from_bytes(launch->script));
 }
 
 static void drop_contents(struct kit *kit) {
     job_launch_free(MOVE(kit->launch));
     free(MOVE(kit->credentials.groups));
+    kit->obstacle = OBSTACLE_NONE;
     kit->failure[0] = '\0';
 }
 
@@ -52,7 +52,12 @@ static void kit_free(struct kit *kit) {
 static void find_user(struct kit *kit, const char *user) {
     const char *node = kit->kits->agent->node_name;
     const int r = account_find_credentials(user, kit->launch->group, &kit->credentials);
-    if (r == -ESRCH)
+    if (r < 0 && r != -EKEYEXPIRED)
+        kit->obstacle = OBSTACLE_ACCOUNT;
+    if (r == -EKEYEXPIRED)
+        (void)snprintf(kit->failure, sizeof(kit->failure),
+                       "The account of %s has expired on node %s.", user, node);
+    else if (r == -ESRCH)
         (void)snprintf(kit->failure, sizeof(kit->failure),
                        "Node %s has no user %s. A cluster matches users by name: ask an admin for "
                        "an account there.",
@@ -145,14 +150,15 @@ static int begin_unpacking(struct kits *kits, struct kit *kit) {
     return r == 0 ? -EAGAIN : -ENOMEM;
 }
 
-int kit_fill(struct kits *kits, struct attempt_launch *launch, const char **ret_failure) {
+int kit_fill(struct kits *kits, struct attempt_launch *launch, struct kit_failure *ret_failure) {
     struct kit *kit = find(kits, launch->id.job);
     if (kit && kit->is_unpacking)
         return -EAGAIN;
     if (kit && now_monotonic() >= kit->valid_until)
         return begin_unpacking(kits, kit);
     if (!kit || kit->failure[0]) {
-        *ret_failure = kit ? kit->failure : "Its command is missing from etcd.";
+        *ret_failure = kit ? (struct kit_failure){kit->failure, kit->obstacle}
+                           : (struct kit_failure){.message = "Its command is missing from etcd."};
         return -EINVAL;
     }
     launch->uid = kit->credentials.uid;
@@ -160,6 +166,7 @@ int kit_fill(struct kits *kits, struct attempt_launch *launch, const char **ret_
     launch->groups = kit->credentials.groups;
     launch->n_groups = kit->credentials.n_groups;
     launch->umask = kit->launch->umask;
+    launch->ulimits = kit->launch->ulimits;
     launch->directory = kit->launch->directory;
     launch->command = kit->launch->command;
     launch->environment = kit->launch->environment;

@@ -21,6 +21,11 @@ void kits_forget_all(struct kits *kits);
 /* NULL for `text` removes it. */
 int kits_set(struct kits *kits, job_id_t job, const char *text);
 
+struct kit_failure {
+    const char *message; /* a sentence for the user */
+    enum obstacle obstacle;
+};
+
 /* Completes `launch` with what is borrowed from the kit. -EAGAIN until it is unpacked; -EINVAL,
- * with a sentence for the user, if the job cannot run here. */
-int kit_fill(struct kits *kits, struct attempt_launch *launch, const char **ret_failure);
+ * with the failure, if the job cannot run here. */
+int kit_fill(struct kits *kits, struct attempt_launch *launch, struct kit_failure *ret_failure);

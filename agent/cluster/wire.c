@@ -259,10 +259,11 @@ struct attempt_usage usage_from_json(const json_t *figures) {
 }
 
 static json_t *outcome_json(const struct attempt_outcome *outcome) {
-    return json_pack("{ss? sb sI si si so so}", "reason", end_reason_names[outcome->reason],
-                     "never_ran", outcome->never_ran, "ended", (json_int_t)outcome->ended_realtime,
-                     "exit_code", outcome->exit_code, "signal", outcome->signal, "message",
-                     json_from_bytes(outcome->message), "usage", usage_to_json(&outcome->usage));
+    return json_pack("{ss? si sb sI si si so so}", "reason", end_reason_names[outcome->reason],
+                     "obstacle", (int)outcome->obstacle, "never_ran", outcome->never_ran, "ended",
+                     (json_int_t)outcome->ended_realtime, "exit_code", outcome->exit_code, "signal",
+                     outcome->signal, "message", json_from_bytes(outcome->message), "usage",
+                     usage_to_json(&outcome->usage));
 }
 
 json_t *report_to_json(const struct report *report) {
@@ -288,6 +289,7 @@ int report_parse(const char *text, struct report *ret) {
         .has_ended = outcome != NULL,
         .outcome = {.reason = reason == END_NONE ? END_SIGNALED : reason, /* a later release's */
                     .never_ran = flag_of(outcome, "never_ran"),
+                    .obstacle = (enum obstacle)integer_of(outcome, "obstacle"),
                     .ended_realtime = integer_of(outcome, "ended"),
                     .exit_code = (int)integer_of(outcome, "exit_code"),
                     .signal = (int)integer_of(outcome, "signal"),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/cleanup.h"
+#include "base/ulimits.h"
 #include "sched/policy.h"
 
 #define CONFIG_PATH_DEFAULT "/etc/capsched.conf"
@@ -26,10 +27,11 @@ struct node_config {
     /* For each resource that consists of devices, its files, one a unit; else NULL. */
     char **device_files[RESOURCE_MAX];
     bool is_detected[RESOURCE_MAX]; /* its files come from the machine, and not from a list */
-    char *cgroup_root; /* NULL when unset */
+    char *cgroup_root;              /* NULL when unset */
     bool require_cgroups;
     usec_t monitor_interval;
     char *health_command; /* NULL when unset */
+    int64_t least_ulimits[ULIMIT_COUNT];
 };
 
 struct cluster_config {
@@ -52,6 +54,7 @@ struct config {
     int64_t init_workers;
     usec_t keep_history;
     int64_t max_state_per_user_bytes; /* UNLIMITED for no bound */
+    usec_t wait_for_missing;
     bool names_groups; /* some list of people has an @group */
 };
 

@@ -52,6 +52,18 @@ const struct config_key config_keys[] = {
      .help = "How often the limits that the kernel does not enforce are checked"},
     {SECTION_NODE, VALUE_TEXT, "health-command", NODE(health_command), KEY_NONE_IS_UNSET,
      .help = "A command that tells whether the node is healthy"},
+    {SECTION_NODE, VALUE_SIZE, "ulimit-stack", NODE(least_ulimits[ULIMIT_STACK]),
+     KEY_NONE_IS_UNLIMITED,
+     .help = "The least limit on stack size that a task gets; its submitter's unless set"},
+    {SECTION_NODE, VALUE_COUNT, "ulimit-open-files", NODE(least_ulimits[ULIMIT_OPEN_FILES]),
+     KEY_NONE_IS_UNLIMITED,
+     .help = "The least limit on open files that a task gets; its submitter's unless set"},
+    {SECTION_NODE, VALUE_SIZE, "ulimit-locked-memory", NODE(least_ulimits[ULIMIT_LOCKED_MEMORY]),
+     KEY_NONE_IS_UNLIMITED,
+     .help = "The least limit on locked memory that a task gets; its submitter's unless set"},
+    {SECTION_NODE, VALUE_SIZE, "ulimit-core", NODE(least_ulimits[ULIMIT_CORE]),
+     KEY_NONE_IS_UNLIMITED,
+     .help = "The least limit on core files that a task gets; its submitter's unless set"},
 
     {SECTION_SCHEDULER, VALUE_SIZE, "max-task-memory", POLICY(max_task_memory),
      KEY_NONE_IS_UNLIMITED, .minimum = 1, .initial = "unlimited",
@@ -84,6 +96,10 @@ const struct config_key config_keys[] = {
      KEY_NONE_IS_UNLIMITED, .minimum = MIB, .initial = "4G",
      .help = "The most that one user's jobs, ended ones included, may take in the database; never "
              "more than a quarter of its file system"},
+    {SECTION_SCHEDULER, VALUE_DURATION, "wait-for-missing", DRAFT(config.wait_for_missing),
+     KEY_NONE_IS_UNLIMITED, .initial = "1h",
+     .help = "How long a job is tried again when a directory, command or account of its has gone "
+             "missing"},
     {SECTION_SCHEDULER, VALUE_BOOLEAN, "observe-only", POLICY(observe_only), .initial = "no",
      .help = "Whether reclaims are only logged, and not done"},
 

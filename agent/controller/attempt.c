@@ -1,5 +1,6 @@
 #include "agent/controller/attempt.h"
 
+#include "agent/controller/account-check.h"
 #include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
@@ -143,11 +144,13 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
         .grace = sched_queue_grace(controller->sched, attempt->queue),
         .warn_signal = job->warn_signal,
         .uid = job->owner->uid,
-        .gid = launch->gid,
-        .groups = launch->groups,
-        .n_groups = launch->n_groups,
+        .gid = launch->credentials.gid,
+        .groups = launch->credentials.groups,
+        .n_groups = launch->credentials.n_groups,
         .umask = launch->umask,
+        .ulimits = launch->ulimits,
         .directory = launch->directory,
+        .mount_points = launch->mount_points,
         .command = launch->command,
         .environment = launch->environment,
         .script = launch->script,
@@ -173,10 +176,36 @@ static void withdraw(struct controller *controller, struct attempt *attempt) {
     attempt_ended(controller, attempt, &outcome);
 }
 
+static void fail_for_account(struct controller *controller, struct attempt *attempt, int error) {
+    const struct owner *owner = attempt->job->owner;
+    char message[512];
+    if (error == -EKEYEXPIRED)
+        (void)snprintf(message, sizeof(message), "The account of %s has expired.", owner->name);
+    else if (error == -ESRCH)
+        (void)snprintf(message, sizeof(message),
+                       "Its user, %s (uid %u), no longer has an account here.", owner->name,
+                       owner->uid);
+    else
+        (void)snprintf(message, sizeof(message), "Cannot look up user %s: %s.", owner->name,
+                       strerror(-error));
+    struct attempt_outcome outcome = attempt_blank_outcome(attempt, END_LAUNCH_FAILED, message);
+    outcome.obstacle = error == -EKEYEXPIRED ? OBSTACLE_NONE : OBSTACLE_ACCOUNT;
+    attempt_ended(controller, attempt, &outcome);
+}
+
 static void launch_attempt(struct controller *controller, struct attempt *attempt) {
     struct job *job = attempt->job;
+    attempt->findings = job->launch->findings;
+    int r = account_check(controller, job);
+    if (r == -EAGAIN)
+        return;
+    if (r < 0 && r != -ENOMEM) {
+        fail_for_account(controller, attempt, r);
+        return;
+    }
     CRASH_POINT("start-placed");
-    const int r = start_on_node(controller, attempt);
+    if (r == 0)
+        r = start_on_node(controller, attempt);
     if (r == -ENOMEM) {
         dispatch_offer_later(controller, job);
         withdraw(controller, attempt);

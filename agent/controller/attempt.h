@@ -1,7 +1,7 @@
 /* One run of a task, from the core placing it until its outcome is on disk. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/launch.h"
 
 enum attempt_phase {
     ATTEMPT_LOADING,   /* it holds room while the disk is read or written for it */
@@ -23,6 +23,7 @@ struct attempt {
     struct resources booked;
     usec_t time_limit; /* like the queue and the booking, an update changes neither of these */
     bool no_preempt;
+    struct findings findings; /* its launch's, which may be dropped before it ends */
     bool borrowed;
     bool is_stopping;
     enum end_reason stop_reason; /* while it is stopping */

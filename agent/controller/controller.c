@@ -1,5 +1,6 @@
 #include "agent/controller/controller.h"
 
+#include "agent/controller/account-check.h"
 #include "agent/controller/announce.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
@@ -22,6 +23,8 @@ static int make_parts(struct controller *controller) {
         r = announcer_new(controller);
     if (r == 0)
         r = storage_new(controller);
+    if (r == 0)
+        r = account_checks_new(controller);
     if (r == 0)
         r = tokens_new(&controller->tokens);
     return r < 0 ? log_errno(r, "Cannot set up the scheduler") : 0;
@@ -59,6 +62,7 @@ void controller_free(struct controller *controller) {
     if (controller->saver)
         save_last(controller);
     initializer_stop(controller->initializer);
+    account_checks_free(controller->account_checks);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         attempt_remove(controller, attempt);
     HASH_FOREACH (struct job, job, &controller->jobs, by_id)

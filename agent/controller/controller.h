@@ -41,6 +41,7 @@ struct controller {
 
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
+    size_t n_postponed_jobs;
     uint32_t n_revivals; /* lets a retry see that another overtook it */
     int64_t weight_kib;  /* of all jobs in memory */
     struct hash_table jobs;
@@ -54,6 +55,7 @@ struct controller {
     struct initializer *initializer;
     struct announcer *announcer;
     struct storage *storage;
+    struct account_checks *account_checks;
     struct tokens *tokens;
     sd_event_source *summary_timer;
     bool is_busy; /* something has happened since that timer last fired */

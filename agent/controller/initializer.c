@@ -1,6 +1,5 @@
 #include "agent/controller/initializer.h"
 
-#include "agent/accounts.h"
 #include "agent/controller/attempt.h"
 #include "agent/store/reader.h"
 #include "base/text.h"
@@ -19,7 +18,6 @@ struct load {
     struct list link;
     struct controller *controller;
     job_id_t job;
-    uid_t uid;
     struct job_launch *launch;
     char failure[320];
     bool met_shortage;
@@ -68,7 +66,8 @@ void initializer_free(struct initializer *initializer) {
     free(initializer);
 }
 
-static void read_launch(struct load *load) {
+static void run_load(struct work *work) {
+    struct load *load = CONTAINER_OF(work, struct load, work);
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(load->controller->store);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, load->job);
@@ -79,19 +78,6 @@ static void read_launch(struct load *load) {
         (void)snprintf(load->failure, sizeof(load->failure),
                        "Cannot read its command from the database: %s.",
                        store_reader_failure(reader) ? store_reader_failure(reader) : strerror(-r));
-}
-
-static void run_load(struct work *work) {
-    struct load *load = CONTAINER_OF(work, struct load, work);
-    AUTO_FREE char *name = NULL;
-    read_launch(load);
-    /* Only a clear "no such user" counts: a name service that is down must not fail the backlog. */
-    if (load->launch && load->launch->user_is_named &&
-        account_find_user(load->uid, &name) == -ESRCH) {
-        job_launch_free(MOVE(load->launch));
-        (void)snprintf(load->failure, sizeof(load->failure),
-                       "Its user (uid %u) no longer has an account here.", load->uid);
-    }
 }
 
 static void give_up(struct controller *controller, struct job *job) {
@@ -193,7 +179,6 @@ void initializer_load(struct controller *controller, struct job *job) {
         .work = {.run = run_load, .done = finish_load},
         .controller = controller,
         .job = job->id,
-        .uid = job->owner->uid,
     };
     list_append(line, &load->link);
     job->is_loading = true;

@@ -1,6 +1,6 @@
 /* Loads jobs' commands and environments from disk ahead of their start, and drops them again. The
  * scheduling core says which jobs are about to run; `init-workers` threads serve the queues in
- * turn, so that one queue's slow name service or huge jobs do not hold up another's. */
+ * turn, so that one queue's huge jobs do not hold up another's. */
 #pragma once
 
 #include "agent/controller/launch.h"

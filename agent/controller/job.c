@@ -4,6 +4,7 @@
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/launch.h"
+#include "agent/controller/obstacle.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -144,6 +145,7 @@ void job_free(struct controller *controller, struct job *job) {
 
     job_launch_free(job->launch);
     attachment_free(job->attachment);
+    obstacle_forget(job);
     if (job->weight_kib > 0)
         job_set_weight(controller, job, 0);
     owner_release(controller, job->owner);
@@ -198,7 +200,7 @@ struct formatted job_task_label(const struct job *job, uint32_t number) {
 }
 
 static bool job_may_run(const struct job *job) {
-    return !job->is_new && job->n_unmet_dependencies == 0 &&
+    return !job->is_new && !job->is_postponed && job->n_unmet_dependencies == 0 &&
            !(job->attachment && attachment_awaits_streams(job->attachment));
 }
 

@@ -51,6 +51,7 @@ struct job {
     struct sched_job *scheduled; /* has the queue, the request and the rest of the policy's part */
     struct job_launch *launch;   /* NULL while it is on disk only */
     struct attachment *attachment;
+    struct postponement *postponement; /* NULL unless its last launch met an obstacle */
     struct dependency *dependents;
     char *met_prerequisites;     /* see dependency.h */
     struct job_failure *failure; /* the first */
@@ -75,6 +76,7 @@ struct job {
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
     bool is_initialized : 1; /* in the core's window of jobs that are about to run */
+    bool is_postponed : 1;   /* until it is time to try that launch again */
     bool is_loading : 1;
     bool is_loading_urgently : 1;
     char first_name[];

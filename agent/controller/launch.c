@@ -3,24 +3,21 @@
 #include "base/array.h"
 #include "base/text.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 static int copy_text(const json_t *description, const char *key, char **ret_text) {
     const json_t *value = json_member(description, key);
     *ret_text = json_to_bytes(value);
     return *ret_text || !value ? 0 : json_is_string(value) ? -ENOMEM : -EBADMSG;
 }
 
-static int copy_groups(struct job_launch *launch, const json_t *groups) {
-    launch->n_groups = json_array_size(groups);
-    launch->groups = calloc(launch->n_groups + 1, sizeof(gid_t));
-    if (!launch->groups)
+static int copy_groups(const json_t *array, gid_t **ret_groups, size_t *ret_n_groups) {
+    *ret_n_groups = json_array_size(array);
+    *ret_groups = calloc(*ret_n_groups + 1, sizeof(gid_t));
+    if (!*ret_groups)
         return -ENOMEM;
-    for (size_t i = 0; i < launch->n_groups; i++) {
-        if (!json_is_integer(json_array_get(groups, i)))
+    for (size_t i = 0; i < *ret_n_groups; i++) {
+        if (!json_is_integer(json_array_get(array, i)))
             return -EBADMSG;
-        launch->groups[i] = (gid_t)json_integer_value(json_array_get(groups, i));
+        (*ret_groups)[i] = (gid_t)json_integer_value(json_array_get(array, i));
     }
     return 0;
 }
@@ -32,7 +29,11 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
         return -ENOMEM;
     list_init(&launch->idle_link);
     const json_t *gid = json_member(description, "gid");
-    launch->gid = (gid_t)json_integer_value(gid);
+    const json_t *found = json_member(description, "found");
+    launch->credentials.gid = (gid_t)json_integer_value(gid);
+    launch->ulimits = ulimits_parse(json_member_text(description, "ulimits"));
+    launch->findings = (struct findings){found != NULL, json_is_true(json_member(found, "output")),
+                                         json_is_true(json_member(found, "command"))};
     launch->umask = (mode_t)json_integer_value(json_member(description, "umask"));
     launch->terminal = json_is_true(json_member(description, "terminal"));
     launch->user_is_named = json_is_true(json_member(description, "user_is_named"));
@@ -54,7 +55,13 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (r == 0)
         r = copy_text(description, "group", &launch->group);
     if (r == 0)
-        r = copy_groups(launch, json_member(description, "groups"));
+        r = copy_text(description, "mount_points", &launch->mount_points);
+    if (r == 0)
+        r = copy_groups(json_member(description, "groups"), &launch->credentials.groups,
+                        &launch->credentials.n_groups);
+    if (r == 0)
+        r = copy_groups(json_member(description, "unlisted_groups"), &launch->unlisted_groups,
+                        &launch->n_unlisted_groups);
     if (r != 0)
         return r;
     /* A missing gid would read as root's. */
@@ -86,48 +93,8 @@ void job_launch_free(struct job_launch *launch) {
     free(launch->output);
     free(launch->error);
     free(launch->group);
-    free(launch->groups);
+    free(launch->mount_points);
+    free(launch->credentials.groups);
+    free(launch->unlisted_groups);
     free(launch);
-}
-
-/* Returns false for a letter that stands for nothing. */
-static bool print_placeholder(FILE *out, char letter, const struct output_names *names) {
-    switch (letter) {
-    case 'j':
-        (void)fprintf(out, "%" PRId64, names->job);
-        return true;
-    case 'a':
-        (void)fprintf(out, "%" PRIu32, names->task);
-        return true;
-    case 'x':
-        for (const char *next = names->job_name; *next; next++)
-            (void)fputc(*next == '/' ? '_' : *next, out);
-        return true;
-    case 'u':
-        (void)fputs(names->user, out);
-        return true;
-    case '%':
-        (void)fputc('%', out);
-        return true;
-    default:
-        return false;
-    }
-}
-
-char *output_path(const char *directory, const char *pattern, const struct output_names *names) {
-    AUTO_FREE char *path = NULL;
-    size_t size;
-    FILE *out = open_memstream(&path, &size);
-    if (!out)
-        return NULL;
-    if (pattern[0] != '/')
-        (void)fprintf(out, "%s/", text_equal(directory, "/") ? "" : directory);
-    for (const char *next = pattern; *next; next++) {
-        if (*next == '%' && print_placeholder(out, next[1], names))
-            next++;
-        else
-            (void)fputc(*next, out);
-    }
-    const bool is_whole = !ferror(out);
-    return fclose(out) == 0 && is_whole ? MOVE(path) : NULL;
 }

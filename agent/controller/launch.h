@@ -2,11 +2,22 @@
  * job is about to run or runs.
  *
  * Its description is a JSON object with command, name, directory, output, error, umask, gid,
- * groups, group, terminal, user_is_named, after and after_any. */
+ * groups, unlisted_groups, group, terminal, user_is_named, ulimits, found, mount_points, after and
+ * after_any. */
 #pragma once
 
+#include "agent/accounts.h"
 #include "agent/controller/job.h"
 #include "base/json.h"
+#include "base/output-pattern.h"
+#include "base/ulimits.h"
+
+/* What the submitter saw to be there, if they looked. */
+struct findings {
+    bool were_made;
+    bool has_output;
+    bool has_command;
+};
 
 struct job_launch {
     struct list idle_link; /* see initializer_review() */
@@ -18,10 +29,13 @@ struct job_launch {
     char *directory;
     char *output; /* patterns; NULL for an attached job */
     char *error;
-    char *group; /* in a cluster, the name of `gid` */
-    gid_t *groups;
-    size_t n_groups;
-    gid_t gid;
+    char *group;        /* in a cluster, the name of `gid` */
+    char *mount_points; /* NULL, or those of its directory and output files, a line each */
+    struct credentials credentials; /* without the uid, which is the owner's */
+    gid_t *unlisted_groups;         /* see account_find_unlisted_groups() */
+    size_t n_unlisted_groups;
+    struct ulimits ulimits;
+    struct findings findings;
     mode_t umask;
     bool terminal;
     bool user_is_named; /* the submitter had an account on this machine, not only a number */
@@ -33,13 +47,3 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
 int job_launch_from_row(const struct launch_row *row, struct job_launch **ret_launch);
 void job_launch_free(struct job_launch *launch);
 DEFINE_AUTO(struct job_launch *, job_launch_free);
-
-struct output_names {
-    job_id_t job;
-    uint32_t task;
-    const char *job_name;
-    const char *user;
-};
-
-/* The absolute path that a pattern such as "capsched-%j.out" stands for. NULL without memory. */
-char *output_path(const char *directory, const char *pattern, const struct output_names *names);

@@ -4,6 +4,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
+#include "agent/controller/obstacle.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "base/clock.h"
@@ -95,6 +96,16 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
                                       : "");
 }
 
+static void log_postponed(const struct attempt *attempt) {
+    struct log_fields fields = attempt_log_fields(attempt);
+    fields.reason = end_reason_names[attempt->outcome.reason];
+    log_event(
+        EVENT_TASK_REQUEUED, &fields,
+        "Trying %s of %s again in %s, at no cost to its retries: what it lacks may come back.",
+        attempt_label(attempt).text, fields.user,
+        format_duration(obstacle_wait(attempt->job).next_try_in).text);
+}
+
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
     /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it
      * ended. */
@@ -153,12 +164,20 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     CRASH_POINT("finish-reported");
     struct task *task = release(controller, attempt);
     record(attempt, outcome);
+    const bool is_postponed = !task->is_cancelling && obstacle_postpones(controller, attempt);
     save_attempt(controller, attempt);
-    storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
+    if (!is_postponed)
+        storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
     log_ended(attempt);
 
-    task->n_attempts = attempt->id.attempt;
+    /* The next try has the same number, and takes this one's place in the history. */
+    task->n_attempts = attempt->id.attempt - is_postponed;
     task->awaits_save = true;
+    if (is_postponed) {
+        log_postponed(attempt);
+        move_on(controller, task, JOB_WAITING);
+        return;
+    }
     const enum job_state state = judge(task, attempt);
     if (!job_state_is_final(state))
         log_requeued(attempt, task);

@@ -4,6 +4,7 @@
 
 #include "agent/keeper/launch.h"
 #include "agent/keeper/login.h"
+#include "agent/keeper/script.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -21,12 +22,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#ifndef MFD_EXEC
-#define MFD_EXEC 0x10U
-#endif
-
 enum {
-    SCRIPT_FD_MIN = 100, /* clear of those that scripts redirect */
     NOTE_TIMEOUT_SEC = 10,
     SHOWN_PATH_MAX = 160,
 };
@@ -41,7 +37,7 @@ static _Noreturn void fail_with(int exit_code, struct record *record, int error,
         (void)snprintf(record->failure, sizeof record->failure, "Cannot %s%s%s%s: %s", action,
                        length > 0 ? " " : "", skipped > 0 ? "..." : "", path + skipped,
                        strerror(-error));
-        if (exit_code != EXIT_LAUNCH_FAILED)
+        if (exit_code >= EXIT_NOT_EXECUTABLE)
             (void)dprintf(STDERR_FILENO, "capsched: %s\n", record->failure);
     }
     _exit(exit_code);
@@ -141,43 +137,39 @@ static int redirect(int target_fd, const char *path, bool append) {
 }
 
 static void open_outputs(const struct launch *launch, struct record *record) {
-    if (*launch->output_path)
-        require(redirect(STDOUT_FILENO, launch->output_path, launch->append), record,
-                "open the output file", launch->output_path);
+    int r = *launch->output_path ? redirect(STDOUT_FILENO, launch->output_path, launch->append) : 0;
+    if (r < 0)
+        fail_with(EXIT_NO_OUTPUT, record, r, "open the output file", launch->output_path);
     if (*launch->error_path)
-        require(text_equal(launch->error_path, launch->output_path)
-                    ? result_of(dup2(STDOUT_FILENO, STDERR_FILENO))
-                    : redirect(STDERR_FILENO, launch->error_path, launch->append),
-                record, "open the error file", launch->error_path);
+        r = text_equal(launch->error_path, launch->output_path)
+                ? result_of(dup2(STDOUT_FILENO, STDERR_FILENO))
+                : redirect(STDERR_FILENO, launch->error_path, launch->append);
+    if (r < 0)
+        fail_with(EXIT_NO_OUTPUT, record, r, "open the error file", launch->error_path);
 }
 
-/* The descriptor stays open across the exec: it is where the interpreter reads the script. */
-static int store_script(const char *text) {
-    AUTO_CLOSE int fd = memfd_create("capsched-script", MFD_CLOEXEC | MFD_EXEC);
-    if (fd < 0 && errno == EINVAL)
-        fd = memfd_create("capsched-script", MFD_CLOEXEC);
-    const int r = fd < 0 ? -errno : file_write_all(fd, text, strlen(text));
-    if (r < 0)
-        return r;
-    const int kept_fd = fcntl(fd, F_DUPFD, SCRIPT_FD_MIN);
-    return kept_fd < 0 ? -errno : kept_fd;
+/* What a mount point hides is often a directory that the task could enter, and write in. */
+static void enter_directory(const struct launch *launch, struct record *record) {
+    if (chdir(launch->directory) < 0)
+        fail_with(EXIT_NO_DIRECTORY, record, -errno, "enter the directory", launch->directory);
+    char *rest = *launch->mount_points ? strdup(launch->mount_points) : NULL;
+    for (const char *mount_point; (mount_point = strsep(&rest, "\n"));)
+        if (!file_is_mount_point(mount_point))
+            fail_with(EXIT_NO_DIRECTORY, record, -ENODEV, "find the file system mounted on",
+                      mount_point);
 }
 
 static _Noreturn void execute(const struct launch *launch, struct record *record) {
-    const char *program = launch->command[0];
-    char script_path[32];
-    if (*launch->text) {
-        const int fd = store_script(launch->text);
-        require(fd, record, "store the script", program);
-        (void)snprintf(script_path, sizeof script_path, "/proc/self/fd/%d", fd);
-        program = script_path;
-    }
+    char **command = (char **)launch->command;
     environ = (char **)launch->environment; /* for the search of PATH */
-    (void)execvp(program, launch->command);
+    if (*launch->text)
+        require(script_prepare(launch, &record->has_script_copy, &command), record,
+                "make a copy of the script", command[0]);
+    (void)execvp(command[0], command);
     const int error = errno;
     /* A file that is there and yet "not found" names an interpreter that is not. */
-    const bool lacks_interpreter =
-        error == ENOENT && strchr(program, '/') && access(program, F_OK) == 0;
+    const bool lacks_interpreter = *launch->text || (error == ENOENT && strchr(command[0], '/') &&
+                                                     access(command[0], F_OK) == 0);
     fail_with(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, record, -error,
               lacks_interpreter ? "run the interpreter of" : "run", launch->command[0]);
 }
@@ -194,7 +186,8 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
         require(read_launch(request, &launch), record, "read the task's description", "");
     require(launch && launch->command[0] ? 0 : -EINVAL, record, "run an empty command", "");
     require(replace_descriptors(request), record, "set up the standard streams", "");
-    require(defaults_apply(defaults), record, "reset the process's limits", "");
+    const struct ulimits ulimits = ulimits_parse(launch->ulimits);
+    require(defaults_apply(defaults, &ulimits), record, "reset the process's limits", "");
     record->contained = true;
 
     require(become_user(launch), record, "take on the submitter's identity", "");
@@ -206,7 +199,7 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     /* With 0, even root cannot take a terminal from another session. */
     if (launch->terminal)
         require(result_of(ioctl(STDIN_FILENO, TIOCSCTTY, 0)), record, "take the terminal", "");
-    require(result_of(chdir(launch->directory)), record, "enter the directory", launch->directory);
+    enter_directory(launch, record);
     open_outputs(launch, record);
     execute(launch, record);
 }
@@ -239,10 +232,14 @@ static _Noreturn void write_note(const struct keeper_message *request,
     struct launch *launch = NULL;
     (void)setsid();
     if (read_launch(request, &launch) < 0 || !launch || replace_descriptors(request) < 0 ||
-        defaults_apply(defaults) < 0 || become_user(launch) < 0)
+        defaults_apply(defaults, &ulimits_default) < 0 || become_user(launch) < 0)
         _exit(EXIT_FAILURE);
     unblock_signals();
     (void)alarm(NOTE_TIMEOUT_SEC);
+    if (launch->command[0])
+        script_remove_copy(launch);
+    if (!*launch->text)
+        _exit(EXIT_SUCCESS);
     const int fd =
         open(launch->error_path, O_WRONLY | O_APPEND | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     _exit(fd < 0 || file_write_all(fd, launch->text, strlen(launch->text)) < 0 ? EXIT_FAILURE

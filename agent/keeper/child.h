@@ -9,6 +9,8 @@
 /* The exit codes of a child that has a `failure`. The last two are the shell's. */
 enum {
     EXIT_LAUNCH_FAILED = 1,
+    EXIT_NO_DIRECTORY = 2, /* or a file system that it needs is not mounted */
+    EXIT_NO_OUTPUT = 3,
     EXIT_NOT_EXECUTABLE = 126,
     EXIT_NOT_FOUND = 127,
 };

@@ -25,17 +25,9 @@ static long read_number(const char *path, long fallback) {
                                                                  : fallback;
 }
 
-/* The kernel's initial limits, with systemd's for open files. */
+/* The kernel's initial limits. */
 static struct rlimit default_limit(int resource, rlim_t max_threads) {
     switch (resource) {
-    case RLIMIT_STACK:
-        return (struct rlimit){8 * MIB, RLIM_INFINITY};
-    case RLIMIT_CORE:
-        return (struct rlimit){0, RLIM_INFINITY};
-    case RLIMIT_NOFILE:
-        return (struct rlimit){1024, 524288};
-    case RLIMIT_MEMLOCK:
-        return (struct rlimit){8 * MIB, 8 * MIB};
     case RLIMIT_MSGQUEUE:
         return (struct rlimit){819200, 819200};
     case RLIMIT_NPROC:
@@ -55,6 +47,28 @@ static struct rlimit attainable(int resource, struct rlimit wanted, struct rlimi
         setrlimit(resource, &(struct rlimit){ours.rlim_cur, wanted.rlim_max}) == 0)
         return wanted;
     return (struct rlimit){MIN(wanted.rlim_cur, ours.rlim_max), ours.rlim_max};
+}
+
+static bool is_the_submitters(int resource) {
+    for (size_t i = 0; i < ULIMIT_COUNT; i++)
+        if (ulimit_resources[i] == resource)
+            return true;
+    return false;
+}
+
+/* A keeper that may not raise a hard limit, as in a container, gives as much as it has. */
+static int apply_ulimit(int resource, struct rlimit wanted) {
+    struct rlimit ours;
+    if (setrlimit(resource, &wanted) == 0)
+        return 0;
+    if (resource == RLIMIT_NOFILE) {
+        const rlim_t most = (rlim_t)read_number("/proc/sys/fs/nr_open", 0);
+        wanted = (struct rlimit){MIN(wanted.rlim_cur, most), MIN(wanted.rlim_max, most)};
+    }
+    if (getrlimit(resource, &ours) < 0)
+        return -errno;
+    wanted = attainable(resource, wanted, ours);
+    return setrlimit(resource, &wanted) < 0 ? -errno : 0;
 }
 
 static void stop_ignoring_signals(void) {
@@ -82,7 +96,7 @@ void defaults_prepare(struct defaults *ret_defaults) {
     const rlim_t max_threads = (rlim_t)read_number("/proc/sys/kernel/threads-max", 65536);
     for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
         struct rlimit ours;
-        if (getrlimit(resource, &ours) < 0)
+        if (is_the_submitters(resource) || getrlimit(resource, &ours) < 0)
             continue;
         const struct rlimit wanted =
             attainable(resource, default_limit(resource, max_threads), ours);
@@ -92,7 +106,7 @@ void defaults_prepare(struct defaults *ret_defaults) {
     }
 }
 
-int defaults_apply(const struct defaults *defaults) {
+int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits) {
     /* Giving up precedence is always allowed. Gaining it may not be, and then ours was lower. */
     if (defaults->reset_scheduler)
         (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
@@ -107,5 +121,7 @@ int defaults_apply(const struct defaults *defaults) {
         if (defaults->limits[resource].differs &&
             setrlimit(resource, &defaults->limits[resource].wanted) < 0)
             r = -errno;
+    for (size_t i = 0; r == 0 && i < ULIMIT_COUNT; i++)
+        r = apply_ulimit(ulimit_resources[i], ulimits->of[i]);
     return r;
 }

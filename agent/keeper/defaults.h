@@ -1,8 +1,10 @@
-/* A task starts with the settings that a fresh service would have, not with the keeper's. */
+/* A task starts with the settings that a fresh service would have, not with the keeper's,
+ * and with its submitter's ulimits. */
 #pragma once
 
+#include "base/ulimits.h"
+
 #include <stdbool.h>
-#include <sys/resource.h>
 
 /* Where the keeper differs from those. It is worked out once, to keep each start short. */
 struct defaults {
@@ -19,4 +21,4 @@ struct defaults {
 /* Also stops ignoring any signal. */
 void defaults_prepare(struct defaults *ret_defaults);
 /* Fails only if the process would keep an advantage. */
-int defaults_apply(const struct defaults *defaults);
+int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits);

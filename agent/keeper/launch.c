@@ -2,13 +2,34 @@
 
 #include "base/array.h"
 #include "base/macro.h"
+#include "base/text.h"
 
 #include <string.h>
 
 enum {
     FLAG_APPEND = 1 << 0,
     FLAG_TERMINAL = 1 << 1,
+    FLAG_FIRST_SETTING = 1 << 16,
 };
+
+/* A keeper of an earlier release may be serving, and refuses a launch that has more strings than it
+ * knows. So each of these is written as a variable at the start of the environment, with a flag. */
+static const struct {
+    const char *prefix;
+    size_t offset;
+} settings[] = {
+    {"CAPSCHED_KEEPER_ULIMITS=", offsetof(struct launch, ulimits)},
+    {"CAPSCHED_KEEPER_COPY_NAME=", offsetof(struct launch, copy_name)},
+    {"CAPSCHED_KEEPER_MOUNT_POINTS=", offsetof(struct launch, mount_points)},
+};
+
+static const char **setting_of(const struct launch *launch, size_t number) {
+    return (const char **)(void *)((char *)launch + settings[number].offset);
+}
+
+static bool has_setting(const struct launch *launch, size_t number) {
+    return *setting_of(launch, number) && **setting_of(launch, number);
+}
 
 /* After it come the groups, then as NUL-terminated strings the directory, the two paths, the text,
  * the command and the environment. */
@@ -39,7 +60,7 @@ static void put_string(struct writer *writer, const char *text) {
 }
 
 static void put_launch(struct writer *writer, const struct launch *launch) {
-    const struct wire_launch wire = {
+    struct wire_launch wire = {
         .uid = launch->uid,
         .gid = launch->gid,
         .umask = launch->umask,
@@ -48,6 +69,10 @@ static void put_launch(struct writer *writer, const struct launch *launch) {
         .n_arguments = (uint32_t)strings_count(launch->command),
         .n_variables = (uint32_t)strings_count(launch->environment),
     };
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        wire.flags |= has_setting(launch, i) ? (uint32_t)FLAG_FIRST_SETTING << i : 0;
+        wire.n_variables += has_setting(launch, i);
+    }
     put(writer, &wire, sizeof wire);
     put(writer, launch->groups, launch->n_groups * sizeof(gid_t));
     put_string(writer, launch->directory);
@@ -56,7 +81,13 @@ static void put_launch(struct writer *writer, const struct launch *launch) {
     put_string(writer, launch->text);
     for (size_t i = 0; i < wire.n_arguments; i++)
         put_string(writer, launch->command[i]);
-    for (size_t i = 0; i < wire.n_variables; i++)
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        if (!has_setting(launch, i))
+            continue;
+        put(writer, settings[i].prefix, strlen(settings[i].prefix));
+        put_string(writer, *setting_of(launch, i));
+    }
+    for (size_t i = 0; launch->environment && launch->environment[i]; i++)
         put_string(writer, launch->environment[i]);
 }
 
@@ -109,6 +140,19 @@ static char *const *take_strings(struct reader *reader, char **strings, size_t c
     return strings;
 }
 
+static int take_settings(struct launch *launch, uint32_t flags) {
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        *setting_of(launch, i) = "";
+        if (!(flags & (uint32_t)FLAG_FIRST_SETTING << i))
+            continue;
+        const char *variable = *launch->environment++;
+        *setting_of(launch, i) = variable ? text_after(variable, settings[i].prefix) : NULL;
+        if (!has_setting(launch, i))
+            return -EBADMSG;
+    }
+    return 0;
+}
+
 int launch_decode(const void *data, size_t bytes, struct launch **ret_launch) {
     const struct wire_launch *wire = data;
     if (bytes < sizeof *wire)
@@ -139,7 +183,7 @@ int launch_decode(const void *data, size_t bytes, struct launch **ret_launch) {
     launch->text = take_string(&reader);
     launch->command = take_strings(&reader, strings, wire->n_arguments);
     launch->environment = take_strings(&reader, strings + wire->n_arguments + 1, wire->n_variables);
-    if (reader.overrun || reader.bytes_left > 0)
+    if (reader.overrun || reader.bytes_left > 0 || take_settings(launch, wire->flags) < 0)
         return -EBADMSG;
     *ret_launch = MOVE(launch);
     return 0;

@@ -17,9 +17,13 @@ struct launch {
     const char *directory;
     const char *output_path;
     const char *error_path;
-    const char *text; /* a script that runs in place of command[0], or a note */
+    const char *text; /* a script that runs in place of command[0], or a note.
+                       * A note with a command also has the copy of that script removed. */
     char *const *command;
     char *const *environment;
+    const char *ulimits;      /* as from ulimits_format(); the defaults if empty */
+    const char *copy_name;    /* the start of the name of a script's copy; see script.h */
+    const char *mount_points; /* those that must be mounted, a line each */
 };
 
 int launch_encode(const struct launch *launch, void **ret_data, size_t *ret_bytes);

@@ -58,7 +58,8 @@ struct record {
     int32_t start_error; /* a negative errno, if the keeper withdrew it for want of a process */
     _Atomic usec_t fenced_since; /* monotonic; 0 unless the fence has stopped it */
     char fenced_name[44];        /* its cgroup's, if it must stop at the fence; else empty */
-    uint8_t spare[4];
+    uint8_t spare[3];
+    _Atomic bool has_script_copy;                  /* which a note removes; see script.h */
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
     _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* see agent/node/ledger.h */
 };

@@ -148,6 +148,12 @@ void lingering_name_processes(const struct execution *execution);
 
 /* note.c: the outcome's message, at the end of the task's error file */
 
+struct copy_name {
+    char text[64];
+};
+
+/* What the keeper calls a copy of the launch's script; empty if it has no script. */
+struct copy_name note_copy_name(const struct attempt_launch *launch);
 void note_remember_target(struct execution *execution, const struct attempt_launch *launch);
 /* Of a settled attempt. It stays true until the keeper's process has tried. */
 bool note_is_owed(const struct execution *execution);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "agent/config/config.h"
+#include "base/ulimits.h"
 #include "base/vocabulary.h"
 
 #include <sys/types.h>
@@ -52,7 +53,9 @@ struct attempt_launch {
     const gid_t *groups;
     size_t n_groups;
     mode_t umask;
+    struct ulimits ulimits;
     const char *directory;
+    const char *mount_points; /* NULL, or those that must be mounted, a line each */
     char *const *command;     /* looked up in the environment's PATH */
     char *const *environment; /* the node adds CAPSCHED_*, OMP_NUM_THREADS and the devices' */
     const char *script;       /* NULL, or the text of a script that runs in place of command[0] */
@@ -76,10 +79,21 @@ struct attempt_status {
     usec_t kill_at;
 };
 
+/* What a failed launch could not get at, if that may be back in a while. Reports in a cluster carry
+ * these numbers. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_ACCOUNT,
+    OBSTACLE_DIRECTORY,
+    OBSTACLE_OUTPUT,
+    OBSTACLE_COMMAND,
+};
+
 struct attempt_outcome {
     struct attempt_id id;
     enum end_reason reason;
     bool never_ran; /* a crash or a fault came before its process: it does not count */
+    enum obstacle obstacle;
     usec_t ended_realtime;
     int exit_code;       /* -1 if it has none */
     int signal;          /* 0 if it has none */

@@ -1,20 +1,45 @@
 /* Why a task was ended is also appended to its error file, where its owner looks first. The
- * keeper does it in a process with the owner's identity: the path may lead anywhere, or hang. */
+ * keeper does it in a process with the owner's identity: the path may lead anywhere, or hang.
+ * The same process removes the copy of the task's script, if one was made. */
 #include "agent/keeper/launch.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
 #include "base/text.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Every attempt of a task gets the same name, so the next one clears up after a power cut. The hash
+ * keeps apart the jobs of unrelated machines that share the directory. */
+struct copy_name note_copy_name(const struct attempt_launch *launch) {
+    struct copy_name name = {""};
+    if (!launch->script)
+        return name;
+    uint64_t hash = hash_string(launch->script);
+    for (char *const *variable = launch->environment; variable && *variable; variable++)
+        hash = hash_u64(hash ^ hash_string(*variable));
+    (void)snprintf(name.text, sizeof name.text, "capsched-%" PRId64 ".%" PRIu32 "-%08" PRIx32,
+                   launch->id.job, launch->id.task, (uint32_t)hash);
+    return name;
+}
+
 void note_remember_target(struct execution *execution, const struct attempt_launch *launch) {
+    const char *command = launch->command[0];
+    AUTO_FREE char *script = !launch->script     ? NULL
+                             : command[0] == '/' ? strdup(command)
+                                                 : text_format("%s/%s", launch->directory, command);
+    const struct copy_name copy_name = note_copy_name(launch);
     const struct launch target = {.uid = launch->uid,
                                   .gid = launch->gid,
                                   .groups = launch->groups,
                                   .n_groups = launch->n_groups,
-                                  .error_path = launch->error_path};
+                                  .error_path = launch->error_path,
+                                  .command = (char *[]){script, NULL},
+                                  .copy_name = copy_name.text};
     struct ledger *ledger = execution->ledger;
     AUTO_FREE void *encoded = NULL;
     size_t bytes = 0;
-    if (!launch->error_path || launch_encode(&target, &encoded, &bytes) < 0)
+    if ((!launch->error_path && !script) || launch_encode(&target, &encoded, &bytes) < 0)
         return;
     if (bytes <= ledger_room_for_note(ledger)) {
         memcpy(ledger->data + ledger->note_offset, encoded, bytes);
@@ -49,7 +74,8 @@ static const char *opening(const struct execution *execution) {
 }
 
 bool note_is_owed(const struct execution *execution) {
-    return opening(execution) && record_claimant(execution->record) > 0 &&
+    return (opening(execution) || execution->record->has_script_copy) &&
+           record_claimant(execution->record) > 0 &&
            (execution->ledger->note_bytes > 0 || execution->large_note_target) &&
            execution->record->note_writer >= 0;
 }
@@ -66,11 +92,14 @@ static int encode_note(const struct execution *execution, void **ret_data, size_
     struct outcome_message message;
     const char *first = opening(execution);
     const char *second = outcome_describe(execution, &message).message;
-    AUTO_FREE char *text =
-        text_format("capsched: %s%s%s\n", first, *first && second ? " " : "", second ? second : "");
+    AUTO_FREE char *text = first ? text_format("capsched: %s%s%s\n", first,
+                                               *first && second ? " " : "", second ? second : "")
+                                 : strdup("");
     if (!text)
         return -ENOMEM;
     note->text = text;
+    if (!execution->record->has_script_copy)
+        note->command = NULL;
     return launch_encode(note, ret_data, ret_bytes);
 }
 

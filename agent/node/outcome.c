@@ -224,17 +224,31 @@ static const char *explain(const struct execution *execution, struct outcome_mes
     }
 }
 
+static enum obstacle find_obstacle(const struct record *record) {
+    switch (record->state == PROCESS_ENDED ? record->end.exit_code : 0) {
+    case EXIT_NO_DIRECTORY:
+        return OBSTACLE_DIRECTORY;
+    case EXIT_NO_OUTPUT:
+        return OBSTACLE_OUTPUT;
+    case EXIT_NOT_FOUND:
+        return OBSTACLE_COMMAND;
+    default:
+        return OBSTACLE_NONE;
+    }
+}
+
 struct attempt_outcome outcome_describe(const struct execution *execution,
                                         struct outcome_message *ret_message) {
     const struct ledger *ledger = execution->ledger;
     const struct record *record = execution->record;
     const bool has_status =
         record->state == PROCESS_ENDED &&
-        (record->failure[0] == '\0' || record->end.exit_code != EXIT_LAUNCH_FAILED);
+        (record->failure[0] == '\0' || record->end.exit_code >= EXIT_NOT_EXECUTABLE);
     return (struct attempt_outcome){
         .id = ledger->id,
         .reason = (enum end_reason)ledger->reason,
         .never_ran = record_claimant(record) == CLAIMANT_WITHDRAWN && ledger->stopping == END_NONE,
+        .obstacle = ledger->reason == END_LAUNCH_FAILED ? find_obstacle(record) : OBSTACLE_NONE,
         .ended_realtime = ledger->ended_realtime,
         .exit_code = has_status ? record->end.exit_code : -1,
         .signal = has_status ? record->end.signal : 0,

@@ -39,6 +39,10 @@ static int encode_launch(const struct node *node, const struct attempt_launch *l
     AUTO_FREE char **environment = environment_merge(launch->environment, ours);
     if (!environment)
         return -ENOMEM;
+    struct ulimits ulimits = launch->ulimits;
+    ulimits_raise(&ulimits, node->config->node.least_ulimits);
+    const struct ulimits_text ulimits_text = ulimits_format(&ulimits);
+    const struct copy_name copy_name = note_copy_name(launch);
     const struct launch description = {
         .uid = launch->uid,
         .gid = launch->gid,
@@ -53,6 +57,9 @@ static int encode_launch(const struct node *node, const struct attempt_launch *l
         .text = launch->script,
         .command = launch->command,
         .environment = environment,
+        .ulimits = ulimits_text.text,
+        .copy_name = copy_name.text,
+        .mount_points = launch->mount_points,
     };
     return launch_encode(&description, &request->launch, &request->launch_bytes);
 }

@@ -119,6 +119,18 @@ can reach.
 *health-command*
 	A command that tells whether the node is healthy.
 
+*ulimit-stack*
+	The least limit on stack size that a task gets; its submitter's unless set.
+
+*ulimit-open-files*
+	The least limit on open files that a task gets; its submitter's unless set.
+
+*ulimit-locked-memory*
+	The least limit on locked memory that a task gets; its submitter's unless set.
+
+*ulimit-core*
+	The least limit on core files that a task gets; its submitter's unless set.
+
 ## [scheduler]
 
 *max-task-memory* (unlimited)
@@ -150,6 +162,9 @@ can reach.
 
 *max-state-per-user* (4G)
 	The most that one user's jobs, ended ones included, may take in the database; never more than a quarter of its file system.
+
+*wait-for-missing* (1h)
+	How long a job is tried again when a directory, command or account of its has gone missing.
 
 *observe-only* (no)
 	Whether reclaims are only logged, and not done.

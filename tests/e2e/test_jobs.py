@@ -47,11 +47,11 @@ def test_tasks_that_share_an_output_file_do_not_wipe_each_other(start_agent):
 def test_output_patterns_keep_the_name_that_the_job_was_submitted_with(start_agent):
     agent = start_agent(ONE_CPU)
     blocker = agent.submit(*FOREVER)
-    job = agent.submit("-J", "a/b", "-o", "%x-%j-%a-%%-%q", "echo", "hello")
+    job = agent.submit("-J", "a/b", "-o", "%x-%j-%a-%%", "echo", "hello")
     agent.call("Update", id=job, name="other")
     agent.cli("cancel", "--now", blocker)
     agent.cli("wait", job)
-    assert (agent.work / f"a_b-{job}-0-%-%q").read_text() == agent.output(job) == "hello\n"
+    assert (agent.work / f"a_b-{job}-0-%").read_text() == agent.output(job) == "hello\n"
 
 
 def test_a_million_tasks_wait_and_are_cancelled_without_a_row_each(agent):

@@ -56,7 +56,7 @@ def test_nothing_of_the_agents_process_is_inherited(start_agent):
             with open("/proc/self/oom_score_adj", "w") as score:
                 score.write("300")
 
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     agent = start_agent(start=False)
     with agent.log_file.open("ab") as log:
         agent.process = subprocess.Popen(agent.command, env=agent.environment(), stderr=log,
@@ -64,7 +64,7 @@ def test_nothing_of_the_agents_process_is_inherited(start_agent):
     from_shell = "ulimit -n; ulimit -t; umask; nice; cat /proc/self/oom_score_adj; ls /proc/$$/fd"
     wait_until(agent.answers)
     assert run_to_end(agent, *shell(from_shell), umask=0o027)[1].split() == [
-        "1024", "unlimited", "0027", "0", "0", "0", "1", "2"]
+        str(soft_limit), "unlimited", "0027", "0", "0", "0", "1", "2"]
     _, signals = run_to_end(agent, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
     assert [int(line.split()[1], 16) for line in signals.splitlines()] == [0, 0]
 

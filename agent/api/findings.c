@@ -1,0 +1,82 @@
+#include "agent/api/findings.h"
+
+#include "agent/api/limits.h"
+#include "agent/api/methods.h"
+#include "agent/controller/controller.h"
+#include "base/output-pattern.h"
+#include "base/text.h"
+
+enum {
+    PROBLEM_MAX_BYTES = 3 * LIMIT_PATH_BYTES,
+    MOUNT_POINTS_MAX_BYTES = 3 * (LIMIT_PATH_BYTES + 1),
+};
+
+static bool check_pattern(struct call *call, const char *key) {
+    const char *pattern = json_member_text(call->parameters, key);
+    const char *unknown = pattern ? output_pattern_find_unknown(pattern) : NULL;
+    if (!unknown)
+        return true;
+    const size_t n_digits = strspn(unknown + 1, "0123456789");
+    uint32_t letter;
+    const size_t length = 1 + n_digits + utf8_decode(unknown + 1 + n_digits, &letter);
+    call_fail(call, ERROR_INVALID_REQUEST,
+              "%.*s stands for nothing in the name of an %s file. There are %%j (the job's id, an "
+              "array's too), %%a (the index), %%x (the name), %%u (the user) and %%%% (a %% sign).",
+              (int)length, unknown, key);
+    return false;
+}
+
+static bool runs_after_others(const struct call *call) {
+    return json_array_size(call_parameter(call, "after")) > 0 ||
+           json_array_size(call_parameter(call, "after_any")) > 0;
+}
+
+bool findings_check(struct call *call) {
+    static const struct parameter table[] = {
+        {"output_problem", PARAMETER_TEXT, 1, PROBLEM_MAX_BYTES, false},
+        {"command_problem", PARAMETER_TEXT, 1, PROBLEM_MAX_BYTES, false},
+        {"mount_points", PARAMETER_TEXTS, 0, MOUNT_POINTS_MAX_BYTES, false},
+        {0},
+    };
+    const json_t *findings = call_parameter(call, "findings");
+    if (!check_pattern(call, "output") || !check_pattern(call, "error") ||
+        (findings && !parameters_check(call, findings, table)))
+        return false;
+    const char *problem = json_member_text(findings, "output_problem");
+    /* Another node may have a command that the submitter's lacks. */
+    if (!problem && list_count(&call->controller->hosts) <= 1)
+        problem = json_member_text(findings, "command_problem");
+    if (!problem || runs_after_others(call))
+        return true;
+    call_fail(call, ERROR_INVALID_REQUEST, "%s", problem);
+    return false;
+}
+
+static int describe_mount_points(const json_t *mount_points, json_t *description) {
+    AUTO_JSON json_t *lines = NULL;
+    for (size_t i = 0; i < json_array_size(mount_points); i++) {
+        const char *path = json_string_value(json_array_get(mount_points, i));
+        if (strchr(path, '\n'))
+            continue;
+        AUTO_JSON json_t *before = MOVE(lines);
+        lines =
+            before ? json_sprintf("%s\n%s", json_string_value(before), path) : json_string(path);
+        if (!lines)
+            return -ENOMEM;
+    }
+    return lines && json_object_set(description, "mount_points", lines) < 0 ? -ENOMEM : 0;
+}
+
+int findings_describe(const struct call *call, json_t *description) {
+    const json_t *findings = call_parameter(call, "findings");
+    const json_t *mount_points = json_member(findings, "mount_points");
+    if (!findings)
+        return 0;
+    if (json_object_set_new(description, "found",
+                            json_pack("{sb sb}", "output", !json_member(findings, "output_problem"),
+                                      "command", !json_member(findings, "command_problem"))) < 0)
+        return -ENOMEM;
+    return json_array_size(mount_points) > 0 && peer_shares_mounts(call->peer)
+               ? describe_mount_points(mount_points, description)
+               : 0;
+}
