@@ -268,6 +268,8 @@ int member_init(struct member *member, struct session *session, struct tethers *
     if (r != 0)
         return r;
     member->profile.incarnation = node_incarnation(agent->node);
+    /* No attempt has this id, so the answer is for the machine as a whole. */
+    member->profile.last_boot_realtime = node_last_seen(agent->node, (struct attempt_id){0});
     /* The last agent's fence is too late if `lost-after` has been lowered since. */
     if (node_fence(agent->node) != 0)
         set_fence(member,

@@ -324,10 +324,24 @@ bool orders_have_rebooted(const struct remote *remote) {
     return false;
 }
 
+static usec_t realtime_of(usec_t moment) {
+    return now_realtime() - (now_monotonic() - moment);
+}
+
+/* So that the time for which its node was down is not put on its account. 0 for now. */
+static usec_t last_seen_realtime(const struct remote *remote, const struct placed_order *placed) {
+    if (is_from_before_reboot(remote, placed))
+        return MIN(now_realtime(), MAX(remote->profile.last_boot_realtime,
+                                       placed->usage_at != 0 ? realtime_of(placed->usage_at) : 0));
+    return placed->is_void ? realtime_of(remote->heard_at) : 0;
+}
+
 static void end(const struct remote *remote, struct placed_order *placed, enum end_reason reason,
                 const char *what_happened) {
     struct controller *controller = remote->leader->controller;
     struct attempt *attempt = attempt_by_id(controller, placed->order.id);
+    if (attempt)
+        attempt->last_seen_realtime = last_seen_realtime(remote, placed);
     placed->is_over = true;
     if (!attempt)
         return;

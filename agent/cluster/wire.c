@@ -63,6 +63,7 @@ json_t *profile_to_json(const struct profile *profile) {
         {"version", json_string(CAPSCHED_VERSION)},
         {"format", json_integer(profile->format)},
         {"incarnation", json_integer((json_int_t)profile->incarnation)},
+        {"last_boot", json_integer(profile->last_boot_realtime)},
         {"policy_digest", json_integer((json_int_t)profile->policy_digest)},
         {"lost_after", json_integer(profile->lost_after)},
         {"last_own_job", json_integer(profile->last_own_job)},
@@ -86,6 +87,7 @@ int profile_parse(const char *text, const struct resource_names *names, struct p
     *ret = (struct profile){
         .format = format_of(object),
         .incarnation = (uint64_t)integer_of(object, "incarnation"),
+        .last_boot_realtime = integer_of(object, "last_boot"),
         .policy_digest = (uint64_t)integer_of(object, "policy_digest"),
         .lost_after = integer_of(object, "lost_after"),
         .last_own_job = integer_of(object, "last_own_job"),

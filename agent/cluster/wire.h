@@ -11,6 +11,7 @@
 struct profile {
     int64_t format; /* the latest that its release knows */
     uint64_t incarnation;
+    usec_t last_boot_realtime; /* until when its previous boot ran tasks; 0 if it does not say */
     uint64_t policy_digest;
     usec_t lost_after;
     job_id_t last_own_job; /* from before it joined */

@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -267,8 +268,8 @@ def test_logs_says_on_which_node_a_file_is_that_it_cannot_find(cluster):
     assert follower.communicate(timeout=scaled(30))[0] == "late\n"
 
 
-def reboot(node):
-    """As far as an agent can tell: its processes and its records are gone."""
+def cut_power(node):
+    """As far as an agent can tell: its processes are gone, and its records are of another boot."""
     pids = node.processes()
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
@@ -276,8 +277,22 @@ def reboot(node):
     for pid in pids:
         machine.kill(pid)
     wait_until(lambda: not node.processes(), "the node's processes to end")
-    (node.state / "attempts").unlink()
+    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
+    records = node.state / "attempts"
+    assert boot in records.read_bytes()
+    records.write_bytes(records.read_bytes().replace(boot, boot[::-1]))
+
+
+def test_the_time_for_which_a_whole_cluster_was_down_is_not_put_on_a_tasks_account(start_cluster):
+    (node,) = start_cluster(config(), nodes=1).nodes
+    job = node.submit("sleep", "1000")
+    node.wait_running(job)
+    cut_power(node)
+    down = time.time()
     node.start()
+    first = wait_until(lambda: [each for each in node.task(job)["attempts"] if each["ended"]],
+                       "the attempt to be given up")[0]
+    assert first["reason"] == "node-lost" and first["started"] <= first["ended"] <= down
 
 
 def test_all_seven_states_show_in_nodes_metrics_and_the_log(start_cluster):
@@ -302,7 +317,8 @@ def test_all_seven_states_show_in_nodes_metrics_and_the_log(start_cluster):
     expect("active")
 
     job = submit_to(cluster, node, "sleep", "1000")
-    reboot(node)
+    cut_power(node)
+    node.start()
     expect("rebooted")
     wait_until(lambda: attempts_of(leader, job) == [(node.name, "node-lost"), (leader.name, None)],
                "the task to move")

@@ -50,7 +50,8 @@ class Scene:
     def assert_moved_after(self, heard):
         self.pulse.wait_beating(2)
         self.pulse.assert_no_overlap()
-        assert self.leader.task(self.job)["attempts"][1]["started"] >= heard + self.lost_after
+        first, second = self.leader.task(self.job)["attempts"]
+        assert first["ended"] < heard + self.lost_after <= second["started"]
 
     def assert_killed_on_return(self):
         self.proxy.recover()
