@@ -166,7 +166,10 @@ int log_writer_new(struct session *session, struct outbox *outbox, struct replic
         .outbox = outbox,
         .replica = replica,
         .next_entry = replica_last_entry(replica) + 1,
-        .header = {.term = term, .stamp = session->brief.id, .shape = replica_shape(replica)},
+        .header = {.term = term,
+                   .stamp = session->brief.id,
+                   .shape = replica_shape(replica),
+                   .n_columns = transcript_count_columns()},
         .work = {.run = transcribe, .done = on_transcribed},
     };
     int r = worker_new(session->agent->event, 1, &writer->worker);

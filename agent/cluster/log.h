@@ -28,6 +28,7 @@ struct log_header {
     bool is_first; /* of its transcript */
     bool is_last;
     struct log_shape shape; /* once that is whole */
+    int64_t n_columns;      /* that its leader's release has; 0 for the first release */
 };
 
 struct key log_key(const struct session *session, int64_t entry);

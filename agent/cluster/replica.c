@@ -230,10 +230,23 @@ static void on_changed(void *userdata, const struct etcd_pair *pairs, size_t n_p
 
 static void follow(struct replica *replica);
 
-/* An earlier release has passed over the columns that it lacked. The log begins with all unfinished
- * jobs, so writing its rows once more, in order, brings those back and changes nothing else. */
-static bool must_repeat_log(const struct replica *replica) {
-    return replica->taken.n_columns != transcript_count_columns();
+/* Before an upgrade, this copy has passed over the columns that a later leader wrote and it lacked.
+ * Applying the log once more from there, in order, brings those back and changes nothing else. */
+static void repeat_wider_entries(struct replica *replica, const struct etcd_pair *first,
+                                 const struct etcd_pair *taken) {
+    for (const struct etcd_pair *pair = first; pair <= taken; pair++) {
+        struct log_header header;
+        if (log_entry_parse(pair->value, &header) && header.is_first &&
+            header.n_columns > replica->taken.n_columns) {
+            replica->last_entry = entry_of(pair) - 1;
+            replica->last_entry_to_repeat = replica->taken.entry;
+            return;
+        }
+    }
+}
+
+static bool was_upgraded(const struct replica *replica) {
+    return replica->taken.n_columns < transcript_count_columns();
 }
 
 static const struct etcd_pair *find_entry(const struct etcd_pair *pairs, size_t n_pairs,
@@ -258,10 +271,8 @@ static bool resume(struct replica *replica, const struct etcd_pair *pairs, size_
     struct log_header header;
     if (!taken || !log_entry_parse(taken->value, &header) || header.stamp != replica->taken.stamp)
         return false;
-    if (must_repeat_log(replica)) {
-        replica->last_entry = first_entry - 1;
-        replica->last_entry_to_repeat = replica->taken.entry;
-    }
+    if (was_upgraded(replica))
+        repeat_wider_entries(replica, pairs, taken);
     replica->shape = header.shape;
     replica->needs_snapshot = false;
     return true;
@@ -288,7 +299,7 @@ static void on_snapshot(void *userdata, const struct etcd_pair *pairs, size_t n_
 static void follow(struct replica *replica) {
     static const struct etcd_watch_events events = {on_snapshot, on_changed};
     const struct session *session = replica->session;
-    const int64_t first_entry = must_repeat_log(replica) ? 0 : replica->taken.entry;
+    const int64_t first_entry = was_upgraded(replica) ? 0 : replica->taken.entry;
     stop_following(replica);
     const int r =
         etcd_watch_new(session->etcd, session_key(session, "log/").text,

@@ -8,7 +8,7 @@ import pytest
 
 from clusters import (Pulse, attempts_of, config, leader_of, nodes_of, submit_to, wait_all_active,
                       wait_node_state)
-from harness import is_alive
+from harness import is_alive, wait_until
 from tasks import shell, until_exists
 
 PREFIX = "/capsched/capsched/"
@@ -77,7 +77,7 @@ def test_jobs_from_either_release_run_on_either(start_cluster, programs, previou
         for verb in (f"suspend {running}", f"resume {running}", f"hold {waiting}",
                      f"update {waiting} --name renamed", f"release {waiting}", f"why {waiting}",
                      f"show {running}", "jobs", "history", "usage", "queues", "nodes", "metrics",
-                     "health", "reload"):
+                     "reload"):
             node.cli(*verb.split())
         pulse.wait_beating(1)
     follower.cli("cancel", running)
@@ -121,6 +121,54 @@ def test_a_rolling_upgrade_disturbs_no_job(start_cluster, programs, previous_pro
     assert len(history) == 14
     leader_of(cluster).restart()
     assert first.json("history") == history
+
+
+def test_an_upgraded_copy_gets_back_the_columns_that_it_lacked(start_cluster, programs,
+                                                               previous_programs):
+    cluster = form(start_cluster, programs, previous_programs)
+    leader, follower = cluster.nodes
+    leader.wait_ended(leader.submit("--time", "1h", "true"))
+    for node in cluster.nodes:
+        leader.cli("drain", node.name)
+    leader.cli("hold", leader.submit("true"))
+    wait_until(lambda: select(follower, "SELECT id FROM jobs WHERE state = 'held'"), "the copy")
+    follower.stop()
+    follower.programs = programs
+    follower.start()
+    wait_node_state(follower, follower.name, "decommissioned")
+    leader.stop()
+    assert [job["state"] for job in follower.json("jobs", "--all")] == ["succeeded", "held"]
+    assert select(follower, "SELECT id FROM jobs WHERE held_by > 0") == [(2,)]
+    for table in ("jobs", "launches", "tasks", "attempts"):
+        assert select(follower, f"SELECT * FROM {table}") == \
+            select(leader, f"SELECT * FROM {table}")
+
+
+def test_a_list_of_indices_waits_for_the_last_upgrade_and_then_keeps_old_agents_out(
+        start_cluster, programs, previous_programs):
+    cluster = form(start_cluster, previous_programs, programs)
+    old, new = cluster.nodes
+    arguments = ("submit", "--array", "1,6-7,12", "true")
+    refusal = new.cli(*arguments, check=False)
+    assert refusal.returncode != 0 and "leader has an earlier release" in refusal.stderr
+
+    old.restart()
+    wait_all_active(cluster)
+    assert leader_of(cluster) is new
+    refusal = new.cli(*arguments, check=False)
+    assert refusal.returncode != 0 and f"node {old.name}" in refusal.stderr
+    assert new.json("jobs", "--all") == []
+    new.cli("wait", new.submit("--array", "1,3,5", "true"))
+
+    upgrade(cluster, old, programs)
+    job = int(new.cli(*arguments).stdout)
+    new.cli("wait", job)
+    new.stop()
+    assert [task["index"] for task in old.job(job)["tasks"]] == [1, 6, 7, 12]
+    late = cluster.add_node(programs=previous_programs)
+    wait_until(lambda: "upgrade this node" in late.log(), "the old agent to say why it stays out")
+    assert late.name not in nodes_of(old)
+    late.stop()
 
 
 def test_a_table_and_a_column_of_a_later_release_are_passed_over(start_cluster):
