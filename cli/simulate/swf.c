@@ -1,5 +1,6 @@
 /* The Standard Workload Format of the Parallel Workloads Archive: a job on each line, as 18
  * numbers with -1 for unknown, under a header of ";" comments. */
+#include "cli/lookalike.h"
 #include "cli/output.h"
 #include "cli/simulate/workload.h"
 
@@ -29,14 +30,22 @@ enum {
 static const int64_t processors_max = WORKLOAD_MILLI_MAX / MILLI;
 static const int64_t seconds_max = WORKLOAD_USEC_MAX / USEC_PER_SEC;
 
-static void read_header(const char *comment, const char *label, int64_t *ret) {
+static bool read_header(struct workload *workload, const char *comment, const char *label,
+                        int64_t *ret) {
     comment += strspn(comment, "; \t");
     if (strncasecmp(comment, label, strlen(label)) != 0)
-        return;
-    comment += strlen(label);
-    const long long value = strtoll(comment + strspn(comment, ": \t"), NULL, 10);
-    if (value > 0 && value <= processors_max)
+        return true;
+    const char *text = lookalikes_replace(comment + strlen(label));
+    text += strspn(text, ":= \t");
+    char *end;
+    const long long value = strtoll(text, &end, 10);
+    const bool is_grouped = *end && strchr(",.' ", *end) && strspn(end + 1, "0123456789") == 3;
+    if (is_grouped || value > processors_max)
+        return workload_fail(workload, "%s, '%.40s', is not a number of up to %lld in digits alone",
+                             label, text, (long long)processors_max);
+    if (value > 0)
         *ret = value;
+    return true;
 }
 
 static bool read_fields(struct workload *workload, char *line, double fields[static FIELD_COUNT]) {
@@ -93,18 +102,16 @@ bool workload_read_swf(struct workload *workload, char *text) {
     for (char *line; (line = workload_next_line(workload, &text));) {
         double fields[FIELD_COUNT] = {0};
         if (*line == ';') {
-            read_header(line, "MaxProcs", &n_processors);
-            read_header(line, "MaxNodes", &n_nodes);
+            if (!read_header(workload, line, "MaxProcs", &n_processors) ||
+                !read_header(workload, line, "MaxNodes", &n_nodes))
+                return false;
         } else if (!read_fields(workload, line, fields) || !read_job(workload, fields)) {
             return false;
         }
     }
     workload->line = 0;
-    if (n_processors == 0 && n_nodes == 0)
-        return workload_fail(
-            workload,
-            "the trace does not give its machine's size; add a line such as '; MaxProcs: 128'");
-    workload_add_node(workload, 0, "n1")->capacity.amount[RESOURCE_CPUS] =
-        (n_processors > 0 ? n_processors : n_nodes) * MILLI;
+    if (n_processors > 0 || n_nodes > 0)
+        workload_add_node(workload, 0, "n1")->capacity.amount[RESOURCE_CPUS] =
+            (n_processors > 0 ? n_processors : n_nodes) * MILLI;
     return true;
 }

@@ -155,6 +155,19 @@ def test_a_trace_goes_to_queues_by_group_and_has_no_memory(offline):
     assert "Jobs finished: 2 of 2" in packed.stdout and "Tasks left out" in packed.stderr
 
 
+@pytest.mark.parametrize("header", ["", "; MaxProcs: -1\n"])
+def test_a_trace_that_gives_no_size_runs_on_the_configured_cpus(offline, header):
+    trace = header + trace_line(1, 0, 10, 600, 1) + trace_line(2, 0, 10, 600, 1)
+    assert moments(events(offline, "[node]\ncpus = 1000\n", trace), "start", "2") == [10]
+    assert moments(events(offline, "[node]\ncpus = 1200\n", trace), "start", "2") == [0]
+
+
+@pytest.mark.parametrize("header", ["; MaxProcs = 4", ";maxprocs:\u00a04 (2 nodes)"])
+def test_a_traces_own_size_comes_before_the_configured_one(offline, header):
+    trace = f"{header}\n" + trace_line(1, 0, 10, 4, 1) + trace_line(2, 0, 10, 4, 1)
+    assert moments(events(offline, "[node]\ncpus = 8\n", trace), "start", "2") == [10]
+
+
 def recorded(number, submitted, *tasks):
     return {"id": number, "user": "u", "queue": "default", "submitted": 1e9 + submitted,
             "request": {"cpus": 1, "memory": 1024}, "time_limit": None, "tasks": [
@@ -203,6 +216,7 @@ def test_a_workload_as_windows_saves_it_reads_the_same(offline):
     (TRACE + "4 6 -1 3\n", "workload:5: a job's line has 18 fields"),
     (TRACE.replace(" 10 ", " ten "), "workload:2: field 4, 'ten', is not a number"),
     (trace_line(1, 0, 1, 1, 1), "MaxProcs"),
+    ("; MaxProcs: 1,024\n" + trace_line(1, 0, 1, 1, 1), "workload:1: MaxProcs, '1,024'"),
     (gzip.compress(TRACE.encode(), mtime=0)[:-12], "cut short"),
     ("\n", "the workload is empty"),
     (json.dumps([NODE]), "entry 1 of the array"),
