@@ -87,6 +87,14 @@ void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, 
     deferred_arm(node->step);
 }
 
+void node_explain_stop(UNUSED struct node *node, UNUSED struct attempt_id id,
+                       UNUSED enum end_reason reason, UNUSED const char *cause) {
+}
+
+usec_t node_last_seen(UNUSED struct node *node, UNUSED struct attempt_id id) {
+    return now_realtime();
+}
+
 void node_get_usage(UNUSED struct node *node, UNUSED struct attempt_id id,
                     struct attempt_usage *ret_usage) {
     *ret_usage = (struct attempt_usage){0};
