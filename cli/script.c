@@ -124,7 +124,3 @@ int script_apply_directives(char *const *command, json_t *request) {
         directives_note_unread(command[i], read_start(command[i]));
     return directives_apply(path, text, request);
 }
-
-int script_apply_options(const char *path, const char *text, json_t *request) {
-    return directives_apply(path, text, request);
-}
