@@ -177,20 +177,27 @@ size_t varlink_take_fds(struct varlink_stream *stream, int ret_fds[VARLINK_FDS_M
     return count;
 }
 
+struct dump {
+    struct varlink_buffer *output;
+    bool has_failed; /* jansson goes on after a failure to write an object's key */
+};
+
 static int append_output(const char *data, size_t size, void *userdata) {
-    struct varlink_buffer *output = userdata;
-    if (buffer_reserve(output, size) < 0)
+    struct dump *dump = userdata;
+    dump->has_failed = dump->has_failed || buffer_reserve(dump->output, size) < 0;
+    if (dump->has_failed)
         return -1;
-    memcpy(output->data + output->end, data, size);
-    output->end += size;
+    memcpy(dump->output->data + dump->output->end, data, size);
+    dump->output->end += size;
     return 0;
 }
 
 int varlink_queue(struct varlink_stream *stream, const json_t *message) {
     struct varlink_buffer *output = &stream->output;
+    struct dump dump = {.output = output};
     const size_t queued_before = varlink_queued_bytes(stream);
-    if (json_dump_callback(message, append_output, output, JSON_COMPACT) < 0 ||
-        append_output("", 1, output) < 0) {
+    if (json_dump_callback(message, append_output, &dump, JSON_COMPACT) < 0 ||
+        append_output("", 1, &dump) < 0) {
         output->end = output->start + queued_before;
         return -ENOMEM;
     }
