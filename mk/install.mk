@@ -5,6 +5,7 @@ MANDIR ?= $(DATADIR)/man
 DOCDIR ?= $(DATADIR)/doc/capsched
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 CATALOGDIR ?= $(PREFIX)/lib/systemd/catalog
+LOGINDDIR ?= $(PREFIX)/lib/systemd/logind.conf.d
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 # The agent reads it there, whatever the prefix.
 CONFIG_FILE := /etc/capsched.conf
@@ -17,9 +18,11 @@ COMPLETIONS := $(BUILD)/completions/bash $(BUILD)/completions/zsh
 # SOURCE:DESTINATION pairs, which `install` and `uninstall` share.
 into = $(foreach file,$(2),$(file):$(1)/$(notdir $(file)))
 INSTALLED_PROGRAMS := $(call into,$(BINDIR),$(BUILD)/capsched) \
-	$(call into,$(SBINDIR),$(BUILD)/capschedd) $(call into,$(LIBEXECDIR),$(BUILD)/capsched-keeper)
+	$(call into,$(SBINDIR),$(BUILD)/capschedd) \
+	$(call into,$(LIBEXECDIR),$(BUILD)/capsched-keeper packaging/capsched-tell-logind)
 INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
+	systemd/logind.conf:$(LOGINDDIR)/50-capsched.conf \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
 	$(call into,$(DOCDIR),README.md) $(call into,$(DOCDIR)/docs,$(wildcard docs/*.md)) \
 	$(BUILD)/completions/bash:$(DATADIR)/bash-completion/completions/capsched \
@@ -31,6 +34,9 @@ define install_file
 install -D -m $(1) $(call source_of,$(2)) $(call destination_of,$(2))
 
 endef
+
+# With DESTDIR, a package's scripts do this.
+TELL_LOGIND = $(if $(DESTDIR),,packaging/capsched-tell-logind)
 
 .PHONY: man install uninstall
 
@@ -63,6 +69,7 @@ install: all $(MAN_PAGES) $(COMPLETIONS) $(UNITS)
 	install -d '$(DESTDIR)$(CONFIG_FILE).d'
 	test -e '$(DESTDIR)$(CONFIG_FILE)' || \
 		install -m 644 packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)'
+	$(TELL_LOGIND)
 
 # Leaves the jobs in /var/lib/capsched, and a configuration that was edited.
 uninstall:
@@ -72,3 +79,4 @@ uninstall:
 		test ! -d '$(DESTDIR)'"$$directory" || \
 			rmdir --ignore-fail-on-non-empty '$(DESTDIR)'"$$directory"; \
 	done
+	$(TELL_LOGIND)

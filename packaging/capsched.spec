@@ -53,7 +53,7 @@ guarantees as CPU and memory shares.
 # Fedora's rpm would do both of these; Debian's does neither.
 gzip -9n %{buildroot}%{_mandir}/man*/*
 %if ! 0%{?_enable_debug_packages}
-strip %{buildroot}%{_bindir}/* %{buildroot}%{_sbindir}/* %{buildroot}%{_libexecdir}/capsched/*
+strip %{buildroot}%{_bindir}/* %{buildroot}%{_sbindir}/* %{buildroot}%{_libexecdir}/capsched/*-keeper
 %endif
 
 # The scripts are spelled out, so that the package is the same where it is built without systemd's
@@ -64,11 +64,17 @@ if [ "$1" -eq 1 ]; then
     systemctl --quiet preset capsched.service || :
 fi
 if [ -d /run/systemd/system ]; then
-    systemctl daemon-reload || :
-    if systemctl --quiet is-active capsched-tasks.service; then
-        systemctl reload capsched-tasks.service || :
+    %{_libexecdir}/capsched/capsched-tell-logind || :
+    if [ "$1" -gt 1 ] && ! %{_sbindir}/capschedd --check; then
+        echo "capsched: The running agent was not restarted. Correct the configuration, then run:" \
+            "systemctl reload capsched-tasks; systemctl restart capsched" >&2
+    else
+        if systemctl --quiet is-active capsched-tasks.service; then
+            systemctl reload capsched-tasks.service || :
+        fi
+        systemctl try-restart capsched.service || :
     fi
-    systemctl try-restart capsched.service capsched-metrics.service || :
+    systemctl try-restart capsched-metrics.service || :
 fi
 
 %preun
@@ -82,6 +88,7 @@ fi
 %postun
 if [ "$1" -eq 0 ] && [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
+    systemctl kill --signal=HUP systemd-logind.service 2>/dev/null || :
 fi
 
 %files
@@ -94,6 +101,8 @@ fi
 %{_libexecdir}/capsched
 %{_prefix}/lib/systemd/system/capsched*
 %{_prefix}/lib/systemd/catalog/capsched.catalog
+%dir %{_prefix}/lib/systemd/logind.conf.d
+%{_prefix}/lib/systemd/logind.conf.d/50-capsched.conf
 %{_mandir}/man*/capsched*
 %{_datadir}/bash-completion
 %{_datadir}/zsh

@@ -8,6 +8,7 @@ import pytest
 
 from harness import Service, User, is_alive, systemctl, wait_until
 from installation import PROGRAMS, install_deb, package, run
+from logins import ask_logind, lost_at_logout
 
 EDITED = "[node]\ncpus = 4\n\n[queue default]\n[queue edited]\n"
 # The guest's libraries are in dpkg's database, where rpm cannot see them.
@@ -91,6 +92,25 @@ def test_a_deb_upgrade_keeps_tasks_and_configuration(deb, alice, tmp_path):
     check_upgrade(deb, alice, "dpkg", "--force-confold", "--install", next_deb(tmp_path))
 
 
+def test_a_task_from_before_an_upgrade_loses_nothing_at_a_logout(deb, alice):
+    assert lost_at_logout(deb, alice, upgrade=install_deb)[0] == []
+
+
+def test_an_upgrade_with_a_bad_configuration_leaves_an_agent_serving(deb):
+    with deb.config_file.open("a") as config:
+        config.write("[queue a]\ncapcity = 1\n")
+    install_deb()
+    assert deb.unit_property("NRestarts") == "0"
+    health = deb.cli("health", check=False)
+    assert health.returncode == 1 and "capcity" in health.stdout + health.stderr
+
+    (deb.state / "last-good.conf").unlink()
+    agent = deb.pid
+    install_deb()
+    assert deb.pid == agent
+    deb.cli("jobs")
+
+
 def test_removing_the_deb_keeps_the_jobs_and_purging_leaves_nothing(deb, alice):
     deb.reload(EDITED)
     job = deb.submit("sleep", "1000", user=alice)
@@ -106,6 +126,7 @@ def test_removing_the_deb_keeps_the_jobs_and_purging_leaves_nothing(deb, alice):
 
     run("dpkg", "--purge", "capsched")
     assert files_left() == []
+    assert ask_logind("RemoveIPC") == "true"
     assert not Path("/sys/fs/cgroup/capsched.slice").exists()
 
 
@@ -114,6 +135,7 @@ def test_the_rpm_installs_runs_a_job_upgrades_and_goes(alice):
     try:
         systemctl("enable", "--now", "capsched.service")
         service = Service(PROGRAMS)
+        assert ask_logind("RemoveIPC") == "false"
         assert service.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
         check_upgrade(service, alice, *RPM, "--reinstall", package("capsched-[0-9]*.rpm"))
     finally:

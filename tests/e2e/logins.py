@@ -1,0 +1,91 @@
+"""Logging in to the guest with ssh, and out again."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Callable, Iterator, Optional
+
+from harness import Service, User, systemctl, wait_until
+from tasks import wait_for_lines
+
+# Makes one of each thing that a logout can remove, and later says which of them are gone.
+TASK = """
+import ctypes, json, os
+libc = ctypes.CDLL(None)
+KEY, CREATE = os.getpid(), 0o1600
+files = [f"/dev/shm/data{KEY}", f"/dev/shm/sem.lock{KEY}", f"/dev/mqueue/queue{KEY}",
+         os.environ["XDG_RUNTIME_DIR"] + "/state"]
+objects = {"shm": lambda flags: libc.shmget(KEY, 4096, flags),
+           "sem": lambda flags: libc.semget(KEY, 1, flags),
+           "msg": lambda flags: libc.msgget(KEY, flags)}
+for path in files:
+    open(path, "w").close()
+assert all(get(CREATE) >= 0 for get in objects.values())
+print(json.dumps(dict(os.environ)), flush=True)
+open("logged-out").read()
+print(json.dumps([path for path in files if not os.path.exists(path)] +
+                 [name for name, get in objects.items() if get(0) < 0]))
+"""
+
+
+def output_of(*command: object) -> str:
+    return subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          text=True, check=True).stdout
+
+
+def ask_logind(name: str) -> str:
+    return output_of("busctl", "get-property", "org.freedesktop.login1", "/org/freedesktop/login1",
+                     "org.freedesktop.login1.Manager", name).split()[1]
+
+
+def tell_logind(removes_ipc: bool) -> None:
+    systemctl("kill", "--signal=HUP", "systemd-logind.service")
+    wait_until(lambda: ask_logind("RemoveIPC") == str(removes_ipc).lower(), "logind to reload")
+
+
+@contextlib.contextmanager
+def logged_in(user: User, directory: Path, command: str) -> Iterator[None]:
+    """Runs the command over ssh, with an agent forwarded. Afterwards the user is gone for logind."""
+    key, home = directory / "key", Path(f"/home/{user.name}/.ssh")
+    runtime = Path(f"/run/user/{user.uid}")
+    output_of("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+    home.mkdir()
+    shutil.copy(f"{key}.pub", home / "authorized_keys")
+    systemctl("start", "ssh.service")
+    try:
+        with subprocess.Popen(
+                ["ssh-agent", "ssh", "-A", "-q", "-i", key, "-o", "StrictHostKeyChecking=no",
+                 "-o", "UserKnownHostsFile=/dev/null", "-o", "KexAlgorithms=curve25519-sha256",
+                 f"{user.name}@127.0.0.1",
+                 f'test -S "$SSH_AUTH_SOCK" -a "$XDG_RUNTIME_DIR" = {runtime} && {command} && cat'],
+                stdin=subprocess.PIPE) as ssh:
+            yield
+        assert ssh.returncode == 0
+    finally:
+        systemctl("stop", "ssh.service")
+        shutil.rmtree(home)
+    # This spares the test the ten seconds for which logind waits for another login.
+    subprocess.run(["loginctl", "terminate-user", user.name])
+    wait_until(lambda: user.name not in output_of("loginctl", "list-users") and not systemctl(
+        "list-units", "--no-legend", "--state=active,deactivating",
+        f"user-runtime-dir@{user.uid}.service").stdout, "logind to clear up")
+
+
+def lost_at_logout(service: Service, user: User,
+                   upgrade: Optional[Callable[[], object]] = None) -> tuple[list[str], dict[str, str]]:
+    """What a task lost, and its environment. With `upgrade`, the task has the login's runtime
+    directory, as under an earlier release, and that is called while it runs."""
+    (service.work / "task.py").write_text(TASK)
+    os.mkfifo(service.work / "logged-out")
+    wrapper = 'env XDG_RUNTIME_DIR="$XDG_RUNTIME_DIR"' if upgrade else ""
+    with logged_in(user, service.directory,
+                   f"cd {service.work} && capsched submit -o out {wrapper} python3 -IS task.py"):
+        wait_for_lines(service.work / "out")
+        if upgrade:
+            upgrade()
+    (service.work / "logged-out").write_text("")
+    environment, lost = map(json.loads, wait_for_lines(service.work / "out", 2))
+    return lost, environment
