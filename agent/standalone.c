@@ -261,6 +261,9 @@ static int adopt_attempts(struct standalone *standalone) {
     }
     if (node_fence(standalone->agent->node) != 0)
         node_set_fence(standalone->agent->node, 0);
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+        if (attempt->phase == ATTEMPT_MISSING)
+            attempt->last_seen_realtime = node_last_seen(standalone->agent->node, attempt->id);
     return recover_finish(controller);
 }
 
