@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 /* Read by the next release, so fields may only be added at the end. */
@@ -22,6 +24,20 @@ int keeper_complain(int error, const char *format, ...) {
     va_end(arguments);
     (void)fprintf(stderr, KEEPER_PROGRAM ": %s: %s\n", text, strerror(-error));
     return error;
+}
+
+void keeper_notify(const struct keeper *keeper, const char *state) {
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (keeper->is_private || !path || strlen(path) >= sizeof address.sun_path)
+        return;
+    memcpy(address.sun_path, path, strlen(path) + 1);
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path));
+    if (fd < 0 || sendto(fd, state, strlen(state), 0, (const struct sockaddr *)&address, size) < 0)
+        (void)keeper_complain(-errno, "Cannot notify the service manager at %s", path);
 }
 
 static void set_descriptor_flags(const struct keeper *keeper, int flags) {

@@ -41,5 +41,8 @@ void keeper_reexecute(const struct keeper *keeper);
 /* Takes up what keeper_reexecute() handed over. False if this is a fresh start. */
 bool keeper_resume(struct keeper *keeper);
 
+/* sd_notify(), without loading libsystemd into a process that forks for every task. */
+void keeper_notify(const struct keeper *keeper, const char *state);
+
 /* Prints an error with the text of `error`, a negative errno, which it returns. */
 int keeper_complain(int error, const char *format, ...) PRINTF_LIKE(2);

@@ -1,5 +1,6 @@
 #include "agent/keeper/keeper.h"
 #include "agent/keeper/protocol.h"
+#include "agent/keeper/terminal.h"
 #include "base/file.h"
 
 #include <fcntl.h>
@@ -32,7 +33,8 @@ static const char usage[] =
     "  --check          Only test that this program could take over from the running keeper\n"
     "  --version        Print the version\n"
     "\n"
-    "HUP makes it run the binary that is now on disk. TERM ends it, and its tasks are lost.\n";
+    "HUP makes it run the binary that is now on disk. TERM ends it, once its tasks have had their\n"
+    "warning and their grace.\n";
 
 /* Returns whether this is only a check. */
 static bool parse_arguments(int argc, char **argv, struct keeper *keeper) {
@@ -92,22 +94,6 @@ static int start_listening(struct keeper *keeper, int state_fd) {
     return 0;
 }
 
-/* sd_notify(), without loading libsystemd into a process that forks for every task. */
-static void announce_readiness(void) {
-    const char *path = getenv("NOTIFY_SOCKET");
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (!path || strlen(path) >= sizeof address.sun_path)
-        return;
-    memcpy(address.sun_path, path, strlen(path) + 1);
-    if (path[0] == '@')
-        address.sun_path[0] = '\0';
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path));
-    if (fd < 0 ||
-        sendto(fd, "READY=1", strlen("READY=1"), 0, (const struct sockaddr *)&address, size) < 0)
-        (void)keeper_complain(-errno, "Cannot notify the service manager at %s", path);
-}
-
 static int start_afresh(struct keeper *keeper, int state_fd, const char *state_directory) {
     int r = take_lock(keeper, state_fd);
     if (r == -EWOULDBLOCK)
@@ -115,6 +101,7 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
     if (r < 0)
         return keeper_complain(r, "Cannot lock %s/" LOCK_FILE, state_directory);
     records_mark_lost(keeper->records);
+    records_set_shutting_down(keeper->records, false);
     r = start_listening(keeper, state_fd);
     if (r < 0)
         return keeper_complain(r, "Cannot listen at %s/" KEEPER_SOCKET, state_directory);
@@ -124,8 +111,7 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return keeper_complain(-errno, "Cannot become a subreaper");
     keeper->supervisor = getpid();
-    if (!keeper->is_private)
-        announce_readiness();
+    keeper_notify(keeper, "READY=1");
     return 0;
 }
 
@@ -146,6 +132,8 @@ static int set_up(struct keeper *keeper, bool is_check) {
 int main(int argc, char **argv) {
     static struct keeper keeper = {
         .state_directory = STATE_DIRECTORY_DEFAULT, .lock_fd = -1, .listen_fd = -1};
+    if (argc == 3 && strcmp(argv[1], TERMINAL_HOLD_OPTION) == 0)
+        terminal_hold(argv[2]);
     keeper.arguments = argv;
     const bool is_check = parse_arguments(argc, argv, &keeper);
     fill_standard_streams();

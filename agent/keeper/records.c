@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
@@ -34,6 +35,7 @@ struct header {
     _Atomic uint32_t count;
     struct fence fence;
     _Atomic usec_t alive_realtime;
+    _Atomic bool is_shutting_down;
 };
 
 _Static_assert(sizeof(struct header) <= HEADER_BYTES, "the records follow it");
@@ -188,6 +190,14 @@ usec_t records_alive_realtime(const struct records *records) {
     return records->header->alive_realtime;
 }
 
+void records_set_shutting_down(const struct records *records, bool is_shutting_down) {
+    records->header->is_shutting_down = is_shutting_down;
+}
+
+bool records_is_shutting_down(const struct records *records) {
+    return records->header->is_shutting_down;
+}
+
 void records_mark_lost(const struct records *records) {
     for (uint32_t slot = 0; slot < records_count(records); slot++) {
         struct record *record = records_get(records, slot);
@@ -222,4 +232,13 @@ bool record_claim(struct record *record, uint32_t serial, pid_t claimant) {
     uint64_t found = claim_of(serial, CLAIMANT_NONE);
     const uint64_t wanted = claim_of(serial, claimant);
     return atomic_compare_exchange_strong(&record->claim, &found, wanted) || found == wanted;
+}
+
+void record_signal_group(const struct record *record, int signal) {
+    const pid_t leader = record_claimant(record);
+    const pid_t group = record->command_group;
+    (void)kill(-leader, signal);
+    /* Once the command is reaped, its ID may be anyone's. */
+    if (group > 0 && getsid(group) == leader)
+        (void)kill(-group, signal);
 }

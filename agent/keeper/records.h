@@ -55,7 +55,10 @@ struct record {
     _Atomic uint32_t state;     /* an enum process_state, stored after `end` */
     struct process_end end;
     _Atomic int32_t note_writer; /* the process that appends to the error output; -1 afterwards */
-    int32_t start_error; /* a negative errno, if the keeper withdrew it for want of a process */
+    union {
+        int32_t start_error; /* a negative errno, if the keeper withdrew it for want of a process */
+        _Atomic int32_t command_group; /* positive if the first process only holds a terminal */
+    };
     _Atomic usec_t fenced_since; /* monotonic; 0 unless the fence has stopped it */
     char fenced_name[44];        /* its cgroup's, if it must stop at the fence; else empty */
     uint8_t spare[3];
@@ -71,7 +74,7 @@ _Static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "processes share no lock");
 struct fence {
     _Atomic usec_t due; /* on CLOCK_BOOTTIME; 0 for none */
     uint64_t incarnation;
-    struct cgroup_freezer freezer;
+    struct cgroup_freezer freezer; /* set on any node, since a shutdown needs it too */
 };
 
 struct records;
@@ -95,6 +98,9 @@ int records_grow(struct records *records);
  * it, or with the machine. */
 void records_note_alive(const struct records *records);
 usec_t records_alive_realtime(const struct records *records);
+/* From when the keeper is told to stop until the next one starts; see shutdown.h. */
+void records_set_shutting_down(const struct records *records, bool is_shutting_down);
+bool records_is_shutting_down(const struct records *records);
 /* For when there is no keeper left to see the running processes end. They count as having run until
  * it was last alive. */
 void records_mark_lost(const struct records *records);
@@ -105,6 +111,9 @@ uint32_t record_serial(const struct record *record);
 pid_t record_claimant(const struct record *record);
 /* True if `claimant` now holds this use of the record, or did already. */
 bool record_claim(struct record *record, uint32_t serial, pid_t claimant);
+
+/* Signals the process group of a running attempt's command. */
+void record_signal_group(const struct record *record, int signal);
 
 static inline bool record_is_running(const struct record *record) {
     return record_claimant(record) > 0 && record->state == PROCESS_RUNNING;

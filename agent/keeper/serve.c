@@ -2,7 +2,9 @@
 #include "agent/keeper/child.h"
 #include "agent/keeper/fence.h"
 #include "agent/keeper/keeper.h"
+#include "agent/keeper/note.h"
 #include "agent/keeper/reap.h"
+#include "agent/keeper/shutdown.h"
 #include "base/clock.h"
 #include "base/crash.h"
 #include "base/file.h"
@@ -34,6 +36,7 @@ struct server {
     struct keeper *keeper;
     struct defaults defaults;
     struct fence_timer fence;
+    struct shutdown shutdown;
     int signal_fd;
     int agent_fd;
     bool agent_is_behind; /* a notice did not fit into the socket */
@@ -77,7 +80,8 @@ static void start_task(struct server *server, const struct keeper_message *reque
                        struct record *record) {
     if (record_claimant(record) != CLAIMANT_NONE)
         return;
-    if (fence_holds(server->keeper->records, record)) {
+    if (fence_holds(server->keeper->records, record) ||
+        records_is_shutting_down(server->keeper->records)) {
         (void)record_claim(record, request->serial, CLAIMANT_WITHDRAWN);
         return;
     }
@@ -91,17 +95,6 @@ static void start_task(struct server *server, const struct keeper_message *reque
     /* The child does the same, in case we are not here to. */
     (void)record_claim(record, request->serial, pid < 0 ? CLAIMANT_WITHDRAWN : pid);
     CRASH_POINT("keeper-start-claimed");
-}
-
-static void start_note(const struct server *server, const struct keeper_message *request,
-                       struct record *record) {
-    int32_t writer = 0;
-    /* Taken first, so that a crash cannot make it appear twice. */
-    if (!atomic_compare_exchange_strong(&record->note_writer, &writer, -1))
-        return;
-    const pid_t pid = child_start_note(request, &server->defaults);
-    if (pid > 0)
-        record->note_writer = pid;
 }
 
 static void serve_request(struct server *server) {
@@ -119,16 +112,17 @@ static void serve_request(struct server *server) {
         if (request.type == KEEPER_START)
             start_task(server, &request, record);
         else if (request.type == KEEPER_NOTE)
-            start_note(server, &request, record);
+            note_start(&request, record, &server->defaults);
         notify(server, request.slot);
     }
     keeper_message_close(&request);
 }
 
-/* systemd signals a unit's main process before the others. So if a task ended because the unit is
- * being stopped, the supervisor has TERM pending by now, or is gone. */
+/* Whoever signals all of a unit's processes begins with the main one. So if a task ended of that,
+ * the supervisor has TERM pending by now, or is gone. The end must not be recorded before the
+ * shutdown is. */
 static bool unit_is_stopping(const struct keeper *keeper) {
-    if (keeper->is_private)
+    if (keeper->is_private || records_is_shutting_down(keeper->records))
         return false;
     char path[32];
     char status[4096];
@@ -250,11 +244,19 @@ int serve_run(struct keeper *keeper) {
     collect_children(&server);
     while (!server.stopping) {
         const usec_t now = now_monotonic();
-        const usec_t leave_at = is_unneeded(&server) ? server.stay_until : USEC_NEVER;
-        if (now >= leave_at)
-            return EXIT_SUCCESS;
+        usec_t next = USEC_NEVER;
+        if (records_is_shutting_down(keeper->records)) {
+            next = shutdown_step(&server.shutdown, keeper->records, &server.defaults, now);
+            if (next == USEC_NEVER)
+                break;
+        } else if (is_unneeded(&server)) {
+            next = server.stay_until;
+            if (now >= next)
+                break;
+        }
         note_alive(&server, now);
-        wait_and_serve(&server, MIN(leave_at, server.alive_due));
+        wait_and_serve(&server, MIN(next, server.alive_due));
     }
-    return EXIT_FAILURE;
+    shutdown_clear(&server.shutdown);
+    return server.stopping ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -2,8 +2,10 @@
  * as it can, and allocates nothing. */
 #include "agent/keeper/keeper.h"
 #include "agent/keeper/reap.h"
+#include "agent/keeper/shutdown.h"
 #include "base/clock.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,6 +21,7 @@ struct supervisor {
     /* Polled and never read: TERM stays pending, where the worker can see it. */
     int stop_fd;
     usec_t next_start;
+    usec_t shutdown_due; /* 0 until it is told to stop */
     bool done;
 };
 
@@ -30,8 +33,18 @@ static int open_signals(int first, int second) {
     return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-static bool is_told_to_stop(const struct supervisor *supervisor) {
-    return poll(&(struct pollfd){.fd = supervisor->stop_fd, .events = POLLIN}, 1, 0) > 0;
+static void begin_shutdown_if_told(struct supervisor *supervisor) {
+    const struct keeper *keeper = supervisor->keeper;
+    if (supervisor->shutdown_due != 0 ||
+        poll(&(struct pollfd){.fd = supervisor->stop_fd, .events = POLLIN}, 1, 0) <= 0)
+        return;
+    supervisor->shutdown_due = shutdown_order(keeper->records);
+    char state[64];
+    (void)snprintf(state, sizeof state, "EXTEND_TIMEOUT_USEC=%" PRId64,
+                   supervisor->shutdown_due - now_monotonic());
+    keeper_notify(keeper, state);
+    if (keeper->worker > 0)
+        (void)kill(keeper->worker, SIGUSR1);
 }
 
 static void start_worker(struct supervisor *supervisor) {
@@ -64,8 +77,9 @@ static void collect_children(struct supervisor *supervisor) {
     const struct keeper *keeper = supervisor->keeper;
     bool changed = false;
     struct ended_child child;
-    while (reap_peek(&child) && !is_told_to_stop(supervisor)) {
+    while (reap_peek(&child)) {
         uint32_t slot;
+        begin_shutdown_if_told(supervisor);
         if (child.pid == keeper->worker)
             on_worker_ended(supervisor, &child.end);
         changed |= reap_finish(keeper->records, &child, &slot);
@@ -93,11 +107,6 @@ static void stop(const struct keeper *keeper) {
         (void)kill(keeper->worker, SIGKILL);
         (void)waitpid(keeper->worker, NULL, 0);
     }
-    for (uint32_t slot = 0; keeper->is_private && slot < records_count(keeper->records); slot++) {
-        const struct record *record = records_get(keeper->records, slot);
-        if (record_is_running(record))
-            (void)kill(-record_claimant(record), SIGTERM);
-    }
     records_note_alive(keeper->records);
     records_mark_lost(keeper->records);
 }
@@ -113,14 +122,19 @@ int supervisor_run(struct keeper *keeper) {
     for (;;) {
         read_signals(&supervisor);
         collect_children(&supervisor);
-        if (supervisor.done || is_told_to_stop(&supervisor))
+        begin_shutdown_if_told(&supervisor);
+        const bool is_shutting_down = supervisor.shutdown_due != 0;
+        if (supervisor.done || (is_shutting_down && now_monotonic() >= supervisor.shutdown_due))
             break;
         if (keeper->worker == 0 && now_monotonic() >= supervisor.next_start)
             start_worker(&supervisor);
-        struct pollfd watched[] = {{.fd = supervisor.signal_fd, .events = POLLIN},
-                                   {.fd = supervisor.stop_fd, .events = POLLIN}};
+        struct pollfd watched[] = {
+            {.fd = supervisor.signal_fd, .events = POLLIN},
+            {.fd = is_shutting_down ? -1 : supervisor.stop_fd, .events = POLLIN}};
         (void)poll(watched, ARRAY_SIZE(watched),
-                   keeper->worker > 0 ? -1 : (int)(RESTART_PAUSE_USEC / USEC_PER_MSEC));
+                   keeper->worker > 0 && !is_shutting_down
+                       ? -1
+                       : (int)(RESTART_PAUSE_USEC / USEC_PER_MSEC));
     }
     stop(keeper);
     return EXIT_SUCCESS;

@@ -169,18 +169,27 @@ static void send_signals(struct execution *execution) {
     for (int signal = 1; ledger->group_signals != 0; signal++) {
         const uint64_t bit = UINT64_C(1) << (signal - 1);
         if ((ledger->group_signals & bit) && record_is_running(execution->record))
-            (void)kill(-record_claimant(execution->record), signal);
+            record_signal_group(execution->record, signal);
         else if (ledger->group_signals & bit)
             (void)cgroup_task_signal(execution->cgroup, signal);
         ledger->group_signals &= ~bit;
     }
-    if (ledger->stopping != END_NONE && ledger->pending_warning != 0) {
+}
+
+usec_t execution_follow_warning(struct execution *execution, usec_t now) {
+    if (must_stand_still(execution) || records_is_shutting_down(execution->node->records))
+        return USEC_NEVER;
+    if (ledger_is_warning_due(execution->ledger, &execution->warning, now)) {
         CRASH_POINT("node-warn-recorded");
-        report_fault(execution, cgroup_task_signal(execution->cgroup, ledger->pending_warning),
-                     "warn");
-        ledger->pending_warning = 0;
+        AUTO_FREE pid_t *pids = NULL;
+        size_t n_pids = 0;
+        int r = cgroup_task_list(execution->cgroup, &pids, &n_pids);
+        if (r >= 0)
+            r = ledger_send_warning(execution->ledger, &execution->warning, pids, n_pids, now);
+        report_fault(execution, r, "warn");
         CRASH_POINT("node-warn-sent");
     }
+    return warning_next_check(&execution->warning, now);
 }
 
 /* Until it is contained, a new process holds the keeper's descriptors and may be outside its
@@ -190,6 +199,7 @@ static void steer(struct execution *execution, usec_t now) {
     if (execution->record->contained) {
         follow_freezing(execution, now);
         send_signals(execution);
+        step_again_at(execution, execution_follow_warning(execution, now));
     } else if (must_stand_still(execution) || ledger->group_signals != 0 ||
                ledger->pending_warning != 0) {
         step_again_at(execution, now + LAUNCH_POLL_USEC);

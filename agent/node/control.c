@@ -36,12 +36,17 @@ void node_explain_stop(struct node *node, struct attempt_id id, enum end_reason 
 
 void node_pardon(struct node *node, struct attempt_id id) {
     struct execution *execution = find_live(node, id);
-    if (!execution || execution->ledger->stopping != END_RECLAIMED || execution->killed_since != 0)
+    if (!execution || execution->ledger->stopping != END_RECLAIMED ||
+        execution->killed_since != 0 || records_is_shutting_down(node->records))
         return;
-    /* If the warning has already ended its first process, it was reclaimed all the same. */
-    if (execution_leader_is_gone(execution)) {
+    /* Finds the shells that the last agent has stopped. */
+    if (execution->ledger->sent_warning != 0 && execution->cgroup)
+        (void)execution_follow_warning(execution, now_monotonic());
+    /* If the warning has already ended its program, it was reclaimed all the same. */
+    if (execution_leader_is_gone(execution) || warning_has_ended_handler(&execution->warning)) {
         execution->ledger->kill_at = 0;
     } else {
+        warning_call_off(&execution->warning);
         execution->ledger->stopping = END_NONE;
         execution->ledger->pending_warning = 0;
     }

@@ -2,17 +2,7 @@
 #include "agent/node/internal.h"
 #include "base/clock.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
 #define BRIEF_USEC (100 * USEC_PER_MSEC)
-
-struct attempt_name attempt_name(struct attempt_id id) {
-    struct attempt_name name;
-    (void)snprintf(name.text, sizeof name.text, "%" PRId64 ".%" PRIu32 ".%" PRIu32, id.job, id.task,
-                   id.attempt);
-    return name;
-}
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     execution_advance(userdata);
@@ -45,6 +35,7 @@ void execution_free(struct execution *execution) {
     list_remove(&execution->awake_link);
     hash_remove(&node->executions, &execution->by_id);
     node->slots.executions[execution->slot] = NULL;
+    warning_clear(&execution->warning);
     free(execution->large_note_target);
     free(execution);
 }

@@ -52,6 +52,7 @@ struct execution {
     bool fault_logged;
     bool reported;
 
+    struct warning warning;
     struct activity_watch lingering;
     enum activity_verdict lingering_verdict;
 
@@ -65,13 +66,6 @@ struct execution {
     uint64_t activity; /* of `processes`, just before a sample that found no others; or 0 */
     bool measuring;
 };
-
-struct attempt_name {
-    char text[48];
-};
-
-/* "7.0.1", which is also its cgroup's name. */
-struct attempt_name attempt_name(struct attempt_id id);
 
 /* For the record in `slot`, whose ledger is written. */
 int execution_new(struct node *node, uint32_t slot, struct execution **ret_execution);
@@ -92,6 +86,9 @@ void execution_advance(struct execution *execution);
 /* The node's own decision to end it, of which the controller is told. Only from the event loop. */
 void execution_stop(struct execution *execution, enum end_reason reason, int signal,
                     usec_t kill_at);
+
+/* Sends what is due of a stop's warning. Returns when to call it again. */
+usec_t execution_follow_warning(struct execution *execution, usec_t now);
 
 /* Whether it must stand still at the fence. Once that is lifted, this gives it back the time that
  * it stood, and has it thawed. */

@@ -4,7 +4,6 @@
 #include "agent/node/internal.h"
 #include "base/clock.h"
 
-#include <string.h>
 #include <sys/random.h>
 
 bool execution_follow_fence(struct execution *execution, usec_t now) {
@@ -26,10 +25,6 @@ bool execution_follow_fence(struct execution *execution, usec_t now) {
 
 void node_set_fence(struct node *node, usec_t due) {
     struct fence *fence = records_fence(node->records);
-    struct cgroup_freezer freezer;
-    cgroup_tree_get_freezer(node->tree, &freezer);
-    if (memcmp(&freezer, &fence->freezer, sizeof(freezer)) != 0)
-        fence->freezer = freezer;
     const bool was_due = fence_is_due(node->records);
     fence->due = due;
     if (!was_due)

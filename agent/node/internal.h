@@ -34,6 +34,7 @@ struct node {
     int proc_fd;
     bool is_private;
     bool recovered;
+    bool is_shutting_down; /* its keeper, when we last looked */
     struct fault fault;
 
     struct records *records;

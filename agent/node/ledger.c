@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/macro.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -28,6 +29,13 @@ const struct attempt_usage usage_unknown = {
     .cpu_wait = FIGURE_UNKNOWN,
     .disk_wait = FIGURE_UNKNOWN,
 };
+
+struct attempt_name attempt_name(struct attempt_id id) {
+    struct attempt_name name;
+    (void)snprintf(name.text, sizeof name.text, "%" PRId64 ".%" PRIu32 ".%" PRIu32, id.job, id.task,
+                   id.attempt);
+    return name;
+}
 
 static size_t device_offset(const struct ledger *ledger, size_t number) {
     return sizeof ledger->data - (number + 1) * sizeof(uint32_t);
@@ -149,6 +157,7 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
     if (ledger->stopping == END_NONE || (reason == END_CANCELLED && ledger->stopping != reason))
         ledger->cause_bytes = 0;
     if (ledger->stopping == END_NONE) {
+        ledger->sent_warning = 0;
         ledger->pending_warning = signal;
         ledger->kill_at = kill_at;
         ledger->stopping = reason;
@@ -176,4 +185,25 @@ const char *ledger_cause(const struct ledger *ledger) {
 bool ledger_may_hide_work(const struct ledger *ledger) {
     return ledger->frozen || ledger->needs_thaw ||
            now_realtime() - ledger->outlasted_realtime < USEC_PER_SEC;
+}
+
+bool ledger_is_warning_due(const struct ledger *ledger, struct warning *warning, usec_t now) {
+    if (ledger->stopping == END_NONE)
+        return false;
+    if (warning->signal == 0) {
+        const int pending = ledger->pending_warning;
+        *warning = (struct warning){.signal = pending != 0 ? pending : ledger->sent_warning,
+                                    .is_resumed = pending == 0};
+    }
+    return warning_is_round_due(warning, now);
+}
+
+int ledger_send_warning(struct ledger *ledger, struct warning *warning, const pid_t *pids,
+                        size_t n_pids, usec_t now) {
+    const int r = warning_send_round(warning, pids, n_pids, now);
+    if (r < 0)
+        return r;
+    ledger->sent_warning = warning->signal;
+    ledger->pending_warning = 0;
+    return 0;
 }

@@ -1,13 +1,12 @@
 /* The agent's part of an attempt's record: what it was told, and how far it has got. The next
- * agent, which may be of a later release, carries on from this alone. A crash can come between any
+ * agent, which may be of a later release, carries on from this alone, and so does the keeper at a
+ * shutdown. A crash can come between any
  * two stores, so each atomic field is stored after the plain ones that it gives meaning to. */
 #pragma once
 
 #include "agent/keeper/records.h"
+#include "agent/monitor/warning.h"
 #include "agent/node/node.h"
-
-/* How the note in a task's error file begins, before a cause that is no limit and no reclaim. */
-#define NOTE_STOPPED "The task was stopped."
 
 enum ledger_phase {
     PHASE_FREE,
@@ -71,6 +70,7 @@ struct ledger {
     usec_t lingering_until;         /* 0 unless that is being waited for */
     /* The last moment at which others of its processes were seen to outlast the first; or 0. */
     _Atomic usec_t outlasted_realtime;
+    _Atomic int32_t sent_warning; /* the signal, once the first round of a stop's warning is out */
 };
 
 _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");
@@ -78,6 +78,13 @@ _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its rec
 static inline struct ledger *ledger_of(struct record *record) {
     return (struct ledger *)(void *)record->agent;
 }
+
+struct attempt_name {
+    char text[48];
+};
+
+/* "7.0.1", which is also its cgroup's name. */
+struct attempt_name attempt_name(struct attempt_id id);
 
 /* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG or -E2BIG. */
 int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
@@ -97,3 +104,9 @@ void ledger_set_cause(struct ledger *ledger, const char *cause);
 const char *ledger_cause(const struct ledger *ledger);
 /* Whether processes that outlast the first must count as at work, even if none is busy just now. */
 bool ledger_may_hide_work(const struct ledger *ledger);
+
+/* Whether a round of its warning is to be sent. `warning` starts empty, and takes up a warning that
+ * another process has begun. */
+bool ledger_is_warning_due(const struct ledger *ledger, struct warning *warning, usec_t now);
+int ledger_send_warning(struct ledger *ledger, struct warning *warning, const pid_t *pids,
+                        size_t n_pids, usec_t now);

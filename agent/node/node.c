@@ -80,6 +80,12 @@ static int open_tree(const struct node *node, struct cgroup_tree **ret_tree) {
     if (r < 0)
         return log_errno(r, "Cannot set up the cgroups%s%s", options.root ? " in " : "",
                          options.root ? options.root : "");
+    /* The keeper may be reading it. */
+    struct cgroup_freezer freezer;
+    struct cgroup_freezer *on_record = &records_fence(node->records)->freezer;
+    cgroup_tree_get_freezer(*ret_tree, &freezer);
+    if (memcmp(&freezer, on_record, sizeof freezer) != 0)
+        *on_record = freezer;
     return node->config->node.require_cgroups ? check_required(*ret_tree) : 0;
 }
 
@@ -132,18 +138,34 @@ static void on_keeper_lost(void *userdata) {
     wake_all(node);
 }
 
+static void follow_shutdown(struct node *node) {
+    const bool was_known = node->is_shutting_down;
+    node->is_shutting_down = records_is_shutting_down(node->records);
+    if (was_known || !node->is_shutting_down)
+        return;
+    timer_set(node->fault.retest_timer, USEC_NEVER);
+    fault_set(node, "its keeper is stopping", 0);
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
+        const struct attempt_status status = execution_status(execution);
+        if (execution->ledger->phase == PHASE_LIVE && status.stopping == END_NODE_LOST)
+            node->events.stopping(node->userdata, &status);
+    }
+}
+
 static void on_keeper_reconnected(void *userdata, bool is_new_keeper) {
     struct node *node = userdata;
     if (is_new_keeper && !node->tree_is_stale)
         on_keeper_lost(node);
     if (is_new_keeper)
         node_remake_tree(node);
+    follow_shutdown(node);
     wake_all(node);
     start_resend(node);
 }
 
 static void on_record_changed(void *userdata, uint32_t slot) {
-    const struct node *node = userdata;
+    struct node *node = userdata;
+    follow_shutdown(node);
     if (slot == KEEPER_SLOT_ALL)
         wake_all(node);
     else if (slot < node->slots.count && node->slots.executions[slot])

@@ -130,6 +130,9 @@ DEFINE_AUTO(struct node *, node_free);
 /* Calls `found` for each attempt on record from this boot, then takes up its work again. */
 int node_recover(struct node *node);
 void node_set_config(struct node *node, const struct config *config);
+/* A file in a list of devices has appeared. Attempts that run, and do not hold it, are denied it.
+ */
+void node_deny_new_device(const struct node *node, int resource, size_t position);
 
 /* NULL, or why it cannot start tasks: "its keeper is not running". It keeps testing itself. */
 const char *node_fault(const struct node *node);
@@ -146,7 +149,7 @@ int node_set_shares(struct node *node, const struct queue_share *shares, size_t 
 
 /* On success `ended` is sure to follow; a later failure comes there, as END_LAUNCH_FAILED. */
 int node_start(struct node *node, const struct attempt_launch *launch);
-/* Thaws it, sends `signal` (unless 0, or it is already stopping) to all its processes, and kills
+/* Thaws it, warns it with `signal` (unless 0, or it is already stopping), and kills
  * it at `kill_at`, which may be USEC_NEVER and only ever moves forward. However it then exits, it
  * ends with `reason`; END_CANCELLED replaces an earlier reason, and no other does. */
 void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, int signal,
@@ -187,7 +190,7 @@ enum enforcement {
 
 struct node_ability {
     /* "containment", "cpu-shares", "cpu-ceiling", "memory-guarantee", "memory-limit",
-     * "process-limit", "devices", "memory-pressure", "process-accounting" */
+     * "process-limit", "devices", "memory-pressure", "process-accounting", "other-gpus" */
     const char *name;
     enum enforcement enforcement;
     const char *mechanism; /* "cpu.weight", "polling /proc"; NULL if there is none */

@@ -1,6 +1,6 @@
-/* Why a task was ended is also appended to its error file, where its owner looks first. The
- * keeper does it in a process with the owner's identity: the path may lead anywhere, or hang.
- * The same process removes the copy of the task's script, if one was made. */
+/* Which ends of a task are also told in its error file, where its owner looks first. */
+#include "agent/keeper/note.h"
+
 #include "agent/keeper/launch.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
@@ -82,25 +82,12 @@ bool note_is_owed(const struct execution *execution) {
 
 static int encode_note(const struct execution *execution, void **ret_data, size_t *ret_bytes) {
     const struct ledger *ledger = execution->ledger;
-    AUTO_FREE struct launch *note = NULL;
-    const int r =
-        execution->large_note_target
-            ? launch_decode(execution->large_note_target, execution->large_note_target_bytes, &note)
-            : launch_decode(ledger->data + ledger->note_offset, ledger->note_bytes, &note);
-    if (r < 0)
-        return r;
+    const void *large = execution->large_note_target;
     struct outcome_message message;
-    const char *first = opening(execution);
-    const char *second = outcome_describe(execution, &message).message;
-    AUTO_FREE char *text = first ? text_format("capsched: %s%s%s\n", first,
-                                               *first && second ? " " : "", second ? second : "")
-                                 : strdup("");
-    if (!text)
-        return -ENOMEM;
-    note->text = text;
-    if (!execution->record->has_script_copy)
-        note->command = NULL;
-    return launch_encode(note, ret_data, ret_bytes);
+    return note_encode(execution->record, large ? large : ledger->data + ledger->note_offset,
+                       large ? execution->large_note_target_bytes : ledger->note_bytes,
+                       opening(execution), outcome_describe(execution, &message).message, ret_data,
+                       ret_bytes);
 }
 
 int note_send(const struct execution *execution) {

@@ -93,6 +93,9 @@ struct attempt_usage outcome_usage(struct execution *execution) {
     if (execution->record->state == PROCESS_ENDED)
         add_leader(&execution->record->end, &usage);
 
+    /* The keeper counts at a shutdown, after which there may be no cgroup. */
+    usage.cpu_time = MAX(usage.cpu_time, execution->ledger->usage.cpu_time);
+
     /* A resident size includes libraries that were charged to whoever read them first. */
     usage.peak_memory_bytes =
         first_known(counted.peak_memory_bytes, usage.peak_memory_without_cache_bytes);

@@ -37,7 +37,7 @@ def test_a_daemon_goes_when_its_task_is_cancelled(start_agent, back_end):
 
 
 @ON_EACH_BACK_END
-def test_a_program_keeps_its_grace_when_the_warning_ends_its_shell(start_agent, back_end):
+def test_a_program_that_waits_for_its_warning_keeps_its_grace_and_its_shell(start_agent, back_end):
     agent = start_agent("[queue default]\ngrace = 1h\n")
     program = python("signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])\n"
                      "print('ready', flush=True); signal.sigwait([signal.SIGTERM])\n"
@@ -46,8 +46,8 @@ def test_a_program_keeps_its_grace_when_the_warning_ends_its_shell(start_agent, 
     wrapper = agent.wait_running(job)["pid"]
     wait_until(lambda: agent.output(job))
     agent.cli("cancel", job)
-    wait_until(lambda: not Path(f"/proc/{wrapper}").exists())
     run_to_end(agent, "true")
+    assert is_alive(wrapper)
     (agent.work / "go").touch()
     assert agent.wait_ended(job)["reason"] == "cancelled"
     assert agent.output(job) == "ready\nsaved\n"

@@ -65,7 +65,8 @@ def finish_while_no_agent_runs(agent, pid):
     "node-finish-removed", "node-finish-reported", "node-finish-stored"])
 def test_the_agent_crashes_in_a_tasks_life(crashing_agent, point):
     agent = crashing_agent(point)
-    submit = agent.popen("submit", *EXITS_7)
+    leaves = "sleep 1000 & " if "kill" in point else ""
+    submit = agent.popen("submit", *shell(leaves + EXITS_7[-1]))
     restart_after_crash(agent)
     assert_ran_once(agent, int(submit.communicate()[0]))
 

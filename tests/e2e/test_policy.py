@@ -43,7 +43,8 @@ def test_the_owner_gets_its_share_and_the_borrower_runs_again_later(start_agent)
     assert agent.job(borrower)["state"] == "waiting" and is_alive(kept_pid)
 
     (agent.work / "go").touch()
-    assert wait_for_lines(agent.work / f"capsched-{borrower}.out", 2) == ["1", "2"]
+    assert wait_for_lines(agent.work / f"capsched-{borrower}.out", 3) == \
+        ["1", f"capsched: The task was reclaimed. {lost['message']}", "2"]
 
 
 def test_a_victim_that_exits_0_after_its_warning_is_still_requeued(start_agent):
