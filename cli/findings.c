@@ -56,6 +56,7 @@ static const char *find_command_problem(const json_t *request) {
 
 /* For the first task. No file has the job's id in its name yet, so any number will do for that. */
 static const char *path_of_output(const json_t *request, const char *pattern) {
+    // cppcheck-suppress getpwuidCalled ; the command has one thread
     const struct passwd *user = strstr(pattern, "%u") ? getpwuid(geteuid()) : NULL;
     const char *command = json_shown(json_array_get(json_member(request, "command"), 0));
     const struct output_names names = {

@@ -86,8 +86,11 @@ static int name_for_sh(struct script *script) {
     return r < 0 ? r : add_word(script, script->path);
 }
 
-/* Bash lets a script assign to BASH_SOURCE only if that came from the environment. */
+/* Bash lets a script assign to BASH_SOURCE only if that came from the environment. Until the
+ * script has, it is wrong in any file that bash reads first. */
 static int name_for_bash(struct script *script) {
+    if (getenv("BASH_ENV"))
+        return -EOPNOTSUPP;
     const int r =
         run_from_memory(script, text_format("#\n{ BASH_ARGV0=$1; shift; export -n BASH_SOURCE; "
                                             "BASH_SOURCE=(\"$0\"); } 2>/dev/null; %s",
@@ -132,10 +135,11 @@ static const struct {
     {"perl", name_for_perl},
 };
 
-/* Switches such as -eu. Anything else might change what the interpreter makes of our words. */
+/* Switches such as -eu. Anything else might change what the interpreter makes of our words, or
+ * have a shell read its login files first. */
 static bool has_only_switches(const char *options) {
     for (const char *next = options; *(next += strspn(next, BLANKS));) {
-        const size_t n_letters = *next == '-' ? strspn(next + 1, "BEIOSTabeflsuvwx") : 0;
+        const size_t n_letters = *next == '-' ? strspn(next + 1, "BEIOSTabefsuvwx") : 0;
         next += 1 + n_letters;
         if (n_letters == 0 || (*next && !strchr(BLANKS, *next)))
             return false;
@@ -173,10 +177,13 @@ static bool is_unchanged(const struct script *script) {
 
 /* ---- From a copy ---- */
 
-/* The copy's name ends as the file's does, since some interpreters go by the extension. */
+/* The copy's name ends as the file's does, since some interpreters go by the extension. A script
+ * that submits itself may be a copy already, and its name must not grow with each round. */
 static char *copy_beside(const char *path, const char *copy_name) {
     const char *name = basename(path);
-    return text_format("%.*s.%s-%s", (int)(name - path), path, copy_name, name);
+    int prefix_length = 0;
+    (void)sscanf(name, ".capsched-%*[0-9.]-%*8[0-9a-f]-%n", &prefix_length);
+    return text_format("%.*s.%s-%s", (int)(name - path), path, copy_name, name + prefix_length);
 }
 
 static int write_copy(const char *copy, const char *text) {

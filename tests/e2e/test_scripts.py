@@ -1,6 +1,7 @@
 """A submitted script runs as it was submitted, and finds itself and its neighbours."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -109,7 +110,7 @@ def test_a_script_runs_though_its_directory_is_gone(agent):
 
 @pytest.mark.fallback
 @pytest.mark.parametrize("name, is_edited", [("job.mk", False), ("job.py", True)])
-def test_a_script_in_a_directory_that_cannot_be_written_finds_its_neighbours(agent, name, is_edited):
+def test_a_script_in_a_read_only_directory_finds_its_neighbours(agent, name, is_edited):
     script = write_script(agent, name)
     finish = submit_waiting(agent, script, "a b")
     if is_edited:
@@ -152,3 +153,17 @@ def test_the_copy_is_removed_after_a_restart_and_a_kill(agent):
 def test_a_script_without_a_first_line_is_run_by_the_shell_that_would_run_it(agent):
     script = write_script(agent, "plain", '[[ $0 ]] && basename "$0"\n')
     assert run_to_end(agent, script, env={"SHELL": "/bin/bash"})[1] == "plain\n"
+
+
+@pytest.mark.parametrize("option, variables", [("-l", {}), ("", {"BASH_ENV": "~/.bash_profile"})])
+def test_the_files_that_bash_reads_first_find_themselves_too(agent, option, variables):
+    (agent.work / ".bash_profile").write_text("FIRST=${BASH_SOURCE[0]}\n")
+    script = write_script(agent, "first.sh", f'#!/bin/bash {option}\necho "$FIRST ${{0%/*}}"\n')
+    output = run_to_end(agent, script, env=variables)[1]
+    assert output.splitlines()[-1] == f"{agent.work}/.bash_profile {script.parent}"
+
+
+def test_a_copy_that_is_submitted_again_does_not_get_a_longer_name(agent):
+    script = write_script(agent, ".capsched-1.0-0123abcd-job.mk",
+                          '#!/usr/bin/make -sf\nall:; echo $(notdir $(MAKEFILE_LIST))\n')
+    assert re.fullmatch(r"\.capsched-1\.0-\w{8}-job\.mk\n", run_to_end(agent, script)[1])
