@@ -219,7 +219,7 @@ static void on_claim(struct world *world, struct task *task, const struct sched_
             action->moment == world->now + world->config->policy.queues[position].reclaim_within,
             task, "a claim is due reclaim-within later");
     task->has_claim = true;
-    task->is_excused = task->is_fragmented = false;
+    task->is_excused = task->is_blocked = false;
     task->claim_opened = world->now;
     task->claim_due = action->moment;
     for (int i = 0; i < world->n_casualties; i++)

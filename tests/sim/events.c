@@ -111,8 +111,6 @@ void events_end_run(struct world *world, struct task *task) {
     const bool was_reclaimed = task->is_killed || task->warned_of != USEC_NEVER;
     tell(world, "end %" PRId64 ".%" PRIu32, job->spec.id, task->number);
     sched_run_end(world->sched, task->run);
-    if (task->is_stuck)
-        world->last_upset = world->now;
     if (was_reclaimed && task->stops_at == USEC_NEVER &&
         job->spec.on_reclaim != ON_RECLAIM_CANCEL) {
         make_wait(world, task, job, task->number);

@@ -61,7 +61,8 @@ static void add_task(const struct world *world, const struct selection *selectio
                      const struct task *task, struct amounts *total) {
     if (!selects_place(world, selection, task->queue, task->run ? task->node : task->site) ||
         (selection->user != ANY && selection->user != task->job->user) ||
-        (selection->only_pinned && !task->job->spec.no_preempt))
+        (selection->only_pinned && !task->job->spec.no_preempt) ||
+        (selection->only_stuck && !task->is_stuck))
         return;
     if (!task->run) {
         amounts_add(total, task->request, (selection->parts & PART_CLAIMED) != 0);

@@ -44,8 +44,8 @@ struct task {
     bool has_claim;
     usec_t claim_opened;
     usec_t claim_due;
-    int site;           /* the node that holds room for its claim or its thaw, or ANY */
-    bool is_fragmented; /* no one node was sure to have room for its claim, when last looked at */
+    int site;        /* the node that holds room for its claim or its thaw, or ANY */
+    bool is_blocked; /* no one node was sure to have room for its claim, when last looked at */
     bool is_excused;
 
     struct sched_run *run; /* NULL while it waits */
@@ -255,6 +255,7 @@ struct selection {
     int node;
     int user;
     bool only_pinned;
+    bool only_stuck;
     bool without_dying;
 };
 
