@@ -1,9 +1,14 @@
-/* Each allocation on the way of a series of calls is failed in turn. The call in hand may be
- * refused; the agent must go on, leak nothing, and still run every job that it acknowledged. */
+/* Each allocation on the way of a series of calls is failed in turn. A call may be refused for
+ * want of memory, and must then have changed nothing. Any other answer must be whole, and the agent
+ * must go on and leak nothing. */
+#include "agent/controller/job.h"
+#include "agent/controller/save.h"
+#include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "tests/rig/agent.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -41,78 +46,166 @@ WRAP(json_t *, json_object, (void), ())
 WRAP(json_t *, json_array, (void), ())
 WRAP(json_t *, json_string, (const char *text), (text))
 WRAP(char *, json_dumps, (const json_t *value, size_t flags), (value, flags))
+
+/* After a failed allocation the agent pauses for a second, which would add up to minutes. */
+int __real_sd_event_source_set_time(sd_event_source *timer, uint64_t moment);
+int __wrap_sd_event_source_set_time(sd_event_source *timer, uint64_t moment);
+int __wrap_sd_event_source_set_time(sd_event_source *timer, uint64_t moment) {
+    const uint64_t now = (uint64_t)now_monotonic();
+    const bool is_pause = moment <= now + USEC_PER_SEC;
+    return __real_sd_event_source_set_time(timer,
+                                           is_pause ? MIN(moment, now + USEC_PER_MSEC) : moment);
+}
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-PRINTF_LIKE(2) static const char *call(const char *method, const char *format, ...) {
+enum {
+    ROUNDS_MAX = 5000,
+    CALLS_MAX = 20,
+    ANSWER_SIZE = 16 * 1024,
+};
+
+/* The first round fails no allocation, and its answers are the model for the others'. */
+static struct series {
+    long round;
+    size_t position;
+    bool was_refused; /* in this round */
+    size_t n_refusals;
+    char models[CALLS_MAX][ANSWER_SIZE];
+} series;
+
+static void begin_round(long round) {
+    series.round = round;
+    series.position = 0;
+    series.was_refused = false;
+}
+
+static bool has_failed(void) {
+    return series.round > 0 && atomic_load(&countdown) <= 0;
+}
+
+/* Ids and times differ from round to round. */
+static void drop_numbers(const char *answer, char out[static ANSWER_SIZE]) {
+    for (; *answer; answer += isdigit((unsigned char)*answer) ? strspn(answer, "0123456789.e-") : 1)
+        *out++ = (char)(isdigit((unsigned char)*answer) ? '0' : *answer);
+    *out = '\0';
+}
+
+/* Some answers may do without a detail: a retry's notes, a failure's reason, a job's use. A reload
+ * may warn of a part that it could not do. */
+static bool may_differ(const char *answer) {
+    return strstr(answer, "{\"changed\":1}") ||
+           strstr(answer, "\"exit_status\":1,\"reason\":null") ||
+           (strstr(answer, "\"tasks\":") && !strstr(answer, "\"used\":")) ||
+           strstr(answer, "\"warnings\":[\"");
+}
+
+static void compare_with_model(const char *method, const char *answer) {
+    assert_true(series.position < CALLS_MAX);
+    char *model = series.models[series.position++];
+    char plain[ANSWER_SIZE];
+    drop_numbers(answer, series.round == 0 ? model : plain);
+    if (series.round > 0 && !text_equal(plain, model) && !(has_failed() && may_differ(answer)))
+        fail_msg("Round %ld: %s gave\n%s\nin place of\n%s", series.round, method, plain, model);
+}
+
+static bool is_refusal(const char *answer) {
+    return strstr(answer, "\"io.capsched.Failed\"") && strstr(answer, " memory");
+}
+
+static const char *exchange(const char *message) {
+    const char *answer = agent_rig_exchange(&rig, message, strlen(message) + 1, PATIENCE_USEC);
+    while (save_failure(rig.agent->controller))
+        assert_true(sd_event_run(rig.event, PATIENCE_USEC) > 0);
+    return answer;
+}
+
+/* The answer must have `expected` in it. Only one allocation fails, so a call that is refused is
+ * made again, and must then be answered as if it were the first. A change that was made but not yet
+ * saved says so, and an agent that has no memory for any answer hangs up. */
+PRINTF_LIKE(3)
+static const char *call(const char *method, const char *expected, const char *format, ...) {
     char parameters[256];
     char message[512];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(parameters, sizeof(parameters), format, arguments);
     va_end(arguments);
-    const int length =
-        snprintf(message, sizeof(message), "{\"method\":\"io.capsched.%s\",\"parameters\":{%s}}",
-                 method, parameters);
-    return agent_rig_exchange(&rig, message, (size_t)length + 1, PATIENCE_USEC);
+    (void)snprintf(message, sizeof(message), "{\"method\":\"io.capsched.%s\",\"parameters\":{%s}}",
+                   method, parameters);
+    const char *answer = exchange(message);
+    if (!*answer || is_refusal(answer)) {
+        assert_true(has_failed() && !series.was_refused);
+        series.was_refused = true;
+        series.n_refusals++;
+        const bool is_done = strstr(answer, "It was done");
+        const bool is_in_doubt = !*answer;
+        answer = is_done ? answer : exchange(message);
+        if (is_done || (is_in_doubt && strstr(answer, "\"changed\":0"))) {
+            series.position++;
+            return answer;
+        }
+    }
+    if (!strstr(answer, expected) || strstr(answer, "\"error\":\"io."))
+        fail_msg("Round %ld: %s gave\n%s\nwithout %s", series.round, method, answer, expected);
+    compare_with_model(method, answer);
+    return answer;
 }
 
-/* 0 if it was refused. */
+/* The token makes it safe to submit again. */
 static job_id_t submit(const char *command, const char *more) {
-    const char *id = strstr(
-        call("Submit", "\"command\":[\"%s\"],\"directory\":\"/\"%s", command, more), "\"id\":");
-    return id ? strtoll(id + strlen("\"id\":"), NULL, 10) : 0;
+    static unsigned n_tokens;
+    static const char key[] = "\"id\":";
+    const job_id_t before = rig.agent->controller->last_job_id;
+    const char *answer =
+        call("Submit", key, "\"command\":[\"%s\"],\"directory\":\"/\",\"token\":\"%u\"%s", command,
+             ++n_tokens, more);
+    const job_id_t id = strtoll(strstr(answer, key) + strlen(key), NULL, 10);
+    assert_true(id > before && id == rig.agent->controller->last_job_id);
+    return id;
 }
 
-enum {
-    ROUNDS_MAX = 2000
-};
+static void wait_until_running(job_id_t id, uint32_t n_tasks) {
+    while (job_find(rig.agent->controller, id)->counts[JOB_RUNNING] < n_tasks)
+        assert_true(sd_event_run(rig.event, PATIENCE_USEC) > 0);
+}
 
-static job_id_t must_succeed[ROUNDS_MAX];
+#define ID "\"id\":%" PRId64
 
-static void play(size_t round) {
-    const job_id_t sleeper = submit("sleep", ",\"array\":{\"first\":1,\"last\":5}");
+static void play(void) {
     const job_id_t failing =
         submit("false", ",\"queue\":\"other\",\"resources\":{\"gpu\":1},\"retries\":1");
-    char after[64] = "";
-    if (failing != 0)
-        (void)snprintf(after, sizeof(after), ",\"after_any\":[%" PRId64 "]", failing);
-    must_succeed[round] = submit("true", after);
-    (void)call("Hold", "\"id\":%" PRId64 ",\"task\":4", sleeper);
-    (void)call("Update", "\"id\":%" PRId64 ",\"name\":\"new\",\"priority\":1", sleeper);
-    (void)call("Why", "\"id\":%" PRId64, sleeper);
-    (void)call("GetJob", "\"id\":%" PRId64, sleeper);
-    (void)call("GetQueue", "\"path\":\"default\"");
-    (void)call("Retry", "\"id\":%" PRId64, failing);
-    (void)call("Reload", "%s", "");
-    (void)call("Cancel", "\"id\":%" PRId64, sleeper);
-}
+    char after[64];
+    (void)snprintf(after, sizeof(after), ",\"after_any\":[%" PRId64 "]", failing);
+    const job_id_t dependant = submit("true", after);
+    call("Wait", "\"state\":\"succeeded\"", ID, dependant);
+    call("Retry", "\"changed\":1", ID, failing);
+    call("Wait", "\"state\":\"failed\"", ID, failing);
 
-static void cancel_sleepers(job_id_t first) {
-    for (job_id_t id = first; id <= rig.agent->controller->last_job_id; id++)
-        if (strstr(call("GetJob", "\"id\":%" PRId64, id), "[\"sleep\"]"))
-            (void)call("Cancel", "\"id\":%" PRId64, id);
+    const job_id_t sleeper = submit("sleep", ",\"array\":{\"first\":1,\"last\":6}");
+    wait_until_running(sleeper, 4);
+    call("Hold", "\"changed\":1", ID ",\"task\":6", sleeper);
+    call("Update", "\"notes\":", ID ",\"name\":\"new\",\"retries\":1", sleeper);
+    call("Why", "\"reason\":", ID, sleeper);
+    call("GetJob", "\"name\":\"new\"", ID, sleeper);
+    call("GetQueue", "\"path\":\"default\"", "\"path\":\"default\"");
+    call("Reload", "\"warnings\":", "%s", "");
+    call("Cancel", "\"changed\":6", ID, sleeper);
+    call("Wait", "\"cancelled\":6", ID, sleeper);
 }
 
 static void the_agent_outlives_each_failed_allocation(UNUSED void **state) {
     agent_rig_start(&rig, "[node]\ncpus = 4\nmemory = 4G\nresource.gpu = "
                           "2\n[defaults]\nreclaim-within = 0\n[queue default]\n[queue other]\n");
-    size_t n_rounds = 0;
-    for (bool has_failed = true; has_failed; n_rounds++) {
-        assert_true(n_rounds < ROUNDS_MAX);
-        const job_id_t first = rig.agent->controller->last_job_id + 1;
-        atomic_store(&countdown, (long)n_rounds + 1);
-        play(n_rounds);
-        has_failed = atomic_exchange(&countdown, 0) <= 0;
-        cancel_sleepers(first);
+    begin_round(0);
+    play();
+    for (bool may_fail = true; may_fail;) {
+        assert_true(series.round < ROUNDS_MAX);
+        begin_round(series.round + 1);
+        atomic_store(&countdown, series.round);
+        play();
+        may_fail = atomic_exchange(&countdown, 0) <= 0;
     }
-    size_t n_refused = 0;
-    for (size_t round = 0; round < n_rounds; round++) {
-        n_refused += must_succeed[round] == 0;
-        if (must_succeed[round] != 0)
-            assert_non_null(strstr(call("Wait", "\"id\":%" PRId64, must_succeed[round]),
-                                   "\"state\":\"succeeded\""));
-    }
-    assert_in_range(n_refused, 1, n_rounds / 2);
+    assert_in_range(series.n_refusals, 1, series.round - 1);
     agent_rig_stop(&rig);
 }
 
@@ -120,19 +213,19 @@ static void the_agent_outlives_each_failed_allocation(UNUSED void **state) {
 static void a_task_waits_for_the_memory_to_read_its_command(UNUSED void **state) {
     agent_rig_start(&rig, "[node]\ncpus = 4\nmemory = 4G\n");
     is_spared = true;
-    long n_rounds = 0;
-    for (bool has_failed = true; has_failed; n_rounds++) {
-        (void)call("Drain", "%s", "");
+    long round = 0;
+    for (bool may_fail = true; may_fail; round++) {
+        begin_round(round);
+        call("Drain", "\"node\":", "%s", "");
         const job_id_t id = submit("true", "");
-        (void)call("Hold", "\"id\":%" PRId64, id);
-        (void)call("Undrain", "%s", "");
-        atomic_store(&countdown, n_rounds + 1);
-        (void)call("Release", "\"id\":%" PRId64, id);
-        (void)call("Wait", "\"id\":%" PRId64, id);
-        has_failed = atomic_exchange(&countdown, 0) <= 0;
-        assert_non_null(strstr(call("Wait", "\"id\":%" PRId64, id), "\"state\":\"succeeded\""));
+        call("Hold", "\"changed\":1", ID, id);
+        call("Undrain", "\"active\"", "%s", "");
+        atomic_store(&countdown, round);
+        call("Release", "\"changed\":1", ID, id);
+        call("Wait", "\"state\":\"succeeded\"", ID, id);
+        may_fail = atomic_exchange(&countdown, 0) <= 0;
     }
-    assert_true(n_rounds > 1);
+    assert_true(round > 2);
     is_spared = false;
     agent_rig_stop(&rig);
 }
