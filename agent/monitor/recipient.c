@@ -71,25 +71,24 @@ static bool mask_has(const char *status, const char *label, int signal) {
     return found && (strtoull(found + strlen(label), NULL, 16) >> (signal - 1) & 1);
 }
 
-/* In sigwait() a thread's mask lacks the very signals that it waits for. */
-static bool is_in_sigwait(pid_t pid) {
-    char function[64];
-    return file_read_into(AT_FDCWD, path_of(pid, "wchan").text, function, sizeof function) > 0 &&
-           strstr(function, "sigtimedwait");
-}
-
 static int read_signals(struct recipient *recipient, int signal) {
     AUTO_FREE char *status = NULL;
     const int r = file_read(AT_FDCWD, path_of(recipient->pid, "status").text, STATUS_MAX_BYTES,
                             &status, NULL);
     if (r < 0)
         return r;
+    char sleeps_in[64] = ""; /* a function of the kernel's */
+    (void)file_read_into(AT_FDCWD, path_of(recipient->pid, "wchan").text, sleeps_in,
+                         sizeof sleeps_in);
+    recipient->only_waits = text_equal(sleeps_in, "do_wait") && strstr(status, "\nThreads:\t1\n");
     const bool is_shell = recipient->kind == RECIPIENT_SHELL;
     recipient->ignores = mask_has(status, "\nSigIgn:", signal);
-    /* Shells block signals for a moment at each command. */
-    recipient->catches = mask_has(status, "\nSigCgt:", signal) ||
-                         (!is_shell && !recipient->ignores &&
-                          (mask_has(status, "\nSigBlk:", signal) || is_in_sigwait(recipient->pid)));
+    /* Shells block signals for a moment at each command. And in sigwait() a thread's mask lacks the
+     * very signals that it waits for. */
+    recipient->catches =
+        mask_has(status, "\nSigCgt:", signal) ||
+        (!is_shell && !recipient->ignores &&
+         (mask_has(status, "\nSigBlk:", signal) || strstr(sleeps_in, "sigtimedwait")));
     recipient->catches_all =
         mask_has(status, "\nSigCgt:", SIGVTALRM) && mask_has(status, "\nSigCgt:", SIGSYS);
     /* A shell has such a command ignore both. A program may take INT back, and bash always ignores

@@ -33,6 +33,7 @@ struct recipient {
     bool catches_all;
     bool ignores;
     bool is_stopped;
+    bool only_waits;    /* its one thread waits for a child to end */
     bool is_background; /* a script started it, or one above it, with & */
     bool controls_jobs; /* a shell that would notice if a child were stopped */
 };

@@ -21,7 +21,7 @@ enum warned_role {
 struct warned_process {
     pid_t pid;
     uint64_t start_ticks;
-    uint64_t program_hash;
+    uint64_t program_hash; /* of a handler; else 0 */
     enum warned_role role;
     bool is_paused;
 };
@@ -73,15 +73,18 @@ static struct warned_process *remember(struct warning *warning, const struct rec
     struct warned_process *process = &warning->processes[warning->n_processes++];
     *process = (struct warned_process){.pid = recipient->pid,
                                        .start_ticks = recipient->start_ticks,
-                                       .program_hash = recipient->program_hash,
+                                       .program_hash =
+                                           role == WARNED_HANDLER ? recipient->program_hash : 0,
                                        .role = role};
     return process;
 }
 
 /* ---- Choosing ---- */
 
+/* Stopping it takes nothing from its children, and keeps it from going on when they end. */
 static bool runs_commands(const struct recipient *recipient) {
-    return recipient->kind == RECIPIENT_SHELL || recipient->kind == RECIPIENT_RUNNER;
+    return recipient->kind == RECIPIENT_SHELL || recipient->kind == RECIPIENT_RUNNER ||
+           (!recipient->catches && (recipient->only_waits || recipient->is_stopped));
 }
 
 static void recall(const struct round *round, const struct recipient *recipient) {

@@ -265,10 +265,13 @@ static bool follow_processes(struct execution *execution, usec_t now) {
     if (!leader_is_gone)
         return false;
     struct cgroup_wait wait;
-    if (is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now))
-        return true;
-    follow_outlasting(execution, now);
-    return false;
+    const bool is_empty =
+        is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now);
+    if (is_empty)
+        lingering_judge_end(execution);
+    else
+        follow_outlasting(execution, now);
+    return is_empty;
 }
 
 static void settle(struct execution *execution) {

@@ -55,6 +55,7 @@ struct execution {
     struct warning warning;
     struct activity_watch lingering;
     enum activity_verdict lingering_verdict;
+    pid_t lingering_keeper; /* the keeper when this agent began to wait */
 
     void *large_note_target; /* one that does not fit the ledger, and so lasts only as we do */
     size_t large_note_target_bytes;

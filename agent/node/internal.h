@@ -142,6 +142,8 @@ bool lingering_is_allowed(const struct execution *execution);
 bool lingering_is_at_work(const struct execution *execution);
 /* Finds them idle, or stops the attempt when their time is up. Returns when to call it again. */
 usec_t lingering_follow(struct execution *execution, usec_t now);
+/* Once they have gone. They have not finished if systemd killed them with the keeper. */
+void lingering_judge_end(struct execution *execution);
 /* While they stand still. Their time begins again afterwards. */
 void lingering_pause(struct execution *execution);
 /* As the cause of a stop. */
@@ -161,6 +163,8 @@ bool note_is_owed(const struct execution *execution);
 int note_send(const struct execution *execution);
 
 /* outcome.c: how an attempt ended, and what it used */
+
+#define KEEPER_LOST_MESSAGE "The keeper of the node's tasks was stopped while this one ran."
 
 struct attempt_usage outcome_usage(struct execution *execution);
 /* Completes the ledger of an attempt whose processes are gone. */

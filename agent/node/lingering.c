@@ -2,10 +2,12 @@
  * its output, as the gzip in `tee >(gzip >file)` is, so the task lasts until they are done. */
 #include "agent/monitor/process.h"
 #include "agent/node/internal.h"
+#include "agent/node/link.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "cgroup/proc-stat.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 enum {
@@ -60,6 +62,15 @@ void lingering_name_processes(const struct execution *execution) {
         ledger_set_cause(execution->ledger, cause);
 }
 
+void lingering_judge_end(struct execution *execution) {
+    if (execution->ledger->stopping == END_NONE && execution->was_seen_outlasting &&
+        !records_is_shutting_down(execution->node->records) && execution->lingering_keeper > 0 &&
+        kill(execution->lingering_keeper, 0) < 0 && errno == ESRCH) {
+        ledger_stop(execution->ledger, END_NODE_LOST, 0, 0, now_monotonic());
+        ledger_set_cause(execution->ledger, KEEPER_LOST_MESSAGE);
+    }
+}
+
 void lingering_pause(struct execution *execution) {
     execution->ledger->lingering_until = 0;
     execution->lingering = (struct activity_watch){0};
@@ -71,6 +82,8 @@ usec_t lingering_follow(struct execution *execution, usec_t now) {
     struct activity_watch *watch = &execution->lingering;
     if (now < watch->looked + ACTIVITY_LOOK_EVERY_USEC)
         return watch->looked + ACTIVITY_LOOK_EVERY_USEC;
+    if (execution->lingering_keeper == 0)
+        execution->lingering_keeper = link_keeper_pid(execution->node->link);
     if (ledger->lingering_until == 0)
         ledger->lingering_until = now + LINGERING_MAX_USEC;
 

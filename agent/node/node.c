@@ -131,10 +131,6 @@ static void on_keeper_lost(void *userdata) {
     fault_set(node, "its keeper is not running", 0);
     records_note_alive(node->records);
     records_mark_lost(node->records);
-    /* systemd kills them with the keeper, so they would seem to have finished. */
-    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
-        if (execution->lingering_verdict == ACTIVITY_AT_WORK)
-            execution_stop(execution, END_NODE_LOST, 0, 0);
     wake_all(node);
 }
 

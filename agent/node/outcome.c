@@ -222,7 +222,7 @@ static const char *explain(const struct execution *execution, struct outcome_mes
         if (cause)
             return say(message, "%s", cause);
         return ledger->reason == END_NODE_LOST && record->state == PROCESS_LOST
-                   ? say(message, "The keeper of the node's tasks was stopped while this one ran.")
+                   ? KEEPER_LOST_MESSAGE
                    : NULL;
     }
 }

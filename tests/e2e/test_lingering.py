@@ -3,6 +3,7 @@
 import gzip
 import os
 import shlex
+import signal
 import struct
 import time
 from pathlib import Path
@@ -111,6 +112,18 @@ def test_a_cancel_ends_the_wait(agent, is_suspended):
     agent.cli("cancel", job)
     assert agent.wait_ended(job)["reason"] == "cancelled"
     assert not is_alive(worker)
+
+
+def test_work_that_is_killed_with_the_keeper_is_lost(agent):
+    job, worker = leave(agent, WORK["spinning"])
+    run_to_end(agent, "true")
+    agent.pause()
+    keeper = agent.keeper_pids()
+    for pid in (*keeper, worker):
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not any(Path(f"/proc/{pid}").exists() for pid in keeper))
+    agent.resume()
+    assert wait_until(lambda: agent.task(job)["attempts"][0]["reason"]) == "node-lost"
 
 
 def test_a_reclaim_ends_the_wait(start_agent):

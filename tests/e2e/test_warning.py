@@ -1,13 +1,15 @@
 """Who gets a warning, and what a task is told of why it was stopped."""
 
 import gzip
+import shlex
 from pathlib import Path
 
 import pytest
 
 import warned
 from harness import is_alive, wait_until
-from tasks import ON_EACH_BACK_END, run_to_end, shell, until_exists, wait_for_lines
+from harness.waiting import scaled
+from tasks import ON_EACH_BACK_END, python, run_to_end, shell, until_exists, wait_for_lines
 
 # No test waits this long, so each also shows that the task ends when its handler has.
 LONG_GRACE = "[queue default]\ngrace = 1h\n"
@@ -24,6 +26,8 @@ WRAPPED = {
     "a loop": ("sh", "for _ in 1 2; do TRAIN >log; touch next; done"),
     "a script in a script": ("bash", "sh -c 'TRAIN >log; touch next'; touch next"),
     "timeout": ("bash", "timeout 1000 TRAIN | cat >log; touch next"),
+    "a driver": ("sh", "exec /usr/bin/python3 -ISc 'import os\n"
+                       "os.system(\"exec TRAIN >log\"); open(\"next\", \"w\")'"),
     "xargs": ("sh", "echo fork fork | xargs -n1 TRAIN >log"),
     "an idle neighbour": ("sh", "sleep 1000 & TRAIN >log; touch next"),
 }
@@ -31,6 +35,7 @@ WRAPPED = {
 TRAPS = {
     "on exit": "trap 'tail -n1 log >trapped' EXIT; TRAIN >log; touch next",
     "deferred": "trap 'tail -n1 log >trapped; exit' TERM; TRAIN >log; touch next",
+    "going on": "trap : TERM; TRAIN >log; tail -n1 log >trapped",
     "forwarding": "trap 'kill $!; wait; tail -n1 log >trapped' TERM; TRAIN >log & wait",
     "only waiting": "trap 'wait; tail -n1 log >trapped' TERM; TRAIN >log & wait",
     "both": "trap 'tail -n1 log >trapped' EXIT; trap 'kill $!; wait' TERM; TRAIN >log & wait",
@@ -60,13 +65,14 @@ def test_a_shells_trap_runs_and_the_program_is_warned_once(start_agent, kind):
 
 
 @pytest.mark.parametrize("script", [
-    "sleep 1000 | cat; touch next",
-    "trap 'echo tidy' EXIT; sleep 1000 & sleep 1000; touch next",
-    "exec > >(cat); trap 'echo tidy; exit' TERM; sleep 1000 | cat; touch next",
-    "timeout 1000 sleep 1000; touch next"])
+    "SLEEP | cat; touch next",
+    "trap 'echo tidy' EXIT; sleep 1000 & SLEEP; touch next",
+    "exec > >(cat); trap 'echo tidy; exit' TERM; true | SLEEP; touch next",
+    "timeout 1000 SLEEP; touch next"])
 def test_a_task_with_no_handling_program_ends_at_once(start_agent, script):
     agent = start_agent(LONG_GRACE)
-    job = agent.submit("bash", "-c", script.replace("sleep 1000", "sh -c '>>ready; exec sleep 1000'"))
+    sleep = shlex.join(python("open('ready', 'w'); time.sleep(1000)"))
+    job = agent.submit("bash", "-c", script.replace("SLEEP", sleep))
     wait_until((agent.work / "ready").exists)
     agent.cli("cancel", job)
     assert agent.wait_ended(job)["reason"] == "cancelled"
@@ -96,7 +102,7 @@ def test_the_next_agent_carries_a_warning_on(start_agent, back_end):
 
 def test_the_time_limit_warns_in_the_same_way(start_agent):
     agent = start_agent(LONG_GRACE)
-    job = warned.submit(agent, "TRAIN | cat", "--time", "2s")
+    job = warned.submit(agent, "TRAIN | cat", "--time", f"{scaled(1500):.0f}ms")
     warned.let_it_save(agent)
     attempt = agent.wait_ended(job)
     assert attempt["reason"] == "timeout"
@@ -115,7 +121,8 @@ def test_a_drain_warns_in_the_same_way_and_says_so(start_agent):
 
 def lend(start_agent):
     return start_agent("[node]\ncpus = 1\nmemory = 4G\n[queue owner]\ncapacity = 100%\n"
-                       "reclaim-within = 2500ms\n[queue default]\ncapacity = 0%\n")
+                       f"reclaim-within = {900 + scaled(1200):.0f}ms\n"
+                       "[queue default]\ncapacity = 0%\n")
 
 
 def test_a_reclaim_warns_in_the_same_way_and_says_so(start_agent):

@@ -34,7 +34,8 @@ COMMAND = "/usr/bin/python3 -IS train.py"
 PRINTED = "".join(f"{number}\n" for number in range(30000)) + "saved\n"
 
 
-def submit(client: Client, script: str, *options: object, shell: str = "bash", **more: object) -> int:
+def submit(client: Client, script: str, *options: object, shell: str = "bash",
+           **more: object) -> int:
     """Returns once the program is ready. TRAIN in the script stands for it."""
     (client.work / "train.py").write_text(TRAIN)
     job = client.submit(*options, shell, "-c", script.replace("TRAIN", COMMAND), **more)
