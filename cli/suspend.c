@@ -17,7 +17,9 @@ const struct verb verb_suspend = {
     .arguments = "[ID...]",
     .max_arguments = ARGUMENTS_ANY,
     .summary = "Freeze running tasks",
-    .description = "They keep all that they have booked, so this makes room for no other task.",
+    .description =
+        "They keep all that they have booked, so this makes room for no other task. An array "
+        "starts no more tasks until it is resumed.",
     .example = "capsched suspend 7",
     .options = {filter_options},
     .run = run_suspend,

@@ -215,6 +215,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
             job->n_unmet_dependencies, job->n_unmet_dependencies == 1 ? "has" : "have", job->id);
         return;
     }
+    if (state == JOB_WAITING && job->suspended_by != AUTHORITY_NONE)
+        state = JOB_SUSPENDED;
     set(answer, "reason",
         json_string(state == JOB_WAITING ? sched_wait_names[WAIT_TURN] : job_state_names[state]));
     const enum authority holder = change_holder(job, ALL_TASKS, CHANGE_RELEASE);
@@ -228,7 +230,7 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
         say(answer, "It is held by %s. `capsched release %" PRId64 "` lets it start.",
             authority_name(holder), job->id);
     else if (state == JOB_SUSPENDED)
-        say(answer, "It was suspended by %s. `capsched resume %" PRId64 "` thaws it.",
+        say(answer, "It was suspended by %s. `capsched resume %" PRId64 "` lets it go on.",
             authority_name(suspender), job->id);
     else if (state == JOB_WAITING && job->attachment &&
              attachment_awaits_streams(job->attachment) && !job->is_offered)

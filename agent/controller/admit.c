@@ -66,9 +66,10 @@ static bool check_storage(const struct controller *controller, const struct job_
     const int64_t bound_bytes = storage_bound_bytes(controller);
     return admission_refuse(
         admission, ADMISSION_OVER_LIMIT,
-        "The jobs of %s are at the limit of %s in the agent's database (%s), with their scripts "
-        "and environments. Ended jobs count until keep-history (%s) has passed. Ask an admin for "
-        "more room or a shorter history. An array takes far less than as many jobs.",
+        "The jobs of %s are at the limit of %s in the agent's database (%s), with their scripts, "
+        "environments and tasks. Ended jobs count until keep-history (%s) has passed. Ask an admin "
+        "for "
+        "more room or a shorter history.",
         request->spec.user, format_size(bound_bytes).text,
         bound_bytes == controller->config->max_state_per_user_bytes
             ? "max-state-per-user"
@@ -181,6 +182,7 @@ struct job_request job_request_of(const struct job *job) {
 static void set_retry_memory(struct controller *controller, struct job *job, int64_t bytes) {
     if (bytes == job->retry_memory_bytes)
         return;
+    const bool was_offered = job->is_offered;
     job->retry_memory_bytes = bytes;
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
         if (task->memory_bytes == 0)
@@ -189,7 +191,8 @@ static void set_retry_memory(struct controller *controller, struct job *job, int
         save_task(controller, task);
         job_withdraw(controller, job);
     }
-    job_offer(controller, job);
+    if (was_offered)
+        job_offer(controller, job);
 }
 
 int job_set_request(struct controller *controller, struct job *job,

@@ -47,6 +47,8 @@ enum authority change_holder(const struct job *job, uint32_t number, enum change
     if (change == CHANGE_RELEASE &&
         (number == ALL_TASKS || range_set_contains(&job->untouched, number)))
         holder = job->held_by;
+    if (change == CHANGE_RESUME && number == ALL_TASKS)
+        holder = job->suspended_by;
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         if ((number == ALL_TASKS || number == task->number) && affects(change, holder, task))
             holder = MAX(holder, task->held_by);
@@ -100,6 +102,8 @@ static int64_t count_affected(const struct job *job, enum change change, enum au
     int64_t count = affects_untouched ? range_set_size(&job->untouched) : 0;
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         count += affects(change, authority, task);
+    if (count == 0 && change == CHANGE_RESUME && job->suspended_by != AUTHORITY_NONE)
+        return job->counts[JOB_WAITING] + job->counts[JOB_HELD] + job->counts[JOB_RUNNING];
     return count;
 }
 
@@ -123,12 +127,38 @@ static void change_hold_of_job(struct controller *controller, struct job *job, e
         save_job(controller, job);
 }
 
+/* Without this, the next tasks would take the place of frozen ones that end, as in a reboot. */
+static void suspend_array(struct controller *controller, struct job *job,
+                          enum authority authority) {
+    const enum authority suspended_by = job->suspended_by;
+    job->suspended_by = MAX(suspended_by, authority);
+    job_withdraw(controller, job);
+    save_job(controller, job);
+}
+
+/* An array goes on with the last of its suspended tasks. */
+static void review_suspension(struct controller *controller, struct job *job, enum change change,
+                              const struct actor *actor) {
+    if (job->suspended_by == AUTHORITY_NONE || job->suspended_by > actor->authority ||
+        (change != CHANGE_RESUME && change != CHANGE_RELEASE))
+        return;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link)
+        if (affects(CHANGE_RESUME, actor->authority, task))
+            return;
+    job->suspended_by = AUTHORITY_NONE;
+    save_job(controller, job);
+    job_offer(controller, job);
+}
+
 static void change_all(struct controller *controller, struct job *job, enum change change,
                        const struct actor *actor) {
     change_hold_of_job(controller, job, change, actor);
     job_set_untouched_state(controller, job, state_after(change, job->untouched_state));
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         change_task(controller, task, change, actor);
+    if (change == CHANGE_SUSPEND && job->indices.count > 1)
+        suspend_array(controller, job, actor->authority);
+    review_suspension(controller, job, change, actor);
     job_offer(controller, job);
     settle(controller, job);
 }
@@ -145,6 +175,7 @@ static int change_one(struct controller *controller, struct job *job, uint32_t n
     log_event(EVENT_JOB_CHANGED, &fields, "%s %s %s of %s.", actor->identity.user,
               past_tense[change], job_task_label(job, number).text, fields.user);
     change_task(controller, task, change, actor);
+    review_suspension(controller, job, change, actor);
     settle(controller, job);
     return 1;
 }

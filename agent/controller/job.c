@@ -73,7 +73,8 @@ const char *authority_name(enum authority authority) {
         [AUTHORITY_QUEUE_ADMIN] = "an admin of its queue",
         [AUTHORITY_OPERATOR] = "root",
     };
-    return names[authority];
+    return authority == AUTHORITY_OPERATOR && geteuid() != 0 ? "the agent's own user"
+                                                             : names[authority];
 }
 
 int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
@@ -201,6 +202,7 @@ struct formatted job_task_label(const struct job *job, uint32_t number) {
 
 static bool job_may_run(const struct job *job) {
     return !job->is_new && !job->is_postponed && job->n_unmet_dependencies == 0 &&
+           job->suspended_by == AUTHORITY_NONE &&
            !(job->attachment && attachment_awaits_streams(job->attachment));
 }
 

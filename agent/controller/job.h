@@ -71,6 +71,7 @@ struct job {
     uint16_t weight_kib; /* about what it takes on disk and in etcd, without its tasks */
     enum job_state untouched_state : 8; /* waiting, held or cancelled: done to the whole */
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
+    enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
     bool vmem_is_given : 1;  /* else it follows the memory */
     bool is_new : 1;         /* not on disk yet, so nobody has its id */

@@ -167,7 +167,8 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     const bool is_postponed = !task->is_cancelling && obstacle_postpones(controller, attempt);
     save_attempt(controller, attempt);
     if (!is_postponed)
-        storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
+        if (attempt->id.attempt > 1)
+            storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
     log_ended(attempt);
 
     /* The next try has the same number, and takes this one's place in the history. */

@@ -55,6 +55,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .met_prerequisites = job->met_prerequisites,
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
+        .suspended_by = job->suspended_by,
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         ret_row->counts[state] = job->counts[state];
@@ -228,6 +229,7 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->retry_memory_bytes = row->retry_memory;
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
     job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
+    job->suspended_by = authority_from_row(row->suspended_by, false);
     job->vmem_is_given = vmem_is_given_in_row(controller, row);
     job_set_weight(controller, job, (uint16_t)if_null(row->weight_kib, 0));
     for (int state = 0; state < JOB_STATE_COUNT; state++)

@@ -193,6 +193,8 @@ static int64_t revive_failed(struct controller *controller, struct job *job,
                              const struct stored_job *stored, enum authority authority) {
     if (job->ended != 0)
         range_set_clear(&job->untouched);
+    if (job->ended != 0 && job->suspended_by <= authority)
+        job->suspended_by = AUTHORITY_NONE;
     size_t count = 0;
     int r = 0;
     while (r == 0 && count < stored->n_tasks) {

@@ -9,7 +9,8 @@
 #include "agent/store/reader.h"
 
 enum {
-    /* About what an attempt's row takes, with its task's. */
+    /* About what an attempt's row takes, with its task's. A first attempt counts from the
+     * submission, or a user could queue any number of large arrays. */
     STORAGE_ATTEMPT_BYTES = 256
 };
 

@@ -149,7 +149,8 @@ int submit_job(struct controller *controller, struct submission *submission,
     CRASH_POINT("submit-admitted");
     job_set_weight(controller, job,
                    launch_weight_kib(&unsaved->row, task_indices_text(job->indices)));
-    storage_charge(controller, job->owner, job->weight_kib * KIB);
+    storage_charge(controller, job->owner,
+                   job->weight_kib * KIB + (int64_t)job->indices.count * STORAGE_ATTEMPT_BYTES);
     if (submission->token)
         tokens_add(controller->tokens, submission->token, job->id);
     log_submitted(controller, job);

@@ -217,7 +217,7 @@ int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const c
     static const char sql[] =
         "SELECT sum(coalesce(weight_kib * 1024, (SELECT length(CAST(description || environment ||"
         " coalesce(script, '') AS BLOB)) FROM launches WHERE job = id), 0)"
-        " + ?3 * (SELECT count(*) FROM attempts WHERE job = id))"
+        " + ?3 * (n_waiting + n_held + (SELECT count(*) FROM attempts WHERE job = id)))"
         " FROM jobs WHERE coalesce(user = ?2, uid = ?1)";
     sqlite3_stmt *statement = NULL;
     int64_t bytes = 0;

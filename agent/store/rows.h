@@ -53,6 +53,7 @@ struct job_row {
     const char *met_prerequisites; /* see dependency.h */
     int64_t cancelled_for;         /* the prerequisite whose failure cancelled it */
     int64_t weight_kib;
+    int64_t suspended_by; /* an enum authority */
 };
 
 /* What stays on disk until a job is about to run. */

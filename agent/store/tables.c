@@ -58,6 +58,7 @@ static const struct column job_columns[] = {
     COLUMN(met_prerequisites),
     COLUMN(cancelled_for),
     COLUMN(weight_kib),
+    COLUMN(suspended_by),
 };
 #undef ROW
 

@@ -1,6 +1,10 @@
 """A job that is updated or retried follows the rules of a new one, and shows what it really has."""
 
+import contextlib
+import os
 import re
+import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +74,7 @@ def test_update_and_retry_check_the_memory_of_a_retry(start_agent):
     agent.reload(queues + "[scheduler]\nmax-task-memory = 1G\n")
     assert "--retry-mem" in agent.cli("retry", failed, check=False).stderr
     agent.cli("retry", failed, "--retry-mem", "512M")
+    assert agent.json("queues")[0]["waiting_tasks"] == 1
 
 
 def test_more_memory_for_the_job_outlasts_a_restart_in_a_task_that_ran_out(agent):
@@ -190,6 +195,30 @@ def test_retry_obeys_the_limit_on_jobs_and_what_it_left_can_follow(start_agent):
     agent.cli("wait", first)
     agent.cli("retry", job)
     agent.cli("wait", job)
+
+
+def test_jobs_from_a_database_of_version_1_follow_the_same_rules(start_agent):
+    agent = start_agent("[node]\ncpus = 4\nmemory = 4G\nresource.licence = 1\n"
+                        "[scheduler]\nkeep-history = 36500d\nvmem-ratio = 2\n", start=False)
+    script = (Path(__file__).parent / "databases/version-1.sql").read_text()
+    for name, value in {"@WORK@": agent.work, "@UID@": os.getuid(), "@GID@": os.getgid()}.items():
+        script = script.replace(name, str(value))
+    agent.state.mkdir(0o700)
+    with contextlib.closing(sqlite3.connect(agent.state / "jobs.db")) as database:
+        database.executescript(script + """
+            UPDATE settings SET value = '9223372036854775807';
+            UPDATE jobs SET vmem = 2 * memory WHERE id = 1;
+            UPDATE jobs SET vmem = 3 * memory WHERE id = 4;
+            UPDATE launches SET description = replace(description, '[2]', '[1]') WHERE job = 3;
+            UPDATE jobs SET state = 'cancelled', untouched_state = 'cancelled', n_waiting = 0,
+                n_cancelled = 1, ended = submitted, exit_status = 1, reason = 'cancelled',
+                message = 'It was to run after job 1, which failed.' WHERE id = 3;""")
+    agent.start()
+    agent.cli("retry", 1, "--mem", "2G")
+    agent.cli("update", 4, "--mem", "2G")
+    assert [agent.job(job)["request"]["vmem"] for job in (1, 4)] == [4 * GIB, 3 * GIB]
+    assert agent.call("Why", id=3)["reason"] == "dependency"
+    agent.cli("release", 4)
 
 
 def test_a_retry_leaves_another_users_job_to_them(agent, alice, bob):

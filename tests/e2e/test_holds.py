@@ -70,6 +70,17 @@ def test_a_user_cannot_undo_a_suspension(start_agent, alice):
     assert agent.wait_running(job)["pid"] == pid
 
 
+def test_cancelling_the_frozen_tasks_of_an_array_starts_no_others(agent):
+    job = agent.submit("-a", "1-2%1", *FOREVER)
+    agent.wait_running(job, 1)
+    agent.cli("suspend", job)
+    agent.cli("cancel", "--now", f"{job}.1")
+    agent.wait_ended(job, 1)
+    assert agent.call("Why", id=job)["reason"] == "suspended"
+    agent.cli("resume", job)
+    agent.wait_running(job, 2)
+
+
 @pytest.mark.fallback
 def test_the_signal_to_continue_resumes_nothing(agent):
     job = agent.submit(*FOREVER)

@@ -52,6 +52,20 @@ def test_a_suspended_job_comes_back_held(agent):
     assert agent.job(suspended)["state"] == "running"
 
 
+@pytest.mark.parametrize("verb", ["resume", "release"])
+def test_a_suspended_array_starts_no_other_task_in_its_place(agent, verb):
+    job = agent.submit("-a", "1-4%2", *FOREVER)
+    agent.wait_running(job, 1)
+    agent.wait_running(job, 2)
+    agent.cli("suspend", job)
+    cut_power(agent)
+    agent.start()
+    agent.cli("wait", agent.submit("true"))
+    assert [task["state"] for task in agent.job(job)["tasks"]] == ["held"] * 2 + ["waiting"] * 2
+    agent.cli(verb, job)
+    assert agent.wait_running(job, 2)["attempt"] == 2
+
+
 @pytest.mark.parametrize("has_waited", [False, True], ids=["at submission", "after a wait"])
 def test_a_start_that_was_not_saved_keeps_its_number_and_its_output(start_agent, has_waited):
     agent = start_agent(ONE_CPU)

@@ -29,6 +29,15 @@ def test_ended_jobs_count_until_they_leave_the_history(start_agent):
     wait_until(lambda: agent.cli("submit", "true", check=False).stdout, "room for another job")
 
 
+def test_waiting_tasks_count_by_default_until_they_are_cancelled(agent):
+    agent.cli("drain")
+    jobs, refusal = submit_until_refused(agent, "-a", "1-1000000", "true")
+    assert len(jobs) <= 17 and "in the agent's database" in refusal
+    agent.cli("cancel", *jobs)
+    agent.restart()
+    agent.submit("true")
+
+
 def test_a_quarter_of_the_disk_is_the_default_and_others_go_on(start_agent, alice, bob):
     agent = start_agent(start=False)
     agent.state.mkdir()
