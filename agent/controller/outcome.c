@@ -166,9 +166,8 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     record(attempt, outcome);
     const bool is_postponed = !task->is_cancelling && obstacle_postpones(controller, attempt);
     save_attempt(controller, attempt);
-    if (!is_postponed)
-        if (attempt->id.attempt > 1)
-            storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
+    if (!is_postponed && attempt->id.attempt > 1)
+        storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
     log_ended(attempt);
 
     /* The next try has the same number, and takes this one's place in the history. */

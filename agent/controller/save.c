@@ -5,6 +5,7 @@
 #include "agent/controller/host.h"
 #include "agent/controller/initializer.h"
 #include "agent/controller/records.h"
+#include "agent/controller/stamp.h"
 #include "agent/timer.h"
 #include "base/clock.h"
 #include "base/crash.h"
@@ -35,6 +36,7 @@ struct change_set {
 struct saver {
     struct change_set marked;
     struct change_set under_way;
+    struct stamp *stamp;
     sd_event_source *soon;
     sd_event_source *timer;
     usec_t prune_at; /* monotonic */
@@ -184,6 +186,14 @@ static int put_claim(struct store_batch *batch, const struct claim_row *row) {
                                   : store_batch_put(batch, TABLE_CLAIMS, row);
 }
 
+/* A power cut ends attached jobs with their callers, and voids every deadline. */
+static bool needs_sync(const struct change_set *set) {
+    LIST_FOREACH (struct job, job, &set->jobs, save_link)
+        if (!job->attachment)
+            return true;
+    return set->has_hosts || set->has_announcements;
+}
+
 /* NULL without memory. */
 static struct store_batch *make_batch(const struct controller *controller,
                                       const struct change_set *set) {
@@ -204,6 +214,8 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole && hosts_put(controller, batch) == 0;
     if (set->has_announcements)
         is_whole = is_whole && announcements_put(controller, batch) == 0;
+    if (needs_sync(set))
+        is_whole = is_whole && stamp_put(controller->saver->stamp, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
 }
 
@@ -291,6 +303,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
     if (result->more_to_prune)
         saver->prune_at = 0;
 
+    stamp_note_commit(saver->stamp, !result->failure);
     note_result(controller, result->failure);
     if (finished.has_announcements && !result->failure)
         announcements_saved(controller);
@@ -303,14 +316,6 @@ static void on_committed(void *userdata, const struct store_result *result) {
     saver->marked.has_hosts |= result->failure || result->more_to_prune;
     dispatch_soon(controller);
     arm(saver);
-}
-
-/* A power cut ends attached jobs with their callers, and voids every deadline. */
-static bool needs_sync(const struct change_set *set) {
-    LIST_FOREACH (struct job, job, &set->jobs, save_link)
-        if (!job->attachment)
-            return true;
-    return set->has_hosts || set->has_announcements;
 }
 
 static int commit(struct controller *controller, struct store_batch *batch) {
@@ -373,10 +378,13 @@ void saver_free(struct saver *saver) {
     free_claim_changes(&saver->under_way.claims);
     sd_event_source_disable_unref(saver->soon);
     sd_event_source_disable_unref(saver->timer);
+    stamp_free(saver->stamp);
     free(saver);
 }
 
 void save_begin(struct controller *controller) {
+    if (!controller->is_clustered)
+        controller->saver->stamp = stamp_open(controller);
     controller->saver->has_begun = true;
     save_hosts(controller); /* shows at once whether the disk works, and prunes */
 }
