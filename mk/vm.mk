@@ -9,6 +9,26 @@ RESULTS := $(BUILD)/vm/results
 # The unit tests that need a kernel's cgroups.
 GUEST_UNIT_TESTS := $(filter $(BUILD)/tests/unit/test-cgroup%,$(UNIT_TESTS))
 
+# The packages have no crash points, so the v2 guest also gets this build with them. Only the files
+# that have one are compiled again.
+CRASH := $(BUILD)/vm/crash
+CRASH_SOURCES := $(shell grep -l 'CRASH_POINT.' $(SOURCES))
+CRASH_ARCHIVE := $(BUILD)/obj/libcapsched-crash.a
+CRASH_PROGRAMS := $(PROGRAMS:$(BUILD)/%=$(CRASH)/%)
+
+$(BUILD)/obj/crash/%.o: %.c $(BUILD)/obj/%.o
+	@mkdir -p $(@D)
+	$(call step,CC) $(COMPILE) -DCAPSCHED_CRASH_POINTS -c -o $@ $<
+
+$(CRASH_ARCHIVE): $(call objects,$(filter-out $(MAINS) $(CRASH_SOURCES),$(SOURCES)) \
+	$(CRASH_SOURCES:%=crash/%)) $(BUILD)/obj/sources
+$(CRASH)/capschedd: $(call objects,agent/main.c) $(CRASH_ARCHIVE)
+$(CRASH)/capsched-keeper: $(call objects,agent/keeper/main.c) $(CRASH_ARCHIVE)
+$(CRASH)/capsched: $(call objects,cli/main.c) $(CRASH_ARCHIVE)
+$(CRASH_PROGRAMS):
+	@mkdir -p $(@D)
+	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS)
+
 # GUEST_WRAPPER goes before the command: flock, say, on a shared machine.
 in_guest = $(GUEST_WRAPPER) tests/vm/guest --cgroup $(1) --with $(PAYLOAD) --results $(RESULTS) \
 	--timeout $(GUEST_TIMEOUT) tests/vm/inside
@@ -27,10 +47,12 @@ test-vm:
 	@$(MAKE) $(IN_PARALLEL) vm-payload
 	@$(MAKE) --no-print-directory --jobs=$(GUESTS) --keep-going --output-sync=target \
 		vm-v2 vm-v1 vm-packages vm-boots
+	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/v2-crash.xml
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
-vm-payload: deb rpm $(GUEST_UNIT_TESTS)
+vm-payload: deb rpm $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
+	@cp -r $(CRASH) $(PAYLOAD)/
 	@cp $(BUILD)/capsched_$(VERSION)_*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
 
 # These need the guest for its users or its systemd, so one cgroup layout is enough.

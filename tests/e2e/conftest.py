@@ -31,6 +31,8 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if item.get_closest_marker("needs") or GUEST_FIXTURES & set(item.fixturenames):
             item.add_marker("guest")
+        if "point" in item.fixturenames:
+            item.add_marker("crash")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -12,6 +12,7 @@ import pytest
 
 from harness import cgroups, is_alive, machine, systemctl, wait_until
 from harness.service import journalctl
+from harness.waiting import scaled
 
 SPIN = ("sh", "-c", "while :; do :; done")
 MIB = 1 << 20
@@ -174,8 +175,7 @@ def test_the_agent_and_the_keeper_outweigh_all_tasks_together(service):
     assert keeper >= 8 * weight(tasks / "queues")
 
 
-# The children leave the session and ignore TERM too. Ending each takes the emulator over 10 ms, so
-# there are only as many as it can end within the teardown margin.
+# The children leave the session and ignore TERM too.
 STUBBORN = """
 trap 'echo warned' TERM
 echo "attempt $CAPSCHED_ATTEMPT"
@@ -187,10 +187,14 @@ done 2>/dev/null
 
 
 def test_a_stubborn_borrower_is_reclaimed_by_the_deadline(service, alice, bob, record_property):
-    service.reload(two_queues(50, reclaim_within="6s"))
+    # An emulator on a busy host needs seconds to end 30 processes. The kill comes earlier for a
+    # victim that has booked much memory, so there it books 200G, which it never touches.
+    memory, margin = ("200G", 8.6) if scaled(1) > 1 else ("256M", 0.9)
+    kill_after = 5
+    service.reload(two_queues(50, memory="500G", reclaim_within=f"{kill_after + margin:.1f}s"))
     guaranteed = service.submit("sleep", "1000", user=bob)
     neighbour = service.wait_running(guaranteed)
-    borrower = service.submit("sh", "-c", STUBBORN, user=bob)
+    borrower = service.submit("--mem", memory, "sh", "-c", STUBBORN, user=bob)
     victim = service.wait_running(borrower)
     assert (neighbour["borrowed"], victim["borrowed"]) == (False, True)
     wait_until(lambda: len(processes_of(bob)) > 5, "the borrower to fork")
@@ -200,14 +204,15 @@ def test_a_stubborn_borrower_is_reclaimed_by_the_deadline(service, alice, bob, r
     owner = service.submit("sleep", "1000", user=alice)
     waited = service.wait_running(owner)["started"] - service.job(owner)["submitted"]
 
-    record_property("reclaim_seconds", round(waited, 2))
-    assert waited <= 6
+    record_property("teardown_seconds", round(waited - kill_after, 2))
+    assert kill_after - 0.1 <= waited <= kill_after + margin
     assert service.output(borrower).startswith("attempt 1\nwarned\n")
     assert {"cgroup.freeze", "freezer.state"} & set(watch.finish())
     task = service.task(borrower)
     assert task["state"] == "waiting"
     assert [(each["reason"], each["signal"]) for each in task["attempts"]] == [("reclaimed", 9)]
-    assert processes_of(bob) == {neighbour["pid"]}
+    # A process leaves its cgroup a moment before it becomes a zombie.
+    wait_until(lambda: processes_of(bob) == {neighbour["pid"]}, "the victim's processes to go")
     assert service.wait_running(guaranteed)["pid"] == neighbour["pid"]
     wait_until(lambda: not any(group.exists() for group in groups), "the victim's cgroups to go")
 
