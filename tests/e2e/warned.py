@@ -44,7 +44,7 @@ def submit(client: Client, script: str, *options: object, shell: str = "bash",
 
 
 def wait_for(path: Path) -> str:
-    return wait_until(lambda: path.exists() and path.read_text(), f"the file {path.name}")
+    return wait_until(lambda: path.read_text() if path.exists() else "", f"the file {path.name}")
 
 
 def let_it_save(client: Client) -> None:
