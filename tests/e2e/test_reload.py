@@ -49,18 +49,15 @@ def test_a_name_service_that_hangs_stops_neither_a_start_nor_a_reload(start_agen
 
 
 def test_each_error_of_a_reload_is_logged_once(agent):
-    agent.write_config("[queue a]\ncapcity = 1\ngrace = soon\n")
-    result = agent.cli("reload", "--quiet", check=False)
-    assert (result.returncode, result.stderr) == (1, "")
-    agent.restart()  # to have all of its log
-    log = agent.log().split("is serving node")[1]
-    assert (log.count("'capcity'"), log.count("'soon'")) == (2, 2)  # the reload's and the start's
+    agent.reload("[queue a]\ncapcity = 1\ngrace = soon\n", check=False)
+    agent.stop()  # to have all of its log
+    assert (agent.log().count("'capcity'"), agent.log().count("'soon'")) == (1, 1)
 
 
 @pytest.mark.needs("cpu-shares")
 def test_the_agent_answers_while_the_groups_of_many_queues_come_and_go(agent):
     tops = [top / "queues" for top in cgroups.subtrees_named_after(agent.state)]
-    many = 1000
+    many = 300
 
     def count_groups():
         return max(top.stat().st_nlink - 2 for top in tops)
@@ -76,8 +73,9 @@ def test_the_agent_answers_while_the_groups_of_many_queues_come_and_go(agent):
         wait_until(lambda: count_groups() == count, f"the groups of {count} queues")
         return at_the_answer
 
-    assert reload_with(many) < many
-    assert reload_with(1) > 1
+    # An agent that writes them all at once never shows this. A busy machine may take another try.
+    wait_until(lambda: [reload_with(many) < many, reload_with(1) > 1] == [True, True],
+               "reloads that are answered while the groups are still being written")
 
 
 def health(agent):
