@@ -9,8 +9,8 @@
 #include <string.h>
 
 #define CANNOT_START                                                                               \
-    "The agent cannot start; tasks that run go on. Correct what `capsched check` lists, and then " \
-    "start it."
+    "The agent cannot start. Tasks that run go on, in a cluster until lost-after. Correct what "   \
+    "`capsched check` lists, and then start it."
 
 const char *config_first_error(int result, const struct config_report *report) {
     return report->errors ? report->errors[0] : strerror(-result);

@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/logind.h"
 #include "cli/output.h"
 #include "cli/shown.h"
 #include "cli/table.h"
@@ -129,6 +130,8 @@ static int run_doctor(const struct invocation *invocation) {
     AUTO_JSON json_t *report = client_call(&client, "GetAbilities", NULL);
     if (!report)
         return examine_machine(&client, option_given(invocation, "json"));
+    const char *logout = has_systemd() ? logind_advice() : NULL;
+    (void)json_object_set_new(report, "logout_advice", json_from_bytes(logout));
     if (option_given(invocation, "json")) {
         (void)json_object_update_new(report, json_pack("{s:b, s:o}", "agent", true, "socket",
                                                        json_from_bytes(client.socket_path)));
@@ -145,6 +148,7 @@ static int run_doctor(const struct invocation *invocation) {
                                    "files and reload.",
                                    member_text(report, "config_refusal")));
     print_field("Cgroups", member_text(report, "cgroups"));
+    print_field("Logout", logout);
     client.answer_timeout = 2 * ANSWER_TIMEOUT; /* a node takes 10 s to give up on etcd */
     const bool is_served = print_troubled_nodes(&client);
     putchar('\n');

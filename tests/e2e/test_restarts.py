@@ -216,6 +216,7 @@ def copy_descriptors(pid, is_wanted):
 
 
 def test_a_killed_agents_lock_and_socket_may_outlast_it(agent, afterwards):
+    wait_logged(agent, "is serving node")
     sockets = {f"socket:[{line.split()[6]}]"
                for line in Path("/proc/net/unix").read_text().splitlines()
                if line.endswith(str(agent.socket))}
