@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import pwd
 import random
 import resource
 import signal
@@ -151,7 +152,8 @@ def test_a_database_of_each_released_format_opens_whole(start_agent, dump):
     agent = start_agent("[node]\ncpus = 4\nmemory = 4G\nresource.licence = 1\n"
                         "[scheduler]\nkeep-history = 36500d\n", start=False)
     script = dump.read_text()
-    for name, value in {"@WORK@": agent.work, "@UID@": os.getuid(), "@GID@": os.getgid()}.items():
+    for name, value in {"@WORK@": agent.work, "@UID@": os.getuid(), "@GID@": os.getgid(),
+                        "someone": pwd.getpwuid(os.getuid()).pw_name}.items():
         script = script.replace(name, str(value))
     agent.state.mkdir(0o700)
     with contextlib.closing(sqlite3.connect(agent.state / "jobs.db")) as database:
