@@ -237,7 +237,7 @@ static uint64_t digest_later_key(const struct config_key *key, const struct conf
 uint64_t config_digest(const struct config_draft *draft) {
     uint64_t digest = digest_first_keys(draft);
     for (const struct config_key *key = config_keys; key < config_keys + config_key_count; key++)
-        if (!is_first_key(key))
+        if (key->section != SECTION_NODE && key->section != SECTION_CLUSTER && !is_first_key(key))
             digest += digest_later_key(key, draft);
     return digest;
 }

@@ -40,6 +40,7 @@ static int remove_directory(void **state) {
     struct state_directory *directory = *state;
     records_close(directory->records);
     (void)unlinkat(directory->fd, RECORDS_FILE, 0);
+    (void)unlinkat(directory->fd, LAST_BOOT_RECORDS_FILE, 0);
     close_fd(&directory->fd);
     return rmdir(directory->path);
 }
