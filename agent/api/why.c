@@ -15,6 +15,7 @@
 struct answer {
     struct controller *controller;
     json_t *object;
+    bool may_name_paths;
 };
 
 static void set(struct answer *answer, const char *key, json_t *value) {
@@ -195,7 +196,8 @@ static void explain_decision(struct answer *answer, const struct job *job,
 
 static void explain_obstacle(struct answer *answer, struct obstacle_wait wait) {
     set(answer, "reason", json_string("missing"));
-    say(answer, "It cannot start for now. %s", wait.cause);
+    say(answer, "It cannot start for now. %s",
+        answer->may_name_paths ? wait.cause : "Something that it needs is missing.");
     say(answer, "It is tried again in %s.", format_duration(wait.next_try_in).text);
     if (wait.fails_in != USEC_NEVER)
         say(answer, "If that is still missing in %s, it fails.",
@@ -242,10 +244,10 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
 }
 
 static struct answer answer_new(const struct call *call, const char *state) {
-    return (struct answer){call->controller,
-                           json_pack("{ss ss sn sn sn sn s[] sn s[]}", "state", state, "reason",
-                                     state, "task", "resource", "needed", "free", "holders",
-                                     "deadline", "sentences")};
+    return (struct answer){.controller = call->controller,
+                           .object = json_pack("{ss ss sn sn sn sn s[] sn s[]}", "state", state,
+                                               "reason", state, "task", "resource", "needed",
+                                               "free", "holders", "deadline", "sentences")};
 }
 
 static void answer_stored(struct call *call) {
@@ -270,6 +272,7 @@ static void why(struct call *call) {
         return;
     }
     struct answer answer = answer_new(call, job_state_names[job_state(job)]);
+    answer.may_name_paths = caller_as_actor(call, job).authority != AUTHORITY_NONE;
     struct sched_why decision;
     sched_why(call->controller->sched, job->scheduled, &decision);
     if (decision.reason != WAIT_NONE)
@@ -280,4 +283,4 @@ static void why(struct call *call) {
 }
 
 const struct method method_why = {
-    .name = "Why", .run = why, .parameters = PARAMETERS(PARAMETER_JOB_ID)};
+    .name = "Why", .run = why, .needs_names = true, .parameters = PARAMETERS(PARAMETER_JOB_ID)};

@@ -1,5 +1,6 @@
 """What a job needs is checked at submission, and waited for if it goes missing afterwards."""
 
+import os
 import subprocess
 
 import pytest
@@ -163,3 +164,23 @@ def test_a_waiting_job_gets_only_the_access_that_its_owner_still_has(service, af
     assert service.output(jobs[1]) == service.output(jobs[2]) == ""
     system("useradd", "--uid", removed.uid, "removed")
     service.cli("wait", jobs[2])
+
+
+@pytest.mark.guest
+def test_why_tells_only_those_who_may_see_its_paths_what_a_job_lacks(start_agent):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to ask as another user")
+    agent = start_agent(ONE_CPU)
+    (agent.work / "secret").mkdir()
+    unblock = block(agent)
+    job = agent.submit("true", cwd=agent.work / "secret")
+    (agent.work / "secret").rmdir()
+    unblock()
+    assert "secret" in wait_missing(agent, job)
+
+    def told_to_another():
+        with agent.connect(User.named("nobody")) as connection:
+            answer = connection.call("Why", id=job)
+        return answer["reason"] == "missing" and " ".join(answer["sentences"])
+
+    assert "secret" not in wait_until(told_to_another, "the job to wait for what is missing")
