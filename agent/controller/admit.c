@@ -160,6 +160,9 @@ bool job_admit(const struct controller *controller, const struct actor *actor,
                check_storage(controller, request, ret_admission) &&
                check_request(controller, actor, NULL, request, ret_admission) &&
                check_format(controller, request, ret_admission);
+    if (request->is_retry)
+        return check_storage(controller, request, ret_admission) &&
+               check_request(controller, actor, old, request, ret_admission);
     /* A job's name, or its retries, can change even where the job would no longer be admitted. */
     return asks_for_the_same(old, request) ||
            (check_request(controller, actor, old, request, ret_admission) &&

@@ -13,6 +13,7 @@ struct job_request {
     bool vmem_is_given; /* else admission derives it from the memory */
     bool is_attached;
     bool has_index_list;
+    bool is_retry;
 };
 
 enum admission_verdict {

@@ -277,6 +277,7 @@ int64_t stored_job_revive(struct controller *controller, const struct stored_job
                                 stored->row->id);
     if (failed.id != 0)
         return leave_stranded(controller, stored, failed, ret_admission);
+    request->is_retry = true;
     if (!job_admit(controller, actor, job, request, ret_admission))
         return 0;
     const int r = job ? 0 : job_from_row(controller, stored->row, &job);

@@ -77,6 +77,16 @@ def test_update_and_retry_check_the_memory_of_a_retry(start_agent):
     assert agent.json("queues")[0]["waiting_tasks"] == 1
 
 
+def test_a_retry_in_an_array_that_still_runs_is_judged_too(agent):
+    job = agent.submit("--mem", "1G", "-a", "0-1",
+                       *shell("[ $CAPSCHED_TASK_INDEX = 1 ] && sleep 1000"))
+    agent.wait_ended(job, 0)
+    agent.wait_running(job, 1)
+    agent.reload("[queue default]\ncapacity = 10%\nmax-capacity = 10%\n[queue other]\n")
+    assert "max-capacity" in agent.cli("retry", job, check=False).stderr
+    assert agent.task(job, 0)["state"] == "failed"
+
+
 def test_more_memory_for_the_job_outlasts_a_restart_in_a_task_that_ran_out(agent):
     hungry = ("/usr/bin/python3", "-c", "import os, time\nif os.environ['CAPSCHED_ATTEMPT'] == '1':"
               "\n  while not os.path.exists('go'): time.sleep(0.02)"
