@@ -234,6 +234,9 @@ int recover_found(struct controller *controller, struct host *host,
     attempt->borrowed = status->booking.borrowed;
     attempt->booked = status->booking.resources;
     attempt->placed = status->started;
+    /* The real ones are on disk. If it has met an obstacle, the next try is judged by those. */
+    attempt->findings =
+        (struct findings){.were_made = true, .has_output = true, .has_command = true};
     attempt->stop_reason = status->stopping;
     attempt->is_stopping = status->stopping != END_NONE;
     if (status->pid != 0)

@@ -123,6 +123,22 @@ def test_after_a_crash_a_task_is_frozen_only_if_it_is_shown_so(crashing_agent, b
     wait_until(lambda: is_frozen(attempt) != is_suspended, "the task to change", 5)
 
 
+@pytest.mark.parametrize("point", ["finish-reported", "finish-saved"])
+def test_a_crash_during_a_try_fails_no_job_whose_command_is_missing(crashing_agent, point):
+    agent = crashing_agent(point)
+    tool = agent.work / "tool"
+    tool.symlink_to("/bin/true")
+    agent.cli("drain")
+    job = agent.submit(tool)
+    tool.unlink()
+    with contextlib.suppress(OSError):
+        agent.call("Undrain")
+    restart_after_crash(agent)
+    wait_until(lambda: agent.call("Why", id=job)["reason"] in ("missing", "failed"))
+    tool.symlink_to("/bin/true")
+    agent.cli("wait", job)
+
+
 @ON_EACH_BACK_END
 def test_a_task_that_ends_while_no_agent_runs_keeps_its_exit_code(agent, back_end):
     job = agent.submit(*WAITS_AND_EXITS_7)
@@ -248,6 +264,48 @@ def test_hup_puts_the_keeper_on_a_new_binary_if_that_works(programs, adopt, offl
     assert parent_of(pid) == keepers[1]
     (agent.work / "go").touch()
     assert_ran_once(agent, job)
+
+
+@pytest.mark.parametrize("keeper", ["stays", "is replaced"])
+def test_tasks_of_the_last_release_outlast_an_upgrade(programs, previous_programs, adopt, offline,
+                                                      keeper):
+    ours = Programs.copied(previous_programs.keeper.parent, offline.work)
+    agent = Agent(ours, "[node]\ncpus = 8\nmemory = 4G\n")
+    adopt(agent)
+    agent.start()
+    script = agent.work / "script"
+    script.write_text(f"#!/bin/sh\n{until_exists('go')}\necho $1\n")
+    script.chmod(0o755)
+    plain, frozen = agent.submit(*WAITS_AND_EXITS_7), agent.submit(script, "thawed")
+    warned = agent.submit("--warn-signal", "USR1", *shell(
+        "trap 'echo saved; exit' USR1; echo up >trapped; while :; do sleep 0.05; done"))
+    waiting = agent.submit("--after-any", plain, script, "waited")
+    pids = [agent.wait_running(job)["pid"] for job in (plain, frozen, warned)]
+    wait_for_lines(agent.work / "trapped")
+    agent.cli("suspend", frozen)
+    keepers = agent.keeper_pids()
+
+    agent.stop()
+    for new in (programs.capsched, programs.capschedd, programs.keeper):
+        os.replace(shutil.copy(new, offline.work / "new"), offline.work / new.name)
+    if keeper == "is replaced":
+        os.kill(keepers[0], signal.SIGHUP)
+        wait_until(lambda: all(os.readlink(f"/proc/{each}/exe") == str(ours.keeper)
+                               for each in keepers), "both processes to run the new binary")
+    agent.start()
+    assert agent.keeper_pids() == keepers and all(map(is_alive, pids))
+    assert agent.job(frozen)["state"] == "suspended"
+    new = agent.submit(script, "new")
+    assert agent.cli("run", "cat", input="through").stdout == "through"
+    agent.cli("cancel", warned)
+    assert agent.wait_ended(warned)["reason"] == "cancelled"
+    assert "saved\n" in agent.output(warned)
+    agent.cli("resume", frozen)
+    (agent.work / "go").touch()
+    assert_ran_once(agent, plain)
+    agent.cli("wait", frozen, waiting, new)
+    assert [agent.output(job) for job in (frozen, waiting, new)] == \
+        ["thawed\n", "waited\n", "new\n"]
 
 
 def test_a_second_keeper_is_refused(agent, programs):
