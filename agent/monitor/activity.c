@@ -59,12 +59,33 @@ static bool is_active(struct activity_watch *watch, int proc_fd, const pid_t *pi
                    interval);
 }
 
+/* The reader in `seq 40 > >(while read n; do curl ...; done)` mostly sleeps, yet holds output of
+ * the task. One that was seen with a backlog works until it exits. An empty pipe may have been read
+ * into a buffer, or been a monitor's here-document, so its reader is active only when it wakes. */
+static bool is_finishing_input(struct activity_watch *watch, int proc_fd, const pid_t *pids,
+                               size_t n_pids) {
+    const int64_t n_sleeps_before = watch->n_reader_sleeps;
+    bool has_backlog = false;
+    watch->n_reader_sleeps = 0;
+    for (size_t i = 0; i < n_pids; i++) {
+        const struct process_last_input input = process_read_last_input(proc_fd, pids[i]);
+        if (input.pipe == 0)
+            continue;
+        if (input.has_unread)
+            watch->backlog_pipe = input.pipe;
+        has_backlog |= input.pipe == watch->backlog_pipe;
+        watch->n_reader_sleeps += process_count_sleeps(proc_fd, pids[i]);
+    }
+    return has_backlog || (n_sleeps_before > 0 && watch->n_reader_sleeps != n_sleeps_before);
+}
+
 enum activity_verdict activity_look(struct activity_watch *watch, int proc_fd, const pid_t *pids,
                                     size_t n_pids, usec_t now) {
     if (watch->began == 0)
         watch->began = watch->second_began = watch->last_active = now;
     const bool was_counted = watch->has_counters;
-    const bool active = is_active(watch, proc_fd, pids, n_pids, now);
+    const bool is_finishing = is_finishing_input(watch, proc_fd, pids, n_pids);
+    const bool active = is_active(watch, proc_fd, pids, n_pids, now) || is_finishing;
     /* Without counters to compare with, nothing says that the time since the last look was quiet.
      * That matters when we were held up ourselves. */
     if (active || (!was_counted && now - watch->looked > 2 * ACTIVITY_LOOK_EVERY_USEC))

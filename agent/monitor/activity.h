@@ -24,6 +24,8 @@ struct activity_watch {
     usec_t last_active;
     struct activity_counters counters;
     bool has_counters;
+    uint64_t backlog_pipe; /* the last that was seen with unread data and no writer */
+    int64_t n_reader_sleeps;
     usec_t second_began;
     unsigned n_looks; /* in that second, like the next */
     unsigned n_active_looks;

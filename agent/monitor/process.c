@@ -7,6 +7,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -141,6 +142,30 @@ struct process_transfers process_read_transfers(int proc_fd, pid_t pid) {
         return (struct process_transfers){0};
     return (struct process_transfers){.read_bytes = number_after(text, "rchar:"),
                                       .written_bytes = number_after(text, "wchar:")};
+}
+
+/* The input is pinned before it is looked at, so that nothing but a pipe is ever opened. */
+struct process_last_input process_read_last_input(int proc_fd, pid_t pid) {
+    char path[48];
+    char target[32] = "";
+    (void)snprintf(path, sizeof path, "%d/fd/0", pid);
+    AUTO_CLOSE int pinned_fd = openat(proc_fd, path, O_PATH | O_CLOEXEC);
+    (void)snprintf(path, sizeof path, "self/fd/%d", pinned_fd);
+    if (readlinkat(proc_fd, path, target, sizeof target - 1) < 0 || !text_after(target, "pipe:["))
+        return (struct process_last_input){0};
+    AUTO_CLOSE int fd = openat(proc_fd, path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    struct pollfd input = {.fd = fd, .events = POLLIN};
+    if (poll(&input, 1, 0) <= 0 || !(input.revents & POLLHUP))
+        return (struct process_last_input){0};
+    return (struct process_last_input){.pipe = (uint64_t)number_after(target, "pipe:["),
+                                       .has_unread = input.revents & POLLIN};
+}
+
+int64_t process_count_sleeps(int proc_fd, pid_t pid) {
+    char text[8192];
+    return read_file(proc_fd, pid, "status", text, sizeof text) < 0
+               ? 0
+               : number_after(text, "\nvoluntary_ctxt_switches:");
 }
 
 static int64_t rollup_bytes(const char *text, const char *label) {

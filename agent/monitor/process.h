@@ -33,6 +33,17 @@ struct process_transfers {
 /* Zeroes if the process hides them. */
 struct process_transfers process_read_transfers(int proc_fd, pid_t pid);
 
+/* A standard input that is a pipe with no writer left. */
+struct process_last_input {
+    uint64_t pipe; /* its inode number; 0 if the input is anything else, or is hidden */
+    bool has_unread;
+};
+
+struct process_last_input process_read_last_input(int proc_fd, pid_t pid);
+
+/* How often its first thread has gone to sleep; 0 if that is not known. */
+int64_t process_count_sleeps(int proc_fd, pid_t pid);
+
 /* For a process that is measured again and again: a spare descriptor, which costs a third as much
  * to read. Where that fails, process_read_memory() may still have an answer. */
 int process_open_memory(int proc_fd, pid_t pid);

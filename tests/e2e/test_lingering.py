@@ -57,6 +57,22 @@ def test_a_process_substitution_finishes_its_file(agent, back_end):
         assert gzip.decompress((agent.work / f"{index}.gz").read_bytes()).endswith(b"\n200000\n")
 
 
+@pytest.mark.parametrize("n_lines, reader", [
+    (2, "while read n; do sleep 1.2; echo $n; done"),
+    (30, shlex.join(python("import sys\nfor n in sys.stdin: time.sleep(0.08); print(int(n))"))),
+], ids=["from the pipe", "from its buffer"])
+def test_a_slow_reader_finishes_the_output(agent, n_lines, reader):
+    _, output = run_to_end(agent, "bash", "-c", f"seq {n_lines} > >({reader})")
+    assert output.split() == [str(n + 1) for n in range(n_lines)]
+
+
+def test_a_monitor_that_came_through_a_pipe_is_idle(agent):
+    attempt, _ = run_to_end(agent, *shell(
+        "echo 'touch up; while :; do sleep 1; done' | sh & until [ -e up ]; do sleep 0.05; done;"
+        "sleep 0.2"))
+    assert (attempt["reason"], attempt["exit_code"]) == ("exited", 0)
+
+
 @pytest.mark.parametrize("kind", WORK)
 def test_work_is_waited_for(agent, kind):
     job, _ = leave(agent, WORK[kind])
