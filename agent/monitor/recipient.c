@@ -16,6 +16,7 @@
 static const char *const shells[] = {"sh",   "bash", "dash", "ash",  "busybox", "ksh",  "ksh93",
                                      "mksh", "zsh",  "csh",  "tcsh", "bsd-csh", "fish", NULL};
 static const char *const runners[] = {"make", "xargs", NULL};
+static const char *const runtimes[] = {"node", "nodejs", "java", NULL};
 static const char *const tools[] = {"timeout", "gzip", "pigz", "bzip2", "pbzip2",
                                     "xz",      "sort", "pv",   "dd",    NULL};
 
@@ -58,6 +59,7 @@ static void read_program(struct recipient *recipient, const char *process_name) 
     const char *slash = strrchr(path, '/');
     const char *name = slash ? slash + 1 : process_name;
     recipient->program_hash = slash ? hash_string(path) : 0;
+    recipient->always_catches = is_among(runtimes, name);
     if (is_among(shells, name))
         recipient->kind = RECIPIENT_SHELL;
     else if (is_among(runners, name))
@@ -91,6 +93,7 @@ static int read_signals(struct recipient *recipient, int signal) {
          (mask_has(status, "\nSigBlk:", signal) || strstr(sleeps_in, "sigtimedwait")));
     recipient->catches_all =
         mask_has(status, "\nSigCgt:", SIGVTALRM) && mask_has(status, "\nSigCgt:", SIGSYS);
+    recipient->always_catches |= recipient->catches_all;
     /* A shell has such a command ignore both. A program may take INT back, and bash always ignores
      * QUIT. */
     recipient->is_background = mask_has(status, "\nSigIgn:", SIGQUIT) &&

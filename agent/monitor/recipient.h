@@ -31,6 +31,7 @@ struct recipient {
     /* It catches signals that nobody has a use for, as bash does for an EXIT trap and Go always, so
      * catching this one proves nothing. */
     bool catches_all;
+    bool always_catches; /* that, or its runtime catches TERM whatever the program asks for */
     bool ignores;
     bool is_stopped;
     bool only_waits;    /* its one thread waits for a child to end */

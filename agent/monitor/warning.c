@@ -14,8 +14,9 @@
 
 enum warned_role {
     WARNED_HANDLER,
-    WARNED_HELD, /* stopped until the handlers below it have ended */
-    WARNED_OVER, /* a handler that has ended, or one that was held for it */
+    WARNED_HELD,   /* stopped until the handlers below it have ended */
+    WARNED_OVER,   /* a handler that has ended, or one that was held for it */
+    WARNED_READER, /* it only seems to handle the signal, and ends when a handler's output does */
 };
 
 struct warned_process {
@@ -35,6 +36,7 @@ struct plan {
     bool wraps_handler;     /* one that is chosen, or was */
     bool waits_for_handler; /* a shell with such a one in its foreground */
     bool reads_from_below;
+    bool reads_from_handler;
 };
 
 struct round {
@@ -104,6 +106,31 @@ static void recall(const struct round *round, const struct recipient *recipient)
     plan->handles = has_role(plan, WARNED_HANDLER) ||
                     (recipient->catches && (recipient->kind == RECIPIENT_SHELL ||
                                             (recipient->kind == RECIPIENT_PROGRAM && !is_worker)));
+}
+
+static void mark_readers(const struct round *round, const struct recipient *writer) {
+    if (writer->output_pipe == 0)
+        return;
+    RECIPIENT_FOREACH (each, round)
+        if (each->input_pipe == writer->output_pipe && !plan_of(round, each)->reads_from_handler) {
+            plan_of(round, each)->reads_from_handler = true;
+            mark_readers(round, each);
+        }
+}
+
+/* A filter in Go, Java or Node would die of the signal, and break the handler's pipe. */
+static void spare_readers(const struct round *round) {
+    RECIPIENT_FOREACH (each, round)
+        if (each->kind == RECIPIENT_PROGRAM && !each->always_catches &&
+            plan_of(round, each)->handles)
+            mark_readers(round, each);
+    RECIPIENT_FOREACH (each, round) {
+        struct plan *plan = plan_of(round, each);
+        if (each->kind == RECIPIENT_PROGRAM && each->always_catches && plan->handles &&
+            plan->reads_from_handler && !plan->earlier)
+            plan->earlier = remember(round->warning, each, WARNED_READER);
+        plan->handles &= !has_role(plan, WARNED_READER);
+    }
 }
 
 static void tell_ancestors(const struct round *round, const struct recipient *recipient) {
@@ -263,6 +290,7 @@ int warning_send_round(struct warning *warning, const pid_t *pids, size_t n_pids
         recall(&round, each);
         round.may_stop &= !each->controls_jobs;
     }
+    spare_readers(&round);
     RECIPIENT_FOREACH (each, &round)
         tell_ancestors(&round, each);
     if (!warning->has_begun)

@@ -23,6 +23,9 @@ WRAPPED = {
     "the script's log": ("bash", "exec > >(cat >log); TRAIN; touch next"),
     "sort": ("bash", "TRAIN | sort -s -k9 >log"),
     "a shell that reads": ("bash", "while read -r line; do echo $line; done < <(TRAIN) >log"),
+    "a filter that catches all, as Go does": (
+        "bash", "{ until [ -e up ]; do sleep 0.02; done; TRAIN; } | cat | perl -pe 'BEGIN {"
+                "$SIG{$_} = sub { exit } for qw(TERM VTALRM SYS); mkdir q(up) }' >log"),
     "a loop": ("sh", "for _ in 1 2; do TRAIN >log; touch next; done"),
     "a script in a script": ("bash", "sh -c 'TRAIN >log; touch next'; touch next"),
     "timeout": ("bash", "timeout 1000 TRAIN | cat >log; touch next"),
