@@ -110,12 +110,9 @@ struct cgroup_devices {
 };
 
 struct cgroup_limits {
-    int64_t cpus_milli;    /* its weight among the tasks of its queue */
-    int64_t memory_bytes;  /* 0 or UNLIMITED for none */
-    int64_t max_processes; /* threads count; 0 or UNLIMITED for none */
-    /* NULL, or a NULL-terminated list of the device files that it may not open under any name.
-     * A path that is no device is passed over, as is a missing one other than /dev/nvidiaN. */
-    char *const *denied_devices;
+    int64_t cpus_milli;           /* its weight among the tasks of its queue */
+    int64_t memory_bytes;         /* 0 or UNLIMITED for none */
+    int64_t max_processes;        /* threads count; 0 or UNLIMITED for none */
     struct cgroup_devices denied; /* it may not open these, under any name */
 };
 

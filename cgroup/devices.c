@@ -1,68 +1,36 @@
 #include "cgroup/devices.h"
 
-#include "base/array.h"
-#include "base/text.h"
+#include "base/file.h"
+#include "base/hash.h"
 
 #include <fcntl.h>
 #include <linux/bpf.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
-struct device {
-    bool block;
-    unsigned major_number;
-    unsigned minor_number;
-};
+#define PROBE_GROUP "device-probe"
 
 enum {
-    NVIDIA_MAJOR = 195,
-    NVIDIA_LAST_GPU = 253,
-    PROLOGUE_LENGTH = 4,
-    RULE_LENGTH = 5,
+    PROLOGUE_LENGTH = 3,
+    RULE_LENGTH = 10,
     VERDICT_LENGTH = 2,
     TYPE_MASK = 0xffff, /* of access_type; the rest is the kind of access */
+    OPEN_MASK = (BPF_DEVCG_ACC_READ | BPF_DEVCG_ACC_WRITE) << 16,
 };
 
-/* NVIDIA's files are made on first use, by a helper that any task can run. Their numbers are fixed.
- */
-static bool foresee_device(const char *file, struct device *ret_device) {
-    const char *number = text_after(file, "/dev/nvidia");
-    int64_t minor_number;
-    if (!number || parse_integer(number, 0, NVIDIA_LAST_GPU, &minor_number) != NULL)
-        return false;
-    *ret_device = (struct device){false, NVIDIA_MAJOR, (unsigned)minor_number};
-    return true;
-}
-
-/* Returns how many of the files are devices. */
-static int find_devices(char *const *files, struct device *devices) {
-    int count = 0;
-    for (char *const *file = files; *file; file++) {
-        struct stat status;
-        if (stat(*file, &status) < 0) {
-            if (errno != ENOENT && errno != ENOTDIR)
-                return -errno;
-            count += foresee_device(*file, &devices[count]);
-        } else if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
-            devices[count++] = (struct device){S_ISBLK(status.st_mode), major(status.st_rdev),
-                                               minor(status.st_rdev)};
-        }
-    }
-    return count;
-}
-
-static struct bpf_insn load_field(uint8_t target, size_t offset) {
+static struct bpf_insn load_field(size_t offset) {
     return (struct bpf_insn){.code = BPF_LDX | BPF_MEM | BPF_W,
-                             .dst_reg = target,
+                             .dst_reg = BPF_REG_2,
                              .src_reg = BPF_REG_1,
                              .off = (int16_t)offset};
 }
 
-static struct bpf_insn skip_unless(uint8_t source, unsigned value, int16_t distance) {
-    return (struct bpf_insn){
-        .code = BPF_JMP | BPF_JNE | BPF_K, .dst_reg = source, .off = distance, .imm = (int)value};
+static struct bpf_insn skip_if(uint8_t comparison, unsigned value, size_t distance) {
+    return (struct bpf_insn){.code = BPF_JMP | comparison | BPF_K,
+                             .dst_reg = BPF_REG_2,
+                             .off = (int16_t)distance,
+                             .imm = (int)value};
 }
 
 static struct bpf_insn operate(uint8_t operation, uint8_t target, int value) {
@@ -76,22 +44,28 @@ static struct bpf_insn *emit_verdict(struct bpf_insn *code, bool allow) {
     return code + VERDICT_LENGTH;
 }
 
-/* For each device: if the type, the major and the minor all match, deny. At the end, allow. */
-static void emit_program(struct bpf_insn *code, const struct device *devices, size_t n_devices) {
-    *code++ = load_field(BPF_REG_2, offsetof(struct bpf_cgroup_dev_ctx, access_type));
+/* Each rule loads its fields anew. The verifier then carries nothing from one to the next, and has
+ * few paths to follow. */
+static struct bpf_insn *emit_rule(struct bpf_insn *code, const struct cgroup_device_range *range) {
+    *code++ = load_field(offsetof(struct bpf_cgroup_dev_ctx, major));
+    *code++ = skip_if(BPF_JNE, range->major_number, RULE_LENGTH - 2);
+    *code++ = load_field(offsetof(struct bpf_cgroup_dev_ctx, minor));
+    *code++ = skip_if(BPF_JLT, range->first_minor, RULE_LENGTH - 4);
+    *code++ = skip_if(BPF_JGT, range->last_minor, RULE_LENGTH - 5);
+    *code++ = load_field(offsetof(struct bpf_cgroup_dev_ctx, access_type));
     *code++ = operate(BPF_AND, BPF_REG_2, TYPE_MASK);
-    *code++ = load_field(BPF_REG_3, offsetof(struct bpf_cgroup_dev_ctx, major));
-    *code++ = load_field(BPF_REG_4, offsetof(struct bpf_cgroup_dev_ctx, minor));
-    for (size_t i = 0; i < n_devices; i++) {
-        /* The minor goes first: the verifier then learns nothing on the common way through, and
-         * has few paths to follow. */
-        *code++ = skip_unless(BPF_REG_4, devices[i].minor_number, RULE_LENGTH - 1);
-        *code++ = skip_unless(BPF_REG_3, devices[i].major_number, RULE_LENGTH - 2);
-        *code++ =
-            skip_unless(BPF_REG_2, devices[i].block ? BPF_DEVCG_DEV_BLOCK : BPF_DEVCG_DEV_CHAR,
-                        RULE_LENGTH - 3);
-        code = emit_verdict(code, false);
-    }
+    *code++ = skip_if(BPF_JNE, range->is_block ? BPF_DEVCG_DEV_BLOCK : BPF_DEVCG_DEV_CHAR,
+                      RULE_LENGTH - 8);
+    return emit_verdict(code, false);
+}
+
+/* To open a device that is in one of the ranges is denied, and all else is allowed. */
+static void emit_program(struct bpf_insn *code, const struct cgroup_devices *devices) {
+    *code++ = load_field(offsetof(struct bpf_cgroup_dev_ctx, access_type));
+    *code++ = operate(BPF_AND, BPF_REG_2, OPEN_MASK);
+    *code++ = skip_if(BPF_JEQ, 0, devices->n_ranges * RULE_LENGTH);
+    for (size_t i = 0; i < devices->n_ranges; i++)
+        code = emit_rule(code, &devices->ranges[i]);
     (void)emit_verdict(code, true);
 }
 
@@ -138,14 +112,13 @@ void device_programs_clear(struct device_programs *programs) {
 }
 
 /* The descriptor stays with `programs`. */
-static int get_program(struct device_programs *programs, const struct device *devices,
-                       size_t n_devices) {
-    const size_t length = PROLOGUE_LENGTH + n_devices * RULE_LENGTH + VERDICT_LENGTH;
+static int get_program(struct device_programs *programs, const struct cgroup_devices *devices) {
+    const size_t length = PROLOGUE_LENGTH + devices->n_ranges * RULE_LENGTH + VERDICT_LENGTH;
     const size_t size = length * sizeof(struct bpf_insn);
     AUTO_FREE struct bpf_insn *code = malloc(size);
     if (!code)
         return -ENOMEM;
-    emit_program(code, devices, n_devices);
+    emit_program(code, devices);
     for (size_t i = 0; i < DEVICE_PROGRAMS_KEPT; i++) {
         const struct device_program *kept = &programs->slots[i];
         if (kept->code && kept->size == size && memcmp(kept->code, code, size) == 0)
@@ -163,40 +136,62 @@ static int get_program(struct device_programs *programs, const struct device *de
 
 /* Loading does not prove that we may attach: a container's runtime can forbid that below it. */
 int devices_probe_bpf(const struct hierarchy *unified) {
-    static const char group[] = "device-probe";
     struct bpf_insn code[VERDICT_LENGTH];
     (void)emit_verdict(code, true);
     AUTO_CLOSE int fd = load_program(code, ARRAY_SIZE(code));
     if (fd < 0)
         return fd;
-    int r = group_make_leaf(unified, group);
+    int r = group_make_leaf(unified, PROBE_GROUP);
     if (r == 0 || r == -EEXIST)
-        r = attach_program(unified, group, fd);
-    (void)group_remove(unified, group);
+        r = attach_program(unified, PROBE_GROUP, fd);
+    (void)group_remove(unified, PROBE_GROUP);
     return r;
 }
 
+/* v1 has no ranges, and cannot allow one device of a major number that is denied as a whole. */
 static int deny_v1(const struct hierarchy *hierarchy, const char *group,
-                   const struct device *device) {
-    const struct group_path rule = group_path_format("%c %u:%u rwm", device->block ? 'b' : 'c',
-                                                     device->major_number, device->minor_number);
-    return group_write(hierarchy, group, "devices.deny", rule.text);
+                   const struct cgroup_devices *devices) {
+    AUTO_CLOSE int fd = group_open(hierarchy, group, "devices.deny", O_WRONLY);
+    int r = MIN(fd, 0);
+    for (size_t i = 0; i < devices->n_ranges; i++) {
+        const struct cgroup_device_range *range = &devices->ranges[i];
+        for (unsigned number = range->first_minor; r == 0 && number <= range->last_minor;
+             number++) {
+            char rule[32];
+            (void)snprintf(rule, sizeof(rule), "%c %u:%u rw", range->is_block ? 'b' : 'c',
+                           range->major_number, number);
+            r = file_write_all(fd, rule, strlen(rule));
+        }
+    }
+    return r;
+}
+
+/* Owning the group is not enough: a rule takes CAP_SYS_ADMIN. */
+int devices_probe_v1(const struct hierarchy *hierarchy) {
+    struct cgroup_device_range any = {0};
+    int r = group_make_leaf(hierarchy, PROBE_GROUP);
+    if (r == 0 || r == -EEXIST)
+        r = deny_v1(hierarchy, PROBE_GROUP, &(struct cgroup_devices){&any, 1});
+    (void)group_remove(hierarchy, PROBE_GROUP);
+    return r;
 }
 
 int devices_deny(const struct hierarchy *hierarchy, struct device_programs *programs,
-                 const char *group, char *const *files) {
-    AUTO_FREE struct device *devices = calloc(strings_count(files) + 1, sizeof(*devices));
-    if (!devices)
-        return -ENOMEM;
-    const int n_devices = find_devices(files, devices);
-    if (n_devices <= 0)
-        return n_devices;
-    if (hierarchy_is_v2(hierarchy)) {
-        const int fd = get_program(programs, devices, (size_t)n_devices);
-        return fd < 0 ? fd : attach_program(hierarchy, group, fd);
+                 const char *group, const struct cgroup_devices *devices) {
+    if (devices->n_ranges == 0)
+        return 0;
+    if (!hierarchy_is_v2(hierarchy))
+        return deny_v1(hierarchy, group, devices);
+    const int fd = get_program(programs, devices);
+    return fd < 0 ? fd : attach_program(hierarchy, group, fd);
+}
+
+uint64_t devices_digest(const struct cgroup_devices *devices) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i < devices->n_ranges; i++) {
+        const struct cgroup_device_range *range = &devices->ranges[i];
+        digest = hash_u64(digest ^ ((uint64_t)range->major_number << 1 | range->is_block));
+        digest = hash_u64(digest ^ ((uint64_t)range->first_minor << 32 | range->last_minor));
     }
-    int r = 0;
-    for (int i = 0; r == 0 && i < n_devices; i++)
-        r = deny_v1(hierarchy, group, &devices[i]);
-    return r;
+    return digest | 1;
 }

@@ -1,4 +1,5 @@
-/* Denying a group some devices, by their numbers, and allowing all others. */
+/* Denying a group some devices, by their numbers, and allowing all others. It may still make a
+ * denied device's file, which opens nothing: NVIDIA's libraries make the files that are missing. */
 #pragma once
 
 #include "cgroup/group.h"
@@ -22,5 +23,9 @@ void device_programs_clear(struct device_programs *programs);
 
 /* 0 if we may load device programs and attach them in this v2 hierarchy. */
 int devices_probe_bpf(const struct hierarchy *unified);
+/* 0 if we may write rules in this v1 hierarchy. */
+int devices_probe_v1(const struct hierarchy *hierarchy);
 int devices_deny(const struct hierarchy *hierarchy, struct device_programs *programs,
-                 const char *group, char *const *files);
+                 const char *group, const struct cgroup_devices *devices);
+/* Never 0. */
+uint64_t devices_digest(const struct cgroup_devices *devices);

@@ -264,6 +264,18 @@ static void probe_v1_controller(struct probe *probe, enum controller controller)
                        tree->lack[controller]);
 }
 
+/* Every task is denied some devices, so none could start if the kernel refused that. */
+static void probe_v1_devices(struct cgroup_tree *tree) {
+    const struct hierarchy *hierarchy = tree->with[CONTROLLER_DEVICES];
+    const int r = hierarchy && !hierarchy_is_v2(hierarchy) ? devices_probe_v1(hierarchy) : 0;
+    if (r == 0)
+        return;
+    tree->with[CONTROLLER_DEVICES] = NULL;
+    explain(tree->lack[CONTROLLER_DEVICES],
+            "Cannot write to devices.deny: %s. That takes an agent with CAP_SYS_ADMIN.",
+            strerror(-r));
+}
+
 static void probe_v1(struct probe *probe) {
     struct cgroup_tree *tree = probe->tree;
     const int r = v1_init();
@@ -280,6 +292,7 @@ static void probe_v1(struct probe *probe) {
                     "systemd.unified_cgroup_hierarchy=1, or build with WITH_LIBCGROUP=1.",
                     name);
     }
+    probe_v1_devices(tree);
 }
 
 int tree_probe(struct cgroup_tree *tree, const struct cgroup_tree_options *options) {

@@ -95,19 +95,11 @@ static int make_group(struct cgroup_task *task, const struct hierarchy *hierarch
     return r < 0 ? r : group_make_leaf(hierarchy, task->group);
 }
 
-static bool is_needed(const struct cgroup_tree *tree, const struct hierarchy *hierarchy,
-                      const struct cgroup_limits *limits) {
-    for (enum controller controller = 0; controller < CONTROLLER_DEVICES; controller++)
-        if (tree->with[controller] == hierarchy)
-            return true;
-    return limits->denied_devices && limits->denied_devices[0];
-}
-
 /* Nothing that we read or charge builds up in it, so a used group is as good as a new one. */
 static bool holds_only_settings(const struct cgroup_tree *tree, const struct hierarchy *hierarchy) {
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
         if (tree->with[controller] == hierarchy && controller != CONTROLLER_CPU &&
-            controller != CONTROLLER_PIDS)
+            controller != CONTROLLER_PIDS && controller != CONTROLLER_DEVICES)
             return false;
     return !hierarchy_is_v2(hierarchy) && hierarchy != tree->members;
 }
@@ -116,7 +108,8 @@ static bool holds_only_settings(const struct cgroup_tree *tree, const struct hie
 static bool can_succeed(const struct cgroup_task *task, const struct cgroup_task *predecessor) {
     const struct hierarchy *pids = task->tree->with[CONTROLLER_PIDS];
     return predecessor && predecessor->cpus_milli == task->cpus_milli &&
-           predecessor->max_processes == task->max_processes && task_is_in(predecessor, pids) &&
+           predecessor->max_processes == task->max_processes &&
+           predecessor->denied_digest == task->denied_digest && task_is_in(predecessor, pids) &&
            holds_only_settings(task->tree, pids) &&
            group_read_number(pids, predecessor->group, "pids.current") == 0;
 }
@@ -176,8 +169,8 @@ static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierar
     if (r == 0 && with[CONTROLLER_PIDS] == hierarchy && limits->max_processes > 0 &&
         limits->max_processes < PIDS_MAX)
         r = group_write_number(hierarchy, task->group, "pids.max", limits->max_processes);
-    if (r == 0 && with[CONTROLLER_DEVICES] == hierarchy && limits->denied_devices)
-        r = devices_deny(hierarchy, &tree->device_programs, task->group, limits->denied_devices);
+    if (r == 0 && with[CONTROLLER_DEVICES] == hierarchy)
+        r = devices_deny(hierarchy, &tree->device_programs, task->group, &limits->denied);
     return r;
 }
 
@@ -205,11 +198,11 @@ int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *
         return r;
     task->cpus_milli = limits->cpus_milli;
     task->max_processes = limits->max_processes;
+    task->denied_digest = devices_digest(&limits->denied);
     if (!can_succeed(task, predecessor))
         predecessor = NULL;
     for (size_t i = 0; r == 0 && i < tree->n_hierarchies; i++)
-        if (is_needed(tree, &tree->hierarchies[i], limits))
-            r = add_group(task, i, queue, limits, predecessor);
+        r = add_group(task, i, queue, limits, predecessor);
     if (r == 0)
         r = describe_entry(task);
     if (r == 0)
@@ -251,6 +244,17 @@ int cgroup_task_remove(struct cgroup_task *task) {
     }
     queue_prune_above(tree, task->group);
     return 0;
+}
+
+int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devices) {
+    struct cgroup_tree *tree = task->tree;
+    const struct hierarchy *hierarchy = tree->with[CONTROLLER_DEVICES];
+    if (!task_is_in(task, hierarchy))
+        return 0;
+    task->denied_digest = 0;
+    const int r = devices_deny(hierarchy, &tree->device_programs, task->group, devices);
+    /* That is how v2 refuses a program that the group has already. */
+    return r == -EINVAL && hierarchy_is_v2(hierarchy) ? 0 : r;
 }
 
 const struct cgroup_entry *cgroup_task_entry(const struct cgroup_task *task) {

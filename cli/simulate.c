@@ -23,6 +23,7 @@ static int run_simulate(const struct invocation *invocation) {
     const struct config_options config_options = {
         .known_names = &workload->resource_names,
         .known_names_are_declared = true,
+        .ignore_own_gpus = true,
         .ignore_node_size = workload->n_nodes > 0 || is_trace,
         .machine = is_trace ? &no_machine : NULL,
     };

@@ -133,6 +133,7 @@ void reader_assemble(struct reader *reader) {
         store_section(reader, section_find(reader, kinds[i], "", ""), draft);
     }
     reader_size_node(reader);
+    reader_count_devices(reader);
     reader_complete_cluster(reader);
     draft->config.policy.resource_names = reader->names;
 

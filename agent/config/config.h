@@ -1,6 +1,8 @@
 /* /etc/capsched.conf and its drop-ins, as plain data. Reading is safe on any thread. */
 #pragma once
 
+#include "agent/config/gpus.h"
+#include "agent/config/outer-limits.h"
 #include "base/cleanup.h"
 #include "base/ulimits.h"
 #include "sched/policy.h"
@@ -24,10 +26,17 @@ struct node_config {
     /* What tasks may book: as set, or detected less what is reserved. vmem is 0 unless set. */
     struct resources capacity;
     int64_t reserved_memory_bytes;
+    struct outer_limits outer_limits;
+    bool follows_outer_limits; /* cpus or memory is not set */
     /* For each resource that consists of devices, its files, one a unit; else NULL. */
     char **device_files[RESOURCE_MAX];
     bool is_detected[RESOURCE_MAX]; /* its files come from the machine, and not from a list */
-    char *cgroup_root;              /* NULL when unset */
+    device_mask_t missing_files[RESOURCE_MAX]; /* those that did not exist when last looked for */
+    struct gpus gpus;
+    bool leaves_gpus_open;   /* devices.gpu = none */
+    bool lists_render_nodes; /* in devices.gpu */
+    const char *gpu_advice;  /* NULL, or a static text on the GPUs that are not handed out */
+    char *cgroup_root;       /* NULL when unset */
     bool require_cgroups;
     usec_t monitor_interval;
     char *health_command; /* NULL when unset */
@@ -78,7 +87,7 @@ struct config_machine {
     char host_name[CONFIG_NAME_LENGTH_MAX + 1];
     int64_t cpus_milli;
     int64_t memory_bytes;
-    char **gpu_files;
+    const struct gpus *gpus; /* or NULL */
 };
 
 struct config_options {
@@ -87,6 +96,7 @@ struct config_options {
     bool known_names_are_declared;
     /* The file is not for this machine: judge nothing by the node's size. */
     bool ignore_node_size;
+    bool ignore_own_gpus; /* resource.gpu holds even if this machine has fewer */
     /* The reader is not the agent, so if capsched's units run, their cgroups' limits count. */
     bool is_for_service;
     const struct config_machine *machine; /* NULL to detect this one */

@@ -1,7 +1,7 @@
 /* The reader's insides. It works in three steps, and goes on after an error so as to report all:
  *
  *   1. syntax.c, sections.c, settings.c and values.c turn each file into sections of settings;
- *   2. assemble.c, node.c and cluster.c lay them over the defaults to make the configuration;
+ *   2. assemble.c, node.c, devices.c and cluster.c lay them over the defaults;
  *   3. validate.c judges what no single line shows.
  *
  * A failed allocation is noted in the reader, and makes the whole read fail at its end. */
@@ -66,7 +66,6 @@ struct messages {
 
 struct reader {
     const struct config_options *options;
-    const struct config_machine *machine;
     char **files;
     struct messages errors;
     struct messages warnings;
@@ -132,6 +131,8 @@ const struct setting *setting_add(struct reader *reader, struct section *section
 /* `section` may be NULL. */
 const struct setting *setting_find(const struct section *section, const char *key_name,
                                    int resource);
+/* Where it is set, or else the file as a whole. */
+struct location setting_locate(const struct section *section, const char *key_name, int resource);
 /* "capacity" or "capacity.gpu". */
 struct phrase setting_name(const struct reader *reader, const struct setting *setting);
 
@@ -141,9 +142,10 @@ void value_store(struct reader *reader, const struct setting *setting, void *tar
 void value_clear(struct value *value);
 bool is_account_name(const char *name);
 
-/* assemble.c, node.c, cluster.c, validate.c and digest.c */
+/* assemble.c, node.c, devices.c, cluster.c, validate.c and digest.c */
 void reader_assemble(struct reader *reader);
 void reader_size_node(struct reader *reader);
+void reader_count_devices(struct reader *reader);
 void reader_complete_cluster(struct reader *reader);
 void reader_validate(struct reader *reader);
 uint64_t config_digest(const struct config_draft *draft);

@@ -90,6 +90,11 @@ const struct setting *setting_find(const struct section *section, const char *ke
     return section ? find(section, key_find(section->kind, key_name), resource) : NULL;
 }
 
+struct location setting_locate(const struct section *section, const char *key_name, int resource) {
+    const struct setting *setting = setting_find(section, key_name, resource);
+    return setting ? setting->location : (struct location){0};
+}
+
 struct phrase setting_name(const struct reader *reader, const struct setting *setting) {
     struct phrase out;
     const bool has_resource = setting->resource != NO_RESOURCE;

@@ -4,7 +4,7 @@
 enum {
     POSITION_PRESSURE = CGROUP_ABILITY_COUNT,
     POSITION_ACCOUNTING,
-    POSITION_COUNT,
+    POSITION_OTHER_GPUS, /* only where some are not handed out */
 };
 
 bool node_kernel_limits_memory(const struct node *node) {
@@ -43,7 +43,11 @@ bool node_get_ability(const struct node *node, size_t position, struct node_abil
     else if (position == POSITION_ACCOUNTING)
         *ret_ability = from_monitor("process-accounting", taskstats_mechanism(node->taskstats),
                                     taskstats_advice(node->taskstats));
-    return position < POSITION_COUNT;
+    else if (position == POSITION_OTHER_GPUS && node->config->node.gpu_advice)
+        *ret_ability = from_monitor("other-gpus", NULL, node->config->node.gpu_advice);
+    else
+        return false;
+    return true;
 }
 
 const char *node_cgroup_layout(const struct node *node) {

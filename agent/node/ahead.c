@@ -17,8 +17,8 @@ struct ahead {
 
     /* The guess. */
     struct attempt_id id;
-    char *queue; /* NULL if there is none */
-    struct cgroup_limits limits;
+    char *queue;                 /* NULL if there is none */
+    struct cgroup_limits limits; /* it owns the ranges */
     bool is_worth_making;
     struct cgroup_task *cgroup; /* NULL unless it has been made */
     usec_t expires;
@@ -29,6 +29,7 @@ void ahead_drop(struct ahead *ahead) {
         (void)cgroup_task_remove(ahead->cgroup);
     cgroup_task_free(MOVE(ahead->cgroup));
     free(MOVE(ahead->queue));
+    free(MOVE(ahead->limits.denied.ranges));
     ahead->is_worth_making = false;
 }
 
@@ -61,14 +62,26 @@ bool ahead_step(struct ahead *ahead) {
     return true;
 }
 
-/* A guess denies no device, since which ones the next attempt will get cannot be known. */
+static bool are_same_devices(const struct cgroup_devices *a, const struct cgroup_devices *b) {
+    if (a->n_ranges != b->n_ranges)
+        return false;
+    for (size_t i = 0; i < a->n_ranges; i++) {
+        const struct cgroup_device_range *ours = &a->ranges[i];
+        const struct cgroup_device_range *theirs = &b->ranges[i];
+        if (ours->is_block != theirs->is_block || ours->major_number != theirs->major_number ||
+            ours->first_minor != theirs->first_minor || ours->last_minor != theirs->last_minor)
+            return false;
+    }
+    return true;
+}
+
 static bool was_guessed(const struct ahead *ahead, struct attempt_id id, const char *queue,
                         const struct cgroup_limits *limits) {
     return ahead->queue && attempt_id_equal(id, ahead->id) && text_equal(queue, ahead->queue) &&
            limits->cpus_milli == ahead->limits.cpus_milli &&
            limits->memory_bytes == ahead->limits.memory_bytes &&
            limits->max_processes == ahead->limits.max_processes &&
-           !(limits->denied_devices && limits->denied_devices[0]);
+           are_same_devices(&limits->denied, &ahead->limits.denied);
 }
 
 static void guess_next(struct ahead *ahead, struct attempt_id id, const char *queue,
@@ -77,9 +90,13 @@ static void guess_next(struct ahead *ahead, struct attempt_id id, const char *qu
                                     .task = id.task + (id.task - ahead->last_id.task),
                                     .attempt = 1};
     ahead->last_id = id;
-    ahead->queue = strdup(queue);
     ahead->limits = *limits;
-    ahead->limits.denied_devices = NULL;
+    const size_t ranges_bytes = limits->denied.n_ranges * sizeof *limits->denied.ranges;
+    ahead->limits.denied.ranges = malloc(MAX(ranges_bytes, 1));
+    if (!ahead->limits.denied.ranges)
+        return;
+    memcpy(ahead->limits.denied.ranges, limits->denied.ranges, ranges_bytes);
+    ahead->queue = strdup(queue);
 }
 
 struct cgroup_task *ahead_take(struct ahead *ahead, struct attempt_id id, const char *queue,

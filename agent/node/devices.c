@@ -1,90 +1,124 @@
-/* Devices as resources: which files a task is refused, and how it learns of those it was given. */
+/* Which devices a task is refused: all that are listed and all GPUs, less those that it was given.
+ * GPUs go by their whole range of device numbers, which covers those that appear later. */
+#include "agent/node/devices.h"
+
 #include "agent/node/internal.h"
 #include "base/array.h"
-#include "base/text.h"
+#include "systemd/journal.h"
 
-#include <ctype.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#define GPU_RESOURCE "gpu"
-
-enum {
-    NVIDIA_MAJOR = 195
-};
-
-static bool is_granted(device_mask_t mask, size_t position) {
-    return position < DEVICES_MAX && (mask >> position & 1);
+/* Returns 1 and the file's device, or 0 if it is none, or none that is known yet. */
+static int identify(const char *file, struct cgroup_device_range *ret_device) {
+    struct stat status;
+    if (stat(file, &status) == 0) {
+        *ret_device = (struct cgroup_device_range){S_ISBLK(status.st_mode), major(status.st_rdev),
+                                                   minor(status.st_rdev), minor(status.st_rdev)};
+        return S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode);
+    }
+    if (errno != ENOENT && errno != ENOTDIR)
+        return -errno;
+    unsigned number;
+    if (gpu_file_is_nvidia(file, &number))
+        *ret_device = (struct cgroup_device_range){false, NVIDIA_MAJOR, number, number};
+    else if (gpu_file_is_render_node(file, &number))
+        *ret_device = (struct cgroup_device_range){false, RENDER_MAJOR, number, number};
+    else
+        return 0;
+    return 1;
 }
 
-int devices_denied(const struct node *node, const struct device_grant *grant, char ***ret_files) {
-    AUTO(strings_free) char **denied = NULL;
-    for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
-        char *const *files = node->config->node.device_files[resource];
-        for (size_t i = 0; files && files[i]; i++)
-            if (!is_granted(grant->mask[resource], i) && strings_append(&denied, files[i]) < 0)
-                return -ENOMEM;
+static struct cgroup_device_range *find_range(const struct cgroup_devices *devices,
+                                              struct cgroup_device_range device) {
+    for (size_t i = 0; i < devices->n_ranges; i++) {
+        struct cgroup_device_range *range = &devices->ranges[i];
+        if (range->is_block == device.is_block && range->major_number == device.major_number &&
+            range->first_minor <= device.first_minor && device.last_minor <= range->last_minor)
+            return range;
     }
-    *ret_files = MOVE(denied);
+    return NULL;
+}
+
+/* These two take room for one more range at most. */
+
+static void deny(struct cgroup_devices *denied, struct cgroup_device_range range) {
+    if (!find_range(denied, range))
+        denied->ranges[denied->n_ranges++] = range;
+}
+
+static void allow(struct cgroup_devices *denied, struct cgroup_device_range device) {
+    struct cgroup_device_range *found = find_range(denied, device);
+    if (!found)
+        return;
+    struct cgroup_device_range below = *found;
+    struct cgroup_device_range above = *found;
+    *found = denied->ranges[--denied->n_ranges];
+    below.last_minor = device.first_minor - 1;
+    above.first_minor = device.last_minor + 1;
+    if (below.first_minor < device.first_minor)
+        deny(denied, below);
+    if (above.last_minor > device.last_minor)
+        deny(denied, above);
+}
+
+static int apply_files(const struct node_config *config, const struct device_grant *grant,
+                       bool granted, struct cgroup_devices *denied) {
+    for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
+        char *const *files = config->device_files[resource];
+        for (size_t i = 0; files && files[i]; i++) {
+            struct cgroup_device_range device;
+            const int r = device_is_granted(grant->mask[resource], i) == granted
+                              ? identify(files[i], &device)
+                              : 0;
+            if (r < 0)
+                return r;
+            if (r > 0)
+                (granted ? allow : deny)(denied, device);
+        }
+    }
     return 0;
 }
 
-/* CUDA numbers the GPUs that it can open from 0. So where the kernel hides the others, a task's
- * first GPU is 0 whichever it is; elsewhere it has the number of its device file. */
-static size_t cuda_number(const struct node *node, const char *file, size_t position,
-                          size_t n_before) {
-    struct stat status;
-    if (stat(file, &status) < 0 || !S_ISCHR(status.st_mode) ||
-        major(status.st_rdev) != NVIDIA_MAJOR)
-        return position;
-    return cgroup_tree_ability(node->tree, CGROUP_DEVICES).by_kernel ? n_before
-                                                                     : minor(status.st_rdev);
+int devices_find_denied(const struct node *node, const struct device_grant *grant,
+                        struct cgroup_devices *ret_denied) {
+    static const struct cgroup_device_range nvidia = {false, NVIDIA_MAJOR, 0,
+                                                      NVIDIA_LAST_GPU_MINOR};
+    static const struct cgroup_device_range render_nodes = {false, RENDER_MAJOR, RENDER_FIRST_MINOR,
+                                                            RENDER_LAST_MINOR};
+    const struct node_config *config = &node->config->node;
+    size_t capacity = 2;
+    for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++)
+        capacity += strings_count(config->device_files[resource]);
+    AUTO_FREE struct cgroup_device_range *ranges = calloc(capacity, sizeof(*ranges));
+    if (!ranges)
+        return -ENOMEM;
+
+    struct cgroup_devices denied = {ranges, 0};
+    if (!config->leaves_gpus_open)
+        deny(&denied, nvidia);
+    if (config->lists_render_nodes)
+        deny(&denied, render_nodes);
+    int r = apply_files(config, grant, /* granted = */ false, &denied);
+    if (r == 0)
+        r = apply_files(config, grant, /* granted = */ true, &denied);
+    if (r == 0)
+        *ret_denied = (struct cgroup_devices){MOVE(ranges), denied.n_ranges};
+    return r;
 }
 
-/* Takes over `text` and returns it longer, or NULL without memory. */
-static char *extend(char *text, bool is_first, const char *item) {
-    AUTO_FREE char *before = text;
-    return before ? text_format("%s%s%s", before, is_first ? "" : ",", item) : NULL;
-}
-
-static char *cuda_variable(const struct node *node, char *const *files, device_mask_t mask) {
-    char *variable = strdup("CUDA_VISIBLE_DEVICES=");
-    size_t count = 0;
-    for (size_t i = 0; files[i]; i++) {
-        if (!is_granted(mask, i))
+void node_deny_new_device(const struct node *node, int resource, size_t position) {
+    const char *file = node->config->node.device_files[resource][position];
+    struct cgroup_device_range device;
+    if (identify(file, &device) <= 0)
+        return;
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
+        const struct attempt_booking booking = ledger_booking(execution->ledger, node->config);
+        if (!execution->cgroup || device_is_granted(booking.devices.mask[resource], position))
             continue;
-        char number[24];
-        (void)snprintf(number, sizeof number, "%zu", cuda_number(node, files[i], i, count));
-        variable = extend(variable, count++ == 0, number);
+        const int r = cgroup_task_deny(execution->cgroup, &(struct cgroup_devices){&device, 1});
+        if (r < 0)
+            (void)log_errno(r, "Cannot deny %s to task %s", file,
+                            attempt_name(execution->ledger->id).text);
     }
-    return variable;
-}
-
-static char *files_variable(const char *resource_name, char *const *files, device_mask_t mask) {
-    char *variable = text_format("CAPSCHED_DEVICES_%s=", resource_name);
-    for (char *next = variable; next && *next != '='; next++)
-        *next = (char)(isalnum((unsigned char)*next) ? toupper((unsigned char)*next) : '_');
-    size_t count = 0;
-    for (size_t i = 0; files[i]; i++)
-        if (is_granted(mask, i))
-            variable = extend(variable, count++ == 0, files[i]);
-    return variable;
-}
-
-/* A task that was given none has them set too, and empty. */
-bool devices_add_variables(const struct node *node, const struct device_grant *grant,
-                           char ***variables) {
-    const struct resource_names *names = &node->config->policy.resource_names;
-    for (int resource = RESOURCE_FIRST_NAMED; resource < names->count; resource++) {
-        char *const *files = node->config->node.device_files[resource];
-        const device_mask_t mask = grant->mask[resource];
-        if (!files)
-            continue;
-        if (!environment_add(variables, files_variable(names->name[resource], files, mask)) ||
-            (text_equal(names->name[resource], GPU_RESOURCE) &&
-             !environment_add(variables, cuda_variable(node, files, mask))))
-            return false;
-    }
-    return true;
 }

@@ -3,6 +3,7 @@
  * keeper being there. */
 #include "agent/discard.h"
 #include "agent/keeper/launch.h"
+#include "agent/node/devices.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
 #include "base/array.h"
@@ -101,14 +102,14 @@ static int add_mark(struct start_request *request, const char *mark) {
 
 int start_make_cgroup(struct node *node, struct attempt_id id,
                       const struct attempt_booking *booking, struct cgroup_task **ret_cgroup) {
-    AUTO(strings_free) char **denied_devices = NULL;
-    const int r = devices_denied(node, &booking->devices, &denied_devices);
+    const int64_t cpus_milli = booking->resources.amount[RESOURCE_CPUS];
+    struct cgroup_limits limits = {.cpus_milli = cpus_milli,
+                                   .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
+                                   .max_processes = node->config->max_task_processes};
+    const int r = devices_find_denied(node, &booking->devices, &limits.denied);
     if (r < 0)
         return r;
-    const struct cgroup_limits limits = {.cpus_milli = booking->resources.amount[RESOURCE_CPUS],
-                                         .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
-                                         .max_processes = node->config->max_task_processes,
-                                         .denied_devices = denied_devices};
+    AUTO_FREE struct cgroup_device_range *ranges = limits.denied.ranges;
     struct cgroup_task *made = ahead_take(node->ahead, id, booking->queue, &limits);
     if (made) {
         *ret_cgroup = made;
@@ -258,9 +259,13 @@ int node_start(struct node *node, const struct attempt_launch *launch) {
 
     AUTO(start_request_free) struct start_request *request = NULL;
     struct execution *execution = NULL;
-    int r = request_new(node, launch, &request);
+    struct attempt_launch settled = *launch;
+    /* The task then goes back to wait, as it does when memory is short. */
+    if (!devices_settle_grant(node, &settled.booking))
+        return -ENOMEM;
+    int r = request_new(node, &settled, &request);
     if (r == 0)
-        r = record_execution(node, launch, &execution);
+        r = record_execution(node, &settled, &execution);
     if (r != 0)
         return r;
     request->execution = execution;

@@ -32,8 +32,8 @@ static void check_division(const struct config *config) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    char gpu[] = "/dev/nvidia0";
-    const struct config_machine machine = {"host", 8 * MILLI, 16 * GIB, (char *[]){gpu, NULL}};
+    static const struct gpus one_gpu = {.count = 1};
+    const struct config_machine machine = {"host", 8 * MILLI, 16 * GIB, &one_gpu};
     const struct config_options options = {.machine = &machine};
     AUTO(config_free) struct config *config = NULL;
     struct config_report report;

@@ -1,5 +1,5 @@
 /* What the kernel refuses a task, and what it counts. */
-#include "base/array.h"
+#include "base/resources.h"
 #include "base/text.h"
 #include "tests/unit/support/cgroup-rig.h"
 
@@ -99,46 +99,70 @@ static void test_only_what_is_asked_for_is_counted(void **state) {
     assert_int_equal(usage.cpu_stall, CGROUP_UNKNOWN);
 }
 
-static const struct rig_task *try_devices(struct rig *rig, char *const *denied) {
-    return rig_start(
-        rig, "a", &(struct cgroup_limits){.cpus_milli = MILLI, .denied_devices = denied},
+enum {
+    MEMORY_MAJOR = 1, /* /dev/zero, /dev/full and /dev/urandom have the minors 5, 7 and 9 */
+    LOCAL_MAJOR = 60,
+};
+
+static const struct rig_task *start_denied(struct rig *rig, struct cgroup_device_range *ranges,
+                                           size_t n_ranges, const char *script) {
+    const struct cgroup_limits limits = {.cpus_milli = MILLI, .denied = {ranges, n_ranges}};
+    return rig_start(rig, "a", &limits, script);
+}
+
+static int64_t try_devices(struct rig *rig, struct cgroup_device_range range) {
+    return rig_read_number(start_denied(
+        rig, &range, 1,
         "opened=; for name in zero full urandom; do "
-        "(: </dev/$name) 2>/dev/null; opened=$opened$(($? == 0)); done; echo 9$opened");
+        "(: </dev/$name) 2>/dev/null; opened=$opened$(($? == 0)); done; echo 9$opened"));
 }
 
 static void test_a_task_is_denied_just_the_listed_devices(void **state) {
     rig_need(*state, CGROUP_DEVICES);
-    AUTO(strings_free) char **denied = NULL;
-    assert_int_equal(strings_append(&denied, "/dev/no-such-device"), 0);
-    assert_int_equal(strings_append(&denied, "/proc/version"), 0);
-    assert_int_equal(rig_read_number(try_devices(*state, denied)), 9111);
-    assert_int_equal(strings_append(&denied, "/dev/full"), 0);
-    assert_int_equal(rig_read_number(try_devices(*state, denied)), 9101);
-    assert_int_equal(rig_read_number(try_devices(*state, denied)), 9101);
-    assert_int_equal(strings_append(&denied, "/dev/zero"), 0);
-    assert_int_equal(rig_read_number(try_devices(*state, denied)), 9001);
+    static const struct {
+        struct cgroup_device_range denied;
+        int64_t opened;
+    } cases[] = {
+        {{true, MEMORY_MAJOR, 5, 9}, 9111},
+        {{false, LOCAL_MAJOR, 5, 9}, 9111},
+        {{false, MEMORY_MAJOR, 7, 7}, 9101},
+        {{false, MEMORY_MAJOR, 5, 7}, 9001},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        assert_int_equal(try_devices(*state, cases[i].denied), cases[i].opened);
 }
 
-/* Making a device's file is refused along with opening it. */
-static void test_a_gpu_is_denied_before_its_file_exists(void **state) {
+static void test_the_file_of_a_denied_device_may_be_made(void **state) {
     rig_need(*state, CGROUP_DEVICES);
-    AUTO(strings_free) char **denied = NULL;
-    assert_int_equal(strings_append(&denied, "/dev/nvidia200"), 0);
-    const struct rig_task *task = rig_start(
-        *state, "a", &(struct cgroup_limits){.cpus_milli = MILLI, .denied_devices = denied},
-        "for n in 200 201; do mknod gpu$n c 195 $n 2>/dev/null; echo $(($? == 0)); done");
-    assert_int_equal(rig_read_number(task), 0);
+    struct cgroup_device_range range = {false, LOCAL_MAJOR, 0, 255};
+    const struct rig_task *task =
+        start_denied(*state, &range, 1, "mknod device c 60 200; echo $(($? == 0))");
     assert_int_equal(rig_read_number(task), 1);
 }
 
+#define TRY_FULL_ON_USR1                                                                           \
+    "trap '(: </dev/full) 2>/dev/null; echo $(($? == 0))' USR1; sleep 600 & echo 1; wait"
+
+static void test_a_running_task_can_be_denied_more(void **state) {
+    rig_need(*state, CGROUP_DEVICES);
+    const struct rig_task *task = start_denied(*state, NULL, 0, TRY_FULL_ON_USR1);
+    assert_int_equal(rig_read_number(task), 1);
+    struct cgroup_device_range full = {false, MEMORY_MAJOR, 7, 7};
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(cgroup_task_deny(task->task, &(struct cgroup_devices){&full, 1}), 0);
+    assert_int_equal(kill(task->pid, SIGUSR1), 0);
+    assert_int_equal(rig_read_number(task), 0);
+}
+
+/* With as many ranges as a configuration can lead to. */
 static void test_a_denial_outlives_the_agent(void **state) {
     rig_need(*state, CGROUP_DEVICES);
-    AUTO(strings_free) char **denied = NULL;
-    for (int i = 0; i < 256; i++)
-        assert_int_equal(strings_append(&denied, i < 255 ? "/dev/zero" : "/dev/full"), 0);
-    const struct rig_task *task = rig_start(
-        *state, "a", &(struct cgroup_limits){.cpus_milli = MILLI, .denied_devices = denied},
-        "trap '(: </dev/full) 2>/dev/null; echo $(($? == 0))' USR1; sleep 600 & echo 1; wait");
+    struct cgroup_device_range ranges[RESOURCE_MAX * DEVICES_MAX];
+    for (unsigned i = 0; i < ARRAY_SIZE(ranges); i++)
+        ranges[i] = (struct cgroup_device_range){false, LOCAL_MAJOR, 3 * i, 3 * i + 1};
+    ranges[ARRAY_SIZE(ranges) - 1] = (struct cgroup_device_range){false, MEMORY_MAJOR, 7, 7};
+    const struct rig_task *task =
+        start_denied(*state, ranges, ARRAY_SIZE(ranges), TRY_FULL_ON_USR1);
     assert_int_equal(rig_read_number(task), 1);
     rig_reopen(*state);
     assert_int_equal(kill(task->pid, SIGUSR1), 0);
@@ -155,7 +179,8 @@ int main(void) {
         RIG_TEST(test_forks_fail_at_the_process_limit),
         RIG_TEST(test_only_what_is_asked_for_is_counted),
         RIG_TEST(test_a_task_is_denied_just_the_listed_devices),
-        RIG_TEST(test_a_gpu_is_denied_before_its_file_exists),
+        RIG_TEST(test_the_file_of_a_denied_device_may_be_made),
+        RIG_TEST(test_a_running_task_can_be_denied_more),
         RIG_TEST(test_a_denial_outlives_the_agent),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,9 +10,9 @@
 #define TLS "ca-file = /ca\ncert-file = /cert\nkey-file = /key\n"
 #define CLUSTER "[cluster]\netcd = https://a\n" TLS
 
-static char gpu[] = "/dev/nvidia0";
+static const struct gpus one_gpu = {.count = 1};
 static const struct config_machine small = {"small", MILLI, GIB, NULL};
-static const struct config_machine large = {"large", 64 * MILLI, 512 * GIB, (char *[]){gpu, NULL}};
+static const struct config_machine large = {"large", 64 * MILLI, 512 * GIB, &one_gpu};
 
 static struct config *config;
 static struct config_report report;

@@ -36,8 +36,8 @@ WRAP(int, vasprintf, (char **ret, const char *format, va_list list), (ret, forma
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static void fail_each_allocation(const char *text, int result) {
-    char gpu[] = "/dev/nvidia0";
-    const struct config_machine machine = {"host", MILLI, GIB, (char *[]){gpu, NULL}};
+    static const struct gpus one_gpu = {.count = 1};
+    const struct config_machine machine = {"host", MILLI, GIB, &one_gpu};
     const struct config_options options = {.machine = &machine};
     for (long round = 0;; round++) {
         struct config *config = NULL;

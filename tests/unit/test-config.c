@@ -142,30 +142,40 @@ static void test_reserves_come_off_what_is_detected(UNUSED void **state) {
     assert_int_equal(config->node.capacity.amount[RESOURCE_MEMORY], 768 * MIB);
 }
 
-static void test_gpus_are_detected_unless_declared(UNUSED void **state) {
-    static const char *const files[] = {"nvidia10", "nvidia2", "nvidiactl", "nvidia-uvm"};
-    char directory[] = "/tmp/capsched-test-XXXXXX";
-    assert_non_null(mkdtemp(directory));
-    AUTO_CLOSE int directory_fd = open(directory, O_DIRECTORY | O_CLOEXEC);
-    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
-        assert_int_equal(symlinkat("/dev/null", directory_fd, files[i]), 0);
-    AUTO(strings_free) char **gpus = NULL;
-    assert_int_equal(machine_find_gpus(directory, &gpus), 0);
-    for (size_t i = 0; i < ARRAY_SIZE(files); i++)
-        assert_int_equal(unlinkat(directory_fd, files[i], 0), 0);
-    assert_int_equal(rmdir(directory), 0);
+static void assert_gpu_files(const char *text, const char *expected) {
+    const int gpu = resource_find(&load(text)->resource_names, "gpu");
+    char *const *files = config->node.device_files[gpu];
+    char joined[256] = "";
+    for (size_t i = 0; files && files[i]; i++)
+        (void)snprintf(strchr(joined, '\0'), 32, "%s ", files[i]);
+    assert_string_equal(joined, expected);
+    assert_int_equal(config->node.capacity.amount[gpu], strings_count(files) * MILLI);
+}
 
-    machine.gpu_files = gpus;
-    const int gpu = resource_find(&load("")->resource_names, "gpu");
-    assert_int_equal(config->node.capacity.amount[gpu], 2 * MILLI);
-    assert_string_equal(strrchr(config->node.device_files[gpu][0], '/'), "/nvidia2");
-    load("[node]\nresource.gpu = 1");
-    assert_int_equal(strings_count(config->node.device_files[gpu]), 1);
-    load("[node]\ndevices.gpu = /dev/a /dev/b /dev/c");
-    assert_int_equal(config->node.capacity.amount[gpu], 3 * MILLI);
-    load("[node]\ndevices.gpu = none");
-    assert_int_equal(config->node.capacity.amount[gpu], 0);
-    assert_null(config->node.device_files[gpu]);
+static void test_gpus_are_detected_unless_declared(UNUSED void **state) {
+    static const struct gpus gpus = {
+        .items = {{.minor_number = 2}, {.minor_number = 3, .has_mig = true}, {.minor_number = 10}},
+        .count = 3};
+    machine.gpus = &gpus;
+    assert_gpu_files("", "/dev/nvidia2 /dev/nvidia10 ");
+    assert_non_null(strstr(config->node.gpu_advice, "MIG"));
+    assert_gpu_files("[node]\nresource.gpu = 1", "/dev/nvidia2 ");
+    assert_gpu_files("[node]\nresource.gpu = 1.5", "/dev/nvidia2 ");
+    assert_gpu_files("[node]\nresource.gpu = 8", "/dev/nvidia2 /dev/nvidia10 ");
+    assert_gpu_files("[node]\ndevices.big = /dev/nvidia2", "/dev/nvidia10 ");
+    assert_gpu_files("[node]\ndevices.gpu = /dev/a /dev/b", "/dev/a /dev/b ");
+    assert_gpu_files("[node]\nresource.gpu = 0", "");
+    assert_false(config->node.leaves_gpus_open);
+    assert_gpu_files("[node]\ndevices.gpu = none", "");
+    assert_true(config->node.leaves_gpus_open);
+    assert_null(config->node.gpu_advice);
+}
+
+static void test_a_count_of_gpus_is_trusted_only_without_a_driver(UNUSED void **state) {
+    assert_gpu_files("[node]\nresource.gpu = 2", "/dev/nvidia0 /dev/nvidia1 ");
+    static const struct gpus none = {.has_driver = true};
+    machine.gpus = &none;
+    assert_gpu_files("[node]\nresource.gpu = 2", "");
 }
 
 static void test_detection_follows_affinity(UNUSED void **state) {
@@ -175,9 +185,7 @@ static void test_detection_follows_affinity(UNUSED void **state) {
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
-    struct config_machine detected;
-    assert_int_equal(machine_detect(&detected), 0);
-    strings_free(detected.gpu_files);
+    const struct config_machine detected = machine_detect();
     assert_int_equal(sched_setaffinity(0, sizeof(before), &before), 0);
     assert_int_equal(detected.cpus_milli, MILLI);
 }
@@ -300,6 +308,7 @@ int main(void) {
         TEST(test_known_resources_keep_their_positions),
         TEST(test_reserves_come_off_what_is_detected),
         TEST(test_gpus_are_detected_unless_declared),
+        TEST(test_a_count_of_gpus_is_trusted_only_without_a_driver),
         TEST(test_detection_follows_affinity),
         TEST(test_errors_name_the_line_and_the_cause),
         TEST(test_warnings_leave_the_file_valid),

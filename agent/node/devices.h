@@ -1,0 +1,17 @@
+/* Devices as resources: which ones a task gets, and which it is refused. */
+#pragma once
+
+#include "agent/node/node.h"
+#include "cgroup/cgroup.h"
+
+static inline bool device_is_granted(device_mask_t mask, size_t position) {
+    return position < DEVICES_MAX && (mask >> position & 1);
+}
+
+/* Changes the booking's devices for free ones where other attempts hold them, or where they are
+ * gone. False if too few are free. */
+bool devices_settle_grant(const struct node *node, struct attempt_booking *booking);
+
+/* What a task with `grant` may not open. The caller frees the ranges. */
+int devices_find_denied(const struct node *node, const struct device_grant *grant,
+                        struct cgroup_devices *ret_denied);
