@@ -1,6 +1,7 @@
 #include "agent/agent.h"
 
 #include "agent/controller/controller.h"
+#include "agent/machine-watch.h"
 #include "agent/reload.h"
 #include "base/file.h"
 #include "systemd/journal.h"
@@ -26,7 +27,10 @@ int agent_new(sd_event *event, const char *config_path, const char *state_direct
         return log_errno(-ENOMEM, "Cannot start");
     *agent = (struct agent){
         .event = event, .config_path = config_path, .state_directory = state_directory};
-    int r = read_boot_id(agent);
+    int r = machine_watch_new(agent, &agent->machine_watch);
+    if (r < 0)
+        return log_errno(r, "Cannot start");
+    r = read_boot_id(agent);
     if (r == 0)
         r = reloader_start(agent);
     if (r != 0)
@@ -41,6 +45,7 @@ int agent_new(sd_event *event, const char *config_path, const char *state_direct
 void agent_free(struct agent *agent) {
     if (!agent)
         return;
+    machine_watch_free(agent->machine_watch);
     reloader_free(agent->reloader);
     if (agent->mode)
         agent->mode->stop(agent);

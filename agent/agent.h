@@ -30,6 +30,7 @@ struct agent {
     char *node_name;
     char boot_id[BOOT_ID_SIZE];
     struct reloader *reloader;
+    struct machine_watch *machine_watch;
 
     const struct agent_mode *mode;
     void *mode_state;
