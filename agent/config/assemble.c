@@ -132,6 +132,8 @@ void reader_assemble(struct reader *reader) {
         store_initial(reader, kinds[i], draft);
         store_section(reader, section_find(reader, kinds[i], "", ""), draft);
     }
+    draft->config.max_task_processes_is_per_cpu = !setting_find(
+        section_find(reader, SECTION_SCHEDULER, "", ""), "max-task-processes", NO_RESOURCE);
     reader_size_node(reader);
     reader_count_devices(reader);
     reader_complete_cluster(reader);

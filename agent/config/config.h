@@ -60,6 +60,7 @@ struct config {
     struct cluster_config cluster;
     struct policy policy;
     int64_t max_task_processes;
+    bool max_task_processes_is_per_cpu;
     int64_t init_workers;
     usec_t keep_history;
     int64_t max_state_per_user_bytes; /* UNLIMITED for no bound */

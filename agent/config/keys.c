@@ -73,7 +73,8 @@ const struct config_key config_keys[] = {
      .help = "The most address space that a task may ask for"},
     {SECTION_SCHEDULER, VALUE_COUNT, "max-task-processes", DRAFT(config.max_task_processes),
      KEY_NONE_IS_UNLIMITED, .minimum = 1, .maximum = 4194304, .initial = "4096",
-     .help = "The most processes and threads that a task may have at once"},
+     .help = "The most processes and threads that a task may have at once; unless this is set, a "
+             "task with more than one CPU may have the default for each"},
     {SECTION_SCHEDULER, VALUE_SIZE, "default-task-memory", POLICY(default_task_memory),
      KEY_NONE_IS_UNSET, .minimum = 1,
      .help = "The memory of a task that names none; its CPUs times half the node's memory per CPU "

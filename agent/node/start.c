@@ -100,12 +100,18 @@ static int add_mark(struct start_request *request, const char *mark) {
     return r;
 }
 
+static int64_t max_processes(const struct config *config, int64_t cpus_milli) {
+    if (!config->max_task_processes_is_per_cpu)
+        return config->max_task_processes;
+    return mul_div(config->max_task_processes, MAX(cpus_milli, MILLI), MILLI);
+}
+
 int start_make_cgroup(struct node *node, struct attempt_id id,
                       const struct attempt_booking *booking, struct cgroup_task **ret_cgroup) {
     const int64_t cpus_milli = booking->resources.amount[RESOURCE_CPUS];
     struct cgroup_limits limits = {.cpus_milli = cpus_milli,
                                    .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
-                                   .max_processes = node->config->max_task_processes};
+                                   .max_processes = max_processes(node->config, cpus_milli)};
     const int r = devices_find_denied(node, &booking->devices, &limits.denied);
     if (r < 0)
         return r;
