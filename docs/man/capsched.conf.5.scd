@@ -64,6 +64,23 @@ A queue's setting is its own; else its parent's, if the key is marked as
 inherited; else the one in [defaults]; else the one shown in parentheses below.
 The section [defaults] takes any queue key but *capacity* and *max-capacity*.
 
+# CAPACITY
+
+Unless *cpus* and *memory* are set, the node has the machine's, less what is
+reserved. A smaller memory limit or CPU quota around the tasks, such as a
+container's, takes the machine's place.
+
+# GPUS
+
+The GPUs that NVIDIA's driver lists are the resource *gpu*, and a task is denied
+each one that it was not given. *CUDA_VISIBLE_DEVICES* names its own by UUID.
+GPUs that come or go are noticed without a reload.
+
+*resource.gpu* hands out only so many, and *devices.gpu* only those that it
+lists. With *devices.gpu = none*, every task can open all. AMD's GPUs are handed
+out only if *devices.gpu* lists their render nodes. MIG instances are not handed
+out.
+
 # CLUSTERS
 
 With *etcd* set in [cluster], the machine is a node of a cluster. Shares are
@@ -140,7 +157,7 @@ can reach.
 	The most address space that a task may ask for.
 
 *max-task-processes* (4096)
-	The most processes and threads that a task may have at once.
+	The most processes and threads that a task may have at once; unless this is set, a task with more than one CPU may have the default for each.
 
 *default-task-memory*
 	The memory of a task that names none; its CPUs times half the node's memory per CPU unless set.

@@ -8,28 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import systemctl, wait_until
+from harness import systemctl
+from probes import report, submit_probe
 
 # Reserved for local use, and without a driver: opening one gives ENXIO unless it is refused first.
 LOCAL_MAJOR = 60
-
-# Prints a line of the files that it may open, now and for each SIGUSR1.
-PROBE = """
-probe() {
-    for file; do
-        case $( (: <"$file") 2>&1) in
-        *"not permitted"*) ;;
-        *"No such device"* | "") printf '%s ' "$file" ;;
-        *) printf 'error ' ;;
-        esac
-    done
-    echo
-}
-trap 'probe "$@"' USR1
-probe "$@"
-sleep 600 &
-while :; do wait; done
-"""
 
 
 @pytest.fixture
@@ -48,17 +31,13 @@ def node_with(files):
     return f"[node]\ncpus = 16\nmemory = 4G\ndevices.gpu = {', '.join(files)}\n"
 
 
-def submit_probe(client, files, *options, prelude="", **keywords):
-    return client.submit("--mem", "64M", *options, "--", "sh", "-c", prelude + PROBE, "probe",
-                         *files, **keywords)
-
-
-def report(client, job, line=0):
-    def lines():
-        text = client.output(job)
-        return text.count("\n") > line and text.split("\n")
-
-    return set(wait_until(lines, f"job {job} to try its devices")[line].split())
+def test_tasks_start_where_the_agent_may_not_deny_devices(guest, start_agent, monkeypatch):
+    agent = start_agent(start=False)
+    command = ["setpriv", "--bounding-set=-sys_admin,-net_admin", *agent.command]
+    monkeypatch.setattr(type(agent), "command", command)
+    agent.start()
+    assert agent.enforcement("devices") != "kernel"
+    assert agent.cli("run", "echo", "ran").stdout == "ran\n"
 
 
 def test_a_task_opens_only_its_own_device_whatever_its_environment_says(start_agent, gpus):
