@@ -48,7 +48,7 @@ def tell_logind(removes_ipc: bool) -> None:
 
 @contextlib.contextmanager
 def logged_in(user: User, directory: Path, command: str) -> Iterator[None]:
-    """Runs the command over ssh, with an agent forwarded. Afterwards the user is gone for logind."""
+    """Runs the command over ssh, with an agent forwarded. Afterwards logind has cleared up."""
     key, home = directory / "key", Path(f"/home/{user.name}/.ssh")
     runtime = Path(f"/run/user/{user.uid}")
     output_of("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
@@ -74,8 +74,8 @@ def logged_in(user: User, directory: Path, command: str) -> Iterator[None]:
         f"user-runtime-dir@{user.uid}.service").stdout, "logind to clear up")
 
 
-def lost_at_logout(service: Service, user: User,
-                   upgrade: Optional[Callable[[], object]] = None) -> tuple[list[str], dict[str, str]]:
+def lost_at_logout(service: Service, user: User, upgrade: Optional[Callable[[], object]] = None
+                   ) -> tuple[list[str], dict[str, str]]:
     """What a task lost, and its environment. With `upgrade`, the task has the login's runtime
     directory, as under an earlier release, and that is called while it runs."""
     (service.work / "task.py").write_text(TASK)
