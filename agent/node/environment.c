@@ -75,7 +75,9 @@ static bool was_given(const char *variable, bool had_gpus) {
     return variable_value(variable, CGROUP_MARK_VARIABLE) ||
            variable_value(variable, KEEP_THREADS_VARIABLE) ||
            text_after(variable, "CAPSCHED_DEVICES_") ||
-           (had_gpus && variable_value(variable, "CUDA_VISIBLE_DEVICES"));
+           (had_gpus && (variable_value(variable, "CUDA_VISIBLE_DEVICES") ||
+                         variable_value(variable, "ROCR_VISIBLE_DEVICES") ||
+                         variable_value(variable, "HIP_VISIBLE_DEVICES")));
 }
 
 char **environment_merge(char *const *submitted, char *const *ours) {

@@ -72,6 +72,6 @@ def test_only_a_users_own_thread_count_passes_to_a_job_from_a_task(agent, outsid
 
 def test_a_tasks_devices_do_not_pass_to_a_node_that_has_none(agent):
     given = {"CAPSCHED_DEVICES_GPU": "", "CAPSCHED_DEVICES_FPGA": "/dev/fpga0",
-             "CUDA_VISIBLE_DEVICES": ""}
+             "CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     assert not given.keys() & seen_by_task(agent, given).keys()
     assert seen_by_task(agent, {"CUDA_VISIBLE_DEVICES": "1"})["CUDA_VISIBLE_DEVICES"] == "1"
