@@ -1,6 +1,7 @@
 /* Wait: watches the job while it is in memory, and reads the store once it has left. */
 #include "agent/api/access.h"
 #include "agent/api/job-json.h"
+#include "agent/controller/attempt.h"
 #include "agent/controller/records.h"
 #include "agent/timer.h"
 #include "base/clock.h"
@@ -104,12 +105,38 @@ static void answer_stored(struct call *call) {
         start_wait(call); /* it was retried, or has only now reached the disk */
 }
 
+/* NULL unless it is an attached job whose task has been warned. */
+static json_t *stopping_json(const struct controller *controller, const struct job *job) {
+    const struct task *task = job->attachment ? task_find(controller, job, 0) : NULL;
+    const struct attempt *attempt = task ? task->attempt : NULL;
+    if (!attempt || !attempt->is_stopping || !attempt->run)
+        return NULL;
+    struct sched_run_state run;
+    sched_run_get_state(attempt->run, &run);
+    return json_pack(
+        "{so so so}", "reason",
+        json_from_bytes(attempt->stop_reason == END_NONE ? NULL
+                                                         : end_reason_names[attempt->stop_reason]),
+        "message", json_from_bytes(attempt->message), "seconds_left",
+        run.kill_at == USEC_NEVER ? json_null()
+                                  : json_from_usec(MAX(run.kill_at - now_monotonic(), 0)));
+}
+
+static json_t *progress_answer(const struct wait *wait) {
+    const struct controller *controller = wait->call->controller;
+    AUTO_JSON json_t *job = live_job_json(controller, wait->job);
+    json_t *answer = job_answer(wait->call, job);
+    json_t *stopping = stopping_json(controller, wait->job);
+    if (stopping)
+        (void)json_object_set_new(answer, "stopping", stopping);
+    return answer;
+}
+
 static int send_progress(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
     struct wait *wait = userdata;
-    AUTO_JSON json_t *job = live_job_json(wait->call->controller, wait->job);
     wait->next_progress = now_monotonic() + PROGRESS_EVERY_USEC;
     if (wait->job->ended == 0)
-        call_reply_more(wait->call, job_answer(wait->call, job));
+        call_reply_more(wait->call, progress_answer(wait));
     return 0;
 }
 
