@@ -6,6 +6,8 @@
 
 enum {
     STREAM_COUNT = 3,
+    /* A caller gives the standard streams, and may add a bundle of its other descriptors. */
+    CALLER_FDS_MAX = STREAM_COUNT + 1,
     CALLER_DESCRIPTION_SIZE = 96,
 };
 

@@ -172,7 +172,8 @@ bool varlink_has_input(const struct varlink_stream *stream) {
 
 size_t varlink_take_fds(struct varlink_stream *stream, int ret_fds[VARLINK_FDS_MAX]) {
     const size_t count = stream->n_received_fds;
-    memcpy(ret_fds, stream->received_fds, count * sizeof(int));
+    for (size_t i = 0; i < VARLINK_FDS_MAX; i++)
+        ret_fds[i] = i < count ? stream->received_fds[i] : -1;
     stream->n_received_fds = 0;
     return count;
 }

@@ -9,7 +9,7 @@
 #define CAPSCHED_SOCKET_DEFAULT "/run/capsched/capsched.sock"
 
 enum {
-    VARLINK_FDS_MAX = 3, /* an attached task's standard streams */
+    VARLINK_FDS_MAX = 4, /* an attached task's standard streams, and a bundle of its others */
     VARLINK_DEPTH_MAX = 32,
 };
 
@@ -46,7 +46,7 @@ int varlink_receive(struct varlink_stream *stream);
  * object, -ENOMEM. */
 int varlink_take(struct varlink_stream *stream, json_t **ret_message);
 bool varlink_has_input(const struct varlink_stream *stream);
-/* Moves the received descriptors to `ret_fds` and returns their number. */
+/* Moves the received descriptors to `ret_fds`, fills the rest with -1, and returns their number. */
 size_t varlink_take_fds(struct varlink_stream *stream, int ret_fds[VARLINK_FDS_MAX]);
 
 int varlink_queue(struct varlink_stream *stream, const json_t *message);

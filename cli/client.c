@@ -62,12 +62,20 @@ static bool becomes_ready(const struct client *client, short events, usec_t dead
     return TEMP_FAILURE_RETRY(poll(&entry, 1, milliseconds_until(deadline))) > 0;
 }
 
+static size_t count_fds(const int *fds) {
+    size_t count = 0;
+    while (fds && count < VARLINK_FDS_MAX && fds[count] >= 0)
+        count++;
+    return count;
+}
+
 static int flush(struct client *client) {
     const usec_t deadline = usec_add(now_monotonic(), client->answer_timeout);
     const size_t size = varlink_queued_bytes(&client->stream);
     for (;;) {
-        const bool with_fds = client->fds && varlink_queued_bytes(&client->stream) == size;
-        const int r = varlink_flush(&client->stream, client->fds, with_fds ? VARLINK_FDS_MAX : 0);
+        const bool is_first = varlink_queued_bytes(&client->stream) == size;
+        const int r =
+            varlink_flush(&client->stream, client->fds, is_first ? count_fds(client->fds) : 0);
         /* An agent that hung up may have said why, so the reader gets to find out. */
         if (r == -EPIPE || r == -ECONNRESET)
             return 0;

@@ -12,7 +12,7 @@ struct client {
     struct varlink_stream stream;
     usec_t patience;       /* for an agent that is restarting; USEC_NEVER rides through anything */
     usec_t answer_timeout; /* for one that is there but silent */
-    const int *fds;        /* VARLINK_FDS_MAX descriptors to send beside each call, or NULL */
+    const int *fds;        /* VARLINK_FDS_MAX to send beside each call, or fewer and -1; or NULL */
     bool has_sent;         /* so an agent was there, and may have acted */
     json_t *error;         /* the agent's last refusal */
 };

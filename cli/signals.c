@@ -21,6 +21,17 @@ bool signal_asks_to_end(int number) {
     return number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM;
 }
 
+bool signal_stop_self(int number, bool with_group) {
+    sigset_t set;
+    sigset_t before;
+    (void)sigemptyset(&set);
+    (void)sigaddset(&set, number);
+    (void)kill(with_group ? 0 : getpid(), number);
+    (void)sigprocmask(SIG_UNBLOCK, &set, &before);
+    (void)sigprocmask(SIG_SETMASK, &before, NULL);
+    return sigpending(&set) == 0 && sigismember(&set, SIGCONT) == 1;
+}
+
 static bool is_ignored(int number) {
     struct sigaction action;
     return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;

@@ -16,5 +16,9 @@ void signals_hold(void);
 int signals_catch(sigset_t *ret_held);
 
 bool signal_asks_to_end(int number);
+/* Sends a signal that stops, to this process or to its whole group, and returns when it is
+ * continued. False if the kernel discarded the signal, as it does if no shell is left to do that.
+ */
+bool signal_stop_self(int number, bool with_group);
 /* Ends this process by a signal that it has been catching. */
 void signal_end_self(int number);

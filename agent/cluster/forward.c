@@ -24,7 +24,7 @@ static void hand_streams_over(const struct forwarded *forwarded, job_id_t job, c
                               bool needs_streams) {
     struct call *call = forwarded->call;
     struct tether *tether = tether_get(forwarded->forwarder->tethers, job, caller);
-    if (tether && needs_streams && call->n_fds == STREAM_COUNT)
+    if (tether && needs_streams && call->n_fds >= STREAM_COUNT)
         tether_set_streams(tether, call->peer->uid, call->fds);
 }
 
@@ -110,7 +110,7 @@ static bool take_attachment(struct forwarded *forwarded) {
     if (call->method == &method_attach)
         (void)call_take_fds(call);
     return call->method != &method_submit || !call_flag(call, "attached") ||
-           call_take_fds(call) != STREAM_COUNT || call_describe_caller(call, forwarded->caller);
+           call_take_fds(call) < STREAM_COUNT || call_describe_caller(call, forwarded->caller);
 }
 
 /* The next call of a pipeline need not wait for these, since it reaches the leader after them. */

@@ -13,12 +13,12 @@ struct tether {
     bool is_cut;
     bool needs_no_streams;
     uid_t sender;
-    int streams[STREAM_COUNT];
+    int streams[CALLER_FDS_MAX];
     struct relay_request request; /* a Wait, and once it is cut a Cancel */
 };
 
 static void discard_streams(struct tether *tether) {
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < CALLER_FDS_MAX; i++)
         discard_fd(tether->sender, &tether->streams[i]);
 }
 
@@ -68,7 +68,7 @@ struct tether *tether_get(struct tethers *tethers, job_id_t job, const char *des
     tether = malloc(sizeof(*tether));
     if (!tether)
         return NULL;
-    *tether = (struct tether){.tethers = tethers, .job = job, .streams = {-1, -1, -1}};
+    *tether = (struct tether){.tethers = tethers, .job = job, .streams = {-1, -1, -1, -1}};
     hash_insert(&tethers->by_job, &tether->by_job, hash_u64((uint64_t)job));
     char process[CALLER_DESCRIPTION_SIZE];
     (void)snprintf(process, sizeof(process), "%.*s", (int)strcspn(description, "@"), description);
@@ -83,12 +83,12 @@ bool tether_is_cut(const struct tether *tether) {
     return tether->is_cut;
 }
 
-void tether_set_streams(struct tether *tether, uid_t sender, int fds[STREAM_COUNT]) {
+void tether_set_streams(struct tether *tether, uid_t sender, int fds[CALLER_FDS_MAX]) {
     if (tether->needs_no_streams)
         return;
     discard_streams(tether);
     tether->sender = sender;
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < CALLER_FDS_MAX; i++)
         tether->streams[i] = move_fd(&fds[i]);
     tether->tethers->changed(tether->tethers->userdata, tether->job);
 }

@@ -25,7 +25,7 @@ struct tether *tether_find(const struct tethers *tethers, job_id_t job);
 bool tether_is_cut(const struct tether *tether);
 
 /* Takes over the descriptors, setting each to -1, unless the task has had its streams. */
-void tether_set_streams(struct tether *tether, uid_t sender, int fds[STREAM_COUNT]);
+void tether_set_streams(struct tether *tether, uid_t sender, int fds[CALLER_FDS_MAX]);
 /* NULL if it has none. */
 const int *tether_streams(const struct tether *tether);
 /* The task has them, or will never need them. */

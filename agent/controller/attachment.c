@@ -9,7 +9,7 @@ struct attachment {
     struct controller *controller;
     struct job *job;
     struct caller *caller; /* NULL in a cluster */
-    int streams[STREAM_COUNT];
+    int streams[CALLER_FDS_MAX];
     char description[];
 };
 
@@ -24,7 +24,7 @@ int attachment_new(struct controller *controller, struct job *job, const char *d
     if (!attachment)
         return -ENOMEM;
     *attachment =
-        (struct attachment){.controller = controller, .job = job, .streams = {-1, -1, -1}};
+        (struct attachment){.controller = controller, .job = job, .streams = {-1, -1, -1, -1}};
     memcpy(attachment->description, description, description_size);
     job->attachment = attachment;
     job->owner->n_attached_jobs++;
@@ -51,9 +51,9 @@ const char *attachment_node_in(const char *description) {
     return mark ? mark + 1 : NULL;
 }
 
-void attachment_set_streams(struct attachment *attachment, int fds[STREAM_COUNT]) {
+void attachment_set_streams(struct attachment *attachment, int fds[CALLER_FDS_MAX]) {
     attachment_close_streams(attachment);
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < CALLER_FDS_MAX; i++)
         attachment->streams[i] = move_fd(&fds[i]);
 }
 
@@ -62,7 +62,7 @@ const int *attachment_streams(const struct attachment *attachment) {
 }
 
 void attachment_close_streams(struct attachment *attachment) {
-    for (int i = 0; i < STREAM_COUNT; i++)
+    for (int i = 0; i < CALLER_FDS_MAX; i++)
         discard_fd(attachment->job->owner->uid, &attachment->streams[i]);
 }
 

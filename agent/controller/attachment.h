@@ -19,7 +19,7 @@ const char *attachment_describe(const struct attachment *attachment);
 const char *attachment_node_in(const char *description);
 
 /* Takes over the descriptors, setting each to -1. */
-void attachment_set_streams(struct attachment *attachment, int fds[STREAM_COUNT]);
+void attachment_set_streams(struct attachment *attachment, int fds[CALLER_FDS_MAX]);
 /* NULL if it has none. */
 const int *attachment_streams(const struct attachment *attachment);
 void attachment_close_streams(struct attachment *attachment);

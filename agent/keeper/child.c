@@ -2,9 +2,11 @@
  * more than its system calls. So the usual way to the exec keeps to few. */
 #include "agent/keeper/child.h"
 
+#include "agent/keeper/inherit.h"
 #include "agent/keeper/launch.h"
 #include "agent/keeper/login.h"
 #include "agent/keeper/script.h"
+#include "agent/keeper/terminal.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -23,6 +25,7 @@
 #include <sys/syscall.h>
 
 enum {
+    BUNDLE_FD = STDERR_FILENO + 1,
     NOTE_TIMEOUT_SEC = 10,
     SHOWN_PATH_MAX = 160,
 };
@@ -72,13 +75,13 @@ static int join_cgroups(const struct keeper_message *request, bool born_inside) 
     return r;
 }
 
-static int close_listed_descriptors(void) {
+static int close_listed_descriptors(int first_fd) {
     DIR *listing = opendir("/proc/self/fd");
     if (!listing)
         return -errno;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         const int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd > STDERR_FILENO && fd != dirfd(listing))
+        if (fd >= first_fd && fd != dirfd(listing))
             (void)close(fd);
     }
     return result_of(closedir(listing));
@@ -92,17 +95,18 @@ static int open_streams(const struct keeper_message *request, int ret_fds[KEEPER
 }
 
 /* Close-on-exec would be too late: a user's path such as /dev/stderr or /proc/self/fd/4 could
- * reach what is ours. */
+ * reach what is ours. Returns 1 if the task has a bundle, which is left as BUNDLE_FD. */
 static int replace_descriptors(const struct keeper_message *request) {
-    int streams[KEEPER_STREAM_FDS] = {-1, -1, -1};
-    const int r = open_streams(request, streams);
+    int streams[KEEPER_STREAM_FDS] = {-1, -1, -1, -1};
+    int r = open_streams(request, streams);
     if (r < 0)
         return r;
-    for (int fd = 0; fd < KEEPER_STREAM_FDS; fd++)
+    int fd = 0;
+    for (; fd < KEEPER_STREAM_FDS && streams[fd] >= 0; fd++)
         if (dup2(streams[fd], fd) < 0)
             return -errno;
-    return syscall(SYS_close_range, STDERR_FILENO + 1, ~0U, 0) == 0 ? 0
-                                                                    : close_listed_descriptors();
+    r = syscall(SYS_close_range, fd, ~0U, 0) == 0 ? 0 : close_listed_descriptors(fd);
+    return r < 0 ? r : fd > BUNDLE_FD;
 }
 
 static int become_user(const struct launch *launch) {
@@ -185,7 +189,8 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     if (!launch)
         require(read_launch(request, &launch), record, "read the task's description", "");
     require(launch && launch->command[0] ? 0 : -EINVAL, record, "run an empty command", "");
-    require(replace_descriptors(request), record, "set up the standard streams", "");
+    const int has_bundle = replace_descriptors(request);
+    require(has_bundle, record, "set up the standard streams", "");
     const struct ulimits ulimits = ulimits_parse(launch->ulimits);
     require(defaults_apply(defaults, &ulimits), record, "reset the process's limits", "");
     record->contained = true;
@@ -196,11 +201,17 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     if (request->streams_fd < 0)
         launch->environment = login_leave(launch->environment);
     require(launch->environment ? 0 : -ENOMEM, record, "set up the environment", "");
+    struct inheritance inheritance = {.reports_fd = -1};
+    if (has_bundle)
+        require(inherit_bundle(BUNDLE_FD, &inheritance), record, "pass on the descriptors", "");
     /* With 0, even root cannot take a terminal from another session. */
     if (launch->terminal)
         require(result_of(ioctl(STDIN_FILENO, TIOCSCTTY, 0)), record, "take the terminal", "");
     enter_directory(launch, record);
     open_outputs(launch, record);
+    if (inheritance.has_terminal || launch->terminal)
+        require(terminal_fork_command(record, inheritance.reports_fd), record, "hold the terminal",
+                "");
     execute(launch, record);
 }
 

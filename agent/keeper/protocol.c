@@ -174,14 +174,21 @@ void keeper_message_close(struct keeper_message *message) {
     message->n_join_fds = 0;
 }
 
+static int send_wrapped(int socket_fd, const int *fds, size_t count) {
+    struct fd_list list = {0};
+    add_fds(&list, fds, count);
+    struct iovec parts[2] = {{(char[]){0}, 1}};
+    return send_packet(socket_fd, parts, &list);
+}
+
+/* The bundle has a packet of its own, so a keeper that expects none still starts the task. */
 int keeper_wrap_streams(const int fds[KEEPER_STREAM_FDS], int *ret_streams_fd) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return -errno;
-    struct fd_list list = {0};
-    add_fds(&list, fds, KEEPER_STREAM_FDS);
-    struct iovec parts[2] = {{(char[]){0}, 1}};
-    const int r = send_packet(ends[0], parts, &list);
+    int r = send_wrapped(ends[0], fds, KEEPER_BUNDLE_POSITION);
+    if (r == 0 && fds[KEEPER_BUNDLE_POSITION] >= 0)
+        r = send_wrapped(ends[0], &fds[KEEPER_BUNDLE_POSITION], 1);
     close_fd(&ends[0]);
     if (r < 0)
         close_fd(&ends[1]);
@@ -189,17 +196,27 @@ int keeper_wrap_streams(const int fds[KEEPER_STREAM_FDS], int *ret_streams_fd) {
     return r;
 }
 
-int keeper_unwrap_streams(int streams_fd, int ret_fds[KEEPER_STREAM_FDS]) {
+static int receive_wrapped(int socket_fd, struct fd_list *ret_list) {
     union control control;
     struct msghdr packet = {.msg_iov = &(struct iovec){(char[]){0}, 1},
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = sizeof control};
-    if (recvmsg(streams_fd, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+    if (recvmsg(socket_fd, &packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
         return -errno;
-    const struct fd_list list = received_fds(&packet);
-    if (list.count != KEEPER_STREAM_FDS)
+    *ret_list = received_fds(&packet);
+    return 0;
+}
+
+int keeper_unwrap_streams(int streams_fd, int ret_fds[KEEPER_STREAM_FDS]) {
+    struct fd_list list = {0};
+    const int r = receive_wrapped(streams_fd, &list);
+    if (r < 0)
+        return r;
+    if (list.count != KEEPER_BUNDLE_POSITION)
         return -EBADMSG;
-    memcpy(ret_fds, list.fds, KEEPER_STREAM_FDS * sizeof(int));
+    memcpy(ret_fds, list.fds, list.count * sizeof(int));
+    const bool has_bundle = receive_wrapped(streams_fd, &list) == 0 && list.count == 1;
+    ret_fds[KEEPER_BUNDLE_POSITION] = has_bundle ? list.fds[0] : -1;
     return 0;
 }

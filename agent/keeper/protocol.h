@@ -14,7 +14,9 @@
 enum {
     KEEPER_PROTOCOL_VERSION = 2,
     KEEPER_JOIN_FDS_MAX = 16,
-    KEEPER_STREAM_FDS = 3,
+    /* An attached task's standard streams, and then a bundle of its other descriptors or -1. */
+    KEEPER_BUNDLE_POSITION = 3,
+    KEEPER_STREAM_FDS = KEEPER_BUNDLE_POSITION + 1,
     KEEPER_INLINE_BYTES = 32 * 1024, /* a larger payload travels in a memfd */
 };
 

@@ -1,6 +1,7 @@
 #include "agent/keeper/terminal.h"
 
 #include "agent/keeper/keeper.h"
+#include "base/bundle.h"
 #include "base/cleanup.h"
 
 #include <fcntl.h>
@@ -10,38 +11,64 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-/* Signals are sent to the whole group, and are meant for the command. */
-static void ignore_signals(void) {
-    for (int number = 1; number < NSIG; number++)
-        if (number != SIGCHLD)
-            (void)signal(number, SIG_IGN);
+enum {
+    REPORTS_FD = STDOUT_FILENO
+};
+
+/* Signals are meant for the command. Those sent before it was on record reached only us. */
+static void give_up_signals(pid_t command) {
+    sigset_t pending;
+    (void)sigpending(&pending);
+    for (int number = 1; number < NSIG; number++) {
+        if (number == SIGCHLD)
+            continue;
+        if (sigismember(&pending, number) == 1)
+            (void)kill(command, number);
+        (void)signal(number, SIG_IGN);
+    }
 }
 
-/* The exec leaves the keeper's memory behind, and with it the records. */
-static int execute_holder(pid_t command) {
+static void set_foreground(pid_t group) {
+    AUTO_CLOSE int fd = open(_PATH_TTY, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    (void)tcsetpgrp(fd, group);
+}
+
+static bool report(int fd, enum holder_report what) {
+    return write(fd, &(char){(char)what}, 1) == 1;
+}
+
+/* The exec leaves the keeper's memory behind, which would count as the task's. It fails if the user
+ * may not run the keeper's file. */
+static _Noreturn void become_holder(pid_t command, int reports_fd) {
+    if (reports_fd < 0 || dup2(reports_fd, REPORTS_FD) < 0)
+        (void)close(REPORTS_FD);
     char pid_text[16];
     (void)snprintf(pid_text, sizeof pid_text, "%d", command);
     (void)execle("/proc/self/exe", KEEPER_PROGRAM, TERMINAL_HOLD_OPTION, pid_text, (char *)NULL,
                  (char *[]){NULL});
-    return -errno;
+    terminal_hold(pid_text);
 }
 
-int terminal_fork_command(void) {
+int terminal_fork_command(struct record *record, int reports_fd) {
     sigset_t all;
     sigset_t before;
     (void)sigfillset(&all);
     (void)sigprocmask(SIG_SETMASK, &all, &before);
+    (void)report(reports_fd, HOLDER_STARTING);
     const pid_t command = fork();
     if (command < 0)
         return -errno;
-    if (command > 0)
-        ignore_signals();
+    (void)setpgid(command, command); /* both do, since either may come first */
+    if (command == 0) {
+        set_foreground(getpid());
+    } else {
+        record->command_group = command;
+        give_up_signals(command);
+    }
     (void)sigprocmask(SIG_SETMASK, &before, NULL);
-    if (command == 0)
-        return 0;
-    const int r = execute_holder(command);
-    (void)kill(command, SIGKILL);
-    return r;
+    if (command > 0)
+        become_holder(command, reports_fd);
+    return 0;
 }
 
 static _Noreturn void end_like(const siginfo_t *end) {
@@ -56,13 +83,18 @@ static _Noreturn void end_like(const siginfo_t *end) {
 _Noreturn void terminal_hold(const char *command_pid) {
     const pid_t command = (pid_t)strtol(command_pid, NULL, 10);
     (void)prctl(PR_SET_NAME, KEEPER_PROGRAM);
-    closefrom(STDIN_FILENO); /* a pipe ends when the command closes it */
+    /* A pipe ends when the command closes it. Our input stays, since a warning looks there for the
+     * pipe that feeds the task. */
+    closefrom(REPORTS_FD + 1);
     siginfo_t end = {0};
-    if (waitid(P_PID, (id_t)command, &end, WEXITED | WNOWAIT) < 0)
-        _exit(EXIT_FAILURE);
-    /* Until the command is reaped, the kernel takes its ID as that of a group. That group has no
-     * members, so the HUP reaches nobody. */
-    (void)tcsetpgrp(open(_PATH_TTY, O_RDONLY | O_NONBLOCK | O_CLOEXEC), command);
-    (void)waitpid(command, NULL, 0); /* makes what it used a part of our own figures */
+    do {
+        if (waitid(P_PID, (id_t)command, &end, WEXITED | WSTOPPED) < 0)
+            _exit(EXIT_FAILURE);
+        /* If nobody hears of it, there is no prompt to go back to. */
+        if (end.si_code == CLD_STOPPED && end.si_status == SIGTSTP &&
+            !report(REPORTS_FD, HOLDER_COMMAND_STOPPED))
+            (void)kill(-command, SIGCONT);
+    } while (end.si_code == CLD_STOPPED);
+    set_foreground(getpid()); /* so the HUP reaches nobody */
     end_like(&end);
 }

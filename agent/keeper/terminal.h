@@ -6,10 +6,13 @@
  * the command is its child. */
 #pragma once
 
+#include "agent/keeper/records.h"
+
 #define TERMINAL_HOLD_OPTION "--hold-terminal"
 
-/* For the leader of a session that has a terminal. Returns 0 in a new process, which is to run the
- * command. The caller executes the keeper with TERMINAL_HOLD_OPTION, or gets a negative errno. */
-int terminal_fork_command(void);
+/* For the leader of a session that has a terminal. Returns 0 in a new process, which leads the
+ * foreground group and is to run the command. The caller goes on to
+ * terminal_hold(), or gets a negative errno. `reports_fd` is BUNDLE_REPORTS, or -1. */
+int terminal_fork_command(struct record *record, int reports_fd);
 /* Waits for that process, and ends as it did. */
 _Noreturn void terminal_hold(const char *command_pid);

@@ -7,8 +7,9 @@ import re
 import select
 import signal
 import struct
+import subprocess
 import termios
-from typing import Optional
+from typing import Any, Optional
 
 from harness import Client, wait_until
 
@@ -16,7 +17,8 @@ from harness import Client, wait_until
 def take_terminal() -> None:
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
     # A shell starts background commands, which the tests may be, with Ctrl-C ignored.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for number in (signal.SIGINT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Terminal:
@@ -28,10 +30,14 @@ class Terminal:
         self._received = b""
         self.resize(columns)
         self.first_modes = self.modes()
-        self.process = client.popen(
-            *arguments, stdin=self._slave, stdout=self._slave, stderr=self._slave,
+        self.process = self._start(
+            client, arguments, stdin=self._slave, stdout=self._slave, stderr=self._slave,
             env={"TERM": "xterm", **(env or {})}, start_new_session=True,
             preexec_fn=take_terminal)
+
+    def _start(self, client: Client, arguments: tuple[object, ...],
+               **options: Any) -> subprocess.Popen:
+        return client.popen(*arguments, **options)
 
     def __enter__(self) -> "Terminal":
         return self
@@ -66,3 +72,35 @@ class Terminal:
 
         wait_until(has_ended, "the command to end")
         return self.process.returncode
+
+
+class Shell(Terminal):
+    """An interactive bash, in which `run` is `capsched run`. It reports a job's stop at once."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client, columns=500, env={"PS1": "ready>", "TERM": "dumb"})
+        self._seen = 0
+        self.enter(f"set -b; alias run='{client.programs.capsched} run'")
+        self.expect_next("alias.*\n.*ready>")
+
+    def _start(self, client: Client, arguments: tuple[object, ...],
+               **options: Any) -> subprocess.Popen:
+        options["env"] = client.environment(options["env"])
+        return subprocess.Popen(["bash", "--norc", "+o", "history", "-i"], cwd=client.work,
+                                **options)
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self.process.wait()
+
+    def enter(self, line: str) -> None:
+        self.type(line + "\n")
+
+    def expect_next(self, pattern: str) -> re.Match:
+        """Looks only at what has appeared since the last match."""
+        try:
+            match = wait_until(lambda: re.compile(pattern).search(self.text(), self._seen), pattern)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; the terminal shows:\n{self.text()[-3000:]}") from None
+        self._seen = match.end()
+        return match

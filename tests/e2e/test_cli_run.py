@@ -83,6 +83,7 @@ def test_the_task_stops_and_continues_with_its_caller(agent):
         return Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[0] == "T"
 
     run = agent.popen("run", "sh", "-c", "echo $$; exec sleep 600",
+                      start_new_session=True,
                       preexec_fn=lambda: signal.signal(signal.SIGTSTP, signal.SIG_DFL))
     pid = int(run.stdout.readline())
     wait_until(lambda: knows_its_job(run), "the id")

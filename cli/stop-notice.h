@@ -1,0 +1,12 @@
+/* Tells whoever sits at a `run` that its task has been warned, since a shell ignores the signal. */
+#pragma once
+
+#include "base/json.h"
+
+struct stop_notice {
+    char reason[32]; /* of the last one shown; empty if the task is not warned */
+    usec_t kill_at;  /* monotonic */
+};
+
+/* Says what is new in `progress`, an answer to Wait. */
+void stop_notice_update(struct stop_notice *notice, const char *job_id, const json_t *progress);
