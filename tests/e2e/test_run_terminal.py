@@ -5,11 +5,13 @@ What a command prints is computed, so that the echo of its own text cannot pass 
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import socket
 import subprocess
 import termios
+from pathlib import Path
 
 import pytest
 
@@ -299,7 +301,8 @@ def test_the_commands_end_hangs_up_on_none_of_its_processes(agent, shell, option
 
 @pytest.mark.parametrize("mode", [0o755, 0o700])
 def test_another_user_has_the_terminal_too(start_agent, programs, alice, tmp_path, mode):
-    own = Programs.copied(programs.keeper.parent, tmp_path)
+    own = Programs(programs.capsched, Path(shutil.copy(programs.capschedd, tmp_path)),
+                   Path(shutil.copy(programs.keeper, tmp_path)))
     own.keeper.chmod(mode)
     agent = start_agent(programs=own)
     with Shell(agent) as shell:
@@ -343,6 +346,7 @@ def test_a_pipe_ends_when_the_task_closes_it(agent):
     run = agent.popen("run", "bash", "-c", f"exec {writer}>&-; exec sleep 600", pass_fds=[writer])
     os.close(writer)
     with open(reader) as pipe:
+        wait_until(lambda: select.select([pipe], [], [], 0)[0], "the pipe to end")
         assert pipe.read() == ""
     assert run.poll() is None
 

@@ -1,7 +1,10 @@
 """Whoever sits at a `run` sees that its task has been warned, why, and how long it has left."""
 
+import select
+
 import pytest
 
+from harness import wait_until
 from terminal import Shell, Terminal
 
 QUEUES = "[queue owner]\n[queue default]\n"
@@ -57,4 +60,5 @@ def test_without_a_terminal_the_warning_is_on_standard_error(start_agent):
     run = agent.popen("run", "sh", "-c", STUBBORN, start_new_session=True)
     run.stdout.readline()
     agent.cli("cancel", 1)
+    wait_until(lambda: select.select([run.stderr], [], [], 0)[0], "the warning")
     assert "Job 1 was cancelled, and will be killed in" in run.stderr.readline()
