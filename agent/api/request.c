@@ -1,5 +1,7 @@
 #include "agent/api/request.h"
 
+#include "base/text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -47,25 +49,43 @@ static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_jo
     return true;
 }
 
-bool request_read(struct call *call, struct job_request *request) {
-    struct sched_job_spec *spec = &request->spec;
-    int64_t *vmem_bytes = &spec->request.amount[RESOURCE_VMEM];
-    const int64_t old_vmem_bytes = *vmem_bytes;
-    *vmem_bytes = -1; /* to see whether the call gives one */
+static bool read_resources(struct call *call, struct job_request *request) {
+    int64_t *amount = request->spec.request.amount;
+    const struct resources old = request->spec.request;
+    amount[RESOURCE_MEMORY] = amount[RESOURCE_VMEM] = -1; /* to see whether the call gives them */
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)call_parameter(call, "resources"), name, value)
-        if (!json_is_null(value) && !read_amount(call, name, value, &spec->request))
+        if (!json_is_null(value) && !read_amount(call, name, value, &request->spec.request))
             return false;
-    if (*vmem_bytes < 0)
-        *vmem_bytes = old_vmem_bytes;
+    if (amount[RESOURCE_VMEM] < 0)
+        amount[RESOURCE_VMEM] = old.amount[RESOURCE_VMEM];
+    else if (amount[RESOURCE_VMEM] > 0)
+        request->given |= GIVEN_VMEM;
     else
-        request->vmem_is_given = *vmem_bytes > 0;
+        request->given &= ~GIVEN_VMEM;
+    if (amount[RESOURCE_MEMORY] > 0)
+        request->given |= GIVEN_MEMORY;
+    else if (request->given & GIVEN_MEMORY || amount[RESOURCE_CPUS] == old.amount[RESOURCE_CPUS])
+        amount[RESOURCE_MEMORY] = old.amount[RESOURCE_MEMORY];
+    else
+        amount[RESOURCE_MEMORY] = 0; /* the default for the new number of CPUs */
+    return true;
+}
 
-    if (call_parameter(call, "queue"))
-        spec->queue = json_member_text(call->parameters, "queue");
-    if (call_parameter(call, "time_limit"))
+bool request_read(struct call *call, struct job_request *request) {
+    struct sched_job_spec *spec = &request->spec;
+    if (!read_resources(call, request))
+        return false;
+    const char *queue = json_member_text(call->parameters, "queue");
+    if (queue && spec->queue && !text_equal(queue, spec->queue) && !(request->given & GIVEN_TIME))
+        spec->time_limit = USEC_NEVER; /* the new queue's default */
+    if (queue)
+        spec->queue = queue;
+    if (call_parameter(call, "time_limit")) {
         spec->time_limit = json_to_usec(call_parameter(call, "time_limit"));
+        request->given |= GIVEN_TIME;
+    }
     if (spec->time_limit == 0) {
         call_fail(call, ERROR_INVALID_REQUEST,
                   "A time limit of 0 would end the job at once. Leave it out for no limit.");

@@ -110,7 +110,7 @@ static bool check_request(const struct controller *controller, const struct acto
                           const struct job *old, struct job_request *request,
                           struct admission *admission) {
     int64_t *amount = request->spec.request.amount;
-    const int64_t given_vmem_bytes = request->vmem_is_given ? amount[RESOURCE_VMEM] : 0;
+    const int64_t given_vmem_bytes = request->given & GIVEN_VMEM ? amount[RESOURCE_VMEM] : 0;
     amount[RESOURCE_VMEM] = given_vmem_bytes;
     if (!check_policy(controller, actor, old, &request->spec, "", admission))
         return false;
@@ -147,7 +147,7 @@ static bool asks_for_the_same(const struct job *old, const struct job_request *r
            present.spec.time_limit == request->spec.time_limit &&
            present.spec.no_preempt == request->spec.no_preempt &&
            present.retry_memory_bytes == request->retry_memory_bytes &&
-           present.vmem_is_given == request->vmem_is_given;
+           (present.given & GIVEN_VMEM) == (request->given & GIVEN_VMEM);
 }
 
 bool job_admit(const struct controller *controller, const struct actor *actor,
@@ -175,7 +175,7 @@ struct job_request job_request_of(const struct job *job) {
         .uid = job->owner->uid,
         .retry_memory_bytes = job->retry_memory_bytes,
         .retries = job->retries,
-        .vmem_is_given = job->vmem_is_given,
+        .given = job->given,
         .is_attached = job->attachment != NULL,
         .has_index_list = job->indices.list != NULL,
     };
@@ -206,7 +206,7 @@ int job_set_request(struct controller *controller, struct job *job,
     if (r < 0)
         return r;
     job->retries = request->retries;
-    job->vmem_is_given = request->vmem_is_given;
+    job->given = request->given;
     set_retry_memory(controller, job, request->retry_memory_bytes);
     save_job(controller, job);
     dispatch_soon(controller);

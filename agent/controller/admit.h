@@ -10,7 +10,7 @@ struct job_request {
     uid_t uid;
     int64_t retry_memory_bytes; /* 0 for none */
     uint32_t retries;
-    bool vmem_is_given; /* else admission derives it from the memory */
+    enum given given;
     bool is_attached;
     bool has_index_list;
     bool is_retry;

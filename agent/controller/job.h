@@ -19,6 +19,14 @@ struct owner {
     char name[];
 };
 
+/* What a job's owner has named. The rest is derived, and follows when the job changes. The numbers
+ * are stored. */
+enum given {
+    GIVEN_VMEM = 1 << 0,
+    GIVEN_MEMORY = 1 << 1,
+    GIVEN_TIME = 1 << 2,
+};
+
 /* Who holds or suspends a task. Only the same or a higher one may undo that. The numbers are
  * stored. */
 enum authority {
@@ -73,7 +81,7 @@ struct job {
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
-    bool vmem_is_given : 1;  /* else it follows the memory */
+    enum given given : 3;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
     bool is_initialized : 1; /* in the core's window of jobs that are about to run */

@@ -50,7 +50,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .reason = failure ? end_reason_names[failure->reason] : NULL,
         .message = failure && failure->message[0] ? failure->message : NULL,
         .array_indices = task_indices_text(job->indices),
-        .vmem_is_given = job->vmem_is_given,
+        .given = job->given,
         .held_by = job->held_by,
         .met_prerequisites = job->met_prerequisites,
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
@@ -190,12 +190,14 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
     return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
 }
 
-bool vmem_is_given_in_row(const struct controller *controller, const struct job_row *row) {
-    if (row->vmem_is_given != ROW_NULL)
-        return row->vmem_is_given != 0;
+enum given given_in_row(const struct controller *controller, const struct job_row *row) {
+    if (row->given != ROW_NULL)
+        return (enum given)row->given;
     const int64_t memory_bytes = MAX(row->request.memory, row->retry_memory);
     const int64_t ratio_milli = controller->config->policy.vmem_ratio_milli;
-    return row->request.vmem != 0 && row->request.vmem != mul_div(memory_bytes, ratio_milli, MILLI);
+    const bool is_derived =
+        row->request.vmem == 0 || row->request.vmem == mul_div(memory_bytes, ratio_milli, MILLI);
+    return GIVEN_MEMORY | GIVEN_TIME | (is_derived ? 0 : GIVEN_VMEM);
 }
 
 /* Where the row does not say who held it, its owner did. */
@@ -230,7 +232,7 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
     job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
     job->suspended_by = authority_from_row(row->suspended_by, false);
-    job->vmem_is_given = vmem_is_given_in_row(controller, row);
+    job->given = given_in_row(controller, row);
     job_set_weight(controller, job, (uint16_t)if_null(row->weight_kib, 0));
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         job->counts[state] = (uint32_t)row->counts[state];

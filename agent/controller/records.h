@@ -16,7 +16,7 @@ int indices_from_row(const struct job_row *row, struct task_indices *ret_indices
 bool job_row_is_sound(const struct job_row *row);
 
 /* Both also answer for a row from an earlier release. */
-bool vmem_is_given_in_row(const struct controller *controller, const struct job_row *row);
+enum given given_in_row(const struct controller *controller, const struct job_row *row);
 enum authority task_held_by_in_row(const struct task_row *row);
 
 /* These give -EBADMSG for a row that makes no sense. A job comes back with all its tasks untouched,

@@ -161,7 +161,7 @@ int stored_job_request(const struct controller *controller, const struct stored_
         .uid = (uid_t)row->uid,
         .retry_memory_bytes = row->retry_memory,
         .retries = (uint32_t)row->retries,
-        .vmem_is_given = vmem_is_given_in_row(controller, row),
+        .given = given_in_row(controller, row),
         .has_index_list = row->array_indices != NULL,
     };
     return job_spec_from_row(controller, row, &ret_request->spec);

@@ -97,7 +97,7 @@ static int complete_job(struct controller *controller, struct job *job,
     job->warn_signal = (uint8_t)submission->warn_signal;
     job->retries = submission->request.retries;
     job->retry_memory_bytes = submission->request.retry_memory_bytes;
-    job->vmem_is_given = submission->request.vmem_is_given;
+    job->given = submission->request.given;
 
     /* Keep the command in memory, so an immediate start needs no disk read. Skip this in a burst,
      * when most jobs wait. */

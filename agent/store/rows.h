@@ -47,8 +47,8 @@ struct job_row {
     const char *reason;
     const char *message;
     /* From here on each may be NULL in a row that an earlier release wrote. */
-    const char *array_indices; /* a list, in place of `array_first` and `array_step` */
-    int64_t vmem_is_given;
+    const char *array_indices;     /* a list, in place of `array_first` and `array_step` */
+    int64_t given;                 /* an enum given */
     int64_t held_by;               /* an enum authority */
     const char *met_prerequisites; /* see dependency.h */
     int64_t cancelled_for;         /* the prerequisite whose failure cancelled it */

@@ -52,7 +52,7 @@ static const char *const migrations[] = {
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;",
 
     "ALTER TABLE jobs ADD COLUMN array_indices TEXT;"
-    "ALTER TABLE jobs ADD COLUMN vmem_is_given INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN given INTEGER;"
     "ALTER TABLE jobs ADD COLUMN held_by INTEGER;"
     "ALTER TABLE jobs ADD COLUMN met_prerequisites TEXT;"
     "ALTER TABLE jobs ADD COLUMN cancelled_for INTEGER;"

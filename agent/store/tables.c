@@ -53,7 +53,7 @@ static const struct column job_columns[] = {
     COLUMN(reason),
     COLUMN(message),
     COLUMN(array_indices),
-    COLUMN(vmem_is_given),
+    COLUMN(given),
     COLUMN(held_by),
     COLUMN(met_prerequisites),
     COLUMN(cancelled_for),

@@ -60,6 +60,19 @@ def test_an_exclusive_jobs_vmem_follows_the_nodes_memory(start_agent, config, op
     assert attempt["resources"] == {"cpus": 4, "memory": 64 * GIB, "vmem": vmem_gib * GIB}
 
 
+@pytest.mark.parametrize("options", [[], ["--mem", "3G", "--time", "20min"]])
+def test_an_updated_job_gets_the_defaults_of_a_new_one(start_agent, options):
+    agent = start_agent(RATIO + "[queue default]\ndefault-time = 1h\n"
+                        "[queue other]\ndefault-time = 5h\n")
+    agent.cli("drain")
+    updated = agent.submit(*options, "true")
+    agent.restart()
+    agent.cli("update", updated, "--cpus", 2, "--queue", "other")
+    new = agent.submit(*options, "--cpus", 2, "--queue", "other", "true")
+    for key in ("request", "time_limit"):
+        assert agent.job(updated)[key] == agent.job(new)[key]
+
+
 def test_update_and_retry_check_the_memory_of_a_retry(start_agent):
     queues = "[queue default]\n[queue small]\ncapacity = 25%\nmax-capacity = 25%\n"
     agent = start_agent(queues)
