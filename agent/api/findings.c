@@ -3,6 +3,7 @@
 #include "agent/api/limits.h"
 #include "agent/api/methods.h"
 #include "agent/controller/controller.h"
+#include "base/file.h"
 #include "base/output-pattern.h"
 #include "base/text.h"
 
@@ -52,15 +53,16 @@ bool findings_check(struct call *call) {
     return false;
 }
 
-static int describe_mount_points(const json_t *mount_points, json_t *description) {
+static int describe_mount_points(const json_t *mount_points, const char *mark,
+                                 json_t *description) {
     AUTO_JSON json_t *lines = NULL;
     for (size_t i = 0; i < json_array_size(mount_points); i++) {
         const char *path = json_string_value(json_array_get(mount_points, i));
         if (strchr(path, '\n'))
             continue;
         AUTO_JSON json_t *before = MOVE(lines);
-        lines =
-            before ? json_sprintf("%s\n%s", json_string_value(before), path) : json_string(path);
+        lines = before ? json_sprintf("%s\n%s%s", json_string_value(before), mark, path)
+                       : json_sprintf("%s%s", mark, path);
         if (!lines)
             return -ENOMEM;
     }
@@ -76,7 +78,8 @@ int findings_describe(const struct call *call, json_t *description) {
                             json_pack("{sb sb}", "output", !json_member(findings, "output_problem"),
                                       "command", !json_member(findings, "command_problem"))) < 0)
         return -ENOMEM;
-    return json_array_size(mount_points) > 0 && peer_shares_mounts(call->peer)
-               ? describe_mount_points(mount_points, description)
-               : 0;
+    if (json_array_size(mount_points) == 0)
+        return 0;
+    return describe_mount_points(
+        mount_points, peer_shares_mounts(call->peer) ? "" : MOUNT_POINT_IF_IN_FSTAB, description);
 }

@@ -12,6 +12,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <fstab.h>
 #include <grp.h>
 #include <linux/keyctl.h>
 #include <linux/sched.h>
@@ -157,10 +158,14 @@ static void enter_directory(const struct launch *launch, struct record *record) 
     if (chdir(launch->directory) < 0)
         fail_with(EXIT_NO_DIRECTORY, record, -errno, "enter the directory", launch->directory);
     char *rest = *launch->mount_points ? strdup(launch->mount_points) : NULL;
-    for (const char *mount_point; (mount_point = strsep(&rest, "\n"));)
-        if (!file_is_mount_point(mount_point))
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        const char *foreign = text_after(line, MOUNT_POINT_IF_IN_FSTAB);
+        const char *mount_point = foreign ? foreign : line;
+        // cppcheck-suppress getfsfileCalled ; the task's process has one thread
+        if (!file_is_mount_point(mount_point) && (!foreign || getfsfile(mount_point)))
             fail_with(EXIT_NO_DIRECTORY, record, -ENODEV, "find the file system mounted on",
                       mount_point);
+    }
 }
 
 static _Noreturn void execute(const struct launch *launch, struct record *record) {

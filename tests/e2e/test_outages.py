@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -140,6 +141,22 @@ def test_a_task_does_not_run_in_what_its_file_system_was_hiding(service, bob, af
     system("mount", "-t", "tmpfs", "none", data)
     service.cli("wait", job)
     assert (data / "result").exists()
+
+
+def test_a_mount_that_was_seen_elsewhere_counts_if_the_node_should_have_it(service, afterwards):
+    listed, unlisted = service.work / "listed", service.work / "unlisted"
+    fstab = Path("/etc/fstab")
+    afterwards.callback(fstab.write_text, fstab.read_text())
+    fstab.write_text(f"{fstab.read_text()}none {listed} tmpfs noauto 0 0\n")
+    jobs = []
+    for directory in (listed, unlisted):
+        directory.mkdir()
+        jobs.append(int(subprocess.check_output(
+            ["unshare", "--mount", "sh", "-c",
+             f"mount -t tmpfs none {directory} && cd {directory} && capsched submit true"],
+            env=service.environment())))
+    assert f"file system mounted on {listed}" in wait_missing(service, jobs[0])
+    service.cli("wait", jobs[1])
 
 
 def test_a_waiting_job_gets_only_the_access_that_its_owner_still_has(service, afterwards):
