@@ -127,8 +127,6 @@ bool environment_add(char ***variables, char *variable);
 
 /* devices.c */
 
-/* The node's device files that are not in `grant`, for strings_free(). */
-int devices_denied(const struct node *node, const struct device_grant *grant, char ***ret_files);
 bool devices_add_variables(const struct node *node, const struct device_grant *grant,
                            char ***variables);
 
