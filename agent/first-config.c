@@ -23,7 +23,7 @@ void config_log_report(int result, const struct config_report *report, const cha
         return;
     log_event(EVENT_CONFIG_REFUSED, NULL, "Refusing the configuration (%s). %s",
               config_first_error(result, report), consequence);
-    for (size_t i = 1; i < strings_count(report->errors); i++)
+    for (size_t i = 1; report->errors && i < strings_count(report->errors); i++)
         log_message(LOG_ERR, "%s", report->errors[i]);
 }
 

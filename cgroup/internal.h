@@ -56,7 +56,7 @@ struct cgroup_task {
     bool present[HIERARCHIES_MAX];
     int64_t cpus_milli; /* as it was made; both 0 if it was reopened */
     int64_t max_processes;
-    uint64_t denied_digest; /* of the devices that it is denied; 0 if they are not known */
+    uint64_t denied_digest;       /* of the devices that it is denied; 0 if they are not known */
     char *paths[HIERARCHIES_MAX]; /* v2: its directory; v1: the file to enter by */
     char *shown_path;
     char *mark;

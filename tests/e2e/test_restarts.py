@@ -1,4 +1,5 @@
-"""What the agent starts with: a bad configuration, a lock that lingers, a damaged drain, a backup."""
+"""What the agent starts with: a bad configuration, a lock that lingers, a damaged drain, a
+backup."""
 
 import contextlib
 import ctypes
