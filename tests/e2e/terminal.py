@@ -86,6 +86,8 @@ class Shell(Terminal):
     def _start(self, client: Client, arguments: tuple[object, ...],
                **options: Any) -> subprocess.Popen:
         options["env"] = client.environment(options["env"])
+        # The check for leaks hangs if a CONT, as from a hang-up, reaches a program that is exiting.
+        options["env"]["ASAN_OPTIONS"] += ":detect_leaks=0"
         return subprocess.Popen(["bash", "--norc", "+o", "history", "-i"], cwd=client.work,
                                 **options)
 

@@ -77,7 +77,8 @@ def test_a_reader_in_the_background_stops_until_it_is_in_the_foreground(agent, s
 
 @either_way
 def test_a_task_sent_to_the_background_works_on_until_it_reads(agent, shell, option):
-    shell.enter(f"run {option} sh -c 'echo at-$((1)); {until_exists('go')}; echo at-$((2)); "
+    # Not dash, which cannot stop while it waits in vfork() for a child that has stopped.
+    shell.enter(f"run {option} bash -c 'echo at-$((1)); {until_exists('go')}; echo at-$((2)); "
                 f"{until_exists('read')}; cat >got'")
     shell.expect_next("at-1")
     shell.type("\x1a")

@@ -10,12 +10,14 @@ PRINT_LIMITS = python(f"import resource; print([resource.getrlimit(kind) for kin
 UNUSUAL = [(RLIM_INFINITY, RLIM_INFINITY), (3000, 4000), (32768, 65536), (4096, 8192)]
 
 
-def limits_of_task(client, submitters, **options):
+def limits_of_task(client, submitters, env=(), **options):
     def set_limits():
         for kind, limit in zip(KINDS, submitters):
             resource.setrlimit(kind, limit)
 
-    return run_to_end(client, *PRINT_LIMITS, preexec_fn=set_limits, **options)[1].strip()
+    # ASan would lower the command's own limit on core files.
+    env = dict(env, ASAN_OPTIONS=client.environment()["ASAN_OPTIONS"] + ":disable_coredump=0")
+    return run_to_end(client, *PRINT_LIMITS, preexec_fn=set_limits, env=env, **options)[1].strip()
 
 
 def test_a_task_has_its_submitters_limits(agent):
