@@ -41,7 +41,8 @@ LINK = $(CC) $(ALL_CFLAGS) $(STATIC_SANITIZERS) $(ALL_LDFLAGS)
 # Everything but the entry points goes into one archive, from which each program and each unit
 # test takes what it uses.
 MAINS := agent/main.c agent/keeper/main.c cli/main.c
-SOURCES := $(sort $(wildcard $(addsuffix /*.c,base sched cgroup systemd agent agent/* cli cli/*)))
+CODE_ROOTS := $(wildcard agent base cgroup cli config model sched systemd)
+SOURCES := $(sort $(shell find $(CODE_ROOTS) -name '*.c'))
 ARCHIVE := $(BUILD)/obj/libcapsched.a
 PROGRAMS := $(addprefix $(BUILD)/,capschedd capsched-keeper capsched)
 

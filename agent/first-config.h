@@ -1,7 +1,7 @@
 /* Choosing the configuration to start with, and telling the log of what is wrong with one. */
 #pragma once
 
-#include "agent/config/files.h"
+#include "config/files.h"
 
 enum {
     NO_USABLE_CONFIG = -ENOEXEC,

@@ -2,7 +2,7 @@
  * BLOCK on the disk. */
 #pragma once
 
-#include "agent/config/files.h"
+#include "config/files.h"
 
 #define LAST_GOOD_NAME "last-good.conf"
 

@@ -5,7 +5,7 @@
 #include "agent/machine-watch.h"
 
 #include "agent/reload.h"
-#include "agent/worker.h"
+#include "agent/runtime/worker.h"
 #include "base/clock.h"
 #include "systemd/journal.h"
 

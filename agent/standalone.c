@@ -4,8 +4,8 @@
 #include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
-#include "agent/health-command.h"
 #include "agent/reload.h"
+#include "agent/runtime/health-command.h"
 #include "base/array.h"
 #include "base/clock.h"
 

@@ -4,9 +4,9 @@
  * SIGKILL ends a process that v2 or SIGSTOP has stopped; one that v1 has frozen dies on thawing. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 #include "cgroup/internal.h"
-#include "cgroup/proc-stat.h"
 
 #include <fcntl.h>
 #include <signal.h>

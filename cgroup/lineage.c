@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
-#include "cgroup/proc-stat.h"
 
 #include <dirent.h>
 #include <fcntl.h>

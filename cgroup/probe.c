@@ -3,8 +3,8 @@
  * directory. v1's blkio is never used, since it does not see buffered writes. */
 #include "base/file.h"
 #include "base/text.h"
-#include "cgroup/claim.h"
 #include "cgroup/internal.h"
+#include "cgroup/ownership.h"
 #include "cgroup/v1.h"
 
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 /* Getting controllers on v2, where a cgroup other than the root may have processes or give
  * controllers to its children, but not both. */
 #include "base/file.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 #include "cgroup/internal.h"
-#include "cgroup/proc-stat.h"
 
 #include <fcntl.h>
 #include <stdio.h>

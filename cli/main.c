@@ -1,7 +1,7 @@
 /* The capsched command: finds the verb, parses its options and runs it. */
-#include "cli/help.h"
-#include "cli/output.h"
-#include "cli/verbs.h"
+#include "cli/format/output.h"
+#include "cli/verbs/help.h"
+#include "cli/verbs/verbs.h"
 
 static const struct verb_option leading_options[] = {
     {"version", 'V', NULL, "Print the version"},

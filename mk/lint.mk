@@ -1,6 +1,6 @@
 # `make lint` checks every file; `make lint FILES='a.c b.py'` only those.
 
-LINT_ROOTS := $(wildcard .ci agent base cgroup cli packaging sched systemd tests tools)
+LINT_ROOTS := $(CODE_ROOTS) .ci packaging tests tools
 FILES ?= $(shell find $(LINT_ROOTS) -name __pycache__ -prune -o -type f -print)
 
 # The files whose first line names an interpreter that matches $(1).

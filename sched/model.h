@@ -14,7 +14,7 @@
 
 #include "base/hash.h"
 #include "base/list.h"
-#include "base/roster.h"
+#include "base/sorted-array.h"
 #include "base/tree.h"
 #include "sched/report.h"
 #include "sched/room.h"

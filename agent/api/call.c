@@ -1,8 +1,8 @@
 #include "agent/api/call.h"
 
 #include "agent/api/methods.h"
-#include "agent/discard.h"
-#include "agent/timer.h"
+#include "agent/runtime/discard.h"
+#include "agent/runtime/timer.h"
 #include "base/text.h"
 
 #include <stdarg.h>

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "agent/api/connection.h"
-#include "agent/caller.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
+#include "agent/runtime/caller.h"
 #include "agent/store/reader.h"
 
 #define ERROR_NO_SUCH_JOB "io.capsched.NoSuchJob"

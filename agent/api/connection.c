@@ -2,8 +2,8 @@
 
 #include "agent/api/call.h"
 #include "agent/api/limits.h"
-#include "agent/discard.h"
-#include "agent/timer.h"
+#include "agent/runtime/discard.h"
+#include "agent/runtime/timer.h"
 
 #include <inttypes.h>
 #include <sys/socket.h>

@@ -3,7 +3,7 @@
 #include "agent/api/methods.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
-#include "agent/controller/initializer.h"
+#include "agent/controller/launch-loader.h"
 #include "base/array.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 #include "agent/api/peer.h"
 
-#include "agent/accounts.h"
+#include "agent/runtime/accounts.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"

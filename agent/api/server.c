@@ -1,6 +1,6 @@
 #include "agent/api/call.h"
-#include "agent/state-lock.h"
-#include "agent/timer.h"
+#include "agent/runtime/state-lock.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "systemd/journal.h"

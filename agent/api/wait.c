@@ -3,7 +3,7 @@
 #include "agent/api/job-json.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/records.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 
 #define PROGRESS_EVERY_USEC (100 * USEC_PER_MSEC)

@@ -1,7 +1,7 @@
 #include "agent/controller/announce.h"
 
 #include "agent/controller/save.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/array.h"
 #include "base/clock.h"
 

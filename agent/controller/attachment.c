@@ -1,7 +1,7 @@
 #include "agent/controller/attachment.h"
 
 #include "agent/controller/change.h"
-#include "agent/discard.h"
+#include "agent/runtime/discard.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
  * task has them. In a cluster both stay with the caller's node, which the job is pinned to. */
 #pragma once
 
-#include "agent/caller.h"
 #include "agent/controller/job.h"
+#include "agent/runtime/caller.h"
 
 #define CALLER_ENDED_MESSAGE "The `capsched run` that it was attached to has ended."
 

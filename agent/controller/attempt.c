@@ -5,7 +5,7 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
-#include "agent/controller/initializer.h"
+#include "agent/controller/launch-loader.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/crash.h"

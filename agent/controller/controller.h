@@ -8,7 +8,7 @@
 
 #include "agent/agent.h"
 #include "agent/controller/statistics.h"
-#include "agent/worker.h"
+#include "agent/runtime/worker.h"
 #include "base/hash.h"
 #include "base/indices.h"
 #include "sched/report.h"

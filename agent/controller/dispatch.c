@@ -2,10 +2,10 @@
 
 #include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
-#include "agent/controller/initializer.h"
+#include "agent/controller/launch-loader.h"
 #include "agent/controller/reclaim.h"
 #include "agent/controller/summary.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 
 /* A pass that has more to do than this lets requests and exits in before it goes on. */

@@ -2,7 +2,7 @@
 
 #include "agent/controller/dispatch.h"
 #include "agent/controller/save.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 

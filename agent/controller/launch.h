@@ -6,8 +6,8 @@
  * after_any. */
 #pragma once
 
-#include "agent/accounts.h"
 #include "agent/controller/job.h"
+#include "agent/runtime/accounts.h"
 #include "base/json.h"
 #include "base/output-pattern.h"
 #include "base/ulimits.h"

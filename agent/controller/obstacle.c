@@ -1,6 +1,6 @@
 #include "agent/controller/obstacle.h"
 
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 

@@ -3,10 +3,10 @@
 #include "agent/controller/announce.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
-#include "agent/controller/initializer.h"
+#include "agent/controller/launch-loader.h"
 #include "agent/controller/records.h"
 #include "agent/controller/stamp.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/crash.h"
 

@@ -3,7 +3,7 @@
 #include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dependency.h"
-#include "agent/controller/initializer.h"
+#include "agent/controller/launch-loader.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "agent/controller/tokens.h"

@@ -1,7 +1,7 @@
 #include "agent/controller/summary.h"
 
 #include "agent/controller/host.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "systemd/notify.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/etcd/exchange.h"
-#include "agent/worker.h"
+#include "agent/runtime/worker.h"
 
 #include <pthread.h>
 

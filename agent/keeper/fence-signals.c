@@ -1,9 +1,9 @@
 #include "agent/keeper/fence-signals.h"
 
 #include "base/clock.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 #include "cgroup/lineage.h"
-#include "cgroup/proc-stat.h"
 
 #include <signal.h>
 

@@ -64,7 +64,7 @@ struct record {
     uint8_t spare[3];
     _Atomic bool has_script_copy;                  /* which a note removes; see script.h */
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
-    _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* see agent/node/ledger.h */
+    _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* see agent/keeper/ledger.h */
 };
 
 _Static_assert(sizeof(struct record) == RECORD_BYTES, "the layout is shared between releases");

@@ -1,12 +1,12 @@
 #include "agent/keeper/shutdown.h"
 
 #include "agent/keeper/fence.h"
+#include "agent/keeper/ledger.h"
 #include "agent/keeper/note.h"
 #include "agent/monitor/activity.h"
 #include "agent/monitor/process.h"
-#include "agent/node/ledger.h"
 #include "base/clock.h"
-#include "cgroup/proc-stat.h"
+#include "base/proc-stat.h"
 
 #include <fcntl.h>
 #include <signal.h>

@@ -2,9 +2,9 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cgroup/proc-stat.h"
 
 #include <fcntl.h>
 #include <limits.h>

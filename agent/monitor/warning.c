@@ -3,7 +3,7 @@
 #include "agent/monitor/recipient.h"
 #include "base/array.h"
 #include "base/macro.h"
-#include "cgroup/proc-stat.h"
+#include "base/proc-stat.h"
 
 #include <signal.h>
 

@@ -2,7 +2,7 @@
  * of them. So where attempts follow each other in even steps and ask for the same, as an array's or
  * a shell loop's do, the next one's cgroup is made ahead, when the loop has nothing else to do. */
 #include "agent/node/internal.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 

@@ -4,11 +4,11 @@
  * it. */
 #pragma once
 
+#include "agent/keeper/ledger.h"
 #include "agent/keeper/protocol.h"
 #include "agent/monitor/activity.h"
 #include "agent/monitor/sample.h"
 #include "agent/monitor/taskstats.h"
-#include "agent/node/ledger.h"
 #include "base/hash.h"
 #include "base/list.h"
 

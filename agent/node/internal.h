@@ -4,7 +4,7 @@
 #include "agent/monitor/pressure.h"
 #include "agent/node/execution.h"
 #include "agent/node/node.h"
-#include "agent/worker.h"
+#include "agent/runtime/worker.h"
 #include "cgroup/cgroup.h"
 
 struct slots {

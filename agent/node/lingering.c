@@ -4,8 +4,8 @@
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
 #include "base/clock.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
-#include "cgroup/proc-stat.h"
 
 #include <signal.h>
 #include <stdio.h>

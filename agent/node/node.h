@@ -7,9 +7,9 @@
  * attempt stays on record until node_forget(). Moments are monotonic unless they say otherwise. */
 #pragma once
 
-#include "agent/config/config.h"
 #include "base/ulimits.h"
 #include "base/vocabulary.h"
+#include "config/config.h"
 
 #include <sys/types.h>
 #include <systemd/sd-event.h>

@@ -2,7 +2,7 @@
  * kernel would throttle or kill tasks that were admitted in good faith, so each setting stops at
  * what is booked and follows the bookings down. */
 #include "agent/node/internal.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"

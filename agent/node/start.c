@@ -1,11 +1,11 @@
 /* From node_start() to the keeper. A cgroup is made only when its request is sent, and only a few
  * are under way at once, so that a burst of starts neither stalls the event loop nor depends on a
  * keeper being there. */
-#include "agent/discard.h"
 #include "agent/keeper/launch.h"
 #include "agent/node/devices.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
+#include "agent/runtime/discard.h"
 #include "base/array.h"
 #include "base/crash.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "agent/runtime/worker.h"
 #include "agent/store/store.h"
 #include "agent/store/tables.h"
-#include "agent/worker.h"
 
 #include <pthread.h>
 #include <stdalign.h>

@@ -1,8 +1,8 @@
 /* Capacities: percentages, weights such as 2w, and lists such as [memory=4096,vcores=4]. */
-#include "agent/config/config.h"
 #include "base/text.h"
+#include "cli/format/output.h"
 #include "cli/hadoop/translation.h"
-#include "cli/output.h"
+#include "config/config.h"
 
 #define PERCENT ((double)SHARE_WHOLE / 100)
 /* YARN lets siblings miss 100% by 0.05 points. */

@@ -1,8 +1,8 @@
 /* The keys of Hadoop 0.20 and 1.x: flat queues under mapred.capacity-scheduler. */
 #include "base/array.h"
 #include "base/text.h"
+#include "cli/format/output.h"
 #include "cli/hadoop/translation.h"
-#include "cli/output.h"
 
 #define PREFIX "mapred.capacity-scheduler."
 #define BYTES_MAX 1e18

@@ -1,8 +1,8 @@
 /* Hadoop's ACLs are "user,user group,group": the first space divides the two lists. */
 #include "base/array.h"
 #include "base/text.h"
+#include "cli/format/output.h"
 #include "cli/hadoop/translation.h"
-#include "cli/output.h"
 
 #include <ctype.h>
 #include <strings.h>

@@ -1,7 +1,7 @@
 #include "cli/hadoop/properties.h"
 
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,9 +1,9 @@
 #include "cli/hadoop/translation.h"
 
-#include "agent/config/config.h"
 #include "base/array.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
+#include "config/config.h"
 
 #include <ctype.h>
 #include <strings.h>

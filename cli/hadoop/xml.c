@@ -4,9 +4,9 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "cli/format/library.h"
+#include "cli/format/output.h"
 #include "cli/hadoop/properties.h"
-#include "cli/library.h"
-#include "cli/output.h"
 
 #include <expat.h>
 #include <fcntl.h>

@@ -1,8 +1,8 @@
 /* YARN's settings about people: ACLs, queue mappings and users' weights. */
 #include "base/array.h"
 #include "base/text.h"
+#include "cli/format/output.h"
 #include "cli/hadoop/yarn.h"
-#include "cli/output.h"
 
 /* We have no root queue, so each queue at the top takes on the root's grants. */
 static void carry_submit_acl(struct translation *translation, struct hadoop_queue *queue,

@@ -3,7 +3,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 
 #define PREEMPTION "yarn.resourcemanager.monitor.capacity.preemption."
 #define MEGABYTES_MAX 1e12

@@ -1,4 +1,4 @@
-#include "cli/output.h"
+#include "cli/format/output.h"
 #include "cli/simulate/player.h"
 
 void event_add_text(json_t *event, const char *key, const char *text) {

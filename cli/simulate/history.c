@@ -1,5 +1,5 @@
 /* The output of `capsched history --json`. Time 0 is the first submission. */
-#include "cli/output.h"
+#include "cli/format/output.h"
 #include "cli/simulate/members.h"
 
 enum {

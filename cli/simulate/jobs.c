@@ -1,6 +1,6 @@
 /* The lives of jobs and tasks in a replay. Launches and kills take no time. */
 #include "base/array.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 #include "cli/simulate/player.h"
 
 static struct queue_summary *find_queue(const struct player *player, const char *path) {

@@ -2,7 +2,7 @@
 #include "base/array.h"
 #include "base/spelling.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 #include "cli/simulate/members.h"
 
 static bool read_amounts(const struct members *members, struct resources *ret) {

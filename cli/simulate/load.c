@@ -1,8 +1,8 @@
 /* A workload's file. zlib reads both plain and gzipped ones. */
 #include "base/array.h"
 #include "base/text.h"
-#include "cli/library.h"
-#include "cli/output.h"
+#include "cli/format/library.h"
+#include "cli/format/output.h"
 #include "cli/simulate/workload.h"
 
 #include <fcntl.h>

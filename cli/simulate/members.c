@@ -1,8 +1,8 @@
 #include "cli/simulate/members.h"
 
-#include "agent/config/config.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
+#include "config/config.h"
 
 static bool refuse(const struct members *members, const char *key, const char *cause) {
     AUTO_FREE char *text = must(

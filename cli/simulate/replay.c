@@ -1,7 +1,7 @@
 /* At each moment, the tasks that are due end, then the workload's steps apply, and only then does
  * the core decide. */
 #include "base/array.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 #include "cli/simulate/player.h"
 
 static void put_node(struct player *player, const struct sched_node_spec *spec) {

@@ -1,9 +1,9 @@
 /* Plays a workload to the real scheduling core on a virtual clock, in the agent's place. */
 #pragma once
 
-#include "agent/config/config.h"
 #include "cli/simulate/summary.h"
 #include "cli/simulate/workload.h"
+#include "config/config.h"
 
 struct replay_options {
     usec_t until; /* USEC_NEVER to go on until nothing more can happen */

@@ -1,9 +1,9 @@
 #include "cli/simulate/summary.h"
 
 #include "base/array.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
+#include "cli/format/table.h"
 #include "cli/simulate/workload.h"
-#include "cli/table.h"
 
 #include <inttypes.h>
 

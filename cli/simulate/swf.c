@@ -1,7 +1,7 @@
 /* The Standard Workload Format of the Parallel Workloads Archive: a job on each line, as 18
  * numbers with -1 for unknown, under a header of ";" comments. */
-#include "cli/lookalike.h"
-#include "cli/output.h"
+#include "cli/format/lookalike.h"
+#include "cli/format/output.h"
 #include "cli/simulate/workload.h"
 
 #include <math.h>

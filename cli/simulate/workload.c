@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/format/output.h"
 
 #define BYTE_ORDER_MARK "\ufeff"
 

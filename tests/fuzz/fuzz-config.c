@@ -1,6 +1,6 @@
 /* A file either gives errors that are safe to print, or a tree that divides soundly. */
-#include "agent/config/config.h"
 #include "base/text.h"
+#include "config/config.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_messages(char *const *messages) {

@@ -1,6 +1,6 @@
 /* See agent.h. */
 #include "agent/node/node.h"
-#include "agent/timer.h"
+#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/macro.h"
 #include "base/text.h"

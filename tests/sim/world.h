@@ -4,8 +4,8 @@
  * needs from that record each time. So its checks share no bookkeeping with the core. */
 #pragma once
 
-#include "agent/config/config.h"
 #include "base/macro.h"
+#include "config/config.h"
 #include "sched/report.h"
 
 enum {

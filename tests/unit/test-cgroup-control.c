@@ -1,6 +1,6 @@
 /* Finding, signalling, freezing and killing a task's processes, with cgroups and without. */
+#include "base/proc-stat.h"
 #include "cgroup/internal.h"
-#include "cgroup/proc-stat.h"
 #include "tests/unit/support/cgroup-rig.h"
 
 #include <signal.h>

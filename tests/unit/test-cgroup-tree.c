@@ -1,8 +1,8 @@
 /* Which cgroups are ours, and the groups and settings that the kernel ends up with. */
 #include "base/array.h"
 #include "base/text.h"
-#include "cgroup/claim.h"
 #include "cgroup/internal.h"
+#include "cgroup/ownership.h"
 #include "tests/unit/support/cgroup-rig.h"
 
 #include <fcntl.h>

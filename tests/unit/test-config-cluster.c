@@ -1,6 +1,6 @@
-#include "agent/config/keys.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "config/keys.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,9 +1,9 @@
 /* Reading the GPUs and the outer limits from a made-up /proc, /sys and /dev. */
-#include "agent/config/gpus.h"
-#include "agent/config/outer-limits.h"
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "config/gpus.h"
+#include "config/outer-limits.h"
 
 #include <ftw.h>
 #include <libgen.h>

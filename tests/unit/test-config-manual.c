@@ -1,8 +1,8 @@
 /* The manual and the man page list the keys exactly as the table has them. After a change to the
  * table, this test prints the text to paste. It runs from the top of the source tree. */
-#include "agent/config/keys.h"
 #include "base/file.h"
 #include "base/macro.h"
+#include "config/keys.h"
 
 #include <fcntl.h>
 #include <setjmp.h>

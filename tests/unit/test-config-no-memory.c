@@ -1,8 +1,8 @@
 /* A reload without memory must fail whole: no crash, no leak, and no configuration with a piece
  * missing. mk/test-config.mk sends the allocations here. */
-#include "agent/config/config.h"
 #include "base/array.h"
 #include "base/macro.h"
+#include "config/config.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

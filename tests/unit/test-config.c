@@ -1,6 +1,6 @@
-#include "agent/config/machine.h"
 #include "base/array.h"
 #include "base/text.h"
+#include "config/machine.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -1,7 +1,7 @@
 #include "agent/keeper/launch.h"
+#include "agent/keeper/ledger.h"
 #include "agent/keeper/protocol.h"
 #include "agent/keeper/records.h"
-#include "agent/node/ledger.h"
 #include "base/macro.h"
 
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/proc-stat.h"
 #include "cgroup/group.h"
-#include "cgroup/proc-stat.h"
 
 #include <fcntl.h>
 #include <ftw.h>

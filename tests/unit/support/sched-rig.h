@@ -2,8 +2,8 @@
  * tasks end only when a test says so. */
 #pragma once
 
-#include "agent/config/config.h"
 #include "base/macro.h"
+#include "config/config.h"
 #include "sched/report.h"
 
 #include <setjmp.h>

@@ -1,0 +1,189 @@
+#include "agent/cluster.h"
+
+#include "agent/api/archive.h"
+#include "agent/api/server.h"
+#include "agent/cluster/leader/election.h"
+#include "agent/cluster/member/member.h"
+#include "agent/cluster/rpc/forward.h"
+#include "base/array.h"
+#include "base/text.h"
+#include "systemd/notify.h"
+
+#include <stdio.h>
+
+struct cluster {
+    struct agent *agent;
+    struct session session;
+    struct election election;
+    struct replica *replica; /* NULL for a node that may not lead */
+    struct member member;
+    struct mirror *inbox;
+    struct tethers tethers;
+    struct forwarder forwarder;
+    bool config_differs;
+};
+
+struct warning {
+    char text[2 * CONFIG_NAME_LENGTH_MAX + 160];
+};
+
+static struct warning describe_difference(const struct cluster *cluster) {
+    struct warning warning;
+    (void)snprintf(warning.text, sizeof(warning.text),
+                   "The configuration of node %s differs from that of the leader, %s, whose queues "
+                   "and users are in force. Give all nodes the same, apart from [node].",
+                   cluster->agent->node_name, cluster->election.leader_name);
+    return warning;
+}
+
+static void compare_config(struct cluster *cluster) {
+    const struct election *election = &cluster->election;
+    if (election->term == 0)
+        return;
+    const bool differs = !election->leader &&
+                         election->leader_digest != cluster->agent->config->cluster.policy_digest;
+    const struct log_fields fields = {.node = cluster->agent->node_name};
+    if (differs && !cluster->config_differs)
+        log_event(EVENT_CONFIG_DIFFERS, &fields, "%s", describe_difference(cluster).text);
+    cluster->config_differs = differs;
+}
+
+/* The leader's controller has more to say. */
+static void tell_status(const struct cluster *cluster) {
+    char status[CONFIG_NAME_LENGTH_MAX + 96] = "out of touch with etcd";
+    if (cluster->session.is_up && cluster->election.term == 0)
+        (void)snprintf(status, sizeof(status), "waiting for a leader");
+    else if (cluster->session.is_up)
+        (void)snprintf(status, sizeof(status), "in the cluster that %s leads%s",
+                       cluster->election.leader_name,
+                       cluster->config_differs ? ", whose configuration differs" : "");
+    if (!cluster->agent->controller)
+        notify_status(status);
+}
+
+static void on_leader_changed(void *userdata) {
+    struct cluster *cluster = userdata;
+    relay_set_term(cluster->forwarder.relay, cluster->election.term,
+                   cluster->election.leader_format);
+    compare_config(cluster);
+    tell_status(cluster);
+}
+
+static void on_inbox(void *userdata, const struct etcd_pair *pairs, size_t n_pairs, bool is_first) {
+    struct cluster *cluster = userdata;
+    member_receive(&cluster->member, pairs, n_pairs, is_first);
+    for (size_t i = 0; i < n_pairs; i++) {
+        const char *reply = text_after(pairs[i].key, "reply/");
+        if (reply && pairs[i].value)
+            relay_take_reply(cluster->forwarder.relay, reply, pairs[i].value);
+    }
+}
+
+static char *describe(void *userdata) {
+    const struct cluster *cluster = userdata;
+    return member_describe(&cluster->member);
+}
+
+static void on_began(void *userdata) {
+    struct cluster *cluster = userdata;
+    struct session *session = &cluster->session;
+    const struct log_fields fields = {.node = cluster->agent->node_name};
+    log_event(EVENT_JOINED, &fields, "Node %s is in cluster %s.", fields.node,
+              cluster->agent->config->cluster.name);
+    const int r = mirror_new(session, session_key(session, "to/%s/", fields.node), on_inbox,
+                             cluster, &cluster->inbox);
+    if (r < 0)
+        session_end_errno(session, r);
+    if (cluster->replica)
+        replica_start(cluster->replica);
+    election_start(&cluster->election);
+    relay_set_term(cluster->forwarder.relay, 0, 0);
+}
+
+static void on_ended(void *userdata) {
+    struct cluster *cluster = userdata;
+    member_leave(&cluster->member);
+    mirror_free(MOVE(cluster->inbox));
+    election_stop(&cluster->election);
+    if (cluster->replica)
+        replica_stop(cluster->replica);
+    on_leader_changed(cluster);
+}
+
+static void on_renewed(void *userdata) {
+    struct cluster *cluster = userdata;
+    member_renew(&cluster->member);
+}
+
+static int check_config(struct agent *agent, const struct config *config,
+                        struct config_report *report) {
+    const struct cluster *cluster = agent->mode_state;
+    return member_check_config(&cluster->member, config, report);
+}
+
+static void reconfigured(struct agent *agent, struct config_report *report) {
+    struct cluster *cluster = agent->mode_state;
+    member_reconfigure(&cluster->member);
+    if (cluster->election.leader)
+        leader_reconfigure(cluster->election.leader);
+    compare_config(cluster);
+    tell_status(cluster);
+    if (cluster->config_differs)
+        (void)strings_append(&report->warnings, describe_difference(cluster).text);
+}
+
+static void stop_mode(struct agent *agent) {
+    struct cluster *cluster = agent->mode_state;
+    tethers_clear(&cluster->tethers);
+    relay_free(cluster->forwarder.relay);
+    election_clear(&cluster->election);
+    mirror_free(cluster->inbox);
+    replica_free(cluster->replica);
+    session_close(&cluster->session);
+    member_clear(&cluster->member);
+    store_free(cluster->forwarder.archive);
+    free(cluster);
+}
+
+static int make_parts(struct cluster *cluster) {
+    cluster->election = (struct election){.session = &cluster->session,
+                                          .replica = cluster->replica,
+                                          .changed = on_leader_changed,
+                                          .userdata = cluster};
+    int r = election_init(&cluster->election);
+    if (r == 0)
+        r = relay_new(&cluster->session, &cluster->forwarder.relay);
+    cluster->tethers = (struct tethers){.agent = cluster->agent,
+                                        .relay = cluster->forwarder.relay,
+                                        .changed = assignments_review_job,
+                                        .userdata = &cluster->member};
+    cluster->forwarder.tethers = &cluster->tethers;
+    list_init(&cluster->forwarder.queries);
+    list_init(&cluster->forwarder.waiting_queries);
+    return r < 0 ? log_errno(r, "Cannot start") : 0;
+}
+
+int cluster_start(struct agent *agent, struct server *server) {
+    static const struct agent_mode mode = {check_config, reconfigured, stop_mode};
+    static const struct session_events events = {describe, on_began, on_ended, on_renewed};
+    struct cluster *cluster = calloc(1, sizeof(*cluster));
+    if (!cluster)
+        return log_errno(-ENOMEM, "Cannot start");
+    cluster->agent = agent;
+    agent->mode = &mode;
+    agent->mode_state = cluster;
+
+    job_id_t last_own_job;
+    int r = archive_open(agent, &cluster->forwarder.archive, &last_own_job);
+    if (r == 0)
+        r = session_init(&cluster->session, agent, &events, cluster);
+    if (r == 0 && agent->config->cluster.may_lead)
+        r = replica_new(agent, &cluster->session, &cluster->replica);
+    if (r == 0)
+        r = make_parts(cluster);
+    if (r == 0)
+        r = member_init(&cluster->member, &cluster->session, &cluster->tethers, last_own_job);
+    if (r == 0)
+        server_relay(server, agent, forward_call, &cluster->forwarder);
+    return r;
+}

@@ -1,0 +1,302 @@
+/* A node's state, from its keys:
+ *
+ *     present                active, or unhealthy by its own word; rebooted for a moment
+ *     alive, not present     unhealthy, or shutdown if it said so: its tasks may run, so they stay
+ *     neither                lost, or still shutdown: its fenced tasks are frozen, so they move
+ *
+ * etcd can revoke a lease that has not run out (its issue 15247). So the last also needs lost-after
+ * to have passed, on our own clock, since we saw the node go.
+ */
+#include "agent/cluster/leader/leader.h"
+#include "agent/controller/save.h"
+#include "agent/runtime/timer.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "systemd/journal.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Longer than a restart of an agent, or than all of them need to come back after an outage. */
+#define EXCUSED_USEC (10 * USEC_PER_SEC)
+/* A machine that keeps rebooting gets no task to lose each time. */
+#define REBOOTED_USEC (5 * USEC_PER_SEC)
+#define RETRY_USEC USEC_PER_SEC
+
+struct key remote_key(const struct remote *remote, const char *direction, const char *kind,
+                      const char *name) {
+    return session_key(remote->leader->session, "%s/%s/%s%s", direction, remote->host->name, kind,
+                       name);
+}
+
+struct remote *remote_find(const struct leader *leader, const char *name) {
+    const struct host *host = host_find(leader->controller, name);
+    return host ? host->userdata : NULL;
+}
+
+static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    remote_review(userdata);
+    return 0;
+}
+
+struct remote *remote_get(struct leader *leader, const char *name) {
+    struct remote *remote = remote_find(leader, name);
+    if (remote)
+        return remote;
+    remote = malloc(sizeof(*remote));
+    if (!remote)
+        return NULL;
+    *remote = (struct remote){
+        .leader = leader, .absent_since = now_monotonic(), .heard_at = now_monotonic()};
+    list_append(&leader->remotes, &remote->link);
+    /* Ahead of the scheduler's next pass, which must not place a task on a node that has gone. */
+    if (timer_new(leader->agent->event, on_timer, remote, &remote->timer) < 0 ||
+        sd_event_source_set_priority(remote->timer, SD_EVENT_PRIORITY_IMPORTANT - 1) < 0 ||
+        host_new(leader->controller, name, &order_ops, remote, &remote->host) < 0) {
+        remote_free(remote);
+        return NULL;
+    }
+    if (leader->server)
+        host_load_drain(remote->host);
+    remote_review_soon(remote);
+    return remote;
+}
+
+void remote_free(struct remote *remote) {
+    list_remove(&remote->link);
+    orders_free(remote);
+    json_decref(remote->profile.leftovers);
+    sd_event_source_disable_unref(remote->timer);
+    free(remote);
+}
+
+void remote_review_soon(struct remote *remote) {
+    timer_arm(remote->timer, 0);
+}
+
+const char *remotes_require_format(struct leader *leader, int format) {
+    int64_t known_by_all = CLUSTER_FORMAT;
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
+        if (remote->profile_revision == 0 || remote->is_lost)
+            continue;
+        if (remote->profile.format < format)
+            return remote->host->name;
+        known_by_all = MIN(known_by_all, remote->profile.format);
+    }
+    /* This is in etcd before the batch that needs it. No less than what all know, since the key may
+     * be above `format` already. */
+    if (leader->required_format < format) {
+        char text[24];
+        (void)snprintf(text, sizeof(text), "%" PRId64, known_by_all);
+        outbox_add(leader->outbox,
+                   (struct outbox_change){.key = session_key(leader->session, "format").text,
+                                          .value = text});
+        leader->required_format = known_by_all;
+    }
+    return NULL;
+}
+
+/* ---- Its keys ---- */
+
+static void apply_leftovers(const struct remote *remote, json_t *before, json_t *after) {
+    const char *queue;
+    const json_t *bytes;
+    json_object_foreach (before, queue, bytes)
+        if (!json_member(after, queue))
+            host_set_leftover(remote->host, queue, 0);
+    json_object_foreach (after, queue, bytes)
+        if (!json_equal(json_member(before, queue), bytes))
+            host_set_leftover(remote->host, queue, MAX(json_integer_value(bytes), 0));
+}
+
+static int apply_capacity(const struct remote *remote, const struct profile *profile) {
+    const struct profile *before = &remote->profile;
+    if (memcmp(&profile->capacity, &before->capacity, sizeof(profile->capacity)) == 0 &&
+        memcmp(profile->is_devices, before->is_devices, sizeof(profile->is_devices)) == 0)
+        return 0;
+    struct sched_node_spec spec = {.capacity = profile->capacity};
+    memcpy(spec.is_devices, profile->is_devices, sizeof(spec.is_devices));
+    const int r = agent_learn_resources(remote->leader->agent, &profile->names);
+    return r < 0 ? r : host_set_capacity(remote->host, spec);
+}
+
+static void note_arrival(struct remote *remote, const struct profile *profile) {
+    const struct log_fields fields = {.node = remote->host->name};
+    if (remote->profile.incarnation != 0 && remote->profile.incarnation != profile->incarnation)
+        remote->rebooted_until = now_monotonic() + REBOOTED_USEC;
+    if (remote->profile_revision == 0 && remote->leader->server)
+        log_event(EVENT_JOINED, &fields, "Node %s has joined, with %s.", fields.node,
+                  format_resources(&profile->names, &profile->capacity).text);
+}
+
+static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
+    struct profile profile;
+    int r = profile_parse(pair->value, agent_names(remote->leader->agent), &profile);
+    if (r == 0)
+        r = apply_capacity(remote, &profile);
+    if (r < 0) {
+        profile.capacity = remote->profile.capacity;
+        (void)snprintf(profile.fault, sizeof(profile.fault), "%s",
+                       r == -ENOSPC ? "its resources have more names than a cluster can count"
+                                    : "the leader cannot read what it says of itself");
+    }
+    note_arrival(remote, &profile);
+    if (profile.short_of_memory != remote->profile.short_of_memory)
+        host_set_pressure(remote->host, profile.short_of_memory);
+    apply_leftovers(remote, remote->profile.leftovers, profile.leftovers);
+    json_decref(remote->profile.leftovers);
+    remote->profile = profile;
+    remote->profile_revision = pair->modified;
+    remote->heard_at = now_monotonic();
+    remote->is_deleted = false;
+    return r == -ENOMEM ? r : 0;
+}
+
+int remote_take(struct remote *remote, const char *name, const struct etcd_pair *pair) {
+    const bool exists = pair->value != NULL;
+    if (text_equal(name, "usage")) {
+        if (exists)
+            orders_take_usage(remote, pair->value);
+        return 0;
+    }
+    remote_review_soon(remote);
+    if (text_equal(name, "node") && exists)
+        return take_profile(remote, pair);
+    if (text_equal(name, "node")) {
+        remote->profile_revision = 0;
+        remote->is_deleted = true;
+    } else if (text_equal(name, "alive")) {
+        remote->is_alive = exists;
+        remote->is_lost &= !exists;
+    } else if (text_equal(name, "present")) {
+        if (!remote->is_stopped)
+            remote->absent_since = now_monotonic();
+        remote->heard_at = now_monotonic();
+        remote->is_present = exists;
+        remote->was_present = true;
+    } else if (text_equal(name, "stopped")) {
+        remote->absent_since = now_monotonic();
+        remote->is_stopped = exists;
+    }
+    return 0;
+}
+
+/* ---- Its state ---- */
+
+static void on_marked(void *userdata, bool was_made) {
+    struct remote *remote = userdata;
+    remote->is_being_given_up = false;
+    if (was_made) {
+        remote->is_lost = !remote->is_alive;
+        orders_void(remote);
+    }
+    timer_arm(remote->timer, was_made ? 0 : now_monotonic() + RETRY_USEC);
+}
+
+/* The mark is made only if the node has not come back, not even for a moment that we have yet to
+ * hear of, and it reads the mark before it thaws anything. So either it keeps a task or we requeue
+ * it, and never both. */
+static void give_up(struct remote *remote) {
+    remote->is_being_given_up = true;
+    outbox_add(remote->leader->outbox,
+               (struct outbox_change){.key = remote_key(remote, "to", "lost", "").text,
+                                      .value = "yes",
+                                      .unless = remote_key(remote, "from", "alive", "").text,
+                                      .unchanged = remote_key(remote, "from", "node", "").text,
+                                      .revision = remote->profile_revision,
+                                      .done = on_marked,
+                                      .userdata = remote});
+}
+
+/* Returns when to come back. */
+static usec_t give_up_if_due(struct remote *remote, usec_t now) {
+    /* The node freezes its tasks by its own setting. */
+    const usec_t due =
+        usec_add(remote->heard_at, MAX(remote->leader->agent->config->cluster.lost_after,
+                                       remote->profile.lost_after));
+    if (remote->is_present || remote->is_alive || remote->is_lost || remote->is_being_given_up)
+        return USEC_NEVER;
+    if (now < due)
+        return due;
+    give_up(remote);
+    return USEC_NEVER;
+}
+
+static usec_t set_absent(const struct remote *remote, usec_t now) {
+    const usec_t excused_until = remote->absent_since + EXCUSED_USEC;
+    const bool may_have_tasks = remote->is_alive || (remote->was_present && !remote->is_lost);
+    const bool is_excused = now < excused_until && may_have_tasks && !remote->profile.fault[0];
+    char cause[128];
+    (void)snprintf(cause, sizeof(cause), "it has been out of touch with etcd for over %s",
+                   format_duration(remote->is_lost
+                                       ? remote->leader->agent->config->cluster.lost_after
+                                       : SESSION_LEASE_USEC)
+                       .text);
+    host_set_excused(remote->host, is_excused);
+    if (remote->is_stopped)
+        host_set_condition(remote->host, NODE_SHUTDOWN, "its agent was stopped");
+    else
+        host_set_condition(remote->host, remote->is_lost ? NODE_LOST : NODE_UNHEALTHY, cause);
+    return is_excused ? excused_until : USEC_NEVER;
+}
+
+/* Returns when to come back. */
+static usec_t set_condition(const struct remote *remote, usec_t now) {
+    const struct profile *profile = &remote->profile;
+    struct host *host = remote->host;
+    if (!remote->is_present || remote->is_lost || remote->is_stopped || remote->is_being_given_up ||
+        remote->profile_revision == 0)
+        return set_absent(remote, now);
+    const bool has_rebooted = now < remote->rebooted_until;
+    host_set_excused(host, profile->is_checking && !profile->fault[0] && !has_rebooted);
+    if (has_rebooted)
+        host_set_condition(host, NODE_REBOOTED, "it has just come back without its tasks");
+    else if (profile->fault[0])
+        host_set_condition(host, NODE_UNHEALTHY, profile->fault);
+    else if (profile->is_checking)
+        host_set_condition(host, NODE_UNHEALTHY, "its health-command has not answered yet");
+    else
+        host_set_condition(host, NODE_ACTIVE, NULL);
+    return has_rebooted ? remote->rebooted_until : USEC_NEVER;
+}
+
+/* An admin has deleted its keys. */
+static bool remove_if_unused(struct remote *remote) {
+    if (remote->profile_revision != 0 || remote->is_present || remote->is_alive ||
+        remote->is_being_given_up)
+        return false;
+    /* The next machine of this name starts afresh. The host must stay until that is saved. */
+    if (remote->is_deleted && remote->host->is_draining && remote->host->n_attempts == 0)
+        host_undrain(remote->host);
+    if (save_has_hosts(remote->leader->controller))
+        return false;
+    const struct key mark = remote_key(remote, "to", "lost", "");
+    if (host_remove(remote->host) < 0)
+        return false;
+    outbox_delete(remote->leader->outbox, mark);
+    remote_free(remote);
+    return true;
+}
+
+void remote_review(struct remote *remote) {
+    struct leader *leader = remote->leader;
+    const usec_t now = now_monotonic();
+    if (!leader->server || remove_if_unused(remote))
+        return;
+    if (remote->lost_revision > remote->profile_revision && !remote->is_alive)
+        remote->is_lost = true;
+    /* So that a job from before its node joined keeps its id to itself from now on. */
+    leader->controller->last_job_id =
+        MAX(leader->controller->last_job_id, remote->profile.last_own_job);
+    remote->host->config_differs =
+        remote->profile.policy_digest != leader->agent->config->cluster.policy_digest;
+    remote->host->config_refused = remote->profile.config_refused;
+
+    if (orders_have_rebooted(remote) && remote->rebooted_until < now)
+        remote->rebooted_until = now + REBOOTED_USEC;
+    const usec_t give_up_at = give_up_if_due(remote, now);
+    const usec_t change_at = set_condition(remote, now);
+    const usec_t remove_at = remote->profile_revision == 0 ? now + RETRY_USEC : USEC_NEVER;
+    timer_arm(remote->timer, MIN(remove_at, MIN(give_up_at, change_at)));
+    orders_give_up(remote);
+}

@@ -1,0 +1,298 @@
+#include "agent/cluster/member/member.h"
+
+#include "agent/cluster/session/outbox.h"
+#include "agent/reload.h"
+#include "agent/runtime/health-command.h"
+#include "agent/runtime/timer.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define SHARES_DELAY_USEC (50 * USEC_PER_MSEC)
+#define USAGE_FIRST_USEC USEC_PER_SEC
+#define USAGE_EVERY_USEC (5 * USEC_PER_SEC)
+/* Reading figures costs system calls on the loop. Past either limit, the rest are left unknown. */
+#define USAGE_BUDGET_USEC (50 * USEC_PER_MSEC)
+
+enum {
+    USAGE_TASKS_MAX = 3000
+};
+
+/* ---- The profile ---- */
+
+char *member_describe(const struct member *member) {
+    AUTO_JSON json_t *profile = profile_to_json(&member->profile);
+    return profile ? json_dumps(profile, JSON_COMPACT) : NULL;
+}
+
+static void publish_profile(const struct member *member) {
+    struct session *session = member->session;
+    if (session->is_up)
+        outbox_put(session->outbox, session_own_key(session, "node"),
+                   profile_to_json(&member->profile));
+}
+
+void member_on_pressure(void *userdata, bool short_of_memory) {
+    struct member *member = userdata;
+    member->profile.short_of_memory = short_of_memory;
+    publish_profile(member);
+}
+
+void member_on_leftover(void *userdata, const char *queue, int64_t memory_bytes) {
+    const struct member *member = userdata;
+    if (memory_bytes == 0)
+        (void)json_object_del(member->profile.leftovers, queue);
+    else if (json_object_set_new(member->profile.leftovers, queue, json_integer(memory_bytes)) < 0)
+        log_errno(-ENOMEM, "Cannot book the files that tasks of queue %s left in memory", queue);
+    publish_profile(member);
+}
+
+/* True if it has changed. */
+static bool assess_health(struct member *member) {
+    struct profile *profile = &member->profile;
+    const char *fault = node_fault(member->agent->node);
+    if (!fault)
+        fault = health_command_failure(member->health_command);
+    const bool is_checking = health_command_awaits_verdict(member->health_command);
+    const bool config_refused = reload_refusal(member->agent) != NULL;
+    if (is_checking == profile->is_checking && config_refused == profile->config_refused &&
+        text_equal(fault ? fault : "", profile->fault))
+        return false;
+    profile->is_checking = is_checking;
+    profile->config_refused = config_refused;
+    (void)snprintf(profile->fault, sizeof(profile->fault), "%s", fault ? fault : "");
+    return true;
+}
+
+void member_on_health(void *userdata) {
+    if (assess_health(userdata))
+        publish_profile(userdata);
+}
+
+void member_reconfigure(struct member *member) {
+    const struct config *config = member->agent->config;
+    struct profile *profile = &member->profile;
+    profile->policy_digest = config->cluster.policy_digest;
+    profile->lost_after = member->session->lasting.ttl;
+    profile->names = config->policy.resource_names;
+    profile->capacity = config->node.capacity;
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        profile->is_devices[i] = config->node.device_files[i] != NULL;
+    health_command_configure(member->health_command, &config->node);
+    (void)assess_health(member);
+    publish_profile(member);
+    member_note_bookings(member);
+}
+
+int member_check_config(const struct member *member, const struct config *config,
+                        struct config_report *report) {
+    int r = 0;
+    HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id) {
+        if (r != 0 || !assignment->order.terms || assignment->report.has_ended)
+            continue;
+        const struct attempt_booking booking =
+            order_booking(&assignment->order, agent_names(member->agent));
+        char holder[32];
+        (void)snprintf(holder, sizeof(holder), "job %" PRId64, assignment->id.job);
+        r = reload_check_devices(member->agent, &booking.devices, holder, config, report);
+    }
+    return r;
+}
+
+/* ---- What follows from the tasks ---- */
+
+static bool is_running(const struct assignment *assignment) {
+    return assignment->report.pid != 0 && !assignment->report.has_ended;
+}
+
+void member_note_bookings(struct member *member) {
+    if (!timer_is_armed(member->shares_timer))
+        timer_arm(member->shares_timer, now_monotonic() + SHARES_DELAY_USEC);
+    if (!timer_is_armed(member->usage_timer))
+        timer_arm(member->usage_timer, now_monotonic() + USAGE_FIRST_USEC);
+}
+
+static int on_shares_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct member *member = userdata;
+    /* Until it has its orders, what the last agent set is the best there is. */
+    const int r = member->is_synced ? member_set_shares(member) : 0;
+    if (r < 0)
+        log_errno(r, "Cannot give the queues their shares in the kernel");
+    return 0;
+}
+
+static json_t *gather_usage(const struct member *member) {
+    const usec_t deadline = now_monotonic() + USAGE_BUDGET_USEC;
+    json_t *by_order = json_object();
+    HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name) {
+        if (json_object_size(by_order) >= USAGE_TASKS_MAX || now_monotonic() > deadline)
+            break;
+        struct attempt_usage usage;
+        if (!is_running(assignment))
+            continue;
+        node_get_usage(member->agent->node, assignment->id, &usage);
+        (void)json_object_set_new(by_order, assignment->name, usage_to_json(&usage));
+    }
+    return by_order;
+}
+
+static int on_usage_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    struct member *member = userdata;
+    if (!member->is_synced)
+        return 0;
+    AUTO_JSON json_t *usage = gather_usage(member);
+    struct session *session = member->session;
+    const bool has_usage = json_object_size(usage) > 0;
+    if (has_usage)
+        outbox_put_leased(session->outbox, session_own_key(session, "usage"), MOVE(usage));
+    else if (member->has_sent_usage)
+        outbox_delete(session->outbox, session_own_key(session, "usage"));
+    member->has_sent_usage = has_usage;
+    if (member->assignments.count > 0)
+        timer_arm(member->usage_timer, now_monotonic() + USAGE_EVERY_USEC);
+    return 0;
+}
+
+/* ---- The fence ---- */
+
+static int on_fence_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct member *member = userdata;
+    const struct log_fields fields = {.node = member->agent->node_name};
+    HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id) {
+        if (is_running(assignment)) {
+            log_event(EVENT_FENCED, &fields,
+                      "Node %s has not reached etcd for nearly %s, so it has frozen the tasks that "
+                      "the cluster may run elsewhere.",
+                      fields.node, format_duration(member->agent->config->cluster.lost_after).text);
+            break;
+        }
+    }
+    return 0;
+}
+
+static void set_fence(struct member *member, usec_t due) {
+    node_set_fence(member->agent->node, due);
+    timer_arm(member->fence_timer, MAX(now_monotonic() + (due - now_boottime()), 0));
+}
+
+void member_renew(struct member *member) {
+    if (member->is_synced)
+        set_fence(member, member->session->fence);
+}
+
+/* ---- The inbox ---- */
+
+static int take_change(struct member *member, const struct etcd_pair *pair) {
+    const char *order = text_after(pair->key, "run/");
+    const char *job = text_after(pair->key, "job/");
+    if (order)
+        return assignment_take_order(member, order, pair);
+    return job ? kits_set(&member->kits, strtoll(job, NULL, 10), pair->value) : 0;
+}
+
+void member_receive(struct member *member, const struct etcd_pair *pairs, size_t n_pairs,
+                    bool is_first) {
+    if (is_first) {
+        member->lost_revision = 0;
+        assignments_unbind(member);
+        kits_forget_all(&member->kits);
+    }
+    for (size_t i = 0; i < n_pairs; i++) {
+        if (!pairs[i].value || !text_equal(pairs[i].key, "lost"))
+            continue;
+        member->lost_revision = pairs[i].modified;
+        if (!is_first) {
+            session_end(member->session, "the leader has given it up as lost");
+            member_leave(member);
+            return;
+        }
+    }
+    for (size_t i = 0; i < n_pairs; i++) {
+        const int r = take_change(member, &pairs[i]);
+        if (r < 0) {
+            session_end_errno(member->session, r);
+            member_leave(member);
+            return;
+        }
+    }
+    /* What is no longer ours must be doomed before the fence lets anything thaw. */
+    assignments_revoke_due(member);
+    if (is_first) {
+        member->is_synced = true;
+        member_renew(member);
+        publish_profile(member);
+        assignments_report_all(member);
+        member_note_bookings(member);
+    }
+    assignments_review_due(member);
+}
+
+void member_leave(struct member *member) {
+    member->is_synced = false;
+}
+
+/* ---- Beginning and end ---- */
+
+static int make_parts(struct member *member) {
+    sd_event *event = member->agent->event;
+    member->profile.leftovers = json_object();
+    int r = member->profile.leftovers ? 0 : -ENOMEM;
+    if (r >= 0)
+        r = timer_new(event, on_shares_due, member, &member->shares_timer);
+    if (r >= 0)
+        r = timer_new(event, on_usage_due, member, &member->usage_timer);
+    if (r >= 0)
+        r = timer_new(event, on_fence_due, member, &member->fence_timer);
+    if (r >= 0)
+        r = health_command_new(event, member_on_health, member, &member->health_command);
+    return r < 0 ? log_errno(r, "Cannot start") : 0;
+}
+
+int member_init(struct member *member, struct session *session, struct tethers *tethers,
+                job_id_t last_own_job) {
+    struct agent *agent = session->agent;
+    *member = (struct member){
+        .agent = agent,
+        .session = session,
+        .tethers = tethers,
+        .kits = {.agent = agent, .unpacked = assignments_review_job, .userdata = member},
+        .profile = {.format = CLUSTER_FORMAT, .last_own_job = last_own_job},
+    };
+    list_init(&member->due);
+    int r = make_parts(member);
+    if (r == 0)
+        r = node_new(agent->event, agent->state_directory, agent->config, &assignment_events,
+                     member, &agent->node);
+    if (r != 0)
+        return r;
+    member->profile.incarnation = node_incarnation(agent->node);
+    /* No attempt has this id, so the answer is for the machine as a whole. */
+    member->profile.last_boot_realtime = node_last_seen(agent->node, (struct attempt_id){0});
+    /* The last agent's fence is too late if `lost-after` has been lowered since. */
+    if (node_fence(agent->node) != 0)
+        set_fence(member,
+                  MIN(node_fence(agent->node), session_fence_from(session, now_boottime())));
+    r = node_recover(agent->node);
+    if (r == 0)
+        r = member->recovery_error;
+    if (r < 0)
+        return log_errno(r, "Cannot take over the running tasks");
+    reload_watch_refusal(agent, member_on_health, member);
+    member_reconfigure(member);
+    return 0;
+}
+
+void member_clear(struct member *member) {
+    if (!member->agent)
+        return;
+    health_command_free(member->health_command);
+    kits_clear(&member->kits);
+    node_free(MOVE(member->agent->node));
+    assignments_free(member);
+    json_decref(member->profile.leftovers);
+    sd_event_source_disable_unref(member->shares_timer);
+    sd_event_source_disable_unref(member->usage_timer);
+    sd_event_source_disable_unref(member->fence_timer);
+}

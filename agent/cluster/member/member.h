@@ -1,0 +1,86 @@
+/* The node's side of a cluster: it carries out the orders in its inbox, and reports on them and on
+ * itself. It starts and thaws nothing until it has read its whole inbox in the present session. */
+#pragma once
+
+#include "agent/cluster/member/cached-launch.h"
+#include "agent/cluster/rpc/attached-job.h"
+#include "agent/cluster/session/wire.h"
+
+struct member {
+    struct agent *agent;
+    struct session *session;
+    struct tethers *tethers;
+    struct kits kits;
+    struct profile profile;
+    struct health_command *health_command;
+
+    bool is_synced;
+    int64_t lost_revision; /* fenced orders from before it are void */
+    struct hash_table assignments;
+    struct hash_table assignments_by_name;
+    struct list due; /* assignments to review */
+    int recovery_error;
+
+    sd_event_source *shares_timer;
+    sd_event_source *usage_timer;
+    sd_event_source *fence_timer;
+    bool has_sent_usage;
+};
+
+/* An order, an attempt on the node, or as a rule both. */
+struct assignment {
+    struct hash_link by_id;
+    struct hash_link by_name;
+    struct list due_link;
+    struct attempt_id id;
+    char name[ORDER_NAME_SIZE]; /* its order's; empty if it has none */
+    struct order order;
+    struct report report;
+    int64_t n_signals_sent;
+    bool is_on_node;
+    bool is_revoked; /* it is being killed, and no order can have it back */
+};
+
+/* Makes the agent's node. Logs its failures. */
+int member_init(struct member *member, struct session *session, struct tethers *tethers,
+                job_id_t last_own_job);
+void member_clear(struct member *member);
+int member_check_config(const struct member *member, const struct config *config,
+                        struct config_report *report);
+void member_reconfigure(struct member *member);
+
+/* Allocated. */
+char *member_describe(const struct member *member);
+/* What has changed in the inbox; see mirror.h. */
+void member_receive(struct member *member, const struct etcd_pair *pairs, size_t n_pairs,
+                    bool is_first);
+/* The session's fence has moved; or it has ended. */
+void member_renew(struct member *member);
+void member_leave(struct member *member);
+
+/* assignment.c */
+
+extern const struct node_events assignment_events;
+/* For the kits and the tethers, with the member as `userdata`. */
+void assignments_review_job(void *userdata, job_id_t job);
+/* An order has come, changed or gone. Its assignment is then due. */
+int assignment_take_order(struct member *member, const char *name, const struct etcd_pair *pair);
+/* Each is due, and has no order until it is taken again. */
+void assignments_unbind(struct member *member);
+/* Kills those that are due and have no order. */
+void assignments_revoke_due(struct member *member);
+/* Starts and steers the rest. */
+void assignments_review_due(struct member *member);
+void assignments_report_all(struct member *member);
+void assignments_free(struct member *member);
+
+/* member.c, for assignment.c */
+
+void member_note_bookings(struct member *member);
+void member_on_pressure(void *userdata, bool short_of_memory);
+void member_on_leftover(void *userdata, const char *queue, int64_t memory_bytes);
+void member_on_health(void *userdata);
+
+/* member-shares.c: gives each queue, in the kernel, what its guaranteed tasks on this node have
+ * booked. */
+int member_set_shares(const struct member *member);

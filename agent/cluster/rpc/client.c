@@ -1,0 +1,239 @@
+#include "agent/cluster/rpc/client.h"
+
+#include "agent/api/call.h"
+#include "agent/cluster/rpc/dispensable.h"
+#include "agent/cluster/session/outbox.h"
+#include "agent/runtime/timer.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Both outlast what they are for: an election, and etcd's choosing a leader of its own. */
+#define LEADER_PATIENCE_USEC (10 * USEC_PER_SEC)
+#define ETCD_PATIENCE_USEC (5 * USEC_PER_SEC)
+#define CHECK_EVERY_USEC (250 * USEC_PER_MSEC)
+
+enum {
+    LEADERS_TRIED_MAX = 3
+};
+
+struct relay {
+    struct session *session;
+    int64_t term;
+    int64_t leader_format;
+    usec_t leaderless_since; /* monotonic */
+    uint64_t n_sent;
+    struct list requests;
+    struct hash_table requests_by_name;
+    sd_event_source *timer;
+};
+
+static struct key call_key(const struct relay_request *request) {
+    const struct session *session = request->relay->session;
+    return session_key(session, "from/%s/call/%s", session->agent->node_name, request->name);
+}
+
+static void post(struct relay_request *request) {
+    struct relay *relay = request->relay;
+    struct session *session = relay->session;
+    (void)snprintf(request->name, sizeof(request->name), "%" PRId64 "-%" PRIu64,
+                   session->joined_revision, ++relay->n_sent);
+    hash_insert(&relay->requests_by_name, &request->by_name, hash_string(request->name));
+    request->n_leaders++;
+    AUTO_FREE char *value =
+        text_format("{\"term\":%" PRId64 ",\"call\":%s}", relay->term, request->call);
+    if (value)
+        outbox_add(session->outbox, (struct outbox_change){.key = call_key(request).text,
+                                                           .value = value,
+                                                           .is_leased = true});
+    else
+        session_end_errno(session, -ENOMEM);
+}
+
+/* The leader deletes the answer when it sees this. */
+static void take_back(struct relay_request *request) {
+    struct relay *relay = request->relay;
+    if (!request->name[0])
+        return;
+    if (relay->session->is_up)
+        outbox_delete(relay->session->outbox, call_key(request));
+    hash_remove(&relay->requests_by_name, &request->by_name);
+    request->name[0] = '\0';
+    json_decref(MOVE(request->parts));
+}
+
+void relay_withdraw(struct relay_request *request) {
+    if (!request->call)
+        return;
+    take_back(request);
+    list_remove(&request->link);
+    free(MOVE(request->call));
+}
+
+static void finish(struct relay_request *request, json_t *answer) {
+    relay_withdraw(request);
+    request->answer(request, answer, true);
+}
+
+static void fail(struct relay_request *request, const char *cause, const char *advice) {
+    const char *effect = request->n_leaders > 0
+                             ? " The request may have been carried out before that."
+                             : " Nothing was done.";
+    AUTO_FREE char *message =
+        text_format("%s.%s %s", cause, request->changes_nothing ? "" : effect, advice);
+    finish(request, message ? json_pack("{ss s{so sb}}", "error", ERROR_FAILED, "parameters",
+                                        "message", json_from_bytes(message), "is_outage", true)
+                            : NULL);
+}
+
+static bool may_send(const struct relay_request *request) {
+    return request->is_patient ||
+           request->n_leaders < (request->is_repeatable ? LEADERS_TRIED_MAX : 1);
+}
+
+static void fail_if_late(struct relay_request *request, usec_t now) {
+    const struct relay *relay = request->relay;
+    const struct session *session = relay->session;
+    char cause[SESSION_CAUSE_SIZE + CONFIG_NAME_LENGTH_MAX + 64];
+    if (request->n_leaders > 0 && !request->is_repeatable) {
+        fail(request, "The cluster's leader has changed", "Try again if it was not.");
+    } else if (!may_send(request)) {
+        fail(request, "One leader after another has stepped down without answering",
+             "Their journals have the cause.");
+    } else if (request->is_patient) {
+        return;
+    } else if (!session->is_up && now >= session->down_since + ETCD_PATIENCE_USEC) {
+        (void)snprintf(cause, sizeof(cause), "Node %s %s: %s", session->agent->node_name,
+                       session->is_refused ? "may not join its cluster"
+                                           : "cannot reach its cluster in etcd",
+                       session->cause);
+        fail(request, cause,
+             session->is_refused ? "Ask an admin." : "Accepted jobs are safe; try again later.");
+    } else if (session->is_up &&
+               now >= MAX(request->since, relay->leaderless_since) + LEADER_PATIENCE_USEC) {
+        fail(request, "The cluster has no leader",
+             "See to it that an agent with `may-lead = yes` runs, and read its journal.");
+    }
+}
+
+static int on_check(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    struct relay *relay = userdata;
+    const usec_t now = now_monotonic();
+    LIST_FOREACH (struct relay_request, request, &relay->requests, link)
+        if (!request->name[0])
+            fail_if_late(request, now);
+    if (relay->term == 0 && !list_is_empty(&relay->requests))
+        timer_arm(relay->timer, now + CHECK_EVERY_USEC);
+    return 0;
+}
+
+void relay_set_term(struct relay *relay, int64_t term, int64_t leader_format) {
+    relay->leader_format = leader_format;
+    if (term == relay->term && term != 0)
+        return;
+    relay->term = term;
+    relay->leaderless_since = now_monotonic();
+    LIST_FOREACH (struct relay_request, request, &relay->requests, link) {
+        take_back(request);
+        if (term != 0 && may_send(request))
+            post(request);
+    }
+    timer_arm(relay->timer, 0);
+}
+
+int relay_send(struct relay *relay, struct relay_request *request, const json_t *call) {
+    AUTO_JSON json_t *message = call ? dispensable_set_aside(call) : NULL;
+    AUTO_FREE char *text = message ? json_dumps(message, JSON_COMPACT) : NULL;
+    if (!text)
+        return -ENOMEM;
+    if (strlen(text) > RELAY_REQUEST_BYTES_MAX)
+        return -EMSGSIZE;
+    request->relay = relay;
+    request->call = MOVE(text);
+    request->since = now_monotonic();
+    list_append(&relay->requests, &request->link);
+    if (relay->term != 0)
+        post(request);
+    else
+        timer_arm(relay->timer, 0);
+    return 0;
+}
+
+static json_t *join_parts(const json_t *parts) {
+    size_t length = 0;
+    for (size_t i = 0; i < json_array_size(parts); i++)
+        length += json_string_length(json_array_get(parts, i));
+    AUTO_FREE char *text = malloc(length + 1);
+    char *end = text;
+    for (size_t i = 0; text && i < json_array_size(parts); i++)
+        end = stpcpy(end, json_string_value(json_array_get(parts, i)));
+    return text ? json_loadb(text, length, 0, NULL) : NULL;
+}
+
+/* The leader's own words would say that capsched lacks what this node's manual describes. */
+static json_t *explain_earlier_release(const struct relay *relay, json_t *answer) {
+    const char *error = json_member_text(answer, "error");
+    json_t *parameters = json_member(answer, "parameters");
+    if (relay->leader_format >= CLUSTER_FORMAT || !error ||
+        !text_after(error, "org.varlink.service."))
+        return answer;
+    const char *message = json_member_text(parameters, "message");
+    (void)json_object_set_new(
+        parameters, "message",
+        json_sprintf("The cluster's leader has an earlier release of capsched, and does not "
+                     "understand this request. Upgrade every node first.%s%s",
+                     message ? " It says: " : "", message ? message : ""));
+    return answer;
+}
+
+static void take_part(struct relay_request *request, const char *value) {
+    if (value[0] == REPLY_PROGRESS) {
+        request->answer(request, json_loads(value + 1, 0, NULL), false);
+        return;
+    }
+    if (!request->parts)
+        request->parts = json_array();
+    if (json_array_append_new(request->parts, json_string_nocheck(value + 1)) < 0)
+        finish(request, NULL);
+    else if (value[0] == REPLY_LAST)
+        finish(request, explain_earlier_release(request->relay, join_parts(request->parts)));
+}
+
+void relay_take_reply(struct relay *relay, const char *name, const char *value) {
+    const size_t length = strcspn(name, ".");
+    char own_name[sizeof(((struct relay_request *)NULL)->name)];
+    (void)snprintf(own_name, sizeof(own_name), "%.*s", (int)length, name);
+    HASH_FOREACH_MATCH (struct relay_request, request, &relay->requests_by_name, by_name,
+                        hash_string(own_name)) {
+        if (text_equal(request->name, own_name) && value[0]) {
+            take_part(request, value);
+            return;
+        }
+    }
+}
+
+int relay_new(struct session *session, struct relay **ret_relay) {
+    AUTO_FREE struct relay *relay = malloc(sizeof(*relay));
+    if (!relay)
+        return -ENOMEM;
+    *relay = (struct relay){.session = session};
+    list_init(&relay->requests);
+    const int r = timer_new(session->agent->event, on_check, relay, &relay->timer);
+    if (r < 0)
+        return r;
+    *ret_relay = MOVE(relay);
+    return 0;
+}
+
+void relay_free(struct relay *relay) {
+    if (!relay)
+        return;
+    while (!list_is_empty(&relay->requests))
+        fail(LIST_FIRST(&relay->requests, struct relay_request, link), "The agent is stopping",
+             "Try again.");
+    hash_clear(&relay->requests_by_name);
+    sd_event_source_disable_unref(relay->timer);
+    free(relay);
+}

@@ -1,0 +1,17 @@
+/* The calls of this node's users, on their way to the leader and back. */
+#pragma once
+
+#include "agent/cluster/rpc/attached-job.h"
+
+struct call;
+
+struct forwarder {
+    struct relay *relay;
+    struct tethers *tethers;
+    struct list queries;         /* with the leader */
+    struct list waiting_queries; /* for their user's earlier ones */
+    struct store *archive;       /* NULL, or the jobs from before this node joined */
+};
+
+/* For server_relay(), with the forwarder as `userdata`. */
+void forward_call(void *userdata, struct call *call);

@@ -1,0 +1,105 @@
+/* The leader's end of relay.h. A request lasts as long as its key: when its node deletes that, or
+ * loses its session, a call that still waits is given up and the answer is deleted. */
+#include "agent/api/call.h"
+#include "agent/cluster/leader/leader.h"
+#include "agent/cluster/rpc/client.h"
+#include "agent/cluster/rpc/dispensable.h"
+#include "base/text.h"
+
+#include <stdio.h>
+
+#define PART_BYTES ((size_t)(256 * KIB))
+
+struct desk_call {
+    struct remote_caller caller;
+    struct hash_link by_key;
+    struct leader *leader;
+    size_t n_parts; /* the keys that its answer has */
+    char key[];     /* the answer's, without the part's number */
+};
+
+static struct key part_key(const struct desk_call *call, size_t part) {
+    return session_key(call->leader->session, "%s.%zu", call->key, part);
+}
+
+static void put_part(struct desk_call *call, size_t part, enum reply_kind kind, const char *text,
+                     size_t length) {
+    AUTO_FREE char *value = text_format("%c%.*s", kind, (int)length, text);
+    if (!value) {
+        session_end_errno(call->leader->session, -ENOMEM);
+        return;
+    }
+    outbox_add(call->leader->outbox,
+               (struct outbox_change){.key = part_key(call, part).text, .value = value});
+    call->n_parts = MAX(call->n_parts, part + 1);
+}
+
+static void on_answer(struct remote_caller *caller, const json_t *answer, bool is_last) {
+    struct desk_call *call = CONTAINER_OF(caller, struct desk_call, caller);
+    /* The node takes an empty one for a lack of memory.
+     */
+    AUTO_FREE char *dumped = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
+    const char *text = dumped ? dumped : "";
+    size_t length = strlen(text);
+    size_t part = 0;
+    for (; is_last && length > PART_BYTES; text += PART_BYTES, length -= PART_BYTES)
+        put_part(call, part++, REPLY_PART, text, PART_BYTES);
+    put_part(call, part, is_last ? REPLY_LAST : REPLY_PROGRESS, text, length);
+}
+
+static struct desk_call *find(const struct leader *leader, const char *key) {
+    HASH_FOREACH_MATCH (struct desk_call, call, &leader->calls, by_key, hash_string(key))
+        if (text_equal(call->key, key))
+            return call;
+    return NULL;
+}
+
+static void desk_call_free(struct desk_call *call) {
+    call_abandon_remote(&call->caller);
+    hash_remove(&call->leader->calls, &call->by_key);
+    free(call);
+}
+
+static int begin(struct leader *leader, const char *node, const char *key, const char *text) {
+    AUTO_JSON json_t *request = json_loads(text, 0, NULL);
+    json_t *message = json_member(request, "call");
+    /* Its node sends it again if it is safe to. */
+    if (json_integer_value(json_member(request, "term")) != leader->term)
+        return request || errno != ENOMEM ? 0 : -ENOMEM;
+    if (dispensable_take_back(message) < 0)
+        return -ENOMEM;
+    const size_t key_size = strlen(key) + 1;
+    struct desk_call *call = malloc(sizeof(*call) + key_size);
+    if (!call)
+        return -ENOMEM;
+    *call = (struct desk_call){.caller.answer = on_answer, .leader = leader};
+    memcpy(call->key, key, key_size);
+    hash_insert(&leader->calls, &call->by_key, hash_string(key));
+
+    struct peer peer;
+    const int r = peer_from_json(json_member(message, "peer"), node, &peer);
+    if (r == 0)
+        return call_start_remote(leader->server, &call->caller, &peer, message);
+    peer_clear(&peer);
+    on_answer(&call->caller, NULL, true);
+    return 0;
+}
+
+int desk_take(struct leader *leader, const char *node, const char *name, const char *text) {
+    char key[CONFIG_NAME_LENGTH_MAX + 64];
+    (void)snprintf(key, sizeof(key), "to/%s/reply/%s", node, name);
+    struct desk_call *call = find(leader, key);
+    if (text)
+        return call ? 0 : begin(leader, node, key, text);
+    for (size_t part = 0; call && part < call->n_parts; part++)
+        outbox_delete(leader->outbox, part_key(call, part));
+    if (call)
+        desk_call_free(call);
+    return 0;
+}
+
+void desk_close(struct leader *leader) {
+    HASH_FOREACH (struct desk_call, call, &leader->calls, by_key)
+        desk_call_free(call);
+    hash_clear(&leader->calls);
+}

@@ -1,0 +1,16 @@
+/* A watch that gives only changes: where etcd has compacted some away, it works them out. */
+#pragma once
+
+#include "agent/cluster/session/session.h"
+
+struct mirror;
+
+/* The keys come without the prefix. The first call has all that there is, oldest first, and
+ * only that one may have nothing. */
+typedef void mirror_changed_fn(void *userdata, const struct etcd_pair *pairs, size_t n_pairs,
+                               bool is_first);
+
+int mirror_new(struct session *session, struct key prefix, mirror_changed_fn *changed,
+               void *userdata, struct mirror **ret_mirror);
+/* Not from within `changed`. */
+void mirror_free(struct mirror *mirror);

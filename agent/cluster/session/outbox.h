@@ -1,0 +1,49 @@
+/* Writes to etcd: in order, batched, fenced, and each once.
+ *
+ * One transaction is under way at a time, and the next grows meanwhile. Each holds only while the
+ * fence key is the one that was created at a given revision, and moves a head key of our own. So
+ * one whose answer was lost can be sent again, and a copy that arrives late does nothing. A write
+ * that is refused, or that fails for seconds on end, ends the session. */
+#pragma once
+
+#include "agent/cluster/session/session.h"
+#include "base/json.h"
+
+enum {
+    OUTBOX_VALUE_BYTES_MAX = ETCD_TXN_BYTES_MAX - 16 * 1024,
+};
+
+struct outbox;
+
+int outbox_new(struct session *session, const char *fence_key, int64_t fence_created,
+               struct outbox **ret_outbox);
+/* Drops what is unsent, and calls nothing back. */
+void outbox_free(struct outbox *outbox);
+
+/* The strings are copied. It replaces an unsent change to the same key, and takes its place. */
+struct outbox_change {
+    const char *key;
+    const char *value;     /* NULL deletes */
+    const char *range_end; /* NULL, or deletes from `key` up to this */
+    bool is_leased;        /* it goes with the session */
+    const char *unless;    /* NULL, or a key that voids this change by existing */
+    const char
+        *unchanged; /* with `unless`: a key that must have been modified last at `revision` */
+    int64_t revision;
+    usec_t patience; /* how long it may wait for other changes to go with */
+                     /* May be NULL. Not for a change that may be replaced. */
+    void (*done)(void *userdata, bool was_made);
+    void *userdata;
+};
+
+void outbox_add(struct outbox *outbox, struct outbox_change change);
+/* Takes over `value`, which is NULL for a lack of memory. */
+void outbox_put(struct outbox *outbox, struct key key, json_t *value);
+void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value);
+/* These two wait a little for company, since a transaction costs etcd far more than a key. */
+void outbox_put_unhurried(struct outbox *outbox, struct key key, json_t *value);
+void outbox_delete(struct outbox *outbox, struct key key);
+/* The keys and values that it has written so far. */
+int64_t outbox_written_bytes(const struct outbox *outbox);
+/* etcd's revision after our last write. */
+int64_t outbox_revision(const struct outbox *outbox);

@@ -1,0 +1,312 @@
+#include "agent/cluster/session/wire.h"
+
+#include "agent/cluster/session/format.h"
+#include "base/clock.h"
+#include "base/macro.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static int64_t integer_of(const json_t *object, const char *key) {
+    return json_integer_value(json_member(object, key));
+}
+
+static bool flag_of(const json_t *object, const char *key) {
+    return json_is_true(json_member(object, key));
+}
+
+static enum end_reason reason_of(const json_t *object, const char *key) {
+    return MAX(WORD_FIND(end_reason_names, json_member_text(object, key)), END_NONE);
+}
+
+static int text_of(const json_t *object, const char *key, char **ret_text) {
+    *ret_text = json_to_bytes(json_member(object, key));
+    return *ret_text || !json_member_text(object, key) ? 0 : -ENOMEM;
+}
+
+static int load(const char *text, json_t **ret_object) {
+    errno = 0;
+    *ret_object = json_loads(text, 0, NULL);
+    return json_is_object(*ret_object) ? 0 : errno == ENOMEM ? -ENOMEM : -EBADMSG;
+}
+
+static json_t *time_left_json(usec_t moment) {
+    return moment == USEC_NEVER ? json_null() : json_integer(MAX(moment - now_monotonic(), 0));
+}
+
+static usec_t moment_of(const json_t *object, const char *key) {
+    return json_member(object, key) ? usec_add(now_monotonic(), MAX(integer_of(object, key), 0))
+                                    : USEC_NEVER;
+}
+
+/* In the vector's own units, so that nothing is rounded. */
+static json_t *vector_json(const struct resource_names *names, const int64_t values[RESOURCE_MAX]) {
+    AUTO_JSON json_t *object = json_object();
+    for (int i = 0; i < names->count; i++)
+        if (values[i] != 0 &&
+            json_object_set_new(object, names->name[i], json_integer(values[i])) < 0)
+            return NULL;
+    return MOVE(object);
+}
+
+static void read_vector(const json_t *object, const struct resource_names *names,
+                        int64_t ret_values[RESOURCE_MAX]) {
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        ret_values[i] = i < names->count ? integer_of(object, names->name[i]) : 0;
+}
+
+json_t *profile_to_json(const struct profile *profile) {
+    int64_t is_devices[RESOURCE_MAX];
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        is_devices[i] = profile->is_devices[i];
+    const struct json_field fields[] = {
+        {"version", json_string(CAPSCHED_VERSION)},
+        {"format", json_integer(profile->format)},
+        {"incarnation", json_integer((json_int_t)profile->incarnation)},
+        {"last_boot", json_integer(profile->last_boot_realtime)},
+        {"policy_digest", json_integer((json_int_t)profile->policy_digest)},
+        {"lost_after", json_integer(profile->lost_after)},
+        {"last_own_job", json_integer(profile->last_own_job)},
+        {"capacity", vector_json(&profile->names, profile->capacity.amount)},
+        {"is_devices", vector_json(&profile->names, is_devices)},
+        {"fault", json_from_bytes(profile->fault)},
+        {"is_checking", json_boolean(profile->is_checking)},
+        {"config_refused", json_boolean(profile->config_refused)},
+        {"short_of_memory", json_boolean(profile->short_of_memory)},
+        {"leftovers", json_incref(profile->leftovers)},
+    };
+    return JSON_FROM_FIELDS(fields);
+}
+
+int profile_parse(const char *text, const struct resource_names *names, struct profile *ret) {
+    AUTO_JSON json_t *object = NULL;
+    AUTO_FREE char *fault = NULL;
+    int r = load(text, &object);
+    if (r == 0)
+        r = text_of(object, "fault", &fault);
+    *ret = (struct profile){
+        .format = format_of(object),
+        .incarnation = (uint64_t)integer_of(object, "incarnation"),
+        .last_boot_realtime = integer_of(object, "last_boot"),
+        .policy_digest = (uint64_t)integer_of(object, "policy_digest"),
+        .lost_after = integer_of(object, "lost_after"),
+        .last_own_job = integer_of(object, "last_own_job"),
+        .names = *names,
+        .is_checking = flag_of(object, "is_checking"),
+        .config_refused = flag_of(object, "config_refused"),
+        .short_of_memory = flag_of(object, "short_of_memory"),
+        .leftovers = json_incref(json_member(object, "leftovers")),
+    };
+    (void)snprintf(ret->fault, sizeof(ret->fault), "%s", fault ? fault : "");
+    const char *name;
+    const json_t *amount;
+    json_object_foreach (json_member(object, "capacity"), name, amount)
+        if (r >= 0)
+            r = json_integer_value(amount) < 0 ? -EBADMSG : resource_intern(&ret->names, name);
+    read_vector(json_member(object, "capacity"), &ret->names, ret->capacity.amount);
+    for (int i = 0; i < ret->names.count; i++)
+        ret->is_devices[i] = integer_of(json_member(object, "is_devices"), ret->names.name[i]) != 0;
+    return MIN(r, 0);
+}
+
+static void read_terms(struct order *order) {
+    const json_t *terms = order->terms;
+    order->id = (struct attempt_id){integer_of(terms, "job"), (uint32_t)integer_of(terms, "task"),
+                                    (uint32_t)integer_of(terms, "attempt")};
+    order->incarnation = (uint64_t)integer_of(terms, "incarnation");
+    order->is_fenced = flag_of(terms, "fenced");
+}
+
+int order_make(const struct attempt_launch *launch, const struct resource_names *names,
+               uint64_t incarnation, const char *caller, struct order *ret) {
+    const struct attempt_booking *booking = &launch->booking;
+    int64_t masks[RESOURCE_MAX];
+    memcpy(masks, booking->devices.mask, sizeof(masks));
+    const struct json_field fields[] = {
+        {"job", json_integer(launch->id.job)},
+        {"task", json_integer(launch->id.task)},
+        {"attempt", json_integer(launch->id.attempt)},
+        {"incarnation", json_integer((json_int_t)incarnation)},
+        {"fenced", json_boolean(launch->is_fenced)},
+        {"placed", json_integer(now_realtime())},
+        {"queue", json_string(booking->queue)},
+        {"resources", vector_json(names, booking->resources.amount)},
+        {"devices", vector_json(names, masks)},
+        {"time_limit", json_integer(launch->time_limit)},
+        {"grace", json_integer(launch->grace)},
+        {"warn_signal", json_integer(launch->warn_signal)},
+        {"output", json_from_bytes(launch->output_path)},
+        {"error", json_from_bytes(launch->error_path)},
+        {"append", json_boolean(launch->append)},
+        {"caller", json_from_bytes(caller)},
+    };
+    *ret = (struct order){.terms = JSON_FROM_FIELDS(fields),
+                          .wishes = {.borrowed = booking->borrowed, .kill_at = USEC_NEVER}};
+    read_terms(ret);
+    return ret->terms ? 0 : -ENOMEM;
+}
+
+json_t *order_to_json(const struct order *order) {
+    const struct wishes *wishes = &order->wishes;
+    AUTO_JSON json_t *signals = json_array();
+    for (int64_t i = 0; i < MIN(wishes->n_signals, WISHED_SIGNALS_KEPT); i++)
+        if (json_array_append_new(signals, json_integer(wishes->signals[i])) < 0)
+            return NULL;
+    return json_pack("{sO sb sb ss? so si so sI sO}", "terms", order->terms, "borrowed",
+                     wishes->borrowed, "frozen", wishes->frozen, "stop",
+                     end_reason_names[wishes->stop], "stop_cause",
+                     json_from_bytes(wishes->stop_cause), "stop_signal", wishes->stop_signal,
+                     "kill_in", time_left_json(wishes->kill_at), "n_signals",
+                     (json_int_t)wishes->n_signals, "signals", signals);
+}
+
+int order_parse(const char *text, struct order *ret) {
+    AUTO_JSON json_t *object = NULL;
+    AUTO_FREE char *stop_cause = NULL;
+    int r = load(text, &object);
+    if (r == 0)
+        r = text_of(object, "stop_cause", &stop_cause);
+    json_t *terms = json_member(object, "terms");
+    if (r < 0 || !json_member_text(terms, "queue"))
+        return r < 0 ? r : -EBADMSG;
+    *ret = (struct order){
+        .terms = json_incref(terms),
+        .wishes = {.borrowed = flag_of(object, "borrowed"),
+                   .frozen = flag_of(object, "frozen"),
+                   .stop = reason_of(object, "stop"),
+                   .stop_signal = (int)integer_of(object, "stop_signal"),
+                   .kill_at = moment_of(object, "kill_in"),
+                   .n_signals = MAX(integer_of(object, "n_signals"), 0)},
+    };
+    (void)snprintf(ret->wishes.stop_cause, sizeof(ret->wishes.stop_cause), "%s",
+                   stop_cause ? stop_cause : "");
+    for (size_t i = 0; i < WISHED_SIGNALS_KEPT; i++)
+        ret->wishes.signals[i] =
+            (int)json_integer_value(json_array_get(json_member(object, "signals"), i));
+    read_terms(ret);
+    return 0;
+}
+
+void order_clear(struct order *order) {
+    json_decref(MOVE(order->terms));
+}
+
+struct attempt_booking order_booking(const struct order *order,
+                                     const struct resource_names *names) {
+    struct attempt_booking booking = {.queue = json_member_text(order->terms, "queue"),
+                                      .borrowed = order->wishes.borrowed};
+    int64_t masks[RESOURCE_MAX];
+    read_vector(json_member(order->terms, "resources"), names, booking.resources.amount);
+    read_vector(json_member(order->terms, "devices"), names, masks);
+    memcpy(booking.devices.mask, masks, sizeof(masks));
+    return booking;
+}
+
+struct attempt_launch order_launch(const struct order *order, const struct resource_names *names) {
+    return (struct attempt_launch){
+        .id = order->id,
+        .booking = order_booking(order, names),
+        .time_limit = integer_of(order->terms, "time_limit"),
+        .grace = integer_of(order->terms, "grace"),
+        .warn_signal = (int)integer_of(order->terms, "warn_signal"),
+        .append = flag_of(order->terms, "append"),
+        .is_fenced = order->is_fenced,
+    };
+}
+
+usec_t order_placed_realtime(const struct order *order) {
+    return integer_of(order->terms, "placed");
+}
+
+const char *order_caller(const struct order *order) {
+    return json_member_text(order->terms, "caller");
+}
+
+int order_paths(const struct order *order, char **ret_output, char **ret_error) {
+    const int r = text_of(order->terms, "output", ret_output);
+    return r < 0 ? r : text_of(order->terms, "error", ret_error);
+}
+
+/* A new figure goes at the end. */
+static const size_t usage_offsets[] = {
+    offsetof(struct attempt_usage, cpu_time),
+    offsetof(struct attempt_usage, memory_bytes),
+    offsetof(struct attempt_usage, peak_memory_bytes),
+    offsetof(struct attempt_usage, peak_memory_without_cache_bytes),
+    offsetof(struct attempt_usage, peak_vmem_bytes),
+    offsetof(struct attempt_usage, read_bytes),
+    offsetof(struct attempt_usage, written_bytes),
+    offsetof(struct attempt_usage, cpu_wait),
+    offsetof(struct attempt_usage, disk_wait),
+};
+
+json_t *usage_to_json(const struct attempt_usage *usage) {
+    AUTO_JSON json_t *figures = json_array();
+    for (size_t i = 0; i < ARRAY_SIZE(usage_offsets); i++) {
+        int64_t figure;
+        memcpy(&figure, (const char *)usage + usage_offsets[i], sizeof(figure));
+        if (json_array_append_new(figures, json_integer(figure)) < 0)
+            return NULL;
+    }
+    return MOVE(figures);
+}
+
+struct attempt_usage usage_from_json(const json_t *figures) {
+    struct attempt_usage usage = usage_unknown;
+    for (size_t i = 0; i < MIN(ARRAY_SIZE(usage_offsets), json_array_size(figures)); i++) {
+        const int64_t figure = json_integer_value(json_array_get(figures, i));
+        memcpy((char *)&usage + usage_offsets[i], &figure, sizeof(figure));
+    }
+    return usage;
+}
+
+static json_t *outcome_json(const struct attempt_outcome *outcome) {
+    return json_pack("{ss? si sb sI si si so so}", "reason", end_reason_names[outcome->reason],
+                     "obstacle", (int)outcome->obstacle, "never_ran", outcome->never_ran, "ended",
+                     (json_int_t)outcome->ended_realtime, "exit_code", outcome->exit_code, "signal",
+                     outcome->signal, "message", json_from_bytes(outcome->message), "usage",
+                     usage_to_json(&outcome->usage));
+}
+
+json_t *report_to_json(const struct report *report) {
+    return json_pack("{si so sI ss? so sb so}", "pid", (int)report->pid, "cgroup",
+                     json_from_bytes(report->cgroup), "started",
+                     (json_int_t)report->started_realtime, "stopping",
+                     end_reason_names[report->stopping], "kill_in", time_left_json(report->kill_at),
+                     "stuck", report->is_stuck, "outcome",
+                     report->has_ended ? outcome_json(&report->outcome) : json_null());
+}
+
+int report_parse(const char *text, struct report *ret) {
+    AUTO_JSON json_t *object = NULL;
+    int r = load(text, &object);
+    const json_t *outcome = json_member(object, "outcome");
+    const enum end_reason reason = reason_of(outcome, "reason");
+    *ret = (struct report){
+        .pid = (pid_t)integer_of(object, "pid"),
+        .started_realtime = integer_of(object, "started"),
+        .stopping = reason_of(object, "stopping"),
+        .kill_at = moment_of(object, "kill_in"),
+        .is_stuck = flag_of(object, "stuck"),
+        .has_ended = outcome != NULL,
+        .outcome = {.reason = reason == END_NONE ? END_SIGNALED : reason, /* a later release's */
+                    .never_ran = flag_of(outcome, "never_ran"),
+                    .obstacle = (enum obstacle)integer_of(outcome, "obstacle"),
+                    .ended_realtime = integer_of(outcome, "ended"),
+                    .exit_code = (int)integer_of(outcome, "exit_code"),
+                    .signal = (int)integer_of(outcome, "signal"),
+                    .usage = usage_from_json(json_member(outcome, "usage"))},
+    };
+    char *message = NULL;
+    if (r == 0)
+        r = text_of(object, "cgroup", &ret->cgroup);
+    if (r == 0)
+        r = text_of(outcome, "message", &message);
+    ret->outcome.message = message;
+    return r;
+}
+
+void report_clear(struct report *report) {
+    free(MOVE(report->cgroup));
+    free((char *)MOVE(report->outcome.message));
+}

@@ -1,7 +1,0 @@
-/* What this machine has. */
-#pragma once
-
-#include "agent/config/config.h"
-
-/* Its name, CPUs and memory. gpus.h finds the GPUs. */
-struct config_machine machine_detect(void);

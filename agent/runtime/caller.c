@@ -1,0 +1,92 @@
+#include "agent/runtime/caller.h"
+
+#include "base/file.h"
+#include "base/macro.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+enum {
+    STAT_FIELD_NAME = 2,
+    STAT_FIELD_START_TIME = 22,
+};
+
+struct caller {
+    sd_event_source *source;
+    int pid_fd;
+    void (*ended)(void *userdata);
+    void *userdata;
+};
+
+DEFINE_AUTO(struct caller *, caller_free);
+
+/* "PID START-TIME BOOT-ID" */
+int caller_describe(const struct agent *agent, pid_t pid,
+                    char ret_description[CALLER_DESCRIPTION_SIZE]) {
+    char path[32];
+    char stat[1024];
+    (void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+    const ssize_t length = file_read_into(AT_FDCWD, path, stat, sizeof(stat));
+    if (length < 0)
+        return length == -ENOENT ? -ESRCH : (int)length;
+    const char *field = strrchr(stat, ')'); /* the name may hold anything */
+    for (int i = STAT_FIELD_NAME; field && i < STAT_FIELD_START_TIME; i++)
+        field = strchr(field + 1, ' ');
+    if (!field)
+        return -EIO;
+    (void)snprintf(ret_description, CALLER_DESCRIPTION_SIZE, "%d %llu %s", pid,
+                   strtoull(field, NULL, 10), agent->boot_id);
+    return 0;
+}
+
+static int tell(UNUSED sd_event_source *source, void *userdata) {
+    struct caller *caller = userdata;
+    caller->source = sd_event_source_disable_unref(caller->source);
+    close_fd(&caller->pid_fd);
+    caller->ended(caller->userdata);
+    return 0;
+}
+
+static int on_exited(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                     void *userdata) {
+    return tell(source, userdata);
+}
+
+/* The descriptor comes first: whatever /proc then shows is this process, or this one has ended. */
+static int open_process(const struct agent *agent, struct caller *caller, const char *description) {
+    const pid_t pid = (pid_t)strtol(description, NULL, 10);
+    caller->pid_fd = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (caller->pid_fd < 0)
+        return errno == EINVAL || errno == ENOENT ? -ESRCH : -errno; /* the number is a thread's */
+    char present[CALLER_DESCRIPTION_SIZE];
+    const int r = caller_describe(agent, pid, present);
+    return r == 0 && !text_equal(present, description) ? -ESRCH : r;
+}
+
+int caller_watch(const struct agent *agent, const char *description, void (*ended)(void *userdata),
+                 void *userdata, struct caller **ret_caller) {
+    AUTO(caller_free) struct caller *caller = malloc(sizeof(*caller));
+    if (!caller)
+        return -ENOMEM;
+    *caller = (struct caller){.pid_fd = -1, .ended = ended, .userdata = userdata};
+    int r = open_process(agent, caller, description);
+    if (r == 0)
+        r = sd_event_add_io(agent->event, &caller->source, caller->pid_fd, EPOLLIN, on_exited,
+                            caller);
+    else if (r == -ESRCH)
+        r = sd_event_add_defer(agent->event, &caller->source, tell, caller);
+    if (r < 0)
+        return r;
+    *ret_caller = MOVE(caller);
+    return 0;
+}
+
+void caller_free(struct caller *caller) {
+    if (!caller)
+        return;
+    sd_event_source_disable_unref(caller->source);
+    close_fd(&caller->pid_fd);
+    free(caller);
+}

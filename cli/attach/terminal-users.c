@@ -1,0 +1,134 @@
+#include "cli/attach/terminal-users.h"
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <termios.h>
+
+enum {
+    /* A thread that is asleep for so long, and then wakes within microseconds of the call, three
+     * times over, did not do so by chance. */
+    QUIET_MSEC = 3,
+    ROUNDS = 3,
+    THREADS_MAX = 4096,
+    STAT_PARENT = 2,
+    STAT_TERMINAL = 5,
+};
+
+struct sleeper {
+    char status_path[48];
+    long n_sleeps;
+};
+
+struct sleepers {
+    struct sleeper threads[THREADS_MAX];
+    size_t count;
+};
+
+int terminal_open_probe(int master_fd) {
+    return ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+}
+
+/* Readers take turns, so even a read of nothing has to wait for one that is blocked. */
+bool terminal_has_reader(int terminal_fd) {
+    char nothing;
+    return read(terminal_fd, &nothing, 0) < 0 && errno == EAGAIN;
+}
+
+/* How often the thread has gone to sleep, or -1 unless it sleeps now. */
+static long count_sleeps(const char *status_path) {
+    static const char key[] = "\nvoluntary_ctxt_switches:";
+    char status[8192];
+    if (file_read_into(AT_FDCWD, status_path, status, sizeof status) <= 0 ||
+        !strstr(status, "\nState:\tS"))
+        return -1;
+    const char *line = strstr(status, key);
+    return line ? strtol(line + strlen(key), NULL, 10) : -1;
+}
+
+/* `position` counts from the state, which is 1. Returns -1 if the process has gone. */
+static long read_stat_field(const char *stat_path, int position) {
+    char text[512];
+    const char *field =
+        file_read_into(AT_FDCWD, stat_path, text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
+    for (int i = 0; field && i < position; i++)
+        field = strchr(field + 1, ' ');
+    return field ? strtol(field, NULL, 10) : -1;
+}
+
+bool terminal_has_inner_job(int master_fd) {
+    const pid_t group = tcgetpgrp(master_fd);
+    const pid_t session = tcgetsid(master_fd);
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/%d/stat", group);
+    return group > 0 && group != session && read_stat_field(path, STAT_PARENT) != session;
+}
+
+bool terminal_is_stopped(int master_fd) {
+    char path[32];
+    char status[8192];
+    (void)snprintf(path, sizeof path, "/proc/%d/status", tcgetpgrp(master_fd));
+    return file_read_into(AT_FDCWD, path, status, sizeof status) > 0 &&
+           strstr(status, "\nState:\tT");
+}
+
+static void add_threads(struct sleepers *sleepers, long pid) {
+    char pattern[48];
+    (void)snprintf(pattern, sizeof pattern, "/proc/%ld/task/*/status", pid);
+    __attribute__((cleanup(globfree))) glob_t paths = {0};
+    (void)glob(pattern, GLOB_NOSORT, NULL, &paths);
+    for (size_t i = 0; i < paths.gl_pathc && sleepers->count < THREADS_MAX; i++) {
+        struct sleeper *thread = &sleepers->threads[sleepers->count++];
+        (void)snprintf(thread->status_path, sizeof thread->status_path, "%s", paths.gl_pathv[i]);
+    }
+}
+
+static void list_threads(struct sleepers *sleepers, dev_t terminal) {
+    __attribute__((cleanup(globfree))) glob_t paths = {0};
+    (void)glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &paths);
+    sleepers->count = 0;
+    for (size_t i = 0; i < paths.gl_pathc; i++)
+        if ((unsigned)read_stat_field(paths.gl_pathv[i], STAT_TERMINAL) == terminal)
+            add_threads(sleepers, strtol(text_after(paths.gl_pathv[i], "/proc/"), NULL, 10));
+}
+
+/* Keeps those that have woken since they were last counted, or else those that have slept on. */
+static void keep(struct sleepers *sleepers, bool has_woken) {
+    size_t n_kept = 0;
+    for (size_t i = 0; i < sleepers->count; i++) {
+        const struct sleeper thread = sleepers->threads[i];
+        if (thread.n_sleeps >= 0 &&
+            (count_sleeps(thread.status_path) != thread.n_sleeps) == has_woken)
+            sleepers->threads[n_kept++] = thread;
+    }
+    sleepers->count = n_kept;
+}
+
+/* Setting a terminal's modes, even to what they are, wakes all that wait for its input. They find
+ * none and sleep again without leaving the kernel, which counts that. */
+bool terminal_has_poller(int terminal_fd) {
+    static struct sleepers sleepers;
+    struct stat status;
+    if (fstat(terminal_fd, &status) < 0)
+        return false;
+    list_threads(&sleepers, status.st_rdev);
+    for (int round = 0; round < ROUNDS && sleepers.count > 0; round++) {
+        (void)poll(NULL, 0, QUIET_MSEC); /* for those that the last round woke */
+        for (size_t i = 0; i < sleepers.count; i++)
+            sleepers.threads[i].n_sleeps = count_sleeps(sleepers.threads[i].status_path);
+        (void)poll(NULL, 0, QUIET_MSEC);
+        keep(&sleepers, false);
+        struct termios modes;
+        if (tcgetattr(terminal_fd, &modes) < 0 || tcsetattr(terminal_fd, TCSANOW, &modes) < 0)
+            return false;
+        keep(&sleepers, true);
+    }
+    return sleepers.count > 0;
+}

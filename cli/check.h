@@ -1,8 +1,0 @@
-#pragma once
-
-#include "agent/config/config.h"
-
-/* Loads a configuration and prints its errors, or its warnings if `ret_warnings` is given, on
- * standard error. NULL after errors. The caller frees the warnings with strings_free(). */
-struct config *config_load_aloud(const char *path, const struct config_options *options,
-                                 char ***ret_warnings);

@@ -1,0 +1,123 @@
+#include "cli/verbs/change.h"
+
+#include "base/clock.h"
+#include "cli/client/selection.h"
+#include "cli/format/output.h"
+#include "cli/format/values.h"
+
+enum {
+    /* Their answers fit what the agent keeps for a client that has yet to read. */
+    CALLS_AHEAD = 256
+};
+
+/* Calls are sent ahead of their answers, so that many share one write to the disk or to etcd. */
+struct pipeline {
+    struct client *client;
+    const struct change *change;
+    const json_t *targets;
+    size_t n_sent;
+    size_t n_answered;
+};
+
+static json_t *parameters_for(const struct pipeline *pipeline, size_t position) {
+    json_t *parameters = json_copy(json_array_get(pipeline->targets, position));
+    if (pipeline->change->parameters)
+        (void)json_object_update(parameters, pipeline->change->parameters);
+    return parameters;
+}
+
+static int receive_next(struct pipeline *pipeline, json_t **ret_answer) {
+    struct client *client = pipeline->client;
+    const size_t end = MIN(json_array_size(pipeline->targets), pipeline->n_answered + CALLS_AHEAD);
+    int r = 0;
+    for (; r == 0 && pipeline->n_sent < end; pipeline->n_sent++) {
+        AUTO_JSON json_t *parameters = parameters_for(pipeline, pipeline->n_sent);
+        r = client_send(client, pipeline->change->method, parameters, false);
+    }
+    bool continues;
+    if (r == 0)
+        r = client_receive(client, usec_add(now_monotonic(), client->answer_timeout), ret_answer,
+                           &continues);
+    return r == 0 ? -ETIMEDOUT : MIN(r, 0);
+}
+
+/* Returns 1, 0 if no task was changed, or an error of client_call_quietly(). */
+static int change_next(struct pipeline *pipeline) {
+    AUTO_JSON json_t *answer = NULL;
+    int r = receive_next(pipeline, &answer);
+    if (client_error_is_passing(r)) {
+        r = client_call_quietly(pipeline->client, pipeline->change->method,
+                                parameters_for(pipeline, pipeline->n_answered), &answer);
+        pipeline->n_sent = pipeline->n_answered + 1;
+    }
+    pipeline->n_answered++;
+    print_notes(json_member(answer, "notes"));
+    return r < 0 ? r : !json_member(answer, "changed") || member_integer(answer, "changed") > 0;
+}
+
+static int change_by_id(struct client *client, const struct invocation *invocation,
+                        const struct change *change) {
+    AUTO_JSON json_t *targets = targets_parse(invocation);
+    if (!targets)
+        return EXIT_USAGE;
+    int status = EXIT_SUCCESS;
+    struct pipeline pipeline = {.client = client, .change = change, .targets = targets};
+    size_t i;
+    const json_t *target;
+    json_array_foreach (targets, i, target) {
+        const int r = change_next(&pipeline);
+        if (r == 0)
+            print_note("%s %s", target_shown(target), change->if_none);
+        if (r < 0)
+            (void)client_report(client, r);
+        if (r < 0 || (r == 0 && change->none_is_failure))
+            status = EXIT_FAILURE;
+        if (r < 0 && r != -EREMOTE)
+            break;
+    }
+    return status;
+}
+
+/* Newest first: otherwise the room that each job frees would start the next one. */
+static int change_by_filter(struct client *client, const struct invocation *invocation,
+                            const struct change *change) {
+    AUTO_JSON json_t *jobs = NULL;
+    int status = jobs_select(client, invocation, &jobs);
+    if (status != 0)
+        return status;
+    int64_t changed = 0;
+    int64_t foreign = 0;
+    AUTO_JSON json_t *targets = json_array();
+    for (size_t i = json_array_size(jobs); i > 0; i--)
+        (void)json_array_append_new(
+            targets, json_pack("{s:O}", "id", json_member(json_array_get(jobs, i - 1), "id")));
+    struct pipeline pipeline = {.client = client, .change = change, .targets = targets};
+    while (pipeline.n_answered < json_array_size(targets)) {
+        const int r = change_next(&pipeline);
+        changed += r > 0;
+        /* Under --me it is about one's own job, so the reason is news. */
+        if (r == -EREMOTE && client_refused_with(client, "NotPermitted") &&
+            !option_given(invocation, "me"))
+            foreign++;
+        else if (r < 0)
+            status = client_report(client, r);
+        if (r < 0 && r != -EREMOTE)
+            break;
+    }
+    print_note("%s %s.", change->done, count_shown(changed, "job"));
+    if (foreign > 0)
+        return print_failure("Left %s alone that you may not change. --me picks your own.",
+                             count_shown(foreign, "job"));
+    return status;
+}
+
+int change_jobs(const struct invocation *invocation, const struct change *change) {
+    const bool by_filter = filter_given(invocation);
+    if (by_filter && invocation->n_arguments > 0)
+        return usage_error(invocation->verb, "Give ids or filters, not both.");
+    if (!by_filter && invocation->n_arguments == 0)
+        return usage_error(invocation->verb, "%s needs a job's id, or a filter such as --me.",
+                           invocation->verb->name);
+    AUTO_CLIENT struct client client = client_for(invocation);
+    return (by_filter ? change_by_filter : change_by_id)(&client, invocation, change);
+}

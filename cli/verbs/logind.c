@@ -1,0 +1,47 @@
+#include "cli/verbs/logind.h"
+
+#include "base/library.h"
+#include "base/macro.h"
+#include "base/units.h"
+
+#include <stdbool.h>
+#include <systemd/sd-bus.h>
+
+#define ANSWER_TIMEOUT (5 * USEC_PER_SEC)
+
+static struct {
+    LIBRARY_MEMBER(sd_bus_open_system);
+    LIBRARY_MEMBER(sd_bus_set_method_call_timeout);
+    LIBRARY_MEMBER(sd_bus_get_property_trivial);
+    LIBRARY_MEMBER(sd_bus_close_unref);
+} library;
+
+/* Its files would not show whether it has read them. */
+static bool removes_ipc(void) {
+    static const struct library_function functions[] = {
+        LIBRARY_FUNCTION(library, sd_bus_open_system),
+        LIBRARY_FUNCTION(library, sd_bus_set_method_call_timeout),
+        LIBRARY_FUNCTION(library, sd_bus_get_property_trivial),
+        LIBRARY_FUNCTION(library, sd_bus_close_unref),
+    };
+    sd_bus *bus = NULL;
+    if (library_open("libsystemd.so.0", functions, ARRAY_SIZE(functions)) ||
+        library.sd_bus_open_system(&bus) < 0)
+        return false;
+    int is_set = 0;
+    (void)library.sd_bus_set_method_call_timeout(bus, ANSWER_TIMEOUT);
+    (void)library.sd_bus_get_property_trivial(
+        bus, "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager",
+        "RemoveIPC", NULL, 'b', &is_set);
+    (void)library.sd_bus_close_unref(bus);
+    return is_set;
+}
+
+const char *logind_advice(void) {
+    return removes_ipc()
+               ? "systemd-logind has RemoveIPC=yes, so a user's last logout deletes the shared "
+                 "memory and semaphores of their tasks. Make RemoveIPC=no the last value in "
+                 "'systemd-analyze cat-config systemd/logind.conf', and run 'systemctl kill "
+                 "--signal=HUP systemd-logind'."
+               : NULL;
+}

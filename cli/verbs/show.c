@@ -1,0 +1,276 @@
+#include "base/vocabulary.h"
+#include "cli/client/selection.h"
+#include "cli/format/output.h"
+#include "cli/format/table.h"
+#include "cli/format/values.h"
+#include "cli/verbs/efficiency.h"
+#include "cli/verbs/verbs.h"
+
+#include <signal.h>
+
+enum {
+    ROWS_MAX = 10,
+};
+
+/* An array may be of any size, so only a few of its tasks in each state are kept. */
+struct summary {
+    json_t *samples[JOB_STATE_COUNT];
+    json_t *first_task;
+    int64_t tasks;
+    struct efficiency efficiency; /* of each task's last attempt */
+};
+
+static void summary_clear(struct summary *summary) {
+    for (int state = 0; state < JOB_STATE_COUNT; state++)
+        json_decref(summary->samples[state]);
+    json_decref(summary->first_task);
+}
+
+static const json_t *last_attempt(const json_t *task) {
+    const json_t *attempts = json_member(task, "attempts");
+    return json_array_get(attempts, json_array_size(attempts) - 1);
+}
+
+static void summarize(json_t *task, void *context) {
+    struct summary *summary = context;
+    if (summary->tasks++ == 0)
+        summary->first_task = json_incref(task);
+    const int state = WORD_FIND(job_state_names, json_member_text(task, "state"));
+    if (!last_attempt(task) || state < 0)
+        return;
+    efficiency_add(&summary->efficiency, last_attempt(task));
+    if (!summary->samples[state])
+        summary->samples[state] = json_array();
+    if (json_array_size(summary->samples[state]) < ROWS_MAX)
+        (void)json_array_append(summary->samples[state], task);
+}
+
+static const char *ids_shown(const char *label, const json_t *ids) {
+    const char *list = NULL;
+    for (size_t i = 0; i < json_array_size(ids); i++)
+        list = list_with(list, scratch_format("%s %s", label, json_shown(json_array_get(ids, i))));
+    return list;
+}
+
+static const char *options_shown(const json_t *job) {
+    const char *list = list_with(ids_shown("after", json_member(job, "after")),
+                                 ids_shown("after-any", json_member(job, "after_any")));
+    if (member_integer(job, "priority") != 0)
+        list = list_with(list, scratch_format("priority %s", member_shown(job, "priority")));
+    if (member_integer(job, "retries") != 0)
+        list = list_with(list, scratch_format("retries %s", member_shown(job, "retries")));
+    if (json_member(job, "retry_memory"))
+        list = list_with(list, scratch_format("retry-mem %s", member_size(job, "retry_memory")));
+    const int warn_signal = (int)member_integer(job, "warn_signal");
+    if (warn_signal != 0 && warn_signal != SIGTERM)
+        list = list_with(list, scratch_format("warn-signal %s", format_signal(warn_signal).text));
+    if (!member_equals(job, "on_reclaim", "requeue") && !member_is_true(job, "attached"))
+        list = list_with(list, scratch_format("on-reclaim %s", member_shown(job, "on_reclaim")));
+    list = list_with(list, member_is_true(job, "no_preempt") ? "no-preempt" : NULL);
+    list = list_with(list, member_is_true(job, "exclusive") ? "exclusive" : NULL);
+    list =
+        list_with(list, member_is_true(job, "before_cluster") ? "from before the cluster" : NULL);
+    list = list_with(list, member_is_true(job, "attached") ? "attached" : NULL);
+    return list_with(list, member_is_true(job, "terminal") ? "pty" : NULL);
+}
+
+static bool differs(const json_t *first, const json_t *second, const char *key) {
+    return !json_equal(json_object_get(first, key), json_object_get(second, key));
+}
+
+/* What `terms`, an attempt or the job's `next`, has in place of the job's. NULL if nothing. */
+static const char *other_terms_shown(const json_t *job, const json_t *terms) {
+    const char *list = NULL;
+    if (differs(job, terms, "queue"))
+        list = scratch_format("queue %s", member_shown(terms, "queue"));
+    if (json_member(terms, "request") && differs(job, terms, "request"))
+        list = list_with(list, resources_shown(json_member(terms, "request")));
+    if (!json_member(terms, "no_preempt"))
+        return list; /* an attempt from an earlier release has no more on record */
+    const char *time_limit = member_seconds(terms, "time_limit");
+    if (differs(job, terms, "time_limit"))
+        list = list_with(list, time_limit ? scratch_format("a time limit of %s", time_limit)
+                                          : "no time limit");
+    if (differs(job, terms, "no_preempt"))
+        list = list_with(list, member_is_true(terms, "no_preempt") ? "no-preempt" : "preempt");
+    return list;
+}
+
+static const char *array_shown(const json_t *array) {
+    const char *text =
+        or_else(member_text(array, "indices"),
+                scratch_format("%s-%s", member_shown(array, "first"), member_shown(array, "last")));
+    if (member_integer(array, "step") > 1)
+        text = scratch_format("%s in steps of %s", text, member_shown(array, "step"));
+    if (member_integer(array, "at_once") > 0)
+        text = scratch_format("%s, %s at once", text, member_shown(array, "at_once"));
+    return text;
+}
+
+static void print_job(const json_t *job) {
+    print_field("Job",
+                scratch_format("%s (%s)", member_shown(job, "id"), member_shown(job, "name")));
+    print_field("State", member_text(job, "state"));
+    print_field("", member_text(job, "message"));
+    print_field("User", member_text(job, "user"));
+    print_field("Queue", member_text(job, "queue"));
+    print_field("Command", command_shown(json_member(job, "command")));
+    print_field("Directory", member_text(job, "directory"));
+    print_field("Request", resources_shown(json_member(job, "request")));
+    print_field("Time limit", member_seconds(job, "time_limit"));
+    print_field("Options", options_shown(job));
+    const json_t *next = json_member(job, "next");
+    if (next && other_terms_shown(job, next))
+        print_field("Updated", scratch_format("tasks that start from now on get %s",
+                                              other_terms_shown(job, next)));
+    print_field("Submitted", member_moment(job, "submitted"));
+    if (!json_member(job, "array"))
+        return;
+    print_field("Started", member_moment(job, "started"));
+    print_field("Ended", member_moment(job, "ended"));
+    print_field("Array", array_shown(json_member(job, "array")));
+    print_field("Tasks", task_counts_shown(json_member(job, "task_counts")));
+}
+
+static const struct column attempt_columns[] = {
+    {"TASK", COLUMN_IF_USED}, {"ATTEMPT", COLUMN_RIGHT},  {"OUTCOME", 0},
+    {"TIME", COLUMN_RIGHT},   {"CPU TIME", COLUMN_RIGHT}, {"PEAK MEM", COLUMN_RIGHT},
+    {"NODE", COLUMN_EXTRA},   {"STARTED", COLUMN_EXTRA},
+};
+
+static void add_attempt(struct table *table, const char *task_id, const json_t *attempt) {
+    TABLE_ADD(table, NULL, task_id, member_text(attempt, "attempt"), outcome_shown(attempt),
+              seconds_shown(elapsed_seconds(attempt)),
+              or_else(member_seconds(attempt, "cpu_seconds"), UNKNOWN),
+              or_else(member_size(attempt, "peak_memory"), UNKNOWN), member_text(attempt, "node"),
+              member_moment(attempt, "started"));
+}
+
+static void print_attempts(const json_t *attempts) {
+    const size_t count = json_array_size(attempts);
+    AUTO(table_free) struct table *table = table_new(attempt_columns, ARRAY_SIZE(attempt_columns));
+    for (size_t i = count - MIN(count, ROWS_MAX); i < count; i++)
+        add_attempt(table, NULL, json_array_get(attempts, i));
+    putchar('\n');
+    table_print(table);
+}
+
+static void print_attempt(const json_t *job, const json_t *attempt) {
+    print_field("Attempt", scratch_format("%s, on %s, %s", member_shown(attempt, "attempt"),
+                                          member_shown(attempt, "node"),
+                                          member_is_true(attempt, "borrowed")
+                                              ? "on borrowed capacity"
+                                              : "within the queue's guarantee"));
+    print_field("Started with", other_terms_shown(job, attempt));
+    print_field("Started", member_moment(attempt, "started"));
+    print_field("Ended", member_moment(attempt, "ended"));
+    if (json_member(attempt, "ended")) {
+        print_field("Outcome", outcome_shown(attempt));
+    } else {
+        print_field("PID", member_text(attempt, "pid"));
+        print_field("Cgroup", member_text(attempt, "cgroup"));
+    }
+    if (!json_equal(json_member(attempt, "message"), json_member(job, "message")))
+        print_field("", member_text(attempt, "message"));
+    print_field("Run time", seconds_shown(elapsed_seconds(attempt)));
+}
+
+static void print_task(const json_t *job, const struct summary *summary) {
+    const json_t *task = summary->first_task;
+    if (json_member(job, "array"))
+        print_field("Task", scratch_format("%s, %s", member_shown(task, "index"),
+                                           member_shown(task, "state")));
+    print_field("Output", member_text(task, "output"));
+    if (!json_equal(json_member(task, "output"), json_member(task, "error")))
+        print_field("Errors", member_text(task, "error"));
+    if (!last_attempt(task))
+        return;
+    putchar('\n');
+    print_attempt(job, last_attempt(task));
+    efficiency_print(&summary->efficiency);
+    if (json_array_size(json_member(task, "attempts")) > 1)
+        print_attempts(json_member(task, "attempts"));
+}
+
+static void print_samples(const json_t *job, const struct summary *summary) {
+    static const enum job_state by_interest[] = {JOB_FAILED,  JOB_SUSPENDED, JOB_RUNNING,  JOB_HELD,
+                                                 JOB_WAITING, JOB_CANCELLED, JOB_SUCCEEDED};
+    const char *id = member_shown(job, "id");
+    AUTO(table_free) struct table *table = table_new(attempt_columns, ARRAY_SIZE(attempt_columns));
+    int64_t rows = 0;
+    for (size_t i = 0; i < ARRAY_SIZE(by_interest); i++) {
+        const json_t *tasks = summary->samples[by_interest[i]];
+        for (size_t j = 0; j < json_array_size(tasks) && rows < ROWS_MAX; j++, rows++) {
+            const json_t *task = json_array_get(tasks, j);
+            add_attempt(table, scratch_format("%s.%s", id, member_shown(task, "index")),
+                        last_attempt(task));
+        }
+    }
+    putchar('\n');
+    table_print(table);
+    if (rows < summary->tasks)
+        print_line("%s not listed. 'capsched show %s.TASK' has one, and --json all.",
+                   count_shown(summary->tasks - rows, "task"), id);
+}
+
+static void print_array(const json_t *job, const struct summary *summary) {
+    const json_t *first = summary->first_task;
+    print_field("First output", member_text(first, "output"));
+    if (!json_equal(json_member(first, "output"), json_member(first, "error")))
+        print_field("First errors", member_text(first, "error"));
+    if (summary->efficiency.attempts == 0)
+        return;
+    putchar('\n');
+    print_field("Use", scratch_format("totals and highest peaks of %s, by last attempt",
+                                      count_shown(summary->efficiency.attempts, "task")));
+    efficiency_print(&summary->efficiency);
+    print_samples(job, summary);
+}
+
+static int show_as_text(struct client *client, const json_t *target) {
+    __attribute__((cleanup(summary_clear))) struct summary summary = {0};
+    AUTO_JSON json_t *job = job_visit_tasks(client, target, summarize, &summary);
+    if (!job)
+        return EXIT_FAILURE;
+    print_job(job);
+    (summary.tasks == 1 ? print_task : print_array)(job, &summary);
+    return EXIT_SUCCESS;
+}
+
+static void collect(json_t *task, void *tasks) {
+    (void)json_array_append(tasks, task);
+}
+
+static int show_as_json(struct client *client, const json_t *target) {
+    AUTO_JSON json_t *tasks = json_array();
+    AUTO_JSON json_t *job = job_visit_tasks(client, target, collect, tasks);
+    if (!job)
+        return EXIT_FAILURE;
+    (void)json_object_set(job, "tasks", tasks);
+    return print_json(job);
+}
+
+static int run_show(const struct invocation *invocation) {
+    AUTO_JSON json_t *target = target_parse(invocation->verb, invocation->arguments[0]);
+    if (!target)
+        return EXIT_USAGE;
+    target_read_era(invocation, target);
+    AUTO_CLIENT struct client client = client_for(invocation);
+    return (option_given(invocation, "json") ? show_as_json : show_as_text)(&client, target);
+}
+
+const struct verb verb_show = {
+    .name = "show",
+    .arguments = "ID",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .reports = true,
+    .summary = "Describe a job, and compare what it used with what it asked for",
+    .description = "ID.TASK names one task. Peak memory includes page cache where the kernel "
+                   "measures it, and cache never gets a task killed. The peak without cache is "
+                   "sampled, so the truth may be higher.",
+    .example = "capsched show 7\n"
+               "capsched show 8.3 --json",
+    .options = {era_options},
+    .run = run_show,
+};

@@ -1,0 +1,44 @@
+#include "cli/client/selection.h"
+#include "cli/format/output.h"
+#include "cli/format/values.h"
+#include "cli/submission/job-options.h"
+#include "cli/verbs/verbs.h"
+
+static int run_update(const struct invocation *invocation) {
+    AUTO_JSON json_t *request = target_parse(invocation->verb, invocation->arguments[0]);
+    if (!request)
+        return EXIT_USAGE;
+    if (json_member(request, "task"))
+        return usage_error(invocation->verb,
+                           "All of a job's tasks share its options. Name the job: %s.",
+                           member_shown(request, "id"));
+    const int status = job_options_apply(invocation, request);
+    if (status != 0)
+        return status;
+    if (json_object_size(request) == 1)
+        return usage_error(invocation->verb, "Say what to change, as in --time 4h.");
+    AUTO_CLIENT struct client client = client_for(invocation);
+    AUTO_JSON json_t *answer = client_call(&client, "Update", MOVE(request));
+    print_notes(json_member(answer, "notes"));
+    return answer ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static const struct verb_option options[] = {
+    {"preempt", 0, NULL, "Undo --no-preempt"},
+    {"retries", 0, "N", "Run a task that fails again, up to N times"},
+    {"retry-mem", 0, "SIZE", "Run a task that runs out of memory again, with this much"},
+    {0},
+};
+
+const struct verb verb_update = {
+    .name = "update",
+    .arguments = "ID",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .summary = "Change a job's options",
+    .description = "The change holds for the tasks that start from now on. Options that are not "
+                   "given stay as they are.",
+    .example = "capsched update 7 --mem 16G --time 4h",
+    .options = {job_options, options},
+    .run = run_update,
+};

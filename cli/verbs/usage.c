@@ -1,0 +1,199 @@
+/* Sums attempts by user and queue. An account is the JSON object that --json prints for it. */
+#include "base/text.h"
+#include "cli/client/history-query.h"
+#include "cli/format/csv.h"
+#include "cli/format/output.h"
+#include "cli/format/table.h"
+#include "cli/format/values.h"
+#include "cli/verbs/verbs.h"
+
+#define SECONDS_PER_HOUR 3600.0
+
+struct ledger {
+    json_t *accounts; /* by queue and user */
+    double since;
+    bool by_user;
+    bool by_queue;
+};
+
+static void add_real(json_t *object, const char *key, double amount) {
+    (void)json_object_set_new(object, key, json_real(member_number(object, key) + amount));
+}
+
+static void count(json_t *object, const char *key) {
+    (void)json_object_set_new(object, key, json_integer(member_integer(object, key) + 1));
+}
+
+static json_t *account_for(struct ledger *ledger, const json_t *job, const json_t *attempt) {
+    const json_t *queue = ledger->by_queue ? json_member(attempt, "queue") : NULL;
+    const json_t *user = ledger->by_user ? json_member(job, "user") : NULL;
+    const char *key = scratch_format("%s %s", or_else(json_string_value(queue), ""),
+                                     or_else(json_string_value(user), ""));
+    if (!json_object_get(ledger->accounts, key))
+        (void)json_object_set_new(
+            ledger->accounts, key,
+            json_pack("{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i}", "queue", queue,
+                      "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0, "memory", 0.0,
+                      "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds", 0.0,
+                      "deadlines_met", 0, "deadlines_missed", 0));
+    return json_object_get(ledger->accounts, key);
+}
+
+static void enter(const json_t *job, UNUSED const json_t *task, json_t *attempt, void *context) {
+    struct ledger *ledger = context;
+    json_t *account = account_for(ledger, job, attempt);
+    const double whole = elapsed_seconds(attempt);
+    const double before = MAX(ledger->since - member_number(attempt, "started"), 0);
+    const double within = MAX(whole - before, 0);
+    json_t *booked = json_member(attempt, "resources");
+    const char *name;
+    const json_t *amount;
+    json_object_foreach (booked, name, amount) {
+        add_real(json_member(account, "booked_seconds"), name, json_number_value(amount) * within);
+    }
+    count(account, "attempts");
+    if (json_member(attempt, "cpu_seconds"))
+        add_real(account, "cpu_seconds",
+                 member_number(attempt, "cpu_seconds") * (whole > 0 ? within / whole : 1));
+    if (member_equals(attempt, "reason", "reclaimed") ||
+        member_equals(attempt, "reason", "node-pressure")) {
+        count(account, "reclaimed_attempts");
+        add_real(account, "lost_cpu_seconds", member_number(booked, "cpus") * within);
+    }
+    if (json_member(attempt, "deadline_margin") && before <= 0)
+        count(account,
+              member_number(attempt, "deadline_margin") < 0 ? "deadlines_missed" : "deadlines_met");
+}
+
+static int compare_keys(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static json_t *sorted_accounts(json_t *accounts) {
+    AUTO_FREE const char **keys = must(calloc(json_object_size(accounts) + 1, sizeof(char *)));
+    size_t n_keys = 0;
+    const char *key;
+    const json_t *account;
+    json_object_foreach (accounts, key, account) {
+        keys[n_keys++] = key;
+    }
+    qsort(keys, n_keys, sizeof(*keys), compare_keys);
+    json_t *sorted = json_array();
+    for (size_t i = 0; i < n_keys; i++)
+        (void)json_array_append(sorted, json_object_get(accounts, keys[i]));
+    return sorted;
+}
+
+static void add_hours(json_t *account) {
+    const json_t *booked = json_member(account, "booked_seconds");
+    add_real(account, "cpu_hours", member_number(booked, "cpus") / SECONDS_PER_HOUR);
+    add_real(account, "memory_gib_hours", member_number(booked, "memory") / GIB / SECONDS_PER_HOUR);
+    add_real(account, "gpu_hours", member_number(booked, "gpu") / SECONDS_PER_HOUR);
+    add_real(account, "lost_cpu_hours",
+             member_number(account, "lost_cpu_seconds") / SECONDS_PER_HOUR);
+    if (json_member(account, "cpu_seconds"))
+        add_real(account, "used_cpu_hours",
+                 member_number(account, "cpu_seconds") / SECONDS_PER_HOUR);
+}
+
+static void print_as_csv(const json_t *accounts) {
+    static const char *const keys[] = {
+        "queue",
+        "user",
+        "attempts",
+        "cpu_hours",
+        "used_cpu_hours",
+        "memory_gib_hours",
+        "gpu_hours",
+        "reclaimed_attempts",
+        "lost_cpu_hours",
+        "deadlines_met",
+        "deadlines_missed",
+        NULL,
+    };
+    csv_print_heading(keys);
+    for (size_t i = 0; i < json_array_size(accounts); i++) {
+        add_hours(json_array_get(accounts, i));
+        csv_print_row(keys, json_array_get(accounts, i));
+    }
+}
+
+static const char *hours_shown(const json_t *account, const char *key) {
+    const double hours = member_number(account, key);
+    if (!json_member(account, key))
+        return UNKNOWN;
+    return hours <= 0 ? "0" : hours < 0.005 ? "<0.01" : scratch_format("%.2f", hours);
+}
+
+static void print_as_table(const json_t *accounts) {
+    static const struct column columns[] = {
+        {"QUEUE", COLUMN_IF_USED | COLUMN_TRUNCATE},
+        {"USER", COLUMN_IF_USED | COLUMN_TRUNCATE},
+        {"TRIES", COLUMN_RIGHT},
+        {"CPU-H", COLUMN_RIGHT},
+        {"GIB-H", COLUMN_RIGHT},
+        {"GPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
+        {"LOST CPU-H", COLUMN_RIGHT},
+        {"MET", COLUMN_RIGHT | COLUMN_EXTRA},
+        {"MISSED", COLUMN_RIGHT | COLUMN_EXTRA},
+        {"RECLAIMED", COLUMN_RIGHT | COLUMN_EXTRA},
+        {"USED CPU-H", COLUMN_RIGHT | COLUMN_EXTRA},
+    };
+    AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
+    size_t i;
+    json_t *account;
+    json_array_foreach (accounts, i, account) {
+        add_hours(account);
+        TABLE_ADD(
+            table, NULL, member_text(account, "queue"), member_text(account, "user"),
+            member_text(account, "attempts"), hours_shown(account, "cpu_hours"),
+            hours_shown(account, "memory_gib_hours"),
+            member_number(account, "gpu_hours") > 0 ? hours_shown(account, "gpu_hours") : NULL,
+            hours_shown(account, "lost_cpu_hours"), member_text(account, "deadlines_met"),
+            member_text(account, "deadlines_missed"), member_text(account, "reclaimed_attempts"),
+            hours_shown(account, "used_cpu_hours"));
+    }
+    table_print_or(table, "No task ran in that time.");
+}
+
+static int run_usage(const struct invocation *invocation) {
+    const char *by = option_value(invocation, "by");
+    AUTO_JSON json_t *accounts = json_object();
+    struct ledger ledger = {
+        .accounts = accounts,
+        .by_user = !by || text_equal(by, "user"),
+        .by_queue = !by || text_equal(by, "queue"),
+    };
+    if (!ledger.by_user && !ledger.by_queue)
+        return option_error(invocation, "by", "is neither user nor queue");
+    int status = past_parse(invocation, &ledger.since);
+    if (status == 0)
+        status = past_visit_attempts(invocation, ledger.since, enter, &ledger);
+    if (status != 0)
+        return status;
+    AUTO_JSON json_t *sorted = sorted_accounts(accounts);
+    if (option_given(invocation, "json"))
+        return print_json(sorted);
+    (option_given(invocation, "csv") ? print_as_csv : print_as_table)(sorted);
+    return EXIT_SUCCESS;
+}
+
+static const struct verb_option options[] = {
+    {"by", 0, "user|queue", "A line for each of these, in place of one for each pair"},
+    {0},
+};
+
+const struct verb verb_usage = {
+    .name = "usage",
+    .reports = true,
+    .summary = "Sum up CPU, memory and GPU hours by queue and user",
+    .description =
+        "Hours are what was booked times how long, but for USED CPU-H. LOST CPU-H is the "
+        "part that went to attempts which were reclaimed. MET and MISSED count the "
+        "deadlines of tasks that had capacity reclaimed for them. An attempt that began "
+        "before --since counts in proportion.",
+    .example = "capsched usage --since 30d --by queue\n"
+               "capsched usage --since 2030-01-01 --csv",
+    .options = {options, past_options, filter_options},
+    .run = run_usage,
+};

@@ -1,0 +1,118 @@
+/* /etc/capsched.conf and its drop-ins, as plain data. Reading is safe on any thread. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "base/ulimits.h"
+#include "config/gpus.h"
+#include "config/outer-limits.h"
+#include "sched/policy.h"
+
+#define CONFIG_PATH_DEFAULT "/etc/capsched.conf"
+
+enum {
+    CONFIG_FILE_BYTES_MAX = 16 * 1024 * 1024,
+    CONFIG_LINE_BYTES_MAX = 64 * 1024,
+    CONFIG_QUEUES_MAX = 20000,
+    CONFIG_QUEUE_DEPTH_MAX = 16,
+    CONFIG_NAME_LENGTH_MAX = 128, /* of a user, a group, a node, or one part of a queue's path */
+    CONFIG_QUEUE_PATH_LENGTH_MAX = 255,
+    CONFIG_LIST_ITEMS_MAX = 4096,
+    CONFIG_ENDPOINTS_MAX = 16,
+    CONFIG_MESSAGES_MAX = 200, /* errors, and warnings; the rest are counted */
+};
+
+struct node_config {
+    char *name;
+    /* What tasks may book: as set, or detected less what is reserved. vmem is 0 unless set. */
+    struct resources capacity;
+    int64_t reserved_memory_bytes;
+    struct outer_limits outer_limits;
+    bool follows_outer_limits; /* cpus or memory is not set */
+    /* For each resource that consists of devices, its files, one a unit; else NULL. */
+    char **device_files[RESOURCE_MAX];
+    bool is_detected[RESOURCE_MAX]; /* its files come from the machine, and not from a list */
+    device_mask_t missing_files[RESOURCE_MAX]; /* those that did not exist when last looked for */
+    struct gpus gpus;
+    bool leaves_gpus_open;   /* devices.gpu = none */
+    bool lists_render_nodes; /* in devices.gpu */
+    const char *gpu_advice;  /* NULL, or a static text on the GPUs that are not handed out */
+    char *cgroup_root;       /* NULL when unset */
+    bool require_cgroups;
+    usec_t monitor_interval;
+    char *health_command; /* NULL when unset */
+    int64_t least_ulimits[ULIMIT_COUNT];
+};
+
+struct cluster_config {
+    char **endpoints; /* each SCHEME://HOST:PORT; NULL on one machine */
+    char *name;
+    char *ca_file; /* these three are NULL when unset */
+    char *cert_file;
+    char *key_file;
+    usec_t lost_after;
+    bool may_lead;
+    /* Equal for files that agree on all that the leader decides, however they are written. */
+    uint64_t policy_digest;
+};
+
+struct config {
+    struct node_config node;
+    struct cluster_config cluster;
+    struct policy policy;
+    int64_t max_task_processes;
+    bool max_task_processes_is_per_cpu;
+    int64_t init_workers;
+    usec_t keep_history;
+    int64_t max_state_per_user_bytes; /* UNLIMITED for no bound */
+    usec_t wait_for_missing;
+    bool names_groups; /* some list of people has an @group */
+};
+
+/* Each entry is one finished, escaped line: "FILE:LINE: cause". Both are NULL-terminated. */
+struct config_report {
+    char **errors;
+    char **warnings;
+};
+
+void config_report_clear(struct config_report *report);
+
+/* Reads `path`, then the .conf files of `path`.d in name order. A missing file is an error,
+ * unless `path` is NULL for the default. `known_names` keeps the positions of the resources that
+ * the caller already counts, or is NULL. Returns 0, -EINVAL with the errors in `ret_report`, or
+ * -ENOMEM. The caller clears the report in every case. */
+int config_load(const char *path, const struct resource_names *known_names,
+                struct config **ret_config, struct config_report *ret_report);
+
+/* What [node] falls back on. */
+struct config_machine {
+    char host_name[CONFIG_NAME_LENGTH_MAX + 1];
+    int64_t cpus_milli;
+    int64_t memory_bytes;
+    const struct gpus *gpus; /* or NULL */
+};
+
+struct config_options {
+    const struct resource_names *known_names; /* as for config_load() */
+    /* Other nodes have those resources, so keys may name them though [node] does not. */
+    bool known_names_are_declared;
+    /* The file is not for this machine: judge nothing by the node's size. */
+    bool ignore_node_size;
+    bool ignore_own_gpus; /* resource.gpu holds even if this machine has fewer */
+    /* The reader is not the agent, so if capsched's units run, their cgroups' limits count. */
+    bool is_for_service;
+    const struct config_machine *machine; /* NULL to detect this one */
+};
+
+/* config_load() with options. */
+int config_load_with(const char *path, const struct config_options *options,
+                     struct config **ret_config, struct config_report *ret_report);
+/* The same for text in memory, with no drop-ins. `name` stands for the file in messages. */
+int config_parse(const char *name, const char *text, size_t size,
+                 const struct config_options *options, struct config **ret_config,
+                 struct config_report *ret_report);
+
+void config_free(struct config *config);
+DEFINE_AUTO(struct config *, config_free);
+
+/* Spells a key or a resource as the reader keeps it: in lower case, with `-` for `_`. */
+void config_fold_name(char *name);
