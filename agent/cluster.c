@@ -18,7 +18,7 @@ struct cluster {
     struct replica *replica; /* NULL for a node that may not lead */
     struct member member;
     struct mirror *inbox;
-    struct tethers tethers;
+    struct attached_jobs attached_jobs;
     struct forwarder forwarder;
     bool config_differs;
 };
@@ -63,8 +63,8 @@ static void tell_status(const struct cluster *cluster) {
 
 static void on_leader_changed(void *userdata) {
     struct cluster *cluster = userdata;
-    relay_set_term(cluster->forwarder.relay, cluster->election.term,
-                   cluster->election.leader_format);
+    rpc_client_set_term(cluster->forwarder.rpc_client, cluster->election.term,
+                        cluster->election.leader_format);
     compare_config(cluster);
     tell_status(cluster);
 }
@@ -75,7 +75,7 @@ static void on_inbox(void *userdata, const struct etcd_pair *pairs, size_t n_pai
     for (size_t i = 0; i < n_pairs; i++) {
         const char *reply = text_after(pairs[i].key, "reply/");
         if (reply && pairs[i].value)
-            relay_take_reply(cluster->forwarder.relay, reply, pairs[i].value);
+            rpc_client_take_reply(cluster->forwarder.rpc_client, reply, pairs[i].value);
     }
 }
 
@@ -97,7 +97,7 @@ static void on_began(void *userdata) {
     if (cluster->replica)
         replica_start(cluster->replica);
     election_start(&cluster->election);
-    relay_set_term(cluster->forwarder.relay, 0, 0);
+    rpc_client_set_term(cluster->forwarder.rpc_client, 0, 0);
 }
 
 static void on_ended(void *userdata) {
@@ -134,8 +134,8 @@ static void reconfigured(struct agent *agent, struct config_report *report) {
 
 static void stop_mode(struct agent *agent) {
     struct cluster *cluster = agent->mode_state;
-    tethers_clear(&cluster->tethers);
-    relay_free(cluster->forwarder.relay);
+    attached_jobs_clear(&cluster->attached_jobs);
+    rpc_client_free(cluster->forwarder.rpc_client);
     election_clear(&cluster->election);
     mirror_free(cluster->inbox);
     replica_free(cluster->replica);
@@ -152,12 +152,12 @@ static int make_parts(struct cluster *cluster) {
                                           .userdata = cluster};
     int r = election_init(&cluster->election);
     if (r == 0)
-        r = relay_new(&cluster->session, &cluster->forwarder.relay);
-    cluster->tethers = (struct tethers){.agent = cluster->agent,
-                                        .relay = cluster->forwarder.relay,
-                                        .changed = assignments_review_job,
-                                        .userdata = &cluster->member};
-    cluster->forwarder.tethers = &cluster->tethers;
+        r = rpc_client_new(&cluster->session, &cluster->forwarder.rpc_client);
+    cluster->attached_jobs = (struct attached_jobs){.agent = cluster->agent,
+                                                    .rpc_client = cluster->forwarder.rpc_client,
+                                                    .changed = assignments_review_job,
+                                                    .userdata = &cluster->member};
+    cluster->forwarder.attached_jobs = &cluster->attached_jobs;
     list_init(&cluster->forwarder.queries);
     list_init(&cluster->forwarder.waiting_queries);
     return r < 0 ? log_errno(r, "Cannot start") : 0;
@@ -182,7 +182,7 @@ int cluster_start(struct agent *agent, struct server *server) {
     if (r == 0)
         r = make_parts(cluster);
     if (r == 0)
-        r = member_init(&cluster->member, &cluster->session, &cluster->tethers, last_own_job);
+        r = member_init(&cluster->member, &cluster->session, &cluster->attached_jobs, last_own_job);
     if (r == 0)
         server_relay(server, agent, forward_call, &cluster->forwarder);
     return r;

@@ -25,7 +25,8 @@ int lane_acquire(struct sched *sched, struct member *member, struct shape *shape
             return 0;
         }
 
-    const bool has_room = roster_reserve(&member->lanes, &sched->pool, member->n_lanes + 1) == 0;
+    const bool has_room =
+        sorted_array_reserve(&member->lanes, &sched->pool, member->n_lanes + 1) == 0;
     struct lane *lane = has_room ? pool_take(&sched->pool, sizeof(*lane)) : NULL;
     if (!lane) {
         shape_release(sched, shape);
@@ -55,33 +56,34 @@ static bool range_before(const struct tree_link *a, const struct tree_link *b) {
 }
 
 static void list_lane(struct lane *lane) {
-    struct roster *lanes = &lane->member->lanes;
-    struct roster_entry *entry = lane->is_listed ? roster_find(lanes, lane->head, lane) : NULL;
+    struct sorted_array *lanes = &lane->member->lanes;
+    struct sorted_array_entry *entry =
+        lane->is_listed ? sorted_array_find(lanes, lane->head, lane) : NULL;
     lane->is_listed = lane->ranges.first;
     if (lane->is_listed)
         lane->head = range_place(lane_head(lane));
     if (!entry)
-        roster_insert(lanes, lane->head, lane, lane->shape->mark);
+        sorted_array_insert(lanes, lane->head, lane, lane->shape->mark);
     else if (lane->is_listed)
-        roster_update(lanes, entry, lane->head, entry->marks);
+        sorted_array_update(lanes, entry, lane->head, entry->marks);
     else
-        roster_remove(lanes, entry);
+        sorted_array_remove(lanes, entry);
 }
 
 /* Puts the lane, and so its member, where its head now belongs. */
 static void relist(struct lane *lane) {
     struct member *member = lane->member;
-    const struct roster *lanes = &member->lanes;
-    struct roster *members = &member->queue->members;
-    struct roster_entry *entry =
-        lanes->count > 0 ? roster_find(members, lanes->entries[0].key, member) : NULL;
+    const struct sorted_array *lanes = &member->lanes;
+    struct sorted_array *members = &member->queue->members;
+    struct sorted_array_entry *entry =
+        lanes->count > 0 ? sorted_array_find(members, lanes->entries[0].key, member) : NULL;
     list_lane(lane);
     if (!entry)
-        roster_insert(members, lanes->entries[0].key, member, lanes->marks);
+        sorted_array_insert(members, lanes->entries[0].key, member, lanes->marks);
     else if (lanes->count > 0)
-        roster_update(members, entry, lanes->entries[0].key, lanes->marks);
+        sorted_array_update(members, entry, lanes->entries[0].key, lanes->marks);
     else
-        roster_remove(members, entry);
+        sorted_array_remove(members, entry);
 }
 
 static void follow_head(struct sched *sched, struct lane *lane) {

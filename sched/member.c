@@ -88,7 +88,7 @@ static struct user *user_new(struct sched *sched, const char *name) {
 
 static struct member *member_new(struct sched *sched, struct queue *leaf, struct user *user,
                                  const char *name) {
-    if (roster_reserve(&leaf->members, &sched->pool, leaf->n_members + 1) < 0)
+    if (sorted_array_reserve(&leaf->members, &sched->pool, leaf->n_members + 1) < 0)
         return NULL;
     struct member *member = pool_take_zeroed(&sched->pool, sizeof(*member));
     if (!member)
@@ -147,8 +147,8 @@ void member_release(struct sched *sched, struct member *member) {
         free(member->user);
     }
     member->queue->n_members--;
-    roster_free(&member->lanes, &sched->pool);
-    roster_free(&member->borrowed, &sched->pool);
+    sorted_array_free(&member->lanes, &sched->pool);
+    sorted_array_free(&member->borrowed, &sched->pool);
     pool_give(&sched->pool, member, sizeof(*member));
 }
 

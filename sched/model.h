@@ -166,7 +166,7 @@ struct legacy {
 
 struct queue {
     struct queue *parent;
-    struct roster members; /* those with lanes */
+    struct sorted_array members; /* those with lanes */
     double ratio;
     size_t position;
     uint64_t marks;        /* as in its parent's roster, if `is_listed` */
@@ -195,7 +195,7 @@ struct queue {
     struct account account[RESOURCE_MAX];
 
     struct queue_bounds bounds;
-    struct roster children;
+    struct sorted_array children;
     struct list all_members;
     struct list claims_by_age;
     struct legacy legacy;
@@ -222,14 +222,14 @@ struct user {
 
 struct member {
     struct queue *queue;
-    struct roster lanes;
+    struct sorted_array lanes;
     int64_t weight_milli;
     double wealth;      /* see member_wealth() */
     uint32_t n_leaving; /* runs that count in `leaving` */
     bool has_cap;
     bool window_is_stale;
     bool guaranteed_are_sorted;
-    struct roster borrowed; /* runs on active nodes, in the order of promotion */
+    struct sorted_array borrowed; /* runs on active nodes, in the order of promotion */
     struct list borrower_link;
     int32_t top_priority; /* no borrowed run has a higher one */
     uint32_t n_references;
@@ -244,7 +244,7 @@ struct member {
     struct user *user;
     size_t n_lanes;
     uint64_t serial;
-    roster_key_t window_end; /* no range behind this place would enter the window */
+    sorted_array_key_t window_end; /* no range behind this place would enter the window */
     struct list queue_link;
     struct list user_link;
     struct resources cap;
@@ -258,7 +258,7 @@ struct bookmark {
 };
 
 struct lane {
-    roster_key_t head; /* its first range's place, so that ordering lanes reads no job */
+    sorted_array_key_t head; /* its first range's place, so that ordering lanes reads no job */
     struct member *member;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
@@ -572,8 +572,8 @@ static inline struct range *lane_head(const struct lane *lane) {
 }
 
 /* A range's place in line. */
-static inline roster_key_t range_place(const struct range *range) {
-    return roster_key(range->rank, (int64_t)range->job->id, range->first);
+static inline sorted_array_key_t range_place(const struct range *range) {
+    return sorted_array_key(range->rank, (int64_t)range->job->id, range->first);
 }
 
 static inline bool node_is_active(const struct sched_node *node) {

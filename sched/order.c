@@ -15,7 +15,7 @@ static uint64_t marks_within_cap(const struct sched *sched, const struct member 
 static struct lane *first_accepted(struct sched *sched, const struct member *member, uint64_t marks,
                                    lane_filter_t *accepts, void *userdata) {
     marks = marks_within_cap(sched, member, marks);
-    ROSTER_FOREACH (struct lane, lane, &member->lanes, marks)
+    SORTED_ARRAY_FOREACH (struct lane, lane, &member->lanes, marks)
         if (accepts(sched, lane, userdata))
             return lane;
     return NULL;
@@ -40,14 +40,14 @@ static bool holds_less(const struct sched *sched, const struct lane *lane,
 }
 
 PREFETCHER prefetch_candidates(const struct queue *leaf, uint64_t marks) {
-    const struct roster_entry *members = leaf->members.entries;
+    const struct sorted_array_entry *members = leaf->members.entries;
     const size_t count = MIN(leaf->members.count, PREFETCHED_MEMBERS);
     prefetch_members(leaf);
     for (size_t i = 0; i < count; i++)
-        prefetch_roster_start(&((const struct member *)members[i].item)->lanes);
+        prefetch_sorted_array_start(&((const struct member *)members[i].item)->lanes);
     for (size_t i = 0; i < count; i++)
-        ROSTER_FOREACH (const struct lane, lane, &((const struct member *)members[i].item)->lanes,
-                        marks) {
+        SORTED_ARRAY_FOREACH (const struct lane, lane,
+                              &((const struct member *)members[i].item)->lanes, marks) {
             __builtin_prefetch(&lane->member);
             break;
         }
@@ -58,7 +58,7 @@ struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t 
     struct lane *first = NULL;
     struct lane *poorest = NULL;
     prefetch_candidates(leaf, marks);
-    ROSTER_FOREACH (struct member, member, &leaf->members, marks) {
+    SORTED_ARRAY_FOREACH (struct member, member, &leaf->members, marks) {
         if (first && first->head <= leaf->members.entries[member_at].key)
             break;
         struct lane *lane = first_accepted(sched, member, marks, accepts, userdata);

@@ -139,8 +139,8 @@ int place_reserved(struct sched *sched, struct sched_node *node, struct sched_ac
 }
 
 static struct queue *first_marked_child(const struct queue *queue, uint64_t mark) {
-    uint32_t position = roster_start(&queue->children, mark);
-    return roster_seek(&queue->children, &position, mark);
+    uint32_t position = sorted_array_start(&queue->children, mark);
+    return sorted_array_seek(&queue->children, &position, mark);
 }
 
 static struct queue *first_marked_leaf(const struct queue *root, uint64_t mark) {
@@ -179,7 +179,7 @@ static int serve_subtree(struct sched *sched, struct queue *queue, uint64_t mark
         queue->capped_marks |= present & ~allowed;
         queue_refresh_marks(queue);
     }
-    ROSTER_FOREACH (struct queue, child, &queue->children, allowed) {
+    SORTED_ARRAY_FOREACH (struct queue, child, &queue->children, allowed) {
         prefetch_queue(child);
         const int r = serve_subtree(sched, child, allowed, action);
         if (r != STEP_IDLE)

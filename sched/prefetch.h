@@ -32,22 +32,22 @@ PREFETCHER prefetch_amounts(const struct resources *resources) {
     prefetch_bytes(resources, PREFETCHED_RESOURCES * sizeof(int64_t));
 }
 
-PREFETCHER prefetch_roster(const struct roster *roster) {
-    const struct roster_entry *entries = roster->entries;
+PREFETCHER prefetch_sorted_array(const struct sorted_array *roster) {
+    const struct sorted_array_entry *entries = roster->entries;
     const size_t count = MIN(roster->count, 2 * PREFETCHED_ENTRIES);
-    for (size_t i = 0; i < count; i += CACHE_LINE / sizeof(struct roster_entry))
+    for (size_t i = 0; i < count; i += CACHE_LINE / sizeof(struct sorted_array_entry))
         __builtin_prefetch(&entries[i].marks);
 }
 
 /* Most searches end there. */
-PREFETCHER prefetch_roster_start(const struct roster *roster) {
+PREFETCHER prefetch_sorted_array_start(const struct sorted_array *roster) {
     if (roster->count > 0)
-        prefetch_bytes(roster->entries, 5 * sizeof(struct roster_entry));
+        prefetch_bytes(roster->entries, 5 * sizeof(struct sorted_array_entry));
 }
 
-PREFETCHER prefetch_roster_end(const struct roster *roster) {
+PREFETCHER prefetch_sorted_array_end(const struct sorted_array *roster) {
     if (roster->count > 0)
-        prefetch_bytes(&roster->entries[roster->count - 1], 2 * sizeof(struct roster_entry));
+        prefetch_bytes(&roster->entries[roster->count - 1], 2 * sizeof(struct sorted_array_entry));
 }
 
 PREFETCHER prefetch_queue(const struct queue *queue) {
@@ -68,7 +68,7 @@ PREFETCHER prefetch_members(const struct queue *leaf) {
 
 PREFETCHER prefetch_promotion(const struct member *member, uint64_t marks) {
     __builtin_prefetch(member->guaranteed.previous);
-    ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks) {
+    SORTED_ARRAY_FOREACH (struct sched_run, run, &member->borrowed, marks) {
         PREFETCH_FIELDS(run, member, fate.yield);
         break;
     }
@@ -101,7 +101,7 @@ PREFETCHER prefetch_run(const struct sched_run *run) {
 PREFETCHER prefetch_start(const struct lane *lane) {
     /* Most ranges are the first part of their job. */
     PREFETCH_FIELDS((const struct sched_job *)lane_head(lane), own_range.job, on_reclaim);
-    prefetch_roster_end(&lane->member->borrowed);
+    prefetch_sorted_array_end(&lane->member->borrowed);
 }
 
 PREFETCHER prefetch_plan(const struct sched_node *node) {

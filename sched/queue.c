@@ -33,8 +33,8 @@ void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
     operations_release_name(sched, queue->path);
-    roster_free(&queue->members, &sched->pool);
-    roster_free(&queue->children, &sched->pool);
+    sorted_array_free(&queue->members, &sched->pool);
+    sorted_array_free(&queue->children, &sched->pool);
     pool_give(&sched->pool, queue, sizeof(*queue));
 }
 
@@ -50,7 +50,7 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
     struct queue *leaf = queue_find(sched, path, true);
     if (!leaf) {
         if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0 ||
-            roster_reserve(&sched->root.children, &sched->pool, sched->n_queues + 1) < 0)
+            sorted_array_reserve(&sched->root.children, &sched->pool, sched->n_queues + 1) < 0)
             return -ENOMEM;
         leaf = queue_new(sched, path, true);
         if (!leaf)
@@ -91,10 +91,10 @@ static double use_over_guarantee(const struct sched *sched, const struct queue *
 }
 
 /* Doubles that are not negative sort as their bits do. */
-static roster_key_t key_of(const struct queue *queue) {
+static sorted_array_key_t key_of(const struct queue *queue) {
     uint64_t bits;
     memcpy(&bits, &queue->ratio, sizeof(bits));
-    return (roster_key_t)bits << 64 | queue->position;
+    return (sorted_array_key_t)bits << 64 | queue->position;
 }
 
 /* Queues without a guarantee come after all others, and among themselves by their use. */
@@ -118,16 +118,16 @@ static uint64_t marks_of(const struct queue *queue) {
 }
 
 static void relist(struct queue *queue, double ratio, uint64_t marks) {
-    struct roster *siblings = &queue->parent->children;
-    struct roster_entry *entry =
-        queue->is_listed ? roster_find(siblings, key_of(queue), queue) : NULL;
+    struct sorted_array *siblings = &queue->parent->children;
+    struct sorted_array_entry *entry =
+        queue->is_listed ? sorted_array_find(siblings, key_of(queue), queue) : NULL;
     queue->is_listed = true;
     queue->ratio = ratio;
     queue->marks = marks;
     if (entry)
-        roster_update(siblings, entry, key_of(queue), marks);
+        sorted_array_update(siblings, entry, key_of(queue), marks);
     else
-        roster_insert(siblings, key_of(queue), queue, marks);
+        sorted_array_insert(siblings, key_of(queue), queue, marks);
 }
 
 static inline void follow(struct queue *queue, double ratio) {

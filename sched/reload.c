@@ -120,7 +120,7 @@ static int reload_prepare(struct sched *sched, const struct policy *policy, stru
     reload->bounds = calloc(policy->n_queues, sizeof(*reload->bounds));
     reload->known_bounds = calloc(policy->n_queues, sizeof(*reload->known_bounds));
     if (!reload->queues || !reload->bounds || !reload->known_bounds ||
-        roster_reserve(&sched->root.children, &sched->pool, reload->capacity) < 0)
+        sorted_array_reserve(&sched->root.children, &sched->pool, reload->capacity) < 0)
         return -ENOMEM;
 
     policy_divide(policy, &(struct resources){0}, reload->bounds);
@@ -128,8 +128,8 @@ static int reload_prepare(struct sched *sched, const struct policy *policy, stru
         const bool is_leaf = reload->bounds[i].first_child == QUEUE_NONE;
         struct queue *old = queue_find(sched, policy->queues[i].path, is_leaf);
         reload->queues[i] = old ? old : queue_new(sched, policy->queues[i].path, is_leaf);
-        if (!reload->queues[i] || roster_reserve(&reload->queues[i]->children, &sched->pool,
-                                                 count_children(reload->bounds, i)) < 0)
+        if (!reload->queues[i] || sorted_array_reserve(&reload->queues[i]->children, &sched->pool,
+                                                       count_children(reload->bounds, i)) < 0)
             return -ENOMEM;
     }
     return 0;
@@ -138,7 +138,7 @@ static int reload_prepare(struct sched *sched, const struct policy *policy, stru
 static void unhook(struct sched *sched, struct queue *queue) {
     queue->policy = NULL;
     queue->is_listed = false;
-    roster_empty(&queue->children);
+    sorted_array_empty(&queue->children);
     queue->parent = &sched->root;
     if (!queue->is_leaf) {
         memset(queue->account, 0, sizeof(queue->account));
@@ -170,7 +170,7 @@ static void adopt(struct sched *sched, struct queue *queue, const struct queue_p
 
 static void reload_apply(struct sched *sched, const struct policy *policy,
                          const struct reload *reload) {
-    roster_empty(&sched->root.children);
+    sorted_array_empty(&sched->root.children);
     for (size_t i = 0; i < sched->n_queues; i++)
         unhook(sched, sched->queues[i]);
     size_t count = 0;

@@ -42,13 +42,13 @@ bool run_is_pinned(const struct sched_run *run) {
 }
 
 /* Only runs that start in the same microsecond are told apart by their serials. */
-static roster_key_t promotion_key(const struct sched_run *run) {
-    return roster_key(run->priority, run->started, (uint32_t)run->serial);
+static sorted_array_key_t promotion_key(const struct sched_run *run) {
+    return sorted_array_key(run->priority, run->started, (uint32_t)run->serial);
 }
 
 static int compare_for_demotion(const void *a, const void *b) {
-    const roster_key_t first = promotion_key(*(struct sched_run *const *)a);
-    const roster_key_t second = promotion_key(*(struct sched_run *const *)b);
+    const sorted_array_key_t first = promotion_key(*(struct sched_run *const *)a);
+    const sorted_array_key_t second = promotion_key(*(struct sched_run *const *)b);
     return COMPARE(second, first);
 }
 
@@ -68,13 +68,13 @@ void member_sort_guaranteed(const struct sched *sched, struct member *member) {
 
 static inline void account_borrowed(struct sched_run *run, int times) {
     struct member *member = run->member;
-    struct roster *peers = &member->borrowed;
+    struct sorted_array *peers = &member->borrowed;
     if (times > 0 && (peers->count == 0 || run->priority > member->top_priority))
         member->top_priority = run->priority;
     if (times > 0)
-        roster_insert(peers, promotion_key(run), run, run->shape->mark);
+        sorted_array_insert(peers, promotion_key(run), run, run->shape->mark);
     else
-        roster_remove(peers, roster_find(peers, promotion_key(run), run));
+        sorted_array_remove(peers, sorted_array_find(peers, promotion_key(run), run));
     if (peers->count == 0)
         list_remove(&member->borrower_link);
     else if (list_is_empty(&member->borrower_link))
@@ -199,7 +199,7 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 /* So that nothing that happens to a run later can fail. */
 static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
     const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
-    if (roster_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
+    if (sorted_array_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
         node_reserve_run(sched, node) < 0)
         return -ENOMEM;
     return grow_scratch(&sched->scratch, MAX(n_own, node->n_runs + 1));
@@ -374,7 +374,7 @@ PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *ru
     }
 
     if (run->is_borrowed)
-        prefetch_roster(&run->member->borrowed);
+        prefetch_sorted_array(&run->member->borrowed);
     prefetch_reservation(run->queue);
     prefetch_members(run->queue);
 

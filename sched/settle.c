@@ -94,11 +94,11 @@ void settle_prepare(const struct sched *sched, const struct queue *leaf) {
         return;
     const struct member *poorest = poorest_borrower(sched, leaf, SHAPE_MARKS);
     if (poorest)
-        prefetch_roster_start(&poorest->borrowed);
+        prefetch_sorted_array_start(&poorest->borrowed);
 }
 
 static struct sched_run *first_to_promote(const struct member *member, uint64_t marks) {
-    ROSTER_FOREACH (struct sched_run, run, &member->borrowed, marks)
+    SORTED_ARRAY_FOREACH (struct sched_run, run, &member->borrowed, marks)
         if (may_be_promoted(run))
             return run;
     return NULL;

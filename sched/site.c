@@ -71,14 +71,14 @@ static bool is_over(const struct search *search) {
 }
 
 static struct sched_run *last_unplanned(const struct member *member) {
-    ROSTER_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS)
+    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS)
         if (!run->fate.yield && !run->is_killed)
             return run;
     return NULL;
 }
 
 static bool try_member(struct search *search, const struct member *member) {
-    ROSTER_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS) {
+    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS) {
         if (run->fate.yield)
             continue;
         if (try_node(search, run->node))
@@ -109,7 +109,7 @@ static bool try_subtree(struct search *search, const struct queue *queue) {
         return try_leaf(search, queue);
     struct queue *children[SIBLINGS_COMPARED];
     size_t count = 0;
-    ROSTER_FOREACH_BACKWARD (struct queue, child, &queue->children, MARK_BORROWS) {
+    SORTED_ARRAY_FOREACH_BACKWARD (struct queue, child, &queue->children, MARK_BORROWS) {
         if (child != search->claim->member->queue &&
             (!child->is_leaf || queue_excess(child, search->claim->demand.mask, TALLY_LEAVING)))
             children[count++] = child;

@@ -48,7 +48,7 @@ static int64_t held_on(const struct sched_run *run, const struct sched_node *nod
 static void add_holder(struct sched_why *why, const struct member *member,
                        const struct sched_node *node) {
     struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
-    ROSTER_FOREACH_ALL (const struct sched_run, run, &member->borrowed)
+    SORTED_ARRAY_FOREACH_ALL (const struct sched_run, run, &member->borrowed)
         holder.borrowed += held_on(run, node, why->resource);
     holder.amount = holder.borrowed;
     LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)

@@ -98,8 +98,8 @@ struct merge {
     struct lane *last; /* whose cursor is at the range that was taken last */
 };
 
-static roster_key_t cursor_place(const struct lane *lane) {
-    return roster_key(lane->window_cursor.rank, lane->window_cursor.job, 0);
+static sorted_array_key_t cursor_place(const struct lane *lane) {
+    return sorted_array_key(lane->window_cursor.rank, lane->window_cursor.job, 0);
 }
 
 /* A lane is reached only if its head could come first. */
@@ -107,7 +107,7 @@ static struct range *take_next(const struct member *member, struct merge *merge)
     if (merge->last)
         merge->last->window_cursor = range_next_unstarted(merge->last->window_cursor.range);
     struct lane *best = NULL;
-    ROSTER_FOREACH_ALL (struct lane, lane, &member->lanes) {
+    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &member->lanes) {
         if (lane_at == merge->n_seen) {
             if (best && cursor_place(best) < member->lanes.entries[lane_at].key)
                 break;
@@ -137,7 +137,7 @@ static int refresh_member(struct sched *sched, struct member *member, int64_t n_
         if (slot->stamp != stamp && slot->job->n_active == 0)
             slot_set_wanted(sched, slot, false);
     member->window_is_stale = false;
-    member->window_end = range ? range_place(range) : ROSTER_LAST_KEY;
+    member->window_end = range ? range_place(range) : SORTED_ARRAY_LAST_KEY;
     return 0;
 }
 
@@ -149,7 +149,7 @@ static int64_t users_in_window(const struct queue *leaf) {
 static int refresh_leaf(struct sched *sched, struct queue *leaf) {
     const uint64_t stamp = ++sched->serial;
     int64_t n_users = users_in_window(leaf);
-    ROSTER_FOREACH (struct member, member, &leaf->members, SHAPE_MARKS) {
+    SORTED_ARRAY_FOREACH (struct member, member, &leaf->members, SHAPE_MARKS) {
         if (n_users-- == 0)
             break;
         if (member->window_is_stale &&

@@ -167,7 +167,7 @@ static void print_loop(const struct page *page, const struct call *call) {
     print_sample(page, "event_queue_length", "", label("kind", "unsaved-jobs").text, "",
                  (double)save_count_jobs(call->controller));
     print_sample(page, "event_queue_length", "", label("kind", "job-loads").text, "",
-                 (double)initializer_count_loads(call->controller));
+                 (double)launch_loader_count_loads(call->controller));
 }
 
 static void print_queue_vectors(const struct page *page) {

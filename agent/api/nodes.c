@@ -53,7 +53,7 @@ static void get_abilities(struct call *call) {
     call_reply(call, json_pack("{ss so ss so so}", "version", CAPSCHED_VERSION, "node",
                                json_from_bytes(call->server->agent->node_name), "cgroups",
                                node_cgroup_layout(node), "abilities", MOVE(abilities),
-                               "config_refusal", json_from_bytes(config_refusal_shown(call))));
+                               "config_refusal", json_from_bytes(show_config_refusal(call))));
 }
 
 const struct method method_get_abilities = {

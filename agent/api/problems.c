@@ -37,7 +37,7 @@ bool host_has_refused_config(const struct host *host) {
                              : host->config_refused;
 }
 
-const char *config_refusal_shown(const struct call *call) {
+const char *show_config_refusal(const struct call *call) {
     const char *refusal = reload_refusal(call->server->agent);
     return !refusal || peer_is_operator(call->peer) ? refusal : "root is told the cause";
 }
@@ -49,7 +49,7 @@ static void add_config_problems(json_t **problems, const struct call *call,
                     "Node %s has refused its configuration (%s), and serves with the last good "
                     "one. Correct it and reload.",
                     host->name,
-                    is_own_host(host) ? config_refusal_shown(call)
+                    is_own_host(host) ? show_config_refusal(call)
                                       : "`capsched doctor` on that node gives the cause");
     if (host->config_differs && (host->state == NODE_ACTIVE || host->state == NODE_UNHEALTHY))
         add_problem(problems, "config-differs", host,

@@ -226,7 +226,7 @@ void attempt_proceed(struct controller *controller, struct attempt *attempt) {
     else if (attempt->job->launch)
         launch_attempt(controller, attempt);
     else
-        initializer_load(controller, attempt->job);
+        launch_loader_load(controller, attempt->job);
 }
 
 void attempt_begin(struct controller *controller, const struct sched_action *action) {

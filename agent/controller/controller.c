@@ -18,7 +18,7 @@ static int make_parts(struct controller *controller) {
     if (r == 0)
         r = saver_new(controller);
     if (r == 0)
-        r = initializer_new(controller);
+        r = launch_loader_new(controller);
     if (r == 0)
         r = announcer_new(controller);
     if (r == 0)
@@ -61,7 +61,7 @@ void controller_free(struct controller *controller) {
         return;
     if (controller->saver)
         save_last(controller);
-    initializer_stop(controller->initializer);
+    launch_loader_stop(controller->launch_loader);
     account_checks_free(controller->account_checks);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         attempt_remove(controller, attempt);
@@ -83,7 +83,7 @@ void controller_free(struct controller *controller) {
     announcer_free(controller->announcer);
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
-    initializer_free(controller->initializer);
+    launch_loader_free(controller->launch_loader);
     saver_free(controller->saver);
     dispatcher_free(controller->dispatcher);
     sched_free(controller->sched);

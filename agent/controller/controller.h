@@ -52,7 +52,7 @@ struct controller {
 
     struct dispatcher *dispatcher;
     struct saver *saver;
-    struct initializer *initializer;
+    struct launch_loader *launch_loader;
     struct announcer *announcer;
     struct storage *storage;
     struct account_checks *account_checks;

@@ -23,9 +23,9 @@ struct dispatcher {
 static void set_initialized(struct controller *controller, struct job *job, bool is_initialized) {
     job->is_initialized = is_initialized;
     if (is_initialized)
-        initializer_load(controller, job);
+        launch_loader_load(controller, job);
     else
-        initializer_review(controller, job);
+        launch_loader_review(controller, job);
 }
 
 static void execute(struct controller *controller, const struct sched_action *action) {
@@ -79,7 +79,7 @@ static void run_pass(struct controller *controller) {
         log_errno(r, "Cannot schedule for now");
     timer_arm(dispatcher->wakeup,
               r < 0 ? began + OUT_OF_MEMORY_PAUSE_USEC : sched_wakeup(controller->sched));
-    initializer_sweep(controller);
+    launch_loader_sweep(controller);
     hosts_review(controller);
     summary_review(controller);
 }

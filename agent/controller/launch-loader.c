@@ -30,7 +30,7 @@ struct turn {
     char queue[];
 };
 
-struct initializer {
+struct launch_loader {
     struct worker *worker;
     struct list turns;
     struct list urgent;
@@ -38,32 +38,32 @@ struct initializer {
     int64_t n_running;
 };
 
-int initializer_new(struct controller *controller) {
-    struct initializer *initializer = calloc(1, sizeof(*initializer));
-    if (!initializer)
+int launch_loader_new(struct controller *controller) {
+    struct launch_loader *launch_loader = calloc(1, sizeof(*launch_loader));
+    if (!launch_loader)
         return -ENOMEM;
-    list_init(&initializer->turns);
-    list_init(&initializer->urgent);
-    list_init(&initializer->idle_launches);
-    controller->initializer = initializer;
-    return worker_new(controller->event, THREADS_MAX, &initializer->worker);
+    list_init(&launch_loader->turns);
+    list_init(&launch_loader->urgent);
+    list_init(&launch_loader->idle_launches);
+    controller->launch_loader = launch_loader;
+    return worker_new(controller->event, THREADS_MAX, &launch_loader->worker);
 }
 
-void initializer_stop(struct initializer *initializer) {
-    if (initializer)
-        worker_free(MOVE(initializer->worker));
+void launch_loader_stop(struct launch_loader *launch_loader) {
+    if (launch_loader)
+        worker_free(MOVE(launch_loader->worker));
 }
 
-void initializer_free(struct initializer *initializer) {
-    if (!initializer)
+void launch_loader_free(struct launch_loader *launch_loader) {
+    if (!launch_loader)
         return;
-    LIST_FOREACH (struct turn, turn, &initializer->turns, link) {
-        list_splice(&initializer->urgent, &turn->loads);
+    LIST_FOREACH (struct turn, turn, &launch_loader->turns, link) {
+        list_splice(&launch_loader->urgent, &turn->loads);
         free(turn);
     }
-    LIST_FOREACH (struct load, load, &initializer->urgent, link)
+    LIST_FOREACH (struct load, load, &launch_loader->urgent, link)
         free(load);
-    free(initializer);
+    free(launch_loader);
 }
 
 static void run_load(struct work *work) {
@@ -93,21 +93,21 @@ static void finish_load(struct work *work, bool abandoned) {
     struct controller *controller = load->controller;
     if (abandoned)
         return;
-    controller->initializer->n_running--;
+    controller->launch_loader->n_running--;
     struct job *job = job_find(controller, load->job);
     if (job && job->is_loading && load->met_shortage && !job->launch) {
         give_up(controller, job);
     } else if (job && job->is_loading) {
         job->is_loading = false;
         if (launch && !job->launch)
-            initializer_adopt(controller, job, MOVE(launch));
+            launch_loader_adopt(controller, job, MOVE(launch));
         attempts_launch(controller, job, load->failure);
     }
     start_loads(controller);
 }
 
-static struct load *take_next_turn(struct initializer *initializer) {
-    struct turn *turn = LIST_FIRST(&initializer->turns, struct turn, link);
+static struct load *take_next_turn(struct launch_loader *launch_loader) {
+    struct turn *turn = LIST_FIRST(&launch_loader->turns, struct turn, link);
     if (!turn)
         return NULL;
     struct load *load = LIST_FIRST(&turn->loads, struct load, link);
@@ -116,27 +116,27 @@ static struct load *take_next_turn(struct initializer *initializer) {
     if (list_is_empty(&turn->loads))
         free(turn);
     else
-        list_append(&initializer->turns, &turn->link);
+        list_append(&launch_loader->turns, &turn->link);
     return load;
 }
 
 static struct load *take_next(struct controller *controller) {
-    struct initializer *initializer = controller->initializer;
-    const int64_t n_free = controller->config->init_workers - initializer->n_running;
-    struct load *load = LIST_FIRST(&initializer->urgent, struct load, link);
+    struct launch_loader *launch_loader = controller->launch_loader;
+    const int64_t n_free = controller->config->init_workers - launch_loader->n_running;
+    struct load *load = LIST_FIRST(&launch_loader->urgent, struct load, link);
     if (load && n_free + URGENT_EXTRA_THREADS > 0) {
         list_remove(&load->link);
         return load;
     }
-    return n_free > 0 ? take_next_turn(initializer) : NULL;
+    return n_free > 0 ? take_next_turn(launch_loader) : NULL;
 }
 
 static void start_loads(struct controller *controller) {
     for (struct load *load; (load = take_next(controller));) {
         struct job *job = job_find(controller, load->job);
         const bool is_wanted = job && job->is_loading;
-        if (is_wanted && worker_submit(controller->initializer->worker, &load->work) == 0) {
-            controller->initializer->n_running++;
+        if (is_wanted && worker_submit(controller->launch_loader->worker, &load->work) == 0) {
+            controller->launch_loader->n_running++;
             continue;
         }
         if (is_wanted)
@@ -145,8 +145,8 @@ static void start_loads(struct controller *controller) {
     }
 }
 
-static struct list *loads_of_queue(struct initializer *initializer, const char *queue) {
-    LIST_FOREACH (struct turn, known, &initializer->turns, link)
+static struct list *loads_of_queue(struct launch_loader *launch_loader, const char *queue) {
+    LIST_FOREACH (struct turn, known, &launch_loader->turns, link)
         if (text_equal(known->queue, queue))
             return &known->loads;
     const size_t queue_size = strlen(queue) + 1;
@@ -155,12 +155,12 @@ static struct list *loads_of_queue(struct initializer *initializer, const char *
         return NULL;
     memcpy(turn->queue, queue, queue_size);
     list_init(&turn->loads);
-    list_append(&initializer->turns, &turn->link);
+    list_append(&launch_loader->turns, &turn->link);
     return &turn->loads;
 }
 
-void initializer_load(struct controller *controller, struct job *job) {
-    struct initializer *initializer = controller->initializer;
+void launch_loader_load(struct controller *controller, struct job *job) {
+    struct launch_loader *launch_loader = controller->launch_loader;
     const bool is_urgent = job->n_attempts_in_memory > 0;
     /* A load that waits for its turn is overtaken by a second one, and dropped when its turn comes.
      */
@@ -168,8 +168,8 @@ void initializer_load(struct controller *controller, struct job *job) {
         return;
     struct load *load = malloc(sizeof(*load));
     struct list *line = !load       ? NULL
-                        : is_urgent ? &initializer->urgent
-                                    : loads_of_queue(initializer, job_spec(job).queue);
+                        : is_urgent ? &launch_loader->urgent
+                                    : loads_of_queue(launch_loader, job_spec(job).queue);
     if (!line) {
         free(load);
         give_up(controller, job);
@@ -186,27 +186,28 @@ void initializer_load(struct controller *controller, struct job *job) {
     start_loads(controller);
 }
 
-size_t initializer_count_loads(const struct controller *controller) {
-    const struct initializer *initializer = controller->initializer;
-    size_t count = (size_t)initializer->n_running + list_count(&initializer->urgent);
-    LIST_FOREACH (struct turn, turn, &initializer->turns, link)
+size_t launch_loader_count_loads(const struct controller *controller) {
+    const struct launch_loader *launch_loader = controller->launch_loader;
+    size_t count = (size_t)launch_loader->n_running + list_count(&launch_loader->urgent);
+    LIST_FOREACH (struct turn, turn, &launch_loader->turns, link)
         count += list_count(&turn->loads);
     return count;
 }
 
-void initializer_adopt(struct controller *controller, struct job *job, struct job_launch *launch) {
+void launch_loader_adopt(struct controller *controller, struct job *job,
+                         struct job_launch *launch) {
     job->launch = launch;
     launch->job = job;
-    initializer_review(controller, job);
+    launch_loader_review(controller, job);
 }
 
-void initializer_review(struct controller *controller, struct job *job) {
+void launch_loader_review(struct controller *controller, struct job *job) {
     if (job->launch && list_is_empty(&job->launch->idle_link))
-        list_append(&controller->initializer->idle_launches, &job->launch->idle_link);
+        list_append(&controller->launch_loader->idle_launches, &job->launch->idle_link);
 }
 
-void initializer_sweep(struct controller *controller) {
-    LIST_FOREACH (struct job_launch, launch, &controller->initializer->idle_launches, idle_link) {
+void launch_loader_sweep(struct controller *controller) {
+    LIST_FOREACH (struct job_launch, launch, &controller->launch_loader->idle_launches, idle_link) {
         struct job *job = launch->job;
         list_remove(&launch->idle_link);
         const bool is_between_tasks = job->n_attempts_in_memory > 0 && job->counts[JOB_WAITING] > 0;

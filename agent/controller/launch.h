@@ -20,7 +20,7 @@ struct findings {
 };
 
 struct job_launch {
-    struct list idle_link; /* see initializer_review() */
+    struct list idle_link; /* see launch_loader_review() */
     struct job *job;
     char **command;
     char **environment;

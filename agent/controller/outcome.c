@@ -139,7 +139,7 @@ static void move_on(struct controller *controller, struct task *task, enum job_s
         task_requeue(controller, task);
     else
         task_set_state(controller, task, state);
-    initializer_review(controller, task->job);
+    launch_loader_review(controller, task->job);
     job_settle(controller, task->job);
 }
 

@@ -239,7 +239,7 @@ static void drop_saved_attempts(struct controller *controller, struct list *atte
             continue;
         CRASH_POINT("finish-saved");
         attempt->host->ops->forget(attempt->host, attempt->id);
-        initializer_review(controller, attempt->job);
+        launch_loader_review(controller, attempt->job);
         attempt_remove(controller, attempt);
     }
 }

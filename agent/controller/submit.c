@@ -72,7 +72,7 @@ static void on_saved(struct save_waiter *waiter, const char *failure) {
     struct job *job = MOVE(unsaved->job);
     job->is_new = false;
     job_offer(controller, job);
-    initializer_review(controller, job);
+    launch_loader_review(controller, job);
     unsaved->done(unsaved->userdata, job, NULL);
 }
 
@@ -108,7 +108,7 @@ static int complete_job(struct controller *controller, struct job *job,
                            &launch);
         if (r < 0)
             return r;
-        initializer_adopt(controller, job, launch);
+        launch_loader_adopt(controller, job, launch);
     }
     r = submission->caller ? attachment_new(controller, job, submission->caller) : 0;
     if (r < 0)

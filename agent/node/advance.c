@@ -280,9 +280,9 @@ static void settle(struct execution *execution) {
     outcome_settle(execution);
     CRASH_POINT("node-finish-settled");
     if (execution->cgroup)
-        remains_dispose(execution->node->remains, ledger_queue(execution->ledger),
-                        attempt_name(execution->ledger->id).text,
-                        execution_detach_cgroup(execution));
+        leftover_cgroups_dispose(execution->node->leftover_cgroups, ledger_queue(execution->ledger),
+                                 attempt_name(execution->ledger->id).text,
+                                 execution_detach_cgroup(execution));
     CRASH_POINT("node-finish-removed");
     ahead_note_end(execution->node->ahead, execution);
     shares_on_release(execution->node->shares);

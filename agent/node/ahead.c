@@ -52,9 +52,9 @@ bool ahead_step(struct ahead *ahead) {
     const struct attempt_name name = attempt_name(ahead->id);
     /* An empty cgroup of that name would be replaced. */
     if (node->tree_is_stale || execution_find(node, ahead->id) ||
-        remains_has(node->remains, name.text) ||
-        remains_create_successor(node->remains, ahead->id, ahead->queue, &ahead->limits,
-                                 &ahead->cgroup) < 0)
+        leftover_cgroups_has(node->leftover_cgroups, name.text) ||
+        leftover_cgroups_create_successor(node->leftover_cgroups, ahead->id, ahead->queue,
+                                          &ahead->limits, &ahead->cgroup) < 0)
         return false;
     ahead->expires = now_monotonic() + KEEP_USEC;
     if (!timer_is_armed(ahead->expiry_timer))

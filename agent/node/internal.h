@@ -55,7 +55,7 @@ struct node {
 
     struct shares *shares;
     struct poller *poller;
-    struct remains *remains;
+    struct leftover_cgroups *leftover_cgroups;
     struct ahead *ahead;
     struct pressure_watch *pressure;
     struct taskstats_listener *taskstats;
@@ -67,7 +67,8 @@ int node_add_timer(const struct node *node, sd_event_time_handler_t handler, voi
 /* For once. USEC_NEVER turns it off. */
 void timer_set(sd_event_source *timer, usec_t moment);
 bool node_kernel_limits_memory(const struct node *node);
-/* Has ahead_step() and remains_step() called once the loop is idle and no start is under way. */
+/* Has ahead_step() and leftover_cgroups_step() called once the loop is idle and no start is under
+ * way. */
 void node_use_idle_time(const struct node *node);
 /* Soon, and nothing starts until then. */
 void node_remake_tree(struct node *node);
@@ -196,23 +197,25 @@ void poller_add(struct poller *poller, struct execution *execution);
 
 /* remains.c: cgroups that have outlived their attempts */
 
-int remains_new(struct node *node, struct remains **ret_remains);
-void remains_free(struct remains *remains);
+int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftover_cgroups);
+void leftover_cgroups_free(struct leftover_cgroups *leftover_cgroups);
 /* Takes over the cgroup, and removes it as soon as it can. It may call back. */
-void remains_dispose(struct remains *remains, const char *queue, const char *name,
-                     struct cgroup_task *cgroup);
+void leftover_cgroups_dispose(struct leftover_cgroups *leftover_cgroups, const char *queue,
+                              const char *name, struct cgroup_task *cgroup);
 /* Does the same for each cgroup in the tree that no attempt has open. */
-void remains_sweep(struct remains *remains);
+void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups);
 /* Removes one whose removal was put off. False if there was none. */
-bool remains_step(struct remains *remains);
+bool leftover_cgroups_step(struct leftover_cgroups *leftover_cgroups);
 /* cgroup_task_create(), with an ended task of the same job as the predecessor if there is one. So
  * whatever a task of root's does to its own groups reaches no other job. */
-int remains_create_successor(struct remains *remains, struct attempt_id id, const char *queue,
-                             const struct cgroup_limits *limits, struct cgroup_task **ret_cgroup);
-bool remains_has(const struct remains *remains, const char *name);
+int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
+                                      struct attempt_id id, const char *queue,
+                                      const struct cgroup_limits *limits,
+                                      struct cgroup_task **ret_cgroup);
+bool leftover_cgroups_has(const struct leftover_cgroups *leftover_cgroups, const char *name);
 /* Lets go of a cgroup whose name is wanted again. */
-void remains_drop(struct remains *remains, const char *name);
+void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name);
 /* Lets go of all. It may call back. */
-void remains_leave_tree(struct remains *remains);
+void leftover_cgroups_leave_tree(struct leftover_cgroups *leftover_cgroups);
 /* What tmpfs files still hold in them. */
-int64_t remains_memory_bytes(const struct remains *remains);
+int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftover_cgroups);

@@ -24,7 +24,7 @@ struct remnant {
     bool has_successor;
 };
 
-struct remains {
+struct leftover_cgroups {
     struct node *node;
     struct list remnants;
     int64_t memory_bytes;
@@ -57,21 +57,22 @@ static struct remnant *remnant_new(const char *queue, const char *name,
     return remnant;
 }
 
-static void check_later(struct remains *remains) {
-    timer_set(remains->timer,
-              usec_add(now_monotonic(), remains->node->config->node.monitor_interval));
+static void check_later(struct leftover_cgroups *leftover_cgroups) {
+    timer_set(leftover_cgroups->timer,
+              usec_add(now_monotonic(), leftover_cgroups->node->config->node.monitor_interval));
 }
 
-static void set_memory(struct remains *remains, struct remnant *remnant, int64_t memory_bytes) {
+static void set_memory(struct leftover_cgroups *leftover_cgroups, struct remnant *remnant,
+                       int64_t memory_bytes) {
     if (memory_bytes == remnant->memory_bytes)
         return;
-    remains->memory_bytes += memory_bytes - remnant->memory_bytes;
+    leftover_cgroups->memory_bytes += memory_bytes - remnant->memory_bytes;
     remnant->memory_bytes = memory_bytes;
     int64_t queue_bytes = 0;
-    LIST_FOREACH (struct remnant, other, &remains->remnants, link)
+    LIST_FOREACH (struct remnant, other, &leftover_cgroups->remnants, link)
         if (text_equal(other->queue, remnant->queue))
             queue_bytes += other->memory_bytes;
-    struct node *node = remains->node;
+    struct node *node = leftover_cgroups->node;
     shares_refresh(node->shares);
     node->events.leftover(node->userdata, remnant->queue, queue_bytes);
 }
@@ -92,80 +93,83 @@ static bool try_to_remove(struct cgroup_task *cgroup, int64_t memory_bytes) {
            cgroup_task_remove(cgroup) >= 0;
 }
 
-static void remove_or_keep(struct remains *remains, struct remnant *remnant, int64_t memory_bytes) {
+static void remove_or_keep(struct leftover_cgroups *leftover_cgroups, struct remnant *remnant,
+                           int64_t memory_bytes) {
     const bool is_removed = try_to_remove(remnant->cgroup, memory_bytes);
     list_remove(&remnant->link);
-    if (!is_removed && list_is_empty(&remains->remnants))
-        check_later(remains);
-    list_append(&remains->remnants, &remnant->link);
-    set_memory(remains, remnant, memory_bytes);
+    if (!is_removed && list_is_empty(&leftover_cgroups->remnants))
+        check_later(leftover_cgroups);
+    list_append(&leftover_cgroups->remnants, &remnant->link);
+    set_memory(leftover_cgroups, remnant, memory_bytes);
     if (is_removed)
         remnant_free(remnant);
 }
 
-static void remove_put_off(struct remains *remains) {
-    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
-        remove_or_keep(remains, remnant, 0);
+static void remove_put_off(struct leftover_cgroups *leftover_cgroups) {
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
+        remove_or_keep(leftover_cgroups, remnant, 0);
 }
 
-bool remains_step(struct remains *remains) {
-    struct remnant *remnant = LIST_FIRST(&remains->put_off, struct remnant, link);
+bool leftover_cgroups_step(struct leftover_cgroups *leftover_cgroups) {
+    struct remnant *remnant = LIST_FIRST(&leftover_cgroups->put_off, struct remnant, link);
     if (!remnant)
         return false;
-    remove_or_keep(remains, remnant, 0);
+    remove_or_keep(leftover_cgroups, remnant, 0);
     return true;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
-    struct remains *remains = userdata;
-    const size_t n_checks = MIN(list_count(&remains->remnants), (size_t)CHECKS_AT_ONCE);
+    struct leftover_cgroups *leftover_cgroups = userdata;
+    const size_t n_checks = MIN(list_count(&leftover_cgroups->remnants), (size_t)CHECKS_AT_ONCE);
     for (size_t left = n_checks; left > 0; left--) {
-        struct remnant *remnant = CONTAINER_OF(remains->remnants.next, struct remnant, link);
-        remove_or_keep(remains, remnant,
-                       remnant->cgroup ? leftover_bytes(remains->node, remnant->cgroup) : 0);
+        struct remnant *remnant =
+            CONTAINER_OF(leftover_cgroups->remnants.next, struct remnant, link);
+        remove_or_keep(leftover_cgroups, remnant,
+                       remnant->cgroup ? leftover_bytes(leftover_cgroups->node, remnant->cgroup)
+                                       : 0);
     }
-    if (!list_is_empty(&remains->remnants))
-        check_later(remains);
+    if (!list_is_empty(&leftover_cgroups->remnants))
+        check_later(leftover_cgroups);
     return 0;
 }
 
-int remains_new(struct node *node, struct remains **ret_remains) {
-    AUTO_FREE struct remains *remains = calloc(1, sizeof *remains);
-    if (!remains)
+int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftover_cgroups) {
+    AUTO_FREE struct leftover_cgroups *leftover_cgroups = calloc(1, sizeof *leftover_cgroups);
+    if (!leftover_cgroups)
         return -ENOMEM;
-    remains->node = node;
-    list_init(&remains->remnants);
-    list_init(&remains->put_off);
-    const int r = node_add_timer(node, on_timer, remains, &remains->timer);
+    leftover_cgroups->node = node;
+    list_init(&leftover_cgroups->remnants);
+    list_init(&leftover_cgroups->put_off);
+    const int r = node_add_timer(node, on_timer, leftover_cgroups, &leftover_cgroups->timer);
     if (r < 0)
         return r;
-    *ret_remains = MOVE(remains);
+    *ret_leftover_cgroups = MOVE(leftover_cgroups);
     return 0;
 }
 
-void remains_free(struct remains *remains) {
-    if (!remains)
+void leftover_cgroups_free(struct leftover_cgroups *leftover_cgroups) {
+    if (!leftover_cgroups)
         return;
-    remove_put_off(remains);
-    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
+    remove_put_off(leftover_cgroups);
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
         remnant_free(remnant);
-    sd_event_source_disable_unref(remains->timer);
-    free(remains);
+    sd_event_source_disable_unref(leftover_cgroups->timer);
+    free(leftover_cgroups);
 }
 
 /* What there is no memory to keep, the next agent's sweep finds. */
-void remains_dispose(struct remains *remains, const char *queue, const char *name,
-                     struct cgroup_task *cgroup) {
-    const int64_t memory_bytes = leftover_bytes(remains->node, cgroup);
+void leftover_cgroups_dispose(struct leftover_cgroups *leftover_cgroups, const char *queue,
+                              const char *name, struct cgroup_task *cgroup) {
+    const int64_t memory_bytes = leftover_bytes(leftover_cgroups->node, cgroup);
     struct remnant *remnant = remnant_new(queue, name, cgroup);
     if (!remnant) {
         (void)try_to_remove(cgroup, memory_bytes);
         cgroup_task_free(cgroup);
-    } else if (memory_bytes == 0 && list_count(&remains->put_off) < PUT_OFF_MAX) {
-        list_append(&remains->put_off, &remnant->link);
-        node_use_idle_time(remains->node);
+    } else if (memory_bytes == 0 && list_count(&leftover_cgroups->put_off) < PUT_OFF_MAX) {
+        list_append(&leftover_cgroups->put_off, &remnant->link);
+        node_use_idle_time(leftover_cgroups->node);
     } else {
-        remove_or_keep(remains, remnant, memory_bytes);
+        remove_or_keep(leftover_cgroups, remnant, memory_bytes);
     }
 }
 
@@ -183,63 +187,66 @@ static bool is_in_use(const struct node *node, const char *queue, const char *na
 }
 
 static int on_cgroup_found(void *userdata, const char *queue, const char *name) {
-    struct remains *remains = userdata;
+    struct leftover_cgroups *leftover_cgroups = userdata;
     struct cgroup_task *cgroup = NULL;
-    if (is_in_use(remains->node, queue, name))
+    if (is_in_use(leftover_cgroups->node, queue, name))
         return 0;
-    const int r = cgroup_task_open(remains->node->tree, queue, name, &cgroup);
+    const int r = cgroup_task_open(leftover_cgroups->node->tree, queue, name, &cgroup);
     if (r >= 0)
-        remains_dispose(remains, queue, name, cgroup);
+        leftover_cgroups_dispose(leftover_cgroups, queue, name, cgroup);
     return r < 0 ? r : 0;
 }
 
-void remains_sweep(struct remains *remains) {
-    const int r = cgroup_tree_each_task(remains->node->tree, on_cgroup_found, remains);
+void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups) {
+    const int r =
+        cgroup_tree_each_task(leftover_cgroups->node->tree, on_cgroup_found, leftover_cgroups);
     if (r < 0)
         (void)log_errno(r, "Cannot clear away the cgroups of ended tasks");
-    remove_put_off(remains);
+    remove_put_off(leftover_cgroups);
 }
 
-int remains_create_successor(struct remains *remains, struct attempt_id id, const char *queue,
-                             const struct cgroup_limits *limits, struct cgroup_task **ret_cgroup) {
+int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
+                                      struct attempt_id id, const char *queue,
+                                      const struct cgroup_limits *limits,
+                                      struct cgroup_task **ret_cgroup) {
     struct cgroup_task *predecessor = NULL;
-    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
         if (!remnant->has_successor && strtoll(remnant->name, NULL, 10) == id.job) {
             remnant->has_successor = true;
             predecessor = remnant->cgroup;
             break;
         }
-    return cgroup_task_create(remains->node->tree, queue, attempt_name(id).text, limits,
+    return cgroup_task_create(leftover_cgroups->node->tree, queue, attempt_name(id).text, limits,
                               predecessor, ret_cgroup);
 }
 
-bool remains_has(const struct remains *remains, const char *name) {
-    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+bool leftover_cgroups_has(const struct leftover_cgroups *leftover_cgroups, const char *name) {
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
         if (text_equal(remnant->name, name))
             return true;
-    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
         if (text_equal(remnant->name, name))
             return true;
     return false;
 }
 
-void remains_drop(struct remains *remains, const char *name) {
-    LIST_FOREACH (struct remnant, remnant, &remains->put_off, link)
+void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name) {
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
         if (text_equal(remnant->name, name))
-            remove_or_keep(remains, remnant, 0);
-    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link)
+            remove_or_keep(leftover_cgroups, remnant, 0);
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
         if (text_equal(remnant->name, name))
             cgroup_task_free(MOVE(remnant->cgroup));
 }
 
-void remains_leave_tree(struct remains *remains) {
-    remove_put_off(remains);
-    LIST_FOREACH (struct remnant, remnant, &remains->remnants, link) {
-        set_memory(remains, remnant, 0);
+void leftover_cgroups_leave_tree(struct leftover_cgroups *leftover_cgroups) {
+    remove_put_off(leftover_cgroups);
+    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link) {
+        set_memory(leftover_cgroups, remnant, 0);
         remnant_free(remnant);
     }
 }
 
-int64_t remains_memory_bytes(const struct remains *remains) {
-    return remains->memory_bytes;
+int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftover_cgroups) {
+    return leftover_cgroups->memory_bytes;
 }

@@ -41,7 +41,8 @@ static int on_wake(sd_event_source *source, void *userdata) {
  * new task on another, behind one that is running. */
 static int on_idle(UNUSED sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    if (node->n_sent == 0 && (ahead_step(node->ahead) || remains_step(node->remains)))
+    if (node->n_sent == 0 &&
+        (ahead_step(node->ahead) || leftover_cgroups_step(node->leftover_cgroups)))
         node_use_idle_time(node);
     return 0;
 }
@@ -103,13 +104,13 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         cgroup_task_free(execution_detach_cgroup(execution));
     ahead_drop(node->ahead);
-    remains_leave_tree(node->remains);
+    leftover_cgroups_leave_tree(node->leftover_cgroups);
     shares_leave_tree(node->shares);
     cgroup_tree_free(node->tree);
     node->tree = MOVE(tree);
     node->tree_is_stale = false;
     fault_set(node, "", 0);
-    remains_sweep(node->remains);
+    leftover_cgroups_sweep(node->leftover_cgroups);
     shares_refresh(node->shares);
     wake_all(node);
     start_send_waiting(node);
@@ -227,7 +228,7 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
                                node->events.pressure, node->userdata, &node->pressure);
-    return r < 0 ? r : remains_new(node, &node->remains);
+    return r < 0 ? r : leftover_cgroups_new(node, &node->leftover_cgroups);
 }
 
 int node_new(sd_event *event, const char *state_directory, const struct config *config,
@@ -277,7 +278,7 @@ void node_free(struct node *node) {
     taskstats_listener_free(node->taskstats);
     pressure_watch_free(node->pressure);
     ahead_free(node->ahead);
-    remains_free(node->remains);
+    leftover_cgroups_free(node->leftover_cgroups);
     poller_free(node->poller);
     shares_free(node->shares);
     link_free(node->link, is_last);
@@ -325,7 +326,7 @@ int node_recover(struct node *node) {
             return r;
     }
     node->recovered = true;
-    remains_sweep(node->remains);
+    leftover_cgroups_sweep(node->leftover_cgroups);
     shares_refresh(node->shares);
     return 0;
 }

@@ -62,7 +62,7 @@ static int64_t count_bookings(const struct shares *shares) {
         hash_insert(&by_path, &share->by_path,
                     hash_bytes(share->wanted.path, strlen(share->wanted.path)));
     }
-    int64_t memory_bytes = remains_memory_bytes(shares->node->remains);
+    int64_t memory_bytes = leftover_cgroups_memory_bytes(shares->node->leftover_cgroups);
     HASH_FOREACH (struct execution, execution, &shares->node->executions, by_id) {
         const struct ledger *ledger = execution->ledger;
         if (ledger->phase != PHASE_LIVE)

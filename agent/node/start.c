@@ -121,8 +121,9 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
         *ret_cgroup = made;
         return 0;
     }
-    remains_drop(node->remains, attempt_name(id).text);
-    return remains_create_successor(node->remains, id, booking->queue, &limits, ret_cgroup);
+    leftover_cgroups_drop(node->leftover_cgroups, attempt_name(id).text);
+    return leftover_cgroups_create_successor(node->leftover_cgroups, id, booking->queue, &limits,
+                                             ret_cgroup);
 }
 
 static int give_cgroup(struct execution *execution) {

@@ -196,10 +196,10 @@ static int report_refusal(const json_t *error) {
     const json_t *parameters = json_member(error, "parameters");
     print_notes(json_member(parameters, "errors"));
     if (json_member(parameters, "message"))
-        return print_failure("%s", member_shown(parameters, "message"));
+        return print_failure("%s", show_member(parameters, "message"));
     return print_failure("The agent does not understand the request (%s %s). If it is older than "
                          "this command, restart it.",
-                         member_shown(error, "error"),
+                         show_member(error, "error"),
                          parameters ? scratch_keep(json_dumps(parameters, JSON_ENCODE_ANY)) : "");
 }
 

@@ -4,7 +4,7 @@
 #include "cli/format/values.h"
 #include "cli/options/moment.h"
 
-const struct verb_option past_options[] = {
+const struct verb_option history_query_options[] = {
     {"since", 'S', "WHEN",
      "Only from then on: 7d or 12h ago, today, yesterday, 2030-01-31, '2030-01-31 14:00' or "
      "2030-01-31T14:00:00Z"},
@@ -12,7 +12,7 @@ const struct verb_option past_options[] = {
     {0},
 };
 
-int past_parse(const struct invocation *invocation, double *ret_since) {
+int history_query_parse(const struct invocation *invocation, double *ret_since) {
     if (option_given(invocation, "csv") && option_given(invocation, "json"))
         return usage_error(invocation->verb, "Give --csv or --json, not both.");
     const char *text = option_value(invocation, "since");
@@ -48,8 +48,8 @@ static int complete_and_visit(json_t *job, void *context) {
     return walk->visit(job, walk->context);
 }
 
-int past_visit_jobs(const struct invocation *invocation, double since, job_visitor *visit,
-                    void *context) {
+int history_query_visit_jobs(const struct invocation *invocation, double since, job_visitor *visit,
+                             void *context) {
     struct walk walk = {client_for(invocation), visit, context};
     AUTO_JSON json_t *parameters =
         json_pack("{s:b, s:b, s:f}", "all", true, "with_tasks", true, "since", since);
@@ -81,8 +81,8 @@ static int visit_attempts(json_t *job, void *context) {
     return 0;
 }
 
-int past_visit_attempts(const struct invocation *invocation, double since, attempt_visitor *visit,
-                        void *context) {
-    return past_visit_jobs(invocation, since, visit_attempts,
-                           &(struct attempt_walk){since, visit, context});
+int history_query_visit_attempts(const struct invocation *invocation, double since,
+                                 attempt_visitor *visit, void *context) {
+    return history_query_visit_jobs(invocation, since, visit_attempts,
+                                    &(struct attempt_walk){since, visit, context});
 }

@@ -17,7 +17,7 @@ const char *queue_name_resolve(struct client *client, const char *name,
     size_t i;
     const json_t *queue;
     json_array_foreach (json_member(answer, "queues"), i, queue) {
-        const char *path = member_shown(queue, "path");
+        const char *path = show_member(queue, "path");
         const char *dot = strrchr(path, '.');
         if (text_equal(path, name))
             return path;

@@ -35,8 +35,8 @@ json_t *targets_parse(const struct invocation *invocation) {
     return MOVE(targets);
 }
 
-const char *target_shown(const json_t *target) {
-    const char *id = member_shown(target, "id");
+const char *show_target(const json_t *target) {
+    const char *id = show_member(target, "id");
     const char *task = member_text(target, "task");
     return task ? scratch_format("Task %s.%s", id, task) : scratch_format("Job %s", id);
 }
@@ -179,9 +179,9 @@ json_t *job_visit_tasks(struct client *client, const json_t *target, task_visito
             return NULL;
         const json_t *first = json_array_get(json_member(job, "tasks"), 0);
         if (index && !json_equal(index, json_member(first, "index"))) {
-            const char *id = member_shown(target, "id");
+            const char *id = show_member(target, "id");
             print_note("Job %s has no task %s. 'capsched show %s' gives its range.", id,
-                       json_shown(index), id);
+                       show_json(index), id);
             return NULL;
         }
         visit_page(job, visit, context);

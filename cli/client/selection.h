@@ -9,7 +9,7 @@ json_t *target_parse(const struct verb *verb, const char *text);
  * on. */
 json_t *targets_parse(const struct invocation *invocation);
 /* "Job 7" or "Task 7.3", as a scratch string. */
-const char *target_shown(const json_t *target);
+const char *show_target(const json_t *target);
 
 extern const struct verb_option filter_options[];
 bool filter_given(const struct invocation *invocation);

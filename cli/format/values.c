@@ -20,7 +20,7 @@ bool member_equals(const json_t *object, const char *key, const char *text) {
     return value && text_equal(value, text);
 }
 
-const char *json_shown(const json_t *value) {
+const char *show_json(const json_t *value) {
     if (json_is_string(value))
         return scratch_keep(json_to_bytes(value));
     if (json_is_integer(value))
@@ -28,20 +28,20 @@ const char *json_shown(const json_t *value) {
     return json_is_real(value) ? keep(format_milli(json_to_milli(value))) : "";
 }
 
-const char *member_shown(const json_t *object, const char *key) {
-    return json_shown(json_object_get(object, key));
+const char *show_member(const json_t *object, const char *key) {
+    return show_json(json_object_get(object, key));
 }
 
 const char *member_text(const json_t *object, const char *key) {
-    return json_member(object, key) ? member_shown(object, key) : NULL;
+    return json_member(object, key) ? show_member(object, key) : NULL;
 }
 
 const char *member_size(const json_t *object, const char *key) {
-    return json_member(object, key) ? size_shown(member_number(object, key)) : NULL;
+    return json_member(object, key) ? show_size(member_number(object, key)) : NULL;
 }
 
 const char *member_seconds(const json_t *object, const char *key) {
-    return json_member(object, key) ? seconds_shown(member_number(object, key)) : NULL;
+    return json_member(object, key) ? show_seconds(member_number(object, key)) : NULL;
 }
 
 const char *member_moment(const json_t *object, const char *key) {
@@ -58,23 +58,23 @@ static int64_t saturated(double value) {
     return value >= 0x1p63 ? INT64_MAX : (int64_t)MAX(value + 0.5, 0);
 }
 
-const char *size_shown(double bytes) {
+const char *show_size(double bytes) {
     return keep(format_size(saturated(bytes)));
 }
 
-const char *seconds_shown(double seconds) {
+const char *show_seconds(double seconds) {
     return keep(format_duration(saturated(seconds * USEC_PER_SEC)));
 }
 
-const char *percent_shown(double percent) {
+const char *show_percent(double percent) {
     return scratch_format("%s%%", format_milli(saturated(percent * 10) * (MILLI / 10)).text);
 }
 
-const char *count_shown(int64_t count, const char *noun) {
+const char *show_count(int64_t count, const char *noun) {
     return scratch_format("%" PRIi64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-const char *amount_shown(const json_t *resources, const char *name) {
+const char *show_amount(const json_t *resources, const char *name) {
     const int resource = resource_find(&RESOURCE_NAMES_BUILTIN, name);
     return keep(format_amount(resource, json_to_amount(resource, json_member(resources, name))));
 }
@@ -83,20 +83,20 @@ const char *list_with(const char *list, const char *item) {
     return list && item ? scratch_format("%s, %s", list, item) : or_else(list, item);
 }
 
-const char *resources_shown(const json_t *resources) {
+const char *show_resources(const json_t *resources) {
     const char *list = NULL;
     const char *name;
     const json_t *amount;
     json_object_foreach ((json_t *)resources, name, amount) {
         const char *cpus = json_to_milli(amount) == MILLI ? "CPU" : "CPUs";
         if (json_to_milli(amount) != 0)
-            list = list_with(list, scratch_format("%s %s", amount_shown(resources, name),
+            list = list_with(list, scratch_format("%s %s", show_amount(resources, name),
                                                   text_equal(name, "cpus") ? cpus : name));
     }
     return list;
 }
 
-const char *task_counts_shown(const json_t *task_counts) {
+const char *show_task_counts(const json_t *task_counts) {
     const char *list = NULL;
     for (int state = 0; state < JOB_STATE_COUNT; state++) {
         const int64_t count = member_integer(task_counts, job_state_names[state]);
@@ -117,7 +117,7 @@ int64_t task_counts_ended(const json_t *task_counts, int64_t *ret_total) {
     return ended;
 }
 
-const char *outcome_shown(const json_t *attempt) {
+const char *show_outcome(const json_t *attempt) {
     const char *reason = member_text(attempt, "reason");
     if (!reason)
         return "running";
@@ -125,15 +125,15 @@ const char *outcome_shown(const json_t *attempt) {
         return scratch_format("%s (%s)", reason,
                               format_signal((int)member_integer(attempt, "signal")).text);
     if (text_equal(reason, "exited") && json_member(attempt, "exit_code"))
-        return scratch_format("exited with %s", member_shown(attempt, "exit_code"));
+        return scratch_format("exited with %s", show_member(attempt, "exit_code"));
     return reason;
 }
 
-const char *task_id_shown(const json_t *object) {
-    return scratch_format("%s.%s", member_shown(object, "job"), member_shown(object, "task"));
+const char *show_task_id(const json_t *object) {
+    return scratch_format("%s.%s", show_member(object, "job"), show_member(object, "task"));
 }
 
-const char *title_shown(const char *name) {
+const char *show_title(const char *name) {
     char *title = scratch_keep(text_escape(name));
     for (char *letter = title; *letter; letter++)
         *letter = (char)toupper((unsigned char)*letter);
@@ -151,7 +151,7 @@ static void write_quoted(FILE *stream, const char *word) {
     (void)fputc('\'', stream);
 }
 
-const char *command_shown(const json_t *words) {
+const char *show_command(const json_t *words) {
     if (!words)
         return NULL;
     char *text = NULL;
@@ -159,7 +159,7 @@ const char *command_shown(const json_t *words) {
     FILE *stream = must(open_memstream(&text, &size));
     for (size_t i = 0; i < json_array_size(words); i++) {
         (void)fputs(i > 0 ? " " : "", stream);
-        write_quoted(stream, json_shown(json_array_get(words, i)));
+        write_quoted(stream, show_json(json_array_get(words, i)));
     }
     (void)fclose(stream);
     return scratch_keep(text);
@@ -191,5 +191,5 @@ void print_field(const char *label, const char *value) {
 
 void print_notes(const json_t *notes) {
     for (size_t i = 0; i < json_array_size(notes); i++)
-        print_note("%s", json_shown(json_array_get(notes, i)));
+        print_note("%s", show_json(json_array_get(notes, i)));
 }

@@ -23,8 +23,8 @@ static inline bool member_is_true(const json_t *object, const char *key) {
 bool member_equals(const json_t *object, const char *key, const char *text);
 
 /* A string, decoded, or a number; "" for anything else. */
-const char *json_shown(const json_t *value);
-const char *member_shown(const json_t *object, const char *key);
+const char *show_json(const json_t *value);
+const char *show_member(const json_t *object, const char *key);
 
 /* These give NULL for a member that is missing or null. */
 const char *member_text(const json_t *object, const char *key);
@@ -36,27 +36,27 @@ static inline const char *or_else(const char *text, const char *fallback) {
     return text ? text : fallback;
 }
 
-const char *size_shown(double bytes);
-const char *seconds_shown(double seconds);
-const char *percent_shown(double percent);
+const char *show_size(double bytes);
+const char *show_seconds(double seconds);
+const char *show_percent(double percent);
 /* "1 task", "2 tasks". */
-const char *count_shown(int64_t count, const char *noun);
+const char *show_count(int64_t count, const char *noun);
 /* One amount of a resource vector: "1.5", "4G"; "0" if it is missing. */
-const char *amount_shown(const json_t *resources, const char *name);
+const char *show_amount(const json_t *resources, const char *name);
 /* "2 CPUs, 4G memory, 1 gpu"; NULL if all are zero. */
-const char *resources_shown(const json_t *resources);
+const char *show_resources(const json_t *resources);
 /* "3 running, 7 waiting". */
-const char *task_counts_shown(const json_t *task_counts);
+const char *show_task_counts(const json_t *task_counts);
 /* How many have ended. */
 int64_t task_counts_ended(const json_t *task_counts, int64_t *ret_total);
 /* "running", "exited with 1", "timeout (SIGKILL)". */
-const char *outcome_shown(const json_t *attempt);
+const char *show_outcome(const json_t *attempt);
 /* "7.3", from the members "job" and "task". */
-const char *task_id_shown(const json_t *object);
+const char *show_task_id(const json_t *object);
 /* In capitals, to head a column. */
-const char *title_shown(const char *name);
+const char *show_title(const char *name);
 /* With the quotes that a shell would need. */
-const char *command_shown(const json_t *words);
+const char *show_command(const json_t *words);
 /* Joins with ", "; either may be NULL. */
 const char *list_with(const char *list, const char *item);
 

@@ -32,7 +32,7 @@ static int search_program(const char *name) {
 }
 
 static const char *find_command_problem(const json_t *request) {
-    const char *command = json_shown(json_array_get(json_member(request, "command"), 0));
+    const char *command = show_json(json_array_get(json_member(request, "command"), 0));
     const char *line = text_after(or_else(member_text(request, "script"), ""), "#!");
     if (line) {
         line += strspn(line, " \t");
@@ -58,13 +58,13 @@ static const char *find_command_problem(const json_t *request) {
 static const char *path_of_output(const json_t *request, const char *pattern) {
     // cppcheck-suppress getpwuidCalled ; the command has one thread
     const struct passwd *user = strstr(pattern, "%u") ? getpwuid(geteuid()) : NULL;
-    const char *command = json_shown(json_array_get(json_member(request, "command"), 0));
+    const char *command = show_json(json_array_get(json_member(request, "command"), 0));
     const struct output_names names = {
         .task = (uint32_t)member_integer(json_member(request, "array"), "first"),
         .job_name = or_else(member_text(request, "name"), basename(scratch_format("%s", command))),
         .user = user ? user->pw_name : scratch_format("%u", geteuid()),
     };
-    return scratch_keep(output_path(member_shown(request, "directory"), pattern, &names));
+    return scratch_keep(output_path(show_member(request, "directory"), pattern, &names));
 }
 
 static const char *directory_of(const char *path) {

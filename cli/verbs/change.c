@@ -67,7 +67,7 @@ static int change_by_id(struct client *client, const struct invocation *invocati
     json_array_foreach (targets, i, target) {
         const int r = change_next(&pipeline);
         if (r == 0)
-            print_note("%s %s", target_shown(target), change->if_none);
+            print_note("%s %s", show_target(target), change->if_none);
         if (r < 0)
             (void)client_report(client, r);
         if (r < 0 || (r == 0 && change->none_is_failure))
@@ -104,10 +104,10 @@ static int change_by_filter(struct client *client, const struct invocation *invo
         if (r < 0 && r != -EREMOTE)
             break;
     }
-    print_note("%s %s.", change->done, count_shown(changed, "job"));
+    print_note("%s %s.", change->done, show_count(changed, "job"));
     if (foreign > 0)
         return print_failure("Left %s alone that you may not change. --me picks your own.",
-                             count_shown(foreign, "job"));
+                             show_count(foreign, "job"));
     return status;
 }
 

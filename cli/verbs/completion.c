@@ -220,8 +220,8 @@ static int print_list(const struct invocation *invocation, const char *kind) {
         size_t position;
         const json_t *item;
         json_array_foreach (json_member(answer, kind), position, item)
-            if (is_plain_word(member_shown(item, lists[i].key)))
-                print_line("%s", member_shown(item, lists[i].key));
+            if (is_plain_word(show_member(item, lists[i].key)))
+                print_line("%s", show_member(item, lists[i].key));
         return answer ? EXIT_SUCCESS : EXIT_FAILURE;
     }
     return option_error(invocation, "list", "is none of jobs, queues and nodes");

@@ -97,14 +97,14 @@ static void print_advice(const json_t *abilities) {
         if (advice)
             (void)json_object_set_new(
                 names_by_advice, advice,
-                json_from_bytes(list_with(member_text(names_by_advice, advice),
-                                          member_shown(ability, "name"))));
+                json_from_bytes(
+                    list_with(member_text(names_by_advice, advice), show_member(ability, "name"))));
     }
     const char *advice;
     const json_t *names;
     json_object_foreach (names_by_advice, advice, names) {
         putchar('\n');
-        print_wrapped(scratch_format("%s:", json_shown(names)), 0, prose_width());
+        print_wrapped(scratch_format("%s:", show_json(names)), 0, prose_width());
         (void)fputs("  ", stdout);
         print_wrapped(advice, 2, prose_width());
     }
@@ -118,8 +118,8 @@ static bool print_troubled_nodes(struct client *client) {
     json_array_foreach (json_member(answer, "nodes"), i, node)
         if (!member_equals(node, "state", "active"))
             print_field("Node", scratch_format(
-                                    "%s is %s and starts no task: %s.", member_shown(node, "name"),
-                                    member_shown(node, "state"),
+                                    "%s is %s and starts no task: %s.", show_member(node, "name"),
+                                    show_member(node, "state"),
                                     or_else(member_text(node, "message"), "see 'capsched nodes'")));
     return answer != NULL;
 }
@@ -137,7 +137,7 @@ static int run_doctor(const struct invocation *invocation) {
                                                        json_from_bytes(client.socket_path)));
         return print_json(report);
     }
-    print_field("Agent", scratch_format("version %s, at %s", member_shown(report, "version"),
+    print_field("Agent", scratch_format("version %s, at %s", show_member(report, "version"),
                                         client.socket_path));
     if (!member_equals(report, "version", CAPSCHED_VERSION))
         print_field("", "This command is version " CAPSCHED_VERSION

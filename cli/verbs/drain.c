@@ -15,11 +15,11 @@ static int change_node(const struct invocation *invocation, const char *method, 
         return EXIT_FAILURE;
     if (option_given(invocation, "json"))
         return print_json(node);
-    const char *booked = resources_shown(json_member(node, "used"));
-    print_line("Node %s is %s%s%s.", member_shown(node, "name"), member_shown(node, "state"),
+    const char *booked = show_resources(json_member(node, "used"));
+    print_line("Node %s is %s%s%s.", show_member(node, "name"), show_member(node, "state"),
                booked ? ", with tasks that hold " : "", or_else(booked, ""));
     if (member_equals(node, "state", "unhealthy"))
-        print_line("%s", member_shown(node, "message"));
+        print_line("%s", show_member(node, "message"));
     return EXIT_SUCCESS;
 }
 

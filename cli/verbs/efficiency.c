@@ -38,32 +38,32 @@ void efficiency_add(struct efficiency *efficiency, const json_t *attempt) {
 
 typedef const char *formatter(double value);
 
-static const char *figure_shown(struct figure figure, formatter *shown) {
+static const char *show_figure(struct figure figure, formatter *shown) {
     return figure.is_known ? shown(figure.value) : UNKNOWN;
 }
 
 static const char *compared(struct figure figure, double booked, formatter *shown) {
     if (!figure.is_known || booked <= 0)
-        return figure_shown(figure, shown);
+        return show_figure(figure, shown);
     return scratch_format("%s, %.0f%% of the %s requested", shown(figure.value),
                           100 * figure.value / booked, shown(booked));
 }
 
 void efficiency_print(const struct efficiency *efficiency) {
     print_field("CPU time",
-                compared(efficiency->cpu_seconds, efficiency->booked_cpu_seconds, seconds_shown));
+                compared(efficiency->cpu_seconds, efficiency->booked_cpu_seconds, show_seconds));
     if (efficiency->memory.is_known)
-        print_field("Memory now", size_shown(efficiency->memory.value));
+        print_field("Memory now", show_size(efficiency->memory.value));
     print_field("Peak memory",
-                compared(efficiency->peak_memory, efficiency->booked_at_peak, size_shown));
+                compared(efficiency->peak_memory, efficiency->booked_at_peak, show_size));
     print_field("  without cache",
                 scratch_format("%s%s",
                                compared(efficiency->peak_without_cache,
-                                        efficiency->booked_at_peak_without_cache, size_shown),
+                                        efficiency->booked_at_peak_without_cache, show_size),
                                efficiency->peak_without_cache.is_known ? " (a lower bound)" : ""));
-    print_field("Peak vmem", figure_shown(efficiency->peak_vmem, size_shown));
-    print_field("Disk read", figure_shown(efficiency->read_bytes, size_shown));
-    print_field("Disk written", figure_shown(efficiency->written_bytes, size_shown));
-    print_field("Waited for CPU", figure_shown(efficiency->cpu_wait_seconds, seconds_shown));
-    print_field("Waited for disk", figure_shown(efficiency->disk_wait_seconds, seconds_shown));
+    print_field("Peak vmem", show_figure(efficiency->peak_vmem, show_size));
+    print_field("Disk read", show_figure(efficiency->read_bytes, show_size));
+    print_field("Disk written", show_figure(efficiency->written_bytes, show_size));
+    print_field("Waited for CPU", show_figure(efficiency->cpu_wait_seconds, show_seconds));
+    print_field("Waited for disk", show_figure(efficiency->disk_wait_seconds, show_seconds));
 }

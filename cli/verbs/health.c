@@ -20,7 +20,7 @@ static void print_counts(const json_t *operations) {
     json_array_foreach (operations, i, operation) {
         TABLE_ADD(table, NULL, member_text(operation, "name"), member_text(operation, "total"),
                   member_text(operation, "last_run_count"),
-                  resources_shown(json_member(operation, "last_run_resources")));
+                  show_resources(json_member(operation, "last_run_resources")));
     }
     table_print(table);
 }
@@ -39,7 +39,7 @@ static void print_latest(const json_t *operations) {
     json_array_foreach (operations, i, operation) {
         const json_t *last = json_member(operation, "last");
         TABLE_ADD(table, NULL, member_text(operation, "name"), member_moment(last, "time"),
-                  last ? task_id_shown(last) : NULL, member_text(last, "queue"),
+                  last ? show_task_id(last) : NULL, member_text(last, "queue"),
                   member_text(last, "node"));
     }
     table_print(table);
@@ -62,7 +62,7 @@ static void print_health(const json_t *health) {
     const json_t *problem;
     json_array_foreach (json_member(health, "problems"), i, problem) {
         (void)fputs("  - ", stdout);
-        print_wrapped(member_shown(problem, "message"), 4, prose_width());
+        print_wrapped(show_member(problem, "message"), 4, prose_width());
     }
     const json_t *operations = json_member(health, "operations");
     if (json_array_size(operations) == 0)

@@ -55,16 +55,16 @@ static const char *const csv_keys[] = {
 };
 
 static void add_row(const json_t *job, const json_t *task, json_t *attempt, void *table) {
-    const char *id = member_shown(job, "id");
+    const char *id = show_member(job, "id");
     if (json_member(job, "array"))
-        id = scratch_format("%s.%s", id, member_shown(task, "index"));
+        id = scratch_format("%s.%s", id, show_member(task, "index"));
     struct libscols_line *row =
         TABLE_ADD(table, NULL, id, member_text(attempt, "attempt"), member_text(job, "name"),
-                  member_text(job, "user"), member_text(attempt, "queue"), outcome_shown(attempt),
-                  seconds_shown(elapsed_seconds(attempt)), member_moment(attempt, "started"),
+                  member_text(job, "user"), member_text(attempt, "queue"), show_outcome(attempt),
+                  show_seconds(elapsed_seconds(attempt)), member_moment(attempt, "started"),
                   or_else(member_seconds(attempt, "cpu_seconds"), UNKNOWN),
                   or_else(member_size(attempt, "peak_memory"), UNKNOWN),
-                  resources_shown(json_member(attempt, "resources")), member_text(attempt, "node"));
+                  show_resources(json_member(attempt, "resources")), member_text(attempt, "node"));
     const bool went_well =
         member_equals(attempt, "reason", "exited") && member_integer(attempt, "exit_code") == 0;
     if (!went_well)
@@ -73,7 +73,7 @@ static void add_row(const json_t *job, const json_t *task, json_t *attempt, void
 
 static int print_as_table(const struct invocation *invocation, double since) {
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
-    const int status = past_visit_attempts(invocation, since, add_row, table);
+    const int status = history_query_visit_attempts(invocation, since, add_row, table);
     if (status == 0)
         table_print_or(table, "No task ran in that time.");
     return status;
@@ -97,7 +97,7 @@ static void print_csv_row(const json_t *job, const json_t *task, json_t *attempt
 
 static int print_as_csv(const struct invocation *invocation, double since) {
     bool has_begun = false;
-    const int status = past_visit_attempts(invocation, since, print_csv_row, &has_begun);
+    const int status = history_query_visit_attempts(invocation, since, print_csv_row, &has_begun);
     if (status == 0 && !has_begun)
         csv_print_heading(csv_keys);
     return status;
@@ -114,7 +114,7 @@ static int print_json_item(json_t *job, void *context) {
 
 static int print_as_json(const struct invocation *invocation, double since) {
     bool has_begun = false;
-    const int status = past_visit_jobs(invocation, since, print_json_item, &has_begun);
+    const int status = history_query_visit_jobs(invocation, since, print_json_item, &has_begun);
     if (status == 0)
         puts(has_begun ? "]" : "[]");
     return status;
@@ -122,7 +122,7 @@ static int print_as_json(const struct invocation *invocation, double since) {
 
 static int run_history(const struct invocation *invocation) {
     double since;
-    const int status = past_parse(invocation, &since);
+    const int status = history_query_parse(invocation, &since);
     if (status != 0)
         return status;
     if (option_given(invocation, "json"))
@@ -138,6 +138,6 @@ const struct verb verb_history = {
                    "jobs, which 'capsched simulate' can replay.",
     .example = "capsched history --me --since 7d\n"
                "capsched history --since 30d --json > month.json",
-    .options = {past_options, filter_options},
+    .options = {history_query_options, filter_options},
     .run = run_history,
 };

@@ -24,13 +24,13 @@ static const struct column columns[] = {
     {"SUBMITTED", COLUMN_EXTRA},
 };
 
-static const char *done_shown(const json_t *task_counts) {
+static const char *show_done(const json_t *task_counts) {
     int64_t total;
     const int64_t ended = task_counts_ended(task_counts, &total);
     return scratch_format("%" PRIi64 "/%" PRIi64, ended, total);
 }
 
-static const char *time_shown(const json_t *job) {
+static const char *show_time(const json_t *job) {
     if (!json_member(job, "started"))
         return NULL;
     return scratch_format("%s", format_duration((usec_t)elapsed_seconds(job) * USEC_PER_SEC).text);
@@ -38,13 +38,13 @@ static const char *time_shown(const json_t *job) {
 
 /* After an update, some of an array's tasks may run in one queue while the others wait in another.
  */
-static const char *queues_shown(const json_t *job) {
+static const char *show_queues(const json_t *job) {
     const json_t *counts = json_member(job, "task_counts");
     const json_t *next_queue = json_member(json_member(job, "next"), "queue");
     const bool waits_elsewhere =
         next_queue && !json_equal(next_queue, json_member(job, "queue")) &&
         member_integer(counts, "waiting") + member_integer(counts, "held") > 0;
-    return list_with(member_text(job, "queue"), waits_elsewhere ? json_shown(next_queue) : NULL);
+    return list_with(member_text(job, "queue"), waits_elsewhere ? show_json(next_queue) : NULL);
 }
 
 static void add_job(struct table *table, const json_t *job) {
@@ -53,13 +53,13 @@ static void add_job(struct table *table, const json_t *job) {
     const bool is_array = json_member(job, "array");
     struct libscols_line *row = TABLE_ADD(
         table, NULL, member_text(job, "id"), member_text(job, "name"), member_text(job, "user"),
-        queues_shown(job), member_text(job, "state"), time_shown(job),
+        show_queues(job), member_text(job, "state"), show_time(job),
 
         json_member(used, "cpus") ? scratch_format("%.1f", member_number(used, "cpus")) : NULL,
-        member_size(used, "memory"), is_array ? done_shown(counts) : NULL,
-        is_array ? amount_shown(counts, "running") : NULL,
+        member_size(used, "memory"), is_array ? show_done(counts) : NULL,
+        is_array ? show_amount(counts, "running") : NULL,
         member_integer(job, "borrowed_tasks") > 0 ? member_text(job, "borrowed_tasks") : NULL,
-        resources_shown(json_member(job, "request")), member_moment(job, "submitted"));
+        show_resources(json_member(job, "request")), member_moment(job, "submitted"));
     table_color(row, STATE_COLUMN, state_color(json_member_text(job, "state")));
 }
 

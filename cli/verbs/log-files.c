@@ -99,18 +99,18 @@ void log_files_copy(struct log_files *files, const json_t *path, FILE *stream,
     if (!key || json_is_null(json_object_get(files->offsets, key)))
         return;
     off_t offset = (off_t)member_integer(files->offsets, key);
-    const int r = copy_file(files, json_shown(path), &offset, stream);
+    const int r = copy_file(files, show_json(path), &offset, stream);
     if (r == -ENOENT && source.may_be_missing) {
         if (source.node && source.is_overdue && !json_object_get(files->awaited, key)) {
             print_note("%s is not here: the task runs on node %s. Waiting for it to appear.",
-                       json_shown(path), source.node);
+                       show_json(path), source.node);
             (void)json_object_set_new(files->awaited, key, json_true());
         }
         return;
     }
     (void)json_object_set_new(files->offsets, key, r < 0 ? json_null() : json_integer(offset));
     if (r < 0) {
-        print_note("Cannot read %s: %s.", json_shown(path), advice_for(r, source.node));
+        print_note("Cannot read %s: %s.", show_json(path), advice_for(r, source.node));
         files->has_failed = true;
     }
 }

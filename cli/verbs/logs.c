@@ -82,11 +82,11 @@ static int check_job(struct logs *logs) {
     if (member_is_true(job, "attached"))
         return print_failure(
             "Job %s has no log: its output goes to the 'capsched run' that started it.",
-            json_shown(id));
+            show_json(id));
     if (!json_member(json_array_get(json_member(job, "tasks"), 0), "output"))
         return print_failure("Job %s is %s's. Only they, the queue's admins and root may see where "
                              "its output goes.",
-                             json_shown(id), member_shown(job, "user"));
+                             show_json(id), show_member(job, "user"));
     logs->follows &= !member_is_true(job, "before_cluster");
     logs->files.has_headings = json_member(job, "array") && !json_member(logs->target, "task");
     return 0;
@@ -141,7 +141,7 @@ static int run_logs(const struct invocation *invocation) {
         status = list_and_copy(&logs);
     }
     if (status == 0 && logs.started_tasks == 0)
-        print_note("%s has not started, so there is no output.", target_shown(target));
+        print_note("%s has not started, so there is no output.", show_target(target));
     return logs.files.has_failed ? EXIT_FAILURE : status;
 }
 

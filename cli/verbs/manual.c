@@ -120,7 +120,7 @@ static void put_closing(void) {
 void manual_print(void) {
     put_introduction();
     for (const struct verb_group *group = verb_groups; group->title; group++) {
-        printf(".SH \"%s\"\n", title_shown(group->title));
+        printf(".SH \"%s\"\n", show_title(group->title));
         for (const struct verb *const *verb = group->verbs; *verb; verb++)
             put_verb(*verb);
     }

@@ -17,22 +17,22 @@ static const struct column columns[] = {
     {"NOTES", COLUMN_IF_USED | COLUMN_TRUNCATE},
 };
 
-static const char *use_shown(const json_t *node, const char *name) {
-    return scratch_format("%s/%s", amount_shown(json_member(node, "used"), name),
-                          amount_shown(json_member(node, "capacity"), name));
+static const char *show_use(const json_t *node, const char *name) {
+    return scratch_format("%s/%s", show_amount(json_member(node, "used"), name),
+                          show_amount(json_member(node, "capacity"), name));
 }
 
-static const char *others_shown(const json_t *node) {
+static const char *show_others(const json_t *node) {
     const char *list = NULL;
     const char *name;
     const json_t *amount;
     json_object_foreach (json_member(node, "capacity"), name, amount)
         if (strcmp(name, "cpus") != 0 && strcmp(name, "memory") != 0)
-            list = list_with(list, scratch_format("%s %s", use_shown(node, name), name));
+            list = list_with(list, scratch_format("%s %s", show_use(node, name), name));
     return list;
 }
 
-static const char *notes_shown(const json_t *node, bool is_alone) {
+static const char *show_notes(const json_t *node, bool is_alone) {
     const char *list = member_is_true(node, "leader") && !is_alone ? "leader" : NULL;
     list = list_with(list, member_is_true(node, "short_of_memory") ? "short of memory" : NULL);
     list = list_with(list, member_is_true(node, "config_differs") ? "configuration differs" : NULL);
@@ -55,8 +55,8 @@ static int run_nodes(const struct invocation *invocation) {
     json_array_foreach (nodes, i, node) {
         struct libscols_line *row =
             TABLE_ADD(table, NULL, member_text(node, "name"), member_text(node, "state"),
-                      use_shown(node, "cpus"), use_shown(node, "memory"), others_shown(node),
-                      notes_shown(node, json_array_size(nodes) == 1));
+                      show_use(node, "cpus"), show_use(node, "memory"), show_others(node),
+                      show_notes(node, json_array_size(nodes) == 1));
         table_color(row, STATE_COLUMN, member_equals(node, "state", "active") ? "green" : "red");
     }
     table_print(table);

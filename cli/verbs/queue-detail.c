@@ -6,16 +6,16 @@
 #include "cli/format/values.h"
 
 static void print_summary(const json_t *queue) {
-    print_field("Queue", scratch_format("%s (%s)", member_shown(queue, "path"),
-                                        member_shown(queue, "state")));
+    print_field("Queue",
+                scratch_format("%s (%s)", show_member(queue, "path"), show_member(queue, "state")));
     print_field("Share", scratch_format("%s of the whole, and up to %s by borrowing",
-                                        percent_shown(member_number(queue, "percent")),
-                                        percent_shown(member_number(queue, "max_percent"))));
-    print_field("Jobs", scratch_format("%s unfinished, %s initialized", member_shown(queue, "jobs"),
-                                       member_shown(queue, "initialized_jobs")));
+                                        show_percent(member_number(queue, "percent")),
+                                        show_percent(member_number(queue, "max_percent"))));
+    print_field("Jobs", scratch_format("%s unfinished, %s initialized", show_member(queue, "jobs"),
+                                       show_member(queue, "initialized_jobs")));
     print_field("Tasks",
-                scratch_format("%s running, %s waiting", member_shown(queue, "running_tasks"),
-                               member_shown(queue, "waiting_tasks")));
+                scratch_format("%s running, %s waiting", show_member(queue, "running_tasks"),
+                               show_member(queue, "waiting_tasks")));
     print_field("Open claims", member_text(queue, "open_claims"));
     if (member_integer(queue, "leftover_memory") > 0)
         print_field("Left in tmpfs", scratch_format("%s, which counts as used until the files go",
@@ -34,21 +34,21 @@ static void print_amounts(const json_t *queue) {
     const char *name;
     const json_t *amount;
     json_object_foreach (names, name, amount) {
-        TABLE_ADD(table, NULL, name, amount_shown(json_member(queue, "guaranteed"), name),
-                  amount_shown(json_member(queue, "ceiling"), name),
-                  amount_shown(json_member(queue, "used"), name),
-                  amount_shown(json_member(queue, "borrowed"), name),
-                  amount_shown(json_member(queue, "waiting"), name));
+        TABLE_ADD(table, NULL, name, show_amount(json_member(queue, "guaranteed"), name),
+                  show_amount(json_member(queue, "ceiling"), name),
+                  show_amount(json_member(queue, "used"), name),
+                  show_amount(json_member(queue, "borrowed"), name),
+                  show_amount(json_member(queue, "waiting"), name));
     }
     putchar('\n');
     table_print(table);
 }
 
-static const char *names_shown(const json_t *settings, const char *key) {
+static const char *show_names(const json_t *settings, const char *key) {
     const json_t *names = json_member(settings, key);
     const char *list = NULL;
     for (size_t i = 0; i < json_array_size(names); i++)
-        list = list_with(list, json_shown(json_array_get(names, i)));
+        list = list_with(list, show_json(json_array_get(names, i)));
     return names ? or_else(list, "none") : NULL;
 }
 
@@ -60,15 +60,15 @@ static void print_settings(const json_t *queue, const json_t *settings) {
         {"weight", member_text(settings, "weight")},
         {"preemptible", member_is_true(settings, "preemptible") ? "yes" : "no"},
         {"priorities", member_is_true(settings, "priorities") ? "yes" : "no"},
-        {"min-user-share", percent_shown(member_number(settings, "min_user_percent"))},
+        {"min-user-share", show_percent(member_number(settings, "min_user_percent"))},
         {"init-jobs-per-user", member_text(settings, "init_jobs_per_user")},
         {"max-jobs", member_text(settings, "max_jobs")},
         {"max-jobs-per-user", member_text(settings, "max_jobs_per_user")},
         {"default-time", member_seconds(settings, "default_time")},
         {"max-time", member_seconds(settings, "max_time")},
-        {"submit-acl", names_shown(settings, "submit_acl")},
-        {"admin-acl", names_shown(settings, "admin_acl")},
-        {"default-for", names_shown(settings, "default_for")},
+        {"submit-acl", show_names(settings, "submit_acl")},
+        {"admin-acl", show_names(settings, "admin_acl")},
+        {"default-for", show_names(settings, "default_for")},
     };
     putchar('\n');
     for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
@@ -106,21 +106,20 @@ static void print_users(const json_t *users, const json_t *queue) {
     size_t i;
     const json_t *user;
     json_array_foreach (users, i, user) {
-        TABLE_ADD(table, NULL, member_text(user, "name"), percent_shown(share_of(user, queue)),
+        TABLE_ADD(table, NULL, member_text(user, "name"), show_percent(share_of(user, queue)),
                   member_text(user, "jobs"), member_text(user, "initialized_jobs"),
                   member_text(user, "running_tasks"), member_text(user, "waiting_tasks"),
-                  resources_shown(json_member(user, "used")),
-                  resources_shown(json_member(user, "limit")), member_text(user, "weight"),
-                  resources_shown(json_member(user, "cap")));
+                  show_resources(json_member(user, "used")),
+                  show_resources(json_member(user, "limit")), member_text(user, "weight"),
+                  show_resources(json_member(user, "cap")));
     }
     putchar('\n');
     table_print(table);
 }
 
-static const char *due_shown(const json_t *claim) {
+static const char *show_due(const json_t *claim) {
     const double left = member_number(claim, "deadline") - (double)now_realtime() / USEC_PER_SEC;
-    return member_is_true(claim, "missed") ? "missed"
-                                           : scratch_format("in %s", seconds_shown(left));
+    return member_is_true(claim, "missed") ? "missed" : scratch_format("in %s", show_seconds(left));
 }
 
 static void print_claims(const json_t *claims) {
@@ -132,8 +131,8 @@ static void print_claims(const json_t *claims) {
     size_t i;
     const json_t *claim;
     json_array_foreach (claims, i, claim) {
-        TABLE_ADD(table, NULL, task_id_shown(claim), member_text(claim, "user"),
-                  resources_shown(json_member(claim, "resources")), due_shown(claim),
+        TABLE_ADD(table, NULL, show_task_id(claim), member_text(claim, "user"),
+                  show_resources(json_member(claim, "resources")), show_due(claim),
                   member_moment(claim, "deadline"));
     }
     putchar('\n');

@@ -51,7 +51,7 @@ static double fraction(const json_t *queue, const char *key, const json_t *total
 }
 
 static const char *dominant_resource(const json_t *queue, const json_t *total) {
-    const char *key = resources_shown(json_member(queue, "used")) ? "used" : "waiting";
+    const char *key = show_resources(json_member(queue, "used")) ? "used" : "waiting";
     const char *dominant = "cpus";
     const char *name;
     const json_t *amount;
@@ -61,7 +61,7 @@ static const char *dominant_resource(const json_t *queue, const json_t *total) {
     return dominant;
 }
 
-static const char *bar_shown(const json_t *queue, const json_t *total) {
+static const char *show_bar(const json_t *queue, const json_t *total) {
     const int width = prose_width() < WIDE_TERMINAL ? BAR_WIDTH_NARROW : BAR_WIDTH_WIDE;
     const char *name = dominant_resource(queue, total);
     const double used = fraction(queue, "used", total, name);
@@ -88,7 +88,7 @@ static const char *bar_shown(const json_t *queue, const json_t *total) {
 static const char *bar_color(const json_t *queue) {
     if (member_integer(queue, "open_claims") > 0)
         return "red";
-    return resources_shown(json_member(queue, "borrowed")) ? "brown" : "green";
+    return show_resources(json_member(queue, "borrowed")) ? "brown" : "green";
 }
 
 /* The columns depend on the nodes' resources, so a row names its own. */
@@ -108,8 +108,8 @@ static void put(struct row *row, const char *title, unsigned flags, const char *
 static struct row describe(const json_t *queue, const char *label, const json_t *total) {
     struct row row = {0};
     put(&row, "QUEUE", COLUMN_TREE, label);
-    put(&row, "SHARE", COLUMN_RIGHT, percent_shown(member_number(queue, "percent")));
-    put(&row, "USE", 0, bar_shown(queue, total));
+    put(&row, "SHARE", COLUMN_RIGHT, show_percent(member_number(queue, "percent")));
+    put(&row, "USE", 0, show_bar(queue, total));
     put(&row, "RUN", COLUMN_RIGHT, member_text(queue, "running_tasks"));
     put(&row, "WAIT", COLUMN_RIGHT, member_text(queue, "waiting_tasks"));
     put(&row, "STATE", COLUMN_IF_USED,
@@ -117,16 +117,16 @@ static struct row describe(const json_t *queue, const char *label, const json_t 
     const char *name;
     const json_t *amount;
     json_object_foreach ((json_t *)total, name, amount) {
-        put(&row, title_shown(name), COLUMN_RIGHT | COLUMN_EXTRA,
-            scratch_format("%s/%s", amount_shown(json_member(queue, "used"), name),
-                           amount_shown(json_member(queue, "guaranteed"), name)));
+        put(&row, show_title(name), COLUMN_RIGHT | COLUMN_EXTRA,
+            scratch_format("%s/%s", show_amount(json_member(queue, "used"), name),
+                           show_amount(json_member(queue, "guaranteed"), name)));
     }
     put(&row, "LEFT IN TMPFS", COLUMN_RIGHT | COLUMN_EXTRA | COLUMN_IF_USED,
         member_integer(queue, "leftover_memory") > 0 ? member_size(queue, "leftover_memory")
                                                      : NULL);
-    put(&row, "BORROWED", COLUMN_EXTRA, resources_shown(json_member(queue, "borrowed")));
+    put(&row, "BORROWED", COLUMN_EXTRA, show_resources(json_member(queue, "borrowed")));
     put(&row, "MAX", COLUMN_RIGHT | COLUMN_EXTRA,
-        percent_shown(member_number(queue, "max_percent")));
+        show_percent(member_number(queue, "max_percent")));
     put(&row, "RECLAIM", COLUMN_RIGHT | COLUMN_EXTRA, member_seconds(queue, "reclaim_within"));
     return row;
 }
@@ -154,7 +154,7 @@ void queue_tree_print(const json_t *queues, const json_t *nodes) {
     json_array_foreach (queues, i, queue) {
         /* A pipe gets whole paths and no branches, for grep and awk. */
         struct libscols_line *parent = is_terminal ? lines[find_parent(queues, i)] : NULL;
-        const char *path = member_shown(queue, "path");
+        const char *path = show_member(queue, "path");
         const struct row row = describe(queue, parent ? strrchr(path, '.') + 1 : path, total);
         lines[i] = table_add(table, parent, row.cells, row.count);
         table_color(lines[i], BAR_COLUMN, bar_color(queue));

@@ -171,7 +171,7 @@ static int handle_signal(struct attachment *attachment) {
         if (signal_asks_to_end(number)) {
             close_terminal(attachment);
             print_note("The agent is away and cannot pass on %s. It ends job %s when it is back.",
-                       format_signal(number).text, member_shown(attachment->follower.target, "id"));
+                       format_signal(number).text, show_member(attachment->follower.target, "id"));
             return EXIT_SIGNAL_BASE + number;
         }
     }
@@ -182,14 +182,14 @@ static void handle_progress(struct attachment *attachment) {
     const struct follower *follower = &attachment->follower;
     deliver_later_signals(attachment);
     if (!follower->has_ended)
-        stop_notice_update(&attachment->notice, member_shown(follower->target, "id"),
+        stop_notice_update(&attachment->notice, show_member(follower->target, "id"),
                            follower->progress);
     if (member_equals(follower->progress, "state", "running"))
         handle_start(attachment);
 }
 
 static void note_waiting(struct attachment *attachment) {
-    const char *id = member_shown(attachment->follower.target, "id");
+    const char *id = show_member(attachment->follower.target, "id");
     if (isatty(STDERR_FILENO))
         print_note("Job %s is waiting to start. 'capsched why %s' says what for.", id, id);
     attachment->waiting_note_at = USEC_NEVER;
@@ -212,8 +212,8 @@ static int report_end(const struct attachment *attachment) {
     const int reason = WORD_FIND(end_reason_names, json_member_text(end, "reason"));
     const char *message = member_text(end, "message");
     if (reason != END_EXITED && reason != END_SIGNALED)
-        print_note("Job %s ended: %s.%s%s", member_shown(attachment->follower.target, "id"),
-                   or_else(member_text(end, "reason"), member_shown(end, "state")),
+        print_note("Job %s ended: %s.%s%s", show_member(attachment->follower.target, "id"),
+                   or_else(member_text(end, "reason"), show_member(end, "state")),
                    message ? " " : "", or_else(message, ""));
     return is_own_failure(reason, status) ? EXIT_OWN_FAILURE : status;
 }

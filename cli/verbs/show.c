@@ -45,27 +45,27 @@ static void summarize(json_t *task, void *context) {
         (void)json_array_append(summary->samples[state], task);
 }
 
-static const char *ids_shown(const char *label, const json_t *ids) {
+static const char *show_ids(const char *label, const json_t *ids) {
     const char *list = NULL;
     for (size_t i = 0; i < json_array_size(ids); i++)
-        list = list_with(list, scratch_format("%s %s", label, json_shown(json_array_get(ids, i))));
+        list = list_with(list, scratch_format("%s %s", label, show_json(json_array_get(ids, i))));
     return list;
 }
 
-static const char *options_shown(const json_t *job) {
-    const char *list = list_with(ids_shown("after", json_member(job, "after")),
-                                 ids_shown("after-any", json_member(job, "after_any")));
+static const char *show_options(const json_t *job) {
+    const char *list = list_with(show_ids("after", json_member(job, "after")),
+                                 show_ids("after-any", json_member(job, "after_any")));
     if (member_integer(job, "priority") != 0)
-        list = list_with(list, scratch_format("priority %s", member_shown(job, "priority")));
+        list = list_with(list, scratch_format("priority %s", show_member(job, "priority")));
     if (member_integer(job, "retries") != 0)
-        list = list_with(list, scratch_format("retries %s", member_shown(job, "retries")));
+        list = list_with(list, scratch_format("retries %s", show_member(job, "retries")));
     if (json_member(job, "retry_memory"))
         list = list_with(list, scratch_format("retry-mem %s", member_size(job, "retry_memory")));
     const int warn_signal = (int)member_integer(job, "warn_signal");
     if (warn_signal != 0 && warn_signal != SIGTERM)
         list = list_with(list, scratch_format("warn-signal %s", format_signal(warn_signal).text));
     if (!member_equals(job, "on_reclaim", "requeue") && !member_is_true(job, "attached"))
-        list = list_with(list, scratch_format("on-reclaim %s", member_shown(job, "on_reclaim")));
+        list = list_with(list, scratch_format("on-reclaim %s", show_member(job, "on_reclaim")));
     list = list_with(list, member_is_true(job, "no_preempt") ? "no-preempt" : NULL);
     list = list_with(list, member_is_true(job, "exclusive") ? "exclusive" : NULL);
     list =
@@ -79,12 +79,12 @@ static bool differs(const json_t *first, const json_t *second, const char *key) 
 }
 
 /* What `terms`, an attempt or the job's `next`, has in place of the job's. NULL if nothing. */
-static const char *other_terms_shown(const json_t *job, const json_t *terms) {
+static const char *show_other_terms(const json_t *job, const json_t *terms) {
     const char *list = NULL;
     if (differs(job, terms, "queue"))
-        list = scratch_format("queue %s", member_shown(terms, "queue"));
+        list = scratch_format("queue %s", show_member(terms, "queue"));
     if (json_member(terms, "request") && differs(job, terms, "request"))
-        list = list_with(list, resources_shown(json_member(terms, "request")));
+        list = list_with(list, show_resources(json_member(terms, "request")));
     if (!json_member(terms, "no_preempt"))
         return list; /* an attempt from an earlier release has no more on record */
     const char *time_limit = member_seconds(terms, "time_limit");
@@ -96,40 +96,39 @@ static const char *other_terms_shown(const json_t *job, const json_t *terms) {
     return list;
 }
 
-static const char *array_shown(const json_t *array) {
+static const char *show_array(const json_t *array) {
     const char *text =
         or_else(member_text(array, "indices"),
-                scratch_format("%s-%s", member_shown(array, "first"), member_shown(array, "last")));
+                scratch_format("%s-%s", show_member(array, "first"), show_member(array, "last")));
     if (member_integer(array, "step") > 1)
-        text = scratch_format("%s in steps of %s", text, member_shown(array, "step"));
+        text = scratch_format("%s in steps of %s", text, show_member(array, "step"));
     if (member_integer(array, "at_once") > 0)
-        text = scratch_format("%s, %s at once", text, member_shown(array, "at_once"));
+        text = scratch_format("%s, %s at once", text, show_member(array, "at_once"));
     return text;
 }
 
 static void print_job(const json_t *job) {
-    print_field("Job",
-                scratch_format("%s (%s)", member_shown(job, "id"), member_shown(job, "name")));
+    print_field("Job", scratch_format("%s (%s)", show_member(job, "id"), show_member(job, "name")));
     print_field("State", member_text(job, "state"));
     print_field("", member_text(job, "message"));
     print_field("User", member_text(job, "user"));
     print_field("Queue", member_text(job, "queue"));
-    print_field("Command", command_shown(json_member(job, "command")));
+    print_field("Command", show_command(json_member(job, "command")));
     print_field("Directory", member_text(job, "directory"));
-    print_field("Request", resources_shown(json_member(job, "request")));
+    print_field("Request", show_resources(json_member(job, "request")));
     print_field("Time limit", member_seconds(job, "time_limit"));
-    print_field("Options", options_shown(job));
+    print_field("Options", show_options(job));
     const json_t *next = json_member(job, "next");
-    if (next && other_terms_shown(job, next))
+    if (next && show_other_terms(job, next))
         print_field("Updated", scratch_format("tasks that start from now on get %s",
-                                              other_terms_shown(job, next)));
+                                              show_other_terms(job, next)));
     print_field("Submitted", member_moment(job, "submitted"));
     if (!json_member(job, "array"))
         return;
     print_field("Started", member_moment(job, "started"));
     print_field("Ended", member_moment(job, "ended"));
-    print_field("Array", array_shown(json_member(job, "array")));
-    print_field("Tasks", task_counts_shown(json_member(job, "task_counts")));
+    print_field("Array", show_array(json_member(job, "array")));
+    print_field("Tasks", show_task_counts(json_member(job, "task_counts")));
 }
 
 static const struct column attempt_columns[] = {
@@ -139,8 +138,8 @@ static const struct column attempt_columns[] = {
 };
 
 static void add_attempt(struct table *table, const char *task_id, const json_t *attempt) {
-    TABLE_ADD(table, NULL, task_id, member_text(attempt, "attempt"), outcome_shown(attempt),
-              seconds_shown(elapsed_seconds(attempt)),
+    TABLE_ADD(table, NULL, task_id, member_text(attempt, "attempt"), show_outcome(attempt),
+              show_seconds(elapsed_seconds(attempt)),
               or_else(member_seconds(attempt, "cpu_seconds"), UNKNOWN),
               or_else(member_size(attempt, "peak_memory"), UNKNOWN), member_text(attempt, "node"),
               member_moment(attempt, "started"));
@@ -156,30 +155,30 @@ static void print_attempts(const json_t *attempts) {
 }
 
 static void print_attempt(const json_t *job, const json_t *attempt) {
-    print_field("Attempt", scratch_format("%s, on %s, %s", member_shown(attempt, "attempt"),
-                                          member_shown(attempt, "node"),
+    print_field("Attempt", scratch_format("%s, on %s, %s", show_member(attempt, "attempt"),
+                                          show_member(attempt, "node"),
                                           member_is_true(attempt, "borrowed")
                                               ? "on borrowed capacity"
                                               : "within the queue's guarantee"));
-    print_field("Started with", other_terms_shown(job, attempt));
+    print_field("Started with", show_other_terms(job, attempt));
     print_field("Started", member_moment(attempt, "started"));
     print_field("Ended", member_moment(attempt, "ended"));
     if (json_member(attempt, "ended")) {
-        print_field("Outcome", outcome_shown(attempt));
+        print_field("Outcome", show_outcome(attempt));
     } else {
         print_field("PID", member_text(attempt, "pid"));
         print_field("Cgroup", member_text(attempt, "cgroup"));
     }
     if (!json_equal(json_member(attempt, "message"), json_member(job, "message")))
         print_field("", member_text(attempt, "message"));
-    print_field("Run time", seconds_shown(elapsed_seconds(attempt)));
+    print_field("Run time", show_seconds(elapsed_seconds(attempt)));
 }
 
 static void print_task(const json_t *job, const struct summary *summary) {
     const json_t *task = summary->first_task;
     if (json_member(job, "array"))
-        print_field("Task", scratch_format("%s, %s", member_shown(task, "index"),
-                                           member_shown(task, "state")));
+        print_field("Task", scratch_format("%s, %s", show_member(task, "index"),
+                                           show_member(task, "state")));
     print_field("Output", member_text(task, "output"));
     if (!json_equal(json_member(task, "output"), json_member(task, "error")))
         print_field("Errors", member_text(task, "error"));
@@ -195,14 +194,14 @@ static void print_task(const json_t *job, const struct summary *summary) {
 static void print_samples(const json_t *job, const struct summary *summary) {
     static const enum job_state by_interest[] = {JOB_FAILED,  JOB_SUSPENDED, JOB_RUNNING,  JOB_HELD,
                                                  JOB_WAITING, JOB_CANCELLED, JOB_SUCCEEDED};
-    const char *id = member_shown(job, "id");
+    const char *id = show_member(job, "id");
     AUTO(table_free) struct table *table = table_new(attempt_columns, ARRAY_SIZE(attempt_columns));
     int64_t rows = 0;
     for (size_t i = 0; i < ARRAY_SIZE(by_interest); i++) {
         const json_t *tasks = summary->samples[by_interest[i]];
         for (size_t j = 0; j < json_array_size(tasks) && rows < ROWS_MAX; j++, rows++) {
             const json_t *task = json_array_get(tasks, j);
-            add_attempt(table, scratch_format("%s.%s", id, member_shown(task, "index")),
+            add_attempt(table, scratch_format("%s.%s", id, show_member(task, "index")),
                         last_attempt(task));
         }
     }
@@ -210,7 +209,7 @@ static void print_samples(const json_t *job, const struct summary *summary) {
     table_print(table);
     if (rows < summary->tasks)
         print_line("%s not listed. 'capsched show %s.TASK' has one, and --json all.",
-                   count_shown(summary->tasks - rows, "task"), id);
+                   show_count(summary->tasks - rows, "task"), id);
 }
 
 static void print_array(const json_t *job, const struct summary *summary) {
@@ -222,7 +221,7 @@ static void print_array(const json_t *job, const struct summary *summary) {
         return;
     putchar('\n');
     print_field("Use", scratch_format("totals and highest peaks of %s, by last attempt",
-                                      count_shown(summary->efficiency.attempts, "task")));
+                                      show_count(summary->efficiency.attempts, "task")));
     efficiency_print(&summary->efficiency);
     print_samples(job, summary);
 }

@@ -16,10 +16,10 @@ static int run_submit(const struct invocation *invocation) {
     if (option_given(invocation, "json"))
         (void)print_json(answer);
     else
-        print_line("%s", member_shown(answer, "id"));
+        print_line("%s", show_member(answer, "id"));
     if (fflush(stdout) != 0)
         return print_failure("The job is queued, as %s, but its id cannot be written: %s.",
-                             member_shown(answer, "id"), strerror(errno));
+                             show_member(answer, "id"), strerror(errno));
     return EXIT_SUCCESS;
 }
 

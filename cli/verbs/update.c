@@ -11,7 +11,7 @@ static int run_update(const struct invocation *invocation) {
     if (json_member(request, "task"))
         return usage_error(invocation->verb,
                            "All of a job's tasks share its options. Name the job: %s.",
-                           member_shown(request, "id"));
+                           show_member(request, "id"));
     const int status = job_options_apply(invocation, request);
     if (status != 0)
         return status;

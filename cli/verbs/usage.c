@@ -118,7 +118,7 @@ static void print_as_csv(const json_t *accounts) {
     }
 }
 
-static const char *hours_shown(const json_t *account, const char *key) {
+static const char *show_hours(const json_t *account, const char *key) {
     const double hours = member_number(account, key);
     if (!json_member(account, key))
         return UNKNOWN;
@@ -144,14 +144,14 @@ static void print_as_table(const json_t *accounts) {
     json_t *account;
     json_array_foreach (accounts, i, account) {
         add_hours(account);
-        TABLE_ADD(
-            table, NULL, member_text(account, "queue"), member_text(account, "user"),
-            member_text(account, "attempts"), hours_shown(account, "cpu_hours"),
-            hours_shown(account, "memory_gib_hours"),
-            member_number(account, "gpu_hours") > 0 ? hours_shown(account, "gpu_hours") : NULL,
-            hours_shown(account, "lost_cpu_hours"), member_text(account, "deadlines_met"),
-            member_text(account, "deadlines_missed"), member_text(account, "reclaimed_attempts"),
-            hours_shown(account, "used_cpu_hours"));
+        TABLE_ADD(table, NULL, member_text(account, "queue"), member_text(account, "user"),
+                  member_text(account, "attempts"), show_hours(account, "cpu_hours"),
+                  show_hours(account, "memory_gib_hours"),
+                  member_number(account, "gpu_hours") > 0 ? show_hours(account, "gpu_hours") : NULL,
+                  show_hours(account, "lost_cpu_hours"), member_text(account, "deadlines_met"),
+                  member_text(account, "deadlines_missed"),
+                  member_text(account, "reclaimed_attempts"),
+                  show_hours(account, "used_cpu_hours"));
     }
     table_print_or(table, "No task ran in that time.");
 }
@@ -166,9 +166,9 @@ static int run_usage(const struct invocation *invocation) {
     };
     if (!ledger.by_user && !ledger.by_queue)
         return option_error(invocation, "by", "is neither user nor queue");
-    int status = past_parse(invocation, &ledger.since);
+    int status = history_query_parse(invocation, &ledger.since);
     if (status == 0)
-        status = past_visit_attempts(invocation, ledger.since, enter, &ledger);
+        status = history_query_visit_attempts(invocation, ledger.since, enter, &ledger);
     if (status != 0)
         return status;
     AUTO_JSON json_t *sorted = sorted_accounts(accounts);
@@ -194,6 +194,6 @@ const struct verb verb_usage = {
         "before --since counts in proportion.",
     .example = "capsched usage --since 30d --by queue\n"
                "capsched usage --since 2030-01-01 --csv",
-    .options = {options, past_options, filter_options},
+    .options = {options, history_query_options, filter_options},
     .run = run_usage,
 };

@@ -21,8 +21,8 @@ static void draw_progress(const json_t *target, const json_t *task_counts) {
     for (int64_t i = 0; i < BAR_WIDTH; i++)
         bar[i] = (i + 1) * total <= ended * BAR_WIDTH ? '#' : '.';
     const size_t mark = scratch_mark();
-    const char *line = scratch_format("%s [%s] %" PRIi64 "/%" PRIi64 "  %s", target_shown(target),
-                                      bar, ended, total, task_counts_shown(task_counts));
+    const char *line = scratch_format("%s [%s] %" PRIi64 "/%" PRIi64 "  %s", show_target(target),
+                                      bar, ended, total, show_task_counts(task_counts));
     print_status_line(line);
     scratch_release(mark);
 }
@@ -35,7 +35,7 @@ static int report_end(const json_t *target, const json_t *end) {
                               ? "was cancelled"
                               : scratch_format("failed with status %d", status);
     const char *message = member_text(end, "message");
-    print_note("%s %s.%s%s", target_shown(target), outcome, message ? " " : "",
+    print_note("%s %s.%s%s", show_target(target), outcome, message ? " " : "",
                or_else(message, ""));
     return status;
 }

@@ -18,7 +18,7 @@ static int run_why(const struct invocation *invocation) {
     size_t i;
     const json_t *sentence;
     json_array_foreach (json_member(answer, "sentences"), i, sentence)
-        print_wrapped(json_shown(sentence), 0, prose_width());
+        print_wrapped(show_json(sentence), 0, prose_width());
     return EXIT_SUCCESS;
 }
 

@@ -14,13 +14,14 @@ enum {
 };
 
 struct item {
-    roster_key_t key;
+    sorted_array_key_t key;
     uint64_t marks; /* 0 while it is out */
 };
 
 static struct pool pool;
 
-static void assert_holds(const struct roster *roster, const struct item *items, uint64_t marks) {
+static void assert_holds(const struct sorted_array *array, const struct item *items,
+                         uint64_t marks) {
     uint64_t all_marks = 0;
     size_t count = 0;
     size_t n_marked = 0;
@@ -29,38 +30,39 @@ static void assert_holds(const struct roster *roster, const struct item *items, 
         count += items[i].marks != 0;
         n_marked += (items[i].marks & marks) != 0;
     }
-    assert_int_equal(roster->marks, all_marks);
-    assert_int_equal(roster->count, count);
+    assert_int_equal(array->marks, all_marks);
+    assert_int_equal(array->count, count);
     for (size_t i = 1; i < count; i++)
-        assert_true(roster->entries[i - 1].key <= roster->entries[i].key);
+        assert_true(array->entries[i - 1].key <= array->entries[i].key);
 
     const struct item *walked[MOST_ITEMS] = {NULL};
     size_t n_walked = 0;
-    ROSTER_FOREACH (const struct item, item, roster, marks) {
-        assert_true((item->marks & marks) && item->key == roster->entries[item_at].key);
+    SORTED_ARRAY_FOREACH (const struct item, item, array, marks) {
+        assert_true((item->marks & marks) && item->key == array->entries[item_at].key);
         walked[n_walked++] = item;
     }
     assert_int_equal(n_walked, n_marked);
-    ROSTER_FOREACH_BACKWARD (const struct item, item, roster, marks)
+    SORTED_ARRAY_FOREACH_BACKWARD (const struct item, item, array, marks)
         assert_ptr_equal(item, walked[--n_walked]);
     assert_int_equal(n_walked, 0);
 }
 
-static void change(struct roster *roster, struct item *item, struct item changed) {
+static void change(struct sorted_array *array, struct item *item, struct item changed) {
     if (!item->marks && changed.marks) {
-        assert_int_equal(roster_reserve(roster, &pool, roster->count + 1), 0);
-        roster_insert(roster, changed.key, item, changed.marks);
+        assert_int_equal(sorted_array_reserve(array, &pool, array->count + 1), 0);
+        sorted_array_insert(array, changed.key, item, changed.marks);
     } else if (changed.marks) {
-        roster_update(roster, roster_find(roster, item->key, item), changed.key, changed.marks);
+        sorted_array_update(array, sorted_array_find(array, item->key, item), changed.key,
+                            changed.marks);
     } else if (item->marks) {
-        roster_remove(roster, roster_find(roster, item->key, item));
+        sorted_array_remove(array, sorted_array_find(array, item->key, item));
     }
     *item = changed;
 }
 
 /* Keys rise by `drift` with each change, as those of a queue do. */
 static void play(size_t n_items, uint64_t drift) {
-    struct roster roster = {0};
+    struct sorted_array array = {0};
     struct item items[MOST_ITEMS] = {0};
     for (uint64_t step = 0; step < N_CHANGES; step++) {
         const uint64_t random = hash_u64(step);
@@ -68,10 +70,10 @@ static void play(size_t n_items, uint64_t drift) {
             .key = step * drift + (random >> 16) % 100,
             .marks = (random >> 32) % 4 == 0 ? 0 : UINT64_C(1) << (random >> 40) % 64,
         };
-        change(&roster, &items[drift ? step % n_items : random % n_items], changed);
-        assert_holds(&roster, items, UINT64_C(0xf) << (random >> 48) % 60);
+        change(&array, &items[drift ? step % n_items : random % n_items], changed);
+        assert_holds(&array, items, UINT64_C(0xf) << (random >> 48) % 60);
     }
-    roster_free(&roster, &pool);
+    sorted_array_free(&array, &pool);
 }
 
 static void order_and_marks_survive_any_changes(void **state UNUSED) {
@@ -83,19 +85,21 @@ static void order_and_marks_survive_any_changes(void **state UNUSED) {
 }
 
 static void a_key_sorts_by_each_number_in_turn(void **state UNUSED) {
-    assert_true(roster_key(INT32_MAX, INT64_MAX, UINT32_MAX) < roster_key(0, INT64_MIN, 0));
-    assert_true(roster_key(0, INT64_MAX, UINT32_MAX) < roster_key(INT32_MIN, INT64_MIN, 0));
-    assert_true(roster_key(0, -1, UINT32_MAX) < roster_key(0, 0, 0));
-    assert_true(roster_key(0, 0, 0) < roster_key(0, 0, 1));
+    assert_true(sorted_array_key(INT32_MAX, INT64_MAX, UINT32_MAX) <
+                sorted_array_key(0, INT64_MIN, 0));
+    assert_true(sorted_array_key(0, INT64_MAX, UINT32_MAX) <
+                sorted_array_key(INT32_MIN, INT64_MIN, 0));
+    assert_true(sorted_array_key(0, -1, UINT32_MAX) < sorted_array_key(0, 0, 0));
+    assert_true(sorted_array_key(0, 0, 0) < sorted_array_key(0, 0, 1));
 }
 
 static void a_reserve_that_fails_changes_nothing(void **state UNUSED) {
-    struct roster roster = {0};
+    struct sorted_array array = {0};
     struct item items[MOST_ITEMS] = {0};
-    change(&roster, &items[0], (struct item){7, 1});
-    assert_int_equal(roster_reserve(&roster, &pool, UINT32_MAX), -ENOMEM);
-    assert_holds(&roster, items, 1);
-    roster_free(&roster, &pool);
+    change(&array, &items[0], (struct item){7, 1});
+    assert_int_equal(sorted_array_reserve(&array, &pool, UINT32_MAX), -ENOMEM);
+    assert_holds(&array, items, 1);
+    sorted_array_free(&array, &pool);
 }
 
 int main(void) {

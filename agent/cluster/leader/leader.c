@@ -47,7 +47,7 @@ static int take_change(struct leader *leader, const struct etcd_pair *pair, unsi
     if (!(topics & (call ? TOPIC_CALLS : report || is_usage ? TOPIC_REPORTS : TOPIC_NODES)))
         return 0;
     if (call)
-        return desk_take(leader, key.node, call, pair->value);
+        return rpc_server_take(leader, key.node, call, pair->value);
     struct remote *remote =
         pair->value ? remote_get(leader, key.node) : remote_find(leader, key.node);
     if (!remote)
@@ -84,7 +84,7 @@ static int inherit_key(struct leader *leader, const char *name, const json_t *pa
     if (order)
         return orders_inherit(remote, order, value, json_integer_value(json_array_get(pair, 1)));
     if (job)
-        return orders_inherit_kit(remote, strtoll(job, NULL, 10));
+        return orders_inherit_cached_launch(remote, strtoll(job, NULL, 10));
     if (text_equal(key.rest, "lost"))
         remote->lost_revision = json_integer_value(json_array_get(pair, 2));
     return 0;
@@ -302,7 +302,7 @@ void leader_free(struct leader *leader) {
     if (!leader)
         return;
     replica_wait(leader->replica, 0, 0, NULL, NULL);
-    desk_close(leader);
+    rpc_server_close(leader);
     if (leader->server)
         server_stop(leader->server);
     leader->agent->controller = NULL;

@@ -72,7 +72,7 @@ struct remote {
 
     struct hash_table orders;
     struct hash_table orders_by_name;
-    struct hash_table kits;
+    struct hash_table cached_launches;
 };
 
 /* Finds or makes it. NULL without memory. */
@@ -96,7 +96,7 @@ struct key remote_key(const struct remote *remote, const char *direction, const 
 extern const struct host_ops order_ops;
 /* An earlier leader's key of to/NODE/run/, and of to/NODE/job/. */
 int orders_inherit(struct remote *remote, const char *name, const char *text, int64_t created);
-int orders_inherit_kit(struct remote *remote, job_id_t job);
+int orders_inherit_cached_launch(struct remote *remote, job_id_t job);
 /* Tells the controller of the inherited orders, and deletes those that it does not want. */
 int orders_recover(struct remote *remote);
 /* With `acts`, the controller hears of it now; otherwise with orders_replay(). */
@@ -114,6 +114,6 @@ void orders_free(struct remote *remote);
 /* desk.c: the requests of all nodes */
 
 /* A key of from/NODE/call/. */
-int desk_take(struct leader *leader, const char *node, const char *name, const char *text);
+int rpc_server_take(struct leader *leader, const char *node, const char *name, const char *text);
 /* Nothing more is answered. */
-void desk_close(struct leader *leader);
+void rpc_server_close(struct leader *leader);

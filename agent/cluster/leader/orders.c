@@ -26,7 +26,7 @@ struct placed_order {
     usec_t usage_at; /* monotonic */
 };
 
-struct placed_kit {
+struct placed_cached_launch {
     struct hash_link by_job;
     job_id_t job;
     size_t n_orders;
@@ -49,34 +49,35 @@ static struct placed_order *find_by_name(const struct remote *remote, const char
 
 /* ---- Kits ---- */
 
-static struct placed_kit *find_kit(const struct remote *remote, job_id_t job) {
-    return HASH_ENTRY(hash_find(&remote->kits, hash_u64((uint64_t)job), NULL), struct placed_kit,
-                      by_job);
+static struct placed_cached_launch *find_cached_launch(const struct remote *remote, job_id_t job) {
+    return HASH_ENTRY(hash_find(&remote->cached_launches, hash_u64((uint64_t)job), NULL),
+                      struct placed_cached_launch, by_job);
 }
 
-static struct key kit_key(const struct remote *remote, job_id_t job) {
+static struct key cached_launch_key(const struct remote *remote, job_id_t job) {
     char name[24];
     (void)snprintf(name, sizeof(name), "%" PRId64, job);
     return remote_key(remote, "to", "job/", name);
 }
 
-int orders_inherit_kit(struct remote *remote, job_id_t job) {
-    if (find_kit(remote, job))
+int orders_inherit_cached_launch(struct remote *remote, job_id_t job) {
+    if (find_cached_launch(remote, job))
         return 0;
-    struct placed_kit *kit = malloc(sizeof(*kit));
-    if (!kit)
+    struct placed_cached_launch *cached_launch = malloc(sizeof(*cached_launch));
+    if (!cached_launch)
         return -ENOMEM;
-    *kit = (struct placed_kit){.job = job};
-    hash_insert(&remote->kits, &kit->by_job, hash_u64((uint64_t)job));
+    *cached_launch = (struct placed_cached_launch){.job = job};
+    hash_insert(&remote->cached_launches, &cached_launch->by_job, hash_u64((uint64_t)job));
     return 0;
 }
 
-static void drop_kit_if_unused(struct remote *remote, struct placed_kit *kit) {
-    if (kit->n_orders > 0)
+static void drop_cached_launch_if_unused(struct remote *remote,
+                                         struct placed_cached_launch *cached_launch) {
+    if (cached_launch->n_orders > 0)
         return;
-    outbox_delete(remote->leader->outbox, kit_key(remote, kit->job));
-    hash_remove(&remote->kits, &kit->by_job);
-    free(kit);
+    outbox_delete(remote->leader->outbox, cached_launch_key(remote, cached_launch->job));
+    hash_remove(&remote->cached_launches, &cached_launch->by_job);
+    free(cached_launch);
 }
 
 /* ---- Orders ---- */
@@ -85,7 +86,7 @@ static void drop_kit_if_unused(struct remote *remote, struct placed_kit *kit) {
 static int add(struct remote *remote, const char *name, struct order order,
                struct placed_order **ret_placed) {
     struct placed_order *placed = malloc(sizeof(*placed));
-    if (!placed || orders_inherit_kit(remote, order.id.job) < 0) {
+    if (!placed || orders_inherit_cached_launch(remote, order.id.job) < 0) {
         order_clear(&order);
         free(placed);
         return -ENOMEM;
@@ -94,7 +95,7 @@ static int add(struct remote *remote, const char *name, struct order order,
     (void)snprintf(placed->name, sizeof(placed->name), "%s", name);
     hash_insert(&remote->orders, &placed->by_id, attempt_id_hash(order.id));
     hash_insert(&remote->orders_by_name, &placed->by_name, hash_string(placed->name));
-    find_kit(remote, order.id.job)->n_orders++;
+    find_cached_launch(remote, order.id.job)->n_orders++;
     *ret_placed = placed;
     return 0;
 }
@@ -118,23 +119,23 @@ static void delete_keys(const struct remote *remote, const char *name) {
 }
 
 static void withdraw(struct remote *remote, struct placed_order *placed) {
-    struct placed_kit *kit = find_kit(remote, placed->order.id.job);
+    struct placed_cached_launch *cached_launch = find_cached_launch(remote, placed->order.id.job);
     delete_keys(remote, placed->name);
     placed_order_free(remote, placed);
-    kit->n_orders--;
-    drop_kit_if_unused(remote, kit);
+    cached_launch->n_orders--;
+    drop_cached_launch_if_unused(remote, cached_launch);
 }
 
 static int start(struct host *host, const struct attempt_launch *launch, const struct job *job) {
     struct remote *remote = host->userdata;
     struct leader *leader = remote->leader;
-    const bool needs_kit = !find_kit(remote, job->id);
-    AUTO_JSON json_t *kit = needs_kit ? kit_to_json(job) : NULL;
+    const bool needs_cached_launch = !find_cached_launch(remote, job->id);
+    AUTO_JSON json_t *cached_launch = needs_cached_launch ? cached_launch_to_json(job) : NULL;
     char name[ORDER_NAME_SIZE];
     (void)snprintf(name, sizeof(name), "%" PRId64 "-%" PRIu64, leader->term, ++leader->n_orders);
     struct order order;
     struct placed_order *placed;
-    int r = needs_kit && !kit ? -ENOMEM : 0;
+    int r = needs_cached_launch && !cached_launch ? -ENOMEM : 0;
     if (r == 0)
         r = order_make(launch, agent_names(leader->agent), remote->profile.incarnation,
                        job->attachment ? attachment_describe(job->attachment) : NULL, &order);
@@ -142,8 +143,8 @@ static int start(struct host *host, const struct attempt_launch *launch, const s
         r = add(remote, name, order, &placed);
     if (r != 0)
         return r;
-    if (needs_kit)
-        outbox_put(leader->outbox, kit_key(remote, job->id), MOVE(kit));
+    if (needs_cached_launch)
+        outbox_put(leader->outbox, cached_launch_key(remote, job->id), MOVE(cached_launch));
     /* It was placed before the node went, and has waited for its command since. The mark does not
      * cover it, so it must never start. */
     if (remote->is_lost || remote->is_being_given_up) {
@@ -403,19 +404,19 @@ int orders_recover(struct remote *remote) {
     HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
         if (r == 0)
             r = recover_order(remote, placed);
-    HASH_FOREACH (struct placed_kit, kit, &remote->kits, by_job)
-        drop_kit_if_unused(remote, kit);
+    HASH_FOREACH (struct placed_cached_launch, cached_launch, &remote->cached_launches, by_job)
+        drop_cached_launch_if_unused(remote, cached_launch);
     return r;
 }
 
 void orders_free(struct remote *remote) {
     HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
         placed_order_free(remote, placed);
-    HASH_FOREACH (struct placed_kit, kit, &remote->kits, by_job) {
-        hash_remove(&remote->kits, &kit->by_job);
-        free(kit);
+    HASH_FOREACH (struct placed_cached_launch, cached_launch, &remote->cached_launches, by_job) {
+        hash_remove(&remote->cached_launches, &cached_launch->by_job);
+        free(cached_launch);
     }
     hash_clear(&remote->orders);
     hash_clear(&remote->orders_by_name);
-    hash_clear(&remote->kits);
+    hash_clear(&remote->cached_launches);
 }

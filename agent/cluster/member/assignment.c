@@ -166,11 +166,11 @@ void assignments_revoke_due(struct member *member) {
 }
 
 static int start_on_node(struct member *member, const struct assignment *assignment,
-                         const int *stream_fds, struct kit_failure *ret_failure) {
+                         const int *stream_fds, struct cached_launch_failure *ret_failure) {
     struct attempt_launch launch = order_launch(&assignment->order, agent_names(member->agent));
     AUTO_FREE char *output = NULL;
     AUTO_FREE char *error = NULL;
-    int r = kit_fill(&member->kits, &launch, ret_failure);
+    int r = cached_launch_fill(&member->cached_launches, &launch, ret_failure);
     if (r == 0)
         r = order_paths(&assignment->order, &output, &error);
     if (r < 0)
@@ -183,12 +183,12 @@ static int start_on_node(struct member *member, const struct assignment *assignm
 }
 
 static void start(struct member *member, struct assignment *assignment,
-                  const struct tether *tether) {
-    if (tether && !tether_streams(tether))
+                  const struct attached_job *attached_job) {
+    if (attached_job && !attached_job_streams(attached_job))
         return;
-    struct kit_failure failure = {0};
-    const int r =
-        start_on_node(member, assignment, tether ? tether_streams(tether) : NULL, &failure);
+    struct cached_launch_failure failure = {0};
+    const int r = start_on_node(member, assignment,
+                                attached_job ? attached_job_streams(attached_job) : NULL, &failure);
     char message[128];
     assignment->is_on_node = r == 0;
     if (r == -ENOMEM) {
@@ -235,18 +235,18 @@ static void review(struct member *member, struct assignment *assignment) {
     if (!assignment->name[0] || assignment->report.has_ended)
         return;
     const char *caller = order_caller(&assignment->order);
-    const struct tether *tether =
-        caller ? tether_get(member->tethers, assignment->id.job, caller) : NULL;
-    if (caller && !tether)
+    const struct attached_job *attached_job =
+        caller ? attached_job_get(member->attached_jobs, assignment->id.job, caller) : NULL;
+    if (caller && !attached_job)
         session_end_errno(member->session, -ENOMEM);
-    else if (tether && tether_is_cut(tether))
+    else if (attached_job && attached_job_is_cut(attached_job))
         follow_caller(member, assignment);
-    if (!member->is_synced || assignment->report.has_ended || (caller && !tether))
+    if (!member->is_synced || assignment->report.has_ended || (caller && !attached_job))
         return;
     if (!assignment->is_on_node && assignment->order.wishes.stop != END_NONE)
         end_unstarted(member, assignment, END_NONE, NULL);
     else if (!assignment->is_on_node)
-        start(member, assignment, tether);
+        start(member, assignment, attached_job);
     if (assignment->is_on_node)
         steer(member, assignment);
     member_note_bookings(member);
@@ -315,9 +315,9 @@ static void on_changed(void *userdata, const struct attempt_status *status) {
         return;
     note_status(assignment, status);
     publish(member, assignment);
-    struct tether *tether = tether_find(member->tethers, status->id.job);
-    if (tether && status->pid != 0)
-        tether_close_streams(tether);
+    struct attached_job *attached_job = attached_job_find(member->attached_jobs, status->id.job);
+    if (attached_job && status->pid != 0)
+        attached_job_close_streams(attached_job);
 }
 
 static void on_stuck(void *userdata, const struct attempt_status *status) {

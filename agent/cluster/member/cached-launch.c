@@ -10,10 +10,10 @@ enum {
     THREADS_MAX = 8
 };
 
-struct kit {
+struct cached_launch {
     struct work work;
     struct hash_link by_job;
-    struct kits *kits;
+    struct cached_launches *cached_launches;
     job_id_t job;
     bool is_unpacking; /* a thread has all that follows */
     bool is_removed;
@@ -25,7 +25,7 @@ struct kit {
     char text[];
 };
 
-json_t *kit_to_json(const struct job *job) {
+json_t *cached_launch_to_json(const struct job *job) {
     const struct job_launch *launch = job->launch;
     return json_pack(
         "{so s{so so so so sI si sb ss so} so so}", "user", json_from_bytes(job->owner->name),
@@ -38,140 +38,152 @@ json_t *kit_to_json(const struct job *job) {
         json_from_strings(launch->environment), "script", json_from_bytes(launch->script));
 }
 
-static void drop_contents(struct kit *kit) {
-    job_launch_free(MOVE(kit->launch));
-    free(MOVE(kit->credentials.groups));
-    kit->obstacle = OBSTACLE_NONE;
-    kit->failure[0] = '\0';
+static void drop_contents(struct cached_launch *cached_launch) {
+    job_launch_free(MOVE(cached_launch->launch));
+    free(MOVE(cached_launch->credentials.groups));
+    cached_launch->obstacle = OBSTACLE_NONE;
+    cached_launch->failure[0] = '\0';
 }
 
-static void kit_free(struct kit *kit) {
-    drop_contents(kit);
-    free(kit);
+static void cached_launch_free(struct cached_launch *cached_launch) {
+    drop_contents(cached_launch);
+    free(cached_launch);
 }
 
-static void find_user(struct kit *kit, const char *user) {
-    const char *node = kit->kits->agent->node_name;
-    const int r = account_find_credentials(user, kit->launch->group, &kit->credentials);
+static void find_user(struct cached_launch *cached_launch, const char *user) {
+    const char *node = cached_launch->cached_launches->agent->node_name;
+    const int r =
+        account_find_credentials(user, cached_launch->launch->group, &cached_launch->credentials);
     if (r < 0 && r != -EKEYEXPIRED)
-        kit->obstacle = OBSTACLE_ACCOUNT;
+        cached_launch->obstacle = OBSTACLE_ACCOUNT;
     if (r == -EKEYEXPIRED)
-        (void)snprintf(kit->failure, sizeof(kit->failure),
+        (void)snprintf(cached_launch->failure, sizeof(cached_launch->failure),
                        "The account of %s has expired on node %s.", user, node);
     else if (r == -ESRCH)
-        (void)snprintf(kit->failure, sizeof(kit->failure),
+        (void)snprintf(cached_launch->failure, sizeof(cached_launch->failure),
                        "Node %s has no user %s. A cluster matches users by name: ask an admin for "
                        "an account there.",
                        node, user);
     else if (r < 0)
-        (void)snprintf(kit->failure, sizeof(kit->failure), "Node %s cannot look up user %s: %s.",
-                       node, user, strerror(-r));
-    else if (geteuid() != 0 && kit->credentials.uid != geteuid())
-        (void)snprintf(kit->failure, sizeof(kit->failure),
+        (void)snprintf(cached_launch->failure, sizeof(cached_launch->failure),
+                       "Node %s cannot look up user %s: %s.", node, user, strerror(-r));
+    else if (geteuid() != 0 && cached_launch->credentials.uid != geteuid())
+        (void)snprintf(cached_launch->failure, sizeof(cached_launch->failure),
                        "Node %s has a private agent, which runs only the jobs of uid %u.", node,
                        geteuid());
 }
 
 static void unpack(struct work *work) {
-    struct kit *kit = CONTAINER_OF(work, struct kit, work);
-    drop_contents(kit);
-    AUTO_JSON json_t *object = json_loads(kit->text, 0, NULL);
+    struct cached_launch *cached_launch = CONTAINER_OF(work, struct cached_launch, work);
+    drop_contents(cached_launch);
+    AUTO_JSON json_t *object = json_loads(cached_launch->text, 0, NULL);
     AUTO_FREE char *user = json_to_bytes(json_member(object, "user"));
     AUTO_FREE char *script = json_to_bytes(json_member(object, "script"));
     int r = user && (script || !json_member(object, "script")) ? 0 : -EBADMSG;
     if (r == 0)
         r = job_launch_new(json_member(object, "description"), json_member(object, "environment"),
-                           script, &kit->launch);
+                           script, &cached_launch->launch);
     if (r == 0)
-        find_user(kit, user);
+        find_user(cached_launch, user);
     else
-        (void)snprintf(kit->failure, sizeof(kit->failure), "Node %s cannot read its command: %s.",
-                       kit->kits->agent->node_name, strerror(-r));
+        (void)snprintf(cached_launch->failure, sizeof(cached_launch->failure),
+                       "Node %s cannot read its command: %s.",
+                       cached_launch->cached_launches->agent->node_name, strerror(-r));
 }
 
 static void on_unpacked(struct work *work, bool abandoned) {
-    struct kit *kit = CONTAINER_OF(work, struct kit, work);
-    struct kits *kits = kit->kits;
-    kit->is_unpacking = false;
-    if (kit->is_removed) {
-        kit_free(kit);
+    struct cached_launch *cached_launch = CONTAINER_OF(work, struct cached_launch, work);
+    struct cached_launches *cached_launches = cached_launch->cached_launches;
+    cached_launch->is_unpacking = false;
+    if (cached_launch->is_removed) {
+        cached_launch_free(cached_launch);
     } else if (!abandoned) {
-        kit->valid_until = USEC_NEVER;
-        kits->unpacked(kits->userdata, kit->job);
+        cached_launch->valid_until = USEC_NEVER;
+        cached_launches->unpacked(cached_launches->userdata, cached_launch->job);
         /* A failure answers for those who waited, and no others. */
-        kit->valid_until = kit->failure[0] ? 0 : now_monotonic() + ACCOUNT_VALID_USEC;
+        cached_launch->valid_until =
+            cached_launch->failure[0] ? 0 : now_monotonic() + ACCOUNT_VALID_USEC;
     }
 }
 
-static struct kit *find(const struct kits *kits, job_id_t job) {
-    return HASH_ENTRY(hash_find(&kits->by_job, hash_u64((uint64_t)job), NULL), struct kit, by_job);
+static struct cached_launch *find(const struct cached_launches *cached_launches, job_id_t job) {
+    return HASH_ENTRY(hash_find(&cached_launches->by_job, hash_u64((uint64_t)job), NULL),
+                      struct cached_launch, by_job);
 }
 
-static void remove_kit(struct kit *kit) {
-    hash_remove(&kit->kits->by_job, &kit->by_job);
-    kit->is_removed = true;
-    if (!kit->is_unpacking)
-        kit_free(kit);
+static void remove_cached_launch(struct cached_launch *cached_launch) {
+    hash_remove(&cached_launch->cached_launches->by_job, &cached_launch->by_job);
+    cached_launch->is_removed = true;
+    if (!cached_launch->is_unpacking)
+        cached_launch_free(cached_launch);
 }
 
-int kits_set(struct kits *kits, job_id_t job, const char *text) {
-    struct kit *kit = find(kits, job);
-    if (kit && text && strcmp(kit->text, text) == 0)
+int cached_launches_set(struct cached_launches *cached_launches, job_id_t job, const char *text) {
+    struct cached_launch *cached_launch = find(cached_launches, job);
+    if (cached_launch && text && strcmp(cached_launch->text, text) == 0)
         return 0;
-    if (kit)
-        remove_kit(kit);
+    if (cached_launch)
+        remove_cached_launch(cached_launch);
     if (!text)
         return 0;
     const size_t text_size = strlen(text) + 1;
-    kit = malloc(sizeof(*kit) + text_size);
-    if (!kit)
+    cached_launch = malloc(sizeof(*cached_launch) + text_size);
+    if (!cached_launch)
         return -ENOMEM;
-    *kit = (struct kit){.work = {.run = unpack, .done = on_unpacked}, .kits = kits, .job = job};
-    memcpy(kit->text, text, text_size);
-    hash_insert(&kits->by_job, &kit->by_job, hash_u64((uint64_t)job));
+    *cached_launch = (struct cached_launch){.work = {.run = unpack, .done = on_unpacked},
+                                            .cached_launches = cached_launches,
+                                            .job = job};
+    memcpy(cached_launch->text, text, text_size);
+    hash_insert(&cached_launches->by_job, &cached_launch->by_job, hash_u64((uint64_t)job));
     return 0;
 }
 
-void kits_forget_all(struct kits *kits) {
-    HASH_FOREACH (struct kit, kit, &kits->by_job, by_job)
-        remove_kit(kit);
+void cached_launches_forget_all(struct cached_launches *cached_launches) {
+    HASH_FOREACH (struct cached_launch, cached_launch, &cached_launches->by_job, by_job)
+        remove_cached_launch(cached_launch);
 }
 
-void kits_clear(struct kits *kits) {
-    kits_forget_all(kits);
-    worker_free(MOVE(kits->worker));
-    hash_clear(&kits->by_job);
+void cached_launches_clear(struct cached_launches *cached_launches) {
+    cached_launches_forget_all(cached_launches);
+    worker_free(MOVE(cached_launches->worker));
+    hash_clear(&cached_launches->by_job);
 }
 
-static int begin_unpacking(struct kits *kits, struct kit *kit) {
-    int r = kits->worker ? 0 : worker_new(kits->agent->event, THREADS_MAX, &kits->worker);
+static int begin_unpacking(struct cached_launches *cached_launches,
+                           struct cached_launch *cached_launch) {
+    int r = cached_launches->worker
+                ? 0
+                : worker_new(cached_launches->agent->event, THREADS_MAX, &cached_launches->worker);
     if (r == 0)
-        r = worker_submit(kits->worker, &kit->work);
-    kit->is_unpacking = r == 0;
+        r = worker_submit(cached_launches->worker, &cached_launch->work);
+    cached_launch->is_unpacking = r == 0;
     return r == 0 ? -EAGAIN : -ENOMEM;
 }
 
-int kit_fill(struct kits *kits, struct attempt_launch *launch, struct kit_failure *ret_failure) {
-    struct kit *kit = find(kits, launch->id.job);
-    if (kit && kit->is_unpacking)
+int cached_launch_fill(struct cached_launches *cached_launches, struct attempt_launch *launch,
+                       struct cached_launch_failure *ret_failure) {
+    struct cached_launch *cached_launch = find(cached_launches, launch->id.job);
+    if (cached_launch && cached_launch->is_unpacking)
         return -EAGAIN;
-    if (kit && now_monotonic() >= kit->valid_until)
-        return begin_unpacking(kits, kit);
-    if (!kit || kit->failure[0]) {
-        *ret_failure = kit ? (struct kit_failure){kit->failure, kit->obstacle}
-                           : (struct kit_failure){.message = "Its command is missing from etcd."};
+    if (cached_launch && now_monotonic() >= cached_launch->valid_until)
+        return begin_unpacking(cached_launches, cached_launch);
+    if (!cached_launch || cached_launch->failure[0]) {
+        *ret_failure =
+            cached_launch
+                ? (struct cached_launch_failure){cached_launch->failure, cached_launch->obstacle}
+                : (struct cached_launch_failure){.message = "Its command is missing from etcd."};
         return -EINVAL;
     }
-    launch->uid = kit->credentials.uid;
-    launch->gid = kit->credentials.gid;
-    launch->groups = kit->credentials.groups;
-    launch->n_groups = kit->credentials.n_groups;
-    launch->umask = kit->launch->umask;
-    launch->ulimits = kit->launch->ulimits;
-    launch->directory = kit->launch->directory;
-    launch->command = kit->launch->command;
-    launch->environment = kit->launch->environment;
-    launch->script = kit->launch->script;
-    launch->terminal = kit->launch->terminal;
+    launch->uid = cached_launch->credentials.uid;
+    launch->gid = cached_launch->credentials.gid;
+    launch->groups = cached_launch->credentials.groups;
+    launch->n_groups = cached_launch->credentials.n_groups;
+    launch->umask = cached_launch->launch->umask;
+    launch->ulimits = cached_launch->launch->ulimits;
+    launch->directory = cached_launch->launch->directory;
+    launch->command = cached_launch->launch->command;
+    launch->environment = cached_launch->launch->environment;
+    launch->script = cached_launch->launch->script;
+    launch->terminal = cached_launch->launch->terminal;
     return 0;
 }

@@ -5,27 +5,28 @@
 #include "agent/controller/launch.h"
 
 /* On the leader. The job's launch must be loaded. */
-json_t *kit_to_json(const struct job *job);
+json_t *cached_launch_to_json(const struct job *job);
 
-struct kits {
+struct cached_launches {
     struct agent *agent;
-    /* kit_fill() may now give another answer for this job. */
+    /* cached_launch_fill() may now give another answer for this job. */
     void (*unpacked)(void *userdata, job_id_t job);
     void *userdata;
     struct worker *worker;
     struct hash_table by_job;
 };
 
-void kits_clear(struct kits *kits);
-void kits_forget_all(struct kits *kits);
+void cached_launches_clear(struct cached_launches *cached_launches);
+void cached_launches_forget_all(struct cached_launches *cached_launches);
 /* NULL for `text` removes it. */
-int kits_set(struct kits *kits, job_id_t job, const char *text);
+int cached_launches_set(struct cached_launches *cached_launches, job_id_t job, const char *text);
 
-struct kit_failure {
+struct cached_launch_failure {
     const char *message; /* a sentence for the user */
     enum obstacle obstacle;
 };
 
 /* Completes `launch` with what is borrowed from the kit. -EAGAIN until it is unpacked; -EINVAL,
  * with the failure, if the job cannot run here. */
-int kit_fill(struct kits *kits, struct attempt_launch *launch, struct kit_failure *ret_failure);
+int cached_launch_fill(struct cached_launches *cached_launches, struct attempt_launch *launch,
+                       struct cached_launch_failure *ret_failure);

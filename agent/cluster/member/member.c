@@ -189,7 +189,8 @@ static int take_change(struct member *member, const struct etcd_pair *pair) {
     const char *job = text_after(pair->key, "job/");
     if (order)
         return assignment_take_order(member, order, pair);
-    return job ? kits_set(&member->kits, strtoll(job, NULL, 10), pair->value) : 0;
+    return job ? cached_launches_set(&member->cached_launches, strtoll(job, NULL, 10), pair->value)
+               : 0;
 }
 
 void member_receive(struct member *member, const struct etcd_pair *pairs, size_t n_pairs,
@@ -197,7 +198,7 @@ void member_receive(struct member *member, const struct etcd_pair *pairs, size_t
     if (is_first) {
         member->lost_revision = 0;
         assignments_unbind(member);
-        kits_forget_all(&member->kits);
+        cached_launches_forget_all(&member->cached_launches);
     }
     for (size_t i = 0; i < n_pairs; i++) {
         if (!pairs[i].value || !text_equal(pairs[i].key, "lost"))
@@ -250,14 +251,14 @@ static int make_parts(struct member *member) {
     return r < 0 ? log_errno(r, "Cannot start") : 0;
 }
 
-int member_init(struct member *member, struct session *session, struct tethers *tethers,
+int member_init(struct member *member, struct session *session, struct attached_jobs *attached_jobs,
                 job_id_t last_own_job) {
     struct agent *agent = session->agent;
     *member = (struct member){
         .agent = agent,
         .session = session,
-        .tethers = tethers,
-        .kits = {.agent = agent, .unpacked = assignments_review_job, .userdata = member},
+        .attached_jobs = attached_jobs,
+        .cached_launches = {.agent = agent, .unpacked = assignments_review_job, .userdata = member},
         .profile = {.format = CLUSTER_FORMAT, .last_own_job = last_own_job},
     };
     list_init(&member->due);
@@ -288,7 +289,7 @@ void member_clear(struct member *member) {
     if (!member->agent)
         return;
     health_command_free(member->health_command);
-    kits_clear(&member->kits);
+    cached_launches_clear(&member->cached_launches);
     node_free(MOVE(member->agent->node));
     assignments_free(member);
     json_decref(member->profile.leftovers);

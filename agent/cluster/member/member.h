@@ -9,8 +9,8 @@
 struct member {
     struct agent *agent;
     struct session *session;
-    struct tethers *tethers;
-    struct kits kits;
+    struct attached_jobs *attached_jobs;
+    struct cached_launches cached_launches;
     struct profile profile;
     struct health_command *health_command;
 
@@ -42,7 +42,7 @@ struct assignment {
 };
 
 /* Makes the agent's node. Logs its failures. */
-int member_init(struct member *member, struct session *session, struct tethers *tethers,
+int member_init(struct member *member, struct session *session, struct attached_jobs *attached_jobs,
                 job_id_t last_own_job);
 void member_clear(struct member *member);
 int member_check_config(const struct member *member, const struct config *config,

@@ -5,105 +5,109 @@
 #include <stdio.h>
 #include <string.h>
 
-struct tether {
+struct attached_job {
     struct hash_link by_job;
-    struct tethers *tethers;
+    struct attached_jobs *attached_jobs;
     job_id_t job;
     struct caller *caller;
     bool is_cut;
     bool needs_no_streams;
     uid_t sender;
     int streams[CALLER_FDS_MAX];
-    struct relay_request request; /* a Wait, and once it is cut a Cancel */
+    struct rpc_request request; /* a Wait, and once it is cut a Cancel */
 };
 
-static void discard_streams(struct tether *tether) {
+static void discard_streams(struct attached_job *attached_job) {
     for (int i = 0; i < CALLER_FDS_MAX; i++)
-        discard_fd(tether->sender, &tether->streams[i]);
+        discard_fd(attached_job->sender, &attached_job->streams[i]);
 }
 
-static void tether_free(struct tether *tether) {
-    hash_remove(&tether->tethers->by_job, &tether->by_job);
-    relay_withdraw(&tether->request);
-    caller_free(tether->caller);
-    discard_streams(tether);
-    free(tether);
+static void attached_job_free(struct attached_job *attached_job) {
+    hash_remove(&attached_job->attached_jobs->by_job, &attached_job->by_job);
+    rpc_client_withdraw(&attached_job->request);
+    caller_free(attached_job->caller);
+    discard_streams(attached_job);
+    free(attached_job);
 }
 
-static void on_answer(struct relay_request *request, json_t *answer, bool is_last) {
+static void on_answer(struct rpc_request *request, json_t *answer, bool is_last) {
     json_decref(answer);
     if (is_last)
-        tether_free(CONTAINER_OF(request, struct tether, request));
+        attached_job_free(CONTAINER_OF(request, struct attached_job, request));
 }
 
-static int ask(struct tether *tether, const char *method) {
+static int ask(struct attached_job *attached_job, const char *method) {
     AUTO_JSON json_t *call =
         json_pack("{ss s{sI} s{ss sb}}", "method", method, "parameters", "id",
-                  (json_int_t)tether->job, "peer", "name", "capsched", "operator", true);
-    relay_withdraw(&tether->request);
-    tether->request =
-        (struct relay_request){.is_patient = true, .is_repeatable = true, .answer = on_answer};
-    return relay_send(tether->tethers->relay, &tether->request, call);
+                  (json_int_t)attached_job->job, "peer", "name", "capsched", "operator", true);
+    rpc_client_withdraw(&attached_job->request);
+    attached_job->request =
+        (struct rpc_request){.is_patient = true, .is_repeatable = true, .answer = on_answer};
+    return rpc_client_send(attached_job->attached_jobs->rpc_client, &attached_job->request, call);
 }
 
 static void on_caller_ended(void *userdata) {
-    struct tether *tether = userdata;
-    tether->is_cut = true;
-    tether_close_streams(tether);
-    tether->tethers->changed(tether->tethers->userdata, tether->job);
+    struct attached_job *attached_job = userdata;
+    attached_job->is_cut = true;
+    attached_job_close_streams(attached_job);
+    attached_job->attached_jobs->changed(attached_job->attached_jobs->userdata, attached_job->job);
     /* If this fails, the job's order makes a new tether, which is cut at once. */
-    if (ask(tether, "io.capsched.Cancel") < 0)
-        tether_free(tether);
+    if (ask(attached_job, "io.capsched.Cancel") < 0)
+        attached_job_free(attached_job);
 }
 
-struct tether *tether_find(const struct tethers *tethers, job_id_t job) {
-    return HASH_ENTRY(hash_find(&tethers->by_job, hash_u64((uint64_t)job), NULL), struct tether,
-                      by_job);
+struct attached_job *attached_job_find(const struct attached_jobs *attached_jobs, job_id_t job) {
+    return HASH_ENTRY(hash_find(&attached_jobs->by_job, hash_u64((uint64_t)job), NULL),
+                      struct attached_job, by_job);
 }
 
-struct tether *tether_get(struct tethers *tethers, job_id_t job, const char *description) {
-    struct tether *tether = tether_find(tethers, job);
-    if (tether)
-        return tether;
-    tether = malloc(sizeof(*tether));
-    if (!tether)
+struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_id_t job,
+                                      const char *description) {
+    struct attached_job *attached_job = attached_job_find(attached_jobs, job);
+    if (attached_job)
+        return attached_job;
+    attached_job = malloc(sizeof(*attached_job));
+    if (!attached_job)
         return NULL;
-    *tether = (struct tether){.tethers = tethers, .job = job, .streams = {-1, -1, -1, -1}};
-    hash_insert(&tethers->by_job, &tether->by_job, hash_u64((uint64_t)job));
+    *attached_job = (struct attached_job){
+        .attached_jobs = attached_jobs, .job = job, .streams = {-1, -1, -1, -1}};
+    hash_insert(&attached_jobs->by_job, &attached_job->by_job, hash_u64((uint64_t)job));
     char process[CALLER_DESCRIPTION_SIZE];
     (void)snprintf(process, sizeof(process), "%.*s", (int)strcspn(description, "@"), description);
-    if (caller_watch(tethers->agent, process, on_caller_ended, tether, &tether->caller) == 0 &&
-        ask(tether, "io.capsched.Wait") == 0)
-        return tether;
-    tether_free(tether);
+    if (caller_watch(attached_jobs->agent, process, on_caller_ended, attached_job,
+                     &attached_job->caller) == 0 &&
+        ask(attached_job, "io.capsched.Wait") == 0)
+        return attached_job;
+    attached_job_free(attached_job);
     return NULL;
 }
 
-bool tether_is_cut(const struct tether *tether) {
-    return tether->is_cut;
+bool attached_job_is_cut(const struct attached_job *attached_job) {
+    return attached_job->is_cut;
 }
 
-void tether_set_streams(struct tether *tether, uid_t sender, int fds[CALLER_FDS_MAX]) {
-    if (tether->needs_no_streams)
+void attached_job_set_streams(struct attached_job *attached_job, uid_t sender,
+                              int fds[CALLER_FDS_MAX]) {
+    if (attached_job->needs_no_streams)
         return;
-    discard_streams(tether);
-    tether->sender = sender;
+    discard_streams(attached_job);
+    attached_job->sender = sender;
     for (int i = 0; i < CALLER_FDS_MAX; i++)
-        tether->streams[i] = move_fd(&fds[i]);
-    tether->tethers->changed(tether->tethers->userdata, tether->job);
+        attached_job->streams[i] = move_fd(&fds[i]);
+    attached_job->attached_jobs->changed(attached_job->attached_jobs->userdata, attached_job->job);
 }
 
-const int *tether_streams(const struct tether *tether) {
-    return tether->streams[0] >= 0 ? tether->streams : NULL;
+const int *attached_job_streams(const struct attached_job *attached_job) {
+    return attached_job->streams[0] >= 0 ? attached_job->streams : NULL;
 }
 
-void tether_close_streams(struct tether *tether) {
-    tether->needs_no_streams = true;
-    discard_streams(tether);
+void attached_job_close_streams(struct attached_job *attached_job) {
+    attached_job->needs_no_streams = true;
+    discard_streams(attached_job);
 }
 
-void tethers_clear(struct tethers *tethers) {
-    HASH_FOREACH (struct tether, tether, &tethers->by_job, by_job)
-        tether_free(tether);
-    hash_clear(&tethers->by_job);
+void attached_jobs_clear(struct attached_jobs *attached_jobs) {
+    HASH_FOREACH (struct attached_job, attached_job, &attached_jobs->by_job, by_job)
+        attached_job_free(attached_job);
+    hash_clear(&attached_jobs->by_job);
 }

@@ -6,27 +6,29 @@
 #include "agent/cluster/rpc/client.h"
 #include "agent/runtime/caller.h"
 
-struct tethers {
+struct attached_jobs {
     struct agent *agent;
-    struct relay *relay;
+    struct rpc_client *rpc_client;
     /* The job's streams have come, or its caller has gone. */
     void (*changed)(void *userdata, job_id_t job);
     void *userdata;
     struct hash_table by_job;
 };
 
-struct tether;
+struct attached_job;
 
-void tethers_clear(struct tethers *tethers);
+void attached_jobs_clear(struct attached_jobs *attached_jobs);
 
 /* Finds or makes it. `description` is the job's, with or without its node. NULL without memory. */
-struct tether *tether_get(struct tethers *tethers, job_id_t job, const char *description);
-struct tether *tether_find(const struct tethers *tethers, job_id_t job);
-bool tether_is_cut(const struct tether *tether);
+struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_id_t job,
+                                      const char *description);
+struct attached_job *attached_job_find(const struct attached_jobs *attached_jobs, job_id_t job);
+bool attached_job_is_cut(const struct attached_job *attached_job);
 
 /* Takes over the descriptors, setting each to -1, unless the task has had its streams. */
-void tether_set_streams(struct tether *tether, uid_t sender, int fds[CALLER_FDS_MAX]);
+void attached_job_set_streams(struct attached_job *attached_job, uid_t sender,
+                              int fds[CALLER_FDS_MAX]);
 /* NULL if it has none. */
-const int *tether_streams(const struct tether *tether);
+const int *attached_job_streams(const struct attached_job *attached_job);
 /* The task has them, or will never need them. */
-void tether_close_streams(struct tether *tether);
+void attached_job_close_streams(struct attached_job *attached_job);

@@ -19,7 +19,7 @@ enum {
     LEADERS_TRIED_MAX = 3
 };
 
-struct relay {
+struct rpc_client {
     struct session *session;
     int64_t term;
     int64_t leader_format;
@@ -30,20 +30,20 @@ struct relay {
     sd_event_source *timer;
 };
 
-static struct key call_key(const struct relay_request *request) {
-    const struct session *session = request->relay->session;
+static struct key call_key(const struct rpc_request *request) {
+    const struct session *session = request->rpc_client->session;
     return session_key(session, "from/%s/call/%s", session->agent->node_name, request->name);
 }
 
-static void post(struct relay_request *request) {
-    struct relay *relay = request->relay;
-    struct session *session = relay->session;
+static void post(struct rpc_request *request) {
+    struct rpc_client *rpc_client = request->rpc_client;
+    struct session *session = rpc_client->session;
     (void)snprintf(request->name, sizeof(request->name), "%" PRId64 "-%" PRIu64,
-                   session->joined_revision, ++relay->n_sent);
-    hash_insert(&relay->requests_by_name, &request->by_name, hash_string(request->name));
+                   session->joined_revision, ++rpc_client->n_sent);
+    hash_insert(&rpc_client->requests_by_name, &request->by_name, hash_string(request->name));
     request->n_leaders++;
     AUTO_FREE char *value =
-        text_format("{\"term\":%" PRId64 ",\"call\":%s}", relay->term, request->call);
+        text_format("{\"term\":%" PRId64 ",\"call\":%s}", rpc_client->term, request->call);
     if (value)
         outbox_add(session->outbox, (struct outbox_change){.key = call_key(request).text,
                                                            .value = value,
@@ -53,18 +53,18 @@ static void post(struct relay_request *request) {
 }
 
 /* The leader deletes the answer when it sees this. */
-static void take_back(struct relay_request *request) {
-    struct relay *relay = request->relay;
+static void take_back(struct rpc_request *request) {
+    struct rpc_client *rpc_client = request->rpc_client;
     if (!request->name[0])
         return;
-    if (relay->session->is_up)
-        outbox_delete(relay->session->outbox, call_key(request));
-    hash_remove(&relay->requests_by_name, &request->by_name);
+    if (rpc_client->session->is_up)
+        outbox_delete(rpc_client->session->outbox, call_key(request));
+    hash_remove(&rpc_client->requests_by_name, &request->by_name);
     request->name[0] = '\0';
     json_decref(MOVE(request->parts));
 }
 
-void relay_withdraw(struct relay_request *request) {
+void rpc_client_withdraw(struct rpc_request *request) {
     if (!request->call)
         return;
     take_back(request);
@@ -72,12 +72,12 @@ void relay_withdraw(struct relay_request *request) {
     free(MOVE(request->call));
 }
 
-static void finish(struct relay_request *request, json_t *answer) {
-    relay_withdraw(request);
+static void finish(struct rpc_request *request, json_t *answer) {
+    rpc_client_withdraw(request);
     request->answer(request, answer, true);
 }
 
-static void fail(struct relay_request *request, const char *cause, const char *advice) {
+static void fail(struct rpc_request *request, const char *cause, const char *advice) {
     const char *effect = request->n_leaders > 0
                              ? " The request may have been carried out before that."
                              : " Nothing was done.";
@@ -88,14 +88,14 @@ static void fail(struct relay_request *request, const char *cause, const char *a
                             : NULL);
 }
 
-static bool may_send(const struct relay_request *request) {
+static bool may_send(const struct rpc_request *request) {
     return request->is_patient ||
            request->n_leaders < (request->is_repeatable ? LEADERS_TRIED_MAX : 1);
 }
 
-static void fail_if_late(struct relay_request *request, usec_t now) {
-    const struct relay *relay = request->relay;
-    const struct session *session = relay->session;
+static void fail_if_late(struct rpc_request *request, usec_t now) {
+    const struct rpc_client *rpc_client = request->rpc_client;
+    const struct session *session = rpc_client->session;
     char cause[SESSION_CAUSE_SIZE + CONFIG_NAME_LENGTH_MAX + 64];
     if (request->n_leaders > 0 && !request->is_repeatable) {
         fail(request, "The cluster's leader has changed", "Try again if it was not.");
@@ -112,52 +112,53 @@ static void fail_if_late(struct relay_request *request, usec_t now) {
         fail(request, cause,
              session->is_refused ? "Ask an admin." : "Accepted jobs are safe; try again later.");
     } else if (session->is_up &&
-               now >= MAX(request->since, relay->leaderless_since) + LEADER_PATIENCE_USEC) {
+               now >= MAX(request->since, rpc_client->leaderless_since) + LEADER_PATIENCE_USEC) {
         fail(request, "The cluster has no leader",
              "See to it that an agent with `may-lead = yes` runs, and read its journal.");
     }
 }
 
 static int on_check(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    struct relay *relay = userdata;
+    struct rpc_client *rpc_client = userdata;
     const usec_t now = now_monotonic();
-    LIST_FOREACH (struct relay_request, request, &relay->requests, link)
+    LIST_FOREACH (struct rpc_request, request, &rpc_client->requests, link)
         if (!request->name[0])
             fail_if_late(request, now);
-    if (relay->term == 0 && !list_is_empty(&relay->requests))
-        timer_arm(relay->timer, now + CHECK_EVERY_USEC);
+    if (rpc_client->term == 0 && !list_is_empty(&rpc_client->requests))
+        timer_arm(rpc_client->timer, now + CHECK_EVERY_USEC);
     return 0;
 }
 
-void relay_set_term(struct relay *relay, int64_t term, int64_t leader_format) {
-    relay->leader_format = leader_format;
-    if (term == relay->term && term != 0)
+void rpc_client_set_term(struct rpc_client *rpc_client, int64_t term, int64_t leader_format) {
+    rpc_client->leader_format = leader_format;
+    if (term == rpc_client->term && term != 0)
         return;
-    relay->term = term;
-    relay->leaderless_since = now_monotonic();
-    LIST_FOREACH (struct relay_request, request, &relay->requests, link) {
+    rpc_client->term = term;
+    rpc_client->leaderless_since = now_monotonic();
+    LIST_FOREACH (struct rpc_request, request, &rpc_client->requests, link) {
         take_back(request);
         if (term != 0 && may_send(request))
             post(request);
     }
-    timer_arm(relay->timer, 0);
+    timer_arm(rpc_client->timer, 0);
 }
 
-int relay_send(struct relay *relay, struct relay_request *request, const json_t *call) {
+int rpc_client_send(struct rpc_client *rpc_client, struct rpc_request *request,
+                    const json_t *call) {
     AUTO_JSON json_t *message = call ? dispensable_set_aside(call) : NULL;
     AUTO_FREE char *text = message ? json_dumps(message, JSON_COMPACT) : NULL;
     if (!text)
         return -ENOMEM;
-    if (strlen(text) > RELAY_REQUEST_BYTES_MAX)
+    if (strlen(text) > RPC_REQUEST_BYTES_MAX)
         return -EMSGSIZE;
-    request->relay = relay;
+    request->rpc_client = rpc_client;
     request->call = MOVE(text);
     request->since = now_monotonic();
-    list_append(&relay->requests, &request->link);
-    if (relay->term != 0)
+    list_append(&rpc_client->requests, &request->link);
+    if (rpc_client->term != 0)
         post(request);
     else
-        timer_arm(relay->timer, 0);
+        timer_arm(rpc_client->timer, 0);
     return 0;
 }
 
@@ -173,10 +174,10 @@ static json_t *join_parts(const json_t *parts) {
 }
 
 /* The leader's own words would say that capsched lacks what this node's manual describes. */
-static json_t *explain_earlier_release(const struct relay *relay, json_t *answer) {
+static json_t *explain_earlier_release(const struct rpc_client *rpc_client, json_t *answer) {
     const char *error = json_member_text(answer, "error");
     json_t *parameters = json_member(answer, "parameters");
-    if (relay->leader_format >= CLUSTER_FORMAT || !error ||
+    if (rpc_client->leader_format >= CLUSTER_FORMAT || !error ||
         !text_after(error, "org.varlink.service."))
         return answer;
     const char *message = json_member_text(parameters, "message");
@@ -188,7 +189,7 @@ static json_t *explain_earlier_release(const struct relay *relay, json_t *answer
     return answer;
 }
 
-static void take_part(struct relay_request *request, const char *value) {
+static void take_part(struct rpc_request *request, const char *value) {
     if (value[0] == REPLY_PROGRESS) {
         request->answer(request, json_loads(value + 1, 0, NULL), false);
         return;
@@ -198,14 +199,14 @@ static void take_part(struct relay_request *request, const char *value) {
     if (json_array_append_new(request->parts, json_string_nocheck(value + 1)) < 0)
         finish(request, NULL);
     else if (value[0] == REPLY_LAST)
-        finish(request, explain_earlier_release(request->relay, join_parts(request->parts)));
+        finish(request, explain_earlier_release(request->rpc_client, join_parts(request->parts)));
 }
 
-void relay_take_reply(struct relay *relay, const char *name, const char *value) {
+void rpc_client_take_reply(struct rpc_client *rpc_client, const char *name, const char *value) {
     const size_t length = strcspn(name, ".");
-    char own_name[sizeof(((struct relay_request *)NULL)->name)];
+    char own_name[sizeof(((struct rpc_request *)NULL)->name)];
     (void)snprintf(own_name, sizeof(own_name), "%.*s", (int)length, name);
-    HASH_FOREACH_MATCH (struct relay_request, request, &relay->requests_by_name, by_name,
+    HASH_FOREACH_MATCH (struct rpc_request, request, &rpc_client->requests_by_name, by_name,
                         hash_string(own_name)) {
         if (text_equal(request->name, own_name) && value[0]) {
             take_part(request, value);
@@ -214,26 +215,26 @@ void relay_take_reply(struct relay *relay, const char *name, const char *value) 
     }
 }
 
-int relay_new(struct session *session, struct relay **ret_relay) {
-    AUTO_FREE struct relay *relay = malloc(sizeof(*relay));
-    if (!relay)
+int rpc_client_new(struct session *session, struct rpc_client **ret_rpc_client) {
+    AUTO_FREE struct rpc_client *rpc_client = malloc(sizeof(*rpc_client));
+    if (!rpc_client)
         return -ENOMEM;
-    *relay = (struct relay){.session = session};
-    list_init(&relay->requests);
-    const int r = timer_new(session->agent->event, on_check, relay, &relay->timer);
+    *rpc_client = (struct rpc_client){.session = session};
+    list_init(&rpc_client->requests);
+    const int r = timer_new(session->agent->event, on_check, rpc_client, &rpc_client->timer);
     if (r < 0)
         return r;
-    *ret_relay = MOVE(relay);
+    *ret_rpc_client = MOVE(rpc_client);
     return 0;
 }
 
-void relay_free(struct relay *relay) {
-    if (!relay)
+void rpc_client_free(struct rpc_client *rpc_client) {
+    if (!rpc_client)
         return;
-    while (!list_is_empty(&relay->requests))
-        fail(LIST_FIRST(&relay->requests, struct relay_request, link), "The agent is stopping",
+    while (!list_is_empty(&rpc_client->requests))
+        fail(LIST_FIRST(&rpc_client->requests, struct rpc_request, link), "The agent is stopping",
              "Try again.");
-    hash_clear(&relay->requests_by_name);
-    sd_event_source_disable_unref(relay->timer);
-    free(relay);
+    hash_clear(&rpc_client->requests_by_name);
+    sd_event_source_disable_unref(rpc_client->timer);
+    free(rpc_client);
 }

@@ -9,7 +9,7 @@
 #include "base/list.h"
 
 enum {
-    RELAY_REQUEST_BYTES_MAX = 768 * 1024,
+    RPC_REQUEST_BYTES_MAX = 768 * 1024,
 };
 
 /* The first character of an answer's key's value. The rest is its JSON, or a slice of that. */
@@ -19,17 +19,17 @@ enum reply_kind {
     REPLY_LAST = 'f',
 };
 
-struct relay;
+struct rpc_client;
 
-struct relay_request {
+struct rpc_request {
     bool is_patient;    /* it outlasts an outage of any length */
     bool is_repeatable; /* doing it twice does no harm */
     bool changes_nothing;
     /* Takes over a Varlink answer, which is NULL for a lack of memory. With `is_last` the request
      * is over and may be freed. */
-    void (*answer)(struct relay_request *request, json_t *answer, bool is_last);
+    void (*answer)(struct rpc_request *request, json_t *answer, bool is_last);
 
-    struct relay *relay;
+    struct rpc_client *rpc_client;
     struct list link;
     struct hash_link by_name; /* while it has a name */
     char name[48];            /* empty unless it is with the present leader */
@@ -39,17 +39,17 @@ struct relay_request {
     json_t *parts;
 };
 
-int relay_new(struct session *session, struct relay **ret_relay);
+int rpc_client_new(struct session *session, struct rpc_client **ret_rpc_client);
 /* Fails the requests that are left. */
-void relay_free(struct relay *relay);
+void rpc_client_free(struct rpc_client *rpc_client);
 
 /* `term` is 0 while there is no leader, or no session. */
-void relay_set_term(struct relay *relay, int64_t term, int64_t leader_format);
+void rpc_client_set_term(struct rpc_client *rpc_client, int64_t term, int64_t leader_format);
 /* `name` is what follows "reply/". */
-void relay_take_reply(struct relay *relay, const char *name, const char *value);
+void rpc_client_take_reply(struct rpc_client *rpc_client, const char *name, const char *value);
 
 /* `call` is a Varlink call with a "peer" beside its method. -EMSGSIZE if it is too large. The
  * answer does not come before this returns. */
-int relay_send(struct relay *relay, struct relay_request *request, const json_t *call);
+int rpc_client_send(struct rpc_client *rpc_client, struct rpc_request *request, const json_t *call);
 /* No answer follows. Harmless for a request that is over. */
-void relay_withdraw(struct relay_request *request);
+void rpc_client_withdraw(struct rpc_request *request);

@@ -13,7 +13,7 @@ enum {
 };
 
 struct forwarded {
-    struct relay_request request;
+    struct rpc_request request;
     struct forwarder *forwarder;
     struct list query_link;
     struct call *call;
@@ -23,9 +23,10 @@ struct forwarded {
 static void hand_streams_over(const struct forwarded *forwarded, job_id_t job, const char *caller,
                               bool needs_streams) {
     struct call *call = forwarded->call;
-    struct tether *tether = tether_get(forwarded->forwarder->tethers, job, caller);
-    if (tether && needs_streams && call->n_fds >= STREAM_COUNT)
-        tether_set_streams(tether, call->peer->uid, call->fds);
+    struct attached_job *attached_job =
+        attached_job_get(forwarded->forwarder->attached_jobs, job, caller);
+    if (attached_job && needs_streams && call->n_fds >= STREAM_COUNT)
+        attached_job_set_streams(attached_job, call->peer->uid, call->fds);
 }
 
 static void follow_attachment(const struct forwarded *forwarded, json_t *parameters) {
@@ -45,7 +46,7 @@ static void follow_attachment(const struct forwarded *forwarded, json_t *paramet
 
 static void send_next_query(struct forwarder *forwarder, uid_t uid);
 
-static void on_answer(struct relay_request *request, json_t *answer, bool is_last) {
+static void on_answer(struct rpc_request *request, json_t *answer, bool is_last) {
     AUTO_JSON json_t *owned = answer;
     struct forwarded *forwarded = CONTAINER_OF(request, struct forwarded, request);
     struct call *call = forwarded->call;
@@ -71,7 +72,7 @@ static void on_answer(struct relay_request *request, json_t *answer, bool is_las
 
 static void abort_call(struct call *call) {
     struct forwarded *forwarded = call->userdata;
-    relay_withdraw(&forwarded->request);
+    rpc_client_withdraw(&forwarded->request);
     call_fail_errno(call, -ECONNRESET);
 }
 
@@ -101,7 +102,7 @@ static int send_call(struct forwarded *forwarded) {
     AUTO_JSON json_t *message =
         json_pack("{ss+ sO* sb sO}", "method", "io.capsched.", call->method->name, "parameters",
                   call->parameters, "more", call->wants_more, "peer", peer);
-    return relay_send(forwarded->forwarder->relay, &forwarded->request, message);
+    return rpc_client_send(forwarded->forwarder->rpc_client, &forwarded->request, message);
 }
 
 /* False if the call has been dealt with. Without its streams, the leader refuses it. */
@@ -134,7 +135,7 @@ static bool send_or_fail(struct forwarded *forwarded) {
         call_fail(forwarded->call, ERROR_LIMIT_EXCEEDED,
                   "In a cluster, a job's command, environment and script may have %s together, "
                   "since they go through etcd. Put the bulk in a file that the nodes can read.",
-                  format_size(RELAY_REQUEST_BYTES_MAX).text);
+                  format_size(RPC_REQUEST_BYTES_MAX).text);
     else if (r < 0)
         call_fail_errno(forwarded->call, r);
     return r == 0;

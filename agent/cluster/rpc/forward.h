@@ -6,8 +6,8 @@
 struct call;
 
 struct forwarder {
-    struct relay *relay;
-    struct tethers *tethers;
+    struct rpc_client *rpc_client;
+    struct attached_jobs *attached_jobs;
     struct list queries;         /* with the leader */
     struct list waiting_queries; /* for their user's earlier ones */
     struct store *archive;       /* NULL, or the jobs from before this node joined */

@@ -10,7 +10,7 @@
 
 #define PART_BYTES ((size_t)(256 * KIB))
 
-struct desk_call {
+struct served_call {
     struct remote_caller caller;
     struct hash_link by_key;
     struct leader *leader;
@@ -18,11 +18,11 @@ struct desk_call {
     char key[];     /* the answer's, without the part's number */
 };
 
-static struct key part_key(const struct desk_call *call, size_t part) {
+static struct key part_key(const struct served_call *call, size_t part) {
     return session_key(call->leader->session, "%s.%zu", call->key, part);
 }
 
-static void put_part(struct desk_call *call, size_t part, enum reply_kind kind, const char *text,
+static void put_part(struct served_call *call, size_t part, enum reply_kind kind, const char *text,
                      size_t length) {
     AUTO_FREE char *value = text_format("%c%.*s", kind, (int)length, text);
     if (!value) {
@@ -35,7 +35,7 @@ static void put_part(struct desk_call *call, size_t part, enum reply_kind kind, 
 }
 
 static void on_answer(struct remote_caller *caller, const json_t *answer, bool is_last) {
-    struct desk_call *call = CONTAINER_OF(caller, struct desk_call, caller);
+    struct served_call *call = CONTAINER_OF(caller, struct served_call, caller);
     /* The node takes an empty one for a lack of memory.
      */
     AUTO_FREE char *dumped = answer ? json_dumps(answer, JSON_COMPACT) : NULL;
@@ -47,14 +47,14 @@ static void on_answer(struct remote_caller *caller, const json_t *answer, bool i
     put_part(call, part, is_last ? REPLY_LAST : REPLY_PROGRESS, text, length);
 }
 
-static struct desk_call *find(const struct leader *leader, const char *key) {
-    HASH_FOREACH_MATCH (struct desk_call, call, &leader->calls, by_key, hash_string(key))
+static struct served_call *find(const struct leader *leader, const char *key) {
+    HASH_FOREACH_MATCH (struct served_call, call, &leader->calls, by_key, hash_string(key))
         if (text_equal(call->key, key))
             return call;
     return NULL;
 }
 
-static void desk_call_free(struct desk_call *call) {
+static void served_call_free(struct served_call *call) {
     call_abandon_remote(&call->caller);
     hash_remove(&call->leader->calls, &call->by_key);
     free(call);
@@ -69,10 +69,10 @@ static int begin(struct leader *leader, const char *node, const char *key, const
     if (dispensable_take_back(message) < 0)
         return -ENOMEM;
     const size_t key_size = strlen(key) + 1;
-    struct desk_call *call = malloc(sizeof(*call) + key_size);
+    struct served_call *call = malloc(sizeof(*call) + key_size);
     if (!call)
         return -ENOMEM;
-    *call = (struct desk_call){.caller.answer = on_answer, .leader = leader};
+    *call = (struct served_call){.caller.answer = on_answer, .leader = leader};
     memcpy(call->key, key, key_size);
     hash_insert(&leader->calls, &call->by_key, hash_string(key));
 
@@ -85,21 +85,21 @@ static int begin(struct leader *leader, const char *node, const char *key, const
     return 0;
 }
 
-int desk_take(struct leader *leader, const char *node, const char *name, const char *text) {
+int rpc_server_take(struct leader *leader, const char *node, const char *name, const char *text) {
     char key[CONFIG_NAME_LENGTH_MAX + 64];
     (void)snprintf(key, sizeof(key), "to/%s/reply/%s", node, name);
-    struct desk_call *call = find(leader, key);
+    struct served_call *call = find(leader, key);
     if (text)
         return call ? 0 : begin(leader, node, key, text);
     for (size_t part = 0; call && part < call->n_parts; part++)
         outbox_delete(leader->outbox, part_key(call, part));
     if (call)
-        desk_call_free(call);
+        served_call_free(call);
     return 0;
 }
 
-void desk_close(struct leader *leader) {
-    HASH_FOREACH (struct desk_call, call, &leader->calls, by_key)
-        desk_call_free(call);
+void rpc_server_close(struct leader *leader) {
+    HASH_FOREACH (struct served_call, call, &leader->calls, by_key)
+        served_call_free(call);
     hash_clear(&leader->calls);
 }
