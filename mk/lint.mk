@@ -11,15 +11,18 @@ LINT_PYTHON = $(sort $(filter %.py,$(FILES)) $(call scripts,python))
 LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_%,$(LINT_PYTHON))
 LINT_CPPFLAGS = $(ALL_CPPFLAGS) -DCAPSCHED_CRASH_POINTS
 
-.PHONY: lint lint-format lint-cppcheck lint-shell lint-python lint-types
+.PHONY: lint lint-layers lint-format lint-cppcheck lint-shell lint-python lint-types
 
 lint:
 	@packaging/install-deps build test lint
-	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-format lint-shell lint-python \
-		lint-types lint-cppcheck $(addprefix lint-tidy/,$(LINT_C))
+	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-layers lint-format lint-shell \
+		lint-python lint-types lint-cppcheck $(addprefix lint-tidy/,$(LINT_C))
 
 # Runs a command on a list of files, unless the list is empty.
 on_files = $(if $(2),$(call step,CHECK) $(1) $(2),@:)
+
+lint-layers:
+	$(call step,CHECK) $(PYTHON) tools/check-layers $(CODE_ROOTS)
 
 lint-format:
 	$(call on_files,clang-format --dry-run --Werror,$(filter %.c %.h,$(FILES)))
