@@ -5,5 +5,5 @@
 
 /* Refuses a job that is sure to fail as it starts. False if the call has been dealt with. */
 bool findings_check(struct call *call);
-/* Adds to a job's description; see agent/controller/launch.h. */
+/* Adds to a job's description; see model/launch.h. */
 int findings_describe(const struct call *call, json_t *description);

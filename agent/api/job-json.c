@@ -1,7 +1,7 @@
 #include "agent/api/job-json.h"
 
-#include "agent/controller/launch.h"
 #include "agent/controller/records.h"
+#include "model/launch.h"
 
 static json_t *integer_or_null(int64_t value) {
     return value == ROW_NULL ? json_null() : json_integer(value);

@@ -6,9 +6,9 @@
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
-#include "agent/controller/launch.h"
 #include "agent/controller/tokens.h"
 #include "base/text.h"
+#include "model/launch.h"
 
 #include <inttypes.h>
 #include <signal.h>

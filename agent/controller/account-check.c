@@ -1,10 +1,10 @@
 #include "agent/controller/account-check.h"
 
 #include "agent/controller/attempt.h"
-#include "agent/controller/launch.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/launch.h"
 
 enum {
     THREADS_MAX = 8

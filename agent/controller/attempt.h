@@ -1,7 +1,9 @@
 /* One run of a task, from the core placing it until its outcome is on disk. */
 #pragma once
 
-#include "agent/controller/launch.h"
+#include "agent/controller/job.h"
+#include "agent/runtime/accounts.h"
+#include "model/launch.h"
 
 enum attempt_phase {
     ATTEMPT_LOADING,   /* it holds room while the disk is read or written for it */

@@ -3,11 +3,11 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
-#include "agent/controller/launch.h"
 #include "agent/controller/obstacle.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/launch.h"
 
 #include <inttypes.h>
 #include <stdio.h>

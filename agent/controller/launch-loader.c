@@ -72,7 +72,9 @@ static void run_load(struct work *work) {
         store_reader_acquire(load->controller->store);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, load->job);
     struct launch_row row;
-    const int r = store_next(&cursor, &row) ? job_launch_from_row(&row, &load->launch) : -ENODATA;
+    const int r = store_next(&cursor, &row) ? job_launch_parse(row.description, row.environment,
+                                                               row.script, &load->launch)
+                                            : -ENODATA;
     load->met_shortage = r == -ENOMEM || store_reader_met_shortage(reader);
     if (r < 0)
         (void)snprintf(load->failure, sizeof(load->failure),

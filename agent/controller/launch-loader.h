@@ -3,7 +3,8 @@
  * turn, so that one queue's huge jobs do not hold up another's. */
 #pragma once
 
-#include "agent/controller/launch.h"
+#include "agent/controller/job.h"
+#include "model/launch.h"
 
 int launch_loader_new(struct controller *controller);
 /* Ends its threads. Jobs can be freed between this and launch_loader_free(). */

@@ -2,20 +2,13 @@
 #pragma once
 
 #include "base/units.h"
+#include "model/launch.h"
 
 #include <stddef.h>
 #include <sys/types.h>
 
 /* A task starts only if its owner's account was looked up this recently. */
 #define ACCOUNT_VALID_USEC USEC_PER_SEC
-
-/* Who a task runs as. */
-struct credentials {
-    uid_t uid;
-    gid_t gid;
-    gid_t *groups;
-    size_t n_groups;
-};
 
 /* -ESRCH if there is no such user. */
 int account_find_user(uid_t uid, char **ret_name);

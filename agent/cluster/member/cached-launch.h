@@ -2,7 +2,8 @@
  * once for all of them, and the node unpacks it off the loop, since looking up a user can block. */
 #pragma once
 
-#include "agent/controller/launch.h"
+#include "agent/controller/job.h"
+#include "model/launch.h"
 
 /* On the leader. The job's launch must be loaded. */
 json_t *cached_launch_to_json(const struct job *job);

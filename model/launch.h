@@ -6,11 +6,18 @@
  * after_any. */
 #pragma once
 
-#include "agent/controller/job.h"
-#include "agent/runtime/accounts.h"
 #include "base/json.h"
+#include "base/list.h"
 #include "base/output-pattern.h"
 #include "base/ulimits.h"
+
+/* Who a task runs as. */
+struct credentials {
+    uid_t uid;
+    gid_t gid;
+    gid_t *groups;
+    size_t n_groups;
+};
 
 /* What the submitter saw to be there, if they looked. */
 struct findings {
@@ -44,6 +51,7 @@ struct job_launch {
 /* `script` may be NULL. Both are safe on any thread. */
 int job_launch_new(const json_t *description, const json_t *environment, const char *script,
                    struct job_launch **ret_launch);
-int job_launch_from_row(const struct launch_row *row, struct job_launch **ret_launch);
+int job_launch_parse(const char *description, const char *environment, const char *script,
+                     struct job_launch **ret_launch);
 void job_launch_free(struct job_launch *launch);
 DEFINE_AUTO(struct job_launch *, job_launch_free);

@@ -1,4 +1,4 @@
-#include "agent/controller/launch.h"
+#include "model/launch.h"
 
 #include "base/array.h"
 #include "base/text.h"
@@ -72,13 +72,14 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     return 0;
 }
 
-int job_launch_from_row(const struct launch_row *row, struct job_launch **ret_launch) {
+int job_launch_parse(const char *description_text, const char *environment_text, const char *script,
+                     struct job_launch **ret_launch) {
     errno = 0;
-    AUTO_JSON json_t *description = json_loads(row->description, 0, NULL);
-    AUTO_JSON json_t *environment = json_loads(row->environment, 0, NULL);
+    AUTO_JSON json_t *description = json_loads(description_text, 0, NULL);
+    AUTO_JSON json_t *environment = json_loads(environment_text, 0, NULL);
     if (!description || !environment)
         return errno == ENOMEM ? -ENOMEM : -EBADMSG;
-    return job_launch_new(description, environment, row->script, ret_launch);
+    return job_launch_new(description, environment, script, ret_launch);
 }
 
 void job_launch_free(struct job_launch *launch) {
