@@ -1,12 +1,15 @@
 """capsched simulate."""
 
 import gzip
+import hashlib
 import json
+import random
 
 import pytest
 
 HALVES = "[defaults]\nreclaim-within = 60\ngrace = 10\n[queue a]\n[queue b]\n"
 NODE = {"at": 0, "node": "n1", "cpus": 4, "mem": "4G"}
+PINNED_EVENTS = "37095fe00d406e6a"
 
 
 def lines(*steps):
@@ -64,6 +67,40 @@ def test_borrowers_are_warned_evicted_and_run_again(offline):
     assert result["total"]["cpu_seconds"] == pytest.approx(4100 + 2 * kill)
     assert result["total"]["use_percent"] == pytest.approx((4100 + 2 * kill) / (kill + 1050) * 25)
     assert "Jobs finished: 2 of 2. Deadlines missed: 0." in run(offline, HALVES, reclaim()).stdout
+
+
+def mixed_workload():
+    """It draws only with random(), whose series Python keeps the same in every release."""
+    draw = random.Random(1).random
+
+    def pick(*choices):
+        return choices[int(draw() * len(choices))]
+
+    steps, names, at = [NODE, {**NODE, "node": "n2"}], [], 0
+    for number in range(300):
+        at += pick(0, 1, 20, 250)
+        job = submit(at, f"j{number}", pick("a", "a", "b"), user=pick("u", "v", "w"),
+                     tasks=pick(1, 1, 2, 5), cpus=pick(1, 1, 1, 2, 3, 9), mem=pick("1M", "1G"),
+                     runtime=pick(5, 40, 200, 600), time=pick(None, None, None, 50, 300),
+                     on_reclaim=pick("requeue", "cancel", "suspend"))
+        for key in ("after", "after_any"):
+            if names and draw() < 0.2:
+                job[key] = sorted({pick(*names[-8:]), pick(*names[-8:])})
+        steps.append(job)
+        names.append(job["submit"])
+        if draw() < 0.15:
+            steps.append({"at": at, "cancel": pick(*names[-3:])})
+    return lines(*steps)
+
+
+def test_a_mixed_workload_gives_the_pinned_events(offline):
+    happened = events(offline, HALVES, mixed_workload())
+    assert {each["event"] for each in happened} >= {"reject", "warn", "evict", "suspend", "resume"}
+    assert {each.get("reason") for each in happened} >= {"exited", "timeout", "cancelled"}
+    digest = hashlib.sha256(json.dumps(happened).encode()).hexdigest()[:16]
+    assert digest == PINNED_EVENTS, (
+        "Scheduling, requeueing or dependencies have changed. If that is meant, set PINNED_EVENTS "
+        f"to {digest} and say in the commit what changed.")
 
 
 def test_a_suspended_task_loses_no_work(offline):

@@ -1,6 +1,6 @@
 /* The core against invented worlds.
  *
- *     sim                         a few seconds' worth
+ *     sim                         a few seconds' worth, checked against a pinned digest
  *     sim --worlds N [--from S]   a long run
  *     sim --seed S                one world, with all that happens in it */
 #include "base/hash.h"
@@ -14,6 +14,9 @@ enum {
     DEFAULT_WORLDS = 150,
     REPLAY_EVERY = 5,
 };
+
+/* Of all actions in the default worlds. It is the same with every compiler and option. */
+#define PINNED_DIGEST UINT64_C(0x3e11305a657fd57a)
 
 static bool replays(uint64_t seed, uint64_t digest) {
     if (world_play(seed, false, &(struct totals){0}) == digest)
@@ -39,7 +42,12 @@ static bool play_worlds(uint64_t first, uint64_t count) {
            count, totals.starts, totals.claims, totals.reclaims, totals.suspensions,
            totals.reservations, totals.excused_misses, faults_count());
     printf("Digest of the actions: %016" PRIx64 "\n", all_actions);
-    return true;
+    if (first != 1 || count != DEFAULT_WORLDS || all_actions == PINNED_DIGEST)
+        return true;
+    puts(
+        "The core's decisions, or the worlds, have changed. If that is meant, set PINNED_DIGEST in "
+        "tests/sim/main.c to this digest and say in the commit what changed.");
+    return false;
 }
 
 int main(int argc, char **argv) {
