@@ -284,7 +284,6 @@ static void settle(struct execution *execution) {
                                  attempt_name(execution->ledger->id).text,
                                  execution_detach_cgroup(execution));
     CRASH_POINT("node-finish-removed");
-    ahead_note_end(execution->node->ahead, execution);
     shares_on_release(execution->node->shares);
 }
 

@@ -2,8 +2,6 @@
 #include "agent/node/internal.h"
 #include "base/clock.h"
 
-#define BRIEF_USEC (100 * USEC_PER_MSEC)
-
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     execution_advance(userdata);
     return 0;
@@ -121,10 +119,6 @@ bool execution_is_live(const struct execution *execution) {
     return execution->ledger->phase == PHASE_LIVE &&
            (execution->ledger->stopping != END_NONE || !execution_leader_is_gone(execution) ||
             lingering_is_allowed(execution));
-}
-
-bool execution_is_brief(const struct execution *execution) {
-    return now_monotonic() - execution->ledger->started < BRIEF_USEC;
 }
 
 bool execution_has_executed(struct execution *execution) {

@@ -102,8 +102,6 @@ void execution_note_outlasting(struct execution *execution);
 bool execution_leader_is_gone(const struct execution *execution);
 /* It can still be told what to do: it has not ended, and is not about to by itself. */
 bool execution_is_live(const struct execution *execution);
-/* It began so short a time ago that its start and end are much of what it costs. */
-bool execution_is_brief(const struct execution *execution);
 /* Until its first process has run the command, what /proc shows of it is the keeper's. */
 bool execution_has_executed(struct execution *execution);
 struct attempt_status execution_status(const struct execution *execution);

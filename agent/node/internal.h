@@ -56,7 +56,6 @@ struct node {
     struct shares *shares;
     struct poller *poller;
     struct leftover_cgroups *leftover_cgroups;
-    struct ahead *ahead;
     struct pressure_watch *pressure;
     struct taskstats_listener *taskstats;
 };
@@ -67,8 +66,7 @@ int node_add_timer(const struct node *node, sd_event_time_handler_t handler, voi
 /* For once. USEC_NEVER turns it off. */
 void timer_set(sd_event_source *timer, usec_t moment);
 bool node_kernel_limits_memory(const struct node *node);
-/* Has ahead_step() and leftover_cgroups_step() called once the loop is idle and no start is under
- * way. */
+/* Has leftover_cgroups_step() called once the loop is idle and no start is under way. */
 void node_use_idle_time(const struct node *node);
 /* Soon, and nothing starts until then. */
 void node_remake_tree(struct node *node);
@@ -103,18 +101,6 @@ void start_resend(struct node *node);
 int start_make_cgroup(struct node *node, struct attempt_id id,
                       const struct attempt_booking *booking, struct cgroup_task **ret_cgroup);
 void start_request_free(struct start_request *request);
-
-/* ahead.c: the next task's cgroup */
-
-int ahead_new(struct node *node, struct ahead **ret_ahead);
-void ahead_free(struct ahead *ahead);
-/* Before each cgroup is made. Returns that very cgroup if it is there already, or NULL. */
-struct cgroup_task *ahead_take(struct ahead *ahead, struct attempt_id id, const char *queue,
-                               const struct cgroup_limits *limits);
-/* False if there was nothing to do. */
-bool ahead_step(struct ahead *ahead);
-void ahead_note_end(struct ahead *ahead, const struct execution *execution);
-void ahead_drop(struct ahead *ahead);
 
 /* environment.c */
 
@@ -212,7 +198,6 @@ int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
                                       struct attempt_id id, const char *queue,
                                       const struct cgroup_limits *limits,
                                       struct cgroup_task **ret_cgroup);
-bool leftover_cgroups_has(const struct leftover_cgroups *leftover_cgroups, const char *name);
 /* Lets go of a cgroup whose name is wanted again. */
 void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name);
 /* Lets go of all. It may call back. */

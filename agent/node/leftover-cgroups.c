@@ -220,16 +220,6 @@ int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
                               predecessor, ret_cgroup);
 }
 
-bool leftover_cgroups_has(const struct leftover_cgroups *leftover_cgroups, const char *name) {
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
-        if (text_equal(remnant->name, name))
-            return true;
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
-        if (text_equal(remnant->name, name))
-            return true;
-    return false;
-}
-
 void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name) {
     LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
         if (text_equal(remnant->name, name))

@@ -41,8 +41,7 @@ static int on_wake(sd_event_source *source, void *userdata) {
  * new task on another, behind one that is running. */
 static int on_idle(UNUSED sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    if (node->n_sent == 0 &&
-        (ahead_step(node->ahead) || leftover_cgroups_step(node->leftover_cgroups)))
+    if (node->n_sent == 0 && leftover_cgroups_step(node->leftover_cgroups))
         node_use_idle_time(node);
     return 0;
 }
@@ -103,7 +102,6 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     }
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         cgroup_task_free(execution_detach_cgroup(execution));
-    ahead_drop(node->ahead);
     leftover_cgroups_leave_tree(node->leftover_cgroups);
     shares_leave_tree(node->shares);
     cgroup_tree_free(node->tree);
@@ -222,8 +220,6 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = poller_new(node, &node->poller);
     if (r >= 0)
-        r = ahead_new(node, &node->ahead);
-    if (r >= 0)
         r = taskstats_listener_new(node->event, &node->taskstats);
     if (r >= 0)
         r = pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
@@ -277,7 +273,6 @@ void node_free(struct node *node) {
     hash_clear(&node->executions);
     taskstats_listener_free(node->taskstats);
     pressure_watch_free(node->pressure);
-    ahead_free(node->ahead);
     leftover_cgroups_free(node->leftover_cgroups);
     poller_free(node->poller);
     shares_free(node->shares);

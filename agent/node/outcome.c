@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#define BRIEF_USEC (100 * USEC_PER_MSEC)
+
 /* Every source writes an unknown figure as -1, which loses to any known one in MAX(). */
 static int64_t first_known(int64_t best, int64_t second_best) {
     return best != FIGURE_UNKNOWN ? best : second_best;
@@ -64,8 +66,8 @@ static unsigned counters_to_read(const struct execution *execution,
     if (record_is_running(execution->record))
         return CGROUP_COUNT_ALL;
     const unsigned of_ended = CGROUP_COUNT_CPU | CGROUP_COUNT_PEAK | CGROUP_COUNT_IO;
-    const bool exit_records_suffice =
-        execution_is_brief(execution) && totals->cpu_wait != FIGURE_UNKNOWN;
+    const bool is_brief = now_monotonic() - execution->ledger->started < BRIEF_USEC;
+    const bool exit_records_suffice = is_brief && totals->cpu_wait != FIGURE_UNKNOWN;
     return exit_records_suffice ? of_ended : of_ended | CGROUP_COUNT_STALLS;
 }
 

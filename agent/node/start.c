@@ -116,11 +116,6 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
     if (r < 0)
         return r;
     AUTO_FREE struct cgroup_device_range *ranges = limits.denied.ranges;
-    struct cgroup_task *made = ahead_take(node->ahead, id, booking->queue, &limits);
-    if (made) {
-        *ret_cgroup = made;
-        return 0;
-    }
     leftover_cgroups_drop(node->leftover_cgroups, attempt_name(id).text);
     return leftover_cgroups_create_successor(node->leftover_cgroups, id, booking->queue, &limits,
                                              ret_cgroup);
