@@ -117,13 +117,9 @@ struct cgroup_limits {
 };
 
 /* Makes the group, and its queue's if that is missing. An empty group of that name is replaced;
- * one with processes gives -EBUSY. A failure leaves no group behind.
- *
- * `predecessor` is NULL, or a task that has ended and still has to be removed. If it had the same
- * queue and limits, those of its v1 groups that hold only settings are renamed instead of made. */
+ * one with processes gives -EBUSY. A failure leaves no group behind. */
 int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *name,
-                       const struct cgroup_limits *limits, struct cgroup_task *predecessor,
-                       struct cgroup_task **ret_task);
+                       const struct cgroup_limits *limits, struct cgroup_task **ret_task);
 /* After a restart. A group that is missing is no failure: whatever processes the task still has are
  * then followed as if there were no cgroups. */
 int cgroup_task_open(struct cgroup_tree *tree, const char *queue, const char *name,

@@ -185,13 +185,3 @@ int devices_deny(const struct hierarchy *hierarchy, struct device_programs *prog
     const int fd = get_program(programs, devices);
     return fd < 0 ? fd : attach_program(hierarchy, group, fd);
 }
-
-uint64_t devices_digest(const struct cgroup_devices *devices) {
-    uint64_t digest = 0;
-    for (size_t i = 0; i < devices->n_ranges; i++) {
-        const struct cgroup_device_range *range = &devices->ranges[i];
-        digest = hash_u64(digest ^ ((uint64_t)range->major_number << 1 | range->is_block));
-        digest = hash_u64(digest ^ ((uint64_t)range->first_minor << 32 | range->last_minor));
-    }
-    return digest | 1;
-}

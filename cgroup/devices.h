@@ -27,5 +27,3 @@ int devices_probe_bpf(const struct hierarchy *unified);
 int devices_probe_v1(const struct hierarchy *hierarchy);
 int devices_deny(const struct hierarchy *hierarchy, struct device_programs *programs,
                  const char *group, const struct cgroup_devices *devices);
-/* Never 0. */
-uint64_t devices_digest(const struct cgroup_devices *devices);

@@ -153,12 +153,6 @@ static int add_descendants(const struct hierarchy *hierarchy, char ***groups) {
     return 0;
 }
 
-int group_rename(const struct hierarchy *hierarchy, const char *group, const char *new_group) {
-    const int r = renameat(hierarchy->base_fd, directory_of(hierarchy, group).text,
-                           hierarchy->base_fd, directory_of(hierarchy, new_group).text);
-    return r < 0 ? -errno : 0;
-}
-
 int group_remove(const struct hierarchy *hierarchy, const char *group) {
     const int r = unlinkat(hierarchy->base_fd, directory_of(hierarchy, group).text, AT_REMOVEDIR);
     return r < 0 && errno != ENOENT ? -errno : 0;

@@ -71,8 +71,6 @@ int group_make_inner(const struct hierarchy *hierarchy, const char *group);
 int group_configure(const struct hierarchy *hierarchy, const char *group, const char *file,
                     const char *text);
 
-/* Only on v1, within one parent, and to a name that is free. */
-int group_rename(const struct hierarchy *hierarchy, const char *group, const char *new_group);
 int group_remove(const struct hierarchy *hierarchy, const char *group);
 /* With the groups below it. One that is missing is no failure. */
 int group_remove_all(const struct hierarchy *hierarchy, const char *group);

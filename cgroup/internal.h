@@ -54,9 +54,6 @@ struct cgroup_task {
     struct cgroup_tree *tree;
     char *group;
     bool present[HIERARCHIES_MAX];
-    int64_t cpus_milli; /* as it was made; both 0 if it was reopened */
-    int64_t max_processes;
-    uint64_t denied_digest;       /* of the devices that it is denied; 0 if they are not known */
     char *paths[HIERARCHIES_MAX]; /* v2: its directory; v1: the file to enter by */
     char *shown_path;
     char *mark;

@@ -95,25 +95,6 @@ static int make_group(struct cgroup_task *task, const struct hierarchy *hierarch
     return r < 0 ? r : group_make_leaf(hierarchy, task->group);
 }
 
-/* Nothing that we read or charge builds up in it, so a used group is as good as a new one. */
-static bool holds_only_settings(const struct cgroup_tree *tree, const struct hierarchy *hierarchy) {
-    for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++)
-        if (tree->with[controller] == hierarchy && controller != CONTROLLER_CPU &&
-            controller != CONTROLLER_PIDS && controller != CONTROLLER_DEVICES)
-            return false;
-    return !hierarchy_is_v2(hierarchy) && hierarchy != tree->members;
-}
-
-/* A process that was moved out of the task's other groups may still be in these. */
-static bool can_succeed(const struct cgroup_task *task, const struct cgroup_task *predecessor) {
-    const struct hierarchy *pids = task->tree->with[CONTROLLER_PIDS];
-    return predecessor && predecessor->cpus_milli == task->cpus_milli &&
-           predecessor->max_processes == task->max_processes &&
-           predecessor->denied_digest == task->denied_digest && task_is_in(predecessor, pids) &&
-           holds_only_settings(task->tree, pids) &&
-           group_read_number(pids, predecessor->group, "pids.current") == 0;
-}
-
 static int set_weight(const struct hierarchy *cpu, const char *group, int64_t cpus_milli) {
     if (cpus_milli == MILLI)
         return 0;
@@ -174,35 +155,22 @@ static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierar
     return r;
 }
 
-/* `predecessor` is NULL unless can_succeed(). */
 static int add_group(struct cgroup_task *task, size_t index, const char *queue,
-                     const struct cgroup_limits *limits, struct cgroup_task *predecessor) {
+                     const struct cgroup_limits *limits) {
     const struct hierarchy *hierarchy = &task->tree->hierarchies[index];
-    if (predecessor && holds_only_settings(task->tree, hierarchy) &&
-        group_rename(hierarchy, predecessor->group, task->group) == 0) {
-        predecessor->present[index] = false;
-        task->present[index] = true;
-        return 0;
-    }
     const int r = make_group(task, hierarchy, queue);
     task->present[index] = r == 0;
     return r < 0 ? r : apply_limits(task, hierarchy, limits);
 }
 
 int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *name,
-                       const struct cgroup_limits *limits, struct cgroup_task *predecessor,
-                       struct cgroup_task **ret_task) {
+                       const struct cgroup_limits *limits, struct cgroup_task **ret_task) {
     AUTO(cgroup_task_free) struct cgroup_task *task = NULL;
     int r = task_new(tree, queue, name, &task);
     if (r < 0)
         return r;
-    task->cpus_milli = limits->cpus_milli;
-    task->max_processes = limits->max_processes;
-    task->denied_digest = devices_digest(&limits->denied);
-    if (!can_succeed(task, predecessor))
-        predecessor = NULL;
     for (size_t i = 0; r == 0 && i < tree->n_hierarchies; i++)
-        r = add_group(task, i, queue, limits, predecessor);
+        r = add_group(task, i, queue, limits);
     if (r == 0)
         r = describe_entry(task);
     if (r == 0)
@@ -251,7 +219,6 @@ int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devi
     const struct hierarchy *hierarchy = tree->with[CONTROLLER_DEVICES];
     if (!task_is_in(task, hierarchy))
         return 0;
-    task->denied_digest = 0;
     const int r = devices_deny(hierarchy, &tree->device_programs, task->group, devices);
     /* That is how v2 refuses a program that the group has already. */
     return r == -EINVAL && hierarchy_is_v2(hierarchy) ? 0 : r;

@@ -192,12 +192,6 @@ void leftover_cgroups_dispose(struct leftover_cgroups *leftover_cgroups, const c
 void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups);
 /* Removes one whose removal was put off. False if there was none. */
 bool leftover_cgroups_step(struct leftover_cgroups *leftover_cgroups);
-/* cgroup_task_create(), with an ended task of the same job as the predecessor if there is one. So
- * whatever a task of root's does to its own groups reaches no other job. */
-int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
-                                      struct attempt_id id, const char *queue,
-                                      const struct cgroup_limits *limits,
-                                      struct cgroup_task **ret_cgroup);
 /* Lets go of a cgroup whose name is wanted again. */
 void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name);
 /* Lets go of all. It may call back. */

@@ -21,7 +21,6 @@ struct remnant {
     char *queue;
     char *name;
     int64_t memory_bytes;
-    bool has_successor;
 };
 
 struct leftover_cgroups {
@@ -203,21 +202,6 @@ void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups) {
     if (r < 0)
         (void)log_errno(r, "Cannot clear away the cgroups of ended tasks");
     remove_put_off(leftover_cgroups);
-}
-
-int leftover_cgroups_create_successor(struct leftover_cgroups *leftover_cgroups,
-                                      struct attempt_id id, const char *queue,
-                                      const struct cgroup_limits *limits,
-                                      struct cgroup_task **ret_cgroup) {
-    struct cgroup_task *predecessor = NULL;
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
-        if (!remnant->has_successor && strtoll(remnant->name, NULL, 10) == id.job) {
-            remnant->has_successor = true;
-            predecessor = remnant->cgroup;
-            break;
-        }
-    return cgroup_task_create(leftover_cgroups->node->tree, queue, attempt_name(id).text, limits,
-                              predecessor, ret_cgroup);
 }
 
 void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name) {

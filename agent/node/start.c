@@ -116,9 +116,9 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
     if (r < 0)
         return r;
     AUTO_FREE struct cgroup_device_range *ranges = limits.denied.ranges;
-    leftover_cgroups_drop(node->leftover_cgroups, attempt_name(id).text);
-    return leftover_cgroups_create_successor(node->leftover_cgroups, id, booking->queue, &limits,
-                                             ret_cgroup);
+    const struct attempt_name name = attempt_name(id);
+    leftover_cgroups_drop(node->leftover_cgroups, name.text);
+    return cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
 }
 
 static int give_cgroup(struct execution *execution) {

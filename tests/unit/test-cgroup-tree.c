@@ -183,63 +183,15 @@ static void test_only_an_empty_group_is_replaced(void **state) {
     rig_need(rig, CGROUP_CONTAINMENT);
     const struct rig_task *task = rig_start(rig, "a", NULL, "sleep 600");
     AUTO(cgroup_task_free) struct cgroup_task *again = NULL;
-    assert_int_equal(cgroup_task_create(rig->tree, "a", task->name, &one_cpu, NULL, &again),
-                     -EBUSY);
-    assert_int_equal(cgroup_task_create(rig->tree, "a", "../1.0", &one_cpu, NULL, &again), -EINVAL);
+    assert_int_equal(cgroup_task_create(rig->tree, "a", task->name, &one_cpu, &again), -EBUSY);
+    assert_int_equal(cgroup_task_create(rig->tree, "a", "../1.0", &one_cpu, &again), -EINVAL);
     assert_true(rig_is_alive(task->pid));
 
     rig_finish(cgroup_task_freeze, task);
     rig_finish(cgroup_task_kill, task);
     (void)rig_wait(task);
-    RIG_WAIT_UNTIL(cgroup_task_create(rig->tree, "a", task->name, &one_cpu, NULL, &again) == 0);
+    RIG_WAIT_UNTIL(cgroup_task_create(rig->tree, "a", task->name, &one_cpu, &again) == 0);
     assert_int_equal(cgroup_task_usage(again, CGROUP_COUNT_CPU).cpu_time, 0);
-}
-
-static const struct cgroup_limits modest = {.cpus_milli = 500, .max_processes = 9};
-
-static ino_t inode_of(const struct hierarchy *hierarchy, const char *group) {
-    AUTO_CLOSE int fd = group_open(hierarchy, group, ".", O_PATH);
-    struct stat status;
-    assert_int_equal(fstat(fd, &status), 0);
-    return status.st_ino;
-}
-
-/* Checks that the successor is as a new task would be, and returns whether it took over. */
-static bool succeed(const struct rig *rig, const struct rig_task *ended, const char *queue,
-                    const struct cgroup_limits *limits) {
-    const struct hierarchy *pids = rig->tree->with[CONTROLLER_PIDS];
-    const ino_t used = inode_of(pids, ended->task->group);
-    AUTO(cgroup_task_free) struct cgroup_task *next = NULL;
-    AUTO(cgroup_task_free) struct cgroup_task *fresh = NULL;
-    assert_int_equal(cgroup_task_create(rig->tree, queue, "8.0.1", limits, ended->task, &next), 0);
-    assert_int_equal(cgroup_task_create(rig->tree, queue, "9.0.1", limits, NULL, &fresh), 0);
-    assert_int_equal(count_hierarchies_with(rig, next->group),
-                     count_hierarchies_with(rig, fresh->group));
-    assert_int_equal(weight_of(rig, next->group), weight_of(rig, fresh->group));
-    assert_int_equal(group_read_number(pids, next->group, "pids.max"), limits->max_processes);
-    assert_int_equal(group_read_number(pids, next->group, "pids.current"), 0);
-    assert_int_equal(cgroup_task_usage(next, CGROUP_COUNT_CPU).cpu_time, 0);
-    const bool took_over = inode_of(pids, next->group) == used;
-    assert_int_equal(cgroup_task_remove(next), 0);
-    assert_int_equal(cgroup_task_remove(fresh), 0);
-    return took_over;
-}
-
-static void test_only_a_like_task_takes_over_v1_groups_and_only_empty_ones(void **state) {
-    struct rig *rig = *state;
-    rig_need(rig, CGROUP_CPU_SHARES);
-    rig_need(rig, CGROUP_PROCESS_LIMIT);
-    const struct rig_task *task = rig_start(rig, "a", &modest, "exec sleep 600");
-    assert_false(succeed(rig, task, "a", &modest));
-    rig_finish(cgroup_task_kill, task);
-    (void)rig_wait(task);
-    assert_false(succeed(rig, task, "b", &modest));
-    assert_false(succeed(rig, task, "a", &(struct cgroup_limits){500, .max_processes = 7}));
-    assert_false(succeed(rig, task, "a", &(struct cgroup_limits){250, .max_processes = 9}));
-    assert_int_equal(succeed(rig, task, "a", &modest),
-                     !hierarchy_is_v2(rig->tree->with[CONTROLLER_PIDS]));
-    RIG_WAIT_UNTIL(cgroup_task_remove(task->task) == 0);
-    assert_int_equal(count_hierarchies_with(rig, task->task->group), 0);
 }
 
 static void test_a_missing_group_is_an_empty_task(void **state) {
@@ -291,7 +243,6 @@ int main(void) {
         RIG_TEST(test_groups_that_were_swept_away_come_back_with_their_settings),
         RIG_TEST(test_a_task_need_not_wait_for_its_queues_slice),
         RIG_TEST(test_only_an_empty_group_is_replaced),
-        RIG_TEST(test_only_a_like_task_takes_over_v1_groups_and_only_empty_ones),
         RIG_TEST(test_a_missing_group_is_an_empty_task),
         RIG_TEST(test_a_private_tree_is_its_own_and_leaves_nothing),
         RIG_TEST(test_a_root_that_is_not_there_is_explained),

@@ -105,7 +105,7 @@ struct rig_task *rig_start(struct rig *rig, const char *queue, const struct cgro
     task->queue = queue;
     (void)snprintf(task->name, sizeof(task->name), "%u.0.1", (unsigned)rig->n_tasks + 1);
     assert_int_equal(
-        cgroup_task_create(rig->tree, queue, task->name, limits ?: &plain, NULL, &task->task), 0);
+        cgroup_task_create(rig->tree, queue, task->name, limits ?: &plain, &task->task), 0);
     rig->n_tasks++;
 
     int pipe_fds[2];
