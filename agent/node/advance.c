@@ -327,5 +327,5 @@ void execution_advance(struct execution *execution) {
     }
     if (ledger->stopping != END_NONE && ledger->kill_at > now)
         step_again_at(execution, ledger->kill_at);
-    timer_set(execution->timer, execution->next_step);
+    timer_arm(execution->timer, execution->next_step);
 }

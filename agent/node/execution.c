@@ -14,7 +14,7 @@ int execution_new(struct node *node, uint32_t slot, struct execution **ret_execu
     struct record *record = records_get(node->records, slot);
     *execution = (struct execution){
         .node = node, .record = record, .ledger = ledger_of(record), .slot = slot};
-    const int r = node_add_timer(node, on_timer, execution, &execution->timer);
+    const int r = timer_new(node->event, on_timer, execution, &execution->timer);
     if (r < 0)
         return r;
     list_init(&execution->awake_link);
@@ -103,7 +103,7 @@ void execution_wake(struct execution *execution) {
     if (execution->reported || !list_is_empty(&execution->awake_link))
         return;
     list_append(&node->awake, &execution->awake_link);
-    (void)sd_event_source_set_enabled(node->wake_source, SD_EVENT_ONESHOT);
+    deferred_arm(node->wake_source);
 }
 
 void execution_note_outlasting(struct execution *execution) {

@@ -25,7 +25,7 @@ void fault_set(struct node *node, const char *phrase, int error) {
     memcpy(fault->text, text, sizeof text);
     fault->error = error;
     fault->is_news = true;
-    (void)sd_event_source_set_enabled(node->wake_source, SD_EVENT_ONESHOT);
+    deferred_arm(node->wake_source);
 }
 
 void fault_tell(struct node *node) {
@@ -38,7 +38,7 @@ void fault_tell(struct node *node) {
 
 void fault_note_shortage(struct node *node, int error) {
     fault_set(node, "it cannot start processes", error);
-    timer_set(node->fault.retest_timer, now_monotonic() + RETEST_USEC);
+    timer_arm(node->fault.retest_timer, now_monotonic() + RETEST_USEC);
 }
 
 static int probe(struct node *node, const char *queue) {
@@ -57,7 +57,7 @@ bool fault_test_tree(struct node *node, const char *queue) {
     free(node->fault.queue);
     node->fault.queue = copy;
     fault_set(node, "it cannot make cgroups for tasks", r);
-    timer_set(node->fault.retest_timer, now_monotonic() + RETEST_USEC);
+    timer_arm(node->fault.retest_timer, now_monotonic() + RETEST_USEC);
     return true;
 }
 
@@ -75,7 +75,7 @@ static int on_retest(UNUSED sd_event_source *source, UNUSED uint64_t due, void *
 }
 
 int fault_init(struct node *node) {
-    return node_add_timer(node, on_retest, node, &node->fault.retest_timer);
+    return timer_new(node->event, on_retest, node, &node->fault.retest_timer);
 }
 
 void fault_clear(struct fault *fault) {

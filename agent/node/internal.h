@@ -4,6 +4,7 @@
 #include "agent/monitor/pressure.h"
 #include "agent/node/execution.h"
 #include "agent/node/node.h"
+#include "agent/runtime/timer.h"
 #include "agent/runtime/worker.h"
 #include "cgroup/cgroup.h"
 
@@ -60,11 +61,6 @@ struct node {
     struct taskstats_listener *taskstats;
 };
 
-/* A timer that is off. */
-int node_add_timer(const struct node *node, sd_event_time_handler_t handler, void *userdata,
-                   sd_event_source **ret_timer);
-/* For once. USEC_NEVER turns it off. */
-void timer_set(sd_event_source *timer, usec_t moment);
 bool node_kernel_limits_memory(const struct node *node);
 /* Has leftover_cgroups_step() called once the loop is idle and no start is under way. */
 void node_use_idle_time(const struct node *node);

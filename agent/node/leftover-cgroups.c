@@ -57,7 +57,7 @@ static struct remnant *remnant_new(const char *queue, const char *name,
 }
 
 static void check_later(struct leftover_cgroups *leftover_cgroups) {
-    timer_set(leftover_cgroups->timer,
+    timer_arm(leftover_cgroups->timer,
               usec_add(now_monotonic(), leftover_cgroups->node->config->node.monitor_interval));
 }
 
@@ -139,7 +139,7 @@ int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftov
     leftover_cgroups->node = node;
     list_init(&leftover_cgroups->remnants);
     list_init(&leftover_cgroups->put_off);
-    const int r = node_add_timer(node, on_timer, leftover_cgroups, &leftover_cgroups->timer);
+    const int r = timer_new(node->event, on_timer, leftover_cgroups, &leftover_cgroups->timer);
     if (r < 0)
         return r;
     *ret_leftover_cgroups = MOVE(leftover_cgroups);

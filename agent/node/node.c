@@ -7,24 +7,7 @@
 
 #include <fcntl.h>
 
-#define TIMER_ACCURACY_USEC USEC_PER_MSEC
 #define TREE_RETRY_USEC USEC_PER_SEC
-
-int node_add_timer(const struct node *node, sd_event_time_handler_t handler, void *userdata,
-                   sd_event_source **ret_timer) {
-    const int r = sd_event_add_time(node->event, ret_timer, CLOCK_MONOTONIC, UINT64_MAX,
-                                    TIMER_ACCURACY_USEC, handler, userdata);
-    if (r >= 0)
-        timer_set(*ret_timer, USEC_NEVER);
-    return r;
-}
-
-void timer_set(sd_event_source *timer, usec_t moment) {
-    if (moment != USEC_NEVER)
-        (void)sd_event_source_set_time(timer, (uint64_t)moment);
-    (void)sd_event_source_set_enabled(timer,
-                                      moment == USEC_NEVER ? SD_EVENT_OFF : SD_EVENT_ONESHOT);
-}
 
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
@@ -33,7 +16,7 @@ static int on_wake(sd_event_source *source, void *userdata) {
     if (!list_is_empty(&node->awake))
         execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
     if (!list_is_empty(&node->awake))
-        (void)sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
+        deferred_arm(source);
     return 0;
 }
 
@@ -47,7 +30,7 @@ static int on_idle(UNUSED sd_event_source *source, void *userdata) {
 }
 
 void node_use_idle_time(const struct node *node) {
-    (void)sd_event_source_set_enabled(node->idle_source, SD_EVENT_ONESHOT);
+    deferred_arm(node->idle_source);
 }
 
 static void wake_all(const struct node *node) {
@@ -97,7 +80,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     const int r = link_is_up(node->link) ? open_tree(node, &tree) : -ENOTCONN;
     if (r < 0) {
         fault_set(node, "it cannot set up its cgroups", r);
-        timer_set(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
+        timer_arm(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
         return 0;
     }
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
@@ -117,7 +100,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
 
 void node_remake_tree(struct node *node) {
     node->tree_is_stale = true;
-    timer_set(node->tree_timer, 0);
+    timer_arm(node->tree_timer, 0);
 }
 
 static void on_keeper_lost(void *userdata) {
@@ -126,7 +109,7 @@ static void on_keeper_lost(void *userdata) {
               "The keeper is gone. What is left of its tasks is killed, and they end as "
               "node-lost. None starts until there is a new keeper.");
     node->tree_is_stale = true;
-    timer_set(node->tree_timer, USEC_NEVER);
+    timer_arm(node->tree_timer, USEC_NEVER);
     fault_set(node, "its keeper is not running", 0);
     records_note_alive(node->records);
     records_mark_lost(node->records);
@@ -138,7 +121,7 @@ static void follow_shutdown(struct node *node) {
     node->is_shutting_down = records_is_shutting_down(node->records);
     if (was_known || !node->is_shutting_down)
         return;
-    timer_set(node->fault.retest_timer, USEC_NEVER);
+    timer_arm(node->fault.retest_timer, USEC_NEVER);
     fault_set(node, "its keeper is stopping", 0);
     HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
         const struct attempt_status status = execution_status(execution);
@@ -212,7 +195,7 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = sd_event_source_set_priority(node->idle_source, SD_EVENT_PRIORITY_IDLE);
     if (r >= 0)
-        r = node_add_timer(node, on_tree_stale, node, &node->tree_timer);
+        r = timer_new(node->event, on_tree_stale, node, &node->tree_timer);
     if (r >= 0)
         r = fault_init(node);
     if (r >= 0)

@@ -173,7 +173,7 @@ static void poll_execution(struct poller *poller, struct execution *execution) {
 
 static void schedule_round(struct poller *poller) {
     poller->is_ticking = true;
-    timer_set(poller->timer,
+    timer_arm(poller->timer,
               usec_add(poller->round_started, poller->node->config->node.monitor_interval));
 }
 
@@ -192,7 +192,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t due, void *u
         poll_execution(poller, execution);
     }
     if (execution)
-        timer_set(poller->timer, now_monotonic());
+        timer_arm(poller->timer, now_monotonic());
     else if (!list_is_empty(&poller->waiting))
         schedule_round(poller);
     else
@@ -207,7 +207,7 @@ int poller_new(struct node *node, struct poller **ret_poller) {
     poller->node = node;
     list_init(&poller->due);
     list_init(&poller->waiting);
-    const int r = node_add_timer(node, on_timer, poller, &poller->timer);
+    const int r = timer_new(node->event, on_timer, poller, &poller->timer);
     if (r < 0)
         return r;
     *ret_poller = MOVE(poller);
