@@ -1,7 +1,6 @@
 #include "cgroup/devices.h"
 
 #include "base/file.h"
-#include "base/hash.h"
 
 #include <fcntl.h>
 #include <linux/bpf.h>
