@@ -150,37 +150,6 @@ const char *json_member_text(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-static char *append_quoted(char *out, const char *text) {
-    *out++ = '"';
-    for (; *text; text++) {
-        if ((unsigned char)*text < ' ') {
-            out += sprintf(out, "\\u%04x", (unsigned)*text);
-            continue;
-        }
-        if (*text == '"' || *text == '\\')
-            *out++ = '\\';
-        *out++ = *text;
-    }
-    *out++ = '"';
-    return out;
-}
-
-char *json_dump_strings(const json_t *array) {
-    size_t size = sizeof("[]");
-    for (size_t i = 0; i < json_array_size(array); i++)
-        size += strlen("\\u0000") * json_string_length(json_array_get(array, i)) + strlen("\"\",");
-    char *text = malloc(size);
-    if (!text)
-        return NULL;
-    char *out = stpcpy(text, "[");
-    for (size_t i = 0; i < json_array_size(array); i++)
-        out = append_quoted(i > 0 ? stpcpy(out, ",") : out,
-                            json_string_value(json_array_get(array, i)));
-    out = stpcpy(out, "]");
-    char *fitted = realloc(text, (size_t)(out - text) + 1);
-    return fitted ? fitted : text;
-}
-
 int json_print(FILE *stream, const json_t *value) {
     const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII |
                          JSON_REAL_PRECISION(SIGNIFICANT_DIGITS);

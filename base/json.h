@@ -39,10 +39,6 @@ json_t *json_member(const json_t *object, const char *key);
 /* A string member, borrowed and not decoded, or NULL. */
 const char *json_member_text(const json_t *object, const char *key);
 
-/* What json_dumps() gives for an array of strings, several times faster. NULL is the empty array.
- */
-char *json_dump_strings(const json_t *array);
-
 /* Writes one line, with 15.3 in place of 15.300000000000001. */
 int json_print(FILE *stream, const json_t *value);
 

@@ -80,7 +80,9 @@ static int make_row(struct unsaved_job *unsaved, const struct submission *submis
     unsaved->token = submission->token ? strdup(submission->token) : NULL;
     unsaved->script = submission->script ? strdup(submission->script) : NULL;
     unsaved->description = json_dumps(submission->description, JSON_COMPACT);
-    unsaved->environment = json_dump_strings(submission->environment);
+    unsaved->environment = json_is_array(submission->environment)
+                               ? json_dumps(submission->environment, JSON_COMPACT)
+                               : strdup("[]");
     if (!unsaved->description || !unsaved->environment || !unsaved->token != !submission->token ||
         !unsaved->script != !submission->script)
         return -ENOMEM;

@@ -84,7 +84,7 @@ static void any_bytes_come_back_from_json_text(UNUSED void **state) {
         for (size_t i = 0; i < sizeof(bytes) - 1; i++)
             bytes[i] = (char)alphabet[next_random(&seed) % sizeof(alphabet)];
         AUTO_JSON json_t *array = json_pack("[s o]", "", json_from_bytes(bytes));
-        AUTO_FREE char *text = json_dump_strings(array);
+        AUTO_FREE char *text = json_dumps(array, JSON_COMPACT);
         assert_non_null(text);
         AUTO_JSON json_t *parsed = json_loads(text, 0, NULL);
         AUTO_FREE char *back = json_to_bytes(json_array_get(parsed, 1));
