@@ -3,6 +3,7 @@
 #include "base/cleanup.h"
 #include "base/file.h"
 #include "base/macro.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -11,18 +12,8 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Fields of /proc/PID/stat, as proc(5) numbers them. */
 enum {
-    STAT_FIRST_NUMBER = 4,
-    STAT_FLAGS = 9,
-    STAT_UTIME = 14,
-    STAT_CSTIME = 17,
-    STAT_STARTTIME = 22,
-};
-
-enum {
-    PF_FORKNOEXEC = 0x40,
-    STATM_BYTES = 160,
+    STATM_BYTES = 160
 };
 
 static ssize_t read_file(int proc_fd, pid_t pid, const char *name, char *text, size_t size) {
@@ -85,34 +76,18 @@ int process_reread_memory(int memory_fd, struct process_memory *ret_memory) {
     return ret_memory->vmem_bytes > 0 ? 0 : -ESRCH;
 }
 
-int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_status) {
-    char text[1024];
-    const ssize_t length = read_file(proc_fd, pid, "stat", text, sizeof text);
-    if (length < 0)
-        return (int)length;
-    /* The name before it may hold anything, parentheses too. */
-    char *next = strrchr(text, ')');
-    if (!next || strlen(next) < strlen(") S "))
-        return -EBADMSG;
-    next += strlen(") S ");
-    int64_t cpu_ticks = 0;
-    for (int field = STAT_FIRST_NUMBER; field < STAT_STARTTIME; field++) {
-        const int64_t value = strtoll(next, &next, 10);
-        if (field == STAT_FLAGS)
-            ret_status->has_executed = !(value & PF_FORKNOEXEC);
-        if (field >= STAT_UTIME && field <= STAT_CSTIME)
-            cpu_ticks += value;
-    }
-    ret_status->start_ticks = strtoull(next, NULL, 10);
-    ret_status->cpu_time = mul_div(cpu_ticks, USEC_PER_SEC, sysconf(_SC_CLK_TCK));
-    return 0;
+int process_read_status(UNUSED int proc_fd, pid_t pid, struct process_status *ret_status) {
+    struct proc_stat stat;
+    const int r = proc_stat_read(pid, &stat);
+    if (r == 0)
+        *ret_status = (struct process_status){stat.has_executed, stat.start_ticks, stat.cpu_time};
+    return r;
 }
 
-static bool thread_is_busy(int threads_fd, pid_t thread) {
-    char text[128];
-    const char *name_end =
-        read_file(threads_fd, thread, "stat", text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
-    return name_end && (text_after(name_end, ") R") || text_after(name_end, ") D"));
+static bool thread_is_busy(pid_t pid, pid_t thread) {
+    struct proc_stat stat;
+    return proc_stat_read_thread(pid, thread, &stat) == 0 &&
+           (stat.state == 'R' || stat.state == 'D');
 }
 
 bool process_is_busy(int proc_fd, pid_t pid) {
@@ -122,11 +97,11 @@ bool process_is_busy(int proc_fd, pid_t pid) {
     DIR *threads = fd < 0 ? NULL : fdopendir(fd);
     if (!threads)
         return false;
-    const int threads_fd = move_fd(&fd);
+    (void)move_fd(&fd); /* closedir() closes it */
     bool is_busy = false;
     for (const struct dirent *entry; !is_busy && (entry = readdir(threads));)
-        is_busy = entry->d_name[0] != '.' &&
-                  thread_is_busy(threads_fd, (pid_t)strtol(entry->d_name, NULL, 10));
+        is_busy =
+            entry->d_name[0] != '.' && thread_is_busy(pid, (pid_t)strtol(entry->d_name, NULL, 10));
     (void)closedir(threads);
     return is_busy;
 }

@@ -1,17 +1,12 @@
 #include "agent/runtime/caller.h"
 
-#include "base/file.h"
 #include "base/macro.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 
-#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/syscall.h>
-
-enum {
-    STAT_FIELD_NAME = 2,
-    STAT_FIELD_START_TIME = 22,
-};
 
 struct caller {
     sd_event_source *source;
@@ -25,19 +20,12 @@ DEFINE_AUTO(struct caller *, caller_free);
 /* "PID START-TIME BOOT-ID" */
 int caller_describe(const struct agent *agent, pid_t pid,
                     char ret_description[CALLER_DESCRIPTION_SIZE]) {
-    char path[32];
-    char stat[1024];
-    (void)snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-    const ssize_t length = file_read_into(AT_FDCWD, path, stat, sizeof(stat));
-    if (length < 0)
-        return length == -ENOENT ? -ESRCH : (int)length;
-    const char *field = strrchr(stat, ')'); /* the name may hold anything */
-    for (int i = STAT_FIELD_NAME; field && i < STAT_FIELD_START_TIME; i++)
-        field = strchr(field + 1, ' ');
-    if (!field)
-        return -EIO;
-    (void)snprintf(ret_description, CALLER_DESCRIPTION_SIZE, "%d %llu %s", pid,
-                   strtoull(field, NULL, 10), agent->boot_id);
+    struct proc_stat stat;
+    const int r = proc_stat_read(pid, &stat);
+    if (r < 0)
+        return r;
+    (void)snprintf(ret_description, CALLER_DESCRIPTION_SIZE, "%d %" PRIu64 " %s", pid,
+                   stat.start_ticks, agent->boot_id);
     return 0;
 }
 

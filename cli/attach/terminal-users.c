@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/proc-stat.h"
 #include "base/text.h"
 
 #include <fcntl.h>
@@ -18,8 +19,6 @@ enum {
     QUIET_MSEC = 3,
     ROUNDS = 3,
     THREADS_MAX = 4096,
-    STAT_PARENT = 2,
-    STAT_TERMINAL = 5,
 };
 
 struct sleeper {
@@ -53,35 +52,22 @@ static long count_sleeps(const char *status_path) {
     return line ? strtol(line + strlen(key), NULL, 10) : -1;
 }
 
-/* `position` counts from the state, which is 1. Returns -1 if the process has gone. */
-static long read_stat_field(const char *stat_path, int position) {
-    char text[512];
-    const char *field =
-        file_read_into(AT_FDCWD, stat_path, text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
-    for (int i = 0; field && i < position; i++)
-        field = strchr(field + 1, ' ');
-    return field ? strtol(field, NULL, 10) : -1;
-}
-
 bool terminal_has_inner_job(int master_fd) {
     const pid_t group = tcgetpgrp(master_fd);
     const pid_t session = tcgetsid(master_fd);
-    char path[32];
-    (void)snprintf(path, sizeof path, "/proc/%d/stat", group);
-    return group > 0 && group != session && read_stat_field(path, STAT_PARENT) != session;
+    struct proc_stat stat;
+    return group > 0 && group != session &&
+           (proc_stat_read(group, &stat) < 0 || stat.parent != session);
 }
 
 bool terminal_is_stopped(int master_fd) {
-    char path[32];
-    char status[8192];
-    (void)snprintf(path, sizeof path, "/proc/%d/status", tcgetpgrp(master_fd));
-    return file_read_into(AT_FDCWD, path, status, sizeof status) > 0 &&
-           strstr(status, "\nState:\tT");
+    struct proc_stat stat;
+    return proc_stat_read(tcgetpgrp(master_fd), &stat) == 0 && stat.state == 'T';
 }
 
-static void add_threads(struct sleepers *sleepers, long pid) {
+static void add_threads(struct sleepers *sleepers, pid_t pid) {
     char pattern[48];
-    (void)snprintf(pattern, sizeof pattern, "/proc/%ld/task/*/status", pid);
+    (void)snprintf(pattern, sizeof pattern, "/proc/%d/task/*/status", pid);
     __attribute__((cleanup(globfree))) glob_t paths = {0};
     (void)glob(pattern, GLOB_NOSORT, NULL, &paths);
     for (size_t i = 0; i < paths.gl_pathc && sleepers->count < THREADS_MAX; i++) {
@@ -92,11 +78,14 @@ static void add_threads(struct sleepers *sleepers, long pid) {
 
 static void list_threads(struct sleepers *sleepers, dev_t terminal) {
     __attribute__((cleanup(globfree))) glob_t paths = {0};
-    (void)glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &paths);
+    (void)glob("/proc/[0-9]*", GLOB_NOSORT, NULL, &paths);
     sleepers->count = 0;
-    for (size_t i = 0; i < paths.gl_pathc; i++)
-        if ((unsigned)read_stat_field(paths.gl_pathv[i], STAT_TERMINAL) == terminal)
-            add_threads(sleepers, strtol(text_after(paths.gl_pathv[i], "/proc/"), NULL, 10));
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        const pid_t pid = (pid_t)strtol(text_after(paths.gl_pathv[i], "/proc/"), NULL, 10);
+        struct proc_stat stat;
+        if (proc_stat_read(pid, &stat) == 0 && stat.terminal == terminal)
+            add_threads(sleepers, pid);
+    }
 }
 
 /* Keeps those that have woken since they were last counted, or else those that have slept on. */

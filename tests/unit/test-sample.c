@@ -113,7 +113,7 @@ static void test_a_status_is_read_whatever_the_process_is_called(UNUSED void **s
     end_child(child);
     assert_false(forked.has_executed);
     assert_true(forked.start_ticks >= plain.start_ticks);
-    assert_int_equal(process_read_status(proc_fd, child, &forked), -ENOENT);
+    assert_int_equal(process_read_status(proc_fd, child, &forked), -ESRCH);
 }
 
 int main(void) {
