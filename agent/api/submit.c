@@ -8,6 +8,7 @@
 #include "agent/controller/host.h"
 #include "agent/controller/tokens.h"
 #include "base/text.h"
+#include "model/dependency.h"
 #include "model/launch.h"
 
 #include <inttypes.h>
@@ -255,7 +256,7 @@ static void read_prerequisites(struct call *call, struct store_reader *reader) {
 static void submit(struct call *call);
 
 /* False if the call has been dealt with, or goes on later. */
-static bool check_prerequisite(struct call *call, job_id_t id, bool needs_success,
+static bool check_prerequisite(struct call *call, job_id_t id, enum dependency_kind kind,
                                struct submission *submission) {
     const struct job *job = job_find(call->controller, id);
     const json_t *stored = json_object_get(call->result, id_key(id).text);
@@ -270,7 +271,7 @@ static bool check_prerequisite(struct call *call, job_id_t id, bool needs_succes
         call_query(call, read_prerequisites, submit);
         return false;
     }
-    if (needs_success && job_state_is_final(state) && state != JOB_SUCCEEDED) {
+    if (dependency_check(kind, state) == DEPENDENCY_FAILED) {
         submission->failed_prerequisite = id;
         submission->failed_prerequisite_state = state;
     }
@@ -281,8 +282,8 @@ static bool check_prerequisites(struct call *call, struct submission *submission
     for (size_t k = 0; k < ARRAY_SIZE(prerequisite_keys); k++) {
         const json_t *ids = call_parameter(call, prerequisite_keys[k]);
         for (size_t i = 0; i < json_array_size(ids); i++)
-            if (!check_prerequisite(call, json_integer_value(json_array_get(ids, i)), k == 0,
-                                    submission))
+            if (!check_prerequisite(call, json_integer_value(json_array_get(ids, i)),
+                                    k == 0 ? DEPENDENCY_AFTER : DEPENDENCY_AFTER_ANY, submission))
                 return false;
     }
     return true;

@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static int add(struct job *prerequisite, struct job *dependent, bool needs_success) {
+static int add(struct job *prerequisite, struct job *dependent, enum dependency_kind kind) {
     struct dependency *dependency = malloc(sizeof(*dependency));
     if (!dependency)
         return -ENOMEM;
@@ -16,7 +16,7 @@ static int add(struct job *prerequisite, struct job *dependent, bool needs_succe
         .prerequisite = prerequisite->id,
         .dependent = dependent->id,
         .revival = dependent->revival,
-        .needs_success = needs_success,
+        .kind = kind,
     };
     prerequisite->dependents = dependency;
     dependent->n_unmet_dependencies++;
@@ -41,25 +41,25 @@ static int note_met(struct controller *controller, struct job *job, job_id_t pre
 }
 
 static int add_all(struct controller *controller, struct job *job, const json_t *ids,
-                   bool needs_success) {
+                   enum dependency_kind kind) {
     int r = 0;
     for (size_t i = 0; r == 0 && i < json_array_size(ids); i++) {
         const job_id_t id = json_integer_value(json_array_get(ids, i));
         struct job *prerequisite = job_find(controller, id);
-        if (!needs_success && is_met(job, id))
+        if (kind == DEPENDENCY_AFTER_ANY && is_met(job, id))
             continue;
         if (prerequisite && prerequisite->ended == 0)
-            r = add(prerequisite, job, needs_success);
-        else if (!needs_success)
+            r = add(prerequisite, job, kind);
+        else if (kind == DEPENDENCY_AFTER_ANY)
             r = note_met(controller, job, id);
     }
     return r;
 }
 
 int dependencies_add(struct controller *controller, struct job *job, const json_t *description) {
-    int r = add_all(controller, job, json_member(description, "after"), true);
+    int r = add_all(controller, job, json_member(description, "after"), DEPENDENCY_AFTER);
     if (r == 0)
-        r = add_all(controller, job, json_member(description, "after_any"), false);
+        r = add_all(controller, job, json_member(description, "after_any"), DEPENDENCY_AFTER_ANY);
     if (job->n_unmet_dependencies == 0)
         free(MOVE(job->met_prerequisites));
     return r;
@@ -100,13 +100,13 @@ static void resolve(struct controller *controller, const struct dependency *depe
     struct job *dependent = job_find(controller, dependency->dependent);
     if (!dependent || dependent->ended != 0 || dependent->revival != dependency->revival)
         return;
-    if (dependency->needs_success && dependency->outcome != JOB_SUCCEEDED) {
+    if (dependency_check(dependency->kind, dependency->outcome) == DEPENDENCY_FAILED) {
         dependency_cancel(controller, dependent, dependency->prerequisite, dependency->outcome);
     } else if (--dependent->n_unmet_dependencies == 0) {
         free(MOVE(dependent->met_prerequisites));
         save_job(controller, dependent);
         job_offer(controller, dependent);
-    } else if (!dependency->needs_success && dependency->outcome != JOB_SUCCEEDED) {
+    } else if (dependency->outcome != JOB_SUCCEEDED) {
         /* Without memory, a retry and a restart would make it wait for that job again. */
         (void)note_met(controller, dependent, dependency->prerequisite);
     }

@@ -7,6 +7,7 @@
 
 #include "agent/controller/job.h"
 #include "base/json.h"
+#include "model/dependency.h"
 
 struct dependency {
     struct dependency *next;
@@ -14,7 +15,7 @@ struct dependency {
     job_id_t prerequisite;
     job_id_t dependent; /* by id, since it may be cancelled and gone first */
     uint32_t revival;   /* the dependent's: one that has come back since has new dependencies */
-    bool needs_success;
+    enum dependency_kind kind;
     enum job_state outcome;
 };
 

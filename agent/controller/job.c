@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/launch.h"
+#include "model/requeue.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -182,7 +183,7 @@ struct sched_job_spec job_spec(const struct job *job) {
 }
 
 bool job_is_requeueable(const struct job *job) {
-    return !job->attachment && job_spec(job).on_reclaim != ON_RECLAIM_CANCEL;
+    return may_requeue(job_spec(job).on_reclaim, job->attachment != NULL);
 }
 
 struct log_fields job_log_fields(const struct job *job) {

@@ -9,6 +9,7 @@
 #include "agent/controller/storage.h"
 #include "base/clock.h"
 #include "base/crash.h"
+#include "model/requeue.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -38,29 +39,24 @@ int outcome_exit_status(enum end_reason reason, int exit_code, int signal) {
     return exit_code > 0 || (exit_code == 0 && reason == END_EXITED) ? exit_code : 1;
 }
 
-static bool is_interruption(enum end_reason reason) {
-    return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
-}
-
-/* Also books a failure against the task's retries. */
-static enum job_state judge(struct task *task, const struct attempt *attempt) {
+/* Applies the rule for requeueing to the task's failures and memory, and returns its next state. */
+static enum job_state decide_task(struct task *task, const struct attempt *attempt) {
     const struct job *job = task->job;
-    const struct attempt_outcome *outcome = &attempt->outcome;
-    if (outcome->reason == END_EXITED && outcome->exit_code == 0)
-        return JOB_SUCCEEDED;
-    if (task->is_cancelling || outcome->reason == END_CANCELLED)
-        return JOB_CANCELLED;
-    if (is_interruption(outcome->reason)) {
-        if (job_is_requeueable(job) && !attempt->may_still_run)
-            return JOB_WAITING;
-        return outcome->reason == END_NODE_LOST ? JOB_FAILED : JOB_CANCELLED;
-    }
-    if (outcome->reason == END_OUT_OF_MEMORY &&
-        job->retry_memory_bytes > attempt->booked.amount[RESOURCE_MEMORY]) {
+    const struct requeue_terms terms = {job_is_requeueable(job), job->retries,
+                                        job->retry_memory_bytes};
+    const struct attempt_end end = {
+        .reason = attempt->outcome.reason,
+        .exit_code = attempt->outcome.exit_code,
+        .memory_bytes = attempt->booked.amount[RESOURCE_MEMORY],
+        .n_earlier_failures = task->n_failures,
+        .is_cancelling = task->is_cancelling,
+        .may_still_run = attempt->may_still_run,
+    };
+    const struct task_decision decision = task_state_after(&terms, &end);
+    task->n_failures += decision.counts_as_failure;
+    if (decision.takes_retry_memory)
         task->memory_bytes = job->retry_memory_bytes;
-        return JOB_WAITING;
-    }
-    return ++task->n_failures <= job->retries ? JOB_WAITING : JOB_FAILED;
+    return decision.state;
 }
 
 static void log_ended(const struct attempt *attempt) {
@@ -87,7 +83,7 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
     if (task->memory_bytes > attempt->booked.amount[RESOURCE_MEMORY])
         (void)snprintf(terms, sizeof(terms), "with %s of memory",
                        format_size(task->memory_bytes).text);
-    else if (!is_interruption(attempt->outcome.reason))
+    else if (!end_is_interruption(attempt->outcome.reason))
         (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
                        task->job->retries);
     log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.%s",
@@ -109,7 +105,7 @@ static void log_postponed(const struct attempt *attempt) {
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
     /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it
      * ended. */
-    const bool keeps_note = attempt->message && is_interruption(outcome->reason);
+    const bool keeps_note = attempt->message && end_is_interruption(outcome->reason);
     if (!keeps_note) {
         free(attempt->message);
         attempt->message = outcome->message ? strdup(outcome->message) : NULL;
@@ -178,7 +174,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
         move_on(controller, task, JOB_WAITING);
         return;
     }
-    const enum job_state state = judge(task, attempt);
+    const enum job_state state = decide_task(task, attempt);
     if (!job_state_is_final(state))
         log_requeued(attempt, task);
     else if (state != JOB_SUCCEEDED)

@@ -88,7 +88,7 @@ static void read_dependencies(const struct workload *workload, const json_t *ids
         const char *name = json_to_name(json_array_get(ids, i));
         const struct workload_job *earlier = name ? workload_find_job(workload, name) : NULL;
         if (earlier && earlier != job)
-            workload_add_dependency(job, earlier, false);
+            workload_add_dependency(job, earlier, DEPENDENCY_AFTER_ANY);
     }
 }
 

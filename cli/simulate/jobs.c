@@ -2,6 +2,7 @@
 #include "base/array.h"
 #include "cli/format/output.h"
 #include "cli/simulate/player.h"
+#include "model/requeue.h"
 
 static struct queue_summary *find_queue(const struct player *player, const char *path) {
     const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
@@ -49,17 +50,26 @@ static void release(struct player *player, struct played_job *job) {
     must_succeed(sched_job_enqueue(player->sched, job->core, 0, job->source->n_tasks, 0));
 }
 
+static enum job_state state_of(const struct played_job *job) {
+    if (job->core)
+        return list_is_empty(&job->runs) ? JOB_WAITING : JOB_RUNNING;
+    if (job->is_cancelled)
+        return JOB_CANCELLED;
+    return job->has_failed ? JOB_FAILED : JOB_SUCCEEDED;
+}
+
 static void await_dependencies(struct player *player, struct played_job *job) {
     for (size_t i = 0; i < job->source->n_after; i++) {
         const struct dependency *after = &job->source->after[i];
         struct played_job *earlier = &player->jobs[after->job];
-        if (earlier->core) {
+        const enum dependency_status status = dependency_check(after->kind, state_of(earlier));
+        if (status == DEPENDENCY_PENDING) {
             must_succeed(ARRAY_RESERVE(earlier->dependents, earlier->dependents_capacity,
                                        earlier->n_dependents + 1));
             earlier->dependents[earlier->n_dependents++] =
-                (struct dependency){job->source->position, after->needs_success};
+                (struct dependency){job->source->position, after->kind};
             job->n_awaited++;
-        } else if (after->needs_success && earlier->has_failed) {
+        } else if (status == DEPENDENCY_FAILED) {
             play_job_cancel(player, job);
             return;
         }
@@ -106,7 +116,7 @@ void play_jobs_settle(struct player *player) {
         list_remove(&job->in_ended);
         for (size_t i = 0; i < job->n_dependents; i++) {
             struct played_job *dependent = &player->jobs[job->dependents[i].job];
-            if (job->dependents[i].needs_success && job->has_failed)
+            if (dependency_check(job->dependents[i].kind, state_of(job)) == DEPENDENCY_FAILED)
                 play_job_cancel(player, dependent);
             else if (dependent->core && --dependent->n_awaited == 0)
                 release(player, dependent);
@@ -163,7 +173,7 @@ void play_run_start(struct player *player, struct played_job *job,
     event_print(event_of_run(player, "start", run));
 }
 
-/* Returns the CPU time that it had. */
+/* Returns the CPU seconds that the run used. */
 static double run_free(struct player *player, struct played_run *run) {
     play_run_pause(player, run);
     const double cpu_seconds = run->cpus * (double)run->has_run / USEC_PER_SEC;
@@ -174,15 +184,34 @@ static double run_free(struct player *player, struct played_run *run) {
     return cpu_seconds;
 }
 
+/* A workload has no exit codes and no retries. */
+static void end_attempt(struct player *player, struct played_job *job, uint32_t task,
+                        enum end_reason reason) {
+    const struct requeue_terms terms = {.is_requeueable =
+                                            may_requeue(job->source->on_reclaim, false)};
+    const enum job_state state =
+        task_state_after(&terms, &(struct attempt_end){.reason = reason}).state;
+    if (state == JOB_WAITING) {
+        if (!job->has_started)
+            job->has_started = must(calloc(job->source->n_tasks, sizeof(bool)));
+        job->has_started[task] = true;
+        must_succeed(sched_job_enqueue(player->sched, job->core, task, 1, 0));
+        return;
+    }
+    job->has_failed |= state == JOB_FAILED;
+    job->is_cancelled |= state == JOB_CANCELLED;
+    if (--job->n_unended == 0)
+        job_end(player, job);
+}
+
 static void run_finish(struct player *player, struct played_run *run, enum end_reason reason) {
     struct played_job *job = run->job;
+    const uint32_t task = run->task;
     json_t *event = event_of_run(player, "finish", run);
     event_add_text(event, "reason", end_reason_names[reason]);
     event_print(event);
     (void)run_free(player, run);
-    job->has_failed |= reason != END_EXITED;
-    if (--job->n_unended == 0)
-        job_end(player, job);
+    end_attempt(player, job, task, reason);
 }
 
 void play_run_evict(struct player *player, struct played_run *run,
@@ -196,24 +225,14 @@ void play_run_evict(struct player *player, struct played_run *run,
     event_print(event);
     job->queue->n_evictions++;
     job->queue->lost_cpu_seconds += run_free(player, run);
-
-    if (job->source->on_reclaim == ON_RECLAIM_CANCEL) {
-        job->has_failed = job->is_cancelled = true;
-        if (--job->n_unended == 0)
-            job_end(player, job);
-        return;
-    }
-    if (!job->has_started)
-        job->has_started = must(calloc(job->source->n_tasks, sizeof(bool)));
-    job->has_started[task] = true;
-    must_succeed(sched_job_enqueue(player->sched, job->core, task, 1, 0));
+    end_attempt(player, job, task, END_RECLAIMED);
 }
 
 void play_run_expire(struct player *player, struct played_run *run) {
     struct sched_run_state state;
     sched_run_get_state(run->core, &state);
-    /* As in the agent, which cannot tell a task that ended because of its warning from one that
-     * was done. */
+    /* A warned task counts as reclaimed even if it was done, since the agent cannot tell whether
+     * the warning ended it. */
     if (runtime_of(run) > run->job->time_limit)
         run_finish(player, run, END_TIMEOUT);
     else if (state.warned)
@@ -235,7 +254,7 @@ void play_job_finish_oldest(struct player *player, struct played_job *job) {
 void play_job_cancel(struct player *player, struct played_job *job) {
     if (!job->core)
         return;
-    job->has_failed = job->is_cancelled = true;
+    job->is_cancelled = true;
     must_succeed(sched_job_dequeue(player->sched, job->core, 0, job->source->n_tasks));
     LIST_FOREACH (struct played_run, run, &job->runs, in_job)
         run_finish(player, run, END_CANCELLED);

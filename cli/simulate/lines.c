@@ -40,7 +40,7 @@ static bool fail_unknown_job(struct workload *workload, const char *name) {
 }
 
 static bool read_dependencies(const struct members *members, const char *key,
-                              struct workload_job *job) {
+                              enum dependency_kind kind, struct workload_job *job) {
     AUTO(strings_free) char **names = NULL;
     if (!read_names(members, key, &names))
         return false;
@@ -48,7 +48,7 @@ static bool read_dependencies(const struct members *members, const char *key,
         const struct workload_job *earlier = workload_find_job(members->workload, *name);
         if (!earlier || earlier == job)
             return fail_unknown_job(members->workload, *name);
-        workload_add_dependency(job, earlier, text_equal(key, "after"));
+        workload_add_dependency(job, earlier, kind);
     }
     return true;
 }
@@ -72,8 +72,9 @@ static bool read_submit(const struct members *members, usec_t at, const char *na
     if (!member_job_options(members, job) || !read_amounts(members, &job->request) ||
         !member_duration(members, "runtime", &job->runtime) ||
         !member_duration(members, "time", &job->time_limit) ||
-        !read_names(members, "groups", &job->groups) || !read_dependencies(members, "after", job) ||
-        !read_dependencies(members, "after_any", job))
+        !read_names(members, "groups", &job->groups) ||
+        !read_dependencies(members, "after", DEPENDENCY_AFTER, job) ||
+        !read_dependencies(members, "after_any", DEPENDENCY_AFTER_ANY, job))
         return false;
     if (job->time_limit == 0)
         return workload_fail(workload, "time must be more than 0; leave it out for no limit");

@@ -68,9 +68,9 @@ struct workload_node *workload_add_node(struct workload *workload, usec_t at, co
 }
 
 void workload_add_dependency(struct workload_job *job, const struct workload_job *earlier,
-                             bool needs_success) {
+                             enum dependency_kind kind) {
     job->after = must(reallocarray(job->after, job->n_after + 1, sizeof(*job->after)));
-    job->after[job->n_after++] = (struct dependency){earlier->position, needs_success};
+    job->after[job->n_after++] = (struct dependency){earlier->position, kind};
 }
 
 struct workload_job *workload_find_job(const struct workload *workload, const char *name) {

@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/resources.h"
 #include "base/vocabulary.h"
+#include "model/dependency.h"
 
 enum {
     WORKLOAD_TASKS_MAX = 10000000, /* in one job */
@@ -29,7 +30,7 @@ struct recorded_task {
 
 struct dependency {
     size_t job; /* an earlier position */
-    bool needs_success;
+    enum dependency_kind kind;
 };
 
 struct workload_job {
@@ -114,7 +115,7 @@ struct workload_job *workload_add_job(struct workload *workload, usec_t at, cons
 struct workload_node *workload_add_node(struct workload *workload, usec_t at, const char *name);
 void workload_add_step(struct workload *workload, usec_t at, enum step_kind kind, size_t subject);
 void workload_add_dependency(struct workload_job *job, const struct workload_job *earlier,
-                             bool needs_success);
+                             enum dependency_kind kind);
 struct workload_job *workload_find_job(const struct workload *workload, const char *name);
 
 /* must() for ARRAY_RESERVE() and the like. */

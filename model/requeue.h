@@ -1,0 +1,35 @@
+/* What becomes of a task when one of its attempts ends. The agent and `capsched simulate` both
+ * decide by this. */
+#pragma once
+
+#include "base/vocabulary.h"
+
+/* What the job asked for. */
+struct requeue_terms {
+    bool is_requeueable; /* see may_requeue() */
+    uint32_t retries;
+    int64_t retry_memory_bytes; /* 0 without --retry-mem */
+};
+
+struct attempt_end {
+    enum end_reason reason;
+    int exit_code;
+    int64_t memory_bytes; /* that the attempt had */
+    uint32_t n_earlier_failures;
+    bool is_cancelling;
+    bool may_still_run; /* on a lost node, so another attempt could run beside it */
+};
+
+struct task_decision {
+    enum job_state state;   /* JOB_WAITING to run it again, or a final state */
+    bool counts_as_failure; /* against the task's retries */
+    bool takes_retry_memory;
+};
+
+/* Whether the attempt ended through no fault of its own: a reclaim, or trouble on its node. */
+bool end_is_interruption(enum end_reason reason);
+/* Whether an interrupted task runs again. One that is attached to `capsched run` does not, since
+ * its input is used up. */
+bool may_requeue(enum on_reclaim on_reclaim, bool is_attached);
+struct task_decision task_state_after(const struct requeue_terms *terms,
+                                      const struct attempt_end *end);
