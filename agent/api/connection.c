@@ -1,9 +1,9 @@
 #include "agent/api/connection.h"
 
 #include "agent/api/call.h"
-#include "agent/api/limits.h"
 #include "agent/runtime/discard.h"
 #include "agent/runtime/timer.h"
+#include "model/limits.h"
 
 #include <inttypes.h>
 #include <sys/socket.h>

@@ -1,11 +1,11 @@
 #include "agent/api/findings.h"
 
-#include "agent/api/limits.h"
 #include "agent/api/methods.h"
 #include "agent/controller/controller.h"
 #include "base/file.h"
 #include "base/output-pattern.h"
 #include "base/text.h"
+#include "model/limits.h"
 
 enum {
     PROBLEM_MAX_BYTES = 3 * LIMIT_PATH_BYTES,

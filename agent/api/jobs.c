@@ -3,9 +3,9 @@
 
 #include "agent/api/access.h"
 #include "agent/api/job-json.h"
-#include "agent/api/limits.h"
 #include "agent/controller/records.h"
 #include "base/clock.h"
+#include "model/limits.h"
 
 /* Reading figures costs system calls on the loop. Past this, the rest are left unknown. */
 #define SAMPLING_BUDGET_USEC (25 * USEC_PER_MSEC)

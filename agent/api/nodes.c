@@ -1,11 +1,11 @@
 /* The methods about the machine and the agent itself. */
 #include "agent/api/access.h"
-#include "agent/api/limits.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "agent/reload.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/limits.h"
 #include "sched/report.h"
 
 static json_t *node_json(const struct host *host) {

@@ -1,8 +1,8 @@
 /* ListQueues and GetQueue. */
-#include "agent/api/limits.h"
 #include "agent/api/methods.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/limits.h"
 #include "sched/report.h"
 
 static json_t *percent_json(share_t share) {

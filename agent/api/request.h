@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/api/access.h"
-#include "agent/api/limits.h"
 #include "agent/controller/admit.h"
+#include "model/limits.h"
 
 #define PARAMETERS_OF_REQUEST                                                                      \
     {"name", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},                                          \
