@@ -1,12 +1,47 @@
 #include "model/launch.h"
 
 #include "base/array.h"
-#include "base/text.h"
+#include "model/fields.h"
 
-static int copy_text(const json_t *description, const char *key, char **ret_text) {
-    const json_t *value = json_member(description, key);
-    *ret_text = json_to_bytes(value);
-    return *ret_text || !value ? 0 : json_is_string(value) ? -ENOMEM : -EBADMSG;
+#include <string.h>
+
+json_t *job_description_new(const json_t *parameters) {
+    AUTO_JSON json_t *description = json_object();
+    JOB_FIELD_FOREACH (field) {
+        if (field->home != HOME_LAUNCH || !(field->uses & FOR_NEW))
+            continue;
+        json_t *value = json_incref(json_member(parameters, field->key));
+        if (!value && field->type != FIELD_FLAG && field->initial == 0)
+            continue;
+        if (!value)
+            value = field->type == FIELD_FLAG ? json_false() : json_integer(field->initial);
+        if (json_object_set_new(description, field->key, value) < 0)
+            return NULL;
+    }
+    return MOVE(description);
+}
+
+json_t *job_description_for_node(const struct job_launch *launch) {
+    AUTO_JSON json_t *description =
+        json_pack("{ss}", "ulimits", ulimits_format(&launch->ulimits).text);
+    JOB_FIELD_FOREACH (field)
+        if (field->uses & FOR_NODE &&
+            json_object_set_new(description, field->key, job_field_to_json(field, launch)) < 0)
+            return NULL;
+    return MOVE(description);
+}
+
+static int read_field(const struct job_field *field, const json_t *value,
+                      struct job_launch *launch) {
+    if (field->type == FIELD_TEXTS)
+        return json_to_strings(value, job_field_member(field, launch));
+    if (field->type != FIELD_TEXT) {
+        job_field_set_number(field, launch, value);
+        return 0;
+    }
+    char **text = job_field_member(field, launch);
+    *text = json_to_bytes(value);
+    return *text || !value ? 0 : json_is_string(value) ? -ENOMEM : -EBADMSG;
 }
 
 static int copy_groups(const json_t *array, gid_t **ret_groups, size_t *ret_n_groups) {
@@ -28,34 +63,17 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (!launch)
         return -ENOMEM;
     list_init(&launch->idle_link);
-    const json_t *gid = json_member(description, "gid");
     const json_t *found = json_member(description, "found");
-    launch->credentials.gid = (gid_t)json_integer_value(gid);
     launch->ulimits = ulimits_parse(json_member_text(description, "ulimits"));
     launch->findings = (struct findings){found != NULL, json_is_true(json_member(found, "output")),
                                          json_is_true(json_member(found, "command"))};
-    launch->umask = (mode_t)json_integer_value(json_member(description, "umask"));
-    launch->terminal = json_is_true(json_member(description, "terminal"));
-    launch->user_is_named = json_is_true(json_member(description, "user_is_named"));
     launch->script = script ? strdup(script) : NULL;
 
-    int r = script && !launch->script ? -ENOMEM : 0;
-    if (r == 0)
-        r = json_to_strings(json_member(description, "command"), &launch->command);
-    if (r == 0)
-        r = json_to_strings(environment, &launch->environment);
-    if (r == 0)
-        r = copy_text(description, "directory", &launch->directory);
-    if (r == 0)
-        r = copy_text(description, "name", &launch->name);
-    if (r == 0)
-        r = copy_text(description, "output", &launch->output);
-    if (r == 0)
-        r = copy_text(description, "error", &launch->error);
-    if (r == 0)
-        r = copy_text(description, "group", &launch->group);
-    if (r == 0)
-        r = copy_text(description, "mount_points", &launch->mount_points);
+    int r =
+        script && !launch->script ? -ENOMEM : json_to_strings(environment, &launch->environment);
+    JOB_FIELD_FOREACH (field)
+        if (r == 0 && field->home == HOME_LAUNCH && field->size > 0)
+            r = read_field(field, json_member(description, field->key), launch);
     if (r == 0)
         r = copy_groups(json_member(description, "groups"), &launch->credentials.groups,
                         &launch->credentials.n_groups);
@@ -65,8 +83,8 @@ int job_launch_new(const json_t *description, const json_t *environment, const c
     if (r != 0)
         return r;
     /* A missing gid would read as root's. */
-    if (!json_is_integer(gid) || !launch->command[0] || !launch->directory || !launch->name ||
-        !launch->output != !launch->error)
+    if (!json_is_integer(json_member(description, "gid")) || !launch->command[0] ||
+        !launch->directory || !launch->name || !launch->output != !launch->error)
         return -EBADMSG;
     *ret_launch = MOVE(launch);
     return 0;
@@ -86,15 +104,13 @@ void job_launch_free(struct job_launch *launch) {
     if (!launch)
         return;
     list_remove(&launch->idle_link);
-    strings_free(launch->command);
+    JOB_FIELD_FOREACH (field)
+        if (field->home == HOME_LAUNCH && field->type == FIELD_TEXT)
+            free(*(char **)job_field_member(field, launch));
+        else if (field->home == HOME_LAUNCH && field->type == FIELD_TEXTS)
+            strings_free(*(char ***)job_field_member(field, launch));
     strings_free(launch->environment);
     free(launch->script);
-    free(launch->name);
-    free(launch->directory);
-    free(launch->output);
-    free(launch->error);
-    free(launch->group);
-    free(launch->mount_points);
     free(launch->credentials.groups);
     free(launch->unlisted_groups);
     free(launch);

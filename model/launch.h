@@ -1,9 +1,9 @@
 /* What it takes to start a job's tasks: the large part of a job, which is in memory only while the
  * job is about to run or runs.
  *
- * Its description is a JSON object with command, name, directory, output, error, umask, gid,
- * groups, unlisted_groups, group, terminal, user_is_named, ulimits, found, mount_points, after and
- * after_any. */
+ * On disk and in etcd it is a description, an environment and a script. The description is a JSON
+ * object with the fields of fields.c whose home is the launch, and with groups, unlisted_groups,
+ * ulimits and found. */
 #pragma once
 
 #include "base/json.h"
@@ -27,7 +27,7 @@ struct findings {
 };
 
 struct job_launch {
-    struct list idle_link; /* see launch_loader_review() */
+    struct list idle_link; /* these two are the controller's; see launch_loader_review() */
     struct job *job;
     char **command;
     char **environment;
@@ -48,7 +48,12 @@ struct job_launch {
     bool user_is_named; /* the submitter had an account on this machine, not only a number */
 };
 
-/* `script` may be NULL. Both are safe on any thread. */
+/* The part of a description that Submit's parameters give. NULL without memory. */
+json_t *job_description_new(const json_t *parameters);
+/* The part that a cluster's node needs. NULL without memory. */
+json_t *job_description_for_node(const struct job_launch *launch);
+
+/* `script` may be NULL. Both are safe on any thread, and give -EBADMSG for what makes no sense. */
 int job_launch_new(const json_t *description, const json_t *environment, const char *script,
                    struct job_launch **ret_launch);
 int job_launch_parse(const char *description, const char *environment, const char *script,

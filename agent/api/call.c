@@ -291,7 +291,7 @@ static void dispatch(struct call *call, const json_t *message) {
     else if (!call->method)
         call_fail_with(call, "org.varlink.service.MethodNotFound",
                        json_pack("{ss}", "method", name));
-    else if (parameters_check(call, call->parameters, call->method->parameters))
+    else if (parameters_check_for_method(call))
         run_method(call);
 }
 

@@ -1,7 +1,8 @@
 #include "agent/api/job-json.h"
 
 #include "agent/controller/records.h"
-#include "model/launch.h"
+#include "base/output-pattern.h"
+#include "model/fields.h"
 
 static json_t *integer_or_null(int64_t value) {
     return value == ROW_NULL ? json_null() : json_integer(value);
@@ -36,8 +37,8 @@ static json_t *array_json(const struct job_row *row) {
     return json_pack("{sI sI so so ss*}", "first", (json_int_t)indices.first, "last",
                      (json_int_t)task_index(indices, indices.count - 1), "step",
                      integer_or_null(indices.list ? ROW_NULL : (int64_t)indices.step), "at_once",
-                     integer_or_null(row->at_once > 0 ? row->at_once : ROW_NULL), "indices",
-                     task_indices_text(indices));
+                     integer_or_null(row->settings.at_once > 0 ? row->settings.at_once : ROW_NULL),
+                     "indices", task_indices_text(indices));
 }
 
 int indices_from_json(const json_t *array, struct task_indices *ret_indices) {
@@ -77,7 +78,6 @@ json_t *job_json(const struct job_row *row) {
         {"started", seconds_or_null(row->started)},
         {"ended", seconds_or_null(row->ended)},
         {"request", resources_json(&row->request)},
-        {"priority", json_integer(row->priority)},
         {"time_limit", seconds_or_null(row->time_limit)},
         {"array", array_json(row)},
         {"task_counts", task_counts_json(row->counts)},
@@ -86,14 +86,13 @@ json_t *job_json(const struct job_row *row) {
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
         {"attached", json_boolean(row->caller)},
-        {"no_preempt", json_boolean(row->no_preempt)},
-        {"exclusive", json_boolean(row->exclusive)},
-        {"on_reclaim", json_string(row->on_reclaim)},
-        {"retries", json_integer(row->retries)},
-        {"retry_memory", integer_or_null(row->retry_memory > 0 ? row->retry_memory : ROW_NULL)},
-        {"warn_signal", json_integer(row->warn_signal)},
     };
-    return JSON_FROM_FIELDS(fields);
+    AUTO_JSON json_t *job = JSON_FROM_FIELDS(fields);
+    JOB_FIELD_FOREACH (field)
+        if (field->home == HOME_SETTINGS && field->uses & FOR_EVERYONE &&
+            json_object_set_new(job, field->key, job_field_to_json(field, &row->settings)) < 0)
+            return NULL;
+    return MOVE(job);
 }
 
 json_t *live_job_json(const struct controller *controller, const struct job *job) {
@@ -217,7 +216,6 @@ static int set_paths(const json_t *job, const struct job_row *row, const json_t 
 }
 
 int job_json_add_launch(json_t *job, const struct job_row *row, struct store_reader *reader) {
-    static const char *const keys[] = {"command", "directory", "after", "after_any", "terminal"};
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, row->id);
     struct launch_row launch;
     if (!store_next(&cursor, &launch))
@@ -225,10 +223,12 @@ int job_json_add_launch(json_t *job, const struct job_row *row, struct store_rea
     AUTO_JSON json_t *description = json_loads(launch.description, 0, NULL);
     if (!description)
         return -ENOMEM;
-    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-        if (json_member(description, keys[i]) &&
-            json_object_set(job, keys[i], json_member(description, keys[i])) < 0)
+    JOB_FIELD_FOREACH (field) {
+        json_t *value = json_member(description, field->key);
+        if (value && field->uses & (FOR_EVERYONE | FOR_MANAGERS) &&
+            json_object_set(job, field->key, value) < 0)
             return -ENOMEM;
+    }
     const int r = set_paths(job, row, description, "output");
     return r < 0 ? r : set_paths(job, row, description, "error");
 }
@@ -240,8 +240,9 @@ static void redact_message(json_t *object) {
 }
 
 void job_json_redact(json_t *job) {
-    (void)json_object_del(job, "command");
-    (void)json_object_del(job, "directory");
+    JOB_FIELD_FOREACH (field)
+        if (field->uses & FOR_MANAGERS)
+            (void)json_object_del(job, field->key);
     redact_message(job);
     const json_t *tasks = json_member(job, "tasks");
     for (size_t i = 0; i < json_array_size(tasks); i++) {

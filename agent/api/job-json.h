@@ -17,7 +17,7 @@ json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]);
  * Returns how many it added, or -ENOMEM. */
 int job_json_add_tasks(json_t *job, const struct job_row *row, struct store_reader *reader,
                        int64_t first, int max_tasks);
-/* Adds the command, directory, prerequisites and the tasks' paths. */
+/* Adds the fields of its description that GetJob gives, and the tasks' paths. */
 int job_json_add_launch(json_t *job, const struct job_row *row, struct store_reader *reader);
 /* Takes out what only those who manage the job may see. */
 void job_json_redact(json_t *job);

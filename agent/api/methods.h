@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/api/call.h"
+#include "model/fields.h"
 
 enum parameter_type {
     PARAMETER_FLAG,
@@ -31,16 +32,15 @@ struct parameter {
 #define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 #define DISPENSABLE(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* A hundred years: sums of times stay far from overflow. */
-#define SECONDS_MAX (INT64_C(100) * 365 * 24 * 3600)
-
-/* Fails the call and returns false if `object` does not match. `table` may be NULL for none. */
+/* Fail the call and return false if the object does not match. `table` may be NULL for none. */
 bool parameters_check(struct call *call, const json_t *object, const struct parameter *table);
+bool parameters_check_for_method(struct call *call);
 
 struct method {
     const char *name;
     call_step_fn *run;
     const struct parameter *parameters;
+    enum field_use job_fields; /* it also takes the fields of a job that have this use */
     /* NULL, or the parameters that a cluster's leader may pass over if its release lacks them. */
     const char *const *dispensable;
     bool needs_names; /* of the caller and their groups */

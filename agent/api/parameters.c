@@ -76,26 +76,59 @@ static bool check_value(struct call *call, const struct parameter *parameter, co
     return false;
 }
 
-static const struct parameter *find_parameter(const struct parameter *table, const char *name) {
+static const enum parameter_type field_types[] = {
+    [FIELD_FLAG] = PARAMETER_FLAG,       [FIELD_NEGATION] = PARAMETER_FLAG,
+    [FIELD_INTEGER] = PARAMETER_INTEGER, [FIELD_SIZE] = PARAMETER_INTEGER,
+    [FIELD_SIGNAL] = PARAMETER_INTEGER,  [FIELD_DURATION] = PARAMETER_SECONDS,
+    [FIELD_TEXT] = PARAMETER_TEXT,       [FIELD_TEXTS] = PARAMETER_TEXTS,
+    [FIELD_ON_RECLAIM] = PARAMETER_TEXT, [FIELD_JOB_IDS] = PARAMETER_INTEGERS,
+    [FIELD_RESOURCE] = PARAMETER_OBJECT, [FIELD_ARRAY] = PARAMETER_OBJECT,
+    [FIELD_OBJECT] = PARAMETER_OBJECT,
+};
+
+/* It has no name if there is none. */
+static struct parameter find_parameter(const struct parameter *table, enum field_use use,
+                                       const char *name) {
     for (; table && table->name; table++)
         if (table->name[0] == name[0] && text_equal(table->name, name))
-            return table;
-    return NULL;
+            return *table;
+    const struct job_field *field = job_field_find(name, use);
+    return field ? (struct parameter){field->key, field_types[field->type], field->minimum,
+                                      field->maximum, field->is_required}
+                 : (struct parameter){0};
 }
 
-bool parameters_check(struct call *call, const json_t *object, const struct parameter *table) {
+static bool check_present(struct call *call, const json_t *object, const char *name) {
+    return json_member(object, name) || fail(call, name, json_sprintf("`%s` is missing.", name));
+}
+
+static bool check_object(struct call *call, const json_t *object, const struct parameter *table,
+                         enum field_use use) {
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)object, name, value)
-        if (!json_is_null(value) && !find_parameter(table, name))
+        if (!json_is_null(value) && !find_parameter(table, use, name).name)
             return fail(
                 call, name,
                 json_sprintf("This method of capsched %s has no `%s`.", CAPSCHED_VERSION, name));
-    json_object_foreach ((json_t *)object, name, value)
-        if (!json_is_null(value) && !check_value(call, find_parameter(table, name), value))
+    json_object_foreach ((json_t *)object, name, value) {
+        const struct parameter parameter = find_parameter(table, use, name);
+        if (!json_is_null(value) && !check_value(call, &parameter, value))
             return false;
+    }
     for (; table && table->name; table++)
-        if (table->is_required && !json_member(object, table->name))
-            return fail(call, table->name, json_sprintf("`%s` is missing.", table->name));
+        if (table->is_required && !check_present(call, object, table->name))
+            return false;
+    JOB_FIELD_FOREACH (field)
+        if (field->uses & use && field->is_required && !check_present(call, object, field->key))
+            return false;
     return true;
+}
+
+bool parameters_check(struct call *call, const json_t *object, const struct parameter *table) {
+    return check_object(call, object, table, 0);
+}
+
+bool parameters_check_for_method(struct call *call) {
+    return check_object(call, call->parameters, call->method->parameters, call->method->job_fields);
 }

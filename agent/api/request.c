@@ -22,90 +22,83 @@ static bool read_amount(struct call *call, const char *typed_name, const json_t 
     const int64_t amount = json_to_amount(resource, value);
     const bool may_be_zero =
         resource != RESOURCE_CPUS && resource != RESOURCE_MEMORY && json_number_value(value) == 0;
-    if (!json_is_number(value) || (amount <= 0 && !may_be_zero) || amount > AMOUNT_MAX) {
-        call_fail(call, amount > AMOUNT_MAX ? ERROR_REFUSED : ERROR_INVALID_REQUEST,
+    if (!json_is_number(value) || (amount <= 0 && !may_be_zero) || amount > LIMIT_AMOUNT) {
+        call_fail(call, amount > LIMIT_AMOUNT ? ERROR_REFUSED : ERROR_INVALID_REQUEST,
                   "The amount of %s must be a number from %s to %s.", name,
-                  format_amount(resource, 1).text, format_amount(resource, AMOUNT_MAX).text);
+                  format_amount(resource, 1).text, format_amount(resource, LIMIT_AMOUNT).text);
         return false;
     }
     request->amount[resource] = amount;
     return true;
 }
 
-static bool read_on_reclaim(struct call *call, bool is_attached, struct sched_job_spec *spec) {
-    const char *word = json_member_text(call->parameters, "on_reclaim");
-    const int on_reclaim = word ? WORD_FIND(on_reclaim_names, word) : (int)spec->on_reclaim;
-    if (on_reclaim < 0) {
-        call_fail(call, ERROR_INVALID_REQUEST, "`on_reclaim` must be requeue, cancel or suspend.");
-        return false;
-    }
-    if (is_attached && (on_reclaim == ON_RECLAIM_REQUEUE || call_integer(call, "retries", 0) > 0 ||
-                        call_integer(call, "retry_memory", 0) > 0)) {
-        call_fail(call, ERROR_INVALID_REQUEST,
-                  "An attached job is never requeued or retried. Use `capsched submit` for that.");
-        return false;
-    }
-    spec->on_reclaim = on_reclaim;
-    return true;
-}
-
-static bool read_resources(struct call *call, struct job_request *request) {
-    int64_t *amount = request->spec.request.amount;
-    const struct resources old = request->spec.request;
+static bool read_resources(struct call *call, struct job_spec *spec) {
+    int64_t *amount = spec->request.amount;
+    const struct resources old = spec->request;
     amount[RESOURCE_MEMORY] = amount[RESOURCE_VMEM] = -1; /* to see whether the call gives them */
     const char *name;
     const json_t *value;
     json_object_foreach ((json_t *)call_parameter(call, "resources"), name, value)
-        if (!json_is_null(value) && !read_amount(call, name, value, &request->spec.request))
+        if (!json_is_null(value) && !read_amount(call, name, value, &spec->request))
             return false;
     if (amount[RESOURCE_VMEM] < 0)
         amount[RESOURCE_VMEM] = old.amount[RESOURCE_VMEM];
     else if (amount[RESOURCE_VMEM] > 0)
-        request->given |= GIVEN_VMEM;
+        spec->given |= GIVEN_VMEM;
     else
-        request->given &= ~GIVEN_VMEM;
+        spec->given &= ~GIVEN_VMEM;
     if (amount[RESOURCE_MEMORY] > 0)
-        request->given |= GIVEN_MEMORY;
-    else if (request->given & GIVEN_MEMORY || amount[RESOURCE_CPUS] == old.amount[RESOURCE_CPUS])
+        spec->given |= GIVEN_MEMORY;
+    else if (spec->given & GIVEN_MEMORY || amount[RESOURCE_CPUS] == old.amount[RESOURCE_CPUS])
         amount[RESOURCE_MEMORY] = old.amount[RESOURCE_MEMORY];
     else
         amount[RESOURCE_MEMORY] = 0; /* the default for the new number of CPUs */
     return true;
 }
 
-bool request_read(struct call *call, struct job_request *request) {
-    struct sched_job_spec *spec = &request->spec;
-    if (!read_resources(call, request))
+static const char *find_fault(const struct job_spec *spec) {
+    const struct job_settings *settings = &spec->settings;
+    const int on_reclaim = WORD_FIND(on_reclaim_names, settings->on_reclaim);
+    if (spec->time_limit == 0)
+        return "A time limit of 0 would end the job at once. Leave it out for no limit.";
+    if (on_reclaim < 0)
+        return "`on_reclaim` must be requeue, cancel or suspend.";
+    if (spec->is_attached && (on_reclaim == ON_RECLAIM_REQUEUE || settings->retries > 0 ||
+                              settings->retry_memory_bytes > 0))
+        return "An attached job is never requeued or retried. Use `capsched submit` for that.";
+    return NULL;
+}
+
+bool request_read(struct call *call, struct job_spec *spec) {
+    if (!read_resources(call, spec))
         return false;
     const char *queue = json_member_text(call->parameters, "queue");
-    if (queue && spec->queue && !text_equal(queue, spec->queue) && !(request->given & GIVEN_TIME))
+    if (queue && spec->queue && !text_equal(queue, spec->queue) && !(spec->given & GIVEN_TIME))
         spec->time_limit = USEC_NEVER; /* the new queue's default */
     if (queue)
         spec->queue = queue;
     if (call_parameter(call, "time_limit")) {
         spec->time_limit = json_to_usec(call_parameter(call, "time_limit"));
-        request->given |= GIVEN_TIME;
+        spec->given |= GIVEN_TIME;
     }
-    if (spec->time_limit == 0) {
-        call_fail(call, ERROR_INVALID_REQUEST,
-                  "A time limit of 0 would end the job at once. Leave it out for no limit.");
-        return false;
-    }
-    if (call_parameter(call, "no_preempt"))
-        spec->no_preempt = call_flag(call, "no_preempt");
-    spec->priority = (int32_t)call_integer(call, "priority", spec->priority);
-    request->retries = (uint32_t)call_integer(call, "retries", request->retries);
-    request->retry_memory_bytes = call_integer(call, "retry_memory", request->retry_memory_bytes);
-    return read_on_reclaim(call, request->is_attached, spec);
+    job_settings_read(&spec->settings, call->parameters);
+    const char *fault = find_fault(spec);
+    if (fault)
+        call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
+    return !fault;
 }
 
-void call_fail_admission(struct call *call, const struct admission *admission) {
+bool call_check_admission(struct call *call, int r, const struct admission *admission) {
     static const char *const errors[] = {
         [ADMISSION_REFUSED] = ERROR_REFUSED,
         [ADMISSION_NOT_PERMITTED] = ERROR_NOT_PERMITTED,
         [ADMISSION_OVER_LIMIT] = ERROR_LIMIT_EXCEEDED,
     };
-    call_fail(call, errors[admission->verdict], "%s", admission->message);
+    if (r < 0)
+        call_fail_errno(call, r);
+    else if (admission->verdict != ADMISSION_OK)
+        call_fail(call, errors[admission->verdict], "%s", admission->message);
+    return r >= 0 && admission->verdict == ADMISSION_OK;
 }
 
 json_t *admission_notes(const struct admission *admission) {
@@ -122,9 +115,8 @@ void notes_add(json_t *notes, const char *format, ...) {
     (void)json_array_append_new(notes, json_from_bytes(note));
 }
 
-void notes_add_for_request(json_t *notes, const struct call *call,
-                           const struct sched_job_spec *spec) {
-    if (spec->priority != 0 &&
+void notes_add_for_request(json_t *notes, const struct call *call, const struct job_spec *spec) {
+    if (spec->settings.priority != 0 &&
         (call_parameter(call, "priority") || call_parameter(call, "queue")) &&
         !sched_queue_has_priorities(call->controller->sched, spec->queue))
         notes_add(notes,

@@ -27,27 +27,17 @@ static struct actor actor_for(const struct call *call, const struct job_row *row
                           caller_authority(call, (uid_t)row->uid, row->user, row->queue)};
 }
 
-static bool get_request(const struct call *call, const struct stored_job *stored,
-                        struct job_request *ret_request, struct admission *ret_admission) {
-    const int r = stored_job_request(call->controller, stored, ret_request);
-    return r == 0 || admission_refuse(ret_admission, ADMISSION_REFUSED, "Job %" PRId64 " %s.",
-                                      stored->row->id,
-                                      r == -ENXIO ? "asks for a resource that no node has any more"
-                                                  : "cannot be loaded for now");
-}
-
 /* If it did not come back, the admission says why. */
 static bool revive_dependent(struct call *call, const struct stored_job *stored,
                              struct admission *ret_admission) {
     const struct actor actor = actor_for(call, stored->row);
-    struct job_request request;
+    struct job_spec spec;
     if (actor.authority == AUTHORITY_NONE)
         return admission_refuse(ret_admission, ADMISSION_NOT_PERMITTED,
                                 "It belongs to %s, who can retry it.", stored->row->user);
-    if (!get_request(call, stored, &request, ret_admission))
+    if (!stored_job_get_spec(call->controller, stored, &spec, ret_admission))
         return false;
-    const int64_t count =
-        stored_job_revive(call->controller, stored, &actor, &request, ret_admission);
+    const int64_t count = stored_job_revive(call->controller, stored, &actor, &spec, ret_admission);
     if (count < 0)
         return admission_refuse(ret_admission, ADMISSION_REFUSED, "%s.", strerror((int)-count));
     return count > 0;
@@ -80,21 +70,16 @@ static void revive(struct call *call, const struct revival *revival) {
     const struct stored_job *stored = &revival->jobs[0];
     const struct actor actor = actor_for(call, stored->row);
     struct admission admission = {0};
-    struct job_request request;
+    struct job_spec spec;
     int64_t count = 0;
-    if (stored_job_is_revivable(stored) && get_request(call, stored, &request, &admission)) {
-        if (!request_read(call, &request))
+    if (stored_job_is_revivable(stored) &&
+        stored_job_get_spec(call->controller, stored, &spec, &admission)) {
+        if (!request_read(call, &spec))
             return;
-        count = stored_job_revive(call->controller, stored, &actor, &request, &admission);
+        count = stored_job_revive(call->controller, stored, &actor, &spec, &admission);
     }
-    if (count < 0) {
-        call_fail_errno(call, (int)count);
+    if (!call_check_admission(call, (int)MIN(count, 0), &admission))
         return;
-    }
-    if (admission.verdict != ADMISSION_OK) {
-        call_fail_admission(call, &admission);
-        return;
-    }
     json_t *notes = admission_notes(&admission);
     if (count > 0)
         revive_dependents(call, revival, notes);
@@ -138,8 +123,6 @@ const struct method method_retry = {
     .name = "Retry",
     .run = start_retry,
     .needs_names = true,
-    .parameters =
-        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"resources", PARAMETER_OBJECT, 0, 0, false},
-                   {"time_limit", PARAMETER_SECONDS, 0, SECONDS_MAX, false},
-                   {"retry_memory", PARAMETER_INTEGER, 0, AMOUNT_MAX, false}),
+    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK),
+    .job_fields = FOR_RETRY,
 };

@@ -12,19 +12,12 @@
 #include "model/launch.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdio.h>
-
-enum {
-    TOKEN_MAX_BYTES = 128,
-    UMASK_DEFAULT = 022,
-    UMASK_MAX = 0777,
-};
 
 static const char *const prerequisite_keys[] = {"after", "after_any"};
 
 struct owned_token {
-    char text[TOKEN_MAX_BYTES + LIMIT_NAME_BYTES + 2];
+    char text[LIMIT_TOKEN_BYTES + LIMIT_NAME_BYTES + 2];
 };
 
 /* With the user in it, so that nobody can use up or answer for another's token. */
@@ -113,18 +106,18 @@ static json_t *describe(const struct call *call, const char *name) {
     const char *error = json_member_text(call->parameters, "error");
     if (!output && !call_flag(call, "attached"))
         output = call_parameter(call, "array") ? "capsched-%j.%a.out" : "capsched-%j.out";
-    AUTO_JSON json_t *description = json_pack(
-        "{sO sO so ss* ss* si sI so so ss so* sb sb sO* sO*}", "command",
-        call_parameter(call, "command"), "directory", call_parameter(call, "directory"), "name",
-        json_from_bytes(name), "output", output, "error", error ? error : output, "umask",
-        (int)call_integer(call, "umask", UMASK_DEFAULT), "gid", (json_int_t)peer->gid, "groups",
-        groups_json(peer->groups, peer->n_groups), "unlisted_groups",
-        groups_json(peer->unlisted_groups, peer->n_unlisted_groups), "ulimits",
-        ulimits_format(&peer->ulimits).text, "group",
-        by_name ? json_from_bytes(peer->group_names[0]) : NULL, "terminal",
-        call_flag(call, "terminal"), "user_is_named", peer->has_account && !by_name, "after",
-        call_parameter(call, "after"), "after_any", call_parameter(call, "after_any"));
-    return description && findings_describe(call, description) == 0 ? MOVE(description) : NULL;
+    AUTO_JSON json_t *description = job_description_new(call->parameters);
+    json_t *added =
+        json_pack("{so ss* ss* sI so so ss so* sb}", "name", json_from_bytes(name), "output",
+                  output, "error", error ? error : output, "gid", (json_int_t)peer->gid, "groups",
+                  groups_json(peer->groups, peer->n_groups), "unlisted_groups",
+                  groups_json(peer->unlisted_groups, peer->n_unlisted_groups), "ulimits",
+                  ulimits_format(&peer->ulimits).text, "group",
+                  by_name ? json_from_bytes(peer->group_names[0]) : NULL, "user_is_named",
+                  peer->has_account && !by_name);
+    if (json_object_update_new(description, added) < 0 || findings_describe(call, description) < 0)
+        return NULL;
+    return MOVE(description);
 }
 
 static char *choose_name(const struct call *call) {
@@ -148,7 +141,7 @@ static void on_submitted(void *userdata, const struct job *job, const char *fail
                   failure);
 }
 
-/* Judged with the longest numbers, and before anything is allocated for each task. */
+/* Checked with the longest numbers, and before anything is allocated for each task. */
 static bool has_overlong_path(const struct call *call, const char *name) {
     static const char *const keys[] = {"output", "error"};
     const struct output_names names = {INT64_MAX, UINT32_MAX, name, call->peer->name};
@@ -165,12 +158,11 @@ static void note_prerequisites(json_t *notes, const struct call *call,
                                const struct submission *submission) {
     if (submission->failed_prerequisite != 0) {
         const bool has_failed = submission->failed_prerequisite_state == JOB_FAILED;
-        notes_add(notes, "Job %" PRId64 " %s, so this job is cancelled and does not run.%s",
-                  submission->failed_prerequisite,
-                  has_failed ? "has already failed" : "was cancelled",
-                  has_failed && !submission->request.is_attached
-                      ? " A retry of that job brings back both."
-                      : "");
+        notes_add(
+            notes, "Job %" PRId64 " %s, so this job is cancelled and does not run.%s",
+            submission->failed_prerequisite, has_failed ? "has already failed" : "was cancelled",
+            has_failed && !submission->spec.is_attached ? " A retry of that job brings back both."
+                                                        : "");
         return;
     }
     const json_t *ids = call_parameter(call, "after");
@@ -188,7 +180,7 @@ static void note_prerequisites(json_t *notes, const struct call *call,
 /* NULL without memory. */
 static json_t *make_notes(const struct call *call, const struct submission *submission,
                           const struct admission *admission) {
-    const struct sched_job_spec *spec = &submission->request.spec;
+    const struct job_spec *spec = &submission->spec;
     json_t *notes = admission_notes(admission);
     notes_add_for_request(notes, call, spec);
     note_prerequisites(notes, call, submission);
@@ -199,12 +191,12 @@ static json_t *make_notes(const struct call *call, const struct submission *subm
     return notes;
 }
 
-static void hand_over(struct call *call, struct submission submission) {
+static void submit_checked(struct call *call, struct submission submission) {
     AUTO_FREE char *name = choose_name(call);
     AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
     AUTO_JSON json_t *description = name ? describe(call, name) : NULL;
     const struct owned_token token = own_token(call);
-    submission.name = name;
+    submission.spec.name = name;
     submission.script = script;
     submission.description = description;
     submission.token = token.text[0] ? token.text : NULL;
@@ -218,11 +210,7 @@ static void hand_over(struct call *call, struct submission submission) {
     struct admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
     const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
-    if (r != 0) {
-        call_fail_errno(call, r);
-    } else if (admission.verdict != ADMISSION_OK) {
-        call_fail_admission(call, &admission);
-    } else {
+    if (call_check_admission(call, r, &admission)) {
         json_decref(call->result);
         call->result = make_notes(call, &submission, &admission);
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
@@ -291,10 +279,8 @@ static bool check_prerequisites(struct call *call, struct submission *submission
 
 static void give_streams(struct call *call, struct job *job) {
     if (job->attachment && job->ended == 0 && job->started == 0 &&
-        call_take_fds(call) >= STREAM_COUNT) {
-        attachment_set_streams(job->attachment, call->fds);
-        job_offer(call->controller, job);
-    }
+        call_take_fds(call) >= STREAM_COUNT)
+        submit_streams(call->controller, job, call->fds);
 }
 
 static void answer_repeat(struct call *call) {
@@ -352,7 +338,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
         call_fail(call, ERROR_FAILED, "Node %s has not joined the cluster.", peer->node);
         return false;
     }
-    submission->request.spec.node = host->scheduled;
+    submission->spec.node = host->scheduled;
     (void)snprintf(ret_caller->text, sizeof(ret_caller->text), "%s@%s", peer->caller, peer->node);
     return true;
 }
@@ -370,27 +356,27 @@ static int64_t default_cpus_milli(const struct controller *controller) {
     return largest > 0 ? largest : MILLI;
 }
 
-static struct job_request default_request(const struct call *call) {
-    const bool is_attached = call_flag(call, "attached");
-    const json_t *at_once = json_member(call_parameter(call, "array"), "at_once");
-    return (struct job_request){
-        .spec = {.user = call->peer->name,
-                 .request.amount[RESOURCE_CPUS] = default_cpus_milli(call->controller),
-                 .time_limit = USEC_NEVER,
-                 .at_once = (uint32_t)json_integer_value(at_once),
-                 .on_reclaim = is_attached ? ON_RECLAIM_CANCEL : ON_RECLAIM_REQUEUE,
-                 .exclusive = call_flag(call, "exclusive")},
+static struct job_spec default_spec(const struct call *call) {
+    struct job_spec spec = {
+        .user = call->peer->name,
+        .request.amount[RESOURCE_CPUS] = default_cpus_milli(call->controller),
+        .time_limit = USEC_NEVER,
+        .settings = job_settings_initial(),
         .uid = call->peer->uid,
-        .is_attached = is_attached,
+        .is_attached = call_flag(call, "attached"),
     };
+    spec.settings.at_once =
+        json_integer_value(json_member(call_parameter(call, "array"), "at_once"));
+    if (spec.is_attached)
+        spec.settings.on_reclaim = on_reclaim_names[ON_RECLAIM_CANCEL];
+    return spec;
 }
 
 static void submit(struct call *call) {
     struct caller_text caller = {""};
     struct submission submission = {
         .actor = {caller_identity(call), AUTHORITY_OWNER},
-        .request = default_request(call),
-        .warn_signal = (int)call_integer(call, "warn_signal", SIGTERM),
+        .spec = default_spec(call),
         .environment = call_parameter(call, "environment"),
         .done = on_submitted,
         .userdata = call,
@@ -399,10 +385,10 @@ static void submit(struct call *call) {
     if (fault)
         call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
     else if (check_caller(call) && findings_check(call) &&
-             read_indices(call, &submission.indices) && request_read(call, &submission.request) &&
-             (!submission.request.is_attached || read_attachment(call, &submission, &caller)) &&
+             read_indices(call, &submission.indices) && request_read(call, &submission.spec) &&
+             (!submission.spec.is_attached || read_attachment(call, &submission, &caller)) &&
              check_prerequisites(call, &submission))
-        hand_over(call, submission);
+        submit_checked(call, submission);
     task_indices_clear(&submission.indices);
 }
 
@@ -411,21 +397,7 @@ const struct method method_submit = {
     .run = submit,
     .needs_names = true,
     .dispensable = DISPENSABLE("findings"),
-    .parameters = PARAMETERS(
-        {"command", PARAMETER_TEXTS, 1, LIMIT_COMMAND_BYTES, true},
-        {"directory", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, true},
-        {"environment", PARAMETER_TEXTS, 0, LIMIT_ENVIRONMENT_BYTES, false},
-        {"umask", PARAMETER_INTEGER, 0, UMASK_MAX, false},
-        {"script", PARAMETER_TEXT, 1, LIMIT_SCRIPT_BYTES, false},
-        {"array", PARAMETER_OBJECT, 0, 0, false},
-        {"output", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, false},
-        {"error", PARAMETER_TEXT, 1, LIMIT_PATH_BYTES, false},
-        {"after", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
-        {"after_any", PARAMETER_INTEGERS, 0, LIMIT_PREREQUISITES, false},
-        {"warn_signal", PARAMETER_INTEGER, 1, NSIG - 1, false},
-        {"exclusive", PARAMETER_FLAG, 0, 0, false}, {"attached", PARAMETER_FLAG, 0, 0, false},
-        {"terminal", PARAMETER_FLAG, 0, 0, false}, {"findings", PARAMETER_OBJECT, 0, 0, false},
-        {"token", PARAMETER_TEXT, 1, TOKEN_MAX_BYTES, false}, PARAMETERS_OF_REQUEST),
+    .job_fields = FOR_SUBMIT,
 };
 
 /* The caller's agent, which keeps the streams, takes this out of the answer. */

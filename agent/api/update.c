@@ -13,16 +13,6 @@ static void refuse_ended(struct call *call) {
             call_integer(call, "id", 0));
 }
 
-static void log_updated(const struct call *call, const struct job *job) {
-    const struct sched_job_spec spec = job_spec(job);
-    const struct log_fields fields = job_log_fields(job);
-    log_event(EVENT_JOB_CHANGED, &fields,
-              "%s updated job %" PRId64 " (%s) of %s: it is in queue %s at priority %" PRId32
-              ", and asks for %s.",
-              call->peer->name, job->id, job->name, fields.user, fields.queue, spec.priority,
-              format_resources(controller_names(call->controller), &spec.request).text);
-}
-
 static void update(struct call *call) {
     struct job *job = call_find_job(call);
     if (!job || job->ended != 0) {
@@ -30,28 +20,19 @@ static void update(struct call *call) {
         return;
     }
     const struct actor actor = caller_as_actor(call, job);
-    struct job_request request = job_request_of(job);
-    struct admission admission;
-    if (!call_check_actor(call, job, &actor) || !request_read(call, &request))
+    struct job_spec spec = job_get_spec(job);
+    if (!call_check_actor(call, job, &actor) || !request_read(call, &spec))
         return;
-    if (!job_admit(call->controller, &actor, job, &request, &admission)) {
-        call_fail_admission(call, &admission);
-        return;
-    }
     AUTO_FREE char *name = json_to_bytes(call_parameter(call, "name"));
-    const int r = !name && call_parameter(call, "name")
-                      ? -ENOMEM
-                      : job_set_request(call->controller, job, &request);
-    if (r < 0) {
-        call_fail_errno(call, r);
+    if (call_parameter(call, "name"))
+        spec.name = name;
+    struct admission admission = {0};
+    const int r =
+        spec.name ? job_update(call->controller, &actor, job, &spec, &admission) : -ENOMEM;
+    if (!call_check_admission(call, r, &admission))
         return;
-    }
-    if (name)
-        job_rename(job, MOVE(name));
-    log_updated(call, job);
 
     json_t *notes = admission_notes(&admission);
-    const struct sched_job_spec spec = job_spec(job);
     notes_add_for_request(notes, call, &spec);
     if (job_find_earlier_attempt(job))
         notes_add(notes, "Tasks that already run keep their queue, resources and time limit.");
@@ -63,5 +44,6 @@ const struct method method_update = {
     .name = "Update",
     .run = update,
     .needs_names = true,
-    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETERS_OF_REQUEST),
+    .parameters = PARAMETERS(PARAMETER_JOB_ID),
+    .job_fields = FOR_UPDATE,
 };

@@ -1,11 +1,10 @@
 #include "agent/controller/admit.h"
 
 #include "agent/controller/change.h"
-#include "agent/controller/dispatch.h"
-#include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -35,12 +34,12 @@ bool admission_refuse(struct admission *admission, enum admission_verdict verdic
     return false;
 }
 
-static bool check_holdings(const struct controller *controller, const struct job_request *request,
+static bool check_holdings(const struct controller *controller, const struct job_spec *spec,
                            struct admission *admission) {
-    const char *user = request->spec.user;
-    const struct holdings held = owner_holdings(controller, request->uid, user);
+    const char *user = spec->user;
+    const struct holdings held = owner_holdings(controller, spec->uid, user);
     const bool is_full = controller->weight_kib >= LIMIT_WEIGHT_KIB;
-    if (request->is_attached && held.n_attached_jobs >= LIMIT_ATTACHED_JOBS_PER_USER)
+    if (spec->is_attached && held.n_attached_jobs >= LIMIT_ATTACHED_JOBS_PER_USER)
         return admission_refuse(admission, ADMISSION_OVER_LIMIT,
                                 "You are at the limit of %d attached jobs. Use `capsched submit`.",
                                 LIMIT_ATTACHED_JOBS_PER_USER);
@@ -59,18 +58,17 @@ static bool check_holdings(const struct controller *controller, const struct job
     return true;
 }
 
-static bool check_storage(const struct controller *controller, const struct job_request *request,
+static bool check_storage(const struct controller *controller, const struct job_spec *spec,
                           struct admission *admission) {
-    if (!storage_is_full(controller, request->uid, request->spec.user))
+    if (!storage_is_full(controller, spec->uid, spec->user))
         return true;
     const int64_t bound_bytes = storage_bound_bytes(controller);
     return admission_refuse(
         admission, ADMISSION_OVER_LIMIT,
         "The jobs of %s are at the limit of %s in the agent's database (%s), with their scripts, "
         "environments and tasks. Ended jobs count until keep-history (%s) has passed. Ask an admin "
-        "for "
-        "more room or a shorter history.",
-        request->spec.user, format_size(bound_bytes).text,
+        "for more room or a shorter history.",
+        spec->user, format_size(bound_bytes).text,
         bound_bytes == controller->config->max_state_per_user_bytes
             ? "max-state-per-user"
             : "a quarter of its file system",
@@ -89,10 +87,12 @@ static bool check_move(const struct actor *actor, const struct job *old, const c
 }
 
 static bool check_policy(const struct controller *controller, const struct actor *actor,
-                         const struct job *old, struct sched_job_spec *spec, const char *preface,
+                         const struct job *old, struct job_spec *spec, const char *preface,
                          struct admission *admission) {
+    struct sched_job_spec scheduled = job_spec_for_sched(spec, NULL);
     struct sched_admission decision;
-    sched_admit(controller->sched, &actor->identity, spec, old ? old->scheduled : NULL, &decision);
+    sched_admit(controller->sched, &actor->identity, &scheduled, old ? old->scheduled : NULL,
+                &decision);
     if (decision.verdict != ADMIT_OK)
         return admission_refuse(admission,
                                 decision.verdict == ADMIT_DENIED ? ADMISSION_NOT_PERMITTED
@@ -101,36 +101,39 @@ static bool check_policy(const struct controller *controller, const struct actor
     if (decision.borrows_only && !admission->message[0])
         (void)snprintf(admission->message, sizeof(admission->message), "%s%s", preface,
                        decision.message);
+    spec->queue = scheduled.queue;
+    spec->request = scheduled.request;
+    spec->time_limit = scheduled.time_limit;
     return true;
 }
 
 /* The larger retry has to be possible too. All attempts have one vmem, so where that follows from
  * the memory, it follows from the larger. */
 static bool check_request(const struct controller *controller, const struct actor *actor,
-                          const struct job *old, struct job_request *request,
+                          const struct job *old, struct job_spec *spec,
                           struct admission *admission) {
-    int64_t *amount = request->spec.request.amount;
-    const int64_t given_vmem_bytes = request->given & GIVEN_VMEM ? amount[RESOURCE_VMEM] : 0;
+    int64_t *amount = spec->request.amount;
+    const int64_t given_vmem_bytes = spec->given & GIVEN_VMEM ? amount[RESOURCE_VMEM] : 0;
     amount[RESOURCE_VMEM] = given_vmem_bytes;
-    if (!check_policy(controller, actor, old, &request->spec, "", admission))
+    if (!check_policy(controller, actor, old, spec, "", admission))
         return false;
-    if (request->retry_memory_bytes <= amount[RESOURCE_MEMORY])
+    if (spec->settings.retry_memory_bytes <= amount[RESOURCE_MEMORY])
         return true;
-    struct sched_job_spec retry = request->spec;
-    retry.request.amount[RESOURCE_MEMORY] = request->retry_memory_bytes;
+    struct job_spec retry = *spec;
+    retry.request.amount[RESOURCE_MEMORY] = spec->settings.retry_memory_bytes;
     retry.request.amount[RESOURCE_VMEM] = given_vmem_bytes;
     if (!check_policy(controller, actor, old, &retry, "With its --retry-mem: ", admission))
         return false;
-    request->retry_memory_bytes = retry.request.amount[RESOURCE_MEMORY];
+    spec->settings.retry_memory_bytes = retry.request.amount[RESOURCE_MEMORY];
     amount[RESOURCE_VMEM] = retry.request.amount[RESOURCE_VMEM];
     return true;
 }
 
 /* This closes the cluster to earlier releases, so it comes last. */
-static bool check_format(const struct controller *controller, const struct job_request *request,
+static bool check_format(const struct controller *controller, const struct job_spec *spec,
                          struct admission *admission) {
     const char *node =
-        request->has_index_list && controller->ops->require_format
+        spec->has_index_list && controller->ops->require_format
             ? controller->ops->require_format(controller->userdata, FORMAT_INDEX_LISTS)
             : NULL;
     return !node ||
@@ -140,75 +143,49 @@ static bool check_format(const struct controller *controller, const struct job_r
                             node);
 }
 
-static bool asks_for_the_same(const struct job *old, const struct job_request *request) {
-    const struct job_request present = job_request_of(old);
-    return text_equal(present.spec.queue, request->spec.queue) &&
-           memcmp(&present.spec.request, &request->spec.request, sizeof(struct resources)) == 0 &&
-           present.spec.time_limit == request->spec.time_limit &&
-           present.spec.no_preempt == request->spec.no_preempt &&
-           present.retry_memory_bytes == request->retry_memory_bytes &&
-           (present.given & GIVEN_VMEM) == (request->given & GIVEN_VMEM);
+static bool asks_for_the_same(const struct job *old, const struct job_spec *spec) {
+    const struct job_spec present = job_get_spec(old);
+    return text_equal(present.queue, spec->queue) &&
+           memcmp(&present.request, &spec->request, sizeof(struct resources)) == 0 &&
+           present.time_limit == spec->time_limit &&
+           present.settings.no_preempt == spec->settings.no_preempt &&
+           present.settings.retry_memory_bytes == spec->settings.retry_memory_bytes &&
+           (present.given & GIVEN_VMEM) == (spec->given & GIVEN_VMEM);
 }
 
-bool job_admit(const struct controller *controller, const struct actor *actor,
-               const struct job *old, struct job_request *request,
-               struct admission *ret_admission) {
+bool job_admit(const struct controller *controller, const struct actor *actor, enum field_use use,
+               const struct job *old, struct job_spec *spec, struct admission *ret_admission) {
+    assert(use == FOR_RETRY || use == (old ? FOR_UPDATE : FOR_SUBMIT));
     ret_admission->verdict = ADMISSION_OK;
     ret_admission->message[0] = '\0';
     if (!old)
-        return check_holdings(controller, request, ret_admission) &&
-               check_storage(controller, request, ret_admission) &&
-               check_request(controller, actor, NULL, request, ret_admission) &&
-               check_format(controller, request, ret_admission);
-    if (request->is_retry)
-        return check_storage(controller, request, ret_admission) &&
-               check_request(controller, actor, old, request, ret_admission);
+        return check_holdings(controller, spec, ret_admission) &&
+               check_storage(controller, spec, ret_admission) &&
+               check_request(controller, actor, NULL, spec, ret_admission) &&
+               check_format(controller, spec, ret_admission);
+    if (use == FOR_RETRY)
+        return check_storage(controller, spec, ret_admission) &&
+               check_request(controller, actor, old, spec, ret_admission);
     /* A job's name, or its retries, can change even where the job would no longer be admitted. */
-    return asks_for_the_same(old, request) ||
-           (check_request(controller, actor, old, request, ret_admission) &&
-            check_move(actor, old, request->spec.queue, ret_admission));
+    return asks_for_the_same(old, spec) ||
+           (check_request(controller, actor, old, spec, ret_admission) &&
+            check_move(actor, old, spec->queue, ret_admission));
 }
 
-struct job_request job_request_of(const struct job *job) {
-    return (struct job_request){
-        .spec = job_spec(job),
-        .uid = job->owner->uid,
-        .retry_memory_bytes = job->retry_memory_bytes,
-        .retries = job->retries,
-        .given = job->given,
-        .is_attached = job->attachment != NULL,
-        .has_index_list = job->indices.list != NULL,
-    };
-}
-
-/* The tasks that wait with the old --retry-mem take the new one. */
-static void set_retry_memory(struct controller *controller, struct job *job, int64_t bytes) {
-    if (bytes == job->retry_memory_bytes)
-        return;
-    const bool was_offered = job->is_offered;
-    job->retry_memory_bytes = bytes;
-    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
-        if (task->memory_bytes == 0)
-            continue;
-        task->memory_bytes = bytes;
-        save_task(controller, task);
-        job_withdraw(controller, job);
-    }
-    if (was_offered)
-        job_offer(controller, job);
-}
-
-int job_set_request(struct controller *controller, struct job *job,
-                    const struct job_request *request) {
-    struct sched_job_spec spec = request->spec;
-    spec.userdata = job;
-    const int r = sched_job_update(controller->sched, job->scheduled, &spec);
+int job_update(struct controller *controller, const struct actor *actor, struct job *job,
+               struct job_spec *spec, struct admission *ret_admission) {
+    assert(job->ended == 0);
+    if (!job_admit(controller, actor, FOR_UPDATE, job, spec, ret_admission))
+        return 0;
+    const int r = job_set_spec(controller, job, spec);
     if (r < 0)
         return r;
-    job->retries = request->retries;
-    job->given = request->given;
-    set_retry_memory(controller, job, request->retry_memory_bytes);
-    save_job(controller, job);
-    dispatch_soon(controller);
+    const struct log_fields fields = job_log_fields(job);
+    log_event(EVENT_JOB_CHANGED, &fields,
+              "%s updated job %" PRId64 " (%s) of %s: it is in queue %s at priority %" PRId64
+              ", and asks for %s.",
+              actor->identity.user, job->id, job->name, fields.user, fields.queue,
+              spec->settings.priority,
+              format_resources(controller_names(controller), &spec->request).text);
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "model/launch.h"
 #include "model/requeue.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -78,9 +79,79 @@ const char *authority_name(enum authority authority) {
                                                              : names[authority];
 }
 
-int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
-            const char *name, struct task_indices indices, struct job **ret_job) {
-    const size_t name_size = strlen(name) + 1;
+struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job *job) {
+    const int on_reclaim = WORD_FIND(on_reclaim_names, spec->settings.on_reclaim);
+    assert(on_reclaim >= 0);
+    return (struct sched_job_spec){
+        .id = spec->id,
+        .queue = spec->queue,
+        .user = spec->user,
+        .request = spec->request,
+        .node = spec->node,
+        .time_limit = spec->time_limit,
+        .at_once = (uint32_t)spec->settings.at_once,
+        .priority = (int32_t)spec->settings.priority,
+        .on_reclaim = on_reclaim,
+        .no_preempt = spec->settings.no_preempt != 0,
+        .exclusive = spec->settings.exclusive != 0,
+        .userdata = job,
+    };
+}
+
+struct job_spec job_get_spec(const struct job *job) {
+    const struct sched_job_spec scheduled = job_spec(job);
+    return (struct job_spec){
+        .id = job->id,
+        .name = job->name,
+        .user = job->owner->name,
+        .queue = scheduled.queue,
+        .node = scheduled.node,
+        .request = scheduled.request,
+        .time_limit = scheduled.time_limit,
+        .settings = {.priority = scheduled.priority,
+                     .at_once = scheduled.at_once,
+                     .no_preempt = scheduled.no_preempt,
+                     .exclusive = scheduled.exclusive,
+                     .on_reclaim = on_reclaim_names[scheduled.on_reclaim],
+                     .warn_signal = job->warn_signal,
+                     .retries = job->retries,
+                     .retry_memory_bytes = job->retry_memory_bytes},
+        .uid = job->owner->uid,
+        .given = job->given,
+        .is_attached = job->attachment != NULL,
+        .has_index_list = job->indices.list != NULL,
+    };
+}
+
+/* The tasks that wait with the old --retry-mem take the new one. */
+static void set_retry_memory(struct controller *controller, struct job *job, int64_t bytes) {
+    if (bytes == job->retry_memory_bytes)
+        return;
+    const bool was_offered = job->is_offered;
+    job->retry_memory_bytes = bytes;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if (task->memory_bytes == 0)
+            continue;
+        task->memory_bytes = bytes;
+        save_task(controller, task);
+        job_withdraw(controller, job);
+    }
+    if (was_offered)
+        job_offer(controller, job);
+}
+
+/* Sets the part that the scheduling core does not hold. */
+static void set_own_settings(struct controller *controller, struct job *job,
+                             const struct job_spec *spec) {
+    job->warn_signal = (uint8_t)spec->settings.warn_signal;
+    job->retries = (uint32_t)spec->settings.retries;
+    job->given = spec->given;
+    set_retry_memory(controller, job, spec->settings.retry_memory_bytes);
+}
+
+int job_new(struct controller *controller, const struct job_spec *spec, struct task_indices indices,
+            struct job **ret_job) {
+    const size_t name_size = strlen(spec->name) + 1;
     struct job *job = calloc(1, MAX(sizeof(*job), offsetof(struct job, first_name) + name_size));
     if (!job)
         return -ENOMEM;
@@ -92,13 +163,13 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     range_set_init(&job->untouched, indices.count);
     hash_insert(&controller->jobs, &job->by_id, hash_u64((uint64_t)job->id));
 
-    struct sched_job_spec own_spec = *spec;
-    own_spec.userdata = job;
-    job->owner = owner_acquire(controller, uid, spec->user);
-    job->name = memcpy(job->first_name, name, name_size);
+    const struct sched_job_spec scheduled = job_spec_for_sched(spec, job);
+    job->owner = owner_acquire(controller, spec->uid, spec->user);
+    job->name = memcpy(job->first_name, spec->name, name_size);
+    set_own_settings(controller, job, spec);
     int r = job->owner ? task_indices_copy(indices, &job->indices) : -ENOMEM;
     if (r == 0)
-        r = sched_job_add(controller->sched, &own_spec, &job->scheduled);
+        r = sched_job_add(controller->sched, &scheduled, &job->scheduled);
     if (r < 0) {
         job_free(controller, job);
         return r;
@@ -107,10 +178,28 @@ int job_new(struct controller *controller, const struct sched_job_spec *spec, ui
     return 0;
 }
 
-void job_rename(struct job *job, char *name) {
+/* Takes over `name`. */
+static void set_name(struct job *job, char *name) {
     if (job->name != job->first_name)
         free(job->name);
     job->name = name;
+}
+
+int job_set_spec(struct controller *controller, struct job *job, const struct job_spec *spec) {
+    const bool is_renamed = !text_equal(spec->name, job->name);
+    AUTO_FREE char *name = is_renamed ? strdup(spec->name) : NULL;
+    const struct sched_job_spec scheduled = job_spec_for_sched(spec, job);
+    const int r = is_renamed && !name
+                      ? -ENOMEM
+                      : sched_job_update(controller->sched, job->scheduled, &scheduled);
+    if (r < 0)
+        return r;
+    if (is_renamed)
+        set_name(job, MOVE(name));
+    set_own_settings(controller, job, spec);
+    save_job(controller, job);
+    dispatch_soon(controller);
+    return 0;
 }
 
 static void note_departure(struct controller *controller, const struct job *job) {
@@ -156,7 +245,7 @@ void job_free(struct controller *controller, struct job *job) {
     task_indices_clear(&job->indices);
     free(job->met_prerequisites);
     free(job->failure);
-    job_rename(job, NULL);
+    set_name(job, NULL);
     free(job);
 }
 

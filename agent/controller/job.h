@@ -7,6 +7,7 @@
 
 #include "agent/controller/controller.h"
 #include "base/ranges.h"
+#include "model/job.h"
 #include "systemd/journal.h"
 
 /* A user who has unfinished jobs. */
@@ -17,14 +18,6 @@ struct owner {
     uint32_t n_attached_jobs;
     int64_t weight_kib;
     char name[];
-};
-
-/* What a job's owner has named. The rest is derived, and follows when the job changes. The numbers
- * are stored. */
-enum given {
-    GIVEN_VMEM = 1 << 0,
-    GIVEN_MEMORY = 1 << 1,
-    GIVEN_TIME = 1 << 2,
 };
 
 /* Who holds or suspends a task. Only the same or a higher one may undo that. The numbers are
@@ -122,10 +115,14 @@ struct job_watch {
 };
 
 /* Makes a job whose tasks all wait, untouched, and that is not offered yet. */
-int job_new(struct controller *controller, const struct sched_job_spec *spec, uid_t uid,
-            const char *name, struct task_indices indices, struct job **ret_job);
-/* Takes `name`. */
-void job_rename(struct job *job, char *name);
+int job_new(struct controller *controller, const struct job_spec *spec, struct task_indices indices,
+            struct job **ret_job);
+/* It borrows from the job. */
+struct job_spec job_get_spec(const struct job *job);
+/* For an admitted specification. It holds for the tasks that start from now on. */
+int job_set_spec(struct controller *controller, struct job *job, const struct job_spec *spec);
+/* The part that the scheduling core knows. `job` is NULL before the job exists. */
+struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job *job);
 /* Its attempts must have been freed. */
 void job_free(struct controller *controller, struct job *job);
 struct job *job_find(const struct controller *controller, job_id_t id);

@@ -18,7 +18,7 @@ static int64_t if_null(int64_t value, int64_t unset) {
 
 int job_to_row(const struct controller *controller, const struct job *job, struct job_row *ret_row,
                char **ret_named) {
-    const struct sched_job_spec spec = job_spec(job);
+    const struct job_spec spec = job_get_spec(job);
     const struct job_failure *failure = job->failure;
     *ret_row = (struct job_row){
         .id = job->id,
@@ -30,18 +30,11 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .submitted = job->submitted,
         .started = null_if(job->started, 0),
         .ended = null_if(job->ended, 0),
-        .priority = spec.priority,
+        .settings = spec.settings,
         .time_limit = null_if(spec.time_limit, USEC_NEVER),
         .array_first = job->indices.is_array ? (int64_t)job->indices.first : ROW_NULL,
         .array_step = job->indices.step,
         .n_tasks = job->indices.count,
-        .at_once = spec.at_once,
-        .no_preempt = spec.no_preempt,
-        .exclusive = spec.exclusive,
-        .on_reclaim = on_reclaim_names[spec.on_reclaim],
-        .warn_signal = job->warn_signal,
-        .retries = job->retries,
-        .retry_memory = job->retry_memory_bytes,
         .caller = job->attachment ? attachment_describe(job->attachment) : NULL,
         .n_unmet_dependencies = job->n_unmet_dependencies,
         .untouched_state = job_state_names[job->untouched_state],
@@ -162,22 +155,33 @@ bool job_row_is_sound(const struct job_row *row) {
            row->request.cpus >= 0 && row->request.memory >= 0 && row->request.vmem >= 0 &&
            WORD_FIND(job_state_names, row->state) >= 0 &&
            WORD_FIND(job_state_names, row->untouched_state) >= 0 &&
-           WORD_FIND(on_reclaim_names, row->on_reclaim) >= 0;
+           WORD_FIND(on_reclaim_names, row->settings.on_reclaim) >= 0;
+}
+
+/* An earlier release did not record it. */
+static enum given given_in_row(const struct controller *controller, const struct job_row *row) {
+    if (row->given != ROW_NULL)
+        return (enum given)row->given;
+    const int64_t memory_bytes = MAX(row->request.memory, row->settings.retry_memory_bytes);
+    const int64_t ratio_milli = controller->config->policy.vmem_ratio_milli;
+    const bool is_derived =
+        row->request.vmem == 0 || row->request.vmem == mul_div(memory_bytes, ratio_milli, MILLI);
+    return GIVEN_MEMORY | GIVEN_TIME | (is_derived ? 0 : GIVEN_VMEM);
 }
 
 int job_spec_from_row(const struct controller *controller, const struct job_row *row,
-                      struct sched_job_spec *ret_spec) {
+                      struct job_spec *ret_spec) {
     struct resource_names names = *controller_names(controller);
-    *ret_spec = (struct sched_job_spec){
+    *ret_spec = (struct job_spec){
         .id = row->id,
-        .queue = row->queue,
+        .name = row->name,
         .user = row->user,
+        .queue = row->queue,
         .time_limit = if_null(row->time_limit, USEC_NEVER),
-        .at_once = (uint32_t)row->at_once,
-        .priority = (int32_t)row->priority,
-        .on_reclaim = WORD_FIND(on_reclaim_names, row->on_reclaim),
-        .no_preempt = row->no_preempt != 0,
-        .exclusive = row->exclusive != 0,
+        .settings = row->settings,
+        .uid = (uid_t)row->uid,
+        .given = given_in_row(controller, row),
+        .has_index_list = row->array_indices != NULL,
     };
     const char *node = row->caller ? attachment_node_in(row->caller) : NULL;
     if (node) {
@@ -188,16 +192,6 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
     }
     const int r = resources_from_row(&row->request, &names, &ret_spec->request);
     return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
-}
-
-enum given given_in_row(const struct controller *controller, const struct job_row *row) {
-    if (row->given != ROW_NULL)
-        return (enum given)row->given;
-    const int64_t memory_bytes = MAX(row->request.memory, row->retry_memory);
-    const int64_t ratio_milli = controller->config->policy.vmem_ratio_milli;
-    const bool is_derived =
-        row->request.vmem == 0 || row->request.vmem == mul_div(memory_bytes, ratio_milli, MILLI);
-    return GIVEN_MEMORY | GIVEN_TIME | (is_derived ? 0 : GIVEN_VMEM);
 }
 
 /* Where the row does not say who held it, its owner did. */
@@ -212,27 +206,23 @@ enum authority task_held_by_in_row(const struct task_row *row) {
 }
 
 int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job) {
-    struct sched_job_spec spec;
+    struct job_spec spec;
     AUTO_INDICES struct task_indices indices = {0};
     struct job *job;
     int r = job_row_is_sound(row) ? job_spec_from_row(controller, row, &spec) : -EBADMSG;
     if (r == 0)
         r = indices_from_row(row, &indices);
     if (r == 0)
-        r = job_new(controller, &spec, (uid_t)row->uid, row->name, indices, &job);
+        r = job_new(controller, &spec, indices, &job);
     if (r != 0)
         return r;
 
     job->submitted = row->submitted;
     job->started = if_null(row->started, 0);
     job->ended = if_null(row->ended, 0);
-    job->warn_signal = (uint8_t)row->warn_signal;
-    job->retries = (uint32_t)row->retries;
-    job->retry_memory_bytes = row->retry_memory;
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
     job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
     job->suspended_by = authority_from_row(row->suspended_by, false);
-    job->given = given_in_row(controller, row);
     job_set_weight(controller, job, (uint16_t)if_null(row->weight_kib, 0));
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         job->counts[state] = (uint32_t)row->counts[state];

@@ -15,16 +15,15 @@ int indices_from_row(const struct job_row *row, struct task_indices *ret_indices
 /* False if a row could not have come from us. */
 bool job_row_is_sound(const struct job_row *row);
 
-/* Both also answer for a row from an earlier release. */
-enum given given_in_row(const struct controller *controller, const struct job_row *row);
+/* Also answers for a row from an earlier release. */
 enum authority task_held_by_in_row(const struct task_row *row);
 
 /* These give -EBADMSG for a row that makes no sense. A job comes back with all its tasks untouched,
  * and -ENXIO if it asks for a resource that is not counted. */
 int job_from_row(struct controller *controller, const struct job_row *row, struct job **ret_job);
-/* For a sound row, from which it borrows. */
+/* For a sound row, from which it borrows. It refuses nothing, and leaves `is_attached` unset. */
 int job_spec_from_row(const struct controller *controller, const struct job_row *row,
-                      struct sched_job_spec *ret_spec);
+                      struct job_spec *ret_spec);
 /* A task that has ended only leaves the untouched set. */
 int task_from_row(struct controller *controller, struct job *job, const struct task_row *row);
 

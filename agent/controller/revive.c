@@ -95,7 +95,7 @@ void revival_free(struct revival *revival) {
     free(revival);
 }
 
-/* ---- Judging ---- */
+/* ---- Checking ---- */
 
 struct prerequisite {
     job_id_t id;
@@ -149,22 +149,16 @@ bool stored_job_is_revivable(const struct stored_job *stored) {
     return stored->n_tasks > 0 || stored->prerequisites;
 }
 
-int stored_job_request(const struct controller *controller, const struct stored_job *stored,
-                       struct job_request *ret_request) {
-    const struct job_row *row = stored->row;
-    const struct job *job = job_find(controller, row->id);
-    if (job) {
-        *ret_request = job_request_of(job);
-        return 0;
-    }
-    *ret_request = (struct job_request){
-        .uid = (uid_t)row->uid,
-        .retry_memory_bytes = row->retry_memory,
-        .retries = (uint32_t)row->retries,
-        .given = given_in_row(controller, row),
-        .has_index_list = row->array_indices != NULL,
-    };
-    return job_spec_from_row(controller, row, &ret_request->spec);
+bool stored_job_get_spec(const struct controller *controller, const struct stored_job *stored,
+                         struct job_spec *ret_spec, struct admission *ret_admission) {
+    const struct job *job = job_find(controller, stored->row->id);
+    if (job)
+        *ret_spec = job_get_spec(job);
+    const int r = job ? 0 : job_spec_from_row(controller, stored->row, ret_spec);
+    return r == 0 || admission_refuse(ret_admission, ADMISSION_REFUSED, "Job %" PRId64 " %s.",
+                                      stored->row->id,
+                                      r == -ENXIO ? "asks for a resource that no node has any more"
+                                                  : "cannot be loaded for now");
 }
 
 /* ---- Reviving ---- */
@@ -206,7 +200,7 @@ static int64_t revive_failed(struct controller *controller, struct job *job,
     return count > 0 ? (int64_t)count : r;
 }
 
-/* It comes back as it was: what was held is held, and what someone had cancelled stays so. */
+/* Tasks that were held are held again, and those that someone had cancelled stay cancelled. */
 static int64_t revive_stranded(struct controller *controller, struct job *job,
                                const struct stored_job *stored) {
     for (size_t i = 0; i < stored->n_tasks; i++) {
@@ -226,7 +220,7 @@ static int64_t revive_stranded(struct controller *controller, struct job *job,
     return r < 0 ? r : (int64_t)job->counts[JOB_WAITING] + job->counts[JOB_HELD];
 }
 
-/* Puts the blame on the prerequisite that is still in its way, so that a retry of that finds it. */
+/* Records the prerequisite that has still not succeeded, so that a retry of that finds this job. */
 static int leave_stranded(struct controller *controller, const struct stored_job *stored,
                           struct prerequisite failed, struct admission *admission) {
     (void)admission_refuse(admission, ADMISSION_REFUSED,
@@ -241,7 +235,7 @@ static int leave_stranded(struct controller *controller, const struct stored_job
         return r;
     free(MOVE(job->failure));
     dependency_note_failure(job, failed.id, failed.state);
-    save_job(controller, job); /* which drops it again */
+    save_job(controller, job); /* an ended job leaves memory once it is saved */
     controller->n_revivals++;
     return 0;
 }
@@ -254,11 +248,11 @@ static void log_revived(const struct job *job, const struct actor *actor, int64_
 
 static int64_t revive(struct controller *controller, struct job *job,
                       const struct stored_job *stored, const struct actor *actor,
-                      const struct job_request *request) {
+                      const struct job_spec *spec) {
     controller->n_revivals++;
     if (job->ended != 0)
         job->revival = controller->n_revivals;
-    const int r = job_set_request(controller, job, request);
+    const int r = job_set_spec(controller, job, spec);
     if (r < 0)
         return r;
     return stored->prerequisites ? revive_stranded(controller, job, stored)
@@ -266,7 +260,7 @@ static int64_t revive(struct controller *controller, struct job *job,
 }
 
 int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
-                          const struct actor *actor, struct job_request *request,
+                          const struct actor *actor, struct job_spec *spec,
                           struct admission *ret_admission) {
     struct job *job = job_find(controller, stored->row->id);
     const struct prerequisite failed = find_failed_prerequisite(controller, stored);
@@ -277,13 +271,12 @@ int64_t stored_job_revive(struct controller *controller, const struct stored_job
                                 stored->row->id);
     if (failed.id != 0)
         return leave_stranded(controller, stored, failed, ret_admission);
-    request->is_retry = true;
-    if (!job_admit(controller, actor, job, request, ret_admission))
+    if (!job_admit(controller, actor, FOR_RETRY, job, spec, ret_admission))
         return 0;
     const int r = job ? 0 : job_from_row(controller, stored->row, &job);
     if (r < 0)
         return r;
-    const int64_t count = revive(controller, job, stored, actor, request);
+    const int64_t count = revive(controller, job, stored, actor, spec);
     if (count <= 0) {
         if (job->ended != 0)
             job_free(controller, job);

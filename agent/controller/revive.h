@@ -32,10 +32,10 @@ bool revival_is_stale(const struct controller *controller, const struct revival 
 
 /* Whether it has anything that could come back. */
 bool stored_job_is_revivable(const struct stored_job *stored);
-/* What it asks for at present. -ENXIO if no node has that any more. */
-int stored_job_request(const struct controller *controller, const struct stored_job *stored,
-                       struct job_request *ret_request);
+/* What it asks for at present. If that cannot be had, returns false and the admission says why. */
+bool stored_job_get_spec(const struct controller *controller, const struct stored_job *stored,
+                         struct job_spec *ret_spec, struct admission *ret_admission);
 /* Returns how many of its tasks came back, which is 0 if it is not admitted. */
 int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
-                          const struct actor *actor, struct job_request *request,
+                          const struct actor *actor, struct job_spec *spec,
                           struct admission *ret_admission);

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -96,10 +97,6 @@ static int complete_job(struct controller *controller, struct job *job,
                         const struct submission *submission) {
     job->is_new = true;
     job->submitted = now_realtime();
-    job->warn_signal = (uint8_t)submission->warn_signal;
-    job->retries = submission->request.retries;
-    job->retry_memory_bytes = submission->request.retry_memory_bytes;
-    job->given = submission->request.given;
 
     /* Keep the command in memory, so an immediate start needs no disk read. Skip this in a burst,
      * when most jobs wait. */
@@ -122,10 +119,10 @@ static int complete_job(struct controller *controller, struct job *job,
 
 int submit_job(struct controller *controller, struct submission *submission,
                struct admission *ret_admission) {
-    struct job_request *request = &submission->request;
-    request->spec.id = controller->last_job_id + 1;
-    request->has_index_list = submission->indices.list != NULL;
-    if (!job_admit(controller, &submission->actor, NULL, request, ret_admission))
+    struct job_spec *spec = &submission->spec;
+    spec->id = controller->last_job_id + 1;
+    spec->has_index_list = submission->indices.list != NULL;
+    if (!job_admit(controller, &submission->actor, FOR_SUBMIT, NULL, spec, ret_admission))
         return 0;
 
     AUTO(unsaved_job_free) struct unsaved_job *unsaved = calloc(1, sizeof(*unsaved));
@@ -137,8 +134,7 @@ int submit_job(struct controller *controller, struct submission *submission,
     /* Used up even by a failure below, since a prerequisite may already refer to it. */
     controller->last_job_id++;
     struct job *job;
-    int r = job_new(controller, &request->spec, request->uid, submission->name, submission->indices,
-                    &job);
+    int r = job_new(controller, spec, submission->indices, &job);
     if (r < 0)
         return r;
     unsaved->job = job;
@@ -164,4 +160,10 @@ int submit_job(struct controller *controller, struct submission *submission,
         announce_submission(controller, job);
     save_wait(controller, &MOVE(unsaved)->waiter);
     return 0;
+}
+
+void submit_streams(struct controller *controller, struct job *job, int *fds) {
+    assert(job->attachment && job->started == 0 && job->ended == 0);
+    attachment_set_streams(job->attachment, fds);
+    job_offer(controller, job);
 }

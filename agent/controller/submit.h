@@ -1,4 +1,4 @@
-/* Taking in a job: judged, written to disk, and only then acknowledged and offered. */
+/* Taking in a job: it is admitted, written to disk, and only then acknowledged and offered. */
 #pragma once
 
 #include "agent/controller/admit.h"
@@ -7,11 +7,9 @@
 /* Everything is borrowed for the call. */
 struct submission {
     struct actor actor;
-    struct job_request request; /* without an id */
-    const char *name;
+    struct job_spec spec; /* without an id */
     struct task_indices indices;
-    int warn_signal;
-    const json_t *description; /* see launch.h */
+    const json_t *description; /* see model/launch.h */
     const json_t *environment;
     const char *script;
     const char *token;
@@ -27,6 +25,9 @@ struct submission {
     void *userdata;
 };
 
-/* `done` follows if this returns 0 and the job is admitted. Completes the submission's request. */
+/* `done` follows if this returns 0 and the job is admitted. Completes the submission's `spec`. */
 int submit_job(struct controller *controller, struct submission *submission,
                struct admission *ret_admission);
+/* Takes over the streams of an attached job that has not started, which the agent loses when it
+ * restarts. */
+void submit_streams(struct controller *controller, struct job *job, int *fds);

@@ -2,8 +2,7 @@
  * of base/resources.h, and states and reasons are stored by name. */
 #pragma once
 
-#include "base/resources.h"
-#include "base/vocabulary.h"
+#include "model/job.h"
 
 /* SQL's NULL in an integer member. In a text member it is NULL. */
 #define ROW_NULL INT64_MIN
@@ -26,18 +25,11 @@ struct job_row {
     int64_t started;
     int64_t ended;
     struct resources_row request;
-    int64_t priority;
+    struct job_settings settings;
     int64_t time_limit;
     int64_t array_first; /* ROW_NULL outside an array */
     int64_t array_step;
     int64_t n_tasks;
-    int64_t at_once;
-    int64_t no_preempt;
-    int64_t exclusive;
-    const char *on_reclaim;
-    int64_t warn_signal;
-    int64_t retries;
-    int64_t retry_memory;
     const char *caller; /* an attached job's process; else NULL */
     int64_t n_unmet_dependencies;
     const char *untouched_state; /* of the tasks that have no row */

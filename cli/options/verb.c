@@ -12,6 +12,9 @@ static const struct verb_option common_options[] = {
 };
 
 const struct verb_option *verb_option_at(const struct verb *verb, size_t position) {
+    JOB_FIELD_FOREACH (field)
+        if (field->uses & verb->job_options && field->option.name && position-- == 0)
+            return &field->option;
     for (size_t group = 0; group < OPTION_GROUPS_MAX; group++)
         for (const struct verb_option *option = verb->options[group]; option && option->name;
              option++)

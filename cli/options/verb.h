@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/macro.h"
+#include "model/fields.h"
 
 #include <stdbool.h>
 
@@ -11,15 +12,6 @@ enum {
     EXIT_USAGE = 2,
     ARGUMENTS_ANY = -1,
     OPTION_GROUPS_MAX = 4,
-};
-
-/* A table of these ends with {0}. Shells complete an argument named FILE with files, and one
- * written as a|b|c with those words. */
-struct verb_option {
-    const char *name;     /* without the dashes */
-    char letter;          /* 0 if it has no short form */
-    const char *argument; /* NULL for a flag */
-    const char *help;     /* a phrase, with no full stop */
 };
 
 struct invocation;
@@ -34,6 +26,8 @@ struct verb {
     const char *summary;     /* a phrase, with no full stop */
     const char *description; /* sentences, or NULL; a newline begins a paragraph */
     const char *example;     /* a command on each line */
+    enum field_use
+        job_options; /* it takes the options of a job that have this use, ahead of its own */
     const struct verb_option *options[OPTION_GROUPS_MAX];
     int (*run)(const struct invocation *invocation); /* returns the exit status */
 };

@@ -3,14 +3,10 @@
 #include "base/array.h"
 #include "base/indices.h"
 #include "cli/format/output.h"
+#include "model/limits.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-/* The agent's limit, which also bounds the memory that sorting takes. */
-enum {
-    LISTED_TASKS_MAX = 1000000
-};
 
 static const char malformed[] = "is no range or list such as 1-100, 0-90:10 (every tenth), "
                                 "1,6-7,12 or 1-100%4 (four at once)";
@@ -51,9 +47,10 @@ static const char *read_list(const char *text, struct index_set *set) {
         const char *why = read_range(&text, &range);
         if (why)
             return why;
-        if (set->count + range.count > LISTED_TASKS_MAX)
+        /* The agent's limit also bounds the memory that sorting takes. */
+        if (set->count + range.count > LIMIT_ARRAY_TASKS)
             return scratch_format("lists more tasks than the limit of %d; submit it in parts",
-                                  LISTED_TASKS_MAX);
+                                  LIMIT_ARRAY_TASKS);
         if (ARRAY_RESERVE(set->indices, set->capacity, set->count + range.count) < 0)
             return "does not fit in memory";
         for (uint32_t i = 0; i < range.count; i++)

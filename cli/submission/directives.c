@@ -11,8 +11,7 @@
 
 #define BLANKS " \t\r"
 
-static const struct verb directive_verb = {.name = "submit",
-                                           .options = {job_options, launch_options, batch_options}};
+static const struct verb directive_verb = {.name = "submit", .job_options = FOR_SUBMIT};
 
 static const struct scheduler {
     const char *marker;

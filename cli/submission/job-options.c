@@ -6,78 +6,25 @@
 #include "cli/submission/array.h"
 #include "config/config.h"
 
-const struct verb_option job_options[] = {
-    {"queue", 'q', "QUEUE", "The queue; a new job goes to your default one"},
-    {"name", 'J', "NAME", "A name for the job; a new one has its command's"},
-    {"cpus", 'c', "N", "CPUs for each task, such as 4 or 0.5; a new job has 1"},
-    {"mem", 0, "SIZE", "Memory for each task, such as 4G; a task that passes it is ended"},
-    {"vmem", 0, "SIZE", "A limit on the address space of all of a task's processes"},
-    {"gpus", 0, "N", "GPUs for each task, or a part of one such as 0.5 or 1/3"},
-    {"resource", 0, "NAME=N", "Another resource that the nodes declare; may be repeated"},
-    {"time", 't', "DURATION", "A time limit for each task, such as 90min or 1:30:00"},
-    {"priority", 0, "N", "Higher is sooner, in a queue that has priorities; a new job has 0"},
-    {"no-preempt", 0, NULL, "Start only within the queue's guarantee, never to be reclaimed"},
-    {"on-reclaim", 0, "requeue|cancel|suspend",
-     "What becomes of a task when the capacity that it borrowed is needed"},
-    {0},
-};
+#include <assert.h>
 
-const struct verb_option launch_options[] = {
-    {"after", 0, "ID", "Start once this job has succeeded; may be repeated, or a list"},
-    {"after-any", 0, "ID", "Start once this job has ended in any way"},
-    {"warn-signal", 0, "SIGNAL", "The warning before a kill, if not TERM"},
-    {"exclusive", 0, NULL, "Take a whole node"},
-    {0},
-};
-
-const struct verb_option batch_options[] = {
-    {"array", 'a', "INDICES",
-     "A task for each index, in $CAPSCHED_TASK_INDEX: 1-100, 0-90:10 or 1,6-7,12; a last %N runs "
-     "N at once"},
-    {"output", 'o', "FILE",
-     "Where both streams go, if not capsched-%j.out or capsched-%j.%a.out: %j is the job, %a the "
-     "index, %x the name, %u the user"},
-    {"error", 'e', "FILE", "Where standard error goes, if not with the output"},
-    {"retries", 0, "N", "Run a task that fails again, up to N times"},
-    {"retry-mem", 0, "SIZE", "Run a task that runs out of memory again, with this much"},
-    {0},
-};
-
-/* A setter puts `text` into object[key], or returns why not, as the parsers of base/units.h do. */
-typedef const char *setter(json_t *object, const char *key, const char *text);
-
+/* Each setter puts `text` into object[key], or returns why not, as the parsers of base/units.h do.
+ */
 static const char *set(json_t *object, const char *key, json_t *value) {
     (void)json_object_set_new(object, key, value);
     return NULL;
-}
-
-static const char *set_flag(json_t *object, const char *key, UNUSED const char *text) {
-    return set(object, key, json_true());
-}
-
-static const char *clear_flag(json_t *object, const char *key, UNUSED const char *text) {
-    return set(object, key, json_false());
 }
 
 static const char *set_text(json_t *object, const char *key, const char *text) {
     return *text ? set(object, key, json_from_bytes(text)) : "is empty";
 }
 
-static const char *set_in_range(json_t *object, const char *key, const char *text, int64_t minimum,
-                                int64_t maximum) {
+/* The agent checks the field's maximum, which may differ between releases. */
+static const char *set_integer(json_t *object, const char *key, const char *text, int64_t minimum) {
     int64_t value;
-    if (parse_integer(text, minimum, maximum, &value))
-        return scratch_format("is no whole number from %lld to %lld", (long long)minimum,
-                              (long long)maximum);
+    if (parse_integer(text, minimum, INT32_MAX, &value))
+        return scratch_format("is no whole number from %lld to %d", (long long)minimum, INT32_MAX);
     return set(object, key, json_integer(value));
-}
-
-static const char *set_integer(json_t *object, const char *key, const char *text) {
-    return set_in_range(object, key, text, INT32_MIN, INT32_MAX);
-}
-
-static const char *set_count(json_t *object, const char *key, const char *text) {
-    return set_in_range(object, key, text, 0, INT32_MAX);
 }
 
 static bool is_bare_number(const char *text) {
@@ -130,15 +77,24 @@ static const char *set_amount(json_t *object, const char *key, const char *text)
     return set(object, key, json_from_milli(milli));
 }
 
-static const char *set_named_amount(json_t *object, UNUSED const char *key, const char *text) {
-    char *amount = scratch_format("%s", text);
-    char *typed_name = strsep(&amount, "=");
-    if (!amount || !*typed_name)
-        return "needs a name and an amount, as in licence=1";
-    config_fold_name(typed_name);
-    AUTO_JSON json_t *name = json_from_bytes(typed_name);
-    const bool is_size = resource_is_bytes(resource_find(&RESOURCE_NAMES_BUILTIN, typed_name));
-    return (is_size ? set_size : set_amount)(object, json_string_value(name), amount);
+/* Without a `name`, the text is NAME=AMOUNT. */
+static const char *set_resource(json_t *request, const char *key, const char *name,
+                                const char *text) {
+    if (!name) {
+        char *amount = scratch_format("%s", text);
+        char *typed_name = strsep(&amount, "=");
+        if (!amount || !*typed_name)
+            return "needs a name and an amount, as in licence=1";
+        config_fold_name(typed_name);
+        name = typed_name;
+        text = amount;
+    }
+    if (!json_member(request, key))
+        (void)set(request, key, json_object());
+    AUTO_JSON json_t *encoded_name = json_from_bytes(name);
+    const bool is_size = resource_is_bytes(resource_find(&RESOURCE_NAMES_BUILTIN, name));
+    return (is_size ? set_size : set_amount)(json_member(request, key),
+                                             json_string_value(encoded_name), text);
 }
 
 static const char *set_signal(json_t *object, const char *key, const char *text) {
@@ -172,45 +128,38 @@ static const char *set_array(json_t *object, const char *key, const char *text) 
     return why ? why : set(object, key, array);
 }
 
-static const struct mapping {
-    const char *option;
-    setter *set;
-    const char *key;
-    bool is_resource;
-} mappings[] = {
-    {"queue", set_text, "queue", false},
-    {"name", set_text, "name", false},
-    {"cpus", set_amount, "cpus", true},
-    {"mem", set_size, "memory", true},
-    {"vmem", set_size, "vmem", true},
-    {"gpus", set_amount, "gpu", true},
-    {"resource", set_named_amount, NULL, true},
-    {"time", set_duration, "time_limit", false},
-    {"priority", set_integer, "priority", false},
-    {"after", add_job_ids, "after", false},
-    {"after-any", add_job_ids, "after_any", false},
-    {"no-preempt", set_flag, "no_preempt", false},
-    {"preempt", clear_flag, "no_preempt", false},
-    {"on-reclaim", set_on_reclaim, "on_reclaim", false},
-    {"warn-signal", set_signal, "warn_signal", false},
-    {"exclusive", set_flag, "exclusive", false},
-    {"array", set_array, "array", false},
-    {"output", set_text, "output", false},
-    {"error", set_text, "error", false},
-    {"retries", set_count, "retries", false},
-    {"retry-mem", set_size, "retry_memory", false},
-};
-
-static const char *apply(const struct given_option *given, json_t *request) {
-    for (size_t i = 0; i < ARRAY_SIZE(mappings); i++) {
-        const struct mapping *mapping = &mappings[i];
-        if (!text_equal(mapping->option, given->option->name))
-            continue;
-        if (mapping->is_resource && !json_member(request, "resources"))
-            (void)set(request, "resources", json_object());
-        json_t *object = mapping->is_resource ? json_member(request, "resources") : request;
-        return mapping->set(object, mapping->key, given->value);
+static const char *set_field(json_t *request, const struct job_field *field, const char *text) {
+    switch (field->type) {
+    case FIELD_FLAG:
+    case FIELD_NEGATION:
+        return set(request, field->key, json_boolean(field->type == FIELD_FLAG));
+    case FIELD_INTEGER:
+        return set_integer(request, field->key, text, field->minimum);
+    case FIELD_SIZE:
+        return set_size(request, field->key, text);
+    case FIELD_SIGNAL:
+        return set_signal(request, field->key, text);
+    case FIELD_DURATION:
+        return set_duration(request, field->key, text);
+    case FIELD_ON_RECLAIM:
+        return set_on_reclaim(request, field->key, text);
+    case FIELD_JOB_IDS:
+        return add_job_ids(request, field->key, text);
+    case FIELD_RESOURCE:
+        return set_resource(request, field->key, field->resource, text);
+    case FIELD_ARRAY:
+        return set_array(request, field->key, text);
+    default:
+        assert(field->type == FIELD_TEXT);
+        return set_text(request, field->key, text);
     }
+}
+
+/* It goes by the name, since a verb may word an option's help in its own way. */
+static const char *apply(const struct given_option *given, json_t *request) {
+    JOB_FIELD_FOREACH (field)
+        if (field->option.name && text_equal(field->option.name, given->option->name))
+            return set_field(request, field, given->value);
     return NULL;
 }
 
@@ -223,4 +172,10 @@ int job_options_apply(const struct invocation *invocation, json_t *request) {
                                why);
     }
     return 0;
+}
+
+void job_options_keep(json_t *request, enum field_use use) {
+    JOB_FIELD_FOREACH (field)
+        if (!job_field_find(field->key, use))
+            (void)json_object_del(request, field->key);
 }

@@ -59,9 +59,7 @@ static int drop_batch_options(const struct invocation *invocation, json_t *reque
     if (json_member(request, "array"))
         return usage_error(invocation->verb, "%s asks for an array. Use 'capsched submit'.",
                            invocation->arguments[0]);
-    static const char *const keys[] = {"output", "error", "retries", "retry_memory"};
-    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
-        (void)json_object_del(request, keys[i]);
+    job_options_keep(request, FOR_RUN);
     return 0;
 }
 

@@ -8,13 +8,10 @@ static int run_retry(const struct invocation *invocation) {
     const int status = job_options_apply(invocation, request);
     if (status != 0)
         return status;
-    /* Here --queue and --name are filters. */
-    AUTO_JSON json_t *parameters = json_pack(
-        "{s:O*, s:O*, s:O*}", "resources", json_member(request, "resources"), "time_limit",
-        json_member(request, "time_limit"), "retry_memory", json_member(request, "retry_memory"));
+    job_options_keep(request, FOR_RETRY); /* here --queue and --name are filters */
     const struct change change = {
         .method = "Retry",
-        .parameters = parameters,
+        .parameters = request,
         .done = "Retried",
         .if_none = "has no failed task to retry. Submit it again to run it anew.",
         .none_is_failure = true,

@@ -12,7 +12,6 @@
 #include "cli/client/follower.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
-#include "cli/submission/job-options.h"
 #include "cli/submission/submission.h"
 #include "cli/verbs/verbs.h"
 
@@ -353,6 +352,7 @@ const struct verb verb_run = {
                    "the task's, or 125 for a reclaim or a failure of capsched's own.",
     .example = "capsched run -c 8 --mem 16G make -j8\n"
                "capsched run --gpus 1 --pty bash",
-    .options = {job_options, launch_options, options},
+    .job_options = FOR_RUN,
+    .options = {options},
     .run = run_attached,
 };

@@ -6,8 +6,6 @@
 #include "cli/verbs/efficiency.h"
 #include "cli/verbs/verbs.h"
 
-#include <signal.h>
-
 enum {
     ROWS_MAX = 10,
 };
@@ -52,22 +50,44 @@ static const char *show_ids(const char *label, const json_t *ids) {
     return list;
 }
 
+/* NULL if the job has what it would have without the option. */
+static const char *show_option(const json_t *job, const struct job_field *field) {
+    const char *name = field->option.name;
+    const json_t *value = json_member(job, field->key);
+    if (!value || (json_is_integer(value) && json_integer_value(value) == field->initial))
+        return NULL;
+    switch (field->type) {
+    case FIELD_FLAG:
+        return json_is_true(value) ? name : NULL;
+    case FIELD_JOB_IDS:
+        return show_ids(name, value);
+    case FIELD_SIZE:
+        return scratch_format("%s %s", name, member_size(job, field->key));
+    case FIELD_DURATION:
+        return scratch_format("%s %s", name, member_seconds(job, field->key));
+    case FIELD_SIGNAL:
+        return scratch_format("%s %s", name, format_signal((int)json_integer_value(value)).text);
+    case FIELD_ON_RECLAIM:
+        if (member_equals(job, field->key, "requeue") || member_is_true(job, "attached"))
+            return NULL;
+        break;
+    default:
+        break;
+    }
+    return scratch_format("%s %s", name, show_json(value));
+}
+
+static const struct job_field *field_at(int show_position) {
+    JOB_FIELD_FOREACH (field)
+        if (field->show_position == show_position)
+            return field;
+    return NULL;
+}
+
 static const char *show_options(const json_t *job) {
-    const char *list = list_with(show_ids("after", json_member(job, "after")),
-                                 show_ids("after-any", json_member(job, "after_any")));
-    if (member_integer(job, "priority") != 0)
-        list = list_with(list, scratch_format("priority %s", show_member(job, "priority")));
-    if (member_integer(job, "retries") != 0)
-        list = list_with(list, scratch_format("retries %s", show_member(job, "retries")));
-    if (json_member(job, "retry_memory"))
-        list = list_with(list, scratch_format("retry-mem %s", member_size(job, "retry_memory")));
-    const int warn_signal = (int)member_integer(job, "warn_signal");
-    if (warn_signal != 0 && warn_signal != SIGTERM)
-        list = list_with(list, scratch_format("warn-signal %s", format_signal(warn_signal).text));
-    if (!member_equals(job, "on_reclaim", "requeue") && !member_is_true(job, "attached"))
-        list = list_with(list, scratch_format("on-reclaim %s", show_member(job, "on_reclaim")));
-    list = list_with(list, member_is_true(job, "no_preempt") ? "no-preempt" : NULL);
-    list = list_with(list, member_is_true(job, "exclusive") ? "exclusive" : NULL);
+    const char *list = NULL;
+    for (int position = 1; field_at(position); position++)
+        list = list_with(list, show_option(job, field_at(position)));
     list =
         list_with(list, member_is_true(job, "before_cluster") ? "from before the cluster" : NULL);
     list = list_with(list, member_is_true(job, "attached") ? "attached" : NULL);

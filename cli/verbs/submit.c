@@ -1,6 +1,5 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
-#include "cli/submission/job-options.h"
 #include "cli/submission/submission.h"
 #include "cli/verbs/verbs.h"
 
@@ -42,6 +41,7 @@ const struct verb verb_submit = {
                    "its first command are options, which the command line overrides.",
     .example = "capsched submit -c 4 --mem 8G -t 2h python train.py\n"
                "capsched submit -a 1-100%10 ./sweep.sh",
-    .options = {job_options, launch_options, batch_options, options},
+    .job_options = FOR_SUBMIT,
+    .options = {options},
     .run = run_submit,
 };

@@ -23,13 +23,6 @@ static int run_update(const struct invocation *invocation) {
     return answer ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static const struct verb_option options[] = {
-    {"preempt", 0, NULL, "Undo --no-preempt"},
-    {"retries", 0, "N", "Run a task that fails again, up to N times"},
-    {"retry-mem", 0, "SIZE", "Run a task that runs out of memory again, with this much"},
-    {0},
-};
-
 const struct verb verb_update = {
     .name = "update",
     .arguments = "ID",
@@ -39,6 +32,6 @@ const struct verb verb_update = {
     .description = "The change holds for the tasks that start from now on. Options that are not "
                    "given stay as they are.",
     .example = "capsched update 7 --mem 16G --time 4h",
-    .options = {job_options, options},
+    .job_options = FOR_UPDATE,
     .run = run_update,
 };
