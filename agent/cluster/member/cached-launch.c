@@ -27,15 +27,10 @@ struct cached_launch {
 
 json_t *cached_launch_to_json(const struct job *job) {
     const struct job_launch *launch = job->launch;
-    return json_pack(
-        "{so s{so so so so sI si sb ss so} so so}", "user", json_from_bytes(job->owner->name),
-        "description", "command", json_from_strings(launch->command), "directory",
-        json_from_bytes(launch->directory), "name", json_from_bytes(launch->name), "group",
-        json_from_bytes(launch->group), "gid", (json_int_t)launch->credentials.gid, "umask",
-        (int)launch->umask, "terminal", launch->terminal, "ulimits",
-        ulimits_format(&launch->ulimits).text, "mount_points",
-        json_from_bytes(launch->mount_points), "environment",
-        json_from_strings(launch->environment), "script", json_from_bytes(launch->script));
+    return json_pack("{so so so so}", "user", json_from_bytes(job->owner->name), "description",
+                     job_description_for_node(launch), "environment",
+                     json_from_strings(launch->environment), "script",
+                     json_from_bytes(launch->script));
 }
 
 static void drop_contents(struct cached_launch *cached_launch) {
