@@ -24,7 +24,7 @@ enum authority caller_authority(const struct call *call, uid_t owner, const char
 struct actor caller_as_actor(const struct call *call, const struct job *job) {
     const struct owner *owner = job->owner;
     const bool is_owner = peer_is_user(call->peer, owner->uid, owner->name);
-    const char *queue = job_spec(job).queue;
+    const char *queue = job_sched_spec(job).queue;
     enum authority authority = caller_authority(call, owner->uid, owner->name, queue);
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
         if (!task->attempt || text_equal(task->attempt->queue, queue))
@@ -84,7 +84,7 @@ static bool check_authority(struct call *call, enum authority authority, const c
 }
 
 bool call_check_actor(struct call *call, const struct job *job, const struct actor *actor) {
-    return check_authority(call, actor->authority, job->owner->name, job_spec(job).queue);
+    return check_authority(call, actor->authority, job->owner->name, job_sched_spec(job).queue);
 }
 
 static void read_storage(struct call *call, struct store_reader *reader) {

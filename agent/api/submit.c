@@ -131,9 +131,9 @@ static char *choose_name(const struct call *call) {
 static void on_submitted(void *userdata, const struct job *job, const char *failure) {
     struct call *call = userdata;
     if (job)
-        call_reply(call,
-                   json_pack("{sI ss so}", "id", (json_int_t)job->id, "queue", job_spec(job).queue,
-                             "notes", call->result ? MOVE(call->result) : json_array()));
+        call_reply(call, json_pack("{sI ss so}", "id", (json_int_t)job->id, "queue",
+                                   job_sched_spec(job).queue, "notes",
+                                   call->result ? MOVE(call->result) : json_array()));
     else
         call_fail(call, ERROR_FAILED,
                   "The job was not accepted, because the agent cannot write its database: %s. "

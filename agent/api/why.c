@@ -48,7 +48,7 @@ enum {
 
 /* Names the nodes that are not active, of those that the job may run on. */
 static void say_no_node(struct answer *answer, const struct sched_why *why, const struct job *job) {
-    const struct sched_node *only = job_spec(job).node;
+    const struct sched_node *only = job_sched_spec(job).node;
     size_t n_active = 0;
     size_t n_absent = 0;
     LIST_FOREACH (struct host, host, &answer->controller->hosts, link) {

@@ -80,7 +80,7 @@ static bool check_move(const struct actor *actor, const struct job *old, const c
                        struct admission *admission) {
     const enum authority holder = MAX(change_holder(old, ALL_TASKS, CHANGE_RELEASE),
                                       change_holder(old, ALL_TASKS, CHANGE_RESUME));
-    return holder <= actor->authority || text_equal(queue, job_spec(old).queue) ||
+    return holder <= actor->authority || text_equal(queue, job_sched_spec(old).queue) ||
            admission_refuse(admission, ADMISSION_NOT_PERMITTED,
                             "Job %" PRId64 " is held or suspended by %s, so it stays in its queue.",
                             old->id, authority_name(holder));

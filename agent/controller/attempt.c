@@ -25,7 +25,7 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     attempt->id = id;
     attempt->job = job;
     attempt->host = host;
-    const struct sched_job_spec spec = job_spec(job);
+    const struct sched_job_spec spec = job_sched_spec(job);
     attempt->time_limit = spec.time_limit;
     attempt->no_preempt = spec.no_preempt;
     attempt->claim_due = USEC_NEVER;
@@ -95,7 +95,7 @@ static bool has_terms(const struct attempt *attempt, struct sched_job_spec spec)
 }
 
 const struct attempt *job_find_earlier_attempt(const struct job *job) {
-    const struct sched_job_spec spec = job_spec(job);
+    const struct sched_job_spec spec = job_sched_spec(job);
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         if (task->attempt && !has_terms(task->attempt, spec))
             return task->attempt;
@@ -238,8 +238,8 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     if (r == 0) {
         const struct attempt_id id = {job->id, task_index(job->indices, task->number),
                                       task->n_attempts + 1};
-        r = attempt_add(controller, job, host_of(controller, action->node), id, job_spec(job).queue,
-                        &attempt);
+        r = attempt_add(controller, job, host_of(controller, action->node), id,
+                        job_sched_spec(job).queue, &attempt);
     }
     if (r != 0) {
         sched_run_end(controller->sched, action->run);

@@ -99,7 +99,7 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
 }
 
 struct job_spec job_get_spec(const struct job *job) {
-    const struct sched_job_spec scheduled = job_spec(job);
+    const struct sched_job_spec scheduled = job_sched_spec(job);
     return (struct job_spec){
         .id = job->id,
         .name = job->name,
@@ -265,19 +265,19 @@ enum job_state job_state(const struct job *job) {
     return job->counts[JOB_FAILED] > 0 ? JOB_FAILED : JOB_SUCCEEDED;
 }
 
-struct sched_job_spec job_spec(const struct job *job) {
+struct sched_job_spec job_sched_spec(const struct job *job) {
     struct sched_job_spec spec;
     sched_job_get_spec(job->scheduled, &spec);
     return spec;
 }
 
 bool job_is_requeueable(const struct job *job) {
-    return may_requeue(job_spec(job).on_reclaim, job->attachment != NULL);
+    return may_requeue(job_sched_spec(job).on_reclaim, job->attachment != NULL);
 }
 
 struct log_fields job_log_fields(const struct job *job) {
     return (struct log_fields){
-        .job = job->id, .queue = job_spec(job).queue, .user = job->owner->name};
+        .job = job->id, .queue = job_sched_spec(job).queue, .user = job->owner->name};
 }
 
 struct formatted job_task_label(const struct job *job, uint32_t number) {

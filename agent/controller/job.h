@@ -144,7 +144,7 @@ uint16_t launch_weight_kib(const struct launch_row *row, const char *index_list)
 const char *authority_name(enum authority authority);
 
 enum job_state job_state(const struct job *job);
-struct sched_job_spec job_spec(const struct job *job);
+struct sched_job_spec job_sched_spec(const struct job *job);
 /* Whether a task that is interrupted waits again. */
 bool job_is_requeueable(const struct job *job);
 struct log_fields job_log_fields(const struct job *job);

@@ -171,7 +171,7 @@ void launch_loader_load(struct controller *controller, struct job *job) {
     struct load *load = malloc(sizeof(*load));
     struct list *line = !load       ? NULL
                         : is_urgent ? &launch_loader->urgent
-                                    : loads_of_queue(launch_loader, job_spec(job).queue);
+                                    : loads_of_queue(launch_loader, job_sched_spec(job).queue);
     if (!line) {
         free(load);
         give_up(controller, job);

@@ -87,7 +87,7 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
         (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
                        task->job->retries);
     log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.%s",
-              attempt_label(attempt).text, fields.user, job_spec(task->job).queue, terms,
+              attempt_label(attempt).text, fields.user, job_sched_spec(task->job).queue, terms,
               task->suspended_by_user ? " It was suspended, so it is held until it is resumed."
                                       : "");
 }

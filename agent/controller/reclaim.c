@@ -21,7 +21,7 @@ static struct formatted time_until(usec_t moment) {
 
 void reclaim_note_claim(struct controller *controller, const struct sched_action *action) {
     const struct job *job = action->job_userdata;
-    const struct sched_job_spec spec = job_spec(job);
+    const struct sched_job_spec spec = job_sched_spec(job);
     struct log_fields fields = job_log_fields(job);
     fields.has_task = true;
     fields.task = task_index(job->indices, action->task);

@@ -46,7 +46,7 @@ DEFINE_AUTO(struct unsaved_job *, unsaved_job_free);
 
 static void log_submitted(const struct controller *controller, const struct job *job) {
     const struct log_fields fields = job_log_fields(job);
-    const struct sched_job_spec spec = job_spec(job);
+    const struct sched_job_spec spec = job_sched_spec(job);
     log_event(EVENT_JOB_SUBMITTED, &fields,
               "%s submitted job %" PRId64 " (%s) to queue %s: %" PRIu32 " %s of %s.", fields.user,
               job->id, job->name, fields.queue, job->indices.count,

@@ -84,7 +84,7 @@ void task_offer(struct controller *controller, struct task *task) {
         return;
     /* An update may have given the whole job more. */
     if (task->memory_bytes > 0 &&
-        task->memory_bytes <= job_spec(job).request.amount[RESOURCE_MEMORY])
+        task->memory_bytes <= job_sched_spec(job).request.amount[RESOURCE_MEMORY])
         task->memory_bytes = 0;
     if (sched_job_enqueue(controller->sched, job->scheduled, task->number, 1, task->memory_bytes) <
         0)
