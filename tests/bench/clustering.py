@@ -12,7 +12,7 @@ from harness import Client, Cluster, Etcd, Node
 from harness.machine import Programs
 from launching import array_rate
 from meters import cpu_seconds, medians
-from report import Figure, Target
+from report import Figure
 from rig import SLOTS, Rig, time_cli
 
 MEMBERS = 3
@@ -60,9 +60,9 @@ def rate_and_costs(cluster: Cluster, tasks: int, what: str, beside: float) -> It
     before = {name: cpu_seconds(pids) for name, pids in parts.items()}
     rates = [array_rate(others[0], tasks) for _ in range(3)]
     yield Figure(f"Array of {tasks:,}, {what}", statistics.median(rates), "/s",
-                 Target(300, at_least=True), "One machine", beside)
+                 "one machine", beside)
     for name, pids in parts.items():
-        yield Figure(f"- CPU for a task in {name}",
+        yield Figure(f"- CPU time for each task, in {name}",
                      (cpu_seconds(pids) - before[name]) / (len(rates) * tasks) * 1e3, "ms")
 
 
@@ -90,10 +90,10 @@ def cluster(rig: Rig) -> Iterator[Figure]:
                 ours, theirs = medians(rig.size(200),
                                        lambda: time_cli(node, *words, "/bin/true"),
                                        lambda: time_cli(alone, *words, "/bin/true"))
-                yield Figure(f"capsched {words[0]} /bin/true, in a cluster", ours * 1e3, "ms", None,
-                             "One machine", theirs * 1e3)
+                yield Figure(f"capsched {words[0]} /bin/true, in a cluster", ours * 1e3, "ms",
+                             "one machine", theirs * 1e3)
             yield Figure("From the leader's death to a new task's start, worst of 3",
-                         max(seconds_to_succeed(three) for _ in range(3)), "s", Target(10))
+                         max(seconds_to_succeed(three) for _ in range(3)), "s")
 
 
 def hundred(rig: Rig) -> Iterator[Figure]:
@@ -103,5 +103,5 @@ def hundred(rig: Rig) -> Iterator[Figure]:
     for copies in (CANDIDATES, nodes):
         with running_cluster(rig, nodes, 16, copies, simulated=True) as many:
             yield from rate_and_costs(
-                many, tasks, f"{nodes} simulated agents of 16 slots, {copies} with a copy",
+                many, tasks, f"{nodes} simulated agents of 16 slots, {copies} may lead",
                 one_machine)

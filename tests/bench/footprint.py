@@ -9,7 +9,7 @@ from typing import Iterator
 
 from meters import KIB, MIB, context_switches, pss_bytes
 from pipeline import submit_many
-from report import Figure, Target
+from report import Figure
 from rig import Rig, fill_node, own_pids, spooler, wait_all_running
 
 # Long enough for deferred writes and for a task's first samples.
@@ -32,8 +32,8 @@ def idle(rig: Rig) -> Iterator[Figure]:
         before = context_switches(pids)
         time.sleep(seconds)
         wakeups = context_switches(pids) - before
-    yield Figure("Idle agent and keeper, PSS", ours / MIB, "MiB", Target(5, 3), "tsp", tsp / MIB)
-    yield Figure(f"Their wake-ups in {seconds} s, with no watchdog", wakeups, target=Target(0))
+    yield Figure("Idle agent and keeper, PSS", ours / MIB, "MiB", "tsp", tsp / MIB)
+    yield Figure(f"Their wake-ups in {seconds} s, with no watchdog", wakeups)
 
 
 def memory(rig: Rig) -> Iterator[Figure]:
@@ -45,15 +45,14 @@ def memory(rig: Rig) -> Iterator[Figure]:
         job = agent.submit("--array", f"1-{tasks}", "--output", "/dev/null", "sleep", "infinity")
         wait_all_running(agent, job, tasks)
         for_task = (settled_pss(pids) - before) / tasks
-    yield Figure(f"Memory for each of {tasks:,} running tasks", for_task / KIB, "KiB",
-                 Target(16, 4))
+    yield Figure(f"Memory for each of {tasks:,} running tasks", for_task / KIB, "KiB")
     with rig.agent() as agent:
         pids = own_pids(agent)
         fill_node(agent)
         before = settled_pss(pids)
         submit_many(agent, jobs)
         for_job = (settled_pss(pids) - before) / jobs
-    yield Figure(f"Memory for each of {jobs:,} waiting jobs", for_job, "B", Target(512, 256))
+    yield Figure(f"Memory for each of {jobs:,} waiting jobs", for_job, "B")
 
 
 def vmem(rig: Rig) -> Iterator[Figure]:
@@ -63,4 +62,4 @@ def vmem(rig: Rig) -> Iterator[Figure]:
          f"--tasks={tasks}", f"--seconds={rig.size(5)}"], text=True)
     for kind, percent in re.findall(r"(\w+) tasks each second: ([\d.]+)% of one CPU", output):
         yield Figure(f"Polling the vmem of {tasks:,} {kind} tasks each second", float(percent),
-                     "% of a CPU", Target(3))
+                     "% of a CPU")

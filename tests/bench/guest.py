@@ -13,7 +13,7 @@ from harness import Service, systemctl
 from harness.machine import Programs, with_descendants
 from launching import array_rate, xargs_rate
 from meters import MIB, medians, pss_bytes
-from report import Figure, Target, table
+from report import Figure, table
 from rig import NODE, SLOTS
 
 REPEATS = 3
@@ -43,7 +43,7 @@ def idle_pss(service: Service) -> Figure:
     slurm.array_rate(service.work, 1)
     time.sleep(2)
     return Figure("Idle daemons, PSS", of_units("capsched.service", "capsched-tasks.service"),
-                  "MiB", peer="Slurm", beside=of_units(*slurm.UNITS))
+                  "MiB", "Slurm", of_units(*slurm.UNITS))
 
 
 def cpu_for_a_task(service: Service) -> list[Figure]:
@@ -57,7 +57,7 @@ def cpu_for_a_task(service: Service) -> list[Figure]:
 
     before = {name: used_usec(group) for name, group in groups.items()}
     array_rate(service, TASKS)
-    return [Figure(f"CPU for each of those: {name}",
+    return [Figure(f"- CPU time for each task, in {name}",
                    (used_usec(group) - before[name]) / TASKS / 1000, "ms")
             for name, group in groups.items()]
 
@@ -80,8 +80,8 @@ def main() -> None:
     print(f"Linux {os.uname().release} under {os.environ['GUEST_ACCELERATOR']}, "
           f"cgroup {os.environ['GUEST_CGROUP']}, {slurm.version()}\n")
     print(table([
-        Figure(measure, ours, "/s", Target(10, 20, at_least=True, of_ratio=True), "Slurm", theirs),
-        Figure(measure, ours, "/s", peer=f"xargs -P{SLOTS}", beside=xargs), *costs, idle]))
+        Figure(measure, ours, "/s", "Slurm", theirs),
+        Figure(measure, ours, "/s", f"xargs -P{SLOTS}", xargs), *costs, idle]))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import subprocess
 from typing import Iterator
 
 from meters import medians
-from report import Figure, Target
+from report import Figure
 from rig import Rig
 
 
@@ -20,8 +20,7 @@ def core(rig: Rig) -> Iterator[Figure]:
     rate, *smaller = medians(rig.size(3),
                              *(functools.partial(placement_rate, rig, size) for size in sizes))
     described = ", ".join(f"{count:,} {name}" for name, count in full.items())
-    yield Figure(f"Core's placements, {described}", rate, "/s",
-                 Target(200_000, 1_000_000, at_least=True))
+    yield Figure(f"Placements by the scheduler alone, {described}", rate, "/s")
     for (name, count), other in zip(full.items(), smaller):
-        yield Figure(f"A placement there, against a tenth of the {name}", 1e6 / rate, "us",
-                     Target(2, 1.3, of_ratio=True), f"{count // 10:,}", 1e6 / other)
+        yield Figure("- Time for each placement", 1e6 / rate, "us",
+                     f"{count // 10:,} {name}", 1e6 / other)

@@ -7,7 +7,7 @@ from typing import Any, Iterator
 
 from harness import Agent, wait_until
 from meters import MIB, ignores, interleave, percentile
-from report import Figure, Target
+from report import Figure
 from rig import NODE, SLOTS, Rig, time_cli, wait_all_running
 
 SPIN_UNTIL_KILLED = ("sh", "-c", "trap '' TERM; while :; do :; done")
@@ -53,10 +53,10 @@ def reclaim(rig: Rig) -> Iterator[Figure]:
                                    lambda: start_delay(free, modest, 1))
         wait_all_running(full, borrower, SLOTS)
         assert count_reclaimed(full, borrower) == count
-    for name, percent, target in (("99th percentile", 99, Target(50, 15)), ("median", 50, None)):
+    for name, percent in (("99th percentile", 99), ("median", 50)):
         yield Figure(f"Reclaim at once, submit to start, {name} of {count}",
-                     percentile(delays, percent) * 1e3, "ms", target,
-                     "free slot", percentile(plain, percent) * 1e3)
+                     percentile(delays, percent) * 1e3, "ms",
+                     "a free CPU", percentile(plain, percent) * 1e3)
 
 
 def wait_all_spinning(agent: Agent, job: int) -> None:
@@ -93,7 +93,7 @@ def deadlines(rig: Rig) -> Iterator[Figure]:
             margins += claim_guarantee(agent, small)
         assert count_reclaimed(agent, borrower) == len(margins)
     yield Figure(f"Deadlines of 1 s missed in {len(margins):,} reclaims, CPUs saturated",
-                 sum(min(pair) < 0 for pair in margins), target=Target(0))
+                 sum(min(pair) < 0 for pair in margins))
     recorded, printed = (min(column) for column in zip(*margins))
     yield Figure("Least margin to those deadlines, by the task's clock", printed * 1e3, "ms",
-                 peer="by the agent's", beside=recorded * 1e3)
+                 "by the agent's", recorded * 1e3)

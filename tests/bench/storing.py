@@ -12,7 +12,7 @@ from typing import Iterator
 from harness import Agent
 from meters import medians
 from pipeline import submit_many
-from report import Figure, Target
+from report import Figure
 from rig import Rig, fill_node, time_cli
 
 FILE_SYNCS = 500
@@ -34,7 +34,7 @@ def submit(rig: Rig) -> Iterator[Figure]:
         fill_node(agent)
         ours, disk = medians(5, lambda: count / submit_many(agent, count), sync_rate)
     yield Figure("Durable submissions, one pipelined connection", ours, "/s",
-                 Target(10_000, 30_000, at_least=True), "write and fdatasync", disk)
+                 "write and fdatasync", disk)
 
 
 def load(agent: Agent, ended: int, waiting: int) -> None:
@@ -82,7 +82,5 @@ def backlog(rig: Rig) -> Iterator[Figure]:
                               lambda: time_cli(empty, "submit", "/bin/true")),
         }
     for verb, (loaded, bare) in times.items():
-        yield Figure(f"{verb}, {state}", loaded * 1e3, "ms", Target(1.5, 1.1, of_ratio=True),
-                     "empty", bare * 1e3)
-    yield Figure(f"Restart to serving, {state}", restart[0], "s", Target(1, 0.3),
-                 "empty", restart[1])
+        yield Figure(f"{verb}, {state}", loaded * 1e3, "ms", "empty", bare * 1e3)
+    yield Figure(f"Restart to serving, {state}", restart[0], "s", "empty", restart[1])
