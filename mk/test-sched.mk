@@ -1,4 +1,4 @@
-# The scheduling core's simulation and benchmark. See docs/policy.md.
+# The scheduling core's simulation and benchmark. See docs/internals.md.
 
 SIM := $(BUILD)/tests/sim/sim
 WORLDS ?= 20000
