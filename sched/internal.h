@@ -5,7 +5,6 @@
 #pragma once
 
 #include "sched/model.h"
-#include "sched/prefetch.h"
 
 /* ---- timer.c ---- */
 
@@ -238,8 +237,6 @@ int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind
 
 /* ---- settle.c ---- */
 
-/* Asks for the memory that the leaf's next promotion will read. */
-void settle_prepare(const struct sched *sched, const struct queue *leaf);
 int settle_queues(struct sched *sched, struct sched_action *action);
 
 /* ---- thaw.c ---- */

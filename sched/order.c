@@ -39,25 +39,10 @@ static bool holds_less(const struct sched *sched, const struct lane *lane,
     return own != theirs ? own < theirs : is_earlier(lane, other);
 }
 
-PREFETCHER prefetch_candidates(const struct queue *leaf, uint64_t marks) {
-    const struct sorted_array_entry *members = leaf->members.entries;
-    const size_t count = MIN(leaf->members.count, PREFETCHED_MEMBERS);
-    prefetch_members(leaf);
-    for (size_t i = 0; i < count; i++)
-        prefetch_sorted_array_start(&((const struct member *)members[i].item)->lanes);
-    for (size_t i = 0; i < count; i++)
-        SORTED_ARRAY_FOREACH (const struct lane, lane,
-                              &((const struct member *)members[i].item)->lanes, marks) {
-            __builtin_prefetch(&lane->member);
-            break;
-        }
-}
-
 struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
                         lane_filter_t *accepts, void *userdata) {
     struct lane *first = NULL;
     struct lane *poorest = NULL;
-    prefetch_candidates(leaf, marks);
     SORTED_ARRAY_FOREACH (struct member, member, &leaf->members, marks) {
         if (first && first->head <= leaf->members.entries[member_at].key)
             break;

@@ -89,7 +89,6 @@ static int serve_first(struct sched *sched, struct queue *leaf, struct sched_act
         leaf->own_marks &= ~MARK_UNRESERVED;
         return STEP_IDLE;
     }
-    prefetch_start(lane);
     struct verdict verdict;
     judge(sched, lane, &verdict);
     if (is_ready(&verdict))
@@ -102,7 +101,6 @@ static int serve_first(struct sched *sched, struct queue *leaf, struct sched_act
 
 static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
                       struct sched_action *action) {
-    prefetch_reservation(leaf);
     if (!leaf->reservation.lane) {
         const int r = serve_first(sched, leaf, action);
         if (r != STEP_IDLE)
@@ -117,7 +115,6 @@ static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
         queue_refresh_marks(leaf);
         return STEP_IDLE;
     }
-    prefetch_start(lane);
     struct verdict verdict;
     judge(sched, lane, &verdict);
     return start_or_claim(sched, lane, &verdict, action);
@@ -180,7 +177,6 @@ static int serve_subtree(struct sched *sched, struct queue *queue, uint64_t mark
         queue_refresh_marks(queue);
     }
     SORTED_ARRAY_FOREACH (struct queue, child, &queue->children, allowed) {
-        prefetch_queue(child);
         const int r = serve_subtree(sched, child, allowed, action);
         if (r != STEP_IDLE)
             return r;

@@ -318,7 +318,6 @@ static void publish(struct sched *sched, struct sched_node *node) {
 }
 
 void plan_make(struct sched *sched, struct sched_node *node) {
-    prefetch_plan(node);
     node->plan_is_stale = false;
     timer_move(sched, &node->plan_timer, USEC_NEVER);
     RUNS_FOREACH (run, node)

@@ -360,30 +360,7 @@ void sched_run_stuck(struct sched *sched, struct sched_run *run) {
     plan_revoke(sched, run->node);
 }
 
-/* Each paragraph needs the addresses that the one before it has fetched. */
-PREFETCHER prefetch_ending(const struct sched *sched, const struct sched_run *run) {
-    prefetch_run(run);
-
-    prefetch_node(run->node);
-    prefetch_member(run->member);
-    prefetch_queue(run->queue);
-    PREFETCH_FIELDS(run->job, id, n_active);
-    if (!run->is_borrowed) {
-        __builtin_prefetch(run->link.next);
-        __builtin_prefetch(run->link.previous);
-    }
-
-    if (run->is_borrowed)
-        prefetch_sorted_array(&run->member->borrowed);
-    prefetch_reservation(run->queue);
-    prefetch_members(run->queue);
-
-    __builtin_prefetch(&sched->gains[run->node->gain_position], 1);
-    prefetch_runs(run->node);
-}
-
 void sched_run_end(struct sched *sched, struct sched_run *run) {
-    prefetch_ending(sched, run);
     struct sched_node *node = run->node;
     operations_note_run(sched, OPERATION_RELEASE, run);
     /* A victim that heeds its warning is never killed, but it was reclaimed all the same. */
@@ -393,7 +370,6 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
-    settle_prepare(sched, run->queue);
     node_remove_run(node, run);
     claim_bequeath(sched, run->queue);
     node->n_killed -= run->is_killed;

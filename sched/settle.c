@@ -89,14 +89,6 @@ static struct member *poorest_borrower(const struct sched *sched, const struct q
     return poorest;
 }
 
-void settle_prepare(const struct sched *sched, const struct queue *leaf) {
-    if (!leaf->may_promote || sched->bounds_are_stale)
-        return;
-    const struct member *poorest = poorest_borrower(sched, leaf, SHAPE_MARKS);
-    if (poorest)
-        prefetch_sorted_array_start(&poorest->borrowed);
-}
-
 static struct sched_run *first_to_promote(const struct member *member, uint64_t marks) {
     SORTED_ARRAY_FOREACH (struct sched_run, run, &member->borrowed, marks)
         if (may_be_promoted(run))
@@ -112,10 +104,13 @@ static bool has_no_better(const struct sched *sched, struct member *member,
 }
 
 /* Unless priorities differ, it is one of the poorest's. */
-static struct sched_run *next_to_promote(const struct sched *sched, struct member *poorest,
-                                         uint64_t marks) {
+static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
+    const uint64_t marks = marks_to_promote(sched, leaf);
+    const struct member *poorest = marks ? poorest_borrower(sched, leaf, marks) : NULL;
+    if (!poorest)
+        return NULL;
     struct sched_run *best = first_to_promote(poorest, marks);
-    LIST_FOREACH (struct member, member, &poorest->queue->borrowers, borrower_link) {
+    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link) {
         if (member == poorest || has_no_better(sched, member, best))
             continue;
         struct sched_run *run = first_to_promote(member, marks);
@@ -135,8 +130,6 @@ static int demote(struct sched *sched, struct sched_run *run, struct sched_actio
 }
 
 static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    prefetch_amounts(&run->node->borrowed);
-    __builtin_prefetch(&run->job->userdata);
     if (run->fate.yield) {
         run_set_yield(run, 0);
         plan_revoke(sched, run->node);
@@ -156,13 +149,9 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
             return demote(sched, run, action);
         leaf->may_be_overcommitted = false;
     }
-    const uint64_t marks = marks_to_promote(sched, leaf);
-    struct member *poorest = marks ? poorest_borrower(sched, leaf, marks) : NULL;
-    if (poorest)
-        prefetch_promotion(poorest, marks);
     if (leaf->ratio_is_stale)
         queue_reorder(sched, leaf);
-    if (poorest && (run = next_to_promote(sched, poorest, marks)))
+    if ((run = next_to_promote(sched, leaf)))
         return promote(sched, run, action);
     leaf->may_promote = false;
 

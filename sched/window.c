@@ -124,7 +124,6 @@ static struct range *take_next(const struct member *member, struct merge *merge)
 static int refresh_member(struct sched *sched, struct member *member, int64_t n_jobs) {
     const uint64_t stamp = ++sched->serial;
     struct merge merge = {0};
-    prefetch_bookmarks(member);
     const struct range *range = NULL;
     while (n_jobs > 0 && (range = take_next(member, &merge))) {
         struct slot *slot = slot_want(sched, range->job);
