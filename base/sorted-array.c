@@ -1,6 +1,7 @@
 #include "base/sorted-array.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -19,15 +20,15 @@ static void move(struct sorted_array_entry *to, const struct sorted_array_entry 
 }
 
 /* A third stays spare, so that a set that drifts along the array is seldom moved back. */
-int sorted_array_reserve(struct sorted_array *array, struct pool *pool, size_t count) {
+int sorted_array_reserve(struct sorted_array *array, size_t count) {
     if (count + count / 2 <= array->capacity)
         return 0;
     struct sorted_array_entry *storage =
-        count < UINT32_MAX / 2 ? pool_take(pool, 2 * count * sizeof(*storage)) : NULL;
+        count < UINT32_MAX / 2 ? malloc(2 * count * sizeof(*storage)) : NULL;
     if (!storage)
         return -ENOMEM;
     move(storage, array->entries, array->count);
-    pool_give(pool, storage_of(array), array->capacity * sizeof(struct sorted_array_entry));
+    free(storage_of(array));
     array->entries = storage;
     array->n_vacant = 0;
     array->capacity = (uint32_t)(2 * count);
@@ -39,8 +40,8 @@ void sorted_array_empty(struct sorted_array *array) {
     array->marks = 0;
 }
 
-void sorted_array_free(struct sorted_array *array, struct pool *pool) {
-    pool_give(pool, storage_of(array), array->capacity * sizeof(struct sorted_array_entry));
+void sorted_array_free(struct sorted_array *array) {
+    free(storage_of(array));
     *array = (struct sorted_array){0};
 }
 

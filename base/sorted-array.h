@@ -7,7 +7,6 @@
 #pragma once
 
 #include "base/macro.h"
-#include "base/pool.h"
 
 #include <stdbool.h>
 
@@ -30,10 +29,10 @@ struct sorted_array {
 };
 
 /* Makes room for `count` entries in all. Returns 0 or -ENOMEM. */
-int sorted_array_reserve(struct sorted_array *array, struct pool *pool, size_t count);
+int sorted_array_reserve(struct sorted_array *array, size_t count);
 /* Keeps the room. */
 void sorted_array_empty(struct sorted_array *array);
-void sorted_array_free(struct sorted_array *array, struct pool *pool);
+void sorted_array_free(struct sorted_array *array);
 
 /* There must be room. It goes after those with the same key. */
 void sorted_array_insert(struct sorted_array *array, sorted_array_key_t key, void *item,

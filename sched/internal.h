@@ -21,7 +21,7 @@ void queue_init(struct queue *queue);
 struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf);
 /* A path that is no leaf gets a queue that drains. */
 int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf);
-struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf);
+struct queue *queue_new(const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
 struct resources queue_total(const struct queue *queue, enum tally tally);
@@ -51,7 +51,7 @@ struct node_span {
 /* `*only`, or all known nodes if that is NULL. */
 struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only);
 /* Makes room, so that the next node_add_run() cannot fail. */
-int node_reserve_run(struct sched *sched, struct sched_node *node);
+int node_reserve_run(struct sched_node *node);
 void node_add_run(struct sched_node *node, struct sched_run *run);
 void node_remove_run(struct sched_node *node, const struct sched_run *run);
 void node_discard(struct sched *sched, struct sched_node *node);

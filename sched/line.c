@@ -25,9 +25,8 @@ int lane_acquire(struct sched *sched, struct member *member, struct shape *shape
             return 0;
         }
 
-    const bool has_room =
-        sorted_array_reserve(&member->lanes, &sched->pool, member->n_lanes + 1) == 0;
-    struct lane *lane = has_room ? pool_take(&sched->pool, sizeof(*lane)) : NULL;
+    const bool has_room = sorted_array_reserve(&member->lanes, member->n_lanes + 1) == 0;
+    struct lane *lane = has_room ? malloc(sizeof(*lane)) : NULL;
     if (!lane) {
         shape_release(sched, shape);
         return -ENOMEM;
@@ -47,7 +46,7 @@ void lane_release(struct sched *sched, struct lane *lane) {
     shape_release(sched, lane->shape);
     lane->member->n_lanes--;
     member_release(sched, lane->member);
-    pool_give(&sched->pool, lane, sizeof(*lane));
+    free(lane);
 }
 
 static bool range_before(const struct tree_link *a, const struct tree_link *b) {

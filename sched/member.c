@@ -88,14 +88,14 @@ static struct user *user_new(struct sched *sched, const char *name) {
 
 static struct member *member_new(struct sched *sched, struct queue *leaf, struct user *user,
                                  const char *name) {
-    if (sorted_array_reserve(&leaf->members, &sched->pool, leaf->n_members + 1) < 0)
+    if (sorted_array_reserve(&leaf->members, leaf->n_members + 1) < 0)
         return NULL;
-    struct member *member = pool_take_zeroed(&sched->pool, sizeof(*member));
+    struct member *member = calloc(1, sizeof(*member));
     if (!member)
         return NULL;
     member->user = user ? user : user_new(sched, name);
     if (!member->user) {
-        pool_give(&sched->pool, member, sizeof(*member));
+        free(member);
         return NULL;
     }
     member->queue = leaf;
@@ -147,9 +147,9 @@ void member_release(struct sched *sched, struct member *member) {
         free(member->user);
     }
     member->queue->n_members--;
-    sorted_array_free(&member->lanes, &sched->pool);
-    sorted_array_free(&member->borrowed, &sched->pool);
-    pool_give(&sched->pool, member, sizeof(*member));
+    sorted_array_free(&member->lanes);
+    sorted_array_free(&member->borrowed);
+    free(member);
 }
 
 bool member_is_active(const struct member *member) {

@@ -404,7 +404,7 @@ struct sched_node {
     uint32_t n_stuck;
     struct sched_run **runs; /* in the order in which they came, then NULL */
     uint32_t n_runs;
-    uint32_t runs_capacity;
+    size_t runs_capacity;
     struct list suspended;
     struct room room;
     struct list leftovers;
@@ -552,7 +552,6 @@ struct sched {
     struct retry retry;     /* for all hopeless claims */
     struct retry last_call; /* for those that are about to be due */
 
-    struct pool pool; /* of queues, nodes, members, lanes, runs and rosters */
     struct scratch scratch;
     struct health health;
 };

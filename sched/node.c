@@ -3,10 +3,6 @@
 #include "base/text.h"
 #include "sched/internal.h"
 
-enum {
-    FIRST_RUNS_CAPACITY = 16
-};
-
 /* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
 #define CALM_SPELL (60 * USEC_PER_SEC)
 
@@ -27,7 +23,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
         ARRAY_RESERVE(sched->gains, sched->gains_capacity, 2 * (sched->n_nodes + 1)) < 0)
         return NULL;
     AUTO_FREE char *copy = strdup(name);
-    struct sched_node *node = copy ? pool_take_zeroed(&sched->pool, sizeof(*node)) : NULL;
+    struct sched_node *node = copy ? calloc(1, sizeof(*node)) : NULL;
     if (!node)
         return NULL;
     node->name = MOVE(copy);
@@ -47,23 +43,10 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     return node;
 }
 
-static size_t size_of_runs(size_t count) {
-    return count * sizeof(struct sched_run *);
-}
-
-int node_reserve_run(struct sched *sched, struct sched_node *node) {
-    if (node->n_runs + 1 < node->runs_capacity)
-        return 0;
-    const uint32_t capacity = MAX(2 * node->runs_capacity, FIRST_RUNS_CAPACITY);
-    struct sched_run **runs = pool_take(&sched->pool, size_of_runs(capacity));
-    if (!runs)
+int node_reserve_run(struct sched_node *node) {
+    if (ARRAY_RESERVE(node->runs, node->runs_capacity, node->n_runs + 2) < 0)
         return -ENOMEM;
-    if (node->runs)
-        memcpy(runs, node->runs, size_of_runs(node->n_runs));
-    runs[node->n_runs] = NULL;
-    pool_give(&sched->pool, node->runs, size_of_runs(node->runs_capacity));
-    node->runs = runs;
-    node->runs_capacity = capacity;
+    node->runs[node->n_runs] = NULL;
     return 0;
 }
 
@@ -88,9 +71,9 @@ void node_discard(struct sched *sched, struct sched_node *node) {
         free(leftover);
     }
     operations_release_name(sched, node->name);
-    pool_give(&sched->pool, node->runs, size_of_runs(node->runs_capacity));
+    free(node->runs);
     free(node->room.loads);
-    pool_give(&sched->pool, node, sizeof(*node));
+    free(node);
 }
 
 static resource_mask_t device_resources(const struct sched_node_spec *spec) {

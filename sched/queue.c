@@ -18,9 +18,9 @@ void queue_init(struct queue *queue) {
     queue_policy_init(&queue->settings);
 }
 
-struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf) {
+struct queue *queue_new(const char *path, bool is_leaf) {
     AUTO_FREE char *copy = strdup(path);
-    struct queue *queue = copy ? pool_take_zeroed(&sched->pool, sizeof(*queue)) : NULL;
+    struct queue *queue = copy ? calloc(1, sizeof(*queue)) : NULL;
     if (!queue)
         return NULL;
     queue->path = MOVE(copy);
@@ -33,9 +33,9 @@ void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
     operations_release_name(sched, queue->path);
-    sorted_array_free(&queue->members, &sched->pool);
-    sorted_array_free(&queue->children, &sched->pool);
-    pool_give(&sched->pool, queue, sizeof(*queue));
+    sorted_array_free(&queue->members);
+    sorted_array_free(&queue->children);
+    free(queue);
 }
 
 /* A leaf that has become a parent drains beside the parent of the same path. */
@@ -50,9 +50,9 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
     struct queue *leaf = queue_find(sched, path, true);
     if (!leaf) {
         if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0 ||
-            sorted_array_reserve(&sched->root.children, &sched->pool, sched->n_queues + 1) < 0)
+            sorted_array_reserve(&sched->root.children, sched->n_queues + 1) < 0)
             return -ENOMEM;
-        leaf = queue_new(sched, path, true);
+        leaf = queue_new(path, true);
         if (!leaf)
             return -ENOMEM;
         leaf->parent = &sched->root;

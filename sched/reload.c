@@ -120,15 +120,15 @@ static int reload_prepare(struct sched *sched, const struct policy *policy, stru
     reload->bounds = calloc(policy->n_queues, sizeof(*reload->bounds));
     reload->known_bounds = calloc(policy->n_queues, sizeof(*reload->known_bounds));
     if (!reload->queues || !reload->bounds || !reload->known_bounds ||
-        sorted_array_reserve(&sched->root.children, &sched->pool, reload->capacity) < 0)
+        sorted_array_reserve(&sched->root.children, reload->capacity) < 0)
         return -ENOMEM;
 
     policy_divide(policy, &(struct resources){0}, reload->bounds);
     for (size_t i = 0; i < policy->n_queues; i++) {
         const bool is_leaf = reload->bounds[i].first_child == QUEUE_NONE;
         struct queue *old = queue_find(sched, policy->queues[i].path, is_leaf);
-        reload->queues[i] = old ? old : queue_new(sched, policy->queues[i].path, is_leaf);
-        if (!reload->queues[i] || sorted_array_reserve(&reload->queues[i]->children, &sched->pool,
+        reload->queues[i] = old ? old : queue_new(policy->queues[i].path, is_leaf);
+        if (!reload->queues[i] || sorted_array_reserve(&reload->queues[i]->children,
                                                        count_children(reload->bounds, i)) < 0)
             return -ENOMEM;
     }

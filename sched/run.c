@@ -199,15 +199,9 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 /* So that nothing that happens to a run later can fail. */
 static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
     const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
-    if (sorted_array_reserve(&member->borrowed, &sched->pool, n_own) < 0 ||
-        node_reserve_run(sched, node) < 0)
+    if (sorted_array_reserve(&member->borrowed, n_own) < 0 || node_reserve_run(node) < 0)
         return -ENOMEM;
     return grow_scratch(&sched->scratch, MAX(n_own, node->n_runs + 1));
-}
-
-/* The device grant, where one is needed, lies right behind the run. */
-static size_t run_size(bool has_devices) {
-    return sizeof(struct sched_run) + (has_devices ? sizeof(struct device_grant) : 0);
 }
 
 static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct member *member,
@@ -215,7 +209,8 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
     const bool has_devices = shape->demand.mask & node->room.devices;
     if (make_room(sched, member, node) < 0)
         return NULL;
-    struct sched_run *run = pool_take(&sched->pool, run_size(has_devices));
+    /* The device grant, if one is needed, is allocated with the run. */
+    struct sched_run *run = malloc(sizeof(*run) + (has_devices ? sizeof(struct device_grant) : 0));
     if (!run)
         return NULL;
     *run = (struct sched_run){
@@ -382,5 +377,5 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     throttle_count(sched, run->job, -1);
     member_release(sched, run->member);
     shape_release(sched, run->shape);
-    pool_give(&sched->pool, run, run_size(run->devices));
+    free(run);
 }

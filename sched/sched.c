@@ -70,8 +70,7 @@ void sched_free(struct sched *sched) {
     };
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         free(arrays[i]);
-    sorted_array_free(&sched->root.children, &sched->pool);
-    pool_clear(&sched->pool);
+    sorted_array_free(&sched->root.children);
     free(sched);
 }
 

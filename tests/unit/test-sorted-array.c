@@ -18,8 +18,6 @@ struct item {
     uint64_t marks; /* 0 while it is out */
 };
 
-static struct pool pool;
-
 static void assert_holds(const struct sorted_array *array, const struct item *items,
                          uint64_t marks) {
     uint64_t all_marks = 0;
@@ -49,7 +47,7 @@ static void assert_holds(const struct sorted_array *array, const struct item *it
 
 static void change(struct sorted_array *array, struct item *item, struct item changed) {
     if (!item->marks && changed.marks) {
-        assert_int_equal(sorted_array_reserve(array, &pool, array->count + 1), 0);
+        assert_int_equal(sorted_array_reserve(array, array->count + 1), 0);
         sorted_array_insert(array, changed.key, item, changed.marks);
     } else if (changed.marks) {
         sorted_array_update(array, sorted_array_find(array, item->key, item), changed.key,
@@ -73,7 +71,7 @@ static void play(size_t n_items, uint64_t drift) {
         change(&array, &items[drift ? step % n_items : random % n_items], changed);
         assert_holds(&array, items, UINT64_C(0xf) << (random >> 48) % 60);
     }
-    sorted_array_free(&array, &pool);
+    sorted_array_free(&array);
 }
 
 static void order_and_marks_survive_any_changes(void **state UNUSED) {
@@ -97,9 +95,9 @@ static void a_reserve_that_fails_changes_nothing(void **state UNUSED) {
     struct sorted_array array = {0};
     struct item items[MOST_ITEMS] = {0};
     change(&array, &items[0], (struct item){7, 1});
-    assert_int_equal(sorted_array_reserve(&array, &pool, UINT32_MAX), -ENOMEM);
+    assert_int_equal(sorted_array_reserve(&array, UINT32_MAX), -ENOMEM);
     assert_holds(&array, items, 1);
-    sorted_array_free(&array, &pool);
+    sorted_array_free(&array);
 }
 
 int main(void) {
