@@ -45,7 +45,8 @@ enum field_home {
 struct job_field {
     const char *key; /* in JSON */
     enum field_type type;
-    int64_t minimum; /* of a number, or else of its bytes or entries */
+    int64_t minimum; /* of a number; else of its entries, or its bytes with a NUL for each of
+                        several texts */
     int64_t maximum;
     enum field_use uses;
     struct verb_option option; /* without a name if the command line has none */
@@ -66,11 +67,11 @@ extern const struct job_field job_fields[];
 /* NULL unless the field has one of `uses`. */
 const struct job_field *job_field_find(const char *key, enum field_use uses);
 
-/* For a field that has a member. `object` is the struct of its home. Text is stored by the caller.
- * A number takes its initial value if `value` is NULL. */
+/* These three are for a field that has a member. `object` is the struct of its home. */
 static inline void *job_field_member(const struct job_field *field, const void *object) {
     return (char *)object + field->offset;
 }
+/* It takes its initial value if `value` is NULL. */
 void job_field_set_number(const struct job_field *field, void *object, const json_t *value);
 /* NULL without memory. */
 json_t *job_field_to_json(const struct job_field *field, const void *object);

@@ -89,13 +89,12 @@ const struct method method_cancel = {
     .name = "Cancel",
     .run = cancel,
     .needs_names = true,
-    .parameters =
-        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"now", PARAMETER_FLAG, 0, 0, false}),
+    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"now", FIELD_FLAG, 0, 0, false}),
 };
 const struct method method_signal = {
     .name = "Signal",
     .run = send_signal,
     .needs_names = true,
-    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK,
-                             {"signal", PARAMETER_INTEGER, 1, NSIG - 1, true}),
+    .parameters =
+        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"signal", FIELD_INTEGER, 1, NSIG - 1, true}),
 };

@@ -34,9 +34,9 @@ static bool runs_after_others(const struct call *call) {
 
 bool findings_check(struct call *call) {
     static const struct parameter table[] = {
-        {"output_problem", PARAMETER_TEXT, 1, PROBLEM_MAX_BYTES, false},
-        {"command_problem", PARAMETER_TEXT, 1, PROBLEM_MAX_BYTES, false},
-        {"mount_points", PARAMETER_TEXTS, 0, MOUNT_POINTS_MAX_BYTES, false},
+        {"output_problem", FIELD_TEXT, 1, PROBLEM_MAX_BYTES, false},
+        {"command_problem", FIELD_TEXT, 1, PROBLEM_MAX_BYTES, false},
+        {"mount_points", FIELD_TEXTS, 0, MOUNT_POINTS_MAX_BYTES, false},
         {0},
     };
     const json_t *findings = call_parameter(call, "findings");

@@ -130,10 +130,9 @@ const struct method method_get_job = {
     .name = "GetJob",
     .run = get_job,
     .needs_names = true,
-    .parameters =
-        PARAMETERS(PARAMETER_JOB_ID, {"first_task", PARAMETER_INTEGER, 0, INT64_MAX, false},
-                   {"max_tasks", PARAMETER_INTEGER, 0, LIMIT_PAGE_ITEMS, false},
-                   {"before_cluster", PARAMETER_FLAG, 0, 0, false}),
+    .parameters = PARAMETERS(PARAMETER_JOB_ID, {"first_task", FIELD_INTEGER, 0, INT64_MAX, false},
+                             {"max_tasks", FIELD_INTEGER, 0, LIMIT_PAGE_ITEMS, false},
+                             {"before_cluster", FIELD_FLAG, 0, 0, false}),
 };
 
 void query_list_jobs(struct call *call, struct store_reader *reader) {
@@ -193,11 +192,11 @@ const struct method method_list_jobs = {
     .name = "ListJobs",
     .run = list_jobs,
     .needs_names = true,
-    .parameters = PARAMETERS({"all", PARAMETER_FLAG, 0, 0, false},
-                             {"user", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"queue", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"state", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"first_id", PARAMETER_INTEGER, 0, INT64_MAX, false},
-                             {"since", PARAMETER_SECONDS, 0, 100 * SECONDS_MAX, false},
-                             {"with_tasks", PARAMETER_FLAG, 0, 0, false}),
+    .parameters = PARAMETERS({"all", FIELD_FLAG, 0, 0, false},
+                             {"user", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"queue", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"state", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"first_id", FIELD_INTEGER, 0, INT64_MAX, false},
+                             {"since", FIELD_DURATION, 0, 100 * SECONDS_MAX, false},
+                             {"with_tasks", FIELD_FLAG, 0, 0, false}),
 };

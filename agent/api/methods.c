@@ -47,7 +47,7 @@ static const struct method method_get_interface_description = {
     .name = "GetInterfaceDescription",
     .run = get_interface_description,
     .is_local = true,
-    .parameters = PARAMETERS({"interface", PARAMETER_TEXT, 0, 255, true}),
+    .parameters = PARAMETERS({"interface", FIELD_TEXT, 0, 255, true}),
 };
 
 static const struct method *const service_methods[] = {&method_get_info,

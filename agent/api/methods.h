@@ -5,30 +5,20 @@
 #include "agent/api/call.h"
 #include "model/fields.h"
 
-enum parameter_type {
-    PARAMETER_FLAG,
-    PARAMETER_INTEGER,  /* within the bounds */
-    PARAMETER_SECONDS,  /* within the bounds */
-    PARAMETER_TEXT,     /* its bytes within the bounds */
-    PARAMETER_TEXTS,    /* their bytes, with a NUL each, within the bounds */
-    PARAMETER_INTEGERS, /* their number within the bounds */
-    PARAMETER_OBJECT,
-};
-
 /* A table of these ends with one that has no name. */
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best */
 struct parameter {
     const char *name;
-    enum parameter_type type;
-    int64_t minimum;
+    enum field_type type;
+    int64_t minimum; /* as in struct job_field */
     int64_t maximum;
     bool is_required;
 };
 
 #define PARAMETER_JOB_ID                                                                           \
-    { "id", PARAMETER_INTEGER, 0, INT64_MAX, true }
+    { "id", FIELD_INTEGER, 0, INT64_MAX, true }
 #define PARAMETER_TASK                                                                             \
-    { "task", PARAMETER_INTEGER, 0, INT64_MAX, false }
+    { "task", FIELD_INTEGER, 0, INT64_MAX, false }
 #define PARAMETERS(...) ((const struct parameter[]){__VA_ARGS__, {0}})
 #define DISPENSABLE(...) ((const char *const[]){__VA_ARGS__, NULL})
 

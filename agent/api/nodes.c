@@ -147,13 +147,13 @@ static void undrain(struct call *call) {
 const struct method method_drain = {
     .name = "Drain",
     .run = drain,
-    .parameters = PARAMETERS({"node", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"timeout", PARAMETER_SECONDS, 0, SECONDS_MAX, false}),
+    .parameters = PARAMETERS({"node", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+                             {"timeout", FIELD_DURATION, 0, SECONDS_MAX, false}),
 };
 const struct method method_undrain = {
     .name = "Undrain",
     .run = undrain,
-    .parameters = PARAMETERS({"node", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, false}),
+    .parameters = PARAMETERS({"node", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false}),
 };
 
 struct reload_call {

@@ -3,16 +3,6 @@
 
 #include <inttypes.h>
 
-static const char *const expectations[] = {
-    [PARAMETER_FLAG] = "true or false",
-    [PARAMETER_INTEGER] = "a whole number",
-    [PARAMETER_SECONDS] = "a number of seconds",
-    [PARAMETER_TEXT] = "a string",
-    [PARAMETER_TEXTS] = "an array of strings",
-    [PARAMETER_INTEGERS] = "an array of whole numbers",
-    [PARAMETER_OBJECT] = "an object",
-};
-
 static bool measure_array(const json_t *array, json_type item_type, int64_t *ret_size) {
     *ret_size = 0;
     for (size_t i = 0; i < json_array_size(array); i++) {
@@ -24,29 +14,35 @@ static bool measure_array(const json_t *array, json_type item_type, int64_t *ret
     return json_is_array(array);
 }
 
-/* Whether the type is right, and what the bounds apply to. */
-static bool measure(const struct parameter *parameter, const json_t *value, int64_t *ret_size) {
+/* Gives what the bounds apply to. Returns NULL, or what the value should have been. */
+static const char *measure(enum field_type type, const json_t *value, int64_t *ret_size) {
     *ret_size = 0;
-    switch (parameter->type) {
-    case PARAMETER_FLAG:
-        return json_is_boolean(value);
-    case PARAMETER_INTEGER:
+    switch (type) {
+    case FIELD_FLAG:
+    case FIELD_NEGATION:
+        return json_is_boolean(value) ? NULL : "true or false";
+    case FIELD_INTEGER:
+    case FIELD_SIZE:
+    case FIELD_SIGNAL:
         *ret_size = json_integer_value(value);
-        return json_is_integer(value);
-    case PARAMETER_SECONDS:
+        return json_is_integer(value) ? NULL : "a whole number";
+    case FIELD_DURATION:
         *ret_size = json_number_value(value) < 0 ? -1 : json_to_usec(value) / USEC_PER_SEC;
-        return json_is_number(value);
-    case PARAMETER_TEXT:
+        return json_is_number(value) ? NULL : "a number of seconds";
+    case FIELD_TEXT:
+    case FIELD_ON_RECLAIM:
         *ret_size = (int64_t)json_string_length(value);
-        return json_is_string(value);
-    case PARAMETER_TEXTS:
-        return measure_array(value, JSON_STRING, ret_size);
-    case PARAMETER_INTEGERS:
-        return measure_array(value, JSON_INTEGER, ret_size);
-    case PARAMETER_OBJECT:
-        return json_is_object(value);
+        return json_is_string(value) ? NULL : "a string";
+    case FIELD_TEXTS:
+        return measure_array(value, JSON_STRING, ret_size) ? NULL : "an array of strings";
+    case FIELD_JOB_IDS:
+        return measure_array(value, JSON_INTEGER, ret_size) ? NULL : "an array of whole numbers";
+    case FIELD_RESOURCE:
+    case FIELD_ARRAY:
+    case FIELD_OBJECT:
+        break;
     }
-    return false;
+    return json_is_object(value) ? NULL : "an object";
 }
 
 static bool fail(struct call *call, const char *name, json_t *message) {
@@ -58,9 +54,9 @@ static bool fail(struct call *call, const char *name, json_t *message) {
 static bool check_value(struct call *call, const struct parameter *parameter, const json_t *value) {
     const char *name = parameter->name;
     int64_t size;
-    if (!measure(parameter, value, &size))
-        return fail(call, name,
-                    json_sprintf("`%s` must be %s.", name, expectations[parameter->type]));
+    const char *expected = measure(parameter->type, value, &size);
+    if (expected)
+        return fail(call, name, json_sprintf("`%s` must be %s.", name, expected));
     if (size >= parameter->minimum && size <= parameter->maximum)
         return true;
     if (json_is_number(value))
@@ -69,22 +65,12 @@ static bool check_value(struct call *call, const struct parameter *parameter, co
                                  parameter->minimum, parameter->maximum));
     if (size < parameter->minimum)
         return fail(call, name, json_sprintf("`%s` must not be empty.", name));
-    const char *unit = parameter->type == PARAMETER_INTEGERS ? "entries" : "bytes";
+    const char *unit = parameter->type == FIELD_JOB_IDS ? "entries" : "bytes";
     call_fail(call, ERROR_LIMIT_EXCEEDED,
               "`%s` has %" PRId64 " %s, above the limit of %" PRId64 ".", name, size, unit,
               parameter->maximum);
     return false;
 }
-
-static const enum parameter_type field_types[] = {
-    [FIELD_FLAG] = PARAMETER_FLAG,       [FIELD_NEGATION] = PARAMETER_FLAG,
-    [FIELD_INTEGER] = PARAMETER_INTEGER, [FIELD_SIZE] = PARAMETER_INTEGER,
-    [FIELD_SIGNAL] = PARAMETER_INTEGER,  [FIELD_DURATION] = PARAMETER_SECONDS,
-    [FIELD_TEXT] = PARAMETER_TEXT,       [FIELD_TEXTS] = PARAMETER_TEXTS,
-    [FIELD_ON_RECLAIM] = PARAMETER_TEXT, [FIELD_JOB_IDS] = PARAMETER_INTEGERS,
-    [FIELD_RESOURCE] = PARAMETER_OBJECT, [FIELD_ARRAY] = PARAMETER_OBJECT,
-    [FIELD_OBJECT] = PARAMETER_OBJECT,
-};
 
 /* It has no name if there is none. */
 static struct parameter find_parameter(const struct parameter *table, enum field_use use,
@@ -93,8 +79,8 @@ static struct parameter find_parameter(const struct parameter *table, enum field
         if (table->name[0] == name[0] && text_equal(table->name, name))
             return *table;
     const struct job_field *field = job_field_find(name, use);
-    return field ? (struct parameter){field->key, field_types[field->type], field->minimum,
-                                      field->maximum, field->is_required}
+    return field ? (struct parameter){field->key, field->type, field->minimum, field->maximum,
+                                      field->is_required}
                  : (struct parameter){0};
 }
 

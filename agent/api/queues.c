@@ -161,5 +161,5 @@ static void get_queue(struct call *call) {
 const struct method method_get_queue = {
     .name = "GetQueue",
     .run = get_queue,
-    .parameters = PARAMETERS({"path", PARAMETER_TEXT, 1, LIMIT_NAME_BYTES, true}),
+    .parameters = PARAMETERS({"path", FIELD_TEXT, 1, LIMIT_NAME_BYTES, true}),
 };

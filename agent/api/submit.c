@@ -45,11 +45,11 @@ static const char *find_array_fault(const json_t *array, int error) {
 
 static bool read_indices(struct call *call, struct task_indices *ret_indices) {
     static const struct parameter table[] = {
-        {"first", PARAMETER_INTEGER, 0, INT32_MAX, false},
-        {"last", PARAMETER_INTEGER, 0, INT32_MAX, false},
-        {"step", PARAMETER_INTEGER, 1, INT32_MAX, false},
-        {"indices", PARAMETER_TEXT, 1, LIMIT_INDEX_LIST_BYTES, false},
-        {"at_once", PARAMETER_INTEGER, 1, INT32_MAX, false},
+        {"first", FIELD_INTEGER, 0, INT32_MAX, false},
+        {"last", FIELD_INTEGER, 0, INT32_MAX, false},
+        {"step", FIELD_INTEGER, 1, INT32_MAX, false},
+        {"indices", FIELD_TEXT, 1, LIMIT_INDEX_LIST_BYTES, false},
+        {"at_once", FIELD_INTEGER, 1, INT32_MAX, false},
         {0},
     };
     const json_t *array = call_parameter(call, "array");
