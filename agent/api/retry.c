@@ -27,7 +27,7 @@ static struct actor actor_for(const struct call *call, const struct job_row *row
                           caller_authority(call, (uid_t)row->uid, row->user, row->queue)};
 }
 
-/* If it did not come back, the admission says why. */
+/* If the job is not queued again, returns false and the admission says why. */
 static bool revive_dependent(struct call *call, const struct stored_job *stored,
                              struct admission *ret_admission) {
     const struct actor actor = actor_for(call, stored->row);
@@ -90,7 +90,7 @@ static void revive(struct call *call, const struct revival *revival) {
 
 static void start_retry(struct call *call);
 
-static void apply(struct call *call) {
+static void finish_retry(struct call *call) {
     const struct revival *revival = call->userdata;
     uint32_t number;
     if (!call_check_stored_job(call, true, &number))
@@ -116,7 +116,7 @@ static void start_retry(struct call *call) {
     revival->n_revivals_before = call->controller->n_revivals;
     call->userdata = revival;
     call->free_userdata = free_revival;
-    call_query(call, read_revival, apply);
+    call_query(call, read_revival, finish_retry);
 }
 
 const struct method method_retry = {

@@ -20,7 +20,7 @@ struct owned_token {
     char text[LIMIT_TOKEN_BYTES + LIMIT_NAME_BYTES + 2];
 };
 
-/* With the user in it, so that nobody can use up or answer for another's token. */
+/* The user is part of the token, so that one user's token never matches another's job. */
 static struct owned_token own_token(const struct call *call) {
     struct owned_token token = {""};
     const char *given = json_member_text(call->parameters, "token");
@@ -141,7 +141,7 @@ static void on_submitted(void *userdata, const struct job *job, const char *fail
                   failure);
 }
 
-/* Checked with the longest numbers, and before anything is allocated for each task. */
+/* Uses the longest possible id and index, so that the result holds for every task. */
 static bool has_overlong_path(const struct call *call, const char *name) {
     static const char *const keys[] = {"output", "error"};
     const struct output_names names = {INT64_MAX, UINT32_MAX, name, call->peer->name};
@@ -191,15 +191,15 @@ static json_t *make_notes(const struct call *call, const struct submission *subm
     return notes;
 }
 
-static void submit_checked(struct call *call, struct submission submission) {
+static void submit_checked(struct call *call, struct submission *submission) {
     AUTO_FREE char *name = choose_name(call);
     AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
     AUTO_JSON json_t *description = name ? describe(call, name) : NULL;
     const struct owned_token token = own_token(call);
-    submission.spec.name = name;
-    submission.script = script;
-    submission.description = description;
-    submission.token = token.text[0] ? token.text : NULL;
+    submission->spec.name = name;
+    submission->script = script;
+    submission->description = description;
+    submission->token = token.text[0] ? token.text : NULL;
 
     if (name && has_overlong_path(call, name)) {
         call_fail(call, ERROR_LIMIT_EXCEEDED,
@@ -209,10 +209,10 @@ static void submit_checked(struct call *call, struct submission submission) {
     }
     struct admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
-    const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
+    const int r = is_whole ? submit_job(call->controller, submission, &admission) : -ENOMEM;
     if (call_check_admission(call, r, &admission)) {
         json_decref(call->result);
-        call->result = make_notes(call, &submission, &admission);
+        call->result = make_notes(call, submission, &admission);
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }
@@ -243,7 +243,7 @@ static void read_prerequisites(struct call *call, struct store_reader *reader) {
 
 static void submit(struct call *call);
 
-/* False if the call has been dealt with, or goes on later. */
+/* False if the call has been answered, or continues after a query. */
 static bool check_prerequisite(struct call *call, job_id_t id, enum dependency_kind kind,
                                struct submission *submission) {
     const struct job *job = job_find(call->controller, id);
@@ -298,7 +298,7 @@ static void answer_repeat(struct call *call) {
                                json_member(job, "queue"), "notes"));
 }
 
-/* False if the call has been dealt with, or goes on later. */
+/* False if the call has been answered, or continues after a query. */
 static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
                                  ? tokens_find(call->controller->tokens, own_token(call).text)
@@ -320,18 +320,16 @@ static bool check_caller(struct call *call) {
     return false;
 }
 
-struct caller_text {
-    char text[CALLER_DESCRIPTION_SIZE + CONFIG_NAME_LENGTH_MAX + 2];
-};
+#define CALLER_TEXT_SIZE (CALLER_DESCRIPTION_SIZE + CONFIG_NAME_LENGTH_MAX + 2)
 
-/* False if the call has been dealt with. */
+/* False if the call has been answered. */
 static bool read_attachment(struct call *call, struct submission *submission,
-                            struct caller_text *ret_caller) {
+                            char ret_caller[CALLER_TEXT_SIZE]) {
     const struct peer *peer = call->peer;
-    submission->caller = ret_caller->text;
+    submission->caller = ret_caller;
     if (!peer->node) {
         submission->stream_fds = call->fds;
-        return call_describe_caller(call, ret_caller->text);
+        return call_describe_caller(call, ret_caller);
     }
     const struct host *host = host_find(call->controller, peer->node);
     if (!host) {
@@ -339,7 +337,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
         return false;
     }
     submission->spec.node = host->scheduled;
-    (void)snprintf(ret_caller->text, sizeof(ret_caller->text), "%s@%s", peer->caller, peer->node);
+    (void)snprintf(ret_caller, CALLER_TEXT_SIZE, "%s@%s", peer->caller, peer->node);
     return true;
 }
 
@@ -373,7 +371,7 @@ static struct job_spec default_spec(const struct call *call) {
 }
 
 static void submit(struct call *call) {
-    struct caller_text caller = {""};
+    char caller[CALLER_TEXT_SIZE] = "";
     struct submission submission = {
         .actor = {caller_identity(call), AUTHORITY_OWNER},
         .spec = default_spec(call),
@@ -386,9 +384,9 @@ static void submit(struct call *call) {
         call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
     else if (check_caller(call) && findings_check(call) &&
              read_indices(call, &submission.indices) && request_read(call, &submission.spec) &&
-             (!submission.spec.is_attached || read_attachment(call, &submission, &caller)) &&
+             (!submission.spec.is_attached || read_attachment(call, &submission, caller)) &&
              check_prerequisites(call, &submission))
-        submit_checked(call, submission);
+        submit_checked(call, &submission);
     task_indices_clear(&submission.indices);
 }
 

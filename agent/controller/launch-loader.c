@@ -8,7 +8,7 @@
 
 enum {
     THREADS_MAX = 64,
-    /* Threads beyond `init-workers` for jobs whose tasks already hold room. */
+    /* Threads beyond `init-workers` for jobs whose tasks have already been placed. */
     URGENT_EXTRA_THREADS = 2,
 };
 
@@ -108,6 +108,7 @@ static void finish_load(struct work *work, bool abandoned) {
     start_loads(controller);
 }
 
+/* The queues take turns, one load each. */
 static struct load *take_next_turn(struct launch_loader *launch_loader) {
     struct turn *turn = LIST_FIRST(&launch_loader->turns, struct turn, link);
     if (!turn)
@@ -169,10 +170,10 @@ void launch_loader_load(struct controller *controller, struct job *job) {
     if (job->launch || (job->is_loading && (!is_urgent || job->is_loading_urgently)))
         return;
     struct load *load = malloc(sizeof(*load));
-    struct list *line = !load       ? NULL
-                        : is_urgent ? &launch_loader->urgent
-                                    : loads_of_queue(launch_loader, job_sched_spec(job).queue);
-    if (!line) {
+    struct list *loads = !load       ? NULL
+                         : is_urgent ? &launch_loader->urgent
+                                     : loads_of_queue(launch_loader, job_sched_spec(job).queue);
+    if (!loads) {
         free(load);
         give_up(controller, job);
         return;
@@ -182,7 +183,7 @@ void launch_loader_load(struct controller *controller, struct job *job) {
         .controller = controller,
         .job = job->id,
     };
-    list_append(line, &load->link);
+    list_append(loads, &load->link);
     job->is_loading = true;
     job->is_loading_urgently = is_urgent;
     start_loads(controller);

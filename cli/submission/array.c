@@ -5,6 +5,7 @@
 #include "cli/format/output.h"
 #include "model/limits.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -26,6 +27,7 @@ static int compare_indices(const void *a, const void *b) {
 }
 
 static void sort_and_merge(struct index_set *set) {
+    assert(set->count > 0);
     qsort(set->indices, set->count, sizeof(*set->indices), compare_indices);
     size_t n_kept = 1;
     for (size_t i = 1; i < set->count; i++)

@@ -26,7 +26,7 @@ struct reader {
     char *rest;
     unsigned number;
     char *line;        /* without its leading blanks */
-    const char *plain; /* the same as it looks */
+    const char *plain; /* the line, with each lookalike replaced by its ASCII character */
     bool in_body;      /* at or below the first command */
     char open_quote;
     bool has_here_document;
@@ -61,7 +61,7 @@ static bool read_line(struct reader *reader) {
     return true;
 }
 
-static const char *place_of(const struct reader *reader) {
+static const char *location_of(const struct reader *reader) {
     return scratch_format("%s:%u: ", reader->path, reader->number);
 }
 
@@ -71,7 +71,7 @@ static bool begins_with_option(const char *text) {
     return (n_dashes == 1 || n_dashes == 2) && isalpha((unsigned char)text[n_dashes]);
 }
 
-/* The option tells a directive from "#$Id$", or a command that is commented out. */
+/* A marker counts only before an option, so "#$Id$" and a commented-out command do not. */
 static const struct scheduler *other_scheduler_of(const char *plain) {
     for (size_t i = 0; i < ARRAY_SIZE(other_schedulers); i++) {
         const char *rest = text_after(plain, other_schedulers[i].marker);
@@ -146,7 +146,7 @@ static struct lookalike find_lookalike(const char *line) {
     return (struct lookalike){0};
 }
 
-/* Moves one word to the start of where it stood, without its quotes. NULL if one is left open. */
+/* Takes the next word and removes its quotes in place. NULL if a quote is not closed. */
 static char *take_word(char **cursor) {
     char *word = *cursor;
     char *in = word;
@@ -208,14 +208,14 @@ static int refuse_in_body(const struct reader *reader) {
                            "first command, or switch it off with a second #.");
     print_note("%sThis " DIRECTIVE " line is ignored. If it is for this job, move it above the "
                "first command.",
-               place_of(reader));
+               location_of(reader));
     return 0;
 }
 
-static int refuse_other_scheduler(const char *place, const struct scheduler *scheduler) {
+static int refuse_other_scheduler(const char *location, const struct scheduler *scheduler) {
     print_note("%s%s lines are for %s. capsched does not read them, so the job would not get what "
                "they ask for.",
-               place, scheduler->marker, scheduler->name);
+               location, scheduler->marker, scheduler->name);
     print_note("Add " DIRECTIVE " lines beside them, such as '" DIRECTIVE
                " -c 4 --mem 8G -t 2h -a 1-10'. An array's index is in $CAPSCHED_TASK_INDEX.");
     print_note("If the job needs no options, or has them on the command line, add a line with "
@@ -226,24 +226,25 @@ static int refuse_other_scheduler(const char *place, const struct scheduler *sch
 int directives_apply(const char *path, const char *text, json_t *request) {
     struct reader reader = {.path = path, .rest = scratch_format("%s", text)};
     const struct scheduler *other = NULL;
-    const char *other_place = NULL;
+    const char *other_location = NULL;
     bool has_own = false;
     int status = 0;
     while (status == 0 && read_line(&reader)) {
         if (is_meant_as_directive(&reader)) {
             has_own |= !reader.in_body;
-            usage_set_origin(place_of(&reader));
+            usage_set_origin(location_of(&reader));
             status = reader.in_body ? refuse_in_body(&reader) : apply_directive(&reader, request);
             usage_set_origin("");
         } else if (!reader.in_body && has_spaced_marker(reader.plain)) {
             print_note("%sThis line is only a comment. To set its options, remove the space after "
                        "the #.",
-                       place_of(&reader));
+                       location_of(&reader));
         } else if (!reader.in_body && !other && (other = other_scheduler_of(reader.plain))) {
-            other_place = place_of(&reader);
+            other_location = location_of(&reader);
         }
     }
-    return status == 0 && other && !has_own ? refuse_other_scheduler(other_place, other) : status;
+    return status == 0 && other && !has_own ? refuse_other_scheduler(other_location, other)
+                                            : status;
 }
 
 void directives_note_unread(const char *path, const char *text) {
@@ -252,7 +253,7 @@ void directives_note_unread(const char *path, const char *text) {
         if (is_meant_as_directive(&reader) || other_scheduler_of(reader.plain)) {
             print_note("%sThe options in this script are not read, since it is not the job's "
                        "command.",
-                       place_of(&reader));
+                       location_of(&reader));
             return;
         }
 }

@@ -1,5 +1,5 @@
-/* What a job will need, as the submitter sees it now. The agent cannot look: it must not hang on a
- * user's file system, and does not have their rights. */
+/* What a job will need, as the submitter sees it now. The agent cannot check this: it must not hang
+ * on a user's file system, and does not have their rights. */
 #pragma once
 
 #include "base/json.h"

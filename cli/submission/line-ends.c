@@ -4,7 +4,7 @@
 
 #include <ctype.h>
 
-/* Without the CRLF or LF. */
+/* The length does not count the CRLF or LF. */
 static size_t line_length(const char *line) {
     const size_t length = strcspn(line, "\n");
     return length - (length > 0 && line[length - 1] == '\r');
@@ -43,7 +43,8 @@ static const char *here_document_end(const char *line, size_t length) {
     return NULL;
 }
 
-/* Where the text ends that follows a line with LF alone and is to stay as it is. */
+/* A line that ends in LF alone may begin data, whose line ends must stay. Returns where they end.
+ */
 static const char *data_end(const char *line, size_t length) {
     if (ends_the_commands(line))
         return line + strlen(line);
@@ -51,7 +52,7 @@ static const char *data_end(const char *line, size_t length) {
     return end ? end : next_line(line);
 }
 
-void line_ends_mend(char *script) {
+void line_ends_convert(char *script) {
     if (!strchr(script, '\r'))
         return;
     if (!strchr(script, '\n')) {

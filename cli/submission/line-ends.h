@@ -3,4 +3,4 @@
 
 /* Ends each line with LF alone. In a script that has such lines already, carriage returns that may
  * be data stay: those in a here-document, and those in a payload after the last command. */
-void line_ends_mend(char *script);
+void line_ends_convert(char *script);

@@ -14,7 +14,8 @@
 enum {
     SCRIPT_MAX_BYTES = 256 * 1024,
     SNIFF_BYTES = 64, /* a binary has a NUL by then, and need not be read */
-    /* A wrapper such as env or timeout has its command among these. The rest may be many files. */
+    /* A wrapper such as env or timeout names its command within this many words. Later words are
+     * not read, since they may be many files. */
     WRAPPED_WORDS_MAX = 8,
 };
 
@@ -40,17 +41,17 @@ static bool begins_as_text(const char *path) {
     char start[SNIFF_BYTES];
     const ssize_t length =
         is_regular_file(path) ? file_read_into(AT_FDCWD, path, start, sizeof(start)) : -1;
-    /* A payload may follow a short script. */
+    /* A script with a #! line may have binary data after its commands. */
     return length >= 0 && (strlen(start) == (size_t)length || text_after(start, "#!"));
 }
 
-static const char *mend(char *content) {
-    line_ends_mend(content);
+static const char *convert(char *content) {
+    line_ends_convert(content);
     const char *after_mark = text_after(content, BYTE_ORDER_MARK);
     return after_mark ? after_mark : content;
 }
 
-const char *script_read(const char *command, bool *ret_is_mended) {
+const char *script_read(const char *command, bool *ret_is_converted) {
     if (find_on_path(command) || !begins_as_text(command))
         return NULL;
     AUTO_FREE char *content = NULL;
@@ -62,8 +63,8 @@ const char *script_read(const char *command, bool *ret_is_mended) {
                    command, format_size(SCRIPT_MAX_BYTES).text);
         return NULL;
     }
-    const char *text = mend(scratch_format("%s", content));
-    *ret_is_mended = !text_equal(text, content);
+    const char *text = convert(scratch_format("%s", content));
+    *ret_is_converted = !text_equal(text, content);
     if (text_after(text, "#!") || access(command, X_OK) == 0 || strcasestr(text, DIRECTIVE))
         return text;
     return NULL;
@@ -74,7 +75,8 @@ static const char *read_start(const char *path) {
     if (!begins_as_text(path))
         return "";
     char *content = scratch_keep(must(malloc(SCRIPT_MAX_BYTES + 1)));
-    return file_read_into(AT_FDCWD, path, content, SCRIPT_MAX_BYTES + 1) < 0 ? "" : mend(content);
+    return file_read_into(AT_FDCWD, path, content, SCRIPT_MAX_BYTES + 1) < 0 ? ""
+                                                                             : convert(content);
 }
 
 static bool is_utf16(const char *path) {

@@ -6,9 +6,9 @@
 #include "cli/options/verb.h"
 
 /* The text of the script that `command` names, as a scratch string. NULL if it names something
- * else, such as a binary or a program on $PATH. `ret_is_mended` tells that the file itself would
- * not run, for its line ends or its byte order mark. */
-const char *script_read(const char *command, bool *ret_is_mended);
+ * else, such as a binary or a program on $PATH. `ret_is_converted` is set if the file itself
+ * would not run, because of its line ends or its byte order mark. */
+const char *script_read(const char *command, bool *ret_is_converted);
 
 /* Sets in `request` the options of the script that a command runs: its first word, there or on
  * $PATH, or the file that it gives to an interpreter. Returns 0, or EXIT_USAGE after saying why. */

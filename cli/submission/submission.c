@@ -10,10 +10,10 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-/* Once the call is sent, giving up leaves the user in doubt, so it is worth a longer wait. */
-#define IN_DOUBT_PATIENCE (60 * USEC_PER_SEC)
+/* Once the call is sent, the job may exist. Wait longer for the answer than for a connection. */
+#define ANSWER_PATIENCE (60 * USEC_PER_SEC)
 
-static int add_surroundings(json_t *request) {
+static int add_process_state(json_t *request) {
     AUTO_FREE char *directory = get_current_dir_name();
     if (!directory)
         return print_failure("Cannot find the current directory: %s. Change to one that exists.",
@@ -30,11 +30,11 @@ static int add_surroundings(json_t *request) {
     return 0;
 }
 
-/* An attached job is as if typed, so it runs the file itself if it can. */
-static bool runs_in_place(const struct invocation *invocation, bool attached, bool is_mended) {
+/* `run` behaves as if the command had been typed, so it runs the file itself if it can. */
+static bool runs_in_place(const struct invocation *invocation, bool attached, bool is_converted) {
     const char *path = invocation->arguments[0];
     return option_given(invocation, "in-place") ||
-           (attached && !is_mended && strchr(path, '/') && access(path, X_OK) == 0);
+           (attached && !is_converted && strchr(path, '/') && access(path, X_OK) == 0);
 }
 
 /* Bash runs a script that has no #! line itself, and other shells give it to sh. */
@@ -45,16 +45,16 @@ static const char *default_interpreter_line(void) {
 }
 
 static void add_script(const struct invocation *invocation, bool attached, json_t *request) {
-    bool is_mended = false;
-    const char *text = script_read(invocation->arguments[0], &is_mended);
-    if (!text || runs_in_place(invocation, attached, is_mended))
+    bool is_converted = false;
+    const char *text = script_read(invocation->arguments[0], &is_converted);
+    if (!text || runs_in_place(invocation, attached, is_converted))
         return;
     const char *interpreter = text_after(text, "#!") ? "" : default_interpreter_line();
     (void)json_object_set_new(request, "script",
                               json_from_bytes(scratch_format("%s%s", interpreter, text)));
 }
 
-/* A script written for submit may be tried with run. */
+/* Lets a script that was written for submit be tried with run. */
 static int drop_batch_options(const struct invocation *invocation, json_t *request) {
     if (json_member(request, "array"))
         return usage_error(invocation->verb, "%s asks for an array. Use 'capsched submit'.",
@@ -75,7 +75,7 @@ int submission_build(const struct invocation *invocation, bool attached, json_t 
     if (status == 0 && attached)
         status = drop_batch_options(invocation, request);
     if (status == 0)
-        status = add_surroundings(request);
+        status = add_process_state(request);
     if (status == 0 && !attached)
         (void)json_object_set_new(request, "findings", findings_for(request));
     if (status == 0)
@@ -88,7 +88,7 @@ json_t *submission_send(struct client *client, json_t *request) {
     int r = client_call_quietly(client, "Submit", json_incref(request), &answer);
     if (client_error_is_passing(r) && r != -ECONNRESET && client->has_sent) {
         print_note("The agent went away before it answered. Waiting for it to come back.");
-        client->patience = IN_DOUBT_PATIENCE;
+        client->patience = ANSWER_PATIENCE;
         r = client_call_quietly(client, "Submit", json_incref(request), &answer);
     }
     if (r < 0) {

@@ -3,7 +3,7 @@
 
 #include "cli/client/client.h"
 
-/* The parameters of Submit, from the command line, the script and the caller's surroundings.
+/* The parameters of Submit, from the command line, the script and the state of this process.
  * Returns an exit status. */
 int submission_build(const struct invocation *invocation, bool attached, json_t **ret_request);
 

@@ -98,7 +98,8 @@ static bool differs(const json_t *first, const json_t *second, const char *key) 
     return !json_equal(json_object_get(first, key), json_object_get(second, key));
 }
 
-/* What `terms`, an attempt or the job's `next`, has in place of the job's. NULL if nothing. */
+/* How `terms`, which is an attempt or the job's `next`, differs from the job. NULL if it does not.
+ */
 static const char *show_other_terms(const json_t *job, const json_t *terms) {
     const char *list = NULL;
     if (differs(job, terms, "queue"))
