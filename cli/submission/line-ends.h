@@ -1,4 +1,4 @@
-/* No shell understands the line ends of other systems, but a script's copy can be mended. */
+/* No shell understands the line ends of other systems, but a script's copy can be converted. */
 #pragma once
 
 /* Ends each line with LF alone. In a script that has such lines already, carriage returns that may
