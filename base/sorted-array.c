@@ -93,7 +93,7 @@ struct sorted_array_entry *sorted_array_find(const struct sorted_array *array,
 }
 
 /* One entry has lost these marks, but others may have them too. */
-static void doubt_marks(struct sorted_array *array, uint64_t marks) {
+static void drop_unused_marks(struct sorted_array *array, uint64_t marks) {
     for (uint32_t i = 0; marks && i < array->count; i++)
         marks &= ~array->entries[i].marks;
     array->marks &= ~marks;
@@ -110,7 +110,7 @@ void sorted_array_remove(struct sorted_array *array, struct sorted_array_entry *
     } else {
         move(entry, entry + 1, array->count - position);
     }
-    doubt_marks(array, marks);
+    drop_unused_marks(array, marks);
 }
 
 static bool stays(const struct sorted_array *array, const struct sorted_array_entry *entry,
@@ -135,5 +135,5 @@ void sorted_array_update(struct sorted_array *array, struct sorted_array_entry *
         *entry = entry[1];
     *entry = (struct sorted_array_entry){key, old.item, marks};
     array->marks |= marks;
-    doubt_marks(array, old.marks & ~marks);
+    drop_unused_marks(array, old.marks & ~marks);
 }

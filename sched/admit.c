@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-struct applicant {
+struct check {
     const struct sched *sched;
     const struct sched_identity *identity;
     const struct sched_job *replaces;
@@ -17,13 +17,12 @@ struct applicant {
 };
 
 PRINTF_LIKE(3)
-static void say(const struct applicant *applicant, enum sched_verdict verdict, const char *format,
-                ...) {
+static void say(const struct check *check, enum sched_verdict verdict, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(applicant->admission->message, SCHED_MESSAGE_SIZE, format, arguments);
+    (void)vsnprintf(check->admission->message, SCHED_MESSAGE_SIZE, format, arguments);
     va_end(arguments);
-    applicant->admission->verdict = verdict;
+    check->admission->verdict = verdict;
 }
 
 /* The checks return whether the job is still acceptable. */
@@ -84,125 +83,125 @@ static int default_score(const struct queue *leaf, const struct sched_identity *
     return best;
 }
 
-static bool choose_default_queue(struct applicant *applicant) {
-    const struct sched *sched = applicant->sched;
+static bool choose_default_queue(struct check *check) {
+    const struct sched *sched = check->sched;
     int best = 0;
     for (size_t i = 0; i < sched->policy->n_queues; i++) {
         const struct queue *queue = sched->queues[i];
-        const int score = queue->is_leaf ? default_score(queue, applicant->identity) : 0;
+        const int score = queue->is_leaf ? default_score(queue, check->identity) : 0;
         if (score > best) {
             best = score;
-            applicant->leaf = queue;
+            check->leaf = queue;
         }
     }
-    if (!applicant->leaf)
-        applicant->leaf = queue_find(sched, "default", true);
-    return (applicant->leaf && applicant->leaf->policy) ||
+    if (!check->leaf)
+        check->leaf = queue_find(sched, "default", true);
+    return (check->leaf && check->leaf->policy) ||
            REFUSE(
-               applicant, ADMIT_NO_SUCH_QUEUE,
+               check, ADMIT_NO_SUCH_QUEUE,
                "There is no default queue for %s. Name one with --queue; `capsched queues` lists "
                "them.",
-               applicant->identity->user);
+               check->identity->user);
 }
 
-static bool choose_by_last_part(struct applicant *applicant, const char *name) {
-    const struct sched *sched = applicant->sched;
-    applicant->leaf = NULL;
+static bool choose_by_last_part(struct check *check, const char *name) {
+    const struct sched *sched = check->sched;
+    check->leaf = NULL;
     for (size_t i = 0; i < sched->policy->n_queues; i++) {
         const struct queue *queue = sched->queues[i];
         if (!queue->is_leaf || !text_equal(last_part(queue), name))
             continue;
-        if (applicant->leaf)
-            return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
+        if (check->leaf)
+            return REFUSE(check, ADMIT_NO_SUCH_QUEUE,
                           "Queue %s could be %s or %s. Give its full path.", name,
-                          applicant->leaf->path, queue->path);
-        applicant->leaf = queue;
+                          check->leaf->path, queue->path);
+        check->leaf = queue;
     }
-    if (applicant->leaf)
+    if (check->leaf)
         return true;
     if (queue_find(sched, name, false))
-        return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
+        return REFUSE(check, ADMIT_NO_SUCH_QUEUE,
                       "Queue %s has queues below it, and jobs go to those. `capsched queues` lists "
                       "them.",
                       name);
-    return REFUSE(applicant, ADMIT_NO_SUCH_QUEUE,
-                  "There is no queue %s. `capsched queues` lists them.", name);
+    return REFUSE(check, ADMIT_NO_SUCH_QUEUE, "There is no queue %s. `capsched queues` lists them.",
+                  name);
 }
 
-static bool stays_in(const struct applicant *applicant, const struct queue *queue) {
-    return applicant->replaces && applicant->replaces->member->queue == queue;
+static bool stays_in(const struct check *check, const struct queue *queue) {
+    return check->replaces && check->replaces->queue_user->queue == queue;
 }
 
-static bool choose_queue(struct applicant *applicant) {
-    const char *name = applicant->spec->queue;
+static bool choose_queue(struct check *check) {
+    const char *name = check->spec->queue;
     if (!name)
-        return choose_default_queue(applicant);
-    applicant->leaf = queue_find(applicant->sched, name, true);
-    if (applicant->leaf && (applicant->leaf->policy || stays_in(applicant, applicant->leaf)))
+        return choose_default_queue(check);
+    check->leaf = queue_find(check->sched, name, true);
+    if (check->leaf && (check->leaf->policy || stays_in(check, check->leaf)))
         return true;
-    return choose_by_last_part(applicant, name);
+    return choose_by_last_part(check, name);
 }
 
-static bool check_access(struct applicant *applicant) {
-    const struct queue *leaf = applicant->leaf;
-    if (stays_in(applicant, leaf))
+static bool check_access(struct check *check) {
+    const struct queue *leaf = check->leaf;
+    if (stays_in(check, leaf))
         return true;
     bool has_list = false;
-    bool is_listed = is_admin(leaf, applicant->identity);
+    bool is_listed = is_admin(leaf, check->identity);
     ANCESTRY_FOREACH (queue, leaf) {
         if (queue->settings.stopped)
             return REFUSE(
-                applicant, ADMIT_QUEUE_STOPPED,
+                check, ADMIT_QUEUE_STOPPED,
                 "Queue %s is stopped and takes no new jobs. Use another queue, or ask its "
                 "admin.",
                 queue->path);
         has_list |= queue->policy->submit_acl != NULL;
-        is_listed |= match_people(queue->policy->submit_acl, applicant->identity) != MATCH_NONE;
+        is_listed |= match_people(queue->policy->submit_acl, check->identity) != MATCH_NONE;
     }
     return !has_list || is_listed ||
            REFUSE(
-               applicant, ADMIT_DENIED,
+               check, ADMIT_DENIED,
                "User %s may not submit to queue %s. Use another queue, or ask to be added to its "
                "submit-acl.",
-               applicant->identity->user, leaf->path);
+               check->identity->user, leaf->path);
 }
 
-static const char *owner(const struct applicant *applicant) {
-    return applicant->spec->user ? applicant->spec->user : applicant->identity->user;
+static const char *owner(const struct check *check) {
+    return check->spec->user ? check->spec->user : check->identity->user;
 }
 
-static int64_t jobs_of_owner(const struct applicant *applicant) {
-    const struct member *member =
-        member_find(user_find(applicant->sched, owner(applicant)), applicant->leaf);
-    return member ? member->count[COUNT_JOBS] : 0;
+static int64_t jobs_of_owner(const struct check *check) {
+    const struct queue_user *queue_user =
+        queue_user_find(user_find(check->sched, owner(check)), check->leaf);
+    return queue_user ? queue_user->count[COUNT_JOBS] : 0;
 }
 
-static bool check_job_counts(struct applicant *applicant) {
-    const struct queue *leaf = applicant->leaf;
-    if (stays_in(applicant, leaf))
+static bool check_job_counts(struct check *check) {
+    const struct queue *leaf = check->leaf;
+    if (stays_in(check, leaf))
         return true;
     if (leaf->count[COUNT_JOBS] >= leaf->settings.max_jobs)
-        return REFUSE(applicant, ADMIT_TOO_MANY_JOBS,
+        return REFUSE(check, ADMIT_TOO_MANY_JOBS,
                       "Queue %s is at its max-jobs of %" PRId64
                       ". Submit again when some have ended, or use an array.",
                       leaf->path, leaf->settings.max_jobs);
-    return jobs_of_owner(applicant) < leaf->settings.max_jobs_per_user ||
-           REFUSE(applicant, ADMIT_TOO_MANY_JOBS,
+    return jobs_of_owner(check) < leaf->settings.max_jobs_per_user ||
+           REFUSE(check, ADMIT_TOO_MANY_JOBS,
                   "User %s is at the max-jobs-per-user of %" PRId64
                   " in queue %s. Submit again when some have ended, or use an array.",
-                  owner(applicant), leaf->settings.max_jobs_per_user, leaf->path);
+                  owner(check), leaf->settings.max_jobs_per_user, leaf->path);
 }
 
 /* With no default, a job that names no time gets the longest that is allowed. */
-static bool check_time(struct applicant *applicant) {
-    const struct queue_policy *settings = &applicant->leaf->settings;
-    usec_t *limit = &applicant->spec->time_limit;
+static bool check_time(struct check *check) {
+    const struct queue_policy *settings = &check->leaf->settings;
+    usec_t *limit = &check->spec->time_limit;
     if (*limit == USEC_NEVER)
         *limit = MIN(settings->default_time, settings->max_time);
     return *limit <= settings->max_time ||
-           REFUSE(applicant, ADMIT_TOO_LONG,
+           REFUSE(check, ADMIT_TOO_LONG,
                   "The job asks for %s, but the max-time of queue %s is %s. Lower --time.",
-                  format_duration(*limit).text, applicant->leaf->path,
+                  format_duration(*limit).text, check->leaf->path,
                   format_duration(settings->max_time).text);
 }
 
@@ -219,36 +218,35 @@ static int64_t default_memory(const struct sched *sched, int64_t cpus_milli) {
     return policy_default_memory(sched->policy, &sched->leanest_node->capacity, cpus_milli);
 }
 
-static bool complete_memory(struct applicant *applicant) {
-    const struct policy *policy = applicant->sched->policy;
-    int64_t *amount = applicant->spec->request.amount;
-    if (amount[RESOURCE_MEMORY] == 0 && !applicant->spec->exclusive) {
-        const int64_t bytes = default_memory(applicant->sched, amount[RESOURCE_CPUS]);
+static bool complete_memory(struct check *check) {
+    const struct policy *policy = check->sched->policy;
+    int64_t *amount = check->spec->request.amount;
+    if (amount[RESOURCE_MEMORY] == 0 && !check->spec->exclusive) {
+        const int64_t bytes = default_memory(check->sched, amount[RESOURCE_CPUS]);
         amount[RESOURCE_MEMORY] = MIN(bytes, policy->max_task_memory);
     }
-    if (!applicant->spec->exclusive)
+    if (!check->spec->exclusive)
         amount[RESOURCE_MEMORY] = round_to_quantum(policy, amount[RESOURCE_MEMORY]);
     return true;
 }
 
-static bool fits_or_advise(const struct applicant *applicant, const struct resources *limit,
+static bool fits_or_advise(const struct check *check, const struct resources *limit,
                            const char *limit_name, const char *whose, const char *advice) {
-    const struct demand demand = demand_of(&applicant->spec->request);
+    const struct demand demand = demand_of(&check->spec->request);
     const resource_mask_t over = demand_exceeds(demand, limit);
     if (!over)
         return true;
-    const struct resource_names *names = &applicant->sched->policy->resource_names;
+    const struct resource_names *names = &check->sched->policy->resource_names;
     const int r = first_resource(over);
-    return REFUSE(applicant, ADMIT_TOO_BIG,
+    return REFUSE(check, ADMIT_TOO_BIG,
                   "Each task asks for %s, but %s%s is %s, so it could never start. Ask for less%s.",
                   format_resource(names, r, demand.amount[r]).text, limit_name, whose,
                   format_resource(names, r, limit->amount[r]).text, advice);
 }
 
-static bool fits(const struct applicant *applicant, const struct resources *limit,
-                 const char *limit_name, const char *queue) {
-    return fits_or_advise(applicant, limit, limit_name, queue,
-                          *queue ? ", or use another queue" : "");
+static bool fits(const struct check *check, const struct resources *limit, const char *limit_name,
+                 const char *queue) {
+    return fits_or_advise(check, limit, limit_name, queue, *queue ? ", or use another queue" : "");
 }
 
 static struct resources only_limit(int resource, int64_t amount) {
@@ -258,23 +256,22 @@ static struct resources only_limit(int resource, int64_t amount) {
     return limit;
 }
 
-static bool check_task_limits(struct applicant *applicant) {
-    const struct policy *policy = applicant->sched->policy;
-    int64_t *amount = applicant->spec->request.amount;
-    if (amount[RESOURCE_VMEM] == 0 && !applicant->spec->exclusive)
+static bool check_task_limits(struct check *check) {
+    const struct policy *policy = check->sched->policy;
+    int64_t *amount = check->spec->request.amount;
+    if (amount[RESOURCE_VMEM] == 0 && !check->spec->exclusive)
         amount[RESOURCE_VMEM] = mul_div(amount[RESOURCE_MEMORY], policy->vmem_ratio_milli, MILLI);
     const struct resources memory = only_limit(RESOURCE_MEMORY, policy->max_task_memory);
     const struct resources vmem = only_limit(RESOURCE_VMEM, policy->max_task_vmem);
-    return fits(applicant, &memory, "max-task-memory", "") &&
-           fits(applicant, &vmem, "max-task-vmem", "");
+    return fits(check, &memory, "max-task-memory", "") && fits(check, &vmem, "max-task-vmem", "");
 }
 
-static bool check_nodes(struct applicant *applicant) {
-    const struct sched *sched = applicant->sched;
-    const struct demand demand = demand_of(&applicant->spec->request);
-    const struct sched_node *only = applicant->spec->node;
+static bool check_nodes(struct check *check) {
+    const struct sched *sched = check->sched;
+    const struct demand demand = demand_of(&check->spec->request);
+    const struct sched_node *only = check->spec->node;
     if (only)
-        return fits_or_advise(applicant, &only->capacity, "the capacity of node ", only->name,
+        return fits_or_advise(check, &only->capacity, "the capacity of node ", only->name,
                               ", or use another node");
     struct resources largest = {0};
     for (size_t i = 0; i < sched->n_nodes; i++) {
@@ -283,24 +280,24 @@ static bool check_nodes(struct applicant *applicant) {
         MASK_FOREACH (r, demand.mask)
             largest.amount[r] = MAX(largest.amount[r], sched->nodes[i]->capacity.amount[r]);
     }
-    return fits(applicant, &largest, "the most that any node has", "") &&
-           REFUSE(applicant, ADMIT_TOO_BIG,
+    return fits(check, &largest, "the most that any node has", "") &&
+           REFUSE(check, ADMIT_TOO_BIG,
                   "Each task asks for %s, and no one node has all of that. `capsched nodes` shows "
                   "what "
                   "each has.",
-                  format_resources(&sched->policy->resource_names, &applicant->spec->request).text);
+                  format_resources(&sched->policy->resource_names, &check->spec->request).text);
 }
 
 /* Asks for all that the smallest suitable kind of node has. Nodes with the same number of CPUs are
  * one kind, and often differ a little in memory. */
-static bool complete_exclusive(struct applicant *applicant) {
-    const struct sched *sched = applicant->sched;
-    struct resources *request = &applicant->spec->request;
+static bool complete_exclusive(struct check *check) {
+    const struct sched *sched = check->sched;
+    struct resources *request = &check->spec->request;
     const struct demand demand = demand_of(request);
     struct resources whole = only_limit(RESOURCE_CPUS, UNLIMITED);
-    if (!applicant->spec->exclusive)
+    if (!check->spec->exclusive)
         return true;
-    const struct node_span nodes = nodes_allowed(sched, &applicant->spec->node);
+    const struct node_span nodes = nodes_allowed(sched, &check->spec->node);
     for (size_t i = 0; i < nodes.count; i++) {
         const struct resources *capacity = &nodes.at[i]->capacity;
         if (demand_exceeds(demand, capacity) ||
@@ -322,20 +319,20 @@ static bool complete_exclusive(struct applicant *applicant) {
     return true;
 }
 
-static bool check_guarantee(const struct applicant *applicant, const struct resources *guarantee) {
-    const struct queue *leaf = applicant->leaf;
-    const struct demand demand = demand_of(&applicant->spec->request);
+static bool check_guarantee(const struct check *check, const struct resources *guarantee) {
+    const struct queue *leaf = check->leaf;
+    const struct demand demand = demand_of(&check->spec->request);
     const resource_mask_t over = demand_exceeds(demand, guarantee);
     if (!over)
         return true;
-    if (applicant->spec->no_preempt || !leaf->settings.preemptible)
-        return fits(applicant, guarantee,
+    if (check->spec->no_preempt || !leaf->settings.preemptible)
+        return fits(check, guarantee,
                     "a task that may not be reclaimed cannot borrow, and the guarantee of queue ",
                     leaf->path);
-    const struct resource_names *names = &applicant->sched->policy->resource_names;
+    const struct resource_names *names = &check->sched->policy->resource_names;
     const int r = first_resource(over);
-    applicant->admission->borrows_only = true;
-    say(applicant, ADMIT_OK,
+    check->admission->borrows_only = true;
+    say(check, ADMIT_OK,
         "Each task asks for %s, but queue %s is guaranteed %s. The job will run only on "
         "borrowed capacity, and may be reclaimed.",
         format_resource(names, r, demand.amount[r]).text, leaf->path,
@@ -344,37 +341,37 @@ static bool check_guarantee(const struct applicant *applicant, const struct reso
 }
 
 /* Against all known nodes, so that a node's outage refuses nothing. */
-static bool check_shares(struct applicant *applicant) {
-    const struct sched *sched = applicant->sched;
-    const struct queue *leaf = applicant->leaf;
+static bool check_shares(struct check *check) {
+    const struct sched *sched = check->sched;
+    const struct queue *leaf = check->leaf;
     struct queue_bounds bounds = {.ceiling = sched->known_capacity};
     if (leaf->policy)
         bounds = sched->known_bounds[leaf->position];
     if (!sched->shares_vmem)
         bounds.guarantee.amount[RESOURCE_VMEM] = bounds.ceiling.amount[RESOURCE_VMEM] = PLENTY;
     struct user_limits limits;
-    user_limits_get(sched, leaf, owner(applicant), &sched->known_capacity, &limits);
-    return fits(applicant, &bounds.ceiling, "the ceiling (max-capacity) of queue ", leaf->path) &&
-           fits(applicant, &limits.cap, "this user's user-max in queue ", leaf->path) &&
-           (!applicant->spec->no_preempt ||
-            fits(applicant, &limits.allotment, "this user's allotment for --no-preempt", "")) &&
-           check_guarantee(applicant, &bounds.guarantee);
+    user_limits_get(sched, leaf, owner(check), &sched->known_capacity, &limits);
+    return fits(check, &bounds.ceiling, "the ceiling (max-capacity) of queue ", leaf->path) &&
+           fits(check, &limits.cap, "this user's user-max in queue ", leaf->path) &&
+           (!check->spec->no_preempt ||
+            fits(check, &limits.allotment, "this user's allotment for --no-preempt", "")) &&
+           check_guarantee(check, &bounds.guarantee);
 }
 
 void sched_admit(const struct sched *sched, const struct sched_identity *identity,
                  struct sched_job_spec *spec, const struct sched_job *replaces,
                  struct sched_admission *ret) {
-    static bool (*const CHECKS[])(struct applicant * applicant) = {
+    static bool (*const CHECKS[])(struct check * check) = {
         choose_queue,      check_access, check_job_counts,   check_time,   complete_memory,
         check_task_limits, check_nodes,  complete_exclusive, check_shares,
     };
     /* cppcheck-suppress ctunullpointer ; it takes the NULL that is passed as `replaces` for this */
     *ret = (struct sched_admission){.verdict = ADMIT_OK};
-    struct applicant applicant = {sched, identity, replaces, spec, NULL, ret};
+    struct check check = {sched, identity, replaces, spec, NULL, ret};
     bounds_refresh(sched);
     for (size_t i = 0; i < ARRAY_SIZE(CHECKS); i++)
-        if (!CHECKS[i](&applicant))
+        if (!CHECKS[i](&check))
             return;
-    spec->queue = applicant.leaf->path;
-    ret->grace = applicant.leaf->settings.grace;
+    spec->queue = check.leaf->path;
+    ret->grace = check.leaf->settings.grace;
 }

@@ -43,7 +43,7 @@ struct claim *claim_find(const struct sched *sched, const struct sched_job *job,
 
 void claim_set_promised(struct claim *claim, bool promised) {
     if (promised != claim->is_promised)
-        queue_tally(claim->member->queue, TALLY_PROMISED, claim->demand, promised ? 1 : -1);
+        queue_tally(claim->queue_user->queue, TALLY_PROMISED, claim->demand, promised ? 1 : -1);
     claim->is_promised = promised;
 }
 
@@ -69,17 +69,17 @@ static void leave_node(struct claim *claim) {
 }
 
 /* Later claims may have been waiting behind it, or may be within reach now. */
-static void desert_node(struct sched *sched, struct claim *claim) {
+static void leave_node_and_replan(struct sched *sched, struct claim *claim) {
     struct sched_node *node = claim->node;
     leave_node(claim);
     if (!node)
         return;
-    plan_doubt(sched, node);
+    plan_recheck(sched, node);
     node_gain(sched, node);
 }
 
 void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node) {
-    desert_node(sched, claim);
+    leave_node_and_replan(sched, claim);
     if (!node) {
         list_append(&sched->new_claims, &claim->link);
         return;
@@ -88,44 +88,47 @@ void claim_move(struct sched *sched, struct claim *claim, struct sched_node *nod
     count_on_node(claim, 1);
     tree_insert(&node->claims, &claim->node_link, before_on_node);
     reservation_widen(sched, node);
-    plan_revoke(sched, node);
+    plan_invalidate(sched, node);
     node_notice(sched, node);
 }
 
-void claim_bequeath(const struct sched *sched, struct queue *leaf) {
+void claim_note_task_end(const struct sched *sched, struct queue *leaf) {
     const struct claim *first = TREE_ENTRY(leaf->claims.first, struct claim, queue_link);
-    if (first && leaf->legacy.round != sched->round)
-        leaf->legacy = (struct legacy){sched->round, first->urgency.due};
+    if (first && leaf->inherited_deadline.round != sched->round)
+        leaf->inherited_deadline = (struct inherited_deadline){sched->round, first->urgency.due};
 }
 
-static usec_t inherit(const struct sched *sched, const struct legacy *legacy, usec_t deadline) {
-    const bool is_live = legacy->round == sched->round && legacy->due > sched->now;
-    return is_live ? MIN(legacy->due, deadline) : deadline;
+static usec_t inherit(const struct sched *sched,
+                      const struct inherited_deadline *inherited_deadline, usec_t deadline) {
+    const bool is_live =
+        inherited_deadline->round == sched->round && inherited_deadline->due > sched->now;
+    return is_live ? MIN(inherited_deadline->due, deadline) : deadline;
 }
 
 static void set_urgency(struct claim *claim, struct urgency urgency) {
     claim->urgency = urgency;
     tree_update(&claim->node->claims, &claim->node_link, before_on_node);
-    tree_update(&claim->member->queue->claims, &claim->queue_link, before_in_queue);
+    tree_update(&claim->queue_user->queue->claims, &claim->queue_link, before_in_queue);
     tree_update(&claim->shape->claims, &claim->shape_link, before_in_shape);
 }
 
-struct claim *claim_yield_to_elder(struct sched *sched, struct claim *claim) {
-    struct claim *elder = LIST_FIRST(&claim->member->queue->claims_by_age, struct claim, age_link);
-    if (claim->urgency.due == claim->deadline || claim->is_settled || elder == claim ||
-        elder->run || claim->run || elder->shape != claim->shape || elder->node != claim->node ||
-        elder->is_hopeless || claim->is_hopeless || elder->urgency.due > claim->deadline)
+struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim) {
+    struct claim *oldest =
+        LIST_FIRST(&claim->queue_user->queue->claims_by_age, struct claim, age_link);
+    if (claim->urgency.due == claim->deadline || claim->is_settled || oldest == claim ||
+        oldest->run || claim->run || oldest->shape != claim->shape || oldest->node != claim->node ||
+        oldest->is_hopeless || claim->is_hopeless || oldest->urgency.due > claim->deadline)
         return claim;
-    const struct urgency later = elder->urgency;
-    set_urgency(elder, claim->urgency);
+    const struct urgency later = oldest->urgency;
+    set_urgency(oldest, claim->urgency);
     set_urgency(claim, later);
-    plan_doubt(sched, claim->node);
-    return elder;
+    plan_recheck(sched, claim->node);
+    return oldest;
 }
 
 static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
-    struct queue *leaf = claim->member->queue;
-    const usec_t due = inherit(sched, &leaf->legacy, deadline);
+    struct queue *leaf = claim->queue_user->queue;
+    const usec_t due = inherit(sched, &leaf->inherited_deadline, deadline);
     claim->opened = sched->now;
     claim->deadline = deadline;
     claim->urgency =
@@ -134,8 +137,8 @@ static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
     claim->miss.kind = TIMER_MISS;
     list_init(&claim->link);
     tree_insert(&leaf->claims, &claim->queue_link, before_in_queue);
-    member_count(claim->member, COUNT_CLAIMS, 1);
-    member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, 1);
+    queue_user_count(claim->queue_user, COUNT_CLAIMS, 1);
+    queue_user_charge(sched, claim->queue_user, claim->shape, TALLY_CLAIMED, claim->demand, 1);
 }
 
 int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim) {
@@ -147,11 +150,11 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
         .job = range->job,
         .task = range->first,
         .range = range,
-        .member = range->lane->member,
+        .queue_user = range->lane->queue_user,
         .shape = shape,
         .demand = shape->demand,
     };
-    range_leave_line(sched, range);
+    range_leave_lane(sched, range);
     range->is_claimed = true;
     throttle_count(sched, claim->job, 1);
     enter(sched, claim, due);
@@ -174,7 +177,7 @@ int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
         .job = run->job,
         .task = run->task,
         .run = run,
-        .member = run->member,
+        .queue_user = run->queue_user,
         .shape = run->shape,
         .demand = demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
     };
@@ -197,12 +200,12 @@ static void release_task(struct sched *sched, struct claim *claim) {
 }
 
 static void finish(struct sched *sched, struct claim *claim) {
-    struct queue *leaf = claim->member->queue;
+    struct queue *leaf = claim->queue_user->queue;
     timer_move(sched, &claim->miss, USEC_NEVER);
     tree_remove(&leaf->claims, &claim->queue_link);
     list_remove(&claim->age_link);
-    member_charge(sched, claim->member, claim->shape, TALLY_CLAIMED, claim->demand, -1);
-    member_count(claim->member, COUNT_CLAIMS, -1);
+    queue_user_charge(sched, claim->queue_user, claim->shape, TALLY_CLAIMED, claim->demand, -1);
+    queue_user_count(claim->queue_user, COUNT_CLAIMS, -1);
     if (claim->range) {
         release_task(sched, claim);
     } else {
@@ -213,24 +216,24 @@ static void finish(struct sched *sched, struct claim *claim) {
 
 void claim_close(struct sched *sched, struct claim *claim) {
     struct range *range = claim->range;
-    claim->member->queue->may_promote = true;
-    desert_node(sched, claim);
+    claim->queue_user->queue->may_promote = true;
+    leave_node_and_replan(sched, claim);
     finish(sched, claim);
     if (range)
-        range_enter_line(sched, range);
+        range_enter_lane(sched, range);
 }
 
 /* A claim that starts just as planned leaves the rest of the plan as it is. That spares a node with
  * thousands of claims a new plan for each. */
 void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node) {
-    struct sched_node *site = claim->node;
-    if (site != node) {
-        desert_node(sched, claim);
+    struct sched_node *planned = claim->node;
+    if (planned != node) {
+        leave_node_and_replan(sched, claim);
     } else {
-        if (claim->is_hopeless || (claim->demand.mask & site->room.devices))
-            plan_revoke(sched, site);
+        if (claim->is_hopeless || (claim->demand.mask & planned->free.devices))
+            plan_invalidate(sched, planned);
         else if (claim->n_victims > 0)
-            plan_doubt(sched, site);
+            plan_recheck(sched, planned);
         leave_node(claim);
     }
     finish(sched, claim);
@@ -271,7 +274,7 @@ int sched_claim_restore(struct sched *sched, struct sched_job *job, uint32_t tas
     const int r = claim_open(sched, range, due, &claim);
     if (r < 0)
         return r;
-    struct queue *leaf = claim->member->queue;
+    struct queue *leaf = claim->queue_user->queue;
     claim->opened = due - leaf->settings.reclaim_within;
     leaf->may_be_overcommitted = true;
     return 0;

@@ -49,22 +49,23 @@ static inline struct resources demand_resources(struct demand demand) {
     return resources;
 }
 
-/* The resources of which `room` has too little. */
-static inline resource_mask_t demand_exceeds(struct demand demand, const struct resources *room) {
+/* The resources of which `available` has too little. */
+static inline resource_mask_t demand_exceeds(struct demand demand,
+                                             const struct resources *available) {
     resource_mask_t lacking = 0;
     MASK_FOREACH (r, demand.mask)
-        if (demand.amount[r] > room->amount[r])
+        if (demand.amount[r] > available->amount[r])
             lacking |= RESOURCE_BIT(r);
     return lacking;
 }
 
 /* The same, once `taken` is gone from it. */
 static inline resource_mask_t demand_exceeds_rest(struct demand demand,
-                                                  const struct resources *room,
+                                                  const struct resources *available,
                                                   const struct resources *taken) {
     resource_mask_t lacking = 0;
     MASK_FOREACH (r, demand.mask)
-        if (demand.amount[r] > room->amount[r] - taken->amount[r])
+        if (demand.amount[r] > available->amount[r] - taken->amount[r])
             lacking |= RESOURCE_BIT(r);
     return lacking;
 }

@@ -30,9 +30,9 @@ static struct gain *gain_of(const struct sched *sched, const struct sched_node *
                : NULL;
 }
 
-static void note_room(struct gain *gain, const struct sched_node *node) {
+static void note_free(struct gain *gain, const struct sched_node *node) {
     static const struct resources NOTHING;
-    const int64_t *free = node->room.free.amount;
+    const int64_t *free = node->free.total.amount;
     /* Most nodes have no claims, and are spared a cache line. */
     const int64_t *claimed = (node->n_claims > 0 ? &node->claimed : &NOTHING)->amount;
     gain->cpus_milli = MAX(free[RESOURCE_CPUS] - claimed[RESOURCE_CPUS], 0);
@@ -48,7 +48,7 @@ void node_lose(struct sched *sched, const struct sched_node *node) {
     struct gain *gain = gain_of(sched, node);
     if (!gain)
         return;
-    note_room(gain, node);
+    note_free(gain, node);
     if (gain->epoch == sched->epoch)
         sched->latest_marks &= marks_within(sched, gain);
 }
@@ -66,7 +66,7 @@ void node_gain(struct sched *sched, struct sched_node *node) {
     node->gain_position = sched->n_gains++;
     sched->gains[node->gain_position] = (struct gain){.epoch = ++sched->epoch, .node = node};
     struct gain *gain = &sched->gains[node->gain_position];
-    note_room(gain, node);
+    note_free(gain, node);
     sched->earlier_marks |= sched->latest_marks;
     sched->latest_marks = marks_within(sched, gain);
 
@@ -96,7 +96,7 @@ static size_t cursor_position(const struct sched *sched, const struct cursor *cu
 
 static inline bool has_amounts(const struct sched_node *node, struct demand demand) {
     MASK_FOREACH (r, demand.mask)
-        if (demand.amount[r] > node->room.free.amount[r] - node->claimed.amount[r])
+        if (demand.amount[r] > node->free.total.amount[r] - node->claimed.amount[r])
             return false;
     return true;
 }
@@ -138,8 +138,8 @@ static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_n
     *ret_resources = 0;
     if (shape->key.exclusive && !shape_suits(shape, node))
         return WAIT_NO_NODE;
-    if (shape->demand.mask & node->room.devices)
-        *ret_resources = room_lacks(&node->room, shape->demand, &node->claimed);
+    if (shape->demand.mask & node->free.devices)
+        *ret_resources = free_resources_lack(&node->free, shape->demand, &node->claimed);
     if (*ret_resources)
         return WAIT_FRAGMENTED;
     if (node->bars_borrowers)
@@ -151,7 +151,7 @@ static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_n
 
 enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
                               const struct shape *shape, resource_mask_t *ret_resources) {
-    *ret_resources = demand_exceeds_rest(shape->demand, &node->room.free, &node->claimed);
+    *ret_resources = demand_exceeds_rest(shape->demand, &node->free.total, &node->claimed);
     return *ret_resources ? WAIT_RESOURCES : other_obstacle(sched, node, shape, ret_resources);
 }
 
@@ -166,7 +166,8 @@ static inline bool accepts_ordinary(struct sched *sched, struct sched_node *node
 
 static bool accepts_entitled(struct sched *sched UNUSED, struct sched_node *node,
                              const struct shape *shape) {
-    return shape_suits(shape, node) && !room_lacks(&node->room, shape->demand, &node->claimed);
+    return shape_suits(shape, node) &&
+           !free_resources_lack(&node->free, shape->demand, &node->claimed);
 }
 
 /* The classes that fit the latest node and no other, where its amounts are all that counts. */
@@ -174,7 +175,7 @@ static uint64_t sure_marks(const struct sched *sched) {
     const uint64_t marks = sched->latest_marks & sched->plain_marks & ~sched->earlier_marks;
     const struct sched_node *node = marks ? sched->gains[sched->n_gains - 1].node : NULL;
     return node && !node->reservation && !node->bars_borrowers && node->n_claims == 0 &&
-                   !(node->room.devices & BASIC_RESOURCES)
+                   !(node->free.devices & BASIC_RESOURCES)
                ? marks
                : 0;
 }

@@ -3,7 +3,7 @@
 
 static int grant(struct sched *sched, struct claim *claim, struct sched_node *node,
                  struct sched_action *action) {
-    claim = claim_yield_to_elder(sched, claim);
+    claim = claim_swap_with_oldest(sched, claim);
     if (claim->run)
         return thaw_run(sched, claim->run, action);
     return run_begin(sched, claim->range, node, claim, action);
@@ -23,7 +23,7 @@ static struct resources *passed_in(struct queue *queue, const struct walk *walk)
 }
 
 static bool fits_ceilings(const struct claim *claim, const struct walk *walk) {
-    ANCESTRY_FOREACH (queue, claim->member->queue) {
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue) {
         if (!queue->has_ceiling)
             continue;
         const struct resources *passed = passed_in(queue, walk);
@@ -37,7 +37,7 @@ static bool fits_ceilings(const struct claim *claim, const struct walk *walk) {
 
 static void pass(const struct claim *claim, struct walk *walk) {
     demand_add(&walk->passed, claim->demand, 1);
-    ANCESTRY_FOREACH (queue, claim->member->queue)
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
         if (queue->has_ceiling)
             demand_add(passed_in(queue, walk), claim->demand, 1);
 }
@@ -47,7 +47,7 @@ static bool is_exhausted(const struct sched_node *node, const struct claim *clai
                          const struct walk *walk) {
     MASK_FOREACH (r, claim->demand.mask)
         if (node->n_claims_for[r] == node->n_claims &&
-            node->room.free.amount[r] <= walk->passed.amount[r])
+            node->free.total.amount[r] <= walk->passed.amount[r])
             return true;
     return false;
 }
@@ -59,7 +59,7 @@ static struct claim *first_that_fits(struct sched *sched, struct sched_node *nod
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         if (is_exhausted(node, claim, &walk))
             break;
-        if (!room_lacks(&node->room, claim->demand, &walk.passed)) {
+        if (!free_resources_lack(&node->free, claim->demand, &walk.passed)) {
             if (fits_ceilings(claim, &walk))
                 return claim;
             if (list_is_empty(&node->capped_link))
@@ -79,14 +79,14 @@ int grant_on_changed_nodes(struct sched *sched, struct sched_action *action) {
         if (claim)
             return grant(sched, claim, node, action);
         list_remove(&node->changed_link);
-        if (node->reservation && node->reservation->firm && list_is_empty(&node->ripe_link))
-            list_append(&sched->ripe_nodes, &node->ripe_link);
+        if (node->reservation && node->reservation->firm && list_is_empty(&node->reserved_link))
+            list_append(&sched->reserved_nodes, &node->reserved_link);
     }
     return STEP_IDLE;
 }
 
 static bool ceilings_cover_claims(const struct claim *claim) {
-    ANCESTRY_FOREACH (queue, claim->member->queue)
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
         if (queue->has_ceiling)
             MASK_FOREACH (r, claim->demand.mask)
                 if (queue_headroom(queue, r) < 0)
@@ -118,11 +118,11 @@ int grant_elsewhere(struct sched *sched, struct sched_action *action) {
 
 int grant_reservations(struct sched *sched, struct sched_action *action) {
     struct sched_node *node;
-    while ((node = LIST_FIRST(&sched->ripe_nodes, struct sched_node, ripe_link))) {
+    while ((node = LIST_FIRST(&sched->reserved_nodes, struct sched_node, reserved_link))) {
         const int r = place_reserved(sched, node, action);
         if (r != STEP_IDLE)
             return r;
-        list_remove(&node->ripe_link);
+        list_remove(&node->reserved_link);
     }
     return STEP_IDLE;
 }

@@ -4,7 +4,7 @@
  * functions, `times` is positive to add and negative to take off. */
 #pragma once
 
-#include "sched/model.h"
+#include "sched/types.h"
 
 /* ---- timer.c ---- */
 
@@ -63,7 +63,7 @@ void bounds_refresh(const struct sched *sched);
 /* A limit as an amount, or PLENTY if it is unset. */
 int64_t portion_amount(struct portion portion, int64_t whole);
 
-/* ---- member.c ---- */
+/* ---- queue-user.c ---- */
 
 struct user_limits {
     int64_t weight_milli;
@@ -75,29 +75,32 @@ void user_limits_get(const struct sched *sched, const struct queue *leaf, const 
                      const struct resources *capacity, struct user_limits *ret);
 struct user *user_find(const struct sched *sched, const char *name);
 /* `user` may be NULL. */
-struct member *member_find(const struct user *user, const struct queue *leaf);
-int member_acquire(struct sched *sched, const char *queue, const char *user, struct member **ret);
-void member_release(struct sched *sched, struct member *member);
-void member_refresh_limits(const struct sched *sched, struct member *member);
-void member_count(struct member *member, enum count count, int64_t change);
+struct queue_user *queue_user_find(const struct user *user, const struct queue *leaf);
+int queue_user_acquire(struct sched *sched, const char *queue, const char *user,
+                       struct queue_user **ret);
+void queue_user_release(struct sched *sched, struct queue_user *queue_user);
+void queue_user_refresh_limits(const struct sched *sched, struct queue_user *queue_user);
+void queue_user_count(struct queue_user *queue_user, enum count count, int64_t change);
 /* TALLY_USED or TALLY_CLAIMED, for the member, its user and its queues. */
-void member_charge(struct sched *sched, struct member *member, const struct shape *shape,
-                   enum tally tally, struct demand demand, int times);
-/* What member_charge() does besides counting. */
-void member_note_change(struct sched *sched, const struct member *member, const struct shape *shape,
-                        int times);
-bool member_is_active(const struct member *member);
+void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
+                       const struct shape *shape, enum tally tally, struct demand demand,
+                       int times);
+/* What queue_user_charge() does besides counting. */
+void queue_user_note_change(struct sched *sched, const struct queue_user *queue_user,
+                            const struct shape *shape, int times);
+bool queue_user_is_active(const struct queue_user *queue_user);
 /* The fraction of its queue at which it is passed over. */
-double member_limit(const struct member *member);
+double queue_user_limit(const struct queue_user *queue_user);
 /* The largest fraction that it holds of what its queue would have with `next` started. */
-double member_share(const struct sched *sched, const struct member *member, struct demand next);
-double member_weigh(const struct sched *sched, const struct member *member);
+double queue_user_fraction(const struct sched *sched, const struct queue_user *queue_user,
+                           struct demand next);
+double weighted_share_compute(const struct sched *sched, const struct queue_user *queue_user);
 
 /* Its share of the cluster by weight, less what is leaving: for comparing the users of a queue. */
-static inline double member_wealth(const struct sched *sched, struct member *member) {
-    if (member->wealth == WEALTH_UNKNOWN)
-        member->wealth = member_weigh(sched, member);
-    return member->wealth;
+static inline double weighted_share(const struct sched *sched, struct queue_user *queue_user) {
+    if (queue_user->share == SHARE_UNKNOWN)
+        queue_user->share = weighted_share_compute(sched, queue_user);
+    return queue_user->share;
 }
 
 /* ---- shape.c ---- */
@@ -106,13 +109,14 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
 void shape_release(struct sched *sched, struct shape *shape);
 void shape_count_lanes(struct sched *sched, struct shape *shape, int change);
 bool shape_suits(const struct shape *shape, const struct sched_node *node);
-void shape_find_home(const struct sched *sched, struct shape *shape);
+void shape_find_suitable_node(const struct sched *sched, struct shape *shape);
 
 /* An active node that could hold it if it were empty, or NULL. */
-static inline struct sched_node *shape_home(const struct sched *sched, struct shape *shape) {
-    if (shape->home_version != sched->nodes_version)
-        shape_find_home(sched, shape);
-    return shape->home;
+static inline struct sched_node *shape_suitable_node(const struct sched *sched,
+                                                     struct shape *shape) {
+    if (shape->suitable_version != sched->nodes_version)
+        shape_find_suitable_node(sched, shape);
+    return shape->suitable_node;
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape);
@@ -134,10 +138,10 @@ struct sched_node *fit_entitled(struct sched *sched, struct shape *shape);
 /* Drops from `open_marks` the classes that fit nowhere. */
 void fit_refresh_marks(struct sched *sched);
 
-/* ---- line.c ---- */
+/* ---- waiting.c ---- */
 
 /* For tasks that ask for what the shape does, but with this much memory. */
-int lane_acquire(struct sched *sched, struct member *member, struct shape *shape,
+int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shape *shape,
                  int64_t memory_bytes, struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
 /* Takes over a reference to the lane. The range stands in no line yet. */
@@ -146,8 +150,8 @@ void range_set_count(struct range *range, uint32_t count);
 struct range *range_allocate(struct sched_job *job);
 void range_free(struct sched *sched, struct range *range);
 /* Unless it is claimed or throttled. */
-void range_enter_line(struct sched *sched, struct range *range);
-void range_leave_line(struct sched *sched, struct range *range);
+void range_enter_lane(struct sched *sched, struct range *range);
+void range_leave_lane(struct sched *sched, struct range *range);
 /* Leaves `count` tasks in the range, and moves the rest to a new one. */
 int range_split(struct sched *sched, struct range *range, uint32_t count);
 void range_drop_first(struct sched *sched, struct range *range, uint32_t count);
@@ -156,14 +160,14 @@ void range_note_start(struct range *range);
 /* The next range in the same lane whose job has not started. */
 struct bookmark range_next_unstarted(const struct range *range);
 /* After a change of `priorities`. */
-void line_resort(struct sched *sched, struct queue *leaf);
+void waiting_resort(struct sched *sched, struct queue *leaf);
 
 /* ---- job.c ---- */
 
 void throttle_count(struct sched *sched, struct sched_job *job, int change);
-void line_note_start(struct sched *sched, struct sched_job *job);
+void waiting_note_start(struct sched *sched, struct sched_job *job);
 
-/* ---- judge.c ---- */
+/* ---- lane-check.c ---- */
 
 struct verdict {
     enum sched_wait wait; /* WAIT_TURN if it can start */
@@ -175,23 +179,23 @@ struct verdict {
 };
 
 /* Only the limits on the user, and the nodes' sizes. */
-void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret);
+void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret);
 /* Those and the limits on the queue: everything but room on a node. */
-void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
-void judge(struct sched *sched, const struct lane *lane, struct verdict *ret);
+void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
+void lane_check_start(struct sched *sched, const struct lane *lane, struct verdict *ret);
 /* If not, only a shelter or a change in the queues' bounds can make its limits stop it. */
 bool lane_has_limits(const struct lane *lane);
 
 static inline bool lane_fits_guarantee(const struct lane *lane) {
-    return queue_has_room(lane->member->queue, queue_whole_guarantee, lane->shape->demand);
+    return queue_fits(lane->queue_user->queue, queue_whole_guarantee, lane->shape->demand);
 }
 
-/* ---- order.c ---- */
+/* ---- next-task.c ---- */
 
 typedef bool lane_filter_t(struct sched *sched, const struct lane *lane, void *userdata);
 /* The first in line among the leaf's lanes with one of the marks that the filter accepts. */
-struct lane *order_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
-                        lane_filter_t *accepts, void *userdata);
+struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
+                            lane_filter_t *accepts, void *userdata);
 
 /* ---- reserve.c ---- */
 
@@ -203,7 +207,7 @@ void reservation_review(struct sched *sched, struct queue *leaf);
 void reservation_forget(struct sched *sched, const struct lane *lane);
 /* Called after each booking on the node, and when a run's end comes into view. */
 void reservation_widen(struct sched *sched, struct sched_node *node);
-void reservation_note_passer(struct sched_node *node, const struct sched_run *run);
+void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run);
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape);
@@ -229,7 +233,7 @@ void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspende
 void run_set_yield(struct sched_run *run, resource_mask_t yield);
 void run_set_killed(struct sched *sched, struct sched_run *run);
 /* Puts the last in the order of promotion first. Only demotions need that, and they are rare. */
-void member_sort_guaranteed(const struct sched *sched, struct member *member);
+void queue_user_sort_guaranteed(const struct sched *sched, struct queue_user *queue_user);
 bool run_is_pinned(const struct sched_run *run);
 int action_for_run(struct sched_run *run, enum sched_action_kind kind, struct sched_action *action);
 int action_for_task(struct sched_job *job, uint32_t task, enum sched_action_kind kind,
@@ -254,10 +258,10 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
 int claim_open_for_thaw(struct sched *sched, struct sched_run *run);
 struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task);
 /* One of the leaf's tasks has ended. */
-void claim_bequeath(const struct sched *sched, struct queue *leaf);
+void claim_note_task_end(const struct sched *sched, struct queue *leaf);
 /* A claim that took over a deadline passes it to its queue's oldest, so that like tasks still start
  * in their order. Returns the one that is now the more urgent. */
-struct claim *claim_yield_to_elder(struct sched *sched, struct claim *claim);
+struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim);
 /* Its task waits in line again. */
 void claim_close(struct sched *sched, struct claim *claim);
 /* Its task is about to start, or to thaw, on `node`. */
@@ -274,15 +278,15 @@ int grant_on_changed_nodes(struct sched *sched, struct sched_action *action);
 int grant_elsewhere(struct sched *sched, struct sched_action *action);
 int grant_reservations(struct sched *sched, struct sched_action *action);
 
-/* ---- site.c ---- */
+/* ---- claim-node.c ---- */
 
-int site_claims(struct sched *sched);
+int claim_node_choose(struct sched *sched);
 /* Searches again for the claims that have no plan and are about to be due. */
-int site_last_calls(struct sched *sched);
-void site_note_hopeless(struct sched *sched, const struct claim *claim);
+int claim_node_retry_urgent(struct sched *sched);
+void claim_node_note_hopeless(struct sched *sched, const struct claim *claim);
 /* Moves the claim to a node whose victims leave enough over for it, if there is one. */
-bool site_on_surplus(struct sched *sched, struct claim *claim);
-usec_t site_wakeup(const struct sched *sched);
+bool claim_node_move_to_surplus(struct sched *sched, struct claim *claim);
+usec_t claim_node_wakeup(const struct sched *sched);
 
 /* ---- victim.c ---- */
 
@@ -297,8 +301,8 @@ struct lack {
 struct candidates {
     struct sched_run **stopping; /* by when they will be gone */
     size_t n_stopping;
-    struct giver *givers;
-    size_t n_givers;
+    struct user_candidates *users;
+    size_t n_users;
 };
 
 #define LONGEST_MARGIN (30 * USEC_PER_SEC)
@@ -322,9 +326,9 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
 void plan_make(struct sched *sched, struct sched_node *node);
 void plan_forget(struct sched_node *node);
 /* Fewer victims may now do: the plan is made again before it next warns or kills. */
-void plan_doubt(struct sched *sched, struct sched_node *node);
+void plan_recheck(struct sched *sched, struct sched_node *node);
 /* Other victims may now be needed: it is made again in time to warn them. */
-void plan_revoke(struct sched *sched, struct sched_node *node);
+void plan_invalidate(struct sched *sched, struct sched_node *node);
 bool plan_is_cheap(const struct sched_node *node);
 
 /* ---- reclaim.c ---- */
@@ -335,13 +339,13 @@ int timers_fire(struct sched *sched, struct sched_action *action);
 
 /* ---- window.c ---- */
 
-void window_touch(struct sched *sched, struct member *member);
+void window_touch(struct sched *sched, struct queue_user *queue_user);
 /* The range has entered or left the line, or lost its claim. */
 void window_note_range(struct sched *sched, const struct range *range);
 /* With no SCHED_UNLOAD. */
 void window_drop(struct sched *sched, struct sched_job *job);
 /* Before the job changes its member. */
-void window_move(struct sched *sched, struct sched_job *job, struct member *member);
+void window_move(struct sched *sched, struct sched_job *job, struct queue_user *queue_user);
 /* For a job that jumps the line. Without memory it stays out, and is loaded when it starts. */
 void window_admit(struct sched *sched, struct sched_job *job);
 int window_follow(struct sched *sched, struct sched_action *action);

@@ -13,9 +13,9 @@ static void follow_throttle(struct sched *sched, struct sched_job *job) {
     job->is_throttled = is_throttled;
     for (struct range *range = job->ranges; range; range = range->next)
         if (is_throttled)
-            range_leave_line(sched, range);
+            range_leave_lane(sched, range);
         else
-            range_enter_line(sched, range);
+            range_enter_lane(sched, range);
 }
 
 void throttle_count(struct sched *sched, struct sched_job *job, int change) {
@@ -23,23 +23,23 @@ void throttle_count(struct sched *sched, struct sched_job *job, int change) {
     follow_throttle(sched, job);
 }
 
-void line_note_start(struct sched *sched, struct sched_job *job) {
+void waiting_note_start(struct sched *sched, struct sched_job *job) {
     if (job->has_started)
         return;
     job->has_started = true;
     for (struct range *range = job->ranges; range; range = range->next)
         range_note_start(range);
     window_drop(sched, job);
-    window_touch(sched, job->member);
+    window_touch(sched, job->queue_user);
 }
 
 static int acquire_parts(struct sched *sched, const struct sched_job_spec *spec, const char *user,
-                         struct member **ret_member, struct shape **ret_shape) {
+                         struct queue_user **ret_queue_user, struct shape **ret_shape) {
     const struct shape_key key = key_of(spec);
     int r = shape_acquire(sched, &key, ret_shape);
     if (r < 0)
         return r;
-    r = member_acquire(sched, spec->queue, user, ret_member);
+    r = queue_user_acquire(sched, spec->queue, user, ret_queue_user);
     if (r < 0)
         shape_release(sched, *ret_shape);
     return r;
@@ -57,12 +57,12 @@ int sched_job_add(struct sched *sched, const struct sched_job_spec *spec,
     AUTO_FREE struct sched_job *job = calloc(1, sizeof(*job));
     if (!job)
         return -ENOMEM;
-    const int r = acquire_parts(sched, spec, spec->user, &job->member, &job->shape);
+    const int r = acquire_parts(sched, spec, spec->user, &job->queue_user, &job->shape);
     if (r < 0)
         return r;
     job->id = spec->id;
     copy_settings(job, spec);
-    member_count(job->member, COUNT_JOBS, 1);
+    queue_user_count(job->queue_user, COUNT_JOBS, 1);
     list_append(&sched->jobs, &job->link);
     *ret_job = MOVE(job);
     return 0;
@@ -71,8 +71,8 @@ int sched_job_add(struct sched *sched, const struct sched_job_spec *spec,
 void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_spec) {
     *ret_spec = (struct sched_job_spec){
         .id = job->id,
-        .queue = job->member->queue->path,
-        .user = job->member->user->name,
+        .queue = job->queue_user->queue->path,
+        .user = job->queue_user->user->name,
         .request = job->shape->key.request,
         .node = job->shape->key.node,
         .time_limit = job->shape->key.time_limit,
@@ -94,16 +94,17 @@ void sched_job_remove(struct sched *sched, struct sched_job *job) {
     (void)sched_job_dequeue(sched, job, 0, UINT32_MAX);
     claim_forget_job(sched, job);
     window_drop(sched, job);
-    member_count(job->member, COUNT_JOBS, -1);
-    member_release(sched, job->member);
+    queue_user_count(job->queue_user, COUNT_JOBS, -1);
+    queue_user_release(sched, job->queue_user);
     shape_release(sched, job->shape);
     list_remove(&job->link);
     free(job);
 }
 
 /* The lanes that the job's ranges will stand in, in the order of its list. */
-static int acquire_lanes(struct sched *sched, const struct sched_job *job, struct member *member,
-                         struct shape *shape, struct lane ***ret_lanes) {
+static int acquire_lanes(struct sched *sched, const struct sched_job *job,
+                         struct queue_user *queue_user, struct shape *shape,
+                         struct lane ***ret_lanes) {
     size_t count = 0;
     for (const struct range *range = job->ranges; range; range = range->next)
         count++;
@@ -116,7 +117,7 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job, struc
         /* Asking for more than a retry did overrides it. */
         if (range->has_own_memory)
             bytes = MAX(bytes, range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
-        if (lane_acquire(sched, member, shape, bytes, &lanes[count]) < 0) {
+        if (lane_acquire(sched, queue_user, shape, bytes, &lanes[count]) < 0) {
             while (count-- > 0)
                 lane_release(sched, lanes[count]);
             return -ENOMEM;
@@ -132,26 +133,26 @@ static void change_lanes(struct sched *sched, struct sched_job *job, struct lane
         const uint32_t count = range->count;
         if (range->lane != *lanes)
             unclaim(sched, range);
-        range_leave_line(sched, range);
+        range_leave_lane(sched, range);
         range_set_count(range, 0);
         lane_release(sched, range->lane);
         range->lane = *lanes;
         range_set_count(range, count);
-        range_enter_line(sched, range);
+        range_enter_lane(sched, range);
     }
 }
 
 int sched_job_update(struct sched *sched, struct sched_job *job,
                      const struct sched_job_spec *spec) {
-    struct member *member;
+    struct queue_user *queue_user;
     struct shape *shape;
-    int r = acquire_parts(sched, spec, job->member->user->name, &member, &shape);
+    int r = acquire_parts(sched, spec, job->queue_user->user->name, &queue_user, &shape);
     if (r < 0)
         return r;
     AUTO_FREE struct lane **lanes = NULL;
-    r = acquire_lanes(sched, job, member, shape, &lanes);
+    r = acquire_lanes(sched, job, queue_user, shape, &lanes);
     if (r < 0) {
-        member_release(sched, member);
+        queue_user_release(sched, queue_user);
         shape_release(sched, shape);
         return r;
     }
@@ -159,15 +160,15 @@ int sched_job_update(struct sched *sched, struct sched_job *job,
     copy_settings(job, spec);
     change_lanes(sched, job, lanes);
     follow_throttle(sched, job);
-    window_move(sched, job, member);
-    member_count(job->member, COUNT_JOBS, -1);
-    member_count(member, COUNT_JOBS, 1);
-    member_release(sched, job->member);
+    window_move(sched, job, queue_user);
+    queue_user_count(job->queue_user, COUNT_JOBS, -1);
+    queue_user_count(queue_user, COUNT_JOBS, 1);
+    queue_user_release(sched, job->queue_user);
     shape_release(sched, job->shape);
-    job->member = member;
+    job->queue_user = queue_user;
     job->shape = shape;
-    member->queue->may_be_overcommitted |= job->at_once > 0 && job->n_active > job->at_once;
-    queue_touch(sched, member->queue);
+    queue_user->queue->may_be_overcommitted |= job->at_once > 0 && job->n_active > job->at_once;
+    queue_touch(sched, queue_user->queue);
     return 0;
 }
 
@@ -185,7 +186,7 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
     const int64_t bytes = memory_bytes > 0 ? round_to_quantum(sched->policy, memory_bytes)
                                            : job->shape->key.request.amount[RESOURCE_MEMORY];
     struct lane *lane;
-    const int r = lane_acquire(sched, job->member, job->shape, bytes, &lane);
+    const int r = lane_acquire(sched, job->queue_user, job->shape, bytes, &lane);
     if (r < 0)
         return r;
     if (extends(job->ranges, lane, first, memory_bytes > 0)) {
@@ -203,7 +204,7 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
     range->first = first;
     range->has_own_memory = memory_bytes > 0;
     range_set_count(range, count);
-    range_enter_line(sched, range);
+    range_enter_lane(sched, range);
     return 0;
 }
 

@@ -4,7 +4,7 @@
 #include "sched/internal.h"
 
 /* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
-#define CALM_SPELL (60 * USEC_PER_SEC)
+#define PRESSURE_HOLD_OFF (60 * USEC_PER_SEC)
 
 static struct sched_node *node_find(const struct sched *sched, const char *name) {
     HASH_FOREACH_MATCH (struct sched_node, node, &sched->nodes_by_name, name_link,
@@ -32,7 +32,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     list_init(&node->changed_link);
     list_init(&node->capped_link);
     list_init(&node->thaw_link);
-    list_init(&node->ripe_link);
+    list_init(&node->reserved_link);
     list_init(&node->surplus_link);
     node->last_reclaim = INT64_MIN;
     node->plan_timer.kind = TIMER_PLAN;
@@ -72,7 +72,7 @@ void node_discard(struct sched *sched, struct sched_node *node) {
     }
     operations_release_name(sched, node->name);
     free(node->runs);
-    free(node->room.loads);
+    free(node->free.loads);
     free(node);
 }
 
@@ -88,11 +88,11 @@ static void set_capacity(struct sched_node *node, const struct sched_node_spec *
     struct resources capacity = spec->capacity;
     if (capacity.amount[RESOURCE_VMEM] == 0 || capacity.amount[RESOURCE_VMEM] > PLENTY)
         capacity.amount[RESOURCE_VMEM] = PLENTY;
-    node->room.devices = device_resources(spec);
-    MASK_FOREACH (r, node->room.devices)
-        node->room.loads->count[r] = (uint8_t)MIN(capacity.amount[r] / MILLI, DEVICES_MAX);
+    node->free.devices = device_resources(spec);
+    MASK_FOREACH (r, node->free.devices)
+        node->free.loads->count[r] = (uint8_t)MIN(capacity.amount[r] / MILLI, DEVICES_MAX);
     for (int r = 0; r < RESOURCE_MAX; r++)
-        node->room.free.amount[r] += capacity.amount[r] - node->capacity.amount[r];
+        node->free.total.amount[r] += capacity.amount[r] - node->capacity.amount[r];
     node->capacity = capacity;
 }
 
@@ -113,7 +113,7 @@ static void follow_change(struct sched *sched, struct sched_node *node) {
             claim_move(sched, claim, NULL);
     }
     if (node->reservation && !shape_suits(node->reservation->lane->shape, node))
-        reservation_close(sched, node->reservation->lane->member->queue);
+        reservation_close(sched, node->reservation->lane->queue_user->queue);
     reservation_widen(sched, node);
     node_gain(sched, node);
 }
@@ -122,7 +122,7 @@ int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
                    struct sched_node **ret_node) {
     struct sched_node *node = node_find(sched, spec->name);
     AUTO_FREE struct device_loads *loads = NULL;
-    if (device_resources(spec) && !(node && node->room.loads)) {
+    if (device_resources(spec) && !(node && node->free.loads)) {
         loads = calloc(1, sizeof(*loads));
         if (!loads)
             return -ENOMEM;
@@ -132,7 +132,7 @@ int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
     if (!node)
         return -ENOMEM;
     if (loads)
-        node->room.loads = MOVE(loads);
+        node->free.loads = MOVE(loads);
     set_capacity(node, spec);
     follow_change(sched, node);
     *ret_node = node;
@@ -187,7 +187,7 @@ static void unlist(struct sched *sched, struct sched_node *node) {
     list_remove(&node->changed_link);
     list_remove(&node->capped_link);
     list_remove(&node->thaw_link);
-    list_remove(&node->ripe_link);
+    list_remove(&node->reserved_link);
     list_remove(&node->surplus_link);
 }
 
@@ -209,7 +209,8 @@ void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool 
         return;
     node->is_short = short_of_memory;
     node->bars_borrowers = true;
-    timer_move(sched, &node->pressure_timer, short_of_memory ? now : usec_add(now, CALM_SPELL));
+    timer_move(sched, &node->pressure_timer,
+               short_of_memory ? now : usec_add(now, PRESSURE_HOLD_OFF));
 }
 
 static struct leftover *leftover_find(const struct sched_node *node, const char *queue) {
@@ -241,7 +242,7 @@ int sched_node_set_leftover(struct sched *sched, struct sched_node *node, const 
         return -ENOMEM;
 
     leftover->bytes = memory_bytes;
-    node->room.free.amount[RESOURCE_MEMORY] -= growth;
+    node->free.total.amount[RESOURCE_MEMORY] -= growth;
     node->knows_reserved_start = false;
     if (node_is_active(node))
         leftover_account(sched, leftover->queue, growth);
@@ -251,7 +252,7 @@ int sched_node_set_leftover(struct sched *sched, struct sched_node *node, const 
         free(leftover);
     }
     reservation_widen(sched, node);
-    plan_revoke(sched, node);
+    plan_invalidate(sched, node);
     node_gain(sched, node);
     return 0;
 }

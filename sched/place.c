@@ -3,7 +3,7 @@
 #include "sched/internal.h"
 
 /* Tasks that arrive together may all overtake, even where the deadline is zero. */
-#define LEAST_PATIENCE USEC_PER_SEC
+#define SHORTEST_OVERTAKE_TIME USEC_PER_SEC
 
 static bool is_ready(const struct verdict *verdict) {
     return verdict->is_entitled || verdict->wait == WAIT_TURN;
@@ -11,32 +11,32 @@ static bool is_ready(const struct verdict *verdict) {
 
 static bool accepts_entitled(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
     struct verdict verdict;
-    judge_limits(sched, lane, &verdict);
+    lane_check_limits(sched, lane, &verdict);
     return verdict.is_entitled;
 }
 
 static bool accepts_within_limits(struct sched *sched, const struct lane *lane,
                                   void *userdata UNUSED) {
     struct verdict verdict;
-    judge_limits(sched, lane, &verdict);
+    lane_check_limits(sched, lane, &verdict);
     return is_ready(&verdict);
 }
 
-static bool accepts_for_shelter(struct sched *sched, const struct lane *lane,
-                                void *userdata UNUSED) {
+static bool accepts_for_overtake_limit(struct sched *sched, const struct lane *lane,
+                                       void *userdata UNUSED) {
     struct verdict verdict;
-    judge_caps(sched, lane, &verdict);
+    lane_check_caps(sched, lane, &verdict);
     return verdict.wait == WAIT_TURN && lane_fits_guarantee(lane);
 }
 
 /* Collects the marks of the lanes that could start without any change to their own queue. */
 static bool accepts_ready(struct sched *sched, const struct lane *lane, void *userdata) {
-    uint64_t *hopeful = userdata;
+    uint64_t *uncapped = userdata;
     struct verdict verdict;
-    judge(sched, lane, &verdict);
+    lane_check_start(sched, lane, &verdict);
     if (verdict.wait == WAIT_RESOURCES || verdict.wait == WAIT_RESERVATION ||
-        verdict.queue != lane->member->queue)
-        *hopeful |= lane->shape->mark;
+        verdict.queue != lane->queue_user->queue)
+        *uncapped |= lane->shape->mark;
     return is_ready(&verdict);
 }
 
@@ -47,20 +47,20 @@ static uint64_t marks_under_ceiling(const struct sched *sched, const struct queu
 
 /* The clock starts for the first task that fits the guarantee when another overtakes it. */
 static void note_overtaking(struct sched *sched, const struct lane *lane) {
-    struct queue *leaf = lane->member->queue;
-    if (leaf->shelter.lane)
+    struct queue *leaf = lane->queue_user->queue;
+    if (leaf->overtake_limit.lane)
         return;
     const uint64_t marks =
-        shape_marks_within(sched, leaf->members.marks, leaf, queue_whole_guarantee);
-    struct lane *first = order_pick(sched, leaf, marks, accepts_for_shelter, NULL);
+        shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_whole_guarantee);
+    struct lane *first = next_task_pick(sched, leaf, marks, accepts_for_overtake_limit, NULL);
     const struct lane *reserving = leaf->reservation.lane;
     uint64_t ignored = 0;
     if (reserving && reserving != lane && lane_fits_guarantee(reserving))
         first = leaf->reservation.lane;
     if (!first || first == lane || accepts_ready(sched, first, &ignored))
         return;
-    const usec_t patience = MAX(leaf->settings.reclaim_within, LEAST_PATIENCE);
-    leaf->shelter = (struct shelter){first, usec_add(sched->now, patience)};
+    const usec_t overtake_time = MAX(leaf->settings.reclaim_within, SHORTEST_OVERTAKE_TIME);
+    leaf->overtake_limit = (struct overtake_limit){first, usec_add(sched->now, overtake_time)};
     leaf->limits_may_stop = true;
 }
 
@@ -71,7 +71,7 @@ static int start_or_claim(struct sched *sched, const struct lane *lane,
         return run_begin(sched, lane_head(lane), verdict->node, NULL, action);
 
     struct claim *claim;
-    const usec_t due = usec_add(sched->now, lane->member->queue->settings.reclaim_within);
+    const usec_t due = usec_add(sched->now, lane->queue_user->queue->settings.reclaim_within);
     const int r = claim_open(sched, lane_head(lane), due, &claim);
     if (r < 0)
         return r;
@@ -83,14 +83,14 @@ static int start_or_claim(struct sched *sched, const struct lane *lane,
 
 /* The first in line starts, claims or reserves before any other task is looked at. */
 static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
-    const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->members.marks);
-    struct lane *lane = order_pick(sched, leaf, marks, accepts_within_limits, NULL);
+    const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->waiting_users.marks);
+    struct lane *lane = next_task_pick(sched, leaf, marks, accepts_within_limits, NULL);
     if (!lane) {
         leaf->own_marks &= ~MARK_UNRESERVED;
         return STEP_IDLE;
     }
     struct verdict verdict;
-    judge(sched, lane, &verdict);
+    lane_check_start(sched, lane, &verdict);
     if (is_ready(&verdict))
         return start_or_claim(sched, lane, &verdict, action);
     reservation_open(sched, lane);
@@ -106,32 +106,32 @@ static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
         if (r != STEP_IDLE)
             return r;
     }
-    uint64_t hopeful = 0;
-    marks &= leaf->members.marks;
-    const struct lane *lane =
-        order_pick(sched, leaf, marks_under_ceiling(sched, leaf, marks), accepts_ready, &hopeful);
+    uint64_t uncapped = 0;
+    marks &= leaf->waiting_users.marks;
+    const struct lane *lane = next_task_pick(sched, leaf, marks_under_ceiling(sched, leaf, marks),
+                                             accepts_ready, &uncapped);
     if (!lane) {
-        leaf->capped_marks |= marks & ~hopeful;
+        leaf->capped_marks |= marks & ~uncapped;
         queue_refresh_marks(leaf);
         return STEP_IDLE;
     }
     struct verdict verdict;
-    judge(sched, lane, &verdict);
+    lane_check_start(sched, lane, &verdict);
     return start_or_claim(sched, lane, &verdict, action);
 }
 
 int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action) {
     const struct reservation *reservation = node->reservation;
     if (!reservation || !reservation->firm ||
-        room_lacks(&node->room, reservation->lane->shape->demand, &node->claimed))
+        free_resources_lack(&node->free, reservation->lane->shape->demand, &node->claimed))
         return STEP_IDLE;
     struct verdict verdict;
-    judge(sched, reservation->lane, &verdict);
+    lane_check_start(sched, reservation->lane, &verdict);
     if (verdict.node)
         return run_begin(sched, lane_head(reservation->lane), verdict.node, NULL, action);
     if (verdict.wait == WAIT_RESOURCES || verdict.is_entitled)
         return STEP_IDLE;
-    reservation_close(sched, reservation->lane->member->queue);
+    reservation_close(sched, reservation->lane->queue_user->queue);
     return STEP_CHANGED;
 }
 
@@ -154,8 +154,8 @@ int place_entitled(struct sched *sched, struct sched_action *action) {
         if (r != STEP_IDLE)
             return r;
         const uint64_t marks =
-            shape_marks_within(sched, leaf->members.marks, leaf, queue_unused_guarantee);
-        if (marks && order_pick(sched, leaf, marks, accepts_entitled, NULL))
+            shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_unused_guarantee);
+        if (marks && next_task_pick(sched, leaf, marks, accepts_entitled, NULL))
             r = serve_leaf(sched, leaf, marks | sched->open_marks, action);
         if (r != STEP_IDLE)
             return r;

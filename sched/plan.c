@@ -14,7 +14,7 @@ enum {
 struct planner {
     struct sched *sched;
     struct sched_node *node;
-    struct room pool;
+    struct free_resources free;
     struct resources unserved; /* what the claims that are still to come ask for */
     struct candidates candidates;
     struct pick *picks; /* for the present claim */
@@ -32,7 +32,7 @@ static void plan_by(struct sched *sched, struct sched_node *node, usec_t moment)
         timer_move(sched, &node->plan_timer, moment);
 }
 
-void plan_revoke(struct sched *sched, struct sched_node *node) {
+void plan_invalidate(struct sched *sched, struct sched_node *node) {
     if (node->n_claims == 0 && !node->has_plan)
         return;
     node->plan_is_stale = true;
@@ -44,32 +44,33 @@ void plan_revoke(struct sched *sched, struct sched_node *node) {
     plan_by(sched, node, moment);
 }
 
-void plan_doubt(struct sched *sched, struct sched_node *node) {
+void plan_recheck(struct sched *sched, struct sched_node *node) {
     if (plan_is_cheap(node) || node->has_hopeless_claims || node->n_claims == 0)
-        plan_revoke(sched, node);
+        plan_invalidate(sched, node);
     else
         node->plan_is_stale = true;
 }
 
-static void set_fate(struct planner *planner, struct sched_run *run, const struct fate *fate) {
+static void set_victim_plan(struct planner *planner, struct sched_run *run,
+                            const struct victim_plan *plan) {
     const struct demand all = run->shape->demand;
-    room_book(&planner->pool, demand_only(all, run->fate.yield), run->devices, 1);
-    run_set_yield(run, fate->yield);
-    run->fate = *fate;
-    room_book(&planner->pool, demand_only(all, run->fate.yield), run->devices, -1);
+    free_resources_book(&planner->free, demand_only(all, run->plan.yield), run->devices, 1);
+    run_set_yield(run, plan->yield);
+    run->plan = *plan;
+    free_resources_book(&planner->free, demand_only(all, run->plan.yield), run->devices, -1);
 }
 
 void plan_forget(struct sched_node *node) {
     RUNS_FOREACH (run, node) {
         if (run->is_killed)
             continue;
-        if (run->fate.yield)
+        if (run->plan.yield)
             run_set_yield(run, 0);
-        run->fate = (struct fate){
-            .excess = run->fate.is_kept ? run->fate.excess : 0,
-            .is_due = run->fate.is_due,
-            .is_kept = run->fate.is_kept,
-            .is_spare = run->fate.is_spare,
+        run->plan = (struct victim_plan){
+            .excess = run->plan.is_kept ? run->plan.excess : 0,
+            .is_due = run->plan.is_due,
+            .is_kept = run->plan.is_kept,
+            .is_spare = run->plan.is_spare,
         };
     }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
@@ -82,18 +83,18 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
     *planner = (struct planner){
         .sched = sched,
         .node = node,
-        .pool = node->room,
+        .free = node->free,
         .unserved = node->claimed,
         .picks = sched->scratch.picks,
     };
-    if (node->room.loads) {
-        sched->scratch.loads = *node->room.loads;
-        planner->pool.loads = &sched->scratch.loads;
+    if (node->free.loads) {
+        sched->scratch.loads = *node->free.loads;
+        planner->free.loads = &sched->scratch.loads;
     }
     RUNS_FOREACH (run, node)
         if (run->is_killed)
-            room_book(&planner->pool, demand_only(run->shape->demand, run->fate.yield),
-                      run->devices, -1);
+            free_resources_book(&planner->free, demand_only(run->shape->demand, run->plan.yield),
+                                run->devices, -1);
     candidates_gather(sched, node, &planner->candidates);
 }
 
@@ -104,9 +105,10 @@ static void count_stopping(struct planner *planner, usec_t due) {
         struct sched_run *run = candidates->stopping[0];
         if (run_gone_at(run) > due && run->stops_at > planner->sched->now)
             return;
-        if (!run->fate.claim)
-            set_fate(planner, run,
-                     &(struct fate){.yield = run_booking(run).mask, .is_final = true});
+        if (!run->plan.claim)
+            set_victim_plan(
+                planner, run,
+                &(struct victim_plan){.yield = run_booking(run).mask, .is_final = true});
     }
 }
 
@@ -119,19 +121,19 @@ static int64_t planned_headroom(const struct queue *queue, size_t r) {
  */
 static resource_mask_t find_lack(const struct planner *planner, const struct claim *claim,
                                  struct lack *ret) {
-    resource_mask_t all = room_lacks(&planner->pool, claim->demand, &NOTHING);
-    *ret = (struct lack){all, 0, &planner->sched->root, claim->member->queue};
+    resource_mask_t all = free_resources_lack(&planner->free, claim->demand, &NOTHING);
+    *ret = (struct lack){all, 0, &planner->sched->root, claim->queue_user->queue};
     if (all)
         ret->amount = planner->unserved.amount[first_resource(all)] -
-                      planner->pool.free.amount[first_resource(all)];
-    ANCESTRY_FOREACH (queue, claim->member->queue) {
+                      planner->free.total.amount[first_resource(all)];
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue) {
         const resource_mask_t lacking =
             queue->has_ceiling ? queue_lacks(queue, planned_headroom, claim->demand) : 0;
         if (lacking && !ret->subtree->parent) {
             const size_t r = (size_t)first_resource(lacking);
             *ret = (struct lack){lacking,
                                  -queue_headroom(queue, r) - queue->account[r].tally[TALLY_LEAVING],
-                                 queue, claim->member->queue};
+                                 queue, claim->queue_user->queue};
         }
         all |= lacking;
     }
@@ -143,18 +145,18 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     const bool freeze = run->job->on_reclaim == ON_RECLAIM_SUSPEND && !run->is_warned &&
                         run->stops_at == USEC_NEVER && lacking == RESOURCE_BIT(RESOURCE_CPUS);
     struct pick *pick = &planner->picks[planner->n_picks++];
-    *pick = (struct pick){run, run->fate, run->fate};
+    *pick = (struct pick){run, run->plan, run->plan};
     /* One that an earlier claim would only have frozen still goes in time for that claim. */
-    if (!run->fate.claim)
+    if (!run->plan.claim)
         pick->after.claim = claim;
     pick->after.yield = freeze ? lacking : run_booking(run).mask;
     pick->after.wanted |= lack->resources;
     pick->after.freeze = freeze;
     pick->after.excess |= lack->resources;
     const resource_mask_t fragmented =
-        lacking & ~demand_exceeds(claim->demand, &planner->pool.free);
+        lacking & ~demand_exceeds(claim->demand, &planner->free.total);
     pick->after.is_essential |= lack->subtree->parent || (fragmented & pick->after.yield);
-    set_fate(planner, run, &pick->after);
+    set_victim_plan(planner, run, &pick->after);
 }
 
 /* A later and larger victim may have made an earlier one needless. */
@@ -162,11 +164,11 @@ static void drop_spare_picks(struct planner *planner, const struct claim *claim)
     struct lack lack;
     for (size_t i = planner->n_picks; i-- > 0;) {
         struct pick *pick = &planner->picks[i];
-        if (pick->run->fate.yield != pick->after.yield)
+        if (pick->run->plan.yield != pick->after.yield)
             continue;
-        set_fate(planner, pick->run, &pick->before);
+        set_victim_plan(planner, pick->run, &pick->before);
         if (find_lack(planner, claim, &lack))
-            set_fate(planner, pick->run, &pick->after);
+            set_victim_plan(planner, pick->run, &pick->after);
     }
 }
 
@@ -175,13 +177,13 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
     int64_t memory_bytes = 0;
     for (size_t i = 0; i < planner->n_picks; i++) {
         const struct sched_run *run = planner->picks[i].run;
-        if (run->fate.yield & RESOURCE_BIT(RESOURCE_MEMORY))
+        if (run->plan.yield & RESOURCE_BIT(RESOURCE_MEMORY))
             memory_bytes = MAX(memory_bytes, run->shape->key.request.amount[RESOURCE_MEMORY]);
     }
     for (size_t i = 0; i < planner->n_picks; i++) {
         struct sched_run *run = planner->picks[i].run;
-        run->fate.is_final = run->fate.yield && !run->fate.freeze;
-        if (run->fate.claim != claim || planner->picks[i].before.claim)
+        run->plan.is_final = run->plan.yield && !run->plan.freeze;
+        if (run->plan.claim != claim || planner->picks[i].before.claim)
             continue;
         claim->n_victims++;
         run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
@@ -197,8 +199,8 @@ static bool serve(struct planner *planner, struct claim *claim) {
         struct sched_run *victim = victim_choose(planner->sched, &planner->candidates, &lack);
         if (!victim) {
             while (planner->n_picks-- > 0)
-                set_fate(planner, planner->picks[planner->n_picks].run,
-                         &planner->picks[planner->n_picks].before);
+                set_victim_plan(planner, planner->picks[planner->n_picks].run,
+                                &planner->picks[planner->n_picks].before);
             return false;
         }
         take(planner, claim, victim, &lack, lacking);
@@ -208,15 +210,15 @@ static bool serve(struct planner *planner, struct claim *claim) {
     time_picks(planner, claim);
 
     struct device_grant devices = {0};
-    room_choose_devices(&planner->pool, claim->demand, &devices);
-    room_book(&planner->pool, claim->demand, &devices, 1);
+    free_resources_choose_devices(&planner->free, claim->demand, &devices);
+    free_resources_book(&planner->free, claim->demand, &devices, 1);
     claim_set_promised(claim, true);
     return true;
 }
 
 static bool is_alike(const struct claim *claim, const struct claim *other) {
     return other && claim->shape == other->shape && claim->demand.mask == other->demand.mask &&
-           claim->member->queue == other->member->queue;
+           claim->queue_user->queue == other->queue_user->queue;
 }
 
 static void draft(struct planner *planner, struct sched *sched, struct sched_node *node) {
@@ -235,21 +237,21 @@ static void draft(struct planner *planner, struct sched *sched, struct sched_nod
 /* A victim of a later claim may leave enough over for an earlier claim too. Marks the victims that
  * are then needless and yield none of `keep`, and returns whether there are any. */
 static bool mark_spare_victims(const struct planner *planner, resource_mask_t keep) {
-    struct resources left = planner->pool.free;
+    struct resources left = planner->free.total;
     bool found = false;
     resource_mask_t claimed = 0;
     for (int r = 0; r < RESOURCE_MAX; r++)
         if (planner->node->n_claims_for[r] > 0)
             claimed |= RESOURCE_BIT(r);
     RUNS_FOREACH (run, planner->node) {
-        const struct demand yield = demand_only(run->shape->demand, run->fate.yield & claimed);
-        if (!run->fate.claim)
+        const struct demand yield = demand_only(run->shape->demand, run->plan.yield & claimed);
+        if (!run->plan.claim)
             continue;
-        run->fate.is_spare =
-            !run->fate.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
-        run->fate.is_kept = !run->fate.is_spare;
-        demand_add(&left, yield, -run->fate.is_spare);
-        found |= run->fate.is_spare;
+        run->plan.is_spare =
+            !run->plan.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
+        run->plan.is_kept = !run->plan.is_spare;
+        demand_add(&left, yield, -run->plan.is_spare);
+        found |= run->plan.is_spare;
     }
     return found;
 }
@@ -263,7 +265,7 @@ static size_t count_promised(const struct sched_node *node) {
 
 static void clear_hints(const struct sched_node *node) {
     RUNS_FOREACH (run, node)
-        run->fate.is_kept = run->fate.is_spare = false;
+        run->plan.is_kept = run->plan.is_spare = false;
 }
 
 /* Returns false, with the first draft back in place, if a claim turns out to need them after all.
@@ -285,10 +287,10 @@ static void draft_without_spare_victims(struct sched *sched, struct sched_node *
     struct planner planner;
     draft(&planner, sched, node);
     /* What is left over of devices may be in pieces that are too small to serve anyone. */
-    if (node->n_claims > 1 && !drop_spare_victims(&planner, 0) && node->room.devices)
-        (void)drop_spare_victims(&planner, node->room.devices);
+    if (node->n_claims > 1 && !drop_spare_victims(&planner, 0) && node->free.devices)
+        (void)drop_spare_victims(&planner, node->free.devices);
     clear_hints(node);
-    node->surplus = planner.pool.free;
+    node->surplus = planner.free.total;
 }
 
 static void publish(struct sched *sched, struct sched_node *node) {
@@ -298,9 +300,9 @@ static void publish(struct sched *sched, struct sched_node *node) {
     list_remove(&node->surplus_link);
     RUNS_FOREACH (run, node) {
         const bool was_victim = run->is_warned || timer_is_set(sched, &run->timer);
-        if (was_victim && !run->fate.claim && !run->is_killed)
+        if (was_victim && !run->plan.claim && !run->is_killed)
             victim_arm(sched, run);
-        if (run->fate.yield && list_is_empty(&node->surplus_link))
+        if (run->plan.yield && list_is_empty(&node->surplus_link))
             list_prepend(&sched->surplus_nodes, &node->surplus_link);
     }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
@@ -311,7 +313,7 @@ static void publish(struct sched *sched, struct sched_node *node) {
         list_remove(&claim->link);
         if (claim->is_hopeless) {
             list_append(&sched->hopeless_claims, &claim->link);
-            site_note_hopeless(sched, claim);
+            claim_node_note_hopeless(sched, claim);
         }
         node_notice(sched, node);
     }
@@ -321,7 +323,7 @@ void plan_make(struct sched *sched, struct sched_node *node) {
     node->plan_is_stale = false;
     timer_move(sched, &node->plan_timer, USEC_NEVER);
     RUNS_FOREACH (run, node)
-        run->fate.is_due = run->fate.claim && run->kill_at <= node->last_reclaim;
+        run->plan.is_due = run->plan.claim && run->kill_at <= node->last_reclaim;
     draft_without_spare_victims(sched, node);
     publish(sched, node);
 }

@@ -10,7 +10,7 @@ void queue_init(struct queue *queue) {
     list_init(&queue->touched_link);
     list_init(&queue->window_link);
     list_init(&queue->reservation.link);
-    list_init(&queue->all_members);
+    list_init(&queue->all_users);
     list_init(&queue->borrowers);
     list_init(&queue->suspended);
     list_init(&queue->window);
@@ -33,7 +33,7 @@ void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
     operations_release_name(sched, queue->path);
-    sorted_array_free(&queue->members);
+    sorted_array_free(&queue->waiting_users);
     sorted_array_free(&queue->children);
     free(queue);
 }
@@ -66,7 +66,7 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
 }
 
 bool queue_has_drained(const struct queue *queue) {
-    return !queue->policy && list_is_empty(&queue->all_members) && queue->n_leftovers == 0;
+    return !queue->policy && list_is_empty(&queue->all_users) && queue->n_leftovers == 0;
 }
 
 struct resources queue_total(const struct queue *queue, enum tally tally) {
@@ -113,7 +113,7 @@ static double serving_order(const struct sched *sched, const struct queue *queue
 static uint64_t marks_of(const struct queue *queue) {
     if (!queue->is_leaf)
         return queue->children.marks & ~queue->capped_marks;
-    return (queue->members.marks & ~queue->capped_marks) | queue->own_marks |
+    return (queue->waiting_users.marks & ~queue->capped_marks) | queue->own_marks |
            (list_is_empty(&queue->borrowers) ? 0 : MARK_BORROWS);
 }
 

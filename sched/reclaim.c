@@ -6,14 +6,14 @@
 #define EVICTION_PAUSE (10 * USEC_PER_SEC)
 
 static bool needs_warning(const struct sched *sched, const struct sched_run *run) {
-    return !run->is_warned && !run->fate.freeze && !run->is_suspended &&
+    return !run->is_warned && !run->plan.freeze && !run->is_suspended &&
            run->stops_at == USEC_NEVER && !sched->policy->observe_only &&
            run->queue->settings.grace > 0;
 }
 
 void victim_arm(struct sched *sched, struct sched_run *run) {
     usec_t moment = USEC_NEVER;
-    if (run->fate.claim && !(sched->policy->observe_only && run->is_observed)) {
+    if (run->plan.claim && !(sched->policy->observe_only && run->is_observed)) {
         const usec_t grace = needs_warning(sched, run) ? run->queue->settings.grace : 0;
         moment = run->kill_at > grace ? run->kill_at - grace : 0;
     } else if (run->is_warned) {
@@ -25,20 +25,20 @@ void victim_arm(struct sched *sched, struct sched_run *run) {
 static const char *explain_victim(const struct sched_run *run) {
     if (run->stops_at != USEC_NEVER)
         return "it was already being stopped, but would have gone too late";
-    if (run->queue == run->fate.claim->member->queue)
+    if (run->queue == run->plan.claim->queue_user->queue)
         return "it runs on borrowed capacity, and no other queue had any of that to give";
     return "its queue is over its guarantee, and it is the borrowed task there that comes first by "
            "lowest priority, richest user and least work lost";
 }
 
 static void name_claimant(const struct sched_run *run, struct sched_action *action) {
-    const struct claim *claim = run->fate.claim;
+    const struct claim *claim = run->plan.claim;
     action->claimant = (struct sched_claimant){
         .job = claim->job->id,
         .task = claim->task,
-        .queue = claim->member->queue->path,
-        .user = claim->member->user->name,
-        .lacking = demand_resources(demand_only(claim->demand, run->fate.wanted)),
+        .queue = claim->queue_user->queue->path,
+        .user = claim->queue_user->user->name,
+        .lacking = demand_resources(demand_only(claim->demand, run->plan.wanted)),
         .due = claim->urgency.due,
     };
     action->reason = END_RECLAIMED;
@@ -60,13 +60,13 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
         victim_arm(sched, run);
     } else {
         operations_note_run(sched, OPERATION_PREEMPTION, run);
-        run->fate.claim->n_victims--;
-        run->fate.claim->is_settled = true;
-        run->fate.claim->is_served_late |=
-            sched->late_until > MAX(run->kill_at, run->fate.claim->opened);
+        run->plan.claim->n_victims--;
+        run->plan.claim->is_settled = true;
+        run->plan.claim->is_served_late |=
+            sched->late_until > MAX(run->kill_at, run->plan.claim->opened);
         run->node->last_reclaim = sched->now;
         timer_move(sched, &run->timer, USEC_NEVER);
-        if (run->fate.freeze) {
+        if (run->plan.freeze) {
             action->kind = SCHED_SUSPEND;
             run_set_suspended(sched, run, true);
         } else {
@@ -96,13 +96,13 @@ static int pardon(struct sched *sched, struct sched_run *run, struct sched_actio
 static bool plan_still_holds(const struct sched *sched, const struct sched_run *run) {
     if (run->node->plan_is_stale)
         return false;
-    if (!run->fate.claim)
+    if (!run->plan.claim)
         return true;
     if (sched->n_active_nodes > 1 && plan_is_cheap(run->node) &&
         run->node->n_events_at_plan != sched->n_events)
         return false;
     return (sched->now >= run->kill_at || needs_warning(sched, run)) &&
-           queue_excess(run->queue, run->fate.excess, TALLY_DYING);
+           queue_excess(run->queue, run->plan.excess, TALLY_DYING);
 }
 
 static int on_victim_timer(struct sched *sched, struct sched_run *run,
@@ -111,10 +111,10 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
         plan_make(sched, run->node);
         return STEP_CHANGED;
     }
-    if (!run->fate.claim)
+    if (!run->plan.claim)
         return pardon(sched, run, action);
-    return site_on_surplus(sched, run->fate.claim) ? STEP_CHANGED
-                                                   : act_on_victim(sched, run, action);
+    return claim_node_move_to_surplus(sched, run->plan.claim) ? STEP_CHANGED
+                                                              : act_on_victim(sched, run, action);
 }
 
 static const char *explain_miss(const struct sched *sched, const struct claim *claim) {
@@ -137,7 +137,7 @@ static const char *explain_miss(const struct sched *sched, const struct claim *c
         return "the only node that it may run on has too few borrowed tasks to make room";
     if (sched->n_active_nodes > 1)
         return "no single node has enough borrowed tasks to make room";
-    return claim->demand.mask & claim->node->room.devices
+    return claim->demand.mask & claim->node->free.devices
                ? "its devices are split among tasks that may not be reclaimed"
                : "tasks that may not be reclaimed hold more than their queue's guarantee";
 }
@@ -159,7 +159,7 @@ static int evict_for_pressure(struct sched *sched, struct sched_node *node,
     struct candidates candidates;
     /* Whatever claims have planned for them, all borrowed tasks are candidates. */
     plan_forget(node);
-    plan_revoke(sched, node);
+    plan_invalidate(sched, node);
     candidates_gather(sched, node, &candidates);
     struct sched_run *victim = victim_choose(sched, &candidates, &lack);
     if (!victim || (sched->policy->observe_only && victim->is_observed)) {

@@ -54,9 +54,9 @@ static void set_bounds(const struct sched *sched, struct queue *queue) {
 }
 
 static void review_leaf(struct sched *sched, struct queue *leaf) {
-    LIST_FOREACH (struct member, member, &leaf->all_members, queue_link) {
-        member_refresh_limits(sched, member);
-        window_touch(sched, member);
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link) {
+        queue_user_refresh_limits(sched, queue_user);
+        window_touch(sched, queue_user);
     }
     leaf->may_promote = leaf->may_be_overcommitted = true;
     leaf->ratio_is_stale = leaf->limits_may_stop = true;
@@ -78,7 +78,7 @@ static void rebalance(struct sched *sched) {
             review_leaf(sched, sched->queues[i]);
     }
     for (size_t i = 0; i < sched->n_nodes; i++) {
-        plan_revoke(sched, sched->nodes[i]);
+        plan_invalidate(sched, sched->nodes[i]);
         node_gain(sched, sched->nodes[i]);
     }
 }
@@ -157,7 +157,7 @@ static void adopt(struct sched *sched, struct queue *queue, const struct queue_p
     queue->settings.path = NULL;
     queue->settings.submit_acl = queue->settings.admin_acl = queue->settings.default_for = NULL;
     if (order_changes)
-        line_resort(sched, queue);
+        waiting_resort(sched, queue);
     if (!queue->is_leaf)
         return;
     for (int tally = 0; tally < TALLY_COUNT; tally++) {

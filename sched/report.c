@@ -47,7 +47,7 @@ void sched_report_node(const struct sched_node *node, struct sched_node_report *
         .capacity = node->capacity,
         .used = node->capacity,
     };
-    demand_add(&ret->used, (struct demand){node->room.free.amount, ALL_RESOURCES}, -1);
+    demand_add(&ret->used, (struct demand){node->free.total.amount, ALL_RESOURCES}, -1);
     if (ret->capacity.amount[RESOURCE_VMEM] == PLENTY)
         ret->capacity.amount[RESOURCE_VMEM] = 0;
 }
@@ -56,22 +56,22 @@ size_t sched_count_stuck(const struct sched_node *node) {
     return node->n_stuck;
 }
 
-static void describe_user(const struct sched *sched, const struct member *member,
+static void describe_user(const struct sched *sched, const struct queue_user *queue_user,
                           struct sched_user_report *ret) {
-    const struct queue *leaf = member->queue;
+    const struct queue *leaf = queue_user->queue;
     *ret = (struct sched_user_report){
-        .user = member->user->name,
-        .weight_milli = member->weight_milli,
-        .used = member->held,
-        .n_jobs = (uint64_t)member->count[COUNT_JOBS],
-        .n_initialized_jobs = (uint64_t)member->count[COUNT_INITIALIZED],
-        .n_running_tasks = (uint64_t)member->count[COUNT_RUNNING],
-        .n_waiting_tasks = (uint64_t)member->count[COUNT_WAITING],
+        .user = queue_user->user->name,
+        .weight_milli = queue_user->weight_milli,
+        .used = queue_user->held,
+        .n_jobs = (uint64_t)queue_user->count[COUNT_JOBS],
+        .n_initialized_jobs = (uint64_t)queue_user->count[COUNT_INITIALIZED],
+        .n_running_tasks = (uint64_t)queue_user->count[COUNT_RUNNING],
+        .n_waiting_tasks = (uint64_t)queue_user->count[COUNT_WAITING],
     };
-    if (member->count[COUNT_CLAIMS] > 0)
+    if (queue_user->count[COUNT_CLAIMS] > 0)
         TREE_FOREACH (struct claim, claim, &leaf->claims, queue_link)
-            demand_add(&ret->used, claim->demand, -(claim->member == member));
-    const double limit = member_limit(member);
+            demand_add(&ret->used, claim->demand, -(claim->queue_user == queue_user));
+    const double limit = queue_user_limit(queue_user);
     const share_t share = limit >= 1 ? SHARE_WHOLE : (share_t)(limit * (double)SHARE_WHOLE) + 1;
     MASK_FOREACH (r, sched->resources_in_use) {
         const int64_t unused = queue_unused_guarantee(leaf, r);
@@ -79,7 +79,8 @@ static void describe_user(const struct sched *sched, const struct member *member
         ret->limit.amount[r] = mul_div(whole, share, SHARE_WHOLE);
     }
     for (int r = 0; r < RESOURCE_MAX; r++)
-        ret->cap.amount[r] = member->cap.amount[r] < PLENTY ? member->cap.amount[r] : UNLIMITED;
+        ret->cap.amount[r] =
+            queue_user->cap.amount[r] < PLENTY ? queue_user->cap.amount[r] : UNLIMITED;
 }
 
 int sched_report_users(const struct sched *sched, size_t position,
@@ -88,11 +89,11 @@ int sched_report_users(const struct sched *sched, size_t position,
     const struct queue *queue = queue_at(sched, position);
     if (!queue)
         return 0;
-    LIST_FOREACH (struct member, member, &queue->all_members, queue_link) {
-        if (!member_is_active(member))
+    LIST_FOREACH (struct queue_user, queue_user, &queue->all_users, queue_link) {
+        if (!queue_user_is_active(queue_user))
             continue;
         struct sched_user_report report;
-        describe_user(sched, member, &report);
+        describe_user(sched, queue_user, &report);
         const int r = visit(&report, userdata);
         if (r < 0)
             return r;
@@ -111,7 +112,7 @@ int sched_report_claims(const struct sched *sched, size_t position,
             .job = claim->job->id,
             .job_userdata = claim->job->userdata,
             .task = claim->task,
-            .user = claim->member->user->name,
+            .user = claim->queue_user->user->name,
             .node = claim->node ? claim->node->name : NULL,
             .request = demand_resources(claim->demand),
             .opened = claim->opened,

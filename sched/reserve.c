@@ -17,7 +17,7 @@ void reservation_widen(struct sched *sched, struct sched_node *node) {
     if (!reservation)
         return;
     const resource_mask_t lacking =
-        room_lacks(&node->room, reservation->lane->shape->demand, &node->claimed);
+        free_resources_lack(&node->free, reservation->lane->shape->demand, &node->claimed);
     if (lacking && !reservation->resources)
         list_append(&sched->new_reservations, &reservation->link);
     reservation->resources |= lacking;
@@ -38,7 +38,7 @@ static void take_node(struct sched *sched, struct reservation *reservation,
 static double shortfall(const struct sched_node *node, struct demand demand) {
     double worst = node->bars_borrowers;
     MASK_FOREACH (r, demand.mask) {
-        const int64_t free = node->room.free.amount[r] - node->claimed.amount[r];
+        const int64_t free = node->free.total.amount[r] - node->claimed.amount[r];
         const double part = (double)(demand.amount[r] - free) / (double)demand.amount[r];
         worst = MAX(worst, part);
     }
@@ -60,9 +60,9 @@ static struct sched_node *choose_node(const struct sched *sched, struct shape *s
 }
 
 void reservation_open(struct sched *sched, struct lane *lane) {
-    struct reservation *reservation = &lane->member->queue->reservation;
+    struct reservation *reservation = &lane->queue_user->queue->reservation;
     reservation->lane = lane;
-    lane->member->queue->limits_may_stop = true;
+    lane->queue_user->queue->limits_may_stop = true;
     struct sched_node *node = choose_node(sched, lane->shape);
     if (node)
         take_node(sched, reservation, node);
@@ -99,9 +99,9 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
 }
 
 void reservation_forget(struct sched *sched, const struct lane *lane) {
-    struct queue *leaf = lane->member->queue;
-    if (leaf->shelter.lane == lane) {
-        leaf->shelter.lane = NULL;
+    struct queue *leaf = lane->queue_user->queue;
+    if (leaf->overtake_limit.lane == lane) {
+        leaf->overtake_limit.lane = NULL;
         queue_touch(sched, leaf);
     }
     if (leaf->reservation.lane == lane)
@@ -110,25 +110,25 @@ void reservation_forget(struct sched *sched, const struct lane *lane) {
 
 static bool limits_stop(const struct sched *sched, const struct lane *lane) {
     struct verdict verdict;
-    judge_limits(sched, lane, &verdict);
+    lane_check_limits(sched, lane, &verdict);
     return verdict.wait != WAIT_TURN && !verdict.is_entitled;
 }
 
 static void review_limits(struct sched *sched, struct queue *leaf) {
-    if (leaf->shelter.lane) {
+    if (leaf->overtake_limit.lane) {
         struct verdict verdict;
-        judge_caps(sched, leaf->shelter.lane, &verdict);
-        if (verdict.wait != WAIT_TURN || !lane_fits_guarantee(leaf->shelter.lane))
-            leaf->shelter.lane = NULL;
+        lane_check_caps(sched, leaf->overtake_limit.lane, &verdict);
+        if (verdict.wait != WAIT_TURN || !lane_fits_guarantee(leaf->overtake_limit.lane))
+            leaf->overtake_limit.lane = NULL;
     }
     if (leaf->reservation.lane && limits_stop(sched, leaf->reservation.lane))
         reservation_close(sched, leaf);
 
-    const struct lane *sheltered = leaf->shelter.lane;
+    const struct lane *overtaken = leaf->overtake_limit.lane;
     const struct lane *reserving = leaf->reservation.lane;
     leaf->limits_may_stop =
-        (sheltered && lane_has_limits(sheltered)) ||
-        (reserving && (lane_has_limits(reserving) || (sheltered && sheltered != reserving)));
+        (overtaken && lane_has_limits(overtaken)) ||
+        (reserving && (lane_has_limits(reserving) || (overtaken && overtaken != reserving)));
 }
 
 void reservation_review(struct sched *sched, struct queue *leaf) {
@@ -140,20 +140,20 @@ void reservation_review(struct sched *sched, struct queue *leaf) {
 
 /* The order between queues, and between users, goes by the dominant resource. That could pass a
  * task for ever in a resource of which its side has too little, so such a task is passed once. */
-void reservation_note_passer(struct sched_node *node, const struct sched_run *run) {
-    const struct member *passer = run->member;
+void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run) {
+    const struct queue_user *overtaker = run->queue_user;
     struct reservation *reservation = node->reservation;
     if (!reservation || !(reservation->resources & run->shape->demand.mask))
         return;
-    const struct member *member = reservation->lane->member;
+    const struct queue_user *queue_user = reservation->lane->queue_user;
     const struct demand reserved =
         demand_only(reservation->lane->shape->demand, reservation->resources);
     const int resource = first_resource(reservation->resources);
-    if (passer->queue != member->queue)
-        reservation->firm |= !queue_lacks(member->queue, queue_unused_guarantee, reserved);
-    else if (passer != member)
+    if (overtaker->queue != queue_user->queue)
+        reservation->firm |= !queue_lacks(queue_user->queue, queue_unused_guarantee, reserved);
+    else if (overtaker != queue_user)
         reservation->firm |=
-            member->held.amount[resource] == 0 && passer->held.amount[resource] > 0;
+            queue_user->held.amount[resource] == 0 && overtaker->held.amount[resource] > 0;
 }
 
 static usec_t run_ends_by(const struct sched_run *run) {
@@ -178,7 +178,7 @@ static usec_t estimate_start(const struct sched *sched, const struct sched_node 
             runs[count++] = run;
     if (count > 1)
         qsort(runs, count, sizeof(struct sched_run *), compare_ends);
-    struct resources free = node->room.free;
+    struct resources free = node->free.total;
     for (size_t i = 0; i < count; i++) {
         demand_add(&free, run_booking(runs[i]), 1);
         if (!demand_exceeds_rest(node->reservation->lane->shape->demand, &free, &node->claimed))
@@ -202,13 +202,13 @@ resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape) {
     const struct reservation *reservation = node->reservation;
     const struct demand reserved = reservation->lane->shape->demand;
-    const resource_mask_t lacking = room_lacks(&node->room, reserved, &node->claimed);
+    const resource_mask_t lacking = free_resources_lack(&node->free, reserved, &node->claimed);
     if (!lacking && !reservation->firm)
         return 0;
     resource_mask_t denied = lacking & shape->demand.mask;
     MASK_FOREACH (r, reservation->resources & shape->demand.mask)
         if (shape->demand.amount[r] + reserved.amount[r] >
-            node->room.free.amount[r] - node->claimed.amount[r])
+            node->free.total.amount[r] - node->claimed.amount[r])
             denied |= RESOURCE_BIT(r);
     return denied && lacking && ends_in_time(sched, node, shape) ? 0 : denied;
 }

@@ -52,41 +52,41 @@ static int compare_for_demotion(const void *a, const void *b) {
     return COMPARE(second, first);
 }
 
-void member_sort_guaranteed(const struct sched *sched, struct member *member) {
-    if (member->guaranteed_are_sorted || list_is_empty(&member->guaranteed))
+void queue_user_sort_guaranteed(const struct sched *sched, struct queue_user *queue_user) {
+    if (queue_user->guaranteed_are_sorted || list_is_empty(&queue_user->guaranteed))
         return;
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
-    LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
+    LIST_FOREACH (struct sched_run, run, &queue_user->guaranteed, link)
         runs[count++] = run;
     qsort(runs, count, sizeof(struct sched_run *), compare_for_demotion);
-    list_init(&member->guaranteed);
+    list_init(&queue_user->guaranteed);
     for (size_t i = 0; i < count; i++)
-        list_append(&member->guaranteed, &runs[i]->link);
-    member->guaranteed_are_sorted = true;
+        list_append(&queue_user->guaranteed, &runs[i]->link);
+    queue_user->guaranteed_are_sorted = true;
 }
 
 static inline void account_borrowed(struct sched_run *run, int times) {
-    struct member *member = run->member;
-    struct sorted_array *peers = &member->borrowed;
-    if (times > 0 && (peers->count == 0 || run->priority > member->top_priority))
-        member->top_priority = run->priority;
+    struct queue_user *queue_user = run->queue_user;
+    struct sorted_array *peers = &queue_user->borrowed;
+    if (times > 0 && (peers->count == 0 || run->priority > queue_user->top_priority))
+        queue_user->top_priority = run->priority;
     if (times > 0)
         sorted_array_insert(peers, promotion_key(run), run, run->shape->mark);
     else
         sorted_array_remove(peers, sorted_array_find(peers, promotion_key(run), run));
     if (peers->count == 0)
-        list_remove(&member->borrower_link);
-    else if (list_is_empty(&member->borrower_link))
-        list_append(&member->queue->borrowers, &member->borrower_link);
+        list_remove(&queue_user->borrower_link);
+    else if (list_is_empty(&queue_user->borrower_link))
+        list_append(&queue_user->queue->borrowers, &queue_user->borrower_link);
     demand_add(&run->node->borrowed, run_booking(run), times);
 }
 
 static inline void account_guaranteed(struct sched_run *run, int times) {
     queue_tally(run->queue, TALLY_GUARANTEED, run_booking(run), times);
     if (times > 0) {
-        list_append(&run->member->guaranteed, &run->link);
-        run->member->guaranteed_are_sorted = false;
+        list_append(&run->queue_user->guaranteed, &run->link);
+        run->queue_user->guaranteed_are_sorted = false;
     } else {
         list_remove(&run->link);
         run->queue->may_promote = true;
@@ -94,16 +94,16 @@ static inline void account_guaranteed(struct sched_run *run, int times) {
 }
 
 static void account_yield(const struct sched_run *run, int times) {
-    const struct demand yield = demand_only(run->shape->demand, run->fate.yield);
+    const struct demand yield = demand_only(run->shape->demand, run->plan.yield);
     queue_tally(run->queue, TALLY_LEAVING, yield, times);
-    demand_add(&run->member->leaving, yield, times);
-    run->member->n_leaving += (uint32_t)times;
-    run->member->wealth = WEALTH_UNKNOWN;
+    demand_add(&run->queue_user->leaving, yield, times);
+    run->queue_user->n_leaving += (uint32_t)times;
+    run->queue_user->share = SHARE_UNKNOWN;
     if (run->is_killed)
         queue_tally(run->queue, TALLY_DYING, yield, times);
 }
 
-static void account_title(struct sched_run *run, int times) {
+static void account_by_kind(struct sched_run *run, int times) {
     if (run->is_borrowed)
         account_borrowed(run, times);
     else
@@ -111,10 +111,10 @@ static void account_title(struct sched_run *run, int times) {
 }
 
 void run_account(struct sched *sched, struct sched_run *run, int times) {
-    member_charge(sched, run->member, run->shape, TALLY_USED, run_booking(run), times);
-    if (run->fate.yield)
+    queue_user_charge(sched, run->queue_user, run->shape, TALLY_USED, run_booking(run), times);
+    if (run->plan.yield)
         account_yield(run, times);
-    account_title(run, times);
+    account_by_kind(run, times);
 }
 
 static void account_if_active(struct sched *sched, struct sched_run *run, int times) {
@@ -123,16 +123,16 @@ static void account_if_active(struct sched *sched, struct sched_run *run, int ti
 }
 
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed) {
-    member_note_change(sched, run->member, run->shape, -1);
-    account_title(run, -1);
+    queue_user_note_change(sched, run->queue_user, run->shape, -1);
+    account_by_kind(run, -1);
     run->is_borrowed = borrowed;
-    account_title(run, 1);
+    account_by_kind(run, 1);
 }
 
 void run_set_yield(struct sched_run *run, resource_mask_t yield) {
-    if (run->fate.yield && node_is_active(run->node))
+    if (run->plan.yield && node_is_active(run->node))
         account_yield(run, -1);
-    run->fate.yield = yield;
+    run->plan.yield = yield;
     if (yield && node_is_active(run->node))
         account_yield(run, 1);
 }
@@ -143,13 +143,13 @@ void run_set_killed(struct sched *sched, struct sched_run *run) {
     run_set_yield(run, 0);
     run->node->n_killed += !run->is_killed;
     run->is_killed = true;
-    run->fate.claim = NULL;
+    run->plan.claim = NULL;
     run_set_yield(run, run->is_stuck ? 0 : run_booking(run).mask);
     timer_move(sched, &run->timer, USEC_NEVER);
 }
 
 static void book(struct sched *sched, struct sched_run *run, int times) {
-    room_book(&run->node->room, run_booking(run), run->devices, times);
+    free_resources_book(&run->node->free, run_booking(run), run->devices, times);
     if (times > 0)
         node_lose(sched, run->node);
     account_if_active(sched, run, times);
@@ -164,7 +164,7 @@ static void book(struct sched *sched, struct sched_run *run, int times) {
 
 void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended) {
     run_set_yield(run, 0);
-    run->fate = (struct fate){0};
+    run->plan = (struct victim_plan){0};
     book(sched, run, -1);
     run->is_suspended = suspended;
     book(sched, run, 1);
@@ -178,18 +178,18 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
         return 0;
     const size_t capacity = 2 * n_runs;
     struct sched_run **runs = calloc(2 * capacity, sizeof(struct sched_run *));
-    struct giver *givers = calloc(capacity, sizeof(*givers));
+    struct user_candidates *users = calloc(capacity, sizeof(*users));
     struct queue **queues = calloc(capacity, sizeof(struct queue *));
     struct pick *picks = calloc(2 * capacity, sizeof(*picks));
-    const bool complete = runs && givers && queues && picks;
+    const bool complete = runs && users && queues && picks;
     free(complete ? scratch->runs : runs);
-    free(complete ? scratch->givers : givers);
+    free(complete ? scratch->users : users);
     free(complete ? scratch->queues : queues);
     free(complete ? scratch->picks : picks);
     if (!complete)
         return -ENOMEM;
     scratch->runs = runs;
-    scratch->givers = givers;
+    scratch->users = users;
     scratch->queues = queues;
     scratch->picks = picks;
     scratch->capacity = capacity;
@@ -197,17 +197,19 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
 }
 
 /* So that nothing that happens to a run later can fail. */
-static int make_room(struct sched *sched, struct member *member, struct sched_node *node) {
-    const size_t n_own = (size_t)member->count[COUNT_RUNNING] + 1;
-    if (sorted_array_reserve(&member->borrowed, n_own) < 0 || node_reserve_run(node) < 0)
+static int allocate_ahead(struct sched *sched, struct queue_user *queue_user,
+                          struct sched_node *node) {
+    const size_t n_own = (size_t)queue_user->count[COUNT_RUNNING] + 1;
+    if (sorted_array_reserve(&queue_user->borrowed, n_own) < 0 || node_reserve_run(node) < 0)
         return -ENOMEM;
     return grow_scratch(&sched->scratch, MAX(n_own, node->n_runs + 1));
 }
 
-static struct sched_run *run_new(struct sched *sched, struct sched_job *job, struct member *member,
-                                 struct shape *shape, struct sched_node *node) {
-    const bool has_devices = shape->demand.mask & node->room.devices;
-    if (make_room(sched, member, node) < 0)
+static struct sched_run *run_new(struct sched *sched, struct sched_job *job,
+                                 struct queue_user *queue_user, struct shape *shape,
+                                 struct sched_node *node) {
+    const bool has_devices = shape->demand.mask & node->free.devices;
+    if (allocate_ahead(sched, queue_user, node) < 0)
         return NULL;
     /* The device grant, if one is needed, is allocated with the run. */
     struct sched_run *run = malloc(sizeof(*run) + (has_devices ? sizeof(struct device_grant) : 0));
@@ -215,8 +217,8 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
         return NULL;
     *run = (struct sched_run){
         .job = job,
-        .member = member,
-        .queue = member->queue,
+        .queue_user = queue_user,
+        .queue = queue_user->queue,
         .shape = shape,
         .node = node,
         .devices = has_devices ? (struct device_grant *)(run + 1) : NULL,
@@ -228,30 +230,30 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job, str
     if (has_devices)
         *run->devices = NO_DEVICES;
     shape->n_references++;
-    member->n_references++;
+    queue_user->n_references++;
     return run;
 }
 
 static void run_enter(struct sched *sched, struct sched_run *run) {
     node_add_run(run->node, run);
-    member_count(run->member, COUNT_RUNNING, 1);
+    queue_user_count(run->queue_user, COUNT_RUNNING, 1);
     book(sched, run, 1);
     reservation_widen(sched, run->node);
-    line_note_start(sched, run->job);
+    waiting_note_start(sched, run->job);
     throttle_count(sched, run->job, 1);
 }
 
 int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action) {
     const struct lane *lane = range->lane;
-    const struct queue *leaf = lane->member->queue;
-    struct sched_run *run = run_new(sched, range->job, range->job->member, lane->shape, node);
+    const struct queue *leaf = lane->queue_user->queue;
+    struct sched_run *run = run_new(sched, range->job, range->job->queue_user, lane->shape, node);
     if (!run)
         return -ENOMEM;
     run->task = range->first;
     run->started = sched->now;
     if (run->devices)
-        room_choose_devices(&node->room, run->shape->demand, run->devices);
+        free_resources_choose_devices(&node->free, run->shape->demand, run->devices);
     (void)action_for_run(run, SCHED_START, action);
     operations_note_run(sched, OPERATION_ALLOCATION, run);
     if (claim) {
@@ -261,9 +263,9 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
         operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
     }
-    run->is_borrowed = !claim && !queue_has_room(leaf, queue_uncommitted, run->shape->demand);
+    run->is_borrowed = !claim && !queue_fits(leaf, queue_uncommitted, run->shape->demand);
     range_drop_first(sched, range, 1);
-    reservation_note_passer(node, run);
+    reservation_note_overtaking(node, run);
     run_enter(sched, run);
     return STEP_ACTED;
 }
@@ -279,15 +281,15 @@ static struct sched_run *run_from_state(struct sched *sched, struct sched_job *j
         key.time_limit = state->terms->time_limit;
         key.no_preempt = state->terms->no_preempt;
     }
-    const char *queue = state->terms ? state->terms->queue : job->member->queue->path;
+    const char *queue = state->terms ? state->terms->queue : job->queue_user->queue->path;
     struct shape *shape;
-    struct member *member;
+    struct queue_user *queue_user;
     struct sched_run *run = NULL;
     if (shape_acquire(sched, &key, &shape) < 0)
         return NULL;
-    if (member_acquire(sched, queue, job->member->user->name, &member) >= 0) {
-        run = run_new(sched, job, member, shape, state->node);
-        member_release(sched, member);
+    if (queue_user_acquire(sched, queue, job->queue_user->user->name, &queue_user) >= 0) {
+        run = run_new(sched, job, queue_user, shape, state->node);
+        queue_user_release(sched, queue_user);
     }
     shape_release(sched, shape);
     return run;
@@ -311,7 +313,7 @@ int sched_run_restore(struct sched *sched, struct sched_job *job,
     if (run->is_warned)
         timer_move(sched, &run->timer, 0);
     run->queue->may_promote = run->queue->may_be_overcommitted = true;
-    plan_revoke(sched, run->node);
+    plan_invalidate(sched, run->node);
     node_gain(sched, run->node);
     *ret_run = run;
     return 0;
@@ -344,7 +346,7 @@ void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_
     reservation_widen(sched, run->node);
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
-    plan_doubt(sched, run->node);
+    plan_recheck(sched, run->node);
 }
 
 void sched_run_stuck(struct sched *sched, struct sched_run *run) {
@@ -352,7 +354,7 @@ void sched_run_stuck(struct sched *sched, struct sched_run *run) {
     run->is_stuck = true;
     run->node->knows_reserved_start = false;
     run_set_killed(sched, run);
-    plan_revoke(sched, run->node);
+    plan_invalidate(sched, run->node);
 }
 
 void sched_run_end(struct sched *sched, struct sched_run *run) {
@@ -366,16 +368,16 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
     node_remove_run(node, run);
-    claim_bequeath(sched, run->queue);
+    claim_note_task_end(sched, run->queue);
     node->n_killed -= run->is_killed;
     node->n_stuck -= run->is_stuck;
     node->knows_reserved_start = false;
     if (!run->is_killed || run->is_stuck)
-        plan_doubt(sched, node);
+        plan_recheck(sched, node);
     node_gain(sched, node);
-    member_count(run->member, COUNT_RUNNING, -1);
+    queue_user_count(run->queue_user, COUNT_RUNNING, -1);
     throttle_count(sched, run->job, -1);
-    member_release(sched, run->member);
+    queue_user_release(sched, run->queue_user);
     shape_release(sched, run->shape);
     free(run);
 }

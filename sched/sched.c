@@ -14,7 +14,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         &sched->changed_nodes,
         &sched->capped_nodes,
         &sched->thaw_nodes,
-        &sched->ripe_nodes,
+        &sched->reserved_nodes,
         &sched->surplus_nodes,
         &sched->claimed_shapes,
         &sched->new_claims,
@@ -23,7 +23,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         &sched->nodeless_reservations,
         &sched->new_reservations,
         &sched->window_queues,
-        &sched->window_news,
+        &sched->window_changes,
     };
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
         list_init(lists[i]);
@@ -64,9 +64,9 @@ void sched_free(struct sched *sched) {
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         hash_clear(tables[i]);
     void *const arrays[] = {
-        sched->queues,         sched->bounds,         sched->known_bounds,
-        sched->nodes,          sched->gains,          sched->scratch.runs,
-        sched->scratch.givers, sched->scratch.queues, sched->scratch.picks,
+        sched->queues,        sched->bounds,         sched->known_bounds,
+        sched->nodes,         sched->gains,          sched->scratch.runs,
+        sched->scratch.users, sched->scratch.queues, sched->scratch.picks,
     };
     for (size_t i = 0; i < ARRAY_SIZE(arrays); i++)
         free(arrays[i]);
@@ -89,7 +89,7 @@ static int take_step(struct sched *sched, struct sched_action *action) {
     if (r == STEP_IDLE && !list_is_empty(&sched->touched_queues))
         r = settle_queues(sched, action);
     if (r == STEP_IDLE && (has_hopeless_claims || !list_is_empty(&sched->new_claims)))
-        r = site_claims(sched);
+        r = claim_node_choose(sched);
     if (r == STEP_IDLE && !list_is_empty(&sched->changed_nodes))
         r = grant_on_changed_nodes(sched, action);
     if (r == STEP_IDLE && sched->claims_may_fit)
@@ -98,7 +98,7 @@ static int take_step(struct sched *sched, struct sched_action *action) {
         r = reservation_announce(sched, action);
     if (r == STEP_IDLE && (sched->root.children.marks & MARK_ENTITLED))
         r = place_entitled(sched, action);
-    if (r == STEP_IDLE && !list_is_empty(&sched->ripe_nodes))
+    if (r == STEP_IDLE && !list_is_empty(&sched->reserved_nodes))
         r = grant_reservations(sched, action);
     if (r == STEP_IDLE && timer_is_due(sched))
         r = timers_fire(sched, action);
@@ -107,7 +107,7 @@ static int take_step(struct sched *sched, struct sched_action *action) {
     if (r == STEP_IDLE && sched->borrowers_may_fit)
         r = place_borrowers(sched, action);
     if (r == STEP_IDLE && has_hopeless_claims)
-        r = site_last_calls(sched);
+        r = claim_node_retry_urgent(sched);
     return r == STEP_IDLE ? window_follow(sched, action) : r;
 }
 
@@ -137,6 +137,6 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
 
 usec_t sched_wakeup(const struct sched *sched) {
     const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
-    const usec_t retry = site_wakeup(sched);
+    const usec_t retry = claim_node_wakeup(sched);
     return timer ? MIN(timer->moment, retry) : retry;
 }

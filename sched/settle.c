@@ -18,13 +18,13 @@ static bool is_past(const struct resources *held, const struct resources *limit,
 }
 
 static bool claim_is_void(const struct sched *sched, const struct claim *claim) {
-    const struct member *member = claim->member;
+    const struct queue_user *queue_user = claim->queue_user;
     const resource_mask_t asked = claim->demand.mask;
-    if (!shape_home(sched, claim->shape) || (overcommitted(member->queue) & asked) ||
-        is_past(&member->held, &member->cap, asked))
+    if (!shape_suitable_node(sched, claim->shape) || (overcommitted(queue_user->queue) & asked) ||
+        is_past(&queue_user->held, &queue_user->cap, asked))
         return true;
     if (claim->shape->key.no_preempt &&
-        is_past(&member->user->pinned, &member->user->allotment, asked))
+        is_past(&queue_user->user->pinned, &queue_user->user->allotment, asked))
         return true;
     return claim->range && claim->job->at_once > 0 && claim->job->n_active > claim->job->at_once;
 }
@@ -39,14 +39,16 @@ static void withdraw_void_claims(struct sched *sched, const struct queue *leaf) 
     }
 }
 
-static bool has_better_title(const struct sched *sched, const struct sched_run *a,
-                             const struct sched_run *b) {
+static bool is_promoted_before(const struct sched *sched, const struct sched_run *a,
+                               const struct sched_run *b) {
     if (a->priority != b->priority)
         return a->priority > b->priority;
-    const double a_wealth = a->member == b->member ? 0 : member_wealth(sched, a->member);
-    const double b_wealth = a->member == b->member ? 0 : member_wealth(sched, b->member);
-    if (a_wealth != b_wealth)
-        return a_wealth < b_wealth;
+    const double a_share =
+        a->queue_user == b->queue_user ? 0 : weighted_share(sched, a->queue_user);
+    const double b_share =
+        a->queue_user == b->queue_user ? 0 : weighted_share(sched, b->queue_user);
+    if (a_share != b_share)
+        return a_share < b_share;
     return a->started != b->started ? a->started < b->started : a->serial < b->serial;
 }
 
@@ -55,11 +57,11 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
     struct sched_run *worst = NULL;
     if (!over)
         return NULL;
-    LIST_FOREACH (struct member, member, &leaf->all_members, queue_link) {
-        member_sort_guaranteed(sched, member);
-        LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link) {
+        queue_user_sort_guaranteed(sched, queue_user);
+        LIST_FOREACH (struct sched_run, run, &queue_user->guaranteed, link)
             if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
-                if (!worst || has_better_title(sched, worst, run))
+                if (!worst || is_promoted_before(sched, worst, run))
                     worst = run;
                 break;
             }
@@ -70,7 +72,7 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
 static bool may_be_promoted(const struct sched_run *run) {
     return !run->is_warned && !run->is_killed && !run->is_suspended &&
            run->stops_at == USEC_NEVER &&
-           queue_has_room(run->queue, queue_uncommitted, run->shape->demand);
+           queue_fits(run->queue, queue_uncommitted, run->shape->demand);
 }
 
 static uint64_t marks_to_promote(const struct sched *sched, const struct queue *leaf) {
@@ -79,42 +81,44 @@ static uint64_t marks_to_promote(const struct sched *sched, const struct queue *
     return shape_marks_within(sched, sched->live_marks, leaf, queue_uncommitted);
 }
 
-static struct member *poorest_borrower(const struct sched *sched, const struct queue *leaf,
-                                       uint64_t marks) {
-    struct member *poorest = NULL;
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link)
-        if ((member->borrowed.marks & marks) &&
-            (!poorest || member_wealth(sched, member) < member_wealth(sched, poorest)))
-            poorest = member;
-    return poorest;
+static struct queue_user *least_served_borrower(const struct sched *sched, const struct queue *leaf,
+                                                uint64_t marks) {
+    struct queue_user *least_served = NULL;
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->borrowers, borrower_link)
+        if ((queue_user->borrowed.marks & marks) &&
+            (!least_served ||
+             weighted_share(sched, queue_user) < weighted_share(sched, least_served)))
+            least_served = queue_user;
+    return least_served;
 }
 
-static struct sched_run *first_to_promote(const struct member *member, uint64_t marks) {
-    SORTED_ARRAY_FOREACH (struct sched_run, run, &member->borrowed, marks)
+static struct sched_run *first_to_promote(const struct queue_user *queue_user, uint64_t marks) {
+    SORTED_ARRAY_FOREACH (struct sched_run, run, &queue_user->borrowed, marks)
         if (may_be_promoted(run))
             return run;
     return NULL;
 }
 
 /* Tells without reading any of the member's runs. */
-static bool has_no_better(const struct sched *sched, struct member *member,
+static bool has_no_better(const struct sched *sched, struct queue_user *queue_user,
                           const struct sched_run *best) {
-    return best && member->top_priority <= best->priority &&
-           member_wealth(sched, member) > member_wealth(sched, best->member);
+    return best && queue_user->top_priority <= best->priority &&
+           weighted_share(sched, queue_user) > weighted_share(sched, best->queue_user);
 }
 
 /* Unless priorities differ, it is one of the poorest's. */
 static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
     const uint64_t marks = marks_to_promote(sched, leaf);
-    const struct member *poorest = marks ? poorest_borrower(sched, leaf, marks) : NULL;
-    if (!poorest)
+    const struct queue_user *least_served =
+        marks ? least_served_borrower(sched, leaf, marks) : NULL;
+    if (!least_served)
         return NULL;
-    struct sched_run *best = first_to_promote(poorest, marks);
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link) {
-        if (member == poorest || has_no_better(sched, member, best))
+    struct sched_run *best = first_to_promote(least_served, marks);
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->borrowers, borrower_link) {
+        if (queue_user == least_served || has_no_better(sched, queue_user, best))
             continue;
-        struct sched_run *run = first_to_promote(member, marks);
-        if (run && (!best || has_better_title(sched, run, best)))
+        struct sched_run *run = first_to_promote(queue_user, marks);
+        if (run && (!best || is_promoted_before(sched, run, best)))
             best = run;
     }
     return best;
@@ -123,16 +127,16 @@ static struct sched_run *next_to_promote(const struct sched *sched, const struct
 static int demote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
     struct sched_node *node = run->node;
     run_set_borrowed(sched, run, true);
-    plan_revoke(sched, node);
+    plan_invalidate(sched, node);
     if (node->is_short && !timer_is_set(sched, &node->pressure_timer))
         timer_move(sched, &node->pressure_timer, sched->now);
     return action_for_run(run, SCHED_DEMOTE, action);
 }
 
 static int promote(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    if (run->fate.yield) {
+    if (run->plan.yield) {
         run_set_yield(run, 0);
-        plan_revoke(sched, run->node);
+        plan_invalidate(sched, run->node);
     }
     run->is_observed = false;
     run_set_borrowed(sched, run, false);
@@ -157,10 +161,10 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
 
     reservation_review(sched, leaf);
     leaf->own_marks = 0;
-    if (shape_marks_within(sched, leaf->members.marks, leaf, queue_unused_guarantee) ||
+    if (shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_unused_guarantee) ||
         !list_is_empty(&leaf->suspended))
         leaf->own_marks |= MARK_ENTITLED;
-    if (leaf->members.count > 0 && !leaf->reservation.lane)
+    if (leaf->waiting_users.count > 0 && !leaf->reservation.lane)
         leaf->own_marks |= MARK_UNRESERVED;
     queue_uncap(leaf);
     sched->borrowers_may_fit = true;

@@ -13,30 +13,31 @@ static size_t choose_class(struct sched *sched) {
     return unused ? (size_t)__builtin_ctzll(unused) : sched->next_class++ % SHAPE_CLASSES;
 }
 
-static void add_rung(struct ladder *ladder, int64_t amount, uint64_t mark) {
+static void add_threshold(struct thresholds *thresholds, int64_t amount, uint64_t mark) {
     size_t i = 0;
-    ladder->marks |= mark;
-    while (i < ladder->n_rungs && ladder->rungs[i].amount > amount)
+    thresholds->marks |= mark;
+    while (i < thresholds->n_steps && thresholds->steps[i].amount > amount)
         i++;
-    if (i == ladder->n_rungs || ladder->rungs[i].amount < amount) {
-        memmove(&ladder->rungs[i + 1], &ladder->rungs[i],
-                (ladder->n_rungs++ - i) * sizeof(struct rung));
-        ladder->rungs[i] = (struct rung){amount, i > 0 ? ladder->rungs[i - 1].marks : 0};
+    if (i == thresholds->n_steps || thresholds->steps[i].amount < amount) {
+        memmove(&thresholds->steps[i + 1], &thresholds->steps[i],
+                (thresholds->n_steps++ - i) * sizeof(struct threshold));
+        thresholds->steps[i] =
+            (struct threshold){amount, i > 0 ? thresholds->steps[i - 1].marks : 0};
     }
-    for (; i < ladder->n_rungs; i++)
-        ladder->rungs[i].marks |= mark;
+    for (; i < thresholds->n_steps; i++)
+        thresholds->steps[i].marks |= mark;
 }
 
-static void build_ladders(struct sched *sched) {
+static void build_thresholds(struct sched *sched) {
     MASK_FOREACH (r, sched->asked_resources) {
-        sched->ladders[r].marks = 0;
-        sched->ladders[r].n_rungs = 0;
+        sched->thresholds[r].marks = 0;
+        sched->thresholds[r].n_steps = 0;
     }
     sched->asked_resources = 0;
     MASK_FOREACH (i, sched->live_marks) {
         const struct shape_class *class = &sched->classes[i];
         MASK_FOREACH (r, class->least.mask) {
-            add_rung(&sched->ladders[r], class->least.amount[r], UINT64_C(1) << i);
+            add_threshold(&sched->thresholds[r], class->least.amount[r], UINT64_C(1) << i);
             sched->asked_resources |= RESOURCE_BIT(r);
         }
     }
@@ -62,7 +63,7 @@ static void join_class(struct sched *sched, struct shape *shape) {
         class->least_amounts.amount[r] =
             MIN(class->least_amounts.amount[r], shape->key.request.amount[r]);
     class->least = demand_of(&class->least_amounts);
-    build_ladders(sched);
+    build_thresholds(sched);
 }
 
 int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape) {
@@ -77,7 +78,7 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
     struct shape *shape = malloc(sizeof(*shape));
     if (!shape)
         return -ENOMEM;
-    *shape = (struct shape){.key = *key, .n_references = 1, .rotor = (size_t)hash};
+    *shape = (struct shape){.key = *key, .n_references = 1, .next_node = (size_t)hash};
     shape->demand = demand_of(&shape->key.request);
     list_init(&shape->class_link);
     list_init(&shape->claimed_link);
@@ -124,13 +125,13 @@ bool shape_suits(const struct shape *shape, const struct sched_node *node) {
     return node_takes_work(node) && !demand_exceeds(shape->demand, &node->capacity);
 }
 
-void shape_find_home(const struct sched *sched, struct shape *shape) {
-    shape->home_version = sched->nodes_version;
-    shape->home = NULL;
+void shape_find_suitable_node(const struct sched *sched, struct shape *shape) {
+    shape->suitable_version = sched->nodes_version;
+    shape->suitable_node = NULL;
     const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
-    for (size_t i = 0; i < nodes.count && !shape->home; i++)
+    for (size_t i = 0; i < nodes.count && !shape->suitable_node; i++)
         if (shape_suits(shape, nodes.at[i]))
-            shape->home = nodes.at[i];
+            shape->suitable_node = nodes.at[i];
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape) {
@@ -139,7 +140,7 @@ size_t shape_node_count(const struct sched *sched, const struct shape *shape) {
 
 struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape) {
     const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
-    if (++shape->rotor >= nodes.count)
-        shape->rotor %= nodes.count;
-    return nodes.at[shape->rotor];
+    if (++shape->next_node >= nodes.count)
+        shape->next_node %= nodes.count;
+    return nodes.at[shape->next_node];
 }

@@ -7,14 +7,14 @@ static struct demand cpus_of(const struct sched_run *run) {
 }
 
 static bool wants_thaw(const struct sched_run *run) {
-    const struct member *member = run->member;
+    const struct queue_user *queue_user = run->queue_user;
     return node_takes_work(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
            run->stops_at == USEC_NEVER &&
-           !demand_exceeds_rest(cpus_of(run), &member->cap, &member->held);
+           !demand_exceeds_rest(cpus_of(run), &queue_user->cap, &queue_user->held);
 }
 
-static bool has_room(const struct sched_run *run) {
-    return !room_lacks(&run->node->room, cpus_of(run), &run->node->claimed) &&
+static bool cpus_are_free(const struct sched_run *run) {
+    return !free_resources_lack(&run->node->free, cpus_of(run), &run->node->claimed) &&
            !queue_capping(run->queue, cpus_of(run));
 }
 
@@ -28,8 +28,8 @@ static bool is_entitled(const struct sched_run *run) {
 }
 
 int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    if (run->fate.yield)
-        plan_revoke(sched, run->node);
+    if (run->plan.yield)
+        plan_invalidate(sched, run->node);
     if (run->thaw_claim)
         claim_meet(sched, run->thaw_claim, run->node);
     run_set_suspended(sched, run, false);
@@ -43,7 +43,7 @@ int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, link) {
         if (!wants_thaw(run) || !is_entitled(run))
             continue;
-        if (has_room(run))
+        if (cpus_are_free(run))
             return thaw_run(sched, run, action);
         const int r = claim_open_for_thaw(sched, run);
         return r < 0 ? r : STEP_CHANGED;
@@ -54,11 +54,11 @@ int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *
 /* The queue that is served first, and in it the run that was suspended first. */
 static struct sched_run *next_on_node(const struct sched_node *node) {
     struct sched_run *best = NULL;
-    if (node->room.free.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+    if (node->free.total.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
         return NULL;
     LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link)
-        if ((!best || run->queue->ratio < best->member->queue->ratio) && wants_thaw(run) &&
-            has_room(run))
+        if ((!best || run->queue->ratio < best->queue_user->queue->ratio) && wants_thaw(run) &&
+            cpus_are_free(run))
             best = run;
     return best;
 }
@@ -71,7 +71,7 @@ int thaw_borrowers(struct sched *sched, struct sched_action *action) {
         if (run)
             return thaw_run(sched, run, action);
         if (list_is_empty(&node->suspended) ||
-            node->room.free.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+            node->free.total.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
             list_remove(&node->thaw_link);
     }
     return STEP_IDLE;

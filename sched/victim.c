@@ -29,9 +29,9 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
 
 /* Those that are on their way out anyway go before any other. */
 static int precedence(const struct sched_run *run) {
-    if (run->fate.is_kept)
+    if (run->plan.is_kept)
         return 3;
-    return run->stops_at != USEC_NEVER ? 2 : run->is_warned || run->is_observed || run->fate.is_due;
+    return run->stops_at != USEC_NEVER ? 2 : run->is_warned || run->is_observed || run->plan.is_due;
 }
 
 static int compare_work(const struct sched_run *a, const struct sched_run *b) {
@@ -42,8 +42,8 @@ static int compare_work(const struct sched_run *a, const struct sched_run *b) {
 static int compare_candidates(const void *a_pointer, const void *b_pointer) {
     const struct sched_run *a = *(struct sched_run *const *)a_pointer;
     const struct sched_run *b = *(struct sched_run *const *)b_pointer;
-    if (a->member != b->member)
-        return COMPARE(a->member->serial, b->member->serial);
+    if (a->queue_user != b->queue_user)
+        return COMPARE(a->queue_user->serial, b->queue_user->serial);
     if (precedence(a) != precedence(b))
         return precedence(b) - precedence(a);
     return a->priority != b->priority ? COMPARE(a->priority, b->priority) : compare_work(a, b);
@@ -58,14 +58,14 @@ static int compare_stopping(const void *a_pointer, const void *b_pointer) {
 }
 
 void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret) {
-    *ret = (struct candidates){.givers = sched->scratch.givers};
+    *ret = (struct candidates){.users = sched->scratch.users};
     if (node->n_runs == 0)
         return;
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
     ret->stopping = runs + node->n_runs;
     RUNS_FOREACH (run, node) {
-        if (run->is_borrowed && !run->is_killed && !run->fate.is_spare)
+        if (run->is_borrowed && !run->is_killed && !run->plan.is_spare)
             runs[count++] = run;
         if (run->stops_at != USEC_NEVER && !run->is_killed)
             ret->stopping[ret->n_stopping++] = run;
@@ -75,30 +75,30 @@ void candidates_gather(struct sched *sched, struct sched_node *node, struct cand
     if (ret->n_stopping > 1)
         qsort(ret->stopping, ret->n_stopping, sizeof(struct sched_run *), compare_stopping);
     for (size_t i = 0; i < count; i++) {
-        if (i == 0 || runs[i]->member != runs[i - 1]->member)
-            ret->givers[ret->n_givers++] = (struct giver){.runs = runs + i};
-        ret->givers[ret->n_givers - 1].count++;
+        if (i == 0 || runs[i]->queue_user != runs[i - 1]->queue_user)
+            ret->users[ret->n_users++] = (struct user_candidates){.runs = runs + i};
+        ret->users[ret->n_users - 1].count++;
     }
 }
 
-static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) {
+static struct sched_run *next_victim_of(struct user_candidates *user, const struct lack *lack) {
     /* Those that an earlier claim has taken for good are not looked at again. */
-    while (giver->count > 0 && giver->runs[0]->fate.is_final) {
-        giver->runs++;
-        giver->count--;
+    while (user->count > 0 && user->runs[0]->plan.is_final) {
+        user->runs++;
+        user->count--;
     }
-    if (giver->count == 0)
+    if (user->count == 0)
         return NULL;
-    const struct queue *leaf = giver->runs[0]->queue;
+    const struct queue *leaf = user->runs[0]->queue;
     const resource_mask_t wanted =
         lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : ALL_RESOURCES;
     if (lack->subtree->parent && !queue_is_within(leaf, lack->subtree))
         return NULL;
-    for (size_t i = 0; i < giver->count; i++) {
-        struct sched_run *run = giver->runs[i];
+    for (size_t i = 0; i < user->count; i++) {
+        struct sched_run *run = user->runs[i];
         /* One that a later claim needs anyway may go for whatever this one lacks. */
-        const resource_mask_t useful = run->fate.is_kept ? lack->resources : wanted;
-        if (run_booking(run).mask & ~run->fate.yield & useful)
+        const resource_mask_t useful = run->plan.is_kept ? lack->resources : wanted;
+        if (run_booking(run).mask & ~run->plan.yield & useful)
             return run;
         if (!useful)
             break;
@@ -106,22 +106,22 @@ static struct sched_run *offer_of(struct giver *giver, const struct lack *lack) 
     return NULL;
 }
 
-static int standing(const struct sched_run *run, const struct lack *lack) {
+static int victim_rank(const struct sched_run *run, const struct lack *lack) {
     return 2 * precedence(run) + (run->queue != lack->claimant);
 }
 
 /* Leaves an offer with only those givers that come first whatever their place in the tree. */
-static bool collect_offers(const struct candidates *candidates, const struct lack *lack) {
+static bool collect_victims(const struct candidates *candidates, const struct lack *lack) {
     int best = -1;
-    for (size_t i = 0; i < candidates->n_givers; i++) {
-        struct giver *giver = &candidates->givers[i];
-        giver->offer = offer_of(giver, lack);
-        if (giver->offer && standing(giver->offer, lack) > best)
-            best = standing(giver->offer, lack);
+    for (size_t i = 0; i < candidates->n_users; i++) {
+        struct user_candidates *user = &candidates->users[i];
+        user->victim = next_victim_of(user, lack);
+        if (user->victim && victim_rank(user->victim, lack) > best)
+            best = victim_rank(user->victim, lack);
     }
-    for (size_t i = 0; i < candidates->n_givers; i++)
-        if (candidates->givers[i].offer && standing(candidates->givers[i].offer, lack) < best)
-            candidates->givers[i].offer = NULL;
+    for (size_t i = 0; i < candidates->n_users; i++)
+        if (candidates->users[i].victim && victim_rank(candidates->users[i].victim, lack) < best)
+            candidates->users[i].victim = NULL;
     return best >= 0;
 }
 
@@ -174,9 +174,9 @@ static const struct queue *choose_leaf(struct sched *sched, const struct candida
         struct queue **children = sched->scratch.queues;
         const uint64_t stamp = ++sched->serial;
         size_t count = 0;
-        for (size_t i = 0; i < candidates->n_givers; i++) {
-            const struct sched_run *offer = candidates->givers[i].offer;
-            struct queue *child = offer ? child_holding(queue, offer) : NULL;
+        for (size_t i = 0; i < candidates->n_users; i++) {
+            const struct sched_run *victim = candidates->users[i].victim;
+            struct queue *child = victim ? child_holding(queue, victim) : NULL;
             if (child && child->stamp != stamp) {
                 child->stamp = stamp;
                 children[count++] = child;
@@ -192,21 +192,21 @@ bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
                         const struct sched_run *b) {
     if (a->priority != b->priority)
         return a->priority < b->priority;
-    const double a_wealth = member_wealth(sched, a->member);
-    const double b_wealth = member_wealth(sched, b->member);
-    return a_wealth != b_wealth ? a_wealth > b_wealth : compare_work(a, b) < 0;
+    const double a_share = weighted_share(sched, a->queue_user);
+    const double b_share = weighted_share(sched, b->queue_user);
+    return a_share != b_share ? a_share > b_share : compare_work(a, b) < 0;
 }
 
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack) {
-    if (!collect_offers(candidates, lack))
+    if (!collect_victims(candidates, lack))
         return NULL;
     const struct queue *leaf = choose_leaf(sched, candidates, lack);
     struct sched_run *victim = NULL;
-    for (size_t i = 0; i < candidates->n_givers; i++) {
-        struct sched_run *offer = candidates->givers[i].offer;
-        if (offer && offer->queue == leaf && (!victim || victim_goes_before(sched, offer, victim)))
-            victim = offer;
+    for (size_t i = 0; i < candidates->n_users; i++) {
+        struct sched_run *run = candidates->users[i].victim;
+        if (run && run->queue == leaf && (!victim || victim_goes_before(sched, run, victim)))
+            victim = run;
     }
     return victim;
 }

@@ -45,13 +45,13 @@ static int64_t held_on(const struct sched_run *run, const struct sched_node *nod
     return !node || run->node == node ? amount_held(run, resource) : 0;
 }
 
-static void add_holder(struct sched_why *why, const struct member *member,
+static void add_holder(struct sched_why *why, const struct queue_user *queue_user,
                        const struct sched_node *node) {
-    struct sched_holder holder = {member->queue->path, member->user->name, 0, 0};
-    SORTED_ARRAY_FOREACH_ALL (const struct sched_run, run, &member->borrowed)
+    struct sched_holder holder = {queue_user->queue->path, queue_user->user->name, 0, 0};
+    SORTED_ARRAY_FOREACH_ALL (const struct sched_run, run, &queue_user->borrowed)
         holder.borrowed += held_on(run, node, why->resource);
     holder.amount = holder.borrowed;
-    LIST_FOREACH (struct sched_run, run, &member->guaranteed, link)
+    LIST_FOREACH (struct sched_run, run, &queue_user->guaranteed, link)
         holder.amount += held_on(run, node, why->resource);
     rank_holder(why, &holder);
 }
@@ -62,9 +62,9 @@ static void add_holders_on_node(struct sched *sched, const struct sched_node *no
     RUNS_FOREACH (run, node) {
         if (run->is_stuck)
             why->stuck += amount_held(run, why->resource);
-        if (run->member->stamp != stamp)
-            add_holder(why, run->member, node);
-        run->member->stamp = stamp;
+        if (run->queue_user->stamp != stamp)
+            add_holder(why, run->queue_user, node);
+        run->queue_user->stamp = stamp;
     }
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
         why->leftover_bytes += leftover->bytes;
@@ -74,8 +74,8 @@ static void add_holders_in_subtree(const struct sched *sched, const struct queue
                                    struct sched_why *why) {
     for (size_t i = 0; i < sched->n_queues; i++)
         if (queue_is_within(sched->queues[i], subtree))
-            LIST_FOREACH (struct member, member, &sched->queues[i]->all_members, queue_link)
-                add_holder(why, member, NULL);
+            LIST_FOREACH (struct queue_user, queue_user, &sched->queues[i]->all_users, queue_link)
+                add_holder(why, queue_user, NULL);
 }
 
 static void describe_node(struct sched *sched, const struct sched_node *node,
@@ -85,7 +85,7 @@ static void describe_node(struct sched *sched, const struct sched_node *node,
         why->ahead_job = lane_head(node->reservation->lane)->job->id;
     if (why->resource == SCHED_NO_RESOURCE)
         return;
-    why->free = node->room.free.amount[why->resource] - held->amount[why->resource];
+    why->free = node->free.total.amount[why->resource] - held->amount[why->resource];
     add_holders_on_node(sched, node, why);
 }
 
@@ -103,15 +103,15 @@ static void explain_no_node(const struct sched *sched, const struct shape *shape
         why->free = largest.amount[why->resource];
 }
 
-static void explain_limit(const struct sched *sched, const struct member *member,
+static void explain_limit(const struct sched *sched, const struct queue_user *queue_user,
                           const struct verdict *verdict, struct sched_why *why) {
     const size_t r = (size_t)why->resource;
     why->queue = verdict->queue->path;
     if (verdict->wait == WAIT_USER_MAX) {
-        why->free = member->cap.amount[r] - member->held.amount[r];
-        add_holder(why, member, NULL);
+        why->free = queue_user->cap.amount[r] - queue_user->held.amount[r];
+        add_holder(why, queue_user, NULL);
     } else if (verdict->wait == WAIT_ALLOTMENT) {
-        why->free = member->user->allotment.amount[r] - member->user->pinned.amount[r];
+        why->free = queue_user->user->allotment.amount[r] - queue_user->user->pinned.amount[r];
     } else if (verdict->wait == WAIT_RESERVATION) {
         why->ahead_job = lane_head(verdict->ahead)->job->id;
         why->free = queue_unused_guarantee(verdict->queue, r);
@@ -123,20 +123,20 @@ static void explain_limit(const struct sched *sched, const struct member *member
 }
 
 static void explain_lane(struct sched *sched, const struct lane *lane, struct sched_why *why) {
-    const struct reservation *reservation = &lane->member->queue->reservation;
+    const struct reservation *reservation = &lane->queue_user->queue->reservation;
     const struct demand demand = lane->shape->demand;
     struct verdict verdict;
-    judge_limits(sched, lane, &verdict);
+    lane_check_limits(sched, lane, &verdict);
     why->reason = verdict.wait;
     why->has_reservation = reservation->lane == lane && reservation->node;
     if (verdict.wait == WAIT_NO_NODE) {
         explain_no_node(sched, lane->shape, why);
     } else if (verdict.wait != WAIT_TURN) {
         set_resource(why, demand, verdict.resources);
-        explain_limit(sched, lane->member, &verdict, why);
+        explain_limit(sched, lane->queue_user, &verdict, why);
     } else {
         struct sched_node *node =
-            why->has_reservation ? reservation->node : shape_home(sched, lane->shape);
+            why->has_reservation ? reservation->node : shape_suitable_node(sched, lane->shape);
         why->reason = node_obstacle(sched, node, lane->shape, &verdict.resources);
         set_resource(why, demand, verdict.resources);
         describe_node(sched, node, &node->claimed, why);
@@ -154,13 +154,14 @@ static struct resources held_ahead_of(const struct sched_node *node, const struc
 }
 
 /* `claim` is the task's own, or NULL. */
-static void explain_room(struct sched *sched, const struct queue *leaf, struct demand demand,
-                         const struct sched_node *node, const struct claim *claim,
-                         struct sched_why *why) {
+static void explain_shortage(struct sched *sched, const struct queue *leaf, struct demand demand,
+                             const struct sched_node *node, const struct claim *claim,
+                             struct sched_why *why) {
     static const struct resources NOTHING;
     const struct resources others = held_ahead_of(node, claim);
-    const resource_mask_t missing = demand_exceeds_rest(demand, &node->room.free, &others);
-    const resource_mask_t lacking = missing ? missing : room_lacks(&node->room, demand, &NOTHING);
+    const resource_mask_t missing = demand_exceeds_rest(demand, &node->free.total, &others);
+    const resource_mask_t lacking =
+        missing ? missing : free_resources_lack(&node->free, demand, &NOTHING);
     why->reason = lacking && !missing ? WAIT_FRAGMENTED : WAIT_RESOURCES;
     set_resource(why, demand, lacking);
     describe_node(sched, node, &others, why);
@@ -186,12 +187,12 @@ static void explain_claim(struct sched *sched, const struct claim *claim, struct
     why->claim_due = claim->deadline;
     why->claim_has_no_plan = claim->is_hopeless;
     if (claim->node)
-        explain_room(sched, claim->member->queue, claim->demand, claim->node, claim, why);
+        explain_shortage(sched, claim->queue_user->queue, claim->demand, claim->node, claim, why);
 }
 
 static void explain_suspended(struct sched *sched, const struct sched_job *job,
                               struct sched_why *why) {
-    LIST_FOREACH (struct sched_run, run, &job->member->queue->suspended, link) {
+    LIST_FOREACH (struct sched_run, run, &job->queue_user->queue->suspended, link) {
         if (run->job != job)
             continue;
         why->task = run->task;
@@ -199,17 +200,18 @@ static void explain_suspended(struct sched *sched, const struct sched_job *job,
         if (run->thaw_claim)
             explain_claim(sched, run->thaw_claim, why);
         else
-            explain_room(sched, run->queue,
-                         demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)), run->node,
-                         NULL, why);
+            explain_shortage(sched, run->queue,
+                             demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
+                             run->node, NULL, why);
         return;
     }
 }
 
 void sched_why(struct sched *sched, const struct sched_job *job, struct sched_why *ret) {
     bounds_refresh(sched);
-    *ret = (struct sched_why){
-        .resource = SCHED_NO_RESOURCE, .queue = job->member->queue->path, .claim_due = USEC_NEVER};
+    *ret = (struct sched_why){.resource = SCHED_NO_RESOURCE,
+                              .queue = job->queue_user->queue->path,
+                              .claim_due = USEC_NEVER};
     const struct range *first = job->ranges;
     for (const struct range *range = first; range; range = range->next)
         if (range->first < first->first)

@@ -13,18 +13,18 @@ static void touch_leaf(struct sched *sched, struct queue *leaf) {
         list_append(&sched->window_queues, &leaf->window_link);
 }
 
-void window_touch(struct sched *sched, struct member *member) {
-    member->window_is_stale = true;
-    touch_leaf(sched, member->queue);
+void window_touch(struct sched *sched, struct queue_user *queue_user) {
+    queue_user->window_is_stale = true;
+    touch_leaf(sched, queue_user->queue);
 }
 
 /* Any range may change which users are next in line, but few change what their own user has. */
 void window_note_range(struct sched *sched, const struct range *range) {
-    struct member *member = range->lane->member;
+    struct queue_user *queue_user = range->lane->queue_user;
     const struct sched_job *job = range->job;
-    if (!job->has_started && (job->has_slot || range_place(range) <= member->window_end))
-        member->window_is_stale = true;
-    touch_leaf(sched, member->queue);
+    if (!job->has_started && (job->has_slot || range_place(range) <= queue_user->window_end))
+        queue_user->window_is_stale = true;
+    touch_leaf(sched, queue_user->queue);
 }
 
 static struct slot *slot_find(const struct sched *sched, const struct sched_job *job) {
@@ -35,16 +35,16 @@ static struct slot *slot_find(const struct sched *sched, const struct sched_job 
     return NULL;
 }
 
-static void slot_join(struct slot *slot, struct member *member) {
-    list_append(&member->window, &slot->member_link);
-    if (list_is_empty(&member->window_link))
-        list_append(&member->queue->window, &member->window_link);
+static void slot_join(struct slot *slot, struct queue_user *queue_user) {
+    list_append(&queue_user->window, &slot->user_link);
+    if (list_is_empty(&queue_user->window_link))
+        list_append(&queue_user->queue->window, &queue_user->window_link);
 }
 
 static void slot_set_wanted(struct sched *sched, struct slot *slot, bool wanted) {
     slot->is_wanted = wanted;
-    if (list_is_empty(&slot->news_link) && (!wanted || !slot->is_announced))
-        list_append(&sched->window_news, &slot->news_link);
+    if (list_is_empty(&slot->change_link) && (!wanted || !slot->is_announced))
+        list_append(&sched->window_changes, &slot->change_link);
 }
 
 static struct slot *slot_want(struct sched *sched, struct sched_job *job) {
@@ -54,10 +54,10 @@ static struct slot *slot_want(struct sched *sched, struct sched_job *job) {
         if (!slot)
             return NULL;
         *slot = (struct slot){.job = job};
-        list_init(&slot->news_link);
+        list_init(&slot->change_link);
         hash_insert(&sched->slots, &slot->job_link, hash_u64((uint64_t)job->id));
         job->has_slot = true;
-        slot_join(slot, job->member);
+        slot_join(slot, job->queue_user);
     }
     slot_set_wanted(sched, slot, true);
     return slot;
@@ -68,23 +68,23 @@ void window_drop(struct sched *sched, struct sched_job *job) {
     if (!slot)
         return;
     if (slot->is_announced)
-        member_count(job->member, COUNT_INITIALIZED, -1);
+        queue_user_count(job->queue_user, COUNT_INITIALIZED, -1);
     job->has_slot = false;
-    list_remove(&slot->member_link);
-    list_remove(&slot->news_link);
+    list_remove(&slot->user_link);
+    list_remove(&slot->change_link);
     hash_remove(&sched->slots, &slot->job_link);
     free(slot);
 }
 
-void window_move(struct sched *sched, struct sched_job *job, struct member *member) {
+void window_move(struct sched *sched, struct sched_job *job, struct queue_user *queue_user) {
     struct slot *slot = slot_find(sched, job);
     if (!slot)
         return;
-    member_count(job->member, COUNT_INITIALIZED, -slot->is_announced);
-    member_count(member, COUNT_INITIALIZED, slot->is_announced);
-    list_remove(&slot->member_link);
-    slot_join(slot, member);
-    window_touch(sched, member);
+    queue_user_count(job->queue_user, COUNT_INITIALIZED, -slot->is_announced);
+    queue_user_count(queue_user, COUNT_INITIALIZED, slot->is_announced);
+    list_remove(&slot->user_link);
+    slot_join(slot, queue_user);
+    window_touch(sched, queue_user);
 }
 
 void window_admit(struct sched *sched, struct sched_job *job) {
@@ -103,13 +103,13 @@ static sorted_array_key_t cursor_place(const struct lane *lane) {
 }
 
 /* A lane is reached only if its head could come first. */
-static struct range *take_next(const struct member *member, struct merge *merge) {
+static struct range *take_next(const struct queue_user *queue_user, struct merge *merge) {
     if (merge->last)
         merge->last->window_cursor = range_next_unstarted(merge->last->window_cursor.range);
     struct lane *best = NULL;
-    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &member->lanes) {
+    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
         if (lane_at == merge->n_seen) {
-            if (best && cursor_place(best) < member->lanes.entries[lane_at].key)
+            if (best && cursor_place(best) < queue_user->lanes.entries[lane_at].key)
                 break;
             lane->window_cursor = lane->unstarted;
             merge->n_seen++;
@@ -121,22 +121,22 @@ static struct range *take_next(const struct member *member, struct merge *merge)
     return best ? best->window_cursor.range : NULL;
 }
 
-static int refresh_member(struct sched *sched, struct member *member, int64_t n_jobs) {
+static int refresh_user(struct sched *sched, struct queue_user *queue_user, int64_t n_jobs) {
     const uint64_t stamp = ++sched->serial;
     struct merge merge = {0};
     const struct range *range = NULL;
-    while (n_jobs > 0 && (range = take_next(member, &merge))) {
+    while (n_jobs > 0 && (range = take_next(queue_user, &merge))) {
         struct slot *slot = slot_want(sched, range->job);
         if (!slot)
             return -ENOMEM;
         n_jobs -= slot->stamp != stamp;
         slot->stamp = stamp;
     }
-    LIST_FOREACH (struct slot, slot, &member->window, member_link)
+    LIST_FOREACH (struct slot, slot, &queue_user->window, user_link)
         if (slot->stamp != stamp && slot->job->n_active == 0)
             slot_set_wanted(sched, slot, false);
-    member->window_is_stale = false;
-    member->window_end = range ? range_place(range) : SORTED_ARRAY_LAST_KEY;
+    queue_user->window_is_stale = false;
+    queue_user->window_end = range ? range_place(range) : SORTED_ARRAY_LAST_KEY;
     return 0;
 }
 
@@ -148,21 +148,21 @@ static int64_t users_in_window(const struct queue *leaf) {
 static int refresh_leaf(struct sched *sched, struct queue *leaf) {
     const uint64_t stamp = ++sched->serial;
     int64_t n_users = users_in_window(leaf);
-    SORTED_ARRAY_FOREACH (struct member, member, &leaf->members, SHAPE_MARKS) {
+    SORTED_ARRAY_FOREACH (struct queue_user, queue_user, &leaf->waiting_users, SHAPE_MARKS) {
         if (n_users-- == 0)
             break;
-        if (member->window_is_stale &&
-            refresh_member(sched, member, leaf->settings.init_jobs_per_user) < 0)
+        if (queue_user->window_is_stale &&
+            refresh_user(sched, queue_user, leaf->settings.init_jobs_per_user) < 0)
             return -ENOMEM;
-        member->stamp = stamp;
+        queue_user->stamp = stamp;
     }
-    LIST_FOREACH (struct member, member, &leaf->window, window_link) {
-        if (member->stamp != stamp) {
-            (void)refresh_member(sched, member, 0);
-            member->window_is_stale = true;
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->window, window_link) {
+        if (queue_user->stamp != stamp) {
+            (void)refresh_user(sched, queue_user, 0);
+            queue_user->window_is_stale = true;
         }
-        if (list_is_empty(&member->window))
-            list_remove(&member->window_link);
+        if (list_is_empty(&queue_user->window))
+            list_remove(&queue_user->window_link);
     }
     return 0;
 }
@@ -170,16 +170,17 @@ static int refresh_leaf(struct sched *sched, struct queue *leaf) {
 static int announce(struct sched *sched, struct slot *slot, struct sched_action *action) {
     struct sched_job *job = slot->job;
     const bool is_wanted = slot->is_wanted;
-    const bool is_news = is_wanted != slot->is_announced;
-    list_remove(&slot->news_link);
+    const bool has_changed = is_wanted != slot->is_announced;
+    list_remove(&slot->change_link);
     if (!is_wanted) {
         window_drop(sched, job);
-    } else if (is_news) {
+    } else if (has_changed) {
         slot->is_announced = true;
-        member_count(job->member, COUNT_INITIALIZED, 1);
+        queue_user_count(job->queue_user, COUNT_INITIALIZED, 1);
     }
-    return is_news ? action_for_task(job, 0, is_wanted ? SCHED_INITIALIZE : SCHED_UNLOAD, action)
-                   : STEP_IDLE;
+    return has_changed
+               ? action_for_task(job, 0, is_wanted ? SCHED_INITIALIZE : SCHED_UNLOAD, action)
+               : STEP_IDLE;
 }
 
 int window_follow(struct sched *sched, struct sched_action *action) {
@@ -188,7 +189,7 @@ int window_follow(struct sched *sched, struct sched_action *action) {
             return -ENOMEM;
         list_remove(&leaf->window_link);
     }
-    LIST_FOREACH (struct slot, slot, &sched->window_news, news_link)
+    LIST_FOREACH (struct slot, slot, &sched->window_changes, change_link)
         if (announce(sched, slot, action) == STEP_ACTED)
             return STEP_ACTED;
     return STEP_IDLE;

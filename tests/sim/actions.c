@@ -34,7 +34,7 @@ static bool fits_as_guaranteed(const struct world *world, const struct task *tas
                        guarantee_of(world, task->queue));
 }
 
-static void check_room(const struct world *world, const struct task *task, int node,
+static void check_fits(const struct world *world, const struct task *task, int node,
                        struct amounts request) {
     require(world, may_start_on(world, task, node), task,
             "work goes only to a node that is active, within reach and allowed");
@@ -66,8 +66,8 @@ static usec_t draw_end(struct world *world, const struct task *task) {
 }
 
 static void note_windfall(struct world *world, int node, struct amounts amounts) {
-    for (int i = 0; i < world->n_casualties; i++)
-        amounts_add(&world->casualties[i].windfall, amounts, world->casualties[i].node == node);
+    for (int i = 0; i < world->n_victims; i++)
+        amounts_add(&world->victims[i].started_since, amounts, world->victims[i].node == node);
 }
 
 static void on_start(struct world *world, struct task *task, const struct sched_action *action) {
@@ -77,8 +77,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     const bool had_claim = task->has_claim;
     require(world, !task->run, task, "only a waiting task starts");
     task->has_claim = false;
-    task->site = ANY;
-    check_room(world, task, node, task->request);
+    task->claim_node = ANY;
+    check_fits(world, task, node, task->request);
     require(world, caps_allow(world, task), task, "throttles and allotments hold");
     require(world, state.borrowed == (!had_claim && !fits_as_guaranteed(world, task)), task,
             "a task is guaranteed exactly if it fits the guarantee");
@@ -95,7 +95,7 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     task->is_borrowed = state.borrowed;
     if (!had_claim)
         note_windfall(world, node, task->request);
-    for (struct casualty *c = world->casualties; c < world->casualties + world->n_casualties; c++)
+    for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
         c->is_outdated |= c->node != node && task->has_cost_on[c->node];
     task->started = world->now;
     task->ends = draw_end(world, task);
@@ -114,7 +114,7 @@ static bool is_over_guarantee(const struct world *world, int queue, const struct
     /* A victim may go early for one claim because another needs it anyway. */
     struct amounts wanted = amounts_of(lacking);
     TASK_FOREACH (task, world)
-        if (task != owner && (task->has_claim || task->site != ANY))
+        if (task != owner && (task->has_claim || task->claim_node != ANY))
             amounts_add(&wanted, task->request, 1);
     for (int r = 0; r < N_RESOURCES; r++)
         if (wanted.of[r] > 0 && held.of[r] > guarantee_of(world, queue).of[r])
@@ -142,17 +142,17 @@ static void check_victim(struct world *world, const struct task *task,
     world->last_reclaim = world->now;
 }
 
-static void note_casualty(struct world *world, const struct task *task, struct amounts yield) {
-    checks_find_sites(world);
+static void note_victim(struct world *world, const struct task *task, struct amounts yield) {
+    checks_find_claim_nodes(world);
     TASK_FOREACH (other, world)
-        other->has_cost_on[task->node] |= other->site == task->node;
-    for (struct casualty *c = world->casualties; c < world->casualties + world->n_casualties; c++)
+        other->has_cost_on[task->node] |= other->claim_node == task->node;
+    for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
         c->is_outdated |= c->node == task->node && c->precedes_claim;
     const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
     const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
-    if (world->n_casualties < TASKS_MAX)
-        world->casualties[world->n_casualties++] =
-            (struct casualty){.node = task->node, .yield = yield, .was_under_ceiling = is_capped};
+    if (world->n_victims < TASKS_MAX)
+        world->victims[world->n_victims++] =
+            (struct victim){.node = task->node, .yield = yield, .was_under_ceiling = is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -168,15 +168,15 @@ static void on_warn(struct world *world, struct task *task, const struct sched_a
 static void on_kill(struct world *world, struct task *task, const struct sched_action *action) {
     check_victim(world, task, action, 0);
     if (action->reason == END_RECLAIMED)
-        note_casualty(world, task, booking_of(task));
+        note_victim(world, task, booking_of(task));
     else
-        world->has_lost_count = true;
+        world->has_unplanned_loss = true;
     world->totals->reclaims++;
     task->is_killed = true;
-    task->site = ANY;
+    task->claim_node = ANY;
     task->ends = world->now + draw(world, SLOWEST_KILL);
     if (world->traits.stuck_tasks && world->phase == PHASE_BUSY && one_in(world, 8)) {
-        task->is_stuck = world->has_lost_count = true;
+        task->is_stuck = world->has_unplanned_loss = true;
         task->ends += LONGEST_DEADLINE;
         sched_run_stuck(world->sched, task->run);
     } else if (world->traits.instant_kills) {
@@ -192,7 +192,7 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
     check_victim(world, task, action, 0);
     require(world, task->job->spec.on_reclaim == ON_RECLAIM_SUSPEND && !task->is_suspended, task,
             "only a task that asked for it is suspended");
-    note_casualty(world, task, cpus_of(task));
+    note_victim(world, task, cpus_of(task));
     world->totals->suspensions++;
     task->is_suspended = true;
     task->ends = USEC_NEVER;
@@ -200,10 +200,10 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
 
 static void on_resume(struct world *world, struct task *task) {
     require(world, task->is_suspended, task, "only a suspended task is thawed");
-    if (task->site == ANY)
+    if (task->claim_node == ANY)
         note_windfall(world, task->node, cpus_of(task));
-    task->site = ANY;
-    check_room(world, task, task->node, cpus_of(task));
+    task->claim_node = ANY;
+    check_fits(world, task, task->node, cpus_of(task));
     task->is_suspended = false;
     task->ends = draw_end(world, task);
 }
@@ -222,14 +222,14 @@ static void on_claim(struct world *world, struct task *task, const struct sched_
     task->is_excused = task->is_blocked = false;
     task->claim_opened = world->now;
     task->claim_due = action->moment;
-    for (int i = 0; i < world->n_casualties; i++)
-        world->casualties[i].precedes_claim = true;
+    for (int i = 0; i < world->n_victims; i++)
+        world->victims[i].precedes_claim = true;
     world->totals->claims++;
 }
 
 static void on_title(const struct world *world, struct task *task, bool is_borrowed) {
     if (is_borrowed)
-        require(world, world->last_upset == world->now && !is_pinned(world, task), task,
+        require(world, world->last_disruption == world->now && !is_pinned(world, task), task,
                 "only a shrunken guarantee demotes, and only what may be reclaimed");
     else
         require(world,
@@ -284,7 +284,7 @@ static void apply_to_task(struct world *world, struct task *task,
         break;
     case SCHED_UNCLAIM:
         task->has_claim = false;
-        task->site = ANY;
+        task->claim_node = ANY;
         break;
     case SCHED_MISS:
         require(world, task->is_excused, task, "an entitled task starts by its deadline");
@@ -325,15 +325,15 @@ static bool next_action(const struct world *world, struct sched_action *action) 
 
 void actions_take_all(struct world *world) {
     struct sched_action action;
-    world->n_casualties = 0;
-    world->has_lost_count = false;
+    world->n_victims = 0;
+    world->has_unplanned_loss = false;
     TASK_FOREACH (task, world)
         memset(task->has_cost_on, 0, sizeof(task->has_cost_on));
     excuses_note(world);
     for (int count = 0; next_action(world, &action); count++) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
         if (world->traits.suspends && action.kind != SCHED_RESUME)
-            checks_find_sites(world);
+            checks_find_claim_nodes(world);
         apply(world, &action);
     }
     world->is_at_rest = true;

@@ -2,19 +2,19 @@
 #include "base/text.h"
 #include "tests/sim/world.h"
 
-static int note_site(const struct sched_claim_report *claim, void *userdata) {
+static int note_claim_node(const struct sched_claim_report *claim, void *userdata) {
     struct world *world = userdata;
     TASK_FOREACH (task, world)
         if (task->job == claim->job_userdata && task->number == claim->task && claim->node)
-            task->site = claim->node[1] - '0';
+            task->claim_node = claim->node[1] - '0';
     return 0;
 }
 
-void checks_find_sites(struct world *world) {
+void checks_find_claim_nodes(struct world *world) {
     TASK_FOREACH (task, world)
-        task->site = ANY;
+        task->claim_node = ANY;
     for (size_t i = 0; i < world->config->policy.n_queues; i++)
-        (void)sched_report_claims(world->sched, i, note_site, world);
+        (void)sched_report_claims(world->sched, i, note_claim_node, world);
 }
 
 static void check_claim(const struct world *world, const struct task *task) {
@@ -48,7 +48,7 @@ static bool is_reserved_against(const struct world *world, int node, const struc
     amounts_add(&taken, reserver->request, 1);
     return is_live &&
            (!fits_beside(task->request, taken, world->nodes[node].capacity) ||
-            (task->request.of[GPU] > 0 && !gpus_have_room(world, node, reserver->request.of[GPU])));
+            (task->request.of[GPU] > 0 && !gpus_fit(world, node, reserver->request.of[GPU])));
 }
 
 static bool node_would_take(const struct world *world, int node, const struct task *task,
@@ -56,7 +56,7 @@ static bool node_would_take(const struct world *world, int node, const struct ta
     const struct node *state = &world->nodes[node];
     return may_start_on(world, task, node) && !state->is_short && state->calm_at <= world->now &&
            fits_beside(task->request, taken, state->capacity) &&
-           gpus_have_room(world, node, task->request.of[GPU]) &&
+           gpus_fit(world, node, task->request.of[GPU]) &&
            !is_reserved_against(world, node, task, taken);
 }
 
@@ -105,16 +105,16 @@ static void check_running(const struct world *world, const struct task *task,
 
 /* With the victim back, the claims that it died for, and all others there, would still have room.
  */
-static void check_casualty(const struct world *world, const struct casualty *casualty) {
+static void check_victim_was_needed(const struct world *world, const struct victim *victim) {
     struct selection staying = select_parts(PART_ALL);
-    staying.node = casualty->node;
+    staying.node = victim->node;
     staying.without_dying = true;
     struct amounts taken = sum(world, staying);
-    amounts_add(&taken, casualty->windfall, -1);
-    const bool is_for_devices = world->traits.fractions && casualty->yield.of[GPU] > 0;
+    amounts_add(&taken, victim->started_since, -1);
+    const bool is_for_devices = world->traits.fractions && victim->yield.of[GPU] > 0;
     require(world,
-            !fits_beside(casualty->yield, taken, world->nodes[casualty->node].capacity) ||
-                is_for_devices || casualty->is_outdated || casualty->was_under_ceiling,
+            !fits_beside(victim->yield, taken, world->nodes[victim->node].capacity) ||
+                is_for_devices || victim->is_outdated || victim->was_under_ceiling,
             NULL, "no victim is spare");
 }
 
@@ -163,7 +163,7 @@ static void check_report(const struct world *world, int queue) {
 }
 
 void checks_at_rest(struct world *world) {
-    checks_find_sites(world);
+    checks_find_claim_nodes(world);
     excuses_note(world);
     require(world, sched_wakeup(world->sched) > world->now, NULL, "the core can sleep");
     struct amounts taken[NODES_MAX] = {0};
@@ -177,8 +177,8 @@ void checks_at_rest(struct world *world) {
         else
             check_waiting(world, task, taken);
     }
-    for (int i = 0; i < world->n_casualties && !world->has_lost_count; i++)
-        check_casualty(world, &world->casualties[i]);
+    for (int i = 0; i < world->n_victims && !world->has_unplanned_loss; i++)
+        check_victim_was_needed(world, &world->victims[i]);
 
     /* The rest is costly, and a fault in it lasts, so a sample will do. */
     const struct job *job = &world->jobs[draw(world, JOBS_MAX)];

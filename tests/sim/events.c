@@ -47,7 +47,7 @@ static void make_wait(const struct world *world, struct task *task, struct job *
         .job = job,
         .number = number,
         .waiting_since = world->now,
-        .site = ANY,
+        .claim_node = ANY,
         .queue = job->queue,
         .request = amounts_of(&job->spec.request),
         .stops_at = USEC_NEVER,
@@ -246,7 +246,7 @@ void events_set_leftover(struct world *world, struct node *node, int queue, int6
     tell(world, "%s leaves %" PRId64 "M on %s", PATHS[queue], bytes / MIB, node->name);
     node->leftover_bytes[queue] = bytes;
     CALL(world, sched_node_set_leftover(world->sched, node->handle, PATHS[queue], bytes));
-    world->last_upset = world->now;
+    world->last_disruption = world->now;
 }
 
 static void rare_event(struct world *world) {

@@ -42,7 +42,7 @@ static struct amounts sum_reclaimable(const struct world *world, int queue, int 
 
 static bool has_rival(const struct world *world, const struct task *task, int node) {
     TASK_FOREACH (other, world)
-        if (other != task && other->site == node)
+        if (other != task && other->claim_node == node)
             return true;
     return false;
 }
@@ -80,7 +80,8 @@ static int64_t count_devices(const struct task *task) {
 
 static bool has_fraction(const struct world *world, int node) {
     TASK_FOREACH (task, world)
-        if ((task->run ? task->node : task->site) == node && task->request.of[GPU] % MILLI != 0)
+        if ((task->run ? task->node : task->claim_node) == node &&
+            task->request.of[GPU] % MILLI != 0)
             return true;
     return false;
 }
@@ -100,7 +101,7 @@ static bool fractions_block(const struct world *world, const struct task *task, 
         n_usable += load <= MILLI;
     }
     TASK_FOREACH (other, world)
-        if (other != task && other->has_claim && other->site == node)
+        if (other != task && other->has_claim && other->claim_node == node)
             n_usable -= count_devices(other);
     return n_usable < count_devices(task);
 }
@@ -111,7 +112,7 @@ static bool node_can_serve(const struct world *world, const struct task *task, i
     const struct amounts fixed = sum_staying(world, PART_USED & ~PART_BORROWED, ANY, node);
     struct amounts taken = sum_staying(world, PART_ALL, ANY, node);
     TASK_FOREACH (other, world)
-        if (other->has_claim && other->site == node &&
+        if (other->has_claim && other->claim_node == node &&
             (other == task || !fits_beside(other->request, fixed, capacity)))
             amounts_add(&taken, other->request, -1);
     for (int queue = 0; queue < N_PATHS; queue++)
@@ -167,7 +168,7 @@ void excuses_note(struct world *world) {
         const bool was_blocked = task->is_blocked;
         task->is_blocked = is_blocked(world, task);
         if (world->now > task->claim_due - LONGEST_TEARDOWN)
-            task->is_excused |= may_slip || world->last_upset == world->now ||
+            task->is_excused |= may_slip || world->last_disruption == world->now ||
                                 world->last_absence == world->now || was_blocked ||
                                 task->is_blocked;
     }

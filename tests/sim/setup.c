@@ -79,7 +79,7 @@ void setup_divide(struct world *world) {
                     (struct queue){(int)j, policy->queues[j].preemptible, policy->queues[j].grace,
                                    policy->queues[j].user_max.of[RESOURCE_CPUS]};
     }
-    world->last_upset = world->now;
+    world->last_disruption = world->now;
 }
 
 void setup_reload(struct world *world) {
@@ -194,5 +194,5 @@ void setup_restart(struct world *world) {
         if (task->has_claim)
             CALL(world, sched_claim_restore(world->sched, task->job->handle, task->number,
                                             task->claim_due));
-    world->last_upset = world->now;
+    world->last_disruption = world->now;
 }

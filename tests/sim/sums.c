@@ -59,7 +59,7 @@ static bool selects_place(const struct world *world, const struct selection *sel
 
 static void add_task(const struct world *world, const struct selection *selection,
                      const struct task *task, struct amounts *total) {
-    if (!selects_place(world, selection, task->queue, task->run ? task->node : task->site) ||
+    if (!selects_place(world, selection, task->queue, task->run ? task->node : task->claim_node) ||
         (selection->user != ANY && selection->user != task->job->user) ||
         (selection->only_pinned && !task->job->spec.no_preempt) ||
         (selection->only_stuck && !task->is_stuck))
@@ -73,7 +73,7 @@ static void add_task(const struct world *world, const struct selection *selectio
         return;
     if (selection->parts & (task->is_borrowed ? PART_BORROWED : PART_GUARANTEED))
         amounts_add(total, booking_of(task), 1);
-    if ((selection->parts & PART_CLAIMED) && task->site != ANY)
+    if ((selection->parts & PART_CLAIMED) && task->claim_node != ANY)
         total->of[RESOURCE_CPUS] += task->request.of[RESOURCE_CPUS];
 }
 
@@ -103,7 +103,7 @@ struct amounts sum_on_node(const struct world *world, unsigned parts, int node) 
     return sum(world, selection);
 }
 
-bool gpus_have_room(const struct world *world, int node, int64_t amount_milli) {
+bool gpus_fit(const struct world *world, int node, int64_t amount_milli) {
     const int64_t share = MIN(amount_milli, MILLI);
     for (int gpu = 0; gpu < world->nodes[node].capacity.of[GPU] / MILLI && amount_milli > 0;
          gpu++) {

@@ -43,10 +43,10 @@ static void tell_state(const struct world *world) {
     TASK_FOREACH (task, world)
         tell(world,
              "%" PRId64 ".%" PRIu32 " %s %s: %" PRId64 "m cpu %" PRId64 "M %" PRId64
-             "m gpu, node %d site %d%s%s%s%s%s",
+             "m gpu, node %d claim on %d%s%s%s%s%s",
              task->job->spec.id, task->number, PATHS[task->queue], USERS[task->job->user],
              task->request.of[RESOURCE_CPUS], task->request.of[RESOURCE_MEMORY] / MIB,
-             task->request.of[GPU], task->run ? task->node : ANY, task->site,
+             task->request.of[GPU], task->run ? task->node : ANY, task->claim_node,
              task->is_borrowed ? " borrowed" : "", task->is_suspended ? " suspended" : "",
              task->is_killed ? " killed" : "", task->warned_of != USEC_NEVER ? " warned" : "",
              task->stops_at != USEC_NEVER ? " stopping" : "");
@@ -157,7 +157,7 @@ static void on_fatal_signal(int signal_number) {
 void __sanitizer_set_death_callback(void (*callback)(void)) __attribute__((weak));
 
 /* A crash or an endless loop names its seed too. */
-static void watch_over(uint64_t seed) {
+static void name_seed_on_crash(uint64_t seed) {
     (void)snprintf(last_words, sizeof(last_words), "Seed %" PRIu64 " crashed or hung.\n", seed);
     if (__sanitizer_set_death_callback)
         __sanitizer_set_death_callback(say_last_words);
@@ -170,7 +170,7 @@ static void watch_over(uint64_t seed) {
 uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals) {
     struct world world = {
         .seed = seed, .random_state = hash_u64(seed), .is_verbose = is_verbose, .totals = totals};
-    watch_over(seed);
+    name_seed_on_crash(seed);
     faults_arm(seed % FAULTY_EVERY == 0, seed);
     setup_world(&world);
     play_busy(&world);

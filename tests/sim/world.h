@@ -44,7 +44,7 @@ struct task {
     bool has_claim;
     usec_t claim_opened;
     usec_t claim_due;
-    int site;        /* the node that holds room for its claim or its thaw, or ANY */
+    int claim_node;  /* the node that holds room for its claim or its thaw, or ANY */
     bool is_blocked; /* no one node was sure to have room for its claim, when last looked at */
     bool is_excused;
 
@@ -103,11 +103,11 @@ struct queue {
 };
 
 /* A victim of this round of actions. */
-struct casualty {
+struct victim {
     int node;
     struct amounts yield;
-    struct amounts windfall; /* what tasks there have got since, without a claim */
-    bool precedes_claim;     /* a claim has opened since */
+    struct amounts started_since; /* what tasks there have got since, without a claim */
+    bool precedes_claim;          /* a claim has opened since */
     /* Nobody could know that it would be spare: a claim there started in room that came free
      * elsewhere, or one that opened later needed a victim there too. */
     bool is_outdated;
@@ -155,8 +155,8 @@ struct world {
     enum phase phase;
     bool is_at_rest; /* nothing has happened since the last round of actions */
     usec_t now;
-    usec_t last_upset;   /* a reload, a restart, or a change to a node */
-    usec_t last_absence; /* a node went away or came back */
+    usec_t last_disruption; /* a reload, a restart, or a change to a node */
+    usec_t last_absence;    /* a node went away or came back */
     usec_t last_reclaim;
     uint64_t digest;
     struct totals *totals;
@@ -172,9 +172,10 @@ struct world {
     job_id_t last_job_id;
     struct task tasks[TASKS_MAX];
     int n_tasks; /* entries ever used */
-    struct casualty casualties[TASKS_MAX];
-    int n_casualties;
-    bool has_lost_count; /* a task got stuck or was evicted for pressure, which upsets any plan */
+    struct victim victims[TASKS_MAX];
+    int n_victims;
+    bool has_unplanned_loss; /* a task got stuck or was evicted for pressure, which upsets any plan
+                              */
 };
 
 #define TASK_FOREACH(task, world)                                                                  \
@@ -270,7 +271,7 @@ struct amounts guarantee_of(const struct world *world, int queue);
 void amounts_add(struct amounts *total, struct amounts more, int times);
 /* In each resource that `request` asks for. */
 bool fits_beside(struct amounts request, struct amounts taken, struct amounts limit);
-bool gpus_have_room(const struct world *world, int node, int64_t amount_milli);
+bool gpus_fit(const struct world *world, int node, int64_t amount_milli);
 /* Counting these parts of what is there already. */
 bool ceilings_allow(const struct world *world, int queue, struct amounts request, unsigned parts);
 bool user_max_allows(const struct world *world, const struct task *task, struct amounts request);
@@ -290,4 +291,4 @@ void excuses_note(struct world *world);
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
 /* Learns where the core holds room for each claim, which no action tells. */
-void checks_find_sites(struct world *world);
+void checks_find_claim_nodes(struct world *world);

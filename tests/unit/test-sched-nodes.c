@@ -20,7 +20,7 @@ static struct pair open_pair(void **state, int64_t first_cpus, int64_t second_cp
     return pair;
 }
 
-static void a_tied_job_is_judged_by_its_own_node(void **state) {
+static void a_tied_job_is_admitted_by_its_own_node(void **state) {
     const struct pair pair = open_pair(state, 8, 2, "");
     struct stage *stage = pair.stage;
     assert_null(SUBMIT(stage, .cpus = 4, .node = pair.second));
@@ -129,7 +129,7 @@ static void a_node_may_bring_a_new_resource(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        STAGE_TEST(a_tied_job_is_judged_by_its_own_node),
+        STAGE_TEST(a_tied_job_is_admitted_by_its_own_node),
         STAGE_TEST(a_tied_job_waits_for_its_node_and_holds_up_no_other),
         STAGE_TEST(a_tied_job_keeps_its_node_known),
         STAGE_TEST(a_tied_job_reclaims_on_its_own_node),

@@ -41,7 +41,7 @@ static void a_guarantee_below_one_task_still_borrows(void **state) {
     assert_true(stage->admission.borrows_only);
 }
 
-static void spare_room_is_lent_in_proportion_to_guarantees(void **state) {
+static void idle_capacity_is_lent_in_proportion_to_guarantees(void **state) {
     struct stage *stage = stage_open(
         state, 16, 0,
         "[queue a]\nweight = 3\n[queue b]\n[queue c]\nweight = 4\n[queue z]\ncapacity = 0%\n");
@@ -240,7 +240,7 @@ static void more_shapes_than_classes_keep_their_order(void **state) {
     assert_int_equal(stage_queue(stage, "default").n_waiting_tasks, 0);
 }
 
-static void the_window_holds_the_users_next_in_line(void **state) {
+static void the_window_holds_the_users_whose_turn_is_next(void **state) {
     static const char *const USERS[] = {"u1", "u2", "u3"};
     struct stage *stage =
         stage_open(state, 1, 0, "[queue default]\nmin-user-share = 100%\npriorities = yes\n");
@@ -272,7 +272,7 @@ int main(void) {
         STAGE_TEST(weights_follow_a_new_sibling),
         STAGE_TEST(one_queue_fills_an_idle_machine),
         STAGE_TEST(a_guarantee_below_one_task_still_borrows),
-        STAGE_TEST(spare_room_is_lent_in_proportion_to_guarantees),
+        STAGE_TEST(idle_capacity_is_lent_in_proportion_to_guarantees),
         STAGE_TEST(two_users_share_a_borrowing_queue),
         STAGE_TEST(the_user_limit_falls_to_its_minimum),
         STAGE_TEST(a_newcomer_gets_the_next_free_slots),
@@ -291,7 +291,7 @@ int main(void) {
         STAGE_TEST(an_array_keeps_to_its_throttle),
         STAGE_TEST(a_retry_may_ask_for_more_memory),
         STAGE_TEST(more_shapes_than_classes_keep_their_order),
-        STAGE_TEST(the_window_holds_the_users_next_in_line),
+        STAGE_TEST(the_window_holds_the_users_whose_turn_is_next),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,7 +152,7 @@ static void a_later_start_does_not_void_a_claim(void **state) {
     assert_false(stage_run_state(first, 0).borrowed);
 }
 
-static void room_is_held_for_a_claim(void **state) {
+static void resources_are_held_for_a_claim(void **state) {
     struct stage *stage = stage_open(state, 4, 2, HALVES);
     RUN(stage, .queue = "b", .tasks = 2, .gpus_milli = MILLI);
     const struct staged_job *first = RUN(stage, .queue = "a", .cpus = 2, .gpus_milli = MILLI);
@@ -395,7 +395,7 @@ int main(void) {
         STAGE_TEST(a_warned_victim_is_pardoned_when_its_kill_was_due),
         STAGE_TEST(a_task_that_never_fitted_its_guarantee_is_reclaimed),
         STAGE_TEST(a_later_start_does_not_void_a_claim),
-        STAGE_TEST(room_is_held_for_a_claim),
+        STAGE_TEST(resources_are_held_for_a_claim),
         STAGE_TEST(headroom_is_taken_under_the_ceiling),
         STAGE_TEST(user_max_limits_what_is_reclaimed),
         STAGE_TEST(a_lack_of_gpus_costs_only_a_gpu_task),

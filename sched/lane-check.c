@@ -12,35 +12,37 @@ static bool stop(struct verdict *verdict, enum sched_wait wait, resource_mask_t 
 
 static inline void check_caps(const struct sched *sched, const struct lane *lane,
                               struct verdict *ret) {
-    const struct member *member = lane->member;
+    const struct queue_user *queue_user = lane->queue_user;
     const struct demand demand = lane->shape->demand;
-    *ret = (struct verdict){.wait = WAIT_TURN, .queue = member->queue};
-    if (!shape_home(sched, lane->shape)) {
+    *ret = (struct verdict){.wait = WAIT_TURN, .queue = queue_user->queue};
+    if (!shape_suitable_node(sched, lane->shape)) {
         ret->wait = WAIT_NO_NODE;
         return;
     }
-    if (member->has_cap &&
-        stop(ret, WAIT_USER_MAX, demand_exceeds_rest(demand, &member->cap, &member->held)))
+    if (queue_user->has_cap &&
+        stop(ret, WAIT_USER_MAX, demand_exceeds_rest(demand, &queue_user->cap, &queue_user->held)))
         return;
-    if (lane->shape->key.no_preempt && member->user->has_allotment)
-        (void)stop(ret, WAIT_ALLOTMENT,
-                   demand_exceeds_rest(demand, &member->user->allotment, &member->user->pinned));
+    if (lane->shape->key.no_preempt && queue_user->user->has_allotment)
+        (void)stop(
+            ret, WAIT_ALLOTMENT,
+            demand_exceeds_rest(demand, &queue_user->user->allotment, &queue_user->user->pinned));
 }
 
-void judge_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     check_caps(sched, lane, ret);
 }
 
 static resource_mask_t beyond_guarantee(const struct lane *lane) {
-    return queue_lacks(lane->member->queue, queue_unused_guarantee, lane->shape->demand);
+    return queue_lacks(lane->queue_user->queue, queue_unused_guarantee, lane->shape->demand);
 }
 
 static bool may_borrow(const struct lane *lane) {
-    return !lane->shape->key.no_preempt && lane->member->queue->settings.preemptible;
+    return !lane->shape->key.no_preempt && lane->queue_user->queue->settings.preemptible;
 }
 
 bool lane_has_limits(const struct lane *lane) {
-    return lane->member->has_cap || !may_borrow(lane) || lane->member->queue->is_under_ceiling;
+    return lane->queue_user->has_cap || !may_borrow(lane) ||
+           lane->queue_user->queue->is_under_ceiling;
 }
 
 /* Those of `resources` in which the guarantee has no room for both tasks. */
@@ -50,24 +52,26 @@ static resource_mask_t contested(const struct lane *lane, const struct lane *ahe
     const struct demand other = ahead->shape->demand;
     resource_mask_t both = 0;
     MASK_FOREACH (r, resources & own.mask & other.mask)
-        if (own.amount[r] + other.amount[r] > queue_unused_guarantee(lane->member->queue, r))
+        if (own.amount[r] + other.amount[r] > queue_unused_guarantee(lane->queue_user->queue, r))
             both |= RESOURCE_BIT(r);
     return both;
 }
 
-static const struct lane *sheltered_lane(const struct sched *sched, const struct queue *leaf) {
-    return leaf->shelter.lane && sched->now >= leaf->shelter.from ? leaf->shelter.lane : NULL;
+static const struct lane *protected_lane(const struct sched *sched, const struct queue *leaf) {
+    return leaf->overtake_limit.lane && sched->now >= leaf->overtake_limit.from
+               ? leaf->overtake_limit.lane
+               : NULL;
 }
 
 /* The guarantee's room goes to an earlier task that fits the whole guarantee. */
 static bool yields_entitlement(const struct sched *sched, const struct lane *lane) {
-    const struct queue *leaf = lane->member->queue;
-    const struct lane *sheltered = sheltered_lane(sched, leaf);
-    if (sheltered == lane)
+    const struct queue *leaf = lane->queue_user->queue;
+    const struct lane *overtaken = protected_lane(sched, leaf);
+    if (overtaken == lane)
         return false;
-    if (sheltered) {
-        const resource_mask_t beyond = beyond_guarantee(sheltered);
-        if (contested(lane, sheltered, beyond ? beyond : ALL_RESOURCES))
+    if (overtaken) {
+        const resource_mask_t beyond = beyond_guarantee(overtaken);
+        if (contested(lane, overtaken, beyond ? beyond : ALL_RESOURCES))
             return true;
     }
     const struct reservation *reservation = &leaf->reservation;
@@ -78,12 +82,12 @@ static bool yields_entitlement(const struct sched *sched, const struct lane *lan
 }
 
 /* The resources that the sheltered task is really short of; all of them if that is unclear. */
-static resource_mask_t shelter_needs(const struct sched *sched, const struct lane *sheltered) {
-    const struct queue *leaf = sheltered->member->queue;
-    const struct demand demand = sheltered->shape->demand;
-    const struct sched_node *node = shape_home(sched, sheltered->shape);
-    resource_mask_t needs = node ? room_lacks(&node->room, demand, &node->claimed) : 0;
-    if (!may_borrow(sheltered))
+static resource_mask_t overtaken_lacks(const struct sched *sched, const struct lane *overtaken) {
+    const struct queue *leaf = overtaken->queue_user->queue;
+    const struct demand demand = overtaken->shape->demand;
+    const struct sched_node *node = shape_suitable_node(sched, overtaken->shape);
+    resource_mask_t needs = node ? free_resources_lack(&node->free, demand, &node->claimed) : 0;
+    if (!may_borrow(overtaken))
         needs |= queue_lacks(leaf, queue_uncommitted, demand);
     ANCESTRY_FOREACH (queue, leaf)
         if (queue->has_ceiling)
@@ -91,27 +95,27 @@ static resource_mask_t shelter_needs(const struct sched *sched, const struct lan
     return needs ? needs : ALL_RESOURCES;
 }
 
-static void judge_shelter(const struct sched *sched, const struct lane *lane,
-                          struct verdict *verdict) {
-    const struct queue *leaf = lane->member->queue;
-    const struct lane *sheltered = sheltered_lane(sched, leaf);
+static void check_overtake_limit(const struct sched *sched, const struct lane *lane,
+                                 struct verdict *verdict) {
+    const struct queue *leaf = lane->queue_user->queue;
+    const struct lane *overtaken = protected_lane(sched, leaf);
     /* A reservation on a node does the same job, and idles less. */
-    if (!sheltered || sheltered == lane ||
-        (sheltered == leaf->reservation.lane && leaf->reservation.node))
+    if (!overtaken || overtaken == lane ||
+        (overtaken == leaf->reservation.lane && leaf->reservation.node))
         return;
     if (stop(verdict, WAIT_RESERVATION,
-             contested(lane, sheltered, shelter_needs(sched, sheltered))))
-        verdict->ahead = sheltered;
+             contested(lane, overtaken, overtaken_lacks(sched, overtaken))))
+        verdict->ahead = overtaken;
 }
 
-void judge_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
-    const struct queue *leaf = lane->member->queue;
+void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    const struct queue *leaf = lane->queue_user->queue;
     const struct demand demand = lane->shape->demand;
     check_caps(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
         return;
     ret->is_entitled =
-        queue_has_room(leaf, queue_unused_guarantee, demand) && !yields_entitlement(sched, lane);
+        queue_fits(leaf, queue_unused_guarantee, demand) && !yields_entitlement(sched, lane);
     if (!may_borrow(lane) &&
         stop(ret, WAIT_GUARANTEE, queue_lacks(leaf, queue_uncommitted, demand)))
         return;
@@ -120,20 +124,20 @@ void judge_limits(const struct sched *sched, const struct lane *lane, struct ver
         ret->queue = capping;
         (void)stop(ret, WAIT_CEILING, queue_lacks(capping, queue_headroom, demand));
     } else if (!ret->is_entitled) {
-        judge_shelter(sched, lane, ret);
+        check_overtake_limit(sched, lane, ret);
     }
 }
 
 static struct sched_node *own_reserved_node(const struct lane *lane, bool is_entitled) {
-    const struct reservation *reservation = &lane->member->queue->reservation;
+    const struct reservation *reservation = &lane->queue_user->queue->reservation;
     struct sched_node *node = reservation->lane == lane ? reservation->node : NULL;
     if (!node || (node->bars_borrowers && !is_entitled))
         return NULL;
-    return room_lacks(&node->room, lane->shape->demand, &node->claimed) ? NULL : node;
+    return free_resources_lack(&node->free, lane->shape->demand, &node->claimed) ? NULL : node;
 }
 
-void judge(struct sched *sched, const struct lane *lane, struct verdict *ret) {
-    judge_limits(sched, lane, ret);
+void lane_check_start(struct sched *sched, const struct lane *lane, struct verdict *ret) {
+    lane_check_limits(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
         return;
     ret->node = own_reserved_node(lane, ret->is_entitled);

@@ -11,29 +11,29 @@ static int acquire_with_memory(struct sched *sched, struct shape **shape, int64_
     return shape_acquire(sched, &key, shape);
 }
 
-int lane_acquire(struct sched *sched, struct member *member, struct shape *shape,
+int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shape *shape,
                  int64_t memory_bytes, struct lane **ret_lane) {
     const int r = acquire_with_memory(sched, &shape, memory_bytes);
     if (r < 0)
         return r;
-    const uint64_t hash = hash_u64(shape->link.hash + member->serial);
+    const uint64_t hash = hash_u64(shape->link.hash + queue_user->serial);
     HASH_FOREACH_MATCH (struct lane, known, &sched->lanes, key_link, hash)
-        if (known->member == member && known->shape == shape) {
+        if (known->queue_user == queue_user && known->shape == shape) {
             shape_release(sched, shape);
             known->n_references++;
             *ret_lane = known;
             return 0;
         }
 
-    const bool has_room = sorted_array_reserve(&member->lanes, member->n_lanes + 1) == 0;
-    struct lane *lane = has_room ? malloc(sizeof(*lane)) : NULL;
+    const bool has_entry = sorted_array_reserve(&queue_user->lanes, queue_user->n_lanes + 1) == 0;
+    struct lane *lane = has_entry ? malloc(sizeof(*lane)) : NULL;
     if (!lane) {
         shape_release(sched, shape);
         return -ENOMEM;
     }
-    *lane = (struct lane){.member = member, .shape = shape, .n_references = 1};
-    member->n_references++;
-    member->n_lanes++;
+    *lane = (struct lane){.queue_user = queue_user, .shape = shape, .n_references = 1};
+    queue_user->n_references++;
+    queue_user->n_lanes++;
     hash_insert(&sched->lanes, &lane->key_link, hash);
     *ret_lane = lane;
     return 0;
@@ -44,8 +44,8 @@ void lane_release(struct sched *sched, struct lane *lane) {
         return;
     hash_remove(&sched->lanes, &lane->key_link);
     shape_release(sched, lane->shape);
-    lane->member->n_lanes--;
-    member_release(sched, lane->member);
+    lane->queue_user->n_lanes--;
+    queue_user_release(sched, lane->queue_user);
     free(lane);
 }
 
@@ -55,7 +55,7 @@ static bool range_before(const struct tree_link *a, const struct tree_link *b) {
 }
 
 static void list_lane(struct lane *lane) {
-    struct sorted_array *lanes = &lane->member->lanes;
+    struct sorted_array *lanes = &lane->queue_user->lanes;
     struct sorted_array_entry *entry =
         lane->is_listed ? sorted_array_find(lanes, lane->head, lane) : NULL;
     lane->is_listed = lane->ranges.first;
@@ -71,18 +71,18 @@ static void list_lane(struct lane *lane) {
 
 /* Puts the lane, and so its member, where its head now belongs. */
 static void relist(struct lane *lane) {
-    struct member *member = lane->member;
-    const struct sorted_array *lanes = &member->lanes;
-    struct sorted_array *members = &member->queue->members;
+    struct queue_user *queue_user = lane->queue_user;
+    const struct sorted_array *lanes = &queue_user->lanes;
+    struct sorted_array *users = &queue_user->queue->waiting_users;
     struct sorted_array_entry *entry =
-        lanes->count > 0 ? sorted_array_find(members, lanes->entries[0].key, member) : NULL;
+        lanes->count > 0 ? sorted_array_find(users, lanes->entries[0].key, queue_user) : NULL;
     list_lane(lane);
     if (!entry)
-        sorted_array_insert(members, lanes->entries[0].key, member, lanes->marks);
+        sorted_array_insert(users, lanes->entries[0].key, queue_user, lanes->marks);
     else if (lanes->count > 0)
-        sorted_array_update(members, entry, lanes->entries[0].key, lanes->marks);
+        sorted_array_update(users, entry, lanes->entries[0].key, lanes->marks);
     else
-        sorted_array_remove(members, entry);
+        sorted_array_remove(users, entry);
 }
 
 static void follow_head(struct sched *sched, struct lane *lane) {
@@ -90,7 +90,7 @@ static void follow_head(struct sched *sched, struct lane *lane) {
     relist(lane);
     if (was_listed != lane->is_listed)
         shape_count_lanes(sched, lane->shape, was_listed ? -1 : 1);
-    queue_touch(sched, lane->member->queue);
+    queue_touch(sched, lane->queue_user->queue);
 }
 
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane) {
@@ -103,8 +103,8 @@ void range_attach(struct range *range, struct sched_job *job, struct lane *lane)
 
 void range_set_count(struct range *range, uint32_t count) {
     const int64_t change = (int64_t)count - range->count;
-    queue_tally(range->lane->member->queue, TALLY_WAITING, range->lane->shape->demand, change);
-    member_count(range->lane->member, COUNT_WAITING, change);
+    queue_tally(range->lane->queue_user->queue, TALLY_WAITING, range->lane->shape->demand, change);
+    queue_user_count(range->lane->queue_user, COUNT_WAITING, change);
     range->count = count;
 }
 
@@ -113,7 +113,7 @@ struct range *range_allocate(struct sched_job *job) {
 }
 
 void range_free(struct sched *sched, struct range *range) {
-    range_leave_line(sched, range);
+    range_leave_lane(sched, range);
     range_set_count(range, 0);
     *range->previous_next = range->next;
     if (range->next)
@@ -149,20 +149,20 @@ void range_note_start(struct range *range) {
 }
 
 /* No room is kept against a task of higher priority. */
-static void outrank(struct sched *sched, const struct lane *keeper, const struct range *range) {
-    if (keeper && lane_head(keeper)->rank < range->rank)
-        reservation_forget(sched, keeper);
+static void outrank(struct sched *sched, const struct lane *protected, const struct range *range) {
+    if (protected && lane_head(protected)->rank < range->rank)
+        reservation_forget(sched, protected);
 }
 
-void range_enter_line(struct sched *sched, struct range *range) {
+void range_enter_lane(struct sched *sched, struct range *range) {
     if (range->is_claimed || range->job->is_throttled)
         return;
     struct lane *lane = range->lane;
-    const struct queue *leaf = lane->member->queue;
+    const struct queue *leaf = lane->queue_user->queue;
     range->rank = leaf->settings.priorities ? range->job->priority : 0;
     range->link.is_marked = !range->job->has_started;
     outrank(sched, leaf->reservation.lane, range);
-    outrank(sched, leaf->shelter.lane, range);
+    outrank(sched, leaf->overtake_limit.lane, range);
     tree_insert(&lane->ranges, &range->link, range_before);
     if (!range->job->has_started)
         move_bookmark_up(range);
@@ -171,7 +171,7 @@ void range_enter_line(struct sched *sched, struct range *range) {
     window_note_range(sched, range);
 }
 
-void range_leave_line(struct sched *sched, struct range *range) {
+void range_leave_lane(struct sched *sched, struct range *range) {
     struct lane *lane = range->lane;
     if (!tree_contains(&lane->ranges, &range->link))
         return;
@@ -197,7 +197,7 @@ int range_split(struct sched *sched, struct range *range, uint32_t count) {
     rest->count = range->count - count;
     rest->has_own_memory = range->has_own_memory;
     range->count = count;
-    range_enter_line(sched, rest);
+    range_enter_lane(sched, rest);
     return 0;
 }
 
@@ -215,19 +215,19 @@ void range_drop_first(struct sched *sched, struct range *range, uint32_t count) 
     range_set_count(range, range->count - count);
 }
 
-void line_resort(struct sched *sched, struct queue *leaf) {
+void waiting_resort(struct sched *sched, struct queue *leaf) {
     /* Out of line, a range's link is free to chain it to the next. */
     struct tree_link *chain = NULL;
-    while (leaf->members.count > 0) {
-        const struct member *member = leaf->members.entries[0].item;
-        struct range *range = lane_head(member->lanes.entries[0].item);
-        range_leave_line(sched, range);
+    while (leaf->waiting_users.count > 0) {
+        const struct queue_user *queue_user = leaf->waiting_users.entries[0].item;
+        struct range *range = lane_head(queue_user->lanes.entries[0].item);
+        range_leave_lane(sched, range);
         range->link.child[0] = chain;
         chain = &range->link;
     }
     while (chain) {
         struct range *range = CONTAINER_OF(chain, struct range, link);
         chain = chain->child[0];
-        range_enter_line(sched, range);
+        range_enter_lane(sched, range);
     }
 }

@@ -16,8 +16,8 @@
 #include "base/list.h"
 #include "base/sorted-array.h"
 #include "base/tree.h"
+#include "sched/free-resources.h"
 #include "sched/report.h"
-#include "sched/room.h"
 
 enum {
     SHAPE_CLASSES = 61
@@ -85,9 +85,10 @@ struct shape {
     struct hash_link link;
     size_t n_references;
     size_t n_lanes;
-    struct sched_node *home; /* an active node that is big enough, as of `home_version` */
-    uint64_t home_version;
-    size_t rotor;        /* where the next look through the nodes begins */
+    struct sched_node
+        *suitable_node; /* an active node that is big enough, as of `suitable_version` */
+    uint64_t suitable_version;
+    size_t next_node;    /* where the next look through the nodes begins */
     usec_t search_after; /* a look through all nodes for victims failed: not again until then */
     struct tree claims;
     struct list claimed_link;
@@ -103,13 +104,13 @@ struct shape_class {
 };
 
 /* The amounts of one resource in the classes' least demands, from the largest down. */
-struct ladder {
+struct thresholds {
     uint64_t marks; /* of the classes that ask for any */
-    size_t n_rungs;
-    struct rung {
+    size_t n_steps;
+    struct threshold {
         int64_t amount;
         uint64_t marks; /* of the classes that ask for at least this much */
-    } rungs[SHAPE_CLASSES];
+    } steps[SHAPE_CLASSES];
 };
 
 enum tally {
@@ -151,7 +152,7 @@ struct reservation {
 
 /* The first in line among the tasks that fit the whole guarantee. Once it has been overtaken for
  * too long, its own queue's tasks stop taking the room that it needs. */
-struct shelter {
+struct overtake_limit {
     struct lane *lane;
     usec_t from;
 };
@@ -159,14 +160,14 @@ struct shelter {
 /* A queue's own tasks may end faster than its claims come due. If the room that they free retired
  * the oldest deadlines, and the claims that opened in their place got new ones, it would never get
  * back what it has lent. So claims that open as one of its tasks ends take over its earliest. */
-struct legacy {
+struct inherited_deadline {
     uint64_t round; /* in which one of its tasks last ended */
     usec_t due;
 };
 
 struct queue {
     struct queue *parent;
-    struct sorted_array members; /* those with lanes */
+    struct sorted_array waiting_users; /* those with lanes */
     double ratio;
     size_t position;
     uint64_t marks;        /* as in its parent's roster, if `is_listed` */
@@ -186,19 +187,19 @@ struct queue {
     struct list suspended; /* runs */
     struct tree claims;
     struct reservation reservation;
-    struct shelter shelter;
+    struct overtake_limit overtake_limit;
     int64_t count[COUNT_COUNT];
     int64_t active_weight_milli; /* of the members with running or waiting tasks */
     char *path;
     struct list window; /* members with initialized jobs */
-    size_t n_members;
+    size_t n_users;
     struct account account[RESOURCE_MAX];
 
     struct queue_bounds bounds;
     struct sorted_array children;
-    struct list all_members;
+    struct list all_users;
     struct list claims_by_age;
-    struct legacy legacy;
+    struct inherited_deadline inherited_deadline;
     size_t n_leftovers;
 
     uint64_t stamp;          /* for walks that must meet a queue once */
@@ -211,20 +212,20 @@ struct queue {
 
 struct user {
     struct hash_link link;
-    struct list members;
+    struct list in_queues;
     struct resources pinned; /* held or claimed with --no-preempt */
     struct resources allotment;
     bool has_allotment;
     char name[];
 };
 
-#define WEALTH_UNKNOWN (-1.0)
+#define SHARE_UNKNOWN (-1.0)
 
-struct member {
+struct queue_user {
     struct queue *queue;
     struct sorted_array lanes;
     int64_t weight_milli;
-    double wealth;      /* see member_wealth() */
+    double share;       /* see weighted_share() */
     uint32_t n_leaving; /* runs that count in `leaving` */
     bool has_cap;
     bool window_is_stale;
@@ -234,7 +235,7 @@ struct member {
     int32_t top_priority; /* no borrowed run has a higher one */
     uint32_t n_references;
     uint64_t stamp;
-    struct list guaranteed; /* the other runs on active nodes; see member_sort_guaranteed() */
+    struct list guaranteed; /* the other runs on active nodes; see queue_user_sort_guaranteed() */
     int64_t count[COUNT_COUNT];
     struct list window_link;
     struct list window;    /* slots */
@@ -259,7 +260,7 @@ struct bookmark {
 
 struct lane {
     sorted_array_key_t head; /* its first range's place, so that ordering lanes reads no job */
-    struct member *member;
+    struct queue_user *queue_user;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
     uint32_t n_references;
@@ -286,7 +287,7 @@ struct range {
 /* Kept small: there may be millions. */
 struct sched_job {
     struct range own_range; /* most jobs need no other */
-    struct member *member;
+    struct queue_user *queue_user;
     struct shape *shape;
     struct range *ranges;
     void *userdata;
@@ -321,7 +322,7 @@ struct claim {
     uint32_t task;
     struct range *range;
     struct sched_run *run;
-    struct member *member;
+    struct queue_user *queue_user;
     struct shape *shape;
     struct demand demand;
     struct sched_node *node;
@@ -339,7 +340,7 @@ struct claim {
 };
 
 /* What a node's plan wants of a run. */
-struct fate {
+struct victim_plan {
     resource_mask_t yield;  /* what the plan counts on getting from it */
     resource_mask_t wanted; /* what the claim lacked */
     resource_mask_t excess; /* in what its queue was over its guarantee, for a claim to need it */
@@ -353,7 +354,7 @@ struct fate {
 };
 
 struct sched_run {
-    struct member *member;
+    struct queue_user *queue_user;
     struct queue *queue; /* the member's, so that both can be fetched at once */
     struct sched_node *node;
     struct sched_job *job;
@@ -373,7 +374,7 @@ struct sched_run {
     struct device_grant *devices; /* or NULL */
     struct claim *thaw_claim;
     struct list link; /* among its member's guaranteed runs, or its queue's suspended ones */
-    struct fate fate;
+    struct victim_plan plan;
     struct timer timer;
 
     usec_t kill_at;
@@ -406,11 +407,11 @@ struct sched_node {
     uint32_t n_runs;
     size_t runs_capacity;
     struct list suspended;
-    struct room room;
+    struct free_resources free;
     struct list leftovers;
     struct list thaw_link;
     struct list changed_link;
-    struct list ripe_link;
+    struct list reserved_link;
     struct resources claimed;
     struct resources borrowed;
     struct resources capacity; /* vmem is PLENTY where it is not booked */
@@ -432,8 +433,8 @@ struct sched_node {
 
 /* An initialized job. */
 struct slot {
-    struct list member_link;
-    struct list news_link;
+    struct list user_link;
+    struct list change_link;
     struct hash_link job_link;
     struct sched_job *job;
     uint64_t stamp;
@@ -442,22 +443,22 @@ struct slot {
 };
 
 /* One member's candidates on the node that is being planned. */
-struct giver {
+struct user_candidates {
     struct sched_run **runs;
     size_t count;
-    struct sched_run *offer;
+    struct sched_run *victim;
 };
 
 struct pick {
     struct sched_run *run;
-    struct fate before;
-    struct fate after;
+    struct victim_plan before;
+    struct victim_plan after;
 };
 
 /* Grown when a run is made, so that planning cannot fail. */
 struct scratch {
     struct sched_run **runs;
-    struct giver *givers;
+    struct user_candidates *users;
     struct queue **queues;
     struct pick *picks;
     size_t capacity;
@@ -515,7 +516,7 @@ struct sched {
 
     struct hash_table shapes;
     struct shape_class classes[SHAPE_CLASSES];
-    struct ladder ladders[RESOURCE_MAX];
+    struct thresholds thresholds[RESOURCE_MAX];
     resource_mask_t asked_resources; /* those whose ladder has rungs */
     size_t next_class;
     uint64_t live_marks;    /* classes that have shapes */
@@ -536,8 +537,8 @@ struct sched {
     struct list changed_nodes;
     struct list capped_nodes; /* a claim there waits for a ceiling */
     struct list thaw_nodes;
-    struct list ripe_nodes;    /* a firm reservation there may fit */
-    struct list surplus_nodes; /* with victims, the latest plan first */
+    struct list reserved_nodes; /* a firm reservation there may fit */
+    struct list surplus_nodes;  /* with victims, the latest plan first */
     struct list claimed_shapes;
     struct list new_claims;
     struct list hopeless_claims;
@@ -545,12 +546,12 @@ struct sched {
     struct list nodeless_reservations;
     struct list new_reservations;
     struct list window_queues;
-    struct list window_news;
+    struct list window_changes;
     bool claims_may_fit;
     bool borrowers_may_fit;
-    uint64_t n_events;      /* changes to any queue's use or claims */
-    struct retry retry;     /* for all hopeless claims */
-    struct retry last_call; /* for those that are about to be due */
+    uint64_t n_events;         /* changes to any queue's use or claims */
+    struct retry retry;        /* for all hopeless claims */
+    struct retry urgent_retry; /* for those that are about to be due */
 
     struct scratch scratch;
     struct health health;
@@ -611,23 +612,23 @@ static inline int64_t queue_uncommitted(const struct queue *queue, size_t resour
            (resource == RESOURCE_MEMORY ? queue->count[COUNT_LEFTOVER_BYTES] : 0);
 }
 
-typedef int64_t queue_room_t(const struct queue *queue, size_t resource);
+typedef int64_t queue_available_t(const struct queue *queue, size_t resource);
 
 /* The resources in which the demand is more than one of the four rooms above. */
-static inline resource_mask_t queue_lacks(const struct queue *queue, queue_room_t *room,
+static inline resource_mask_t queue_lacks(const struct queue *queue, queue_available_t *available,
                                           struct demand demand) {
     resource_mask_t lacking = 0;
     MASK_FOREACH (r, demand.mask)
-        if (demand.amount[r] > room(queue, r))
+        if (demand.amount[r] > available(queue, r))
             lacking |= RESOURCE_BIT(r);
     return lacking;
 }
 
 /* The same as lacking nothing, but it stops at the first lack. */
-static inline bool queue_has_room(const struct queue *queue, queue_room_t *room,
-                                  struct demand demand) {
+static inline bool queue_fits(const struct queue *queue, queue_available_t *available,
+                              struct demand demand) {
     MASK_FOREACH (r, demand.mask)
-        if (demand.amount[r] > room(queue, r))
+        if (demand.amount[r] > available(queue, r))
             return false;
     return true;
 }
@@ -650,21 +651,21 @@ static inline void queue_tally(struct queue *leaf, enum tally tally, struct dema
 
 /* The classes whose least demand is more of the resource than is left. */
 static inline uint64_t marks_beyond(const struct sched *sched, size_t resource, int64_t left) {
-    const struct ladder *ladder = &sched->ladders[resource];
+    const struct thresholds *thresholds = &sched->thresholds[resource];
     uint64_t marks = 0;
     if (left <= 0)
-        return ladder->marks;
-    for (size_t i = 0; i < ladder->n_rungs; i++)
-        marks = ladder->rungs[i].amount > left ? ladder->rungs[i].marks : marks;
+        return thresholds->marks;
+    for (size_t i = 0; i < thresholds->n_steps; i++)
+        marks = thresholds->steps[i].amount > left ? thresholds->steps[i].marks : marks;
     return marks;
 }
 
 /* Those of the marks of which some shape may fit. */
 static inline uint64_t shape_marks_within(const struct sched *sched, uint64_t marks,
-                                          const struct queue *queue, queue_room_t *room) {
+                                          const struct queue *queue, queue_available_t *available) {
     const resource_mask_t shared = sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM);
     MASK_FOREACH (r, sched->asked_resources) {
-        marks &= ~marks_beyond(sched, r, shared & RESOURCE_BIT(r) ? room(queue, r) : 0);
+        marks &= ~marks_beyond(sched, r, shared & RESOURCE_BIT(r) ? available(queue, r) : 0);
         if (!(marks & SHAPE_MARKS))
             break;
     }

@@ -9,13 +9,13 @@ enum {
     RUNS_CONSIDERED = 64,
     SURPLUSES_CONSIDERED = 8,
     PLANS_TRIED = 16,
-    LAST_CALLS_AT_ONCE = 64,
+    URGENT_RETRIES_AT_ONCE = 64,
 };
 
 /* Between two searches for the claims that no node would take. */
 #define RETRY_PAUSE USEC_PER_SEC
 /* From this long before its deadline, such a claim has no time for that pause. */
-#define LAST_CALL USEC_PER_SEC
+#define URGENT_WITHIN USEC_PER_SEC
 
 struct search {
     struct sched *sched;
@@ -38,7 +38,7 @@ static struct resources claimed_ahead(const struct sched_node *node, const struc
     return claimed;
 }
 
-static bool could_make_room(const struct search *search, const struct sched_node *node) {
+static bool could_free_enough(const struct search *search, const struct sched_node *node) {
     const struct claim *claim = search->claim;
     if (!shape_suits(claim->shape, node))
         return false;
@@ -46,13 +46,13 @@ static bool could_make_room(const struct search *search, const struct sched_node
         search->may_displace ? claimed_ahead(node, claim) : node->claimed;
     MASK_FOREACH (r, claim->demand.mask)
         if (claim->demand.amount[r] >
-            node->room.free.amount[r] + node->borrowed.amount[r] - claimed.amount[r])
+            node->free.total.amount[r] + node->borrowed.amount[r] - claimed.amount[r])
             return false;
     return true;
 }
 
 static bool try_node(struct search *search, struct sched_node *node) {
-    if (node->stamp == search->stamp || !could_make_room(search, node))
+    if (node->stamp == search->stamp || !could_free_enough(search, node))
         return false;
     node->stamp = search->stamp;
     claim_move(search->sched, search->claim, node);
@@ -70,16 +70,16 @@ static bool is_over(const struct search *search) {
     return search->n_runs_left <= 0 || search->n_plans_left <= 0;
 }
 
-static struct sched_run *last_unplanned(const struct member *member) {
-    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS)
-        if (!run->fate.yield && !run->is_killed)
+static struct sched_run *last_unplanned(const struct queue_user *queue_user) {
+    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &queue_user->borrowed, SHAPE_MARKS)
+        if (!run->plan.yield && !run->is_killed)
             return run;
     return NULL;
 }
 
-static bool try_member(struct search *search, const struct member *member) {
-    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &member->borrowed, SHAPE_MARKS) {
-        if (run->fate.yield)
+static bool try_user(struct search *search, const struct queue_user *queue_user) {
+    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &queue_user->borrowed, SHAPE_MARKS) {
+        if (run->plan.yield)
             continue;
         if (try_node(search, run->node))
             return true;
@@ -95,12 +95,12 @@ static bool try_leaf(struct search *search, const struct queue *leaf) {
     if (!queue_excess(leaf, search->claim->demand.mask, TALLY_LEAVING))
         return false;
     const struct sched_run *first = NULL;
-    LIST_FOREACH (struct member, member, &leaf->borrowers, borrower_link) {
-        const struct sched_run *run = last_unplanned(member);
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->borrowers, borrower_link) {
+        const struct sched_run *run = last_unplanned(queue_user);
         if (run && (!first || victim_goes_before(search->sched, run, first)))
             first = run;
     }
-    return first && try_member(search, first->member);
+    return first && try_user(search, first->queue_user);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the queue tree */
@@ -110,7 +110,7 @@ static bool try_subtree(struct search *search, const struct queue *queue) {
     struct queue *children[SIBLINGS_COMPARED];
     size_t count = 0;
     SORTED_ARRAY_FOREACH_BACKWARD (struct queue, child, &queue->children, MARK_BORROWS) {
-        if (child != search->claim->member->queue &&
+        if (child != search->claim->queue_user->queue &&
             (!child->is_leaf || queue_excess(child, search->claim->demand.mask, TALLY_LEAVING)))
             children[count++] = child;
         if (count == SIBLINGS_COMPARED)
@@ -168,7 +168,7 @@ static int scarcest_resource(const struct sched *sched, struct demand demand) {
 }
 
 static const struct queue *subtree_to_search(const struct sched *sched, const struct claim *claim) {
-    ANCESTRY_FOREACH (queue, claim->member->queue)
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
         if (queue->has_ceiling)
             MASK_FOREACH (r, claim->demand.mask)
                 if (queue_headroom(queue, r) < 0)
@@ -191,7 +191,7 @@ static struct sched_node *find_surplus(const struct sched *sched, const struct c
     return NULL;
 }
 
-bool site_on_surplus(struct sched *sched, struct claim *claim) {
+bool claim_node_move_to_surplus(struct sched *sched, struct claim *claim) {
     struct sched_node *node = claim->is_settled ? NULL : find_surplus(sched, claim);
     if (!node)
         return false;
@@ -216,7 +216,7 @@ static struct sched_node *any_suitable_node(const struct sched *sched, struct sh
 }
 
 /* A claim that no node can serve still holds room on one, as that comes free. */
-static void site(struct sched *sched, struct claim *claim) {
+static void choose_node(struct sched *sched, struct claim *claim) {
     struct sched_node *old = claim->node;
     struct search search = {
         .sched = sched,
@@ -243,9 +243,10 @@ static void site(struct sched *sched, struct claim *claim) {
     }
 }
 
-void site_note_hopeless(struct sched *sched, const struct claim *claim) {
+void claim_node_note_hopeless(struct sched *sched, const struct claim *claim) {
     if (!claim->is_missed && !claim->run)
-        sched->last_call.moment = MIN(sched->last_call.moment, claim->urgency.due - LAST_CALL);
+        sched->urgent_retry.moment =
+            MIN(sched->urgent_retry.moment, claim->urgency.due - URGENT_WITHIN);
 }
 
 /* A search is worth repeating only after something has happened. */
@@ -255,36 +256,36 @@ static usec_t retry_moment(const struct sched *sched, const struct retry *retry)
     return is_worth_a_try ? retry->moment : USEC_NEVER;
 }
 
-usec_t site_wakeup(const struct sched *sched) {
-    return MIN(retry_moment(sched, &sched->retry), retry_moment(sched, &sched->last_call));
+usec_t claim_node_wakeup(const struct sched *sched) {
+    return MIN(retry_moment(sched, &sched->retry), retry_moment(sched, &sched->urgent_retry));
 }
 
-static bool is_at_last_call(const struct sched *sched, const struct claim *claim) {
-    return !claim->is_missed && !claim->run && claim->urgency.due - LAST_CALL <= sched->now;
+static bool is_urgent(const struct sched *sched, const struct claim *claim) {
+    return !claim->is_missed && !claim->run && claim->urgency.due - URGENT_WITHIN <= sched->now;
 }
 
-static void retry_hopeless(struct sched *sched, bool only_at_last_call) {
+static void retry_hopeless(struct sched *sched, bool only_urgent) {
     struct list claims;
     list_init(&claims);
     list_splice(&claims, &sched->hopeless_claims);
-    int n_left = LAST_CALLS_AT_ONCE;
+    int n_left = URGENT_RETRIES_AT_ONCE;
     struct claim *claim;
     while ((claim = LIST_FIRST(&claims, struct claim, link))) {
         list_remove(&claim->link);
         list_append(&sched->hopeless_claims, &claim->link);
-        site_note_hopeless(sched, claim);
-        if (only_at_last_call && (!is_at_last_call(sched, claim) || n_left-- <= 0))
+        claim_node_note_hopeless(sched, claim);
+        if (only_urgent && (!is_urgent(sched, claim) || n_left-- <= 0))
             continue;
-        plan_revoke(sched, claim->node);
+        plan_invalidate(sched, claim->node);
         if (!claim->run)
-            site(sched, claim);
+            choose_node(sched, claim);
     }
 }
 
-int site_claims(struct sched *sched) {
+int claim_node_choose(struct sched *sched) {
     struct claim *claim = LIST_FIRST(&sched->new_claims, struct claim, link);
     if (claim) {
-        site(sched, claim);
+        choose_node(sched, claim);
     } else if (retry_moment(sched, &sched->retry) <= sched->now) {
         retry_hopeless(sched, false);
         sched->retry = (struct retry){usec_add(sched->now, RETRY_PAUSE), sched->n_events};
@@ -294,10 +295,10 @@ int site_claims(struct sched *sched) {
     return STEP_CHANGED;
 }
 
-int site_last_calls(struct sched *sched) {
-    if (retry_moment(sched, &sched->last_call) > sched->now)
+int claim_node_retry_urgent(struct sched *sched) {
+    if (retry_moment(sched, &sched->urgent_retry) > sched->now)
         return STEP_IDLE;
-    sched->last_call = (struct retry){USEC_NEVER, sched->n_events};
+    sched->urgent_retry = (struct retry){USEC_NEVER, sched->n_events};
     retry_hopeless(sched, true);
     return STEP_CHANGED;
 }
