@@ -167,18 +167,9 @@ static int scarcest_resource(const struct sched *sched, struct demand demand) {
     return scarcest;
 }
 
-static const struct queue *subtree_to_search(const struct sched *sched, const struct claim *claim) {
-    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
-        if (queue->has_ceiling)
-            MASK_FOREACH (r, claim->demand.mask)
-                if (queue_headroom(queue, r) < 0)
-                    return queue;
-    return &sched->root;
-}
-
 static struct sched_node *find_surplus(const struct sched *sched, const struct claim *claim) {
     int n_left = SURPLUSES_CONSIDERED;
-    if (claim->run || subtree_to_search(sched, claim) != &sched->root)
+    if (claim->run || claim_exceeded_ceiling(claim))
         return NULL;
     LIST_FOREACH (struct sched_node, node, &sched->surplus_nodes, surplus_link) {
         if (n_left-- == 0)
@@ -218,6 +209,7 @@ static struct sched_node *any_suitable_node(const struct sched *sched, struct sh
 /* A claim that no node can serve still holds room on one, as that comes free. */
 static void choose_node(struct sched *sched, struct claim *claim) {
     struct sched_node *old = claim->node;
+    const struct queue *capping = claim_exceeded_ceiling(claim);
     struct search search = {
         .sched = sched,
         .claim = claim,
@@ -229,7 +221,7 @@ static void choose_node(struct sched *sched, struct claim *claim) {
     if (old)
         old->stamp = search.stamp;
     if (sched->n_active_nodes > 1 && !claim->shape->key.node &&
-        (try_surplus(&search) || try_subtree(&search, subtree_to_search(sched, claim)) ||
+        (try_surplus(&search) || try_subtree(&search, capping ? capping : &sched->root) ||
          try_all_nodes(&search)))
         return;
     struct sched_node *node = old ? old : any_suitable_node(sched, claim->shape);

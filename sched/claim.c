@@ -41,6 +41,14 @@ struct claim *claim_find(const struct sched *sched, const struct sched_job *job,
     return NULL;
 }
 
+const struct queue *claim_exceeded_ceiling(const struct claim *claim) {
+    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
+        MASK_FOREACH (r, queue->has_ceiling ? claim->demand.mask : 0)
+            if (queue_headroom(queue, r) < 0)
+                return queue;
+    return NULL;
+}
+
 void claim_set_promised(struct claim *claim, bool promised) {
     if (promised != claim->is_promised)
         queue_tally(claim->queue_user->queue, TALLY_PROMISED, claim->demand, promised ? 1 : -1);
@@ -179,7 +187,7 @@ int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
         .run = run,
         .queue_user = run->queue_user,
         .shape = run->shape,
-        .demand = demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
+        .demand = run_cpus(run),
     };
     run->thaw_claim = claim;
     enter(sched, claim, usec_add(sched->now, run->queue->settings.reclaim_within));

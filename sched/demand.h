@@ -12,6 +12,8 @@ typedef unsigned resource_mask_t;
 /* Stands for "no limit" where sums of real amounts must not overflow. */
 #define PLENTY (INT64_MAX / 2)
 
+static const struct resources NO_RESOURCES;
+
 /* `position` takes the position of each bit that is set. */
 #define MASK_FOREACH(position, mask)                                                               \
     for (uint64_t position##_rest = (mask), position;                                              \

@@ -31,10 +31,8 @@ static struct gain *gain_of(const struct sched *sched, const struct sched_node *
 }
 
 static void note_free(struct gain *gain, const struct sched_node *node) {
-    static const struct resources NOTHING;
     const int64_t *free = node->free.total.amount;
-    /* Most nodes have no claims, and are spared a cache line. */
-    const int64_t *claimed = (node->n_claims > 0 ? &node->claimed : &NOTHING)->amount;
+    const int64_t *claimed = node->claimed.amount;
     gain->cpus_milli = MAX(free[RESOURCE_CPUS] - claimed[RESOURCE_CPUS], 0);
     gain->memory_bytes = MAX(free[RESOURCE_MEMORY] - claimed[RESOURCE_MEMORY], 0);
 }

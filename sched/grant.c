@@ -85,18 +85,9 @@ int grant_on_changed_nodes(struct sched *sched, struct sched_action *action) {
     return STEP_IDLE;
 }
 
-static bool ceilings_cover_claims(const struct claim *claim) {
-    ANCESTRY_FOREACH (queue, claim->queue_user->queue)
-        if (queue->has_ceiling)
-            MASK_FOREACH (r, claim->demand.mask)
-                if (queue_headroom(queue, r) < 0)
-                    return false;
-    return true;
-}
-
 static struct claim *first_under_ceilings(const struct shape *shape) {
     TREE_FOREACH (struct claim, claim, &shape->claims, shape_link)
-        if (ceilings_cover_claims(claim))
+        if (!claim_exceeded_ceiling(claim))
             return claim;
     return NULL;
 }

@@ -38,7 +38,6 @@ void operations_date(struct sched *sched) {
 }
 
 void operations_end_run(struct sched *sched) {
-    static const struct resources NOTHING;
     struct health *health = &sched->health;
     if (!health->operations)
         return;
@@ -48,7 +47,7 @@ void operations_end_run(struct sched *sched) {
         record->last_run_count = health->count[kind];
         record->last_run_resources = health->resources[kind];
         health->count[kind] = 0;
-        health->resources[kind] = NOTHING;
+        health->resources[kind] = NO_RESOURCES;
     }
     health->last_operations = health->operations;
     health->operations = 0;

@@ -38,6 +38,8 @@ void queue_reorder(const struct sched *sched, struct queue *leaf);
 void queue_refresh_marks(struct queue *queue);
 void queue_uncap(struct queue *leaf);
 bool queue_is_within(const struct queue *queue, const struct queue *ancestor);
+/* The child of `ancestor` that is or contains `leaf`, or NULL. */
+struct queue *queue_child_toward(const struct queue *ancestor, const struct queue *leaf);
 /* The lowest queue whose ceiling has no room for the demand, or NULL. */
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
 
@@ -268,6 +270,8 @@ void claim_close(struct sched *sched, struct claim *claim);
 void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node);
 /* `node` may be NULL. */
 void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node);
+/* The lowest queue whose use and claims exceed its ceiling in a resource of this claim, or NULL. */
+const struct queue *claim_exceeded_ceiling(const struct claim *claim);
 void claim_set_promised(struct claim *claim, bool promised);
 void claim_forget_job(struct sched *sched, const struct sched_job *job);
 int claim_announce_closed(struct sched *sched, struct sched_action *action);

@@ -10,8 +10,7 @@ static bool stop(struct verdict *verdict, enum sched_wait wait, resource_mask_t 
     return resources;
 }
 
-static inline void check_caps(const struct sched *sched, const struct lane *lane,
-                              struct verdict *ret) {
+void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     const struct queue_user *queue_user = lane->queue_user;
     const struct demand demand = lane->shape->demand;
     *ret = (struct verdict){.wait = WAIT_TURN, .queue = queue_user->queue};
@@ -26,10 +25,6 @@ static inline void check_caps(const struct sched *sched, const struct lane *lane
         (void)stop(
             ret, WAIT_ALLOTMENT,
             demand_exceeds_rest(demand, &queue_user->user->allotment, &queue_user->user->pinned));
-}
-
-void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
-    check_caps(sched, lane, ret);
 }
 
 static resource_mask_t beyond_guarantee(const struct lane *lane) {
@@ -111,7 +106,7 @@ static void check_overtake_limit(const struct sched *sched, const struct lane *l
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     const struct queue *leaf = lane->queue_user->queue;
     const struct demand demand = lane->shape->demand;
-    check_caps(sched, lane, ret);
+    lane_check_caps(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
         return;
     ret->is_entitled =

@@ -3,6 +3,9 @@
 #include "base/text.h"
 #include "sched/internal.h"
 
+#include <assert.h>
+#include <string.h>
+
 /* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
 #define PRESSURE_HOLD_OFF (60 * USEC_PER_SEC)
 
@@ -55,14 +58,13 @@ void node_add_run(struct sched_node *node, struct sched_run *run) {
     node->runs[node->n_runs] = NULL;
 }
 
-/* From the end, where a reclaim's victims are. Each that it passes moves down a place. */
+/* Searches from the end, because a reclaim takes the newest runs. The others keep their order. */
 void node_remove_run(struct sched_node *node, const struct sched_run *run) {
-    struct sched_run *in_hand = NULL;
-    for (uint32_t i = node->n_runs--; in_hand != run;) {
-        struct sched_run *taken = node->runs[--i];
-        node->runs[i] = in_hand;
-        in_hand = taken;
-    }
+    uint32_t i = node->n_runs;
+    do
+        assert(i > 0);
+    while (node->runs[--i] != run);
+    memmove(&node->runs[i], &node->runs[i + 1], (node->n_runs-- - i) * sizeof(struct sched_run *));
 }
 
 void node_discard(struct sched *sched, struct sched_node *node) {

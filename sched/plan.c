@@ -21,8 +21,6 @@ struct planner {
     size_t n_picks;
 };
 
-static const struct resources NOTHING;
-
 bool plan_is_cheap(const struct sched_node *node) {
     return node->n_runs + node->n_claims <= CHEAP_PLAN_SIZE;
 }
@@ -121,7 +119,7 @@ static int64_t planned_headroom(const struct queue *queue, size_t r) {
  */
 static resource_mask_t find_lack(const struct planner *planner, const struct claim *claim,
                                  struct lack *ret) {
-    resource_mask_t all = free_resources_lack(&planner->free, claim->demand, &NOTHING);
+    resource_mask_t all = free_resources_lack(&planner->free, claim->demand, &NO_RESOURCES);
     *ret = (struct lack){all, 0, &planner->sched->root, claim->queue_user->queue};
     if (all)
         ret->amount = planner->unserved.amount[first_resource(all)] -

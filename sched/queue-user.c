@@ -28,14 +28,6 @@ static void apply_rules(const struct policy *policy, const char *user, const cha
     }
 }
 
-/* From the root down, so that the nearest setting wins. */
-static const struct queue *child_toward(const struct queue *ancestor, const struct queue *leaf) {
-    ANCESTRY_FOREACH (queue, leaf)
-        if (queue->parent == ancestor)
-            return queue;
-    return NULL;
-}
-
 void user_limits_get(const struct sched *sched, const struct queue *leaf, const char *user,
                      const struct resources *capacity, struct user_limits *ret) {
     ret->weight_milli = MILLI;
@@ -44,7 +36,8 @@ void user_limits_get(const struct sched *sched, const struct queue *leaf, const 
     override_limit(&ret->allotment, &sched->policy->allotment, capacity);
     override_limit(&ret->cap, &leaf->settings.user_max, capacity);
     apply_rules(sched->policy, user, NULL, capacity, ret);
-    for (const struct queue *queue = &sched->root; (queue = child_toward(queue, leaf));)
+    /* From the root down, so that the nearest setting wins. */
+    for (const struct queue *queue = &sched->root; (queue = queue_child_toward(queue, leaf));)
         apply_rules(sched->policy, user, queue->path, capacity, ret);
 }
 

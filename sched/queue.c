@@ -162,6 +162,13 @@ bool queue_is_within(const struct queue *queue, const struct queue *ancestor) {
     return queue;
 }
 
+struct queue *queue_child_toward(const struct queue *ancestor, const struct queue *leaf) {
+    ANCESTRY_FOREACH (queue, leaf)
+        if (queue->parent == ancestor)
+            return (struct queue *)queue;
+    return NULL;
+}
+
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand) {
     ANCESTRY_FOREACH (queue, leaf)
         if (queue->has_ceiling && queue_lacks(queue, queue_headroom, demand))

@@ -2,20 +2,16 @@
  * own if it fits the guarantee. */
 #include "sched/internal.h"
 
-static struct demand cpus_of(const struct sched_run *run) {
-    return demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS));
-}
-
 static bool wants_thaw(const struct sched_run *run) {
     const struct queue_user *queue_user = run->queue_user;
     return node_takes_work(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
            run->stops_at == USEC_NEVER &&
-           !demand_exceeds_rest(cpus_of(run), &queue_user->cap, &queue_user->held);
+           !demand_exceeds_rest(run_cpus(run), &queue_user->cap, &queue_user->held);
 }
 
 static bool cpus_are_free(const struct sched_run *run) {
-    return !free_resources_lack(&run->node->free, cpus_of(run), &run->node->claimed) &&
-           !queue_capping(run->queue, cpus_of(run));
+    return !free_resources_lack(&run->node->free, run_cpus(run), &run->node->claimed) &&
+           !queue_capping(run->queue, run_cpus(run));
 }
 
 static bool is_entitled(const struct sched_run *run) {
@@ -23,7 +19,7 @@ static bool is_entitled(const struct sched_run *run) {
     MASK_FOREACH (r, run_booking(run).mask)
         if (queue_unused_guarantee(leaf, r) < 0)
             return false;
-    return !queue_lacks(leaf, queue_unused_guarantee, cpus_of(run)) &&
+    return !queue_lacks(leaf, queue_unused_guarantee, run_cpus(run)) &&
            shape_suits(run->shape, run->node);
 }
 

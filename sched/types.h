@@ -590,6 +590,10 @@ static inline struct demand run_booking(const struct sched_run *run) {
                        run->is_suspended ? ~RESOURCE_BIT(RESOURCE_CPUS) : ALL_RESOURCES);
 }
 
+static inline struct demand run_cpus(const struct sched_run *run) {
+    return demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS));
+}
+
 static inline int64_t queue_whole_guarantee(const struct queue *queue, size_t resource) {
     return queue->account[resource].guarantee;
 }

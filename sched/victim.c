@@ -159,13 +159,6 @@ size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int re
     return best;
 }
 
-static struct queue *child_holding(const struct queue *parent, const struct sched_run *run) {
-    ANCESTRY_FOREACH (queue, run->queue)
-        if (queue->parent == parent)
-            return queue;
-    return NULL;
-}
-
 static const struct queue *choose_leaf(struct sched *sched, const struct candidates *candidates,
                                        const struct lack *lack) {
     const struct queue *queue = lack->subtree;
@@ -176,7 +169,7 @@ static const struct queue *choose_leaf(struct sched *sched, const struct candida
         size_t count = 0;
         for (size_t i = 0; i < candidates->n_users; i++) {
             const struct sched_run *victim = candidates->users[i].victim;
-            struct queue *child = victim ? child_holding(queue, victim) : NULL;
+            struct queue *child = victim ? queue_child_toward(queue, victim->queue) : NULL;
             if (child && child->stamp != stamp) {
                 child->stamp = stamp;
                 children[count++] = child;

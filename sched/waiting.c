@@ -25,9 +25,9 @@ int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shap
             return 0;
         }
 
-    const bool has_entry = sorted_array_reserve(&queue_user->lanes, queue_user->n_lanes + 1) == 0;
-    struct lane *lane = has_entry ? malloc(sizeof(*lane)) : NULL;
-    if (!lane) {
+    struct lane *lane = malloc(sizeof(*lane));
+    if (!lane || sorted_array_reserve(&queue_user->lanes, queue_user->n_lanes + 1) < 0) {
+        free(lane);
         shape_release(sched, shape);
         return -ENOMEM;
     }

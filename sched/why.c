@@ -157,11 +157,10 @@ static struct resources held_ahead_of(const struct sched_node *node, const struc
 static void explain_shortage(struct sched *sched, const struct queue *leaf, struct demand demand,
                              const struct sched_node *node, const struct claim *claim,
                              struct sched_why *why) {
-    static const struct resources NOTHING;
     const struct resources others = held_ahead_of(node, claim);
     const resource_mask_t missing = demand_exceeds_rest(demand, &node->free.total, &others);
     const resource_mask_t lacking =
-        missing ? missing : free_resources_lack(&node->free, demand, &NOTHING);
+        missing ? missing : free_resources_lack(&node->free, demand, &NO_RESOURCES);
     why->reason = lacking && !missing ? WAIT_FRAGMENTED : WAIT_RESOURCES;
     set_resource(why, demand, lacking);
     describe_node(sched, node, &others, why);
@@ -200,9 +199,7 @@ static void explain_suspended(struct sched *sched, const struct sched_job *job,
         if (run->thaw_claim)
             explain_claim(sched, run->thaw_claim, why);
         else
-            explain_shortage(sched, run->queue,
-                             demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS)),
-                             run->node, NULL, why);
+            explain_shortage(sched, run->queue, run_cpus(run), run->node, NULL, why);
         return;
     }
 }
