@@ -1,5 +1,6 @@
 #include "base/sorted-array.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,6 +64,7 @@ static uint32_t locate(const struct sorted_array *array, sorted_array_key_t key)
 
 void sorted_array_insert(struct sorted_array *array, sorted_array_key_t key, void *item,
                          uint64_t marks) {
+    assert(array->count < array->capacity);
     const uint32_t position = locate(array, key);
     if (array->n_vacant > 0 && position < array->count / 2) {
         move(array->entries - 1, array->entries, position);
@@ -83,6 +85,7 @@ void sorted_array_insert(struct sorted_array *array, sorted_array_key_t key, voi
 
 struct sorted_array_entry *sorted_array_find(const struct sorted_array *array,
                                              sorted_array_key_t key, const void *item) {
+    assert(array->count > 0);
     struct sorted_array_entry *entry = array->entries;
     if (array->count > SHORT_RUN && entry->item != item)
         for (entry += locate(array, key) - 1; entry->item != item;)

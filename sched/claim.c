@@ -150,6 +150,7 @@ static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
 }
 
 int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim) {
+    assert(!range->is_claimed);
     AUTO_FREE struct claim *claim = malloc(sizeof(*claim));
     if (!claim || range_split(sched, range, 1) < 0)
         return -ENOMEM;
@@ -178,6 +179,7 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
 }
 
 int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
+    assert(run->is_suspended && !run->thaw_claim);
     struct claim *claim = malloc(sizeof(*claim));
     if (!claim)
         return -ENOMEM;

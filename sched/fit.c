@@ -61,6 +61,7 @@ void node_gain(struct sched *sched, struct sched_node *node) {
         return;
     if (sched->n_gains >= 2 * sched->n_nodes)
         compact_gains(sched);
+    assert(sched->n_gains < sched->gains_capacity);
     node->gain_position = sched->n_gains++;
     sched->gains[node->gain_position] = (struct gain){.epoch = ++sched->epoch, .node = node};
     struct gain *gain = &sched->gains[node->gain_position];

@@ -70,6 +70,7 @@ void operations_release_name(struct sched *sched, char *name) {
             free(health->gone_names[i]);
             health->gone_names[i] = MOVE(name);
         }
+    assert(!is_named(health, name));
     free(name);
 }
 

@@ -19,6 +19,7 @@ static void follow_throttle(struct sched *sched, struct sched_job *job) {
 }
 
 void throttle_count(struct sched *sched, struct sched_job *job, int change) {
+    assert(change > 0 || job->n_active > 0);
     job->n_active += (uint32_t)change;
     follow_throttle(sched, job);
 }
@@ -92,6 +93,7 @@ static void unclaim(struct sched *sched, const struct range *range) {
 
 void sched_job_remove(struct sched *sched, struct sched_job *job) {
     (void)sched_job_dequeue(sched, job, 0, UINT32_MAX);
+    assert(job->n_active == 0 && !job->ranges);
     claim_forget_job(sched, job);
     window_drop(sched, job);
     queue_user_count(job->queue_user, COUNT_JOBS, -1);

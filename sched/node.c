@@ -54,6 +54,7 @@ int node_reserve_run(struct sched_node *node) {
 }
 
 void node_add_run(struct sched_node *node, struct sched_run *run) {
+    assert(node->n_runs + 1 < node->runs_capacity);
     node->runs[node->n_runs++] = run;
     node->runs[node->n_runs] = NULL;
 }

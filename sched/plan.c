@@ -142,6 +142,8 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
                  const struct lack *lack, resource_mask_t lacking) {
     const bool freeze = run->job->on_reclaim == ON_RECLAIM_SUSPEND && !run->is_warned &&
                         run->stops_at == USEC_NEVER && lacking == RESOURCE_BIT(RESOURCE_CPUS);
+    assert(run->is_borrowed && !run->is_killed);
+    assert(planner->n_picks < 2 * planner->sched->scratch.capacity);
     struct pick *pick = &planner->picks[planner->n_picks++];
     *pick = (struct pick){run, run->plan, run->plan};
     /* One that an earlier claim would only have frozen still goes in time for that claim. */

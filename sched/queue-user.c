@@ -133,6 +133,8 @@ int queue_user_acquire(struct sched *sched, const char *queue, const char *user,
 void queue_user_release(struct sched *sched, struct queue_user *queue_user) {
     if (!queue_user || --queue_user->n_references > 0)
         return;
+    assert(queue_user->n_lanes == 0 && !queue_user_is_active(queue_user));
+    assert(list_is_empty(&queue_user->window));
     list_remove(&queue_user->queue_link);
     list_remove(&queue_user->user_link);
     list_remove(&queue_user->window_link);

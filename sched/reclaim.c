@@ -32,6 +32,7 @@ static const char *explain_victim(const struct sched_run *run) {
 }
 
 static void name_claimant(const struct sched_run *run, struct sched_action *action) {
+    assert(!run->node->plan_is_stale);
     const struct claim *claim = run->plan.claim;
     action->claimant = (struct sched_claimant){
         .job = claim->job->id,
@@ -196,6 +197,7 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
 
 int timers_fire(struct sched *sched, struct sched_action *action) {
     struct timer *timer = CONTAINER_OF(sched->timers.first, struct timer, link);
+    assert(timer->moment <= sched->now);
     switch (timer->kind) {
     case TIMER_VICTIM:
         return on_victim_timer(sched, CONTAINER_OF(timer, struct sched_run, timer), action);

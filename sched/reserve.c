@@ -28,6 +28,7 @@ void reservation_widen(struct sched *sched, struct sched_node *node) {
 
 static void take_node(struct sched *sched, struct reservation *reservation,
                       struct sched_node *node) {
+    assert(!reservation->node && !node->reservation);
     reservation->node = node;
     node->reservation = reservation;
     list_remove(&reservation->link);
@@ -61,6 +62,7 @@ static struct sched_node *choose_node(const struct sched *sched, struct shape *s
 
 void reservation_open(struct sched *sched, struct lane *lane) {
     struct reservation *reservation = &lane->queue_user->queue->reservation;
+    assert(!reservation->lane);
     reservation->lane = lane;
     lane->queue_user->queue->limits_may_stop = true;
     struct sched_node *node = choose_node(sched, lane->shape);
@@ -214,6 +216,7 @@ resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
 }
 
 int reservation_announce(struct sched *sched, struct sched_action *action) {
+    assert(!list_is_empty(&sched->new_reservations));
     struct reservation *reservation =
         CONTAINER_OF(list_pop(&sched->new_reservations), struct reservation, link);
     const struct range *head = lane_head(reservation->lane);

@@ -55,6 +55,7 @@ static int compare_for_demotion(const void *a, const void *b) {
 void queue_user_sort_guaranteed(const struct sched *sched, struct queue_user *queue_user) {
     if (queue_user->guaranteed_are_sorted || list_is_empty(&queue_user->guaranteed))
         return;
+    assert((size_t)queue_user->count[COUNT_RUNNING] <= sched->scratch.capacity);
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
     LIST_FOREACH (struct sched_run, run, &queue_user->guaranteed, link)
@@ -123,6 +124,7 @@ static void account_if_active(struct sched *sched, struct sched_run *run, int ti
 }
 
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed) {
+    assert(node_is_active(run->node));
     queue_user_note_change(sched, run->queue_user, run->shape, -1);
     account_by_kind(run, -1);
     run->is_borrowed = borrowed;

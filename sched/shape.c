@@ -93,6 +93,7 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
 void shape_release(struct sched *sched, struct shape *shape) {
     if (!shape || --shape->n_references > 0)
         return;
+    assert(shape->n_lanes == 0 && !shape->claims.first);
     if (--class_of(sched, shape)->n_shapes == 0)
         sched->live_marks &= ~shape->mark;
     if (shape->key.node)

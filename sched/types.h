@@ -19,6 +19,8 @@
 #include "sched/free-resources.h"
 #include "sched/report.h"
 
+#include <assert.h>
+
 enum {
     SHAPE_CLASSES = 61
 };

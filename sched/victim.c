@@ -61,6 +61,7 @@ void candidates_gather(struct sched *sched, struct sched_node *node, struct cand
     *ret = (struct candidates){.users = sched->scratch.users};
     if (node->n_runs == 0)
         return;
+    assert(node->n_runs <= sched->scratch.capacity);
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;
     ret->stopping = runs + node->n_runs;

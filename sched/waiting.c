@@ -42,6 +42,7 @@ int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shap
 void lane_release(struct sched *sched, struct lane *lane) {
     if (!lane || --lane->n_references > 0)
         return;
+    assert(!lane->ranges.first);
     hash_remove(&sched->lanes, &lane->key_link);
     shape_release(sched, lane->shape);
     lane->queue_user->n_lanes--;
@@ -113,6 +114,7 @@ struct range *range_allocate(struct sched_job *job) {
 }
 
 void range_free(struct sched *sched, struct range *range) {
+    assert(!range->is_claimed);
     range_leave_lane(sched, range);
     range_set_count(range, 0);
     *range->previous_next = range->next;
