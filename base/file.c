@@ -96,7 +96,7 @@ int directory_make(const char *path, mode_t mode) {
     for (char *slash = strchr(partial + strspn(partial, "/"), '/');
          slash && slash[strspn(slash, "/")]; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        (void)mkdir(partial, 0755); /* a failure shows in the last step */
+        (void)mkdir(partial, 0755); /* if this fails, so does the last mkdir() */
         *slash = '/';
     }
     return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;

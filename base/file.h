@@ -30,6 +30,6 @@ int directory_make(const char *path, mode_t mode);
 /* Whether a directory is on another file system than the one that holds it. */
 bool file_is_mount_point(const char *directory);
 
-/* Before a mount point that was seen on another machine, or in a container. The node needs it
+/* A prefix for a mount point that was seen on another machine, or in a container. The node needs it
  * mounted only if its own /etc/fstab has it. */
 #define MOUNT_POINT_IF_IN_FSTAB "?"

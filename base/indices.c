@@ -114,7 +114,8 @@ const char *task_indices_text(struct task_indices indices) {
     return indices.list ? (const char *)&indices.list->ranges[indices.list->n_ranges] : NULL;
 }
 
-/* The last range that begins at or below both, or else the first. */
+/* The last range whose first index and first number are at or below those given, or else the first
+ * range. */
 static struct listed_range find_range(struct task_indices indices, int64_t number, int64_t index) {
     if (!indices.list)
         return (struct listed_range){{indices.first, indices.step, indices.count}, 0};

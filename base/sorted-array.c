@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    /* Reading this many in a row is quicker than halving, whose loads wait for one another. */
+    /* Up to this many entries, a linear search is faster than a binary one. */
     SHORT_RUN = 64
 };
 
@@ -20,7 +20,8 @@ static void move(struct sorted_array_entry *to, const struct sorted_array_entry 
         memmove(to, from, count * sizeof(*to));
 }
 
-/* A third stays spare, so that a set that drifts along the array is seldom moved back. */
+/* Keeps a third spare, so that entries added at the end and removed from the front are seldom
+ * moved. */
 int sorted_array_reserve(struct sorted_array *array, size_t count) {
     if (count + count / 2 <= array->capacity)
         return 0;
@@ -95,7 +96,7 @@ struct sorted_array_entry *sorted_array_find(const struct sorted_array *array,
     return entry;
 }
 
-/* One entry has lost these marks, but others may have them too. */
+/* Clears those of `marks` that no entry has any more. */
 static void drop_unused_marks(struct sorted_array *array, uint64_t marks) {
     for (uint32_t i = 0; marks && i < array->count; i++)
         marks &= ~array->entries[i].marks;
@@ -125,7 +126,7 @@ static bool stays(const struct sorted_array *array, const struct sorted_array_en
 void sorted_array_update(struct sorted_array *array, struct sorted_array_entry *entry,
                          sorted_array_key_t key, uint64_t marks) {
     const struct sorted_array_entry old = *entry;
-    /* From one end of a long array to the other, this way moves no other entry. */
+    /* In a long array, removing and inserting moves fewer entries than shifting all in between. */
     if (array->count > SHORT_RUN && !stays(array, entry, key)) {
         sorted_array_remove(array, entry);
         sorted_array_insert(array, key, old.item, marks);

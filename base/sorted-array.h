@@ -1,9 +1,8 @@
 /* An ordered set in one array, for sets that are searched far more often than they are large.
  *
- * Keys and marks lie beside the pointers to the items, so a search reads a few adjacent cache lines
- * where a tree would wait for one item after another. A change moves the entries on its shorter
- * side, which costs nothing at either end. All zeroes is an empty roster. Only
- * sorted_array_reserve() allocates. */
+ * Each entry has marks, a set of bits by which a search skips entries without reading their items.
+ * A change moves the entries on its shorter side, which costs nothing at either end. All zeroes is
+ * an empty array. Only sorted_array_reserve() allocates. */
 #pragma once
 
 #include "base/macro.h"
@@ -28,20 +27,20 @@ struct sorted_array {
     uint32_t capacity;
 };
 
-/* Makes room for `count` entries in all. Returns 0 or -ENOMEM. */
+/* Allocates for `count` entries in all. Returns 0 or -ENOMEM. */
 int sorted_array_reserve(struct sorted_array *array, size_t count);
-/* Keeps the room. */
+/* Keeps the allocation. */
 void sorted_array_empty(struct sorted_array *array);
 void sorted_array_free(struct sorted_array *array);
 
-/* There must be room. It goes after those with the same key. */
+/* sorted_array_reserve() must have allowed for it. It goes after entries with the same key. */
 void sorted_array_insert(struct sorted_array *array, sorted_array_key_t key, void *item,
                          uint64_t marks);
-/* The item must be there, with this key. The result is valid until the roster next changes. */
+/* The item must be there, with this key. The result is valid until the array next changes. */
 struct sorted_array_entry *sorted_array_find(const struct sorted_array *array,
                                              sorted_array_key_t key, const void *item);
 void sorted_array_remove(struct sorted_array *array, struct sorted_array_entry *entry);
-/* With the key that it has, this moves nothing, and so is safe during a walk. */
+/* If the key is unchanged no entry moves, so that is safe during a walk. */
 void sorted_array_update(struct sorted_array *array, struct sorted_array_entry *entry,
                          sorted_array_key_t key, uint64_t marks);
 
@@ -53,7 +52,8 @@ static inline sorted_array_key_t sorted_array_key(int32_t descending, int64_t se
     return (sorted_array_key_t)first << 96 | (sorted_array_key_t)middle << 32 | third;
 }
 
-/* The item of the first entry with one of the marks from `*position` on, which it moves there. */
+/* The item of the first entry from `*position` on that has one of the marks, or NULL. Sets
+ * `*position` to that entry. */
 static inline void *sorted_array_seek(const struct sorted_array *array, uint32_t *position,
                                       uint64_t marks) {
     for (uint32_t i = *position; i < array->count; i++)

@@ -9,7 +9,7 @@
 
 enum timeslice_heirs {
     TIMESLICE_INHERITED,
-    TIMESLICE_NOT_INHERITED, /* and nor is a negative nice value, even by threads */
+    TIMESLICE_NOT_INHERITED, /* nor is a negative nice value inherited, even by threads */
 };
 
 /* For the calling thread, unless an admin has given it another scheduling policy. Returns the

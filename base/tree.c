@@ -71,7 +71,7 @@ void tree_remove(struct tree *tree, struct tree_link *link) {
         tree->last = tree_previous(link);
     while (link->child[LEFT] && link->child[RIGHT])
         rotate_up(tree, link->child[rank_of(link->child[RIGHT]) > rank_of(link->child[LEFT])]);
-    /* Without a mark of its own, it can go without changing any sum. */
+    /* Clear the mark first, so that removing the link changes no ancestor's `has_marks`. */
     const bool is_marked = link->is_marked;
     tree_set_mark(link, false);
     struct tree_link *heir = link->child[link->child[LEFT] ? LEFT : RIGHT];
@@ -123,7 +123,7 @@ struct tree_link *tree_previous(const struct tree_link *link) {
     return step(link, LEFT);
 }
 
-/* There must be one. */
+/* The subtree must have a marked link. */
 static struct tree_link *first_marked_from(struct tree_link *link) {
     while (link->has_marks[LEFT] || !link->is_marked)
         link = link->child[link->has_marks[LEFT] ? LEFT : RIGHT];

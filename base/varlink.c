@@ -9,8 +9,8 @@
 
 enum {
     RECEIVE_CHUNK_BYTES = 16 * 1024,
-    /* The most that the kernel passes at once. It would close those that we had no room for itself,
-     * on our thread. */
+    /* The most that the kernel passes at once. With a smaller buffer it would close the excess
+     * itself, which could block this thread. */
     KERNEL_FDS_MAX = 253,
     CONTAINER_WEIGHT = 100,
 };

@@ -1,4 +1,4 @@
-/* Judging a new job: its queue, its defaults, and whether it could ever start. */
+/* Admitting a new job: its queue, its defaults, and whether it could ever start. */
 #include "base/array.h"
 #include "base/text.h"
 #include "sched/internal.h"
@@ -340,7 +340,7 @@ static bool check_guarantee(const struct check *check, const struct resources *g
     return true;
 }
 
-/* Against all known nodes, so that a node's outage refuses nothing. */
+/* Shares are of all known nodes, so that no job is refused because of an outage. */
 static bool check_shares(struct check *check) {
     const struct sched *sched = check->sched;
     const struct queue *leaf = check->leaf;

@@ -1,4 +1,4 @@
-/* Choosing the node on which a claim holds room and takes victims.
+/* Choosing the node on which a claim holds resources and takes victims.
  *
  * The search goes down the queue tree as the choice of a victim does, and tries the nodes of the
  * tasks that should go first. Only if none of those will do does it look through all nodes. */
@@ -12,9 +12,9 @@ enum {
     URGENT_RETRIES_AT_ONCE = 64,
 };
 
-/* Between two searches for the claims that no node would take. */
+/* The time between two searches for the hopeless claims. */
 #define RETRY_PAUSE USEC_PER_SEC
-/* From this long before its deadline, such a claim has no time for that pause. */
+/* This close to its deadline, a hopeless claim is retried without that pause. */
 #define URGENT_WITHIN USEC_PER_SEC
 
 struct search {
@@ -24,10 +24,10 @@ struct search {
     int resource;
     int n_runs_left;
     int n_plans_left;
-    bool may_displace; /* may take room that is held for later claims, or for hopeless ones */
+    bool may_displace; /* may take what is held for later claims, or for hopeless ones */
 };
 
-/* By the claims that are more urgent than this one, and can be served. */
+/* What the node holds for the claims that are more urgent than this one and can be served. */
 static struct resources claimed_ahead(const struct sched_node *node, const struct claim *own) {
     struct resources claimed = {0};
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
@@ -137,7 +137,7 @@ static bool try_each_node(struct search *search) {
     return false;
 }
 
-/* Other claims keep their room, unless this one would miss its deadline for that. */
+/* First tries to leave other claims alone, and only then displaces less urgent ones. */
 static bool try_all_nodes(struct search *search) {
     struct sched *sched = search->sched;
     struct shape *shape = search->claim->shape;
@@ -148,7 +148,7 @@ static bool try_all_nodes(struct search *search) {
     search->may_displace = true;
     if (try_each_node(search))
         return true;
-    /* With few nodes, trying again costs less than a claim that waits. */
+    /* With few nodes a search is cheap, so it is repeated without a pause. */
     if (sched->n_nodes > RUNS_CONSIDERED)
         shape->search_after = usec_add(sched->now, RETRY_PAUSE);
     return false;
@@ -206,7 +206,7 @@ static struct sched_node *any_suitable_node(const struct sched *sched, struct sh
     return NULL;
 }
 
-/* A claim that no node can serve still holds room on one, as that comes free. */
+/* A claim that no node can serve still gets a node, where it holds resources as they come free. */
 static void choose_node(struct sched *sched, struct claim *claim) {
     struct sched_node *old = claim->node;
     const struct queue *capping = claim_exceeded_ceiling(claim);

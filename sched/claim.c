@@ -1,12 +1,12 @@
-/* The life of a claim. It counts against its queue from the moment it opens, and holds room on the
- * node where it is sited. */
+/* Opening, moving and closing claims. A claim counts against its queue from the moment it opens,
+ * and holds resources on the node that claim-node.c chooses for it. */
 #include "sched/internal.h"
 
 /* Even a deadline of zero leaves this long for the kill before it counts as missed. */
 #define SHORTEST_DEADLINE USEC_PER_SEC
 
-/* A claim that is due at once does not take the room of one that is about to be due, for which no
- * other victim could be gone in time. */
+/* Orders by `late_after` first. Otherwise a new claim with a deadline of zero would take the
+ * resources of one that is nearly due, for which no other victim could be gone in time. */
 bool claim_before(const struct claim *a, const struct claim *b) {
     if (a->urgency.late_after != b->urgency.late_after)
         return a->urgency.late_after < b->urgency.late_after;
@@ -233,8 +233,8 @@ void claim_close(struct sched *sched, struct claim *claim) {
         range_enter_lane(sched, range);
 }
 
-/* A claim that starts just as planned leaves the rest of the plan as it is. That spares a node with
- * thousands of claims a new plan for each. */
+/* A claim that starts as planned leaves the rest of the plan valid, so a node with thousands of
+ * claims is not planned again for each. */
 void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node) {
     struct sched_node *planned = claim->node;
     if (planned != node) {

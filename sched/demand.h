@@ -20,7 +20,7 @@ static const struct resources NO_RESOURCES;
          position##_rest && ((position) = (uint64_t)__builtin_ctzll(position##_rest), true);       \
          position##_rest &= position##_rest - 1)
 
-/* A view of some positions of a vector. */
+/* The amounts of a vector whose resources are in `mask`. It borrows the vector. */
 struct demand {
     const int64_t *amount;
     resource_mask_t mask;
@@ -38,7 +38,7 @@ static inline struct demand demand_only(struct demand demand, resource_mask_t ma
     return (struct demand){demand.amount, demand.mask & mask};
 }
 
-/* Wraps around, so that even an absurd backlog is taken off again exactly. */
+/* The sum wraps around on overflow, so subtracting a huge backlog restores the total exactly. */
 static inline void demand_add(struct resources *total, struct demand demand, int64_t times) {
     MASK_FOREACH (r, demand.mask)
         total->amount[r] =
@@ -61,7 +61,7 @@ static inline resource_mask_t demand_exceeds(struct demand demand,
     return lacking;
 }
 
-/* The same, once `taken` is gone from it. */
+/* The resources of which `available` minus `taken` has too little. */
 static inline resource_mask_t demand_exceeds_rest(struct demand demand,
                                                   const struct resources *available,
                                                   const struct resources *taken) {

@@ -1,6 +1,6 @@
 /* Guarantees and ceilings, from the root down, one resource at a time.
  *
- * Think of the resource as a line. A queue's guarantee is a stretch of its parent's, measured in
+ * A queue's guarantee is an interval within its parent's, measured in
  * billionths of a unit, and only the two ends are rounded to whole units. So children never total
  * more than their parent, and a guarantee that is whole in exact arithmetic (30% of a third of 10
  * CPUs) comes out whole. */

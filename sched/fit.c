@@ -1,11 +1,11 @@
-/* Finding a node with room.
+/* Finds a node on which a task fits.
  *
- * A node that a shape did not fit cannot fit it until the node gains room. So nodes are logged in
- * the order of their latest gain, and each shape keeps its place in that log: a search looks only
- * at what has changed since the last one, however many nodes there are.
+ * A node that a shape did not fit cannot fit it until the node gains free resources. So nodes are
+ * logged in the order of their latest gain, and each shape keeps its position in that log: a search
+ * looks only at what has changed since the last one, however many nodes there are.
  *
- * In a full cluster only the log's latest node has any room. Marks keep track of that, and then
- * most shapes need no search at all. */
+ * In a full cluster only the log's latest node has anything free. Marks keep track of that, and
+ * then most shapes need no search at all. */
 #include "sched/internal.h"
 
 static void compact_gains(struct sched *sched) {
@@ -130,7 +130,7 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
     return NULL;
 }
 
-/* For a node that has the amounts. */
+/* The node must have enough of each resource free. */
 static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_node *node,
                                              const struct shape *shape,
                                              resource_mask_t *ret_resources) {
@@ -169,7 +169,8 @@ static bool accepts_entitled(struct sched *sched UNUSED, struct sched_node *node
            !free_resources_lack(&node->free, shape->demand, &node->claimed);
 }
 
-/* The classes that fit the latest node and no other, where its amounts are all that counts. */
+/* The classes that need no search: they fit only the latest node, and nothing but amounts could
+ * keep them off it. */
 static uint64_t sure_marks(const struct sched *sched) {
     const uint64_t marks = sched->latest_marks & sched->plain_marks & ~sched->earlier_marks;
     const struct sched_node *node = marks ? sched->gains[sched->n_gains - 1].node : NULL;

@@ -10,15 +10,15 @@ struct device_loads {
 
 struct free_resources {
     resource_mask_t devices;    /* which resources consist of devices */
-    struct device_loads *loads; /* NULL if none ever did */
+    struct device_loads *loads; /* NULL if the node has never had devices */
     struct resources total;     /* negative where more is booked than there is */
 };
 
 /* The resources in which the demand does not fit beside `held`. */
 resource_mask_t free_resources_lack(const struct free_resources *free, struct demand demand,
                                     const struct resources *held);
-/* Packs best-fit. It fills in the demand's device resources only, and those that fit with a mask
- * other than 0. */
+/* Chooses devices by best fit. It writes a mask only for the demand's device resources, and that
+ * mask is 0 if the resource does not fit. */
 void free_resources_choose_devices(const struct free_resources *free, struct demand demand,
                                    struct device_grant *ret);
 /* `times` is 1 to book and -1 to give back. `grant` may be NULL. */

@@ -1,4 +1,4 @@
-/* Free room goes to claims first, earliest deadline first. */
+/* Free resources go to claims first, earliest deadline first. */
 #include "sched/internal.h"
 
 static int grant(struct sched *sched, struct claim *claim, struct sched_node *node,
@@ -9,7 +9,7 @@ static int grant(struct sched *sched, struct claim *claim, struct sched_node *no
     return run_begin(sched, claim->range, node, claim, action);
 }
 
-/* The claims on one node that a walk has passed, and that keep their room. */
+/* What a walk through a node's claims has passed over. Those claims keep their resources. */
 struct walk {
     uint64_t stamp;
     struct resources passed;
@@ -65,7 +65,8 @@ static struct claim *first_that_fits(struct sched *sched, struct sched_node *nod
             if (list_is_empty(&node->capped_link))
                 list_append(&sched->capped_nodes, &node->capped_link);
         }
-        /* One that cannot be served must not make the others miss their deadlines too. */
+        /* A hopeless claim holds nothing against later ones, or they would miss their deadlines
+         * too. */
         if (!claim->is_hopeless)
             pass(claim, &walk);
     }

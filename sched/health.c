@@ -62,7 +62,8 @@ static bool is_named(const struct health *health, const char *name) {
     return false;
 }
 
-/* Each kind names one queue and one node, so one place is always free. */
+/* The report has at most two names for each kind of operation, so `gone_names` always has an unused
+ * entry. */
 void operations_release_name(struct sched *sched, char *name) {
     struct health *health = &sched->health;
     for (size_t i = 0; i < ARRAY_SIZE(health->gone_names) && is_named(health, name); i++)

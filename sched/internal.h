@@ -1,7 +1,7 @@
-/* What the files of the core offer one another. Private to sched/.
+/* Private to sched/: the functions that its files share.
  *
  * A function that takes an action returns an `enum step` or a negative errno. In the tallying
- * functions, `times` is positive to add and negative to take off. */
+ * functions, `times` is positive to add and negative to subtract. */
 #pragma once
 
 #include "sched/types.h"
@@ -19,28 +19,29 @@ static inline bool timer_is_set(const struct sched *sched, const struct timer *t
 
 void queue_init(struct queue *queue);
 struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf);
-/* A path that is no leaf gets a queue that drains. */
+/* If the policy has no leaf of this path, this adds one that drains. */
 int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf);
 struct queue *queue_new(const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
 struct resources queue_total(const struct queue *queue, enum tally tally);
 
-/* Something that its tasks are judged by has changed. */
+/* Has settle_queues() revisit the leaf, because its use, its limits or its waiting tasks changed.
+ */
 static inline void queue_touch(struct sched *sched, struct queue *leaf) {
     if (list_is_empty(&leaf->touched_link))
         list_append(&sched->touched_queues, &leaf->touched_link);
 }
 
-/* These bring a queue and its ancestors up to date among their siblings: their places, their marks,
- * and their marks with none capped. */
+/* These update the entries of a queue and its ancestors among their siblings. The first updates
+ * their order and marks, the second only their marks. The first and third clear `capped_marks`. */
 void queue_reorder(const struct sched *sched, struct queue *leaf);
 void queue_refresh_marks(struct queue *queue);
 void queue_uncap(struct queue *leaf);
 bool queue_is_within(const struct queue *queue, const struct queue *ancestor);
 /* The child of `ancestor` that is or contains `leaf`, or NULL. */
 struct queue *queue_child_toward(const struct queue *ancestor, const struct queue *leaf);
-/* The lowest queue whose ceiling has no room for the demand, or NULL. */
+/* The lowest queue whose ceiling the demand would exceed, or NULL. */
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
 
 /* ---- node.c ---- */
@@ -52,7 +53,7 @@ struct node_span {
 
 /* `*only`, or all known nodes if that is NULL. */
 struct node_span nodes_allowed(const struct sched *sched, struct sched_node *const *only);
-/* Makes room, so that the next node_add_run() cannot fail. */
+/* Allocates ahead, so that the next node_add_run() cannot fail. */
 int node_reserve_run(struct sched_node *node);
 void node_add_run(struct sched_node *node, struct sched_run *run);
 void node_remove_run(struct sched_node *node, const struct sched_run *run);
@@ -83,22 +84,23 @@ int queue_user_acquire(struct sched *sched, const char *queue, const char *user,
 void queue_user_release(struct sched *sched, struct queue_user *queue_user);
 void queue_user_refresh_limits(const struct sched *sched, struct queue_user *queue_user);
 void queue_user_count(struct queue_user *queue_user, enum count count, int64_t change);
-/* TALLY_USED or TALLY_CLAIMED, for the member, its user and its queues. */
+/* Adds to TALLY_USED or TALLY_CLAIMED of the leaf and its ancestors, and to what the user holds. */
 void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
                        const struct shape *shape, enum tally tally, struct demand demand,
                        int times);
-/* What queue_user_charge() does besides counting. */
+/* Has the queues and nodes revisited that a change in this user's holdings may affect. */
 void queue_user_note_change(struct sched *sched, const struct queue_user *queue_user,
                             const struct shape *shape, int times);
 bool queue_user_is_active(const struct queue_user *queue_user);
-/* The fraction of its queue at which it is passed over. */
+/* The fraction of its queue from which other users' tasks go first. */
 double queue_user_limit(const struct queue_user *queue_user);
-/* The largest fraction that it holds of what its queue would have with `next` started. */
+/* The user's largest fraction of any resource of the queue, as it would be with `next` started. */
 double queue_user_fraction(const struct sched *sched, const struct queue_user *queue_user,
                            struct demand next);
 double weighted_share_compute(const struct sched *sched, const struct queue_user *queue_user);
 
-/* Its share of the cluster by weight, less what is leaving: for comparing the users of a queue. */
+/* The user's largest share of any resource of the cluster, divided by the user's weight. Planned
+ * victims do not count. It is cached, and is only for comparing the users of one queue. */
 static inline double weighted_share(const struct sched *sched, struct queue_user *queue_user) {
     if (queue_user->share == SHARE_UNKNOWN)
         queue_user->share = weighted_share_compute(sched, queue_user);
@@ -122,20 +124,21 @@ static inline struct sched_node *shape_suitable_node(const struct sched *sched,
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape);
-/* Each of that many nodes in turn, going on from where this shape last left off. */
+/* Returns the nodes that shape_node_count() counts in turn, resuming after this shape's last call.
+ */
 struct sched_node *shape_next_node(const struct sched *sched, struct shape *shape);
 
 /* ---- fit.c ---- */
 
 void node_gain(struct sched *sched, struct sched_node *node);
-/* It has less room than it had. */
+/* Call this when less is free on the node, and node_gain() when more may fit there. */
 void node_lose(struct sched *sched, const struct sched_node *node);
 void node_notice(struct sched *sched, struct sched_node *node);
 /* What keeps a task that is not entitled off this node, or WAIT_TURN. */
 enum sched_wait node_obstacle(struct sched *sched, struct sched_node *node,
                               const struct shape *shape, resource_mask_t *ret_resources);
 struct sched_node *fit_ordinary(struct sched *sched, struct shape *shape);
-/* Passes reservations and memory pressure. */
+/* Like fit_ordinary(), but an entitled task ignores reservations and memory pressure. */
 struct sched_node *fit_entitled(struct sched *sched, struct shape *shape);
 /* Drops from `open_marks` the classes that fit nowhere. */
 void fit_refresh_marks(struct sched *sched);
@@ -146,22 +149,22 @@ void fit_refresh_marks(struct sched *sched);
 int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shape *shape,
                  int64_t memory_bytes, struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
-/* Takes over a reference to the lane. The range stands in no line yet. */
+/* Takes over a reference to the lane. The range is not in the lane until range_enter_lane(). */
 void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
 void range_set_count(struct range *range, uint32_t count);
 struct range *range_allocate(struct sched_job *job);
 void range_free(struct sched *sched, struct range *range);
-/* Unless it is claimed or throttled. */
+/* Does nothing if the range is claimed or its job is throttled. */
 void range_enter_lane(struct sched *sched, struct range *range);
 void range_leave_lane(struct sched *sched, struct range *range);
 /* Leaves `count` tasks in the range, and moves the rest to a new one. */
 int range_split(struct sched *sched, struct range *range, uint32_t count);
 void range_drop_first(struct sched *sched, struct range *range, uint32_t count);
-/* Its job has started. */
+/* Call this when the range's job first starts a task. */
 void range_note_start(struct range *range);
 /* The next range in the same lane whose job has not started. */
 struct bookmark range_next_unstarted(const struct range *range);
-/* After a change of `priorities`. */
+/* Sorts the leaf's waiting tasks again, after its `priorities` setting has changed. */
 void waiting_resort(struct sched *sched, struct queue *leaf);
 
 /* ---- job.c ---- */
@@ -174,18 +177,19 @@ void waiting_note_start(struct sched *sched, struct sched_job *job);
 struct verdict {
     enum sched_wait wait; /* WAIT_TURN if it can start */
     bool is_entitled;
-    resource_mask_t resources; /* in which a limit stops it */
-    const struct queue *queue; /* whose ceiling does */
-    const struct lane *ahead;  /* whose shelter does */
+    resource_mask_t resources; /* those in which it exceeds a limit */
+    const struct queue *queue; /* the queue whose ceiling stops it, or else its own */
+    const struct lane *ahead;  /* the lane whose overtake limit stops it */
     struct sched_node *node;   /* where it can start */
 };
 
-/* Only the limits on the user, and the nodes' sizes. */
+/* Checks only the limits on the user, and that some node is big enough. */
 void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret);
-/* Those and the limits on the queue: everything but room on a node. */
+/* Also checks the limits on the queue: everything but what is free on a node. */
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
 void lane_check_start(struct sched *sched, const struct lane *lane, struct verdict *ret);
-/* If not, only a shelter or a change in the queues' bounds can make its limits stop it. */
+/* If this is false, only an overtake limit or a change in the queues' bounds can make
+ * lane_check_limits() stop the lane. */
 bool lane_has_limits(const struct lane *lane);
 
 static inline bool lane_fits_guarantee(const struct lane *lane) {
@@ -195,7 +199,8 @@ static inline bool lane_fits_guarantee(const struct lane *lane) {
 /* ---- next-task.c ---- */
 
 typedef bool lane_filter_t(struct sched *sched, const struct lane *lane, void *userdata);
-/* The first in line among the leaf's lanes with one of the marks that the filter accepts. */
+/* The lane whose turn is next, of the leaf's lanes that have one of the marks and pass the filter.
+ */
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
                             lane_filter_t *accepts, void *userdata);
 
@@ -203,17 +208,18 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
 
 void reservation_open(struct sched *sched, struct lane *lane);
 void reservation_close(struct sched *sched, struct queue *leaf);
-/* Drops the leaf's reservation and shelter if their tasks could no longer use them. */
+/* Drops the leaf's reservation and overtake limit if their tasks could no longer use them. */
 void reservation_review(struct sched *sched, struct queue *leaf);
-/* The lane's head has started, claimed or gone. */
+/* Drops the lane's reservation and overtake limit, since its head has started, claimed or gone. */
 void reservation_forget(struct sched *sched, const struct lane *lane);
-/* Called after each booking on the node, and when a run's end comes into view. */
+/* Extends the node's reservation to all that its task now lacks. Call it after each booking on the
+ * node, and when a run's end becomes known. */
 void reservation_widen(struct sched *sched, struct sched_node *node);
 void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run);
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape);
-/* The first of the new ones, which must exist. */
+/* Reports the first of `new_reservations` as an action. */
 int reservation_announce(struct sched *sched, struct sched_action *action);
 
 /* ---- place.c ---- */
@@ -227,14 +233,15 @@ int place_borrowers(struct sched *sched, struct sched_action *action);
 /* Starts the range's first task, and closes `claim` if there is one. */
 int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action);
-/* Its share in its queue's accounts, which it has only while its node is active. */
+/* Adds the run to its queue's accounts, or subtracts it. It counts only while its node is active.
+ */
 void run_account(struct sched *sched, struct sched_run *run, int times);
-/* Its node is active. */
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed);
 void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);
 void run_set_killed(struct sched *sched, struct sched_run *run);
-/* Puts the last in the order of promotion first. Only demotions need that, and they are rare. */
+/* Sorts the user's guaranteed runs with the first to be demoted first. Demotions are rare, so the
+ * list is not kept sorted. */
 void queue_user_sort_guaranteed(const struct sched *sched, struct queue_user *queue_user);
 bool run_is_pinned(const struct sched_run *run);
 int action_for_run(struct sched_run *run, enum sched_action_kind kind, struct sched_action *action);
@@ -255,20 +262,20 @@ int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *ac
 /* ---- claim.c ---- */
 
 bool claim_before(const struct claim *a, const struct claim *b);
-/* For the range's first task. */
+/* Opens a claim for the range's first task. */
 int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim);
 int claim_open_for_thaw(struct sched *sched, struct sched_run *run);
 struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task);
-/* One of the leaf's tasks has ended. */
+/* Call this when one of the leaf's tasks ends. See struct inherited_deadline. */
 void claim_note_task_end(const struct sched *sched, struct queue *leaf);
-/* A claim that took over a deadline passes it to its queue's oldest, so that like tasks still start
- * in their order. Returns the one that is now the more urgent. */
+/* Gives a claim's inherited deadline to its queue's oldest claim, so that equal tasks still start
+ * in order. Returns the claim that is now the more urgent. */
 struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim);
-/* Its task waits in line again. */
+/* Withdraws the claim. Its task goes back to its lane. */
 void claim_close(struct sched *sched, struct claim *claim);
-/* Its task is about to start, or to thaw, on `node`. */
+/* Closes the claim because its task is about to start, or to thaw, on `node`. */
 void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node);
-/* `node` may be NULL. */
+/* With a NULL node, claim_node_choose() looks for another. */
 void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node);
 /* The lowest queue whose use and claims exceed its ceiling in a resource of this claim, or NULL. */
 const struct queue *claim_exceeded_ceiling(const struct claim *claim);
@@ -303,7 +310,7 @@ struct lack {
 };
 
 struct candidates {
-    struct sched_run **stopping; /* by when they will be gone */
+    struct sched_run **stopping; /* sorted by when they will be gone */
     size_t n_stopping;
     struct user_candidates *users;
     size_t n_users;
@@ -312,14 +319,15 @@ struct candidates {
 #define LONGEST_MARGIN (30 * USEC_PER_SEC)
 usec_t teardown_margin(int64_t memory_bytes);
 usec_t run_gone_at(const struct sched_run *run);
-/* They live in the scratch space. */
+/* The result points into `sched->scratch`, and is valid until that is next used. */
 void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret);
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack);
-/* For runs of one queue. */
+/* Both runs must belong to the same queue. */
 bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
                         const struct sched_run *b);
-/* Which of these siblings gives next. `amount` becomes the part of the lack that is its own. */
+/* The position of the sibling that loses the next victim. `amount` becomes that sibling's part of
+ * the lack. */
 size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int resource,
                              int64_t *amount);
 /* Those of `resources` in which the queue is over its guarantee once `gone` has gone. */
@@ -329,28 +337,29 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
 
 void plan_make(struct sched *sched, struct sched_node *node);
 void plan_forget(struct sched_node *node);
-/* Fewer victims may now do: the plan is made again before it next warns or kills. */
+/* Call this when fewer victims may be enough. The plan is made again before it next warns or kills.
+ */
 void plan_recheck(struct sched *sched, struct sched_node *node);
-/* Other victims may now be needed: it is made again in time to warn them. */
+/* Call this when other victims may be needed. The plan is made again in time to warn them. */
 void plan_invalidate(struct sched *sched, struct sched_node *node);
 bool plan_is_cheap(const struct sched_node *node);
 
 /* ---- reclaim.c ---- */
 
 void victim_arm(struct sched *sched, struct sched_run *run);
-/* The first timer, which is due. */
+/* Handles the first timer, which must be due. */
 int timers_fire(struct sched *sched, struct sched_action *action);
 
 /* ---- window.c ---- */
 
 void window_touch(struct sched *sched, struct queue_user *queue_user);
-/* The range has entered or left the line, or lost its claim. */
+/* Call this when the range has entered or left its lane, or has lost its claim. */
 void window_note_range(struct sched *sched, const struct range *range);
-/* With no SCHED_UNLOAD. */
+/* Takes the job out of the window without a SCHED_UNLOAD action. */
 void window_drop(struct sched *sched, struct sched_job *job);
-/* Before the job changes its member. */
+/* Call this before the job moves to another queue. */
 void window_move(struct sched *sched, struct sched_job *job, struct queue_user *queue_user);
-/* For a job that jumps the line. Without memory it stays out, and is loaded when it starts. */
+/* Adds a job with a claim to the window. If allocation fails, the job is loaded when it starts. */
 void window_admit(struct sched *sched, struct sched_job *job);
 int window_follow(struct sched *sched, struct sched_action *action);
 
@@ -368,7 +377,7 @@ struct operation {
 void operations_note(struct sched *sched, const struct operation *operation);
 void operations_note_run(struct sched *sched, enum sched_operation kind,
                          const struct sched_run *run);
-/* Dates what was noted since it was last called. */
+/* Gives the present time to the operations that the caller reported between two actions. */
 void operations_date(struct sched *sched);
 void operations_end_run(struct sched *sched);
 /* Frees a queue's path or a node's name, once the report no longer has it. */

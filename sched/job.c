@@ -103,7 +103,7 @@ void sched_job_remove(struct sched *sched, struct sched_job *job) {
     free(job);
 }
 
-/* The lanes that the job's ranges will stand in, in the order of its list. */
+/* Acquires the new lane of each of the job's ranges, in the order of its list. */
 static int acquire_lanes(struct sched *sched, const struct sched_job *job,
                          struct queue_user *queue_user, struct shape *shape,
                          struct lane ***ret_lanes) {
@@ -116,7 +116,7 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job,
     count = 0;
     for (const struct range *range = job->ranges; range; range = range->next, count++) {
         int64_t bytes = shape->key.request.amount[RESOURCE_MEMORY];
-        /* Asking for more than a retry did overrides it. */
+        /* A retried task keeps its raised memory, unless the job now asks for more. */
         if (range->has_own_memory)
             bytes = MAX(bytes, range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
         if (lane_acquire(sched, queue_user, shape, bytes, &lanes[count]) < 0) {
@@ -210,7 +210,8 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
     return 0;
 }
 
-/* Only a cut out of the middle allocates, and then it touches no other range. */
+/* Only a cut from the middle of a range allocates. Such a cut affects no other range, so a failure
+ * changes nothing. */
 static int cut(struct sched *sched, struct range *range, uint64_t first, uint64_t end) {
     const uint64_t range_end = (uint64_t)range->first + range->count;
     if (end <= range->first || range_end <= first)

@@ -40,7 +40,7 @@ bool lane_has_limits(const struct lane *lane) {
            lane->queue_user->queue->is_under_ceiling;
 }
 
-/* Those of `resources` in which the guarantee has no room for both tasks. */
+/* Those of `resources` in which the guarantee cannot hold both tasks. */
 static resource_mask_t contested(const struct lane *lane, const struct lane *ahead,
                                  resource_mask_t resources) {
     const struct demand own = lane->shape->demand;
@@ -58,7 +58,8 @@ static const struct lane *protected_lane(const struct sched *sched, const struct
                : NULL;
 }
 
-/* The guarantee's room goes to an earlier task that fits the whole guarantee. */
+/* A task is not entitled if an earlier task that fits the whole guarantee needs the same part of
+ * it. */
 static bool yields_entitlement(const struct sched *sched, const struct lane *lane) {
     const struct queue *leaf = lane->queue_user->queue;
     const struct lane *overtaken = protected_lane(sched, leaf);
@@ -76,7 +77,7 @@ static bool yields_entitlement(const struct sched *sched, const struct lane *lan
            contested(lane, ahead, reservation->resources);
 }
 
-/* The resources that the sheltered task is really short of; all of them if that is unclear. */
+/* The resources that the overtaken task is short of; all of them if that is unclear. */
 static resource_mask_t overtaken_lacks(const struct sched *sched, const struct lane *overtaken) {
     const struct queue *leaf = overtaken->queue_user->queue;
     const struct demand demand = overtaken->shape->demand;
@@ -94,7 +95,7 @@ static void check_overtake_limit(const struct sched *sched, const struct lane *l
                                  struct verdict *verdict) {
     const struct queue *leaf = lane->queue_user->queue;
     const struct lane *overtaken = protected_lane(sched, leaf);
-    /* A reservation on a node does the same job, and idles less. */
+    /* A reservation on a node already protects the task, and leaves less idle. */
     if (!overtaken || overtaken == lane ||
         (overtaken == leaf->reservation.lane && leaf->reservation.node))
         return;

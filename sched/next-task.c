@@ -1,5 +1,5 @@
-/* Who is next in a queue: the first job of a user who is below their limit, or else that of the
- * user who holds least. */
+/* Chooses a queue's next task: the first job of a user who is below their limit, or else that of
+ * the user who holds least. */
 #include "sched/internal.h"
 
 /* Saves a walk through all the lanes of a user who is at their cap. */

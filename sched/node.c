@@ -6,7 +6,8 @@
 #include <assert.h>
 #include <string.h>
 
-/* Pressure averages trail reality, so a node is trusted again only after a quiet spell. */
+/* Pressure averages lag, so a node takes borrowed tasks again only after this long without
+ * pressure. */
 #define PRESSURE_HOLD_OFF (60 * USEC_PER_SEC)
 
 static struct sched_node *node_find(const struct sched *sched, const char *name) {
@@ -99,7 +100,7 @@ static void set_capacity(struct sched_node *node, const struct sched_node_spec *
     node->capacity = capacity;
 }
 
-/* Sends away the claims and the reservation that the node can no longer serve. */
+/* Moves or closes the claims and the reservation that the node can no longer serve. */
 static void follow_change(struct sched *sched, struct sched_node *node) {
     sched->nodes_version++;
     sched->bounds_are_stale = true;
@@ -179,7 +180,7 @@ void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_a
     follow_change(sched, node);
 }
 
-/* The others keep their order, by which ties are broken. */
+/* The other nodes keep their order, because it breaks ties. */
 static void unlist(struct sched *sched, struct sched_node *node) {
     size_t count = 0;
     for (size_t i = 0; i < sched->n_nodes; i++)

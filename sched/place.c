@@ -1,8 +1,8 @@
-/* Serving the queues, least served first: those with an entitled task, so that no borrower starts
- * only to be reclaimed at once, and then the rest. */
+/* Starts waiting tasks, the least served queue first. Queues with an entitled task go before the
+ * rest, so that no borrowed task starts only to be reclaimed at once. */
 #include "sched/internal.h"
 
-/* Tasks that arrive together may all overtake, even where the deadline is zero. */
+/* Lets tasks that arrive together all overtake, even in a queue whose deadline is zero. */
 #define SHORTEST_OVERTAKE_TIME USEC_PER_SEC
 
 static bool is_ready(const struct verdict *verdict) {
@@ -29,7 +29,8 @@ static bool accepts_for_overtake_limit(struct sched *sched, const struct lane *l
     return verdict.wait == WAIT_TURN && lane_fits_guarantee(lane);
 }
 
-/* Collects the marks of the lanes that could start without any change to their own queue. */
+/* Also collects in `userdata` the marks of lanes that could start with no change in their own
+ * queue. The caller caps the other marks. */
 static bool accepts_ready(struct sched *sched, const struct lane *lane, void *userdata) {
     uint64_t *uncapped = userdata;
     struct verdict verdict;
@@ -45,7 +46,7 @@ static uint64_t marks_under_ceiling(const struct sched *sched, const struct queu
     return queue->has_ceiling ? shape_marks_within(sched, marks, queue, queue_headroom) : marks;
 }
 
-/* The clock starts for the first task that fits the guarantee when another overtakes it. */
+/* Sets the overtake limit when `lane` overtakes the first task that fits the whole guarantee. */
 static void note_overtaking(struct sched *sched, const struct lane *lane) {
     struct queue *leaf = lane->queue_user->queue;
     if (leaf->overtake_limit.lane)
@@ -81,7 +82,7 @@ static int start_or_claim(struct sched *sched, const struct lane *lane,
     return STEP_ACTED;
 }
 
-/* The first in line starts, claims or reserves before any other task is looked at. */
+/* The queue's next task starts, claims or reserves before any later task is considered. */
 static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->waiting_users.marks);
     struct lane *lane = next_task_pick(sched, leaf, marks, accepts_within_limits, NULL);

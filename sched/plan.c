@@ -1,13 +1,13 @@
-/* A node's plan: which runs go, and when, so that each of its claims starts by its deadline.
+/* A node's plan: which runs are reclaimed, and when, so that each claim there starts by its
+ * deadline.
  *
- * The claims are served in the order of their deadlines from one pool, which starts as the free
- * room and grows by each victim. So a large victim serves several claims, and room that is on its
- * way back is not asked for twice. A plan is only ever made whole, and is never acted on once
- * something that it relied on has changed. */
+ * Claims are served in the order of their deadlines from a copy of the node's free resources, to
+ * which each victim adds. So a large victim serves several claims, and what a dying task will free
+ * is not asked for twice. A plan is always made whole, and a stale one is never acted on. */
 #include "sched/internal.h"
 
 enum {
-    /* Up to this many runs and claims, a plan is made again as soon as it is in doubt. */
+    /* Up to this many runs and claims, a plan is made again as soon as it is stale. */
     CHEAP_PLAN_SIZE = 128
 };
 
@@ -96,7 +96,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
     candidates_gather(sched, node, &planner->candidates);
 }
 
-/* Counts the runs that their caller will have ended by then. */
+/* Counts as free the runs that the caller is stopping and that will be gone by `due`. */
 static void count_stopping(struct planner *planner, usec_t due) {
     struct candidates *candidates = &planner->candidates;
     for (; candidates->n_stopping > 0; candidates->stopping++, candidates->n_stopping--) {
@@ -115,8 +115,8 @@ static int64_t planned_headroom(const struct queue *queue, size_t r) {
            queue->account[r].tally[TALLY_LEAVING] - queue->account[r].tally[TALLY_PROMISED];
 }
 
-/* Ceilings come first, since a victim below one also frees the node. Returns all that is lacking.
- */
+/* Puts the lack to mend first in `ret`, and returns all that is lacking. A ceiling comes first,
+ * since a victim below it also frees resources on the node. */
 static resource_mask_t find_lack(const struct planner *planner, const struct claim *claim,
                                  struct lack *ret) {
     resource_mask_t all = free_resources_lack(&planner->free, claim->demand, &NO_RESOURCES);
@@ -146,7 +146,7 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     assert(planner->n_picks < 2 * planner->sched->scratch.capacity);
     struct pick *pick = &planner->picks[planner->n_picks++];
     *pick = (struct pick){run, run->plan, run->plan};
-    /* One that an earlier claim would only have frozen still goes in time for that claim. */
+    /* A run that an earlier claim would only have suspended keeps that claim's deadline. */
     if (!run->plan.claim)
         pick->after.claim = claim;
     pick->after.yield = freeze ? lacking : run_booking(run).mask;

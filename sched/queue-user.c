@@ -6,7 +6,7 @@ static void override_limit(struct resources *limit, const struct portions *porti
                            const struct resources *capacity) {
     for (int r = 0; r < RESOURCE_MAX; r++) {
         const struct portion portion = portions_get(portions, r);
-        /* A share of what no node books limits nothing. */
+        /* A percentage of a resource that no node has is no limit. */
         if (portion.kind == PORTION_AMOUNT ||
             (portion.kind == PORTION_SHARE && capacity->amount[r]))
             limit->amount[r] = portion_amount(portion, capacity->amount[r]);

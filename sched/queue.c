@@ -76,7 +76,7 @@ struct resources queue_total(const struct queue *queue, enum tally tally) {
     return total;
 }
 
-/* Claims count as use, so that the queues that wait for theirs take turns. */
+/* Claims count as use, so that queues with claims take turns. */
 static double use_over_guarantee(const struct sched *sched, const struct queue *queue) {
     double ratio = -1;
     MASK_FOREACH (r, sched->resources_in_use) {

@@ -78,7 +78,7 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
 }
 
 static int pardon(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    /* Restored with a warning whose end is not known: it gets a whole grace. */
+    /* The run was restored with a warning whose end is unknown, so it gets a whole grace period. */
     if (run->pardon_at == 0) {
         run->pardon_at = usec_add(sched->now + 1, run->queue->settings.grace);
         victim_arm(sched, run);
@@ -93,7 +93,7 @@ static int pardon(struct sched *sched, struct sched_run *run, struct sched_actio
     return action_for_run(run, SCHED_PARDON, action);
 }
 
-/* Besides events on its node, the end of its queue's tasks elsewhere can let a victim off. */
+/* A victim may also be spared because tasks of its queue have ended on other nodes. */
 static bool plan_still_holds(const struct sched *sched, const struct sched_run *run) {
     if (run->node->plan_is_stale)
         return false;

@@ -84,7 +84,7 @@ static void rebalance(struct sched *sched) {
 }
 
 void bounds_refresh(const struct sched *sched) {
-    /* No core is ever a constant object, and this changes nothing that was not already due. */
+    /* The cast is safe: every core is allocated, and the bounds are only a cache. */
     if (sched->bounds_are_stale)
         rebalance((struct sched *)sched);
 }

@@ -17,7 +17,7 @@ enum sched_wait {
     WAIT_CEILING,     /* queue: whose ceiling; free: what that leaves */
     WAIT_RESOURCES,   /* node; free: what is neither booked nor held for a claim there */
     WAIT_FRAGMENTED,  /* node: enough is free, but not on one device */
-    WAIT_RESERVATION, /* ahead_job: the room is kept for that job */
+    WAIT_RESERVATION, /* ahead_job: the resources are reserved for that job */
     WAIT_PRESSURE,    /* node: it is short of memory and starts no borrowed task */
     WAIT_REASON_COUNT,
 };
@@ -49,7 +49,7 @@ struct sched_why {
     bool suspended;     /* the task was frozen by a reclaim and waits for its CPUs */
     bool has_reservation;
     usec_t claim_due;       /* USEC_NEVER without a claim */
-    bool claim_has_no_plan; /* no set of victims would make room for it */
+    bool claim_has_no_plan; /* no set of victims would free enough for it */
     int64_t stuck;          /* of the resource, held on the node by tasks that will not die */
     int64_t leftover_bytes; /* memory that ended tasks left behind on the node */
     struct sched_holder holders[SCHED_HOLDERS_MAX]; /* the largest first */
@@ -65,7 +65,7 @@ struct sched_user_report {
     const char *user;
     int64_t weight_milli;
     struct resources used;
-    struct resources limit; /* at or above it, the user is passed over while others wait */
+    struct resources limit; /* at or above it, other users' waiting tasks go first */
     struct resources cap;   /* `user-max`; UNLIMITED where there is none */
     uint64_t n_jobs;
     uint64_t n_initialized_jobs;
@@ -78,7 +78,7 @@ struct sched_claim_report {
     void *job_userdata;
     uint32_t task;
     const char *user;
-    const char *node; /* where room is held for it, or NULL */
+    const char *node; /* where resources are held for it, or NULL */
     struct resources request;
     usec_t opened;
     usec_t due;

@@ -21,7 +21,7 @@ void reservation_widen(struct sched *sched, struct sched_node *node) {
     if (lacking && !reservation->resources)
         list_append(&sched->new_reservations, &reservation->link);
     reservation->resources |= lacking;
-    /* The task's start may have moved, and with it what ends in time to pass. */
+    /* The reserving task's expected start may have moved, so other tasks may now end before it. */
     if (reservation->firm)
         node_gain(sched, node);
 }
@@ -140,8 +140,9 @@ void reservation_review(struct sched *sched, struct queue *leaf) {
         node_notice(sched, leaf->reservation.node);
 }
 
-/* The order between queues, and between users, goes by the dominant resource. That could pass a
- * task for ever in a resource of which its side has too little, so such a task is passed once. */
+/* Makes the reservation firm if its task was overtaken in a resource of which its queue or user has
+ * too little. Queues and users are ordered by their dominant resource, so that could otherwise go
+ * on for ever. */
 void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run) {
     const struct queue_user *overtaker = run->queue_user;
     struct reservation *reservation = node->reservation;
@@ -171,7 +172,8 @@ static int compare_ends(const void *a, const void *b) {
     return COMPARE(first, second);
 }
 
-/* USEC_NEVER if that takes the end of a task that has no time limit. */
+/* When time limits will have freed enough for the reserving task. USEC_NEVER if that takes the end
+ * of a task with no time limit. */
 static usec_t estimate_start(const struct sched *sched, const struct sched_node *node) {
     struct sched_run **runs = sched->scratch.runs;
     size_t count = 0;

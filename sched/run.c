@@ -1,5 +1,5 @@
-/* Tasks that hold resources. A run's accounts are taken off before its state changes and put back
- * after, so that they always follow from that state. */
+/* Tasks that hold resources. A run's accounts are subtracted before its state changes and added
+ * again after, so that they always follow from that state. */
 #include "sched/internal.h"
 
 static const struct device_grant NO_DEVICES;
@@ -198,7 +198,7 @@ static int grow_scratch(struct scratch *scratch, size_t n_runs) {
     return 0;
 }
 
-/* So that nothing that happens to a run later can fail. */
+/* Allocates all that a new run may need later, so that planning and demotion cannot fail. */
 static int allocate_ahead(struct sched *sched, struct queue_user *queue_user,
                           struct sched_node *node) {
     const size_t n_own = (size_t)queue_user->count[COUNT_RUNNING] + 1;

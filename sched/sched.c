@@ -1,4 +1,4 @@
-/* The core's life, and the order in which it decides. */
+/* Making and freeing the core, and the order in which it decides. */
 #include "sched/internal.h"
 
 /* A tenth of the shortest margin that a kill has before its deadline. */
@@ -79,8 +79,8 @@ static bool timer_is_due(const struct sched *sched) {
     return timer && timer->moment <= sched->now;
 }
 
-/* Each step may count on all before it having nothing left to do. Most have nothing to do most of
- * the time, and are spared the call. */
+/* A step runs only when all earlier steps have nothing left to do. The conditions save calls to
+ * steps that would be idle. */
 static int take_step(struct sched *sched, struct sched_action *action) {
     const bool has_hopeless_claims = !list_is_empty(&sched->hopeless_claims);
     int r = STEP_IDLE;

@@ -97,9 +97,9 @@ struct sched_admission {
     char message[SCHED_MESSAGE_SIZE]; /* the refusal, or why it only borrows, with the numbers */
 };
 
-/* Judges a new job and completes `spec`: the queue (NULL or a short name becomes a path that is
- * borrowed from the policy), default and rounded memory, vmem, the default time.
- * `replaces` is the job that `spec` would update, or NULL. */
+/* Admits or refuses a new job, and completes `spec`: the queue (NULL or a short name becomes a path
+ * that is borrowed from the policy), default and rounded memory, vmem, the default time. `replaces`
+ * is the job that `spec` would update, or NULL. */
 void sched_admit(const struct sched *sched, const struct sched_identity *identity,
                  struct sched_job_spec *spec, const struct sched_job *replaces,
                  struct sched_admission *ret);
@@ -169,19 +169,19 @@ void sched_run_end(struct sched *sched, struct sched_run *run);
 /* ---- Actions ---- */
 
 enum sched_action_kind {
-    SCHED_START,      /* run; moment: the deadline, if it had a claim */
-    SCHED_WARN,       /* run, claimant, moment: send the warning; the kill is planned for then */
-    SCHED_KILL,       /* run, reason, and claimant for a reclaim */
-    SCHED_PARDON,     /* run: warned, but its kill is due and nobody needs the room any more */
-    SCHED_SUSPEND,    /* run, claimant: freeze it; its CPUs count as free at once */
-    SCHED_RESUME,     /* run: thaw it */
-    SCHED_OBSERVE,    /* run, claimant: it would be reclaimed now, but for observe-only */
-    SCHED_PROMOTE,    /* run */
-    SCHED_DEMOTE,     /* run */
-    SCHED_CLAIM,      /* moment: the deadline */
-    SCHED_UNCLAIM,    /* the claim is closed, whether met or withdrawn */
-    SCHED_MISS,       /* moment, explanation: the deadline has passed; the claim stays open */
-    SCHED_RESERVE,    /* node, resources */
+    SCHED_START,   /* run; moment: the deadline, if it had a claim */
+    SCHED_WARN,    /* run, claimant, moment: send the warning; the kill is planned for then */
+    SCHED_KILL,    /* run, reason, and claimant for a reclaim */
+    SCHED_PARDON,  /* run: warned, but its kill is due and no claim needs its resources any more */
+    SCHED_SUSPEND, /* run, claimant: freeze it; its CPUs count as free at once */
+    SCHED_RESUME,  /* run: thaw it */
+    SCHED_OBSERVE, /* run, claimant: it would be reclaimed now, but for observe-only */
+    SCHED_PROMOTE, /* run */
+    SCHED_DEMOTE,  /* run */
+    SCHED_CLAIM,   /* moment: the deadline */
+    SCHED_UNCLAIM, /* the claim is closed, whether met or withdrawn */
+    SCHED_MISS,    /* moment, explanation: the deadline has passed; the claim stays open */
+    SCHED_RESERVE, /* node, resources */
     SCHED_INITIALIZE, /* load this job's command: it is about to run. A start may come without. */
     SCHED_UNLOAD,     /* it has left the window */
 };

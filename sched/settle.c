@@ -1,5 +1,6 @@
-/* Bringing a queue that has changed back in line with its guarantee: withdrawing claims and
- * demoting tasks that it no longer covers, and promoting those that it now does. */
+/* Makes a changed queue agree with its guarantee. Claims that the guarantee no longer covers are
+ * withdrawn, such tasks become borrowed, and borrowed tasks that it now covers become guaranteed.
+ */
 #include "sched/internal.h"
 
 /* Leftover memory blocks promotions, but it demotes nothing. */
@@ -99,14 +100,14 @@ static struct sched_run *first_to_promote(const struct queue_user *queue_user, u
     return NULL;
 }
 
-/* Tells without reading any of the member's runs. */
+/* True if none of the user's runs can be promoted before `best`. It reads none of them. */
 static bool has_no_better(const struct sched *sched, struct queue_user *queue_user,
                           const struct sched_run *best) {
     return best && queue_user->top_priority <= best->priority &&
            weighted_share(sched, queue_user) > weighted_share(sched, best->queue_user);
 }
 
-/* Unless priorities differ, it is one of the poorest's. */
+/* The least served user's run goes first, unless another user's has a higher priority. */
 static struct sched_run *next_to_promote(const struct sched *sched, const struct queue *leaf) {
     const uint64_t marks = marks_to_promote(sched, leaf);
     const struct queue_user *least_served =

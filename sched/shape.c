@@ -1,4 +1,4 @@
-/* Interned requests. What is learnt about one task's fit holds for all of its shape. */
+/* Shapes: requests that tasks share, so that what is learnt about one task's fit holds for all. */
 #include "sched/internal.h"
 
 #include <string.h>

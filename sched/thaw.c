@@ -1,5 +1,5 @@
-/* Giving a suspended task its CPUs back: ahead of its queue's waiting tasks, and by a claim of its
- * own if it fits the guarantee. */
+/* Gives a suspended task its CPUs back. It goes before its queue's waiting tasks, and opens a claim
+ * if it is entitled. */
 #include "sched/internal.h"
 
 static bool wants_thaw(const struct sched_run *run) {

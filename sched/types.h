@@ -1,15 +1,16 @@
-/* The core's data. Private to sched/.
+/* Private to sched/: the core's data.
  *
- * Waiting tasks are ranges of a job. Ranges that nothing tells apart but their order (one user, one
- * queue, one shape of request) stand in a lane, so that only a lane's head is ever judged:
+ * Waiting tasks are ranges of a job. A lane holds the ranges of one user in one queue that ask for
+ * the same (a shape). They differ only in order, so only a lane's head is ever checked:
  *
- *     queue -> child queues, by use over guarantee
- *     leaf  -> members (a user in that queue), by their first task
- *     member -> lanes, by their first task
- *     lane  -> ranges, by priority and submission
+ *     queue      -> child queues, by use over guarantee
+ *     leaf       -> its users, by their first task
+ *     queue_user -> lanes, by their first task
+ *     lane       -> ranges, by priority and submission
  *
- * Each shape has one of the rosters' marks, so a search goes straight to the lanes that may fit.
- * Events only note what changed; sched_next_action() does the deciding. */
+ * Each shape has a mark, one bit that its entries in these sorted arrays carry, so a search goes
+ * straight to the lanes that may fit. Events only note what changed; sched_next_action() decides.
+ */
 #pragma once
 
 #include "base/hash.h"
@@ -26,9 +27,9 @@ enum {
 };
 
 #define SHAPE_MARKS ((UINT64_C(1) << SHAPE_CLASSES) - 1)
-/* The other marks, for queues: a leaf at or below this one... */
+/* The remaining marks are for queues. Each says that a leaf at or below the queue... */
 #define MARK_BORROWS (UINT64_C(1) << 61)    /* has borrowed tasks */
-#define MARK_UNRESERVED (UINT64_C(1) << 62) /* may have a first in line with no reservation */
+#define MARK_UNRESERVED (UINT64_C(1) << 62) /* may have a next task with no reservation */
 #define MARK_ENTITLED (UINT64_C(1) << 63)   /* may have an entitled task */
 
 /* What one step of sched_next_action() did, if it did not fail. */
@@ -53,17 +54,17 @@ struct timer {
     enum timer_kind kind;
 };
 
-/* A place in the log of nodes that gained room: none before it fits. */
+/* A position in the log of nodes that gained free resources. No earlier node fits the shape. */
 struct cursor {
     uint64_t epoch;
     size_t position;
 };
 
+/* An entry in that log. */
 struct gain {
     uint64_t epoch;
     struct sched_node *node; /* NULL once it has a later entry */
-    /* No more than this is neither booked nor claimed there. It saves reading nodes that are full.
-     */
+    /* Upper bounds on what is free and unclaimed there, so that a search can skip full nodes. */
     int64_t cpus_milli;
     int64_t memory_bytes;
 };
@@ -72,11 +73,11 @@ struct shape_key {
     struct resources request;
     struct sched_node *node; /* NULL for any */
     usec_t time_limit;
-    uint32_t no_preempt; /* wide, so that the key has no padding */
+    uint32_t no_preempt; /* 32 bits, because keys are compared as bytes and must have no padding */
     uint32_t exclusive;
 };
 
-/* A request, interned. */
+/* A request, shared by all tasks that ask for the same. */
 struct shape {
     struct demand demand;
     uint64_t mark;
@@ -87,11 +88,10 @@ struct shape {
     struct hash_link link;
     size_t n_references;
     size_t n_lanes;
-    struct sched_node
-        *suitable_node; /* an active node that is big enough, as of `suitable_version` */
+    struct sched_node *suitable_node; /* an active node that is big enough */
     uint64_t suitable_version;
-    size_t next_node;    /* where the next look through the nodes begins */
-    usec_t search_after; /* a look through all nodes for victims failed: not again until then */
+    size_t next_node;    /* where the next search of the nodes begins */
+    usec_t search_after; /* after a failed search of all nodes for victims, when to try again */
     struct tree claims;
     struct list claimed_link;
 };
@@ -126,9 +126,9 @@ enum tally {
     TALLY_COUNT,
 };
 
-/* A queue's figures for one resource, which fill one cache line. */
+/* A queue's figures for one resource. */
 struct account {
-    int64_t guarantee; /* as in its bounds */
+    int64_t guarantee; /* a copy from its bounds */
     int64_t tally[TALLY_COUNT];
 };
 
@@ -142,28 +142,28 @@ enum count {
     COUNT_COUNT,
 };
 
-/* Room on a node for the head of a lane. It gives no precedence until it is firm, which it becomes
- * by turning a task away: among like tasks, the ordinary order alone decides. */
+/* Resources kept on a node for the head of a lane. It becomes firm once it has turned a task away,
+ * and only then goes before other tasks. Until then the ordinary order decides. */
 struct reservation {
     struct lane *lane;       /* NULL if the queue has none */
-    struct sched_node *node; /* NULL while it waits for a node's turn */
+    struct sched_node *node; /* NULL while every suitable node has another reservation */
     resource_mask_t resources;
     bool firm;
     struct list link; /* among those that wait for a node, or for their announcement */
 };
 
-/* The first in line among the tasks that fit the whole guarantee. Once it has been overtaken for
- * too long, its own queue's tasks stop taking the room that it needs. */
+/* Protects a queue's first task that fits the whole guarantee. If it is still being overtaken at
+ * `from`, the queue's other tasks may no longer take the resources that it needs. */
 struct overtake_limit {
     struct lane *lane;
     usec_t from;
 };
 
-/* A queue's own tasks may end faster than its claims come due. If the room that they free retired
- * the oldest deadlines, and the claims that opened in their place got new ones, it would never get
- * back what it has lent. So claims that open as one of its tasks ends take over its earliest. */
+/* A claim that opens as one of its queue's tasks ends inherits the queue's earliest deadline.
+ * Otherwise a queue of short tasks would meet its oldest claims from its own freed resources and
+ * keep opening claims with later deadlines, and would never get back what it has lent. */
 struct inherited_deadline {
-    uint64_t round; /* in which one of its tasks last ended */
+    uint64_t round; /* the round in which one of its tasks last ended */
     usec_t due;
 };
 
@@ -172,28 +172,28 @@ struct queue {
     struct sorted_array waiting_users; /* those with lanes */
     double ratio;
     size_t position;
-    uint64_t marks;        /* as in its parent's roster, if `is_listed` */
+    uint64_t marks;        /* as in its parent's `children`, if `is_listed` */
     uint64_t own_marks;    /* MARK_ENTITLED and MARK_UNRESERVED */
     uint64_t capped_marks; /* shapes that limits keep out until this queue changes */
     bool is_listed;
     bool is_leaf;
-    bool has_ceiling;      /* one below its parent's */
+    bool has_ceiling;      /* a ceiling lower than its parent's */
     bool is_under_ceiling; /* its own or an ancestor's */
     bool ratio_is_stale;
-    bool limits_may_stop; /* its reserving or its sheltered task */
+    bool limits_may_stop; /* the task with its reservation or overtake limit */
     bool may_promote;
     bool may_be_overcommitted;
     struct list touched_link;
     struct list window_link;
-    struct list borrowers; /* members with borrowed runs */
+    struct list borrowers; /* users with borrowed runs */
     struct list suspended; /* runs */
     struct tree claims;
     struct reservation reservation;
     struct overtake_limit overtake_limit;
     int64_t count[COUNT_COUNT];
-    int64_t active_weight_milli; /* of the members with running or waiting tasks */
+    int64_t active_weight_milli; /* of the users with running or waiting tasks */
     char *path;
-    struct list window; /* members with initialized jobs */
+    struct list window; /* users with initialized jobs */
     size_t n_users;
     struct account account[RESOURCE_MAX];
 
@@ -223,6 +223,7 @@ struct user {
 
 #define SHARE_UNKNOWN (-1.0)
 
+/* One user in one leaf queue. */
 struct queue_user {
     struct queue *queue;
     struct sorted_array lanes;
@@ -247,13 +248,13 @@ struct queue_user {
     struct user *user;
     size_t n_lanes;
     uint64_t serial;
-    sorted_array_key_t window_end; /* no range behind this place would enter the window */
+    sorted_array_key_t window_end; /* no range with a later key would enter the window */
     struct list queue_link;
     struct list user_link;
     struct resources cap;
 };
 
-/* A range, and enough of its place to order it among those of other jobs without reading it. */
+/* A range, with a copy of what is needed to order it among those of other jobs. */
 struct bookmark {
     struct range *range; /* NULL past the last */
     job_id_t job;
@@ -261,7 +262,7 @@ struct bookmark {
 };
 
 struct lane {
-    sorted_array_key_t head; /* its first range's place, so that ordering lanes reads no job */
+    sorted_array_key_t head; /* range_place() of its first range */
     struct queue_user *queue_user;
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
@@ -272,7 +273,8 @@ struct lane {
     struct hash_link key_link;
 };
 
-/* Out of its lane's tree while it is claimed, or while its job is at its throttle. */
+/* Consecutive waiting tasks of one job. It is out of its lane's tree while it is claimed, or while
+ * its job is throttled. */
 struct range {
     struct tree_link link;
     struct sched_job *job;
@@ -307,12 +309,13 @@ struct sched_job {
 
 /* A claim's place in the order of claims. */
 struct urgency {
-    usec_t due;        /* its deadline, or an earlier one that it took over */
+    usec_t due;        /* its deadline, or an earlier one that it inherited */
     usec_t late_after; /* later than `due` where that leaves no time for a kill */
     uint64_t serial;
 };
 
-/* For one waiting task, or for the CPUs of a suspended run. */
+/* The right of one entitled task to start by a deadline, or of a suspended run to get its CPUs
+ * back. */
 struct claim {
     struct tree_link node_link;
     struct tree_link queue_link;
@@ -337,27 +340,26 @@ struct claim {
     bool is_hopeless; /* no set of victims would help */
     bool is_missed;
     bool is_served_late; /* a victim was killed late, through the caller's delay */
-    bool
-        is_settled; /* it has moved to spare a victim, or has cost one: it moves no more for that */
+    bool is_settled; /* a victim has gone for it, or it has moved to spare one, so it stays put */
 };
 
 /* What a node's plan wants of a run. */
 struct victim_plan {
     resource_mask_t yield;  /* what the plan counts on getting from it */
     resource_mask_t wanted; /* what the claim lacked */
-    resource_mask_t excess; /* in what its queue was over its guarantee, for a claim to need it */
-    struct claim *claim;    /* not to be followed once the plan is stale */
+    resource_mask_t excess; /* the lacking resources in which its queue was over its guarantee */
+    struct claim *claim;    /* may dangle once the plan is stale */
     bool freeze;
-    bool is_final;     /* a claim has all of it */
-    bool is_essential; /* more than the node's amounts depend on it */
+    bool is_final;     /* it is to be killed, so it has nothing more to give */
+    bool is_essential; /* needed for a ceiling or a device, not only for amounts */
     bool is_due;       /* chosen by an earlier plan, whose other victims have begun to go */
     bool is_kept;      /* chosen by a first draft of the plan */
-    bool is_spare;     /* likewise, but other victims make up for it */
+    bool is_spare;     /* also chosen by that draft, but other victims make up for it */
 };
 
 struct sched_run {
     struct queue_user *queue_user;
-    struct queue *queue; /* the member's, so that both can be fetched at once */
+    struct queue *queue; /* the same as queue_user->queue */
     struct sched_node *node;
     struct sched_job *job;
     struct shape *shape;
@@ -375,7 +377,7 @@ struct sched_run {
     void *userdata;
     struct device_grant *devices; /* or NULL */
     struct claim *thaw_claim;
-    struct list link; /* among its member's guaranteed runs, or its queue's suspended ones */
+    struct list link; /* among its user's guaranteed runs, or its queue's suspended ones */
     struct victim_plan plan;
     struct timer timer;
 
@@ -393,7 +395,7 @@ struct leftover {
 struct sched_node {
     enum node_state state;
     bool is_away;
-    bool bars_borrowers; /* short of memory, or not clear for long enough */
+    bool bars_borrowers; /* short of memory now, or recently */
     bool is_short;
     bool plan_is_stale;
     bool has_plan;
@@ -405,7 +407,7 @@ struct sched_node {
     size_t gain_position;
     uint32_t n_killed; /* stuck ones included */
     uint32_t n_stuck;
-    struct sched_run **runs; /* in the order in which they came, then NULL */
+    struct sched_run **runs; /* in the order of their start, and NULL-terminated */
     uint32_t n_runs;
     size_t runs_capacity;
     struct list suspended;
@@ -429,7 +431,7 @@ struct sched_node {
     struct resources surplus; /* what its plan frees beyond its claims */
     struct timer pressure_timer;
     usec_t reserved_start; /* when time limits let the reserving task start, if known */
-    size_t n_shapes;       /* that may run nowhere else */
+    size_t n_shapes;       /* those that are tied to this node */
     struct hash_link name_link;
 };
 
@@ -444,7 +446,7 @@ struct slot {
     bool is_announced;
 };
 
-/* One member's candidates on the node that is being planned. */
+/* One user's possible victims on the node that is being planned. */
 struct user_candidates {
     struct sched_run **runs;
     size_t count;
@@ -470,7 +472,7 @@ struct scratch {
 /* The next search for nodes for hopeless claims. */
 struct retry {
     usec_t moment;
-    uint64_t n_events; /* at the last one */
+    uint64_t n_events; /* its value at the last search */
 };
 
 struct health {
@@ -519,13 +521,13 @@ struct sched {
     struct hash_table shapes;
     struct shape_class classes[SHAPE_CLASSES];
     struct thresholds thresholds[RESOURCE_MAX];
-    resource_mask_t asked_resources; /* those whose ladder has rungs */
+    resource_mask_t asked_resources; /* those that have thresholds */
     size_t next_class;
     uint64_t live_marks;    /* classes that have shapes */
     uint64_t waiting_marks; /* classes that have lanes */
     uint64_t open_marks;    /* classes that may fit some node */
     uint64_t plain_marks;   /* classes of one shape that wants only CPUs and memory, anywhere */
-    uint64_t latest_marks;  /* no other class fits the node that gained room last... */
+    uint64_t latest_marks;  /* no other class fits the node that gained resources last... */
     uint64_t earlier_marks; /* ...and none but these fits any other node */
     struct list jobs;
     struct hash_table users;
@@ -539,7 +541,7 @@ struct sched {
     struct list changed_nodes;
     struct list capped_nodes; /* a claim there waits for a ceiling */
     struct list thaw_nodes;
-    struct list reserved_nodes; /* a firm reservation there may fit */
+    struct list reserved_nodes; /* a firm reservation there may fit now */
     struct list surplus_nodes;  /* with victims, the latest plan first */
     struct list claimed_shapes;
     struct list new_claims;
@@ -553,7 +555,7 @@ struct sched {
     bool borrowers_may_fit;
     uint64_t n_events;         /* changes to any queue's use or claims */
     struct retry retry;        /* for all hopeless claims */
-    struct retry urgent_retry; /* for those that are about to be due */
+    struct retry urgent_retry; /* for those whose deadline is near */
 
     struct scratch scratch;
     struct health health;
@@ -573,7 +575,7 @@ static inline struct range *lane_head(const struct lane *lane) {
     return TREE_ENTRY(lane->ranges.first, struct range, link);
 }
 
-/* A range's place in line. */
+/* The key that orders a range among all that wait in its queue. */
 static inline sorted_array_key_t range_place(const struct range *range) {
     return sorted_array_key(range->rank, (int64_t)range->job->id, range->first);
 }
@@ -620,7 +622,8 @@ static inline int64_t queue_uncommitted(const struct queue *queue, size_t resour
 
 typedef int64_t queue_available_t(const struct queue *queue, size_t resource);
 
-/* The resources in which the demand is more than one of the four rooms above. */
+/* The resources in which the demand exceeds what is available by one of the four functions above.
+ */
 static inline resource_mask_t queue_lacks(const struct queue *queue, queue_available_t *available,
                                           struct demand demand) {
     resource_mask_t lacking = 0;
@@ -630,7 +633,7 @@ static inline resource_mask_t queue_lacks(const struct queue *queue, queue_avail
     return lacking;
 }
 
-/* The same as lacking nothing, but it stops at the first lack. */
+/* The same as !queue_lacks(), but it stops at the first lack. */
 static inline bool queue_fits(const struct queue *queue, queue_available_t *available,
                               struct demand demand) {
     MASK_FOREACH (r, demand.mask)
@@ -666,7 +669,7 @@ static inline uint64_t marks_beyond(const struct sched *sched, size_t resource, 
     return marks;
 }
 
-/* Those of the marks of which some shape may fit. */
+/* Those of the marks whose class may have a shape that fits what is available to the queue. */
 static inline uint64_t shape_marks_within(const struct sched *sched, uint64_t marks,
                                           const struct queue *queue, queue_available_t *available) {
     const resource_mask_t shared = sched->resources_in_use | RESOURCE_BIT(RESOURCE_VMEM);

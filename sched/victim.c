@@ -1,9 +1,9 @@
 /* Which borrowed task on a node goes next. */
 #include "sched/internal.h"
 
-/* A loaded machine takes about half a second to freeze, kill and empty a small cgroup and to start
- * the next task. Giving memory back adds to that. */
-/* Ending a task that keeps forking can take most of a second on a loaded machine. */
+/* How long before a deadline a victim is killed. A loaded machine takes about half a second to
+ * freeze, kill and empty a small cgroup and start the next task, and longer the more memory it
+ * frees. A task that keeps forking can take most of a second. */
 #define SHORTEST_MARGIN (900 * USEC_PER_MSEC)
 #define MARGIN_BASE (600 * USEC_PER_MSEC)
 #define MARGIN_PER_GIB (40 * USEC_PER_MSEC)
@@ -27,7 +27,7 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
     return over;
 }
 
-/* Those that are on their way out anyway go before any other. */
+/* Runs that are already planned, stopping or warned are chosen before any other. */
 static int precedence(const struct sched_run *run) {
     if (run->plan.is_kept)
         return 3;
@@ -83,7 +83,7 @@ void candidates_gather(struct sched *sched, struct sched_node *node, struct cand
 }
 
 static struct sched_run *next_victim_of(struct user_candidates *user, const struct lack *lack) {
-    /* Those that an earlier claim has taken for good are not looked at again. */
+    /* Skip for good the runs that an earlier claim will kill. */
     while (user->count > 0 && user->runs[0]->plan.is_final) {
         user->runs++;
         user->count--;
@@ -97,7 +97,7 @@ static struct sched_run *next_victim_of(struct user_candidates *user, const stru
         return NULL;
     for (size_t i = 0; i < user->count; i++) {
         struct sched_run *run = user->runs[i];
-        /* One that a later claim needs anyway may go for whatever this one lacks. */
+        /* A run that a later claim needs anyway may be taken for whatever this claim lacks. */
         const resource_mask_t useful = run->plan.is_kept ? lack->resources : wanted;
         if (run_booking(run).mask & ~run->plan.yield & useful)
             return run;
@@ -111,7 +111,8 @@ static int victim_rank(const struct sched_run *run, const struct lack *lack) {
     return 2 * precedence(run) + (run->queue != lack->claimant);
 }
 
-/* Leaves an offer with only those givers that come first whatever their place in the tree. */
+/* Finds each user's next victim, and keeps only those of the highest rank. False if there is none.
+ */
 static bool collect_victims(const struct candidates *candidates, const struct lack *lack) {
     int best = -1;
     for (size_t i = 0; i < candidates->n_users; i++) {
@@ -131,8 +132,8 @@ static int64_t excess_of(const struct queue *queue, int resource) {
     return MAX(excess, 0);
 }
 
-/* Each sibling's quota is its share of the excess, and the one that is furthest behind its quota
- * gives next. Over a series of victims that comes to the method of largest remainders. */
+/* Each sibling's quota is proportional to its excess, and the one furthest behind its quota loses
+ * the next victim. Over a series of victims, this is the method of largest remainders. */
 size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int resource,
                              int64_t *amount) {
     int64_t total_excess = 0;

@@ -1,4 +1,4 @@
-/* The waiting line: ranges of tasks, in lanes. */
+/* Waiting tasks, as ranges in lanes. */
 #include "sched/internal.h"
 
 static int acquire_with_memory(struct sched *sched, struct shape **shape, int64_t memory_bytes) {
@@ -70,7 +70,7 @@ static void list_lane(struct lane *lane) {
         sorted_array_remove(lanes, entry);
 }
 
-/* Puts the lane, and so its member, where its head now belongs. */
+/* Moves the lane, and with it its user, to the position of the lane's head. */
 static void relist(struct lane *lane) {
     struct queue_user *queue_user = lane->queue_user;
     const struct sorted_array *lanes = &queue_user->lanes;
@@ -150,7 +150,7 @@ void range_note_start(struct range *range) {
     tree_set_mark(&range->link, false);
 }
 
-/* No room is kept against a task of higher priority. */
+/* A task of higher priority cancels the reservation or overtake limit of a lower one. */
 static void outrank(struct sched *sched, const struct lane *protected, const struct range *range) {
     if (protected && lane_head(protected)->rank < range->rank)
         reservation_forget(sched, protected);
@@ -218,7 +218,7 @@ void range_drop_first(struct sched *sched, struct range *range, uint32_t count) 
 }
 
 void waiting_resort(struct sched *sched, struct queue *leaf) {
-    /* Out of line, a range's link is free to chain it to the next. */
+    /* A range that has left its lane does not use its link, so the links form a temporary list. */
     struct tree_link *chain = NULL;
     while (leaf->waiting_users.count > 0) {
         const struct queue_user *queue_user = leaf->waiting_users.entries[0].item;

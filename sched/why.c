@@ -1,4 +1,4 @@
-/* Puts figures and names to the verdict that keeps a task waiting. */
+/* Explains why a task waits, with the figures and names for the user. */
 #include "sched/internal.h"
 
 const char *const sched_wait_names[WAIT_REASON_COUNT] = {

@@ -1,4 +1,4 @@
-/* The initialization window: the next few unstarted jobs of the users who are next in line, and
+/* The initialization window: the next few unstarted jobs of the users whose turn is next, and
  * the jobs with a claim. It is looked at only when nothing else is left to do, so it never delays a
  * start, and a job that starts at once never enters it. */
 #include "sched/internal.h"
@@ -18,7 +18,7 @@ void window_touch(struct sched *sched, struct queue_user *queue_user) {
     touch_leaf(sched, queue_user->queue);
 }
 
-/* Any range may change which users are next in line, but few change what their own user has. */
+/* Any range may change whose turn is next, but only an early one changes its own user's window. */
 void window_note_range(struct sched *sched, const struct range *range) {
     struct queue_user *queue_user = range->lane->queue_user;
     const struct sched_job *job = range->job;
@@ -92,7 +92,7 @@ void window_admit(struct sched *sched, struct sched_job *job) {
         (void)slot_want(sched, job);
 }
 
-/* How far a walk through a member's unstarted ranges has come. */
+/* How far a walk through a user's unstarted ranges has come. */
 struct merge {
     uint32_t n_seen;   /* lanes that have a cursor */
     struct lane *last; /* whose cursor is at the range that was taken last */
@@ -102,7 +102,7 @@ static sorted_array_key_t cursor_place(const struct lane *lane) {
     return sorted_array_key(lane->window_cursor.rank, lane->window_cursor.job, 0);
 }
 
-/* A lane is reached only if its head could come first. */
+/* Merges the user's lanes. A lane gets a cursor only once its head could come first. */
 static struct range *take_next(const struct queue_user *queue_user, struct merge *merge) {
     if (merge->last)
         merge->last->window_cursor = range_next_unstarted(merge->last->window_cursor.range);

@@ -31,7 +31,7 @@ static usec_t latest_moment(const json_t *job) {
     return MIN(latest, WORKLOAD_USEC_MAX);
 }
 
-/* That of the last attempt, or what it has run so far. */
+/* The runtime is that of the last attempt, or the time so far if that still runs. */
 static bool read_runtime(const struct history *history, const json_t *task, usec_t *ret) {
     const json_t *attempts = json_member(task, "attempts");
     const struct members last = {history->workload,

@@ -1,4 +1,4 @@
-/* The lives of jobs and tasks in a replay. Launches and kills take no time. */
+/* Submits, runs and ends the jobs of a replay. Launches and kills take no time. */
 #include "base/array.h"
 #include "cli/format/output.h"
 #include "cli/simulate/player.h"

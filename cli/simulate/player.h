@@ -1,5 +1,5 @@
-/* The insides of a replay: replay.c has the clock and the core's actions, jobs.c the lives of jobs
- * and tasks, and events.c what --events prints. */
+/* Private to cli/simulate/. replay.c has the clock and the core's actions, jobs.c submits, runs and
+ * ends jobs, and events.c has what --events prints. */
 #pragma once
 
 #include "base/json.h"
@@ -23,7 +23,7 @@ struct played_job {
     struct dependency *dependents; /* the jobs that wait for this one */
     size_t n_dependents;
     size_t dependents_capacity;
-    struct list in_ended; /* while its dependents have yet to hear */
+    struct list in_ended; /* until its dependents have been released or cancelled */
 };
 
 struct played_run {
@@ -61,14 +61,14 @@ void play_job_finish_oldest(struct player *player, struct played_job *job);
 void play_job_cancel(struct player *player, struct played_job *job);
 /* Releases or cancels the jobs that waited for those that have ended. */
 void play_jobs_settle(struct player *player);
-/* At the end of the replay. */
+/* Frees what the job still holds at the end of the replay. */
 void play_job_abandon(struct player *player, struct played_job *job);
 
 void play_run_start(struct player *player, struct played_job *job,
                     const struct sched_action *action);
 void play_run_pause(struct player *player, struct played_run *run);
 void play_run_proceed(struct player *player, struct played_run *run);
-/* Its duration is over. */
+/* Ends a run that has reached its runtime or its time limit. */
 void play_run_expire(struct player *player, struct played_run *run);
 /* `claimant` may be NULL. */
 void play_run_evict(struct player *player, struct played_run *run,

@@ -1,4 +1,4 @@
-/* What a simulation came to, queue by queue. */
+/* The results of a simulation, for each queue. */
 #pragma once
 
 #include "base/units.h"

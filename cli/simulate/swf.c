@@ -90,7 +90,7 @@ static bool read_job(struct workload *workload, const double fields[static FIELD
     scratch_release(mark);
     job->request.amount[RESOURCE_CPUS] = nearest_integer(processors * MILLI);
     job->runtime = nearest_integer(runtime * USEC_PER_SEC);
-    /* Traces have jobs that overran their request, and they did run that long. */
+    /* Some traced jobs ran longer than they asked for, and the replay keeps their real runtime. */
     if (requested_time >= 1)
         job->time_limit = nearest_integer(longest * USEC_PER_SEC);
     return true;

@@ -103,7 +103,7 @@ void workload_free(struct workload *workload) {
     free(workload);
 }
 
-/* By the name where it says, else by the first character, as for a pipe. */
+/* Goes by the file's name if that tells the format, and otherwise by the first character. */
 static enum workload_format tell_format(const char *file_name, const char *text) {
     const char *name = basename(file_name);
     const char first = text[strspn(text, " \t\r\n")];
@@ -126,7 +126,8 @@ static int compare_steps(const void *a, const void *b) {
 }
 
 static bool read_any(struct workload *workload, char *text) {
-    /* As when the command before it in a pipe has failed. An empty history is "[]". */
+    /* Empty input usually means that an earlier command in a pipe failed. An empty history is "[]".
+     */
     if (text[strspn(text, " \t\r\n")] == '\0')
         return workload_fail(workload, "the workload is empty; check what wrote it");
     if (workload->format == WORKLOAD_HISTORY)

@@ -103,8 +103,7 @@ static void check_running(const struct world *world, const struct task *task,
                 task, "a borrowed task is promoted as soon as it fits");
 }
 
-/* With the victim back, the claims that it died for, and all others there, would still have room.
- */
+/* A victim was needless if, with it back, all claims on its node would still fit. */
 static void check_victim_was_needed(const struct world *world, const struct victim *victim) {
     struct selection staying = select_parts(PART_ALL);
     staying.node = victim->node;
@@ -180,7 +179,8 @@ void checks_at_rest(struct world *world) {
     for (int i = 0; i < world->n_victims && !world->has_unplanned_loss; i++)
         check_victim_was_needed(world, &world->victims[i]);
 
-    /* The rest is costly, and a fault in it lasts, so a sample will do. */
+    /* The remaining checks are costly, and a fault that they find persists, so a sample is enough.
+     */
     const struct job *job = &world->jobs[draw(world, JOBS_MAX)];
     if (!job->handle)
         return;

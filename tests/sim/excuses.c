@@ -86,7 +86,7 @@ static bool has_fraction(const struct world *world, int node) {
     return false;
 }
 
-/* Parts of GPUs that stay may leave enough room in all, but not on the devices that a claim needs.
+/* Parts of GPUs that stay may leave enough free in all, but not on the devices that a claim needs.
  * Each other claim there may take devices first. */
 static bool fractions_block(const struct world *world, const struct task *task, int node) {
     if (task->request.of[GPU] == 0 || !has_fraction(world, node))
@@ -106,7 +106,8 @@ static bool fractions_block(const struct world *world, const struct task *task, 
     return n_usable < count_devices(task);
 }
 
-/* Beside the other claims there, but for those that it could not serve with all borrowers gone. */
+/* Whether the claim fits beside the node's other claims, leaving out those that would not fit even
+ * with all borrowed tasks gone. */
 static bool node_can_serve(const struct world *world, const struct task *task, int node) {
     const struct amounts capacity = world->nodes[node].capacity;
     const struct amounts fixed = sum_staying(world, PART_USED & ~PART_BORROWED, ANY, node);
@@ -121,7 +122,8 @@ static bool node_can_serve(const struct world *world, const struct task *task, i
            !fractions_block(world, task, node);
 }
 
-/* Room under a ceiling has to come from the claim's own node too, which may have none to give. */
+/* Headroom under a ceiling must also come from the claim's own node, which may have no victim for
+ * it. */
 static bool is_under_full_ceiling(const struct world *world, const struct task *task) {
     struct amounts crumb = {0};
     for (int r = 0; r < N_RESOURCES; r++)
@@ -158,8 +160,8 @@ static bool is_blocked(const struct world *world, const struct task *task) {
     return true;
 }
 
-/* An upset just before a deadline, or the end of a blockage then, leaves no time for the kills
- * that it calls for. */
+/* A disruption just before a deadline, or the end of a blockage then, leaves no time for the kills
+ * that become necessary. */
 void excuses_note(struct world *world) {
     const bool may_slip = deadlines_may_slip(world);
     TASK_FOREACH (task, world) {

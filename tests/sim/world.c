@@ -1,4 +1,4 @@
-/* One world's life: a busy time, a time of fixed demand, and then time for all work to finish. */
+/* Plays one world: a busy time, a time of fixed demand, and then time for all work to finish. */
 #include "tests/sim/world.h"
 
 #include "base/hash.h"

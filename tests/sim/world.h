@@ -44,8 +44,8 @@ struct task {
     bool has_claim;
     usec_t claim_opened;
     usec_t claim_due;
-    int claim_node;  /* the node that holds room for its claim or its thaw, or ANY */
-    bool is_blocked; /* no one node was sure to have room for its claim, when last looked at */
+    int claim_node;  /* the node of its claim, or ANY */
+    bool is_blocked; /* at the last check, no node was sure to fit its claim */
     bool is_excused;
 
     struct sched_run *run; /* NULL while it waits */
@@ -108,10 +108,10 @@ struct victim {
     struct amounts yield;
     struct amounts started_since; /* what tasks there have got since, without a claim */
     bool precedes_claim;          /* a claim has opened since */
-    /* Nobody could know that it would be spare: a claim there started in room that came free
+    /* Nobody could know that it would be spare: a claim there started on resources freed
      * elsewhere, or one that opened later needed a victim there too. */
     bool is_outdated;
-    bool was_under_ceiling; /* one that had no room for all the claims below it */
+    bool was_under_ceiling; /* a ceiling too low for all the claims below it */
 };
 
 /* What this world is like. Each is off in most, so that no excuse hides a fault for long. */
@@ -290,5 +290,5 @@ void excuses_note(struct world *world);
 
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
-/* Learns where the core holds room for each claim, which no action tells. */
+/* Looks up each claim's node, which no action reports. */
 void checks_find_claim_nodes(struct world *world);

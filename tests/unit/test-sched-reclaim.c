@@ -231,7 +231,7 @@ static void a_large_victim_gets_a_longer_teardown(void **state) {
 }
 
 /* The caller sleeps through the kill, through the kill and the deadline, or through the deadline
- * alone. A nap before the kill is due excuses no victim. */
+ * alone. A delay that ends before the kill is due is not blamed. */
 static void a_miss_is_blamed_on_a_late_agent(void **state) {
     static const struct {
         usec_t asleep;
