@@ -5,7 +5,6 @@
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
 #include "agent/reload.h"
-#include "agent/runtime/health-command.h"
 #include "base/array.h"
 #include "base/clock.h"
 
@@ -14,7 +13,6 @@
 struct standalone {
     struct agent *agent;
     struct host *host;
-    struct health_command *health_command;
     job_id_t last_stored_job_id; /* these three are for recovery */
     int recovery_error;
     bool has_tasks_of_cluster;
@@ -25,32 +23,8 @@ static struct node *node_of(const struct host *host) {
     return standalone->agent->node;
 }
 
-static int start(struct host *host, const struct attempt_launch *launch,
-                 UNUSED const struct job *job) {
-    return node_start(node_of(host), launch);
-}
-
-static void stop(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
-                 usec_t kill_at) {
-    node_stop(node_of(host), id, reason, signal, kill_at);
-    const struct attempt *attempt = attempt_by_id(host->controller, id);
-    node_explain_stop(node_of(host), id, reason, attempt ? attempt->message : NULL);
-}
-
-static void pardon(struct host *host, struct attempt_id id) {
-    node_pardon(node_of(host), id);
-}
-
-static void send_signal(struct host *host, struct attempt_id id, int signal) {
-    node_signal(node_of(host), id, signal);
-}
-
-static void set_frozen(struct host *host, struct attempt_id id, bool frozen) {
-    node_set_frozen(node_of(host), id, frozen);
-}
-
-static void set_borrowed(struct host *host, struct attempt_id id, bool borrowed) {
-    node_set_borrowed(node_of(host), id, borrowed);
+static int apply(struct host *host, const struct order *order) {
+    return node_apply(node_of(host), order);
 }
 
 static void forget(struct host *host, struct attempt_id id) {
@@ -62,94 +36,52 @@ static usec_t get_usage(struct host *host, struct attempt_id id, struct attempt_
     return now_monotonic();
 }
 
-static const struct host_ops host_ops = {start,      stop,         pardon, send_signal,
-                                         set_frozen, set_borrowed, forget, get_usage};
+static const struct host_ops host_ops = {.apply = apply, .forget = forget, .get_usage = get_usage};
 
-static struct attempt *find_attempt(const struct standalone *standalone, struct attempt_id id) {
-    return attempt_by_id(standalone->agent->controller, id);
-}
-
-static void on_found(void *userdata, const struct attempt_status *status) {
+static void on_found(void *userdata, const struct order *order, const struct report *report) {
     struct standalone *standalone = userdata;
     struct controller *controller = standalone->agent->controller;
     if (node_fence(standalone->agent->node) != 0) {
         standalone->has_tasks_of_cluster = true;
         return;
     }
-    const int r = recover_found(controller, standalone->host, status);
+    const int r = recover_found(controller, standalone->host, order, report);
     if (r < 0 && r != -EBADMSG)
         standalone->recovery_error = r;
     /* The database was replaced, or restored from a backup. */
-    if (r == -EBADMSG || status->id.job > standalone->last_stored_job_id) {
+    if (r == -EBADMSG || order->id.job > standalone->last_stored_job_id) {
         log_message(LOG_WARNING,
                     "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
                     "not know. Leaving it to run, outside the queues' books.",
-                    status->id.job, status->pid);
-        controller->last_job_id = MAX(controller->last_job_id, status->id.job);
+                    order->id.job, report->pid);
+        controller->last_job_id = MAX(controller->last_job_id, order->id.job);
     }
 }
 
-static void on_started(void *userdata, const struct attempt_status *status) {
+static void on_report(void *userdata, const struct report *report) {
     const struct standalone *standalone = userdata;
-    struct attempt *attempt = find_attempt(standalone, status->id);
-    if (attempt)
-        attempt_started(standalone->agent->controller, attempt, status);
+    /* The last agent saved its outcome, or the database never knew it. */
+    if (!host_take_report(standalone->host, report) && report->has_ended)
+        node_forget(standalone->agent->node, report->id);
 }
 
-static void on_stopping(void *userdata, const struct attempt_status *status) {
-    const struct standalone *standalone = userdata;
-    struct attempt *attempt = find_attempt(standalone, status->id);
-    if (attempt)
-        attempt_stopping(standalone->agent->controller, attempt, status);
+static int take_status(const struct standalone *standalone) {
+    const int r = host_take_status(standalone->host, node_get_status(standalone->agent->node));
+    return r < 0 ? log_errno(r, "Cannot set the node's capacity") : 0;
 }
 
-static void on_stuck(void *userdata, const struct attempt_status *status) {
+static void on_status_changed(void *userdata) {
     const struct standalone *standalone = userdata;
-    struct attempt *attempt = find_attempt(standalone, status->id);
-    if (attempt)
-        attempt_stuck(standalone->agent->controller, attempt);
-}
-
-static void on_ended(void *userdata, const struct attempt_outcome *outcome) {
-    const struct standalone *standalone = userdata;
-    struct attempt *attempt = find_attempt(standalone, outcome->id);
-    if (attempt)
-        attempt_ended(standalone->agent->controller, attempt, outcome);
-    else
-        node_forget(standalone->agent->node, outcome->id); /* the last agent saved it */
-}
-
-static void on_pressure(void *userdata, bool short_of_memory) {
-    const struct standalone *standalone = userdata;
-    host_set_pressure(standalone->host, short_of_memory);
-}
-
-static void on_leftover(void *userdata, const char *queue, int64_t memory_bytes) {
-    const struct standalone *standalone = userdata;
-    host_set_leftover(standalone->host, queue, memory_bytes);
-}
-
-static void review_health(void *userdata) {
-    const struct standalone *standalone = userdata;
-    const char *failure = node_fault(standalone->agent->node);
-    if (!failure)
-        failure = health_command_failure(standalone->health_command);
-    host_set_condition(standalone->host, failure ? NODE_UNHEALTHY : NODE_ACTIVE, failure);
+    const struct node_status *status = node_get_status(standalone->agent->node);
+    (void)take_status(standalone);
+    host_set_condition(standalone->host, status->fault[0] ? NODE_UNHEALTHY : NODE_ACTIVE,
+                       status->fault);
     /* Calling the node unhealthy until the first verdict would void the open claims. */
-    controller_set_paused(standalone->agent->controller,
-                          health_command_awaits_verdict(standalone->health_command));
+    controller_set_paused(standalone->agent->controller, status->is_checking);
 }
 
 static const struct node_events node_events = {
-    .found = on_found,
-    .started = on_started,
-    .stopping = on_stopping,
-    .stuck = on_stuck,
-    .ended = on_ended,
-    .pressure = on_pressure,
-    .leftover = on_leftover,
-    .fault_changed = review_health,
-};
+    .found = on_found, .report = on_report, .status_changed = on_status_changed};
 
 /* From the configured capacity, not the core's: a drained node keeps its settings. */
 static int divide_node(const struct agent *agent) {
@@ -177,43 +109,28 @@ static int set_shares(const struct agent *agent) {
     return r < 0 ? log_errno(r, "Cannot give the queues their shares in the kernel") : 0;
 }
 
-static int declare_capacity(const struct standalone *standalone) {
-    const struct node_config *node = &standalone->agent->config->node;
-    struct sched_node_spec spec = {.capacity = node->capacity};
-    for (int i = 0; i < RESOURCE_MAX; i++)
-        spec.is_devices[i] = node->device_files[i] != NULL;
-    const int r = host_set_capacity(standalone->host, spec);
-    return r < 0 ? log_errno(r, "Cannot set the node's capacity") : 0;
-}
-
 static int check_config(struct agent *agent, const struct config *config,
                         struct config_report *report) {
     int r = 0;
-    HASH_FOREACH (struct attempt, attempt, &agent->controller->attempts, by_id) {
-        struct sched_run_state placement;
-        if (r != 0 || !attempt->run)
-            continue;
-        sched_run_get_state(attempt->run, &placement);
-        r = reload_check_devices(agent, &placement.devices, attempt_label(attempt).text, config,
-                                 report);
-    }
+    HASH_FOREACH (struct attempt, attempt, &agent->controller->attempts, by_id)
+        if (r == 0 && attempt->run)
+            r = reload_check_devices(agent, &attempt->order.booking.devices,
+                                     attempt_label(attempt).text, config, report);
     return r;
 }
 
 static void reconfigured(struct agent *agent, struct config_report *report) {
     struct standalone *standalone = agent->mode_state;
-    (void)declare_capacity(standalone);
     if (set_shares(agent) < 0)
         (void)strings_append(
             &report->warnings,
             "The kernel's shares could not be set; the agent's log has the cause.");
-    health_command_configure(standalone->health_command, &agent->config->node);
-    review_health(standalone);
+    node_check_health(agent->node);
+    on_status_changed(standalone);
 }
 
 static void stop_mode(struct agent *agent) {
     struct standalone *standalone = agent->mode_state;
-    health_command_free(standalone->health_command);
     controller_free(MOVE(agent->controller));
     node_free(MOVE(agent->node));
     free(standalone);
@@ -234,13 +151,7 @@ static int make_controller(struct standalone *standalone) {
     if (r != 0)
         return r;
     r = host_new(agent->controller, agent->node_name, &host_ops, standalone, &standalone->host);
-    if (r == 0)
-        r = health_command_new(agent->event, review_health, standalone,
-                               &standalone->health_command);
-    if (r != 0)
-        return log_errno(r, "Cannot start");
-    r = declare_capacity(standalone);
-    return r < 0 ? r : recover_jobs(agent->controller);
+    return r < 0 ? log_errno(r, "Cannot start") : recover_jobs(agent->controller);
 }
 
 static int adopt_attempts(struct standalone *standalone) {
@@ -263,7 +174,8 @@ static int adopt_attempts(struct standalone *standalone) {
         node_set_fence(standalone->agent->node, 0);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         if (attempt->phase == ATTEMPT_MISSING)
-            attempt->last_seen_realtime = node_last_seen(standalone->agent->node, attempt->id);
+            attempt->last_seen_realtime =
+                node_last_seen(standalone->agent->node, attempt->order.id);
     return recover_finish(controller);
 }
 
@@ -281,13 +193,15 @@ int standalone_start(struct agent *agent, struct server *server) {
         r = node_new(agent->event, agent->state_directory, agent->config, &node_events, standalone,
                      &agent->node);
     if (r == 0)
+        r = take_status(standalone);
+    if (r == 0)
         r = set_shares(agent);
     if (r == 0)
         r = adopt_attempts(standalone);
     if (r != 0)
         return r;
-    health_command_configure(standalone->health_command, &agent->config->node);
-    review_health(standalone);
+    node_check_health(agent->node);
+    on_status_changed(standalone);
     server_serve(server, agent, agent->controller);
     return 0;
 }

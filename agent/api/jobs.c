@@ -59,9 +59,11 @@ static int set_running_terms(const struct controller *controller, const struct j
                    json_member(object, "request"), "time_limit", json_member(object, "time_limit"),
                    "no_preempt", json_member(object, "no_preempt"))},
         {"queue", json_from_bytes(attempt->queue)},
-        {"request", json_from_resources(controller_names(controller), &attempt->booked)},
-        {"time_limit",
-         attempt->time_limit == USEC_NEVER ? json_null() : json_from_usec(attempt->time_limit)},
+        {"request",
+         json_from_resources(controller_names(controller), &attempt->order.booking.resources)},
+        {"time_limit", attempt->order.time_limit == USEC_NEVER
+                           ? json_null()
+                           : json_from_usec(attempt->order.time_limit)},
         {"no_preempt", json_boolean(attempt->no_preempt)},
     };
     return json_set_fields(object, fields, ARRAY_SIZE(fields));

@@ -109,17 +109,15 @@ static void answer_stored(struct call *call) {
 static json_t *stopping_json(const struct controller *controller, const struct job *job) {
     const struct task *task = job->attachment ? task_find(controller, job, 0) : NULL;
     const struct attempt *attempt = task ? task->attempt : NULL;
-    if (!attempt || !attempt->is_stopping || !attempt->run)
+    if (!attempt || attempt->stopping == END_NONE || !attempt->run)
         return NULL;
     struct sched_run_state run;
     sched_run_get_state(attempt->run, &run);
-    return json_pack(
-        "{so so so}", "reason",
-        json_from_bytes(attempt->stop_reason == END_NONE ? NULL
-                                                         : end_reason_names[attempt->stop_reason]),
-        "message", json_from_bytes(attempt->message), "seconds_left",
-        run.kill_at == USEC_NEVER ? json_null()
-                                  : json_from_usec(MAX(run.kill_at - now_monotonic(), 0)));
+    return json_pack("{so so so}", "reason", json_string(end_reason_names[attempt->stopping]),
+                     "message", json_from_bytes(attempt->message), "seconds_left",
+                     run.kill_at == USEC_NEVER
+                         ? json_null()
+                         : json_from_usec(MAX(run.kill_at - now_monotonic(), 0)));
 }
 
 static json_t *progress_answer(const struct wait *wait) {

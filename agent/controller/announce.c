@@ -113,7 +113,7 @@ static void lapse(struct controller *controller) {
     const usec_t now = now_monotonic();
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         if (needs_announcement(attempt))
-            (void)prolong(announcer, span_of(attempt->id.job, attempt->task->number));
+            (void)prolong(announcer, span_of(attempt->order.id.job, attempt->task->number));
     size_t n_kept = 0;
     for (size_t i = 0; i < announcer->count; i++)
         if (announcer->items[i].until > now)
@@ -288,7 +288,8 @@ int announcements_recover(struct controller *controller, struct store_reader *re
             r = pass_over_numbers(controller, span);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         if (r == 0 && needs_announcement(attempt))
-            r = add(controller, span_of(attempt->id.job, attempt->task->number), now_monotonic());
+            r = add(controller, span_of(attempt->order.id.job, attempt->task->number),
+                    now_monotonic());
     save_announcements(controller);
     return r;
 }

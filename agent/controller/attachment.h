@@ -5,8 +5,6 @@
 #include "agent/controller/job.h"
 #include "agent/runtime/caller.h"
 
-#define CALLER_ENDED_MESSAGE "The `capsched run` that it was attached to has ended."
-
 struct attachment;
 
 /* Sets job->attachment. The description is the caller's, followed in a cluster by "@NODE". If the

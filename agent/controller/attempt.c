@@ -11,6 +11,7 @@
 #include "base/crash.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,11 +23,13 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     if (!attempt)
         return -ENOMEM;
     list_init(&attempt->save_link);
-    attempt->id = id;
     attempt->job = job;
     attempt->host = host;
     const struct sched_job_spec spec = job_sched_spec(job);
-    attempt->time_limit = spec.time_limit;
+    attempt->order = (struct order){.id = id,
+                                    .time_limit = spec.time_limit,
+                                    .booking.queue = attempt->queue,
+                                    .stop = STOP_NONE};
     attempt->no_preempt = spec.no_preempt;
     attempt->claim_due = USEC_NEVER;
     attempt->deadline_margin = ROW_NULL;
@@ -54,16 +57,16 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
 
 struct attempt *attempt_by_id(const struct controller *controller, struct attempt_id id) {
     HASH_FOREACH_MATCH (struct attempt, attempt, &controller->attempts, by_id, attempt_id_hash(id))
-        if (attempt_id_equal(attempt->id, id))
+        if (attempt_id_equal(attempt->order.id, id))
             return attempt;
     return NULL;
 }
 
 struct log_fields attempt_log_fields(const struct attempt *attempt) {
     return (struct log_fields){
-        .job = attempt->id.job,
+        .job = attempt->order.id.job,
         .has_task = true,
-        .task = attempt->id.task,
+        .task = attempt->order.id.task,
         .queue = attempt->queue,
         .user = attempt->job->owner->name,
         .node = attempt->host->name,
@@ -72,15 +75,20 @@ struct log_fields attempt_log_fields(const struct attempt *attempt) {
 
 struct formatted attempt_label(const struct attempt *attempt) {
     uint32_t number = 0;
-    (void)task_number(attempt->job->indices, attempt->id.task, &number);
+    (void)task_number(attempt->job->indices, attempt->order.id.task, &number);
     return job_task_label(attempt->job, number);
 }
 
+void attempt_send_order(const struct attempt *attempt) {
+    assert(attempt->phase != ATTEMPT_LOADING && !attempt->order.start);
+    (void)attempt->host->ops->apply(attempt->host, &attempt->order); /* only a start can fail */
+}
+
 void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
-    attempt->job->n_borrowed += (uint32_t)(borrowed - attempt->borrowed);
-    attempt->borrowed = borrowed;
+    attempt->job->n_borrowed += (uint32_t)(borrowed - attempt->order.booking.borrowed);
+    attempt->order.booking.borrowed = borrowed;
     if (attempt->phase != ATTEMPT_LOADING)
-        attempt->host->ops->set_borrowed(attempt->host, attempt->id, borrowed);
+        attempt_send_order(attempt);
     if (attempt->phase == ATTEMPT_RUNNING)
         save_attempt(controller, attempt);
 }
@@ -89,9 +97,9 @@ static bool has_terms(const struct attempt *attempt, struct sched_job_spec spec)
     int64_t *memory_bytes = &spec.request.amount[RESOURCE_MEMORY];
     if (attempt->task->memory_bytes > *memory_bytes)
         *memory_bytes = attempt->task->memory_bytes;
-    return text_equal(attempt->queue, spec.queue) && attempt->time_limit == spec.time_limit &&
+    return text_equal(attempt->queue, spec.queue) && attempt->order.time_limit == spec.time_limit &&
            attempt->no_preempt == spec.no_preempt &&
-           memcmp(&attempt->booked, &spec.request, sizeof(spec.request)) == 0;
+           memcmp(&attempt->order.booking.resources, &spec.request, sizeof(spec.request)) == 0;
 }
 
 const struct attempt *job_find_earlier_attempt(const struct job *job) {
@@ -108,8 +116,8 @@ const struct attempt_usage *attempt_sample(struct attempt *attempt) {
         return usage;
     const bool has_earlier = attempt->sampled != 0 && usage->cpu_time != FIGURE_UNKNOWN;
     const usec_t earlier_cpu_time = has_earlier ? usage->cpu_time : 0;
-    const usec_t earlier = has_earlier ? attempt->sampled : attempt->placed;
-    const usec_t sampled = attempt->host->ops->get_usage(attempt->host, attempt->id, usage);
+    const usec_t earlier = has_earlier ? attempt->sampled : attempt->order.placed;
+    const usec_t sampled = attempt->host->ops->get_usage(attempt->host, attempt->order.id, usage);
     if (sampled == attempt->sampled && has_earlier)
         return usage; /* its node has sent nothing newer */
     const usec_t interval = sampled - earlier;
@@ -124,7 +132,8 @@ const struct attempt_usage *attempt_sample(struct attempt *attempt) {
 static int start_on_node(struct controller *controller, struct attempt *attempt) {
     const struct job *job = attempt->job;
     const struct job_launch *launch = job->launch;
-    const struct output_names names = {job->id, attempt->id.task, launch->name, job->owner->name};
+    const struct output_names names = {job->id, attempt->order.id.task, launch->name,
+                                       job->owner->name};
     AUTO_FREE char *output =
         launch->output ? output_path(launch->directory, launch->output, &names) : NULL;
     AUTO_FREE char *error =
@@ -132,36 +141,28 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     if (launch->output && (!output || !error))
         return -ENOMEM;
 
-    struct sched_run_state placement;
-    sched_run_get_state(attempt->run, &placement);
     /* Tasks that share a file would wipe each other's output. */
     const bool shares_file = job->indices.count > 1 && launch->output &&
                              (!strstr(launch->output, "%a") || !strstr(launch->error, "%a"));
-    const struct attempt_launch order = {
-        .id = attempt->id,
-        .booking = {attempt->queue, attempt->booked, placement.devices, attempt->borrowed},
-        .time_limit = attempt->time_limit,
-        .grace = sched_queue_grace(controller->sched, attempt->queue),
-        .warn_signal = job->warn_signal,
-        .uid = job->owner->uid,
-        .gid = launch->credentials.gid,
-        .groups = launch->credentials.groups,
-        .n_groups = launch->credentials.n_groups,
-        .umask = launch->umask,
-        .ulimits = launch->ulimits,
-        .directory = launch->directory,
-        .mount_points = launch->mount_points,
-        .command = launch->command,
-        .environment = launch->environment,
-        .script = launch->script,
+    struct order_start start = {
+        .launch = launch,
+        .user = job->owner->name,
+        .credentials = launch->credentials,
         .output_path = output,
         .error_path = error,
-        .append = attempt->id.attempt > 1 || shares_file,
+        .append = attempt->order.id.attempt > 1 || shares_file,
+        .caller = job->attachment ? attachment_describe(job->attachment) : NULL,
         .stream_fds = job->attachment ? attachment_streams(job->attachment) : NULL,
-        .terminal = launch->terminal,
-        .is_fenced = controller->is_clustered && job_is_requeueable(job),
     };
-    return attempt->host->ops->start(attempt->host, &order, job);
+    start.credentials.uid = job->owner->uid;
+    struct order *order = &attempt->order;
+    order->grace = sched_queue_grace(controller->sched, attempt->queue);
+    order->warn_signal = job->warn_signal;
+    order->is_fenced = controller->is_clustered && job_is_requeueable(job);
+    order->start = &start;
+    const int r = attempt->host->ops->apply(attempt->host, order);
+    order->start = NULL;
+    return r;
 }
 
 static void fail_launch(struct controller *controller, struct attempt *attempt,
@@ -172,7 +173,7 @@ static void fail_launch(struct controller *controller, struct attempt *attempt,
 }
 
 static void withdraw(struct controller *controller, struct attempt *attempt) {
-    const struct attempt_outcome outcome = {.id = attempt->id, .never_ran = true};
+    const struct attempt_outcome outcome = {.never_ran = true};
     attempt_ended(controller, attempt, &outcome);
 }
 
@@ -216,7 +217,8 @@ static void launch_attempt(struct controller *controller, struct attempt *attemp
     } else {
         attempt->phase = ATTEMPT_LAUNCHING;
         attempt->ordered = now_monotonic();
-        histogram_add(&controller->statistics.launch_delay, attempt->ordered - attempt->placed);
+        histogram_add(&controller->statistics.launch_delay,
+                      attempt->ordered - attempt->order.placed);
     }
 }
 
@@ -253,15 +255,16 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     task->attempt = attempt;
     attempt->task = task;
     attempt->run = action->run;
-    attempt->booked = placement.booked;
-    attempt->placed = placement.started;
+    attempt->order.booking.resources = placement.booked;
+    attempt->order.booking.devices = placement.devices;
+    attempt->order.placed = placement.started;
     attempt->claim_due = action->claim_opened == USEC_NEVER ? USEC_NEVER : action->moment;
     attempt_set_borrowed(controller, attempt, placement.borrowed);
     histogram_add(&controller->statistics.allocation_delay,
                   now_realtime() - MAX(task->requeued, job->submitted));
     if (action->claim_opened != USEC_NEVER)
         statistics_count_met_claim(&controller->statistics, attempt->queue,
-                                   attempt->placed - action->claim_opened);
+                                   attempt->order.placed - action->claim_opened);
     if (!is_announced) {
         task->awaits_save = true;
         save_task(controller, task);
@@ -295,12 +298,12 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
         withdraw(controller, attempt);
         return;
     }
-    if (!attempt->is_stopping || reason == END_CANCELLED)
-        attempt->stop_reason = reason;
-    attempt->is_stopping = true;
+    if (attempt->stopping == END_NONE || reason == END_CANCELLED)
+        attempt->stopping = reason;
     job_notify_watches(controller, attempt->job, false);
-    attempt->host->ops->stop(attempt->host, attempt->id, reason,
-                             kill_at > now_monotonic() ? attempt->job->warn_signal : 0, kill_at);
+    order_stop(&attempt->order, reason, kill_at > now_monotonic() ? attempt->job->warn_signal : 0,
+               kill_at, attempt->message);
+    attempt_send_order(attempt);
 }
 
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt) {
@@ -308,66 +311,83 @@ void attempt_apply_suspension(struct controller *controller, struct attempt *att
     const bool is_suspended = task->suspended_by_user || task->suspended_by_reclaim;
     if (attempt->phase != ATTEMPT_RUNNING)
         return; /* attempt_started() comes back here */
-    if (!attempt->is_stopping)
-        attempt->host->ops->set_frozen(attempt->host, attempt->id, is_suspended);
+    if (attempt->stopping == END_NONE && attempt->order.frozen != is_suspended) {
+        attempt->order.frozen = is_suspended;
+        attempt_send_order(attempt);
+    }
     task_set_state(controller, task, is_suspended ? JOB_SUSPENDED : JOB_RUNNING);
 }
 
 static void log_started(const struct controller *controller, const struct attempt *attempt) {
     const struct log_fields fields = attempt_log_fields(attempt);
-    log_event(EVENT_TASK_STARTED, &fields,
-              "Started %s (%s) of %s in queue %s as PID %d, attempt %" PRIu32 ", with %s, %s.",
-              attempt_label(attempt).text, attempt->job->name, fields.user, fields.queue,
-              attempt->pid, attempt->id.attempt,
-              format_resources(controller_names(controller), &attempt->booked).text,
-              attempt->borrowed ? "borrowed" : "guaranteed");
+    log_event(
+        EVENT_TASK_STARTED, &fields,
+        "Started %s (%s) of %s in queue %s as PID %d, attempt %" PRIu32 ", with %s, %s.",
+        attempt_label(attempt).text, attempt->job->name, fields.user, fields.queue, attempt->pid,
+        attempt->order.id.attempt,
+        format_resources(controller_names(controller), &attempt->order.booking.resources).text,
+        attempt->order.booking.borrowed ? "borrowed" : "guaranteed");
 }
 
 void attempt_started(struct controller *controller, struct attempt *attempt,
-                     const struct attempt_status *status) {
+                     const struct report *report) {
     if (attempt->phase != ATTEMPT_LAUNCHING)
         return;
     CRASH_POINT("start-running");
     if (attempt->job->attachment)
         attachment_close_streams(attempt->job->attachment);
     attempt->phase = ATTEMPT_RUNNING;
-    attempt->pid = status->pid;
-    attempt->cgroup = status->cgroup ? strdup(status->cgroup) : NULL;
-    attempt->started_realtime = status->started_realtime;
+    attempt->pid = report->pid;
+    attempt->cgroup = report->cgroup ? strdup(report->cgroup) : NULL;
+    attempt->started_realtime = report->started_realtime;
     if (attempt->ordered != 0)
         histogram_add(&controller->statistics.startup_delay, now_monotonic() - attempt->ordered);
     if (attempt->claim_due != USEC_NEVER)
         attempt->deadline_margin = attempt->claim_due - now_monotonic();
     if (attempt->job->started == 0)
-        attempt->job->started = status->started_realtime;
+        attempt->job->started = report->started_realtime;
     save_attempt(controller, attempt);
     log_started(controller, attempt);
-    attempt->task->n_attempts = attempt->id.attempt;
+    attempt->task->n_attempts = attempt->order.id.attempt;
     attempt_apply_suspension(controller, attempt);
 }
 
-void attempt_stopping(struct controller *controller, struct attempt *attempt,
-                      const struct attempt_status *status) {
+static void note_stopping(struct controller *controller, struct attempt *attempt,
+                          const struct report *report) {
     struct log_fields fields = attempt_log_fields(attempt);
-    fields.reason = end_reason_names[status->stopping];
+    fields.reason = end_reason_names[report->stopping];
     log_event(EVENT_TASK_STOPPING, &fields, "Stopping %s of %s: %s.", attempt_label(attempt).text,
               fields.user, fields.reason);
-    attempt->stop_reason = status->stopping;
-    attempt->is_stopping = true;
+    attempt->stopping = report->stopping;
     job_notify_watches(controller, attempt->job, false);
     if (attempt->run)
-        sched_run_stopping(controller->sched, attempt->run, status->kill_at);
+        sched_run_stopping(controller->sched, attempt->run, report->kill_at);
     dispatch_soon(controller);
 }
 
-void attempt_stuck(struct controller *controller, struct attempt *attempt) {
+static void note_stuck(struct controller *controller, struct attempt *attempt) {
     const struct log_fields fields = attempt_log_fields(attempt);
     log_event(
         EVENT_TASK_STUCK, &fields,
         "The processes of %s of %s were killed but have not gone; withholding %s until they do.",
         attempt_label(attempt).text, fields.user,
-        format_resources(controller_names(controller), &attempt->booked).text);
+        format_resources(controller_names(controller), &attempt->order.booking.resources).text);
     if (attempt->run)
         sched_run_stuck(controller->sched, attempt->run);
     dispatch_soon(controller);
+}
+
+void attempt_take_report(struct controller *controller, struct attempt *attempt,
+                         const struct report *report) {
+    if (attempt->phase == ATTEMPT_ENDED)
+        return;
+    if (report->pid != 0)
+        attempt_started(controller, attempt, report);
+    if (report->stopping != END_NONE && attempt->stopping == END_NONE)
+        note_stopping(controller, attempt, report);
+    if (report->is_stuck && !attempt->is_stuck)
+        note_stuck(controller, attempt);
+    attempt->is_stuck = report->is_stuck;
+    if (report->has_ended)
+        attempt_ended(controller, attempt, &report->outcome);
 }

@@ -4,6 +4,8 @@
 #include "agent/controller/job.h"
 #include "agent/runtime/accounts.h"
 #include "model/launch.h"
+#include "model/order.h"
+#include "model/report.h"
 
 enum attempt_phase {
     ATTEMPT_LOADING,   /* it holds room while the disk is read or written for it */
@@ -16,24 +18,20 @@ enum attempt_phase {
 struct attempt {
     struct hash_link by_id;
     struct list save_link;
-    struct attempt_id id;
+    struct order order; /* an update of the job changes nothing in it */
     enum attempt_phase phase;
     struct job *job;
     struct host *host;
-    struct task *task;     /* NULL once it has ended */
-    struct sched_run *run; /* NULL when it holds no room */
-    struct resources booked;
-    usec_t time_limit; /* like the queue and the booking, an update changes neither of these */
-    bool no_preempt;
+    struct task *task;        /* NULL once it has ended */
+    struct sched_run *run;    /* NULL when it holds no room */
+    bool no_preempt;          /* as it was when the attempt was placed */
     struct findings findings; /* its launch's, which may be dropped before it ends */
-    bool borrowed;
-    bool is_stopping;
-    enum end_reason stop_reason; /* while it is stopping */
-    bool may_still_run;          /* it was given up on a lost node that does not freeze it */
-    usec_t claim_due;            /* monotonic; USEC_NEVER if it started without a claim */
-    usec_t deadline_margin;      /* ROW_NULL if it started without a claim */
-    usec_t placed;               /* monotonic */
-    usec_t ordered;              /* monotonic; 0 if another agent launched it */
+    enum end_reason stopping; /* why it is being ended, on our order or by its node; or END_NONE */
+    bool is_stuck;
+    bool may_still_run;     /* it was given up on a lost node that does not freeze it */
+    usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
+    usec_t deadline_margin; /* ROW_NULL if it started without a claim */
+    usec_t ordered;         /* monotonic; 0 if another agent launched it */
     usec_t started_realtime;
     usec_t last_seen_realtime; /* of one that its node has lost: when it last ran; else 0 */
     pid_t pid;
@@ -52,6 +50,9 @@ struct attempt *attempt_by_id(const struct controller *controller, struct attemp
 struct log_fields attempt_log_fields(const struct attempt *attempt);
 struct formatted attempt_label(const struct attempt *attempt);
 void attempt_set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed);
+
+/* After a change to its order. */
+void attempt_send_order(const struct attempt *attempt);
 
 /* The first of the job's attempts that goes on with what an update has changed since, or NULL. */
 const struct attempt *job_find_earlier_attempt(const struct job *job);
@@ -76,12 +77,12 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
 /* Freezes or thaws it, by its task's two reasons to be suspended. */
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt);
 
-/* The node's events. */
+/* Acts on what is new in it. It may free the attempt. */
+void attempt_take_report(struct controller *controller, struct attempt *attempt,
+                         const struct report *report);
+/* Its process exists. Does nothing if that is known. */
 void attempt_started(struct controller *controller, struct attempt *attempt,
-                     const struct attempt_status *status);
-void attempt_stopping(struct controller *controller, struct attempt *attempt,
-                      const struct attempt_status *status);
-void attempt_stuck(struct controller *controller, struct attempt *attempt);
+                     const struct report *report);
 /* Decides what becomes of the task. An attempt that never ran is freed. */
 void attempt_ended(struct controller *controller, struct attempt *attempt,
                    const struct attempt_outcome *outcome);

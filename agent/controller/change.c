@@ -2,7 +2,6 @@
 
 #include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
-#include "agent/controller/host.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -36,7 +35,7 @@ static bool affects(enum change change, enum authority authority, const struct t
         return state_after(change, task->state) != task->state ||
                (change == CHANGE_HOLD && task->state == JOB_HELD && task->held_by < authority);
     if (change == CHANGE_SUSPEND)
-        return task->held_by < authority && !task->attempt->is_stopping;
+        return task->held_by < authority && task->attempt->stopping == END_NONE;
     return is_cancel(change);
 }
 
@@ -215,7 +214,8 @@ int64_t change_signal(const struct job *job, uint32_t number, int signal) {
             continue;
         if ((number == ALL_TASKS || number == task->number) && task->attempt &&
             task->attempt->phase == ATTEMPT_RUNNING) {
-            task->attempt->host->ops->signal(task->attempt->host, task->attempt->id, signal);
+            order_add_signal(&task->attempt->order, signal);
+            attempt_send_order(task->attempt);
             count++;
         }
     }

@@ -53,6 +53,13 @@ static struct list *place_by_name(struct list *hosts, const char *name) {
     return hosts;
 }
 
+static int set_capacity(struct host *host, const struct node_status *status) {
+    struct sched_node_spec spec = {.name = host->name, .capacity = status->capacity};
+    memcpy(spec.is_devices, status->is_devices, sizeof(spec.is_devices));
+    dispatch_soon(host->controller);
+    return sched_node_put(host->controller->sched, &spec, &host->scheduled);
+}
+
 int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
              void *userdata, struct host **ret_host) {
     const size_t name_size = strlen(name) + 1;
@@ -65,7 +72,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
     hash_insert(&controller->hosts_by_name, &host->by_name, hash_string(name));
     int r = timer_new(controller->event, on_drain_timer, host, &host->drain_timer);
     if (r >= 0)
-        r = host_set_capacity(host, (struct sched_node_spec){0});
+        r = set_capacity(host, &host->status);
     if (r < 0) {
         host_free(host);
         return r;
@@ -78,6 +85,7 @@ void host_free(struct host *host) {
     list_remove(&host->link);
     hash_remove(&host->controller->hosts_by_name, &host->by_name);
     sd_event_source_disable_unref(host->drain_timer);
+    json_decref(host->status.leftovers);
     free(host);
 }
 
@@ -103,12 +111,6 @@ struct host *host_of(const struct controller *controller, const struct sched_nod
     struct sched_node_report report;
     sched_report_node(node, &report);
     return host_find(controller, report.name);
-}
-
-int host_set_capacity(struct host *host, struct sched_node_spec spec) {
-    spec.name = host->name;
-    dispatch_soon(host->controller);
-    return sched_node_put(host->controller->sched, &spec, &host->scheduled);
 }
 
 struct host_cause host_cause(const struct host *host) {
@@ -174,7 +176,7 @@ void host_set_excused(struct host *host, bool is_excused) {
     host->is_excused = is_excused;
 }
 
-void host_set_pressure(struct host *host, bool short_of_memory) {
+static void set_pressure(struct host *host, bool short_of_memory) {
     const struct log_fields fields = {.node = host->name};
     log_event(EVENT_MEMORY_PRESSURE, &fields, "Node %s is %s.", fields.node,
               short_of_memory
@@ -185,12 +187,50 @@ void host_set_pressure(struct host *host, bool short_of_memory) {
     dispatch_soon(host->controller);
 }
 
-void host_set_leftover(struct host *host, const char *queue, int64_t memory_bytes) {
+static void set_leftover(struct host *host, const char *queue, int64_t memory_bytes) {
     const int r =
         sched_node_set_leftover(host->controller->sched, host->scheduled, queue, memory_bytes);
     if (r < 0)
         log_errno(r, "Cannot book the files that tasks of queue %s left in memory", queue);
     dispatch_soon(host->controller);
+}
+
+static void set_leftovers(struct host *host, json_t *before, json_t *after) {
+    const char *queue;
+    const json_t *bytes;
+    json_object_foreach (before, queue, bytes)
+        if (!json_member(after, queue))
+            set_leftover(host, queue, 0);
+    json_object_foreach (after, queue, bytes)
+        if (!json_equal(json_member(before, queue), bytes))
+            set_leftover(host, queue, MAX(json_integer_value(bytes), 0));
+}
+
+int host_take_status(struct host *host, const struct node_status *status) {
+    const struct node_status before = host->status;
+    const bool has_same_capacity =
+        memcmp(&status->capacity, &before.capacity, sizeof(before.capacity)) == 0 &&
+        memcmp(status->is_devices, before.is_devices, sizeof(before.is_devices)) == 0;
+    const int r = has_same_capacity ? 0 : set_capacity(host, status);
+    if (status->short_of_memory != before.short_of_memory)
+        set_pressure(host, status->short_of_memory);
+    set_leftovers(host, before.leftovers, status->leftovers);
+    host->status = *status;
+    json_incref(status->leftovers);
+    json_decref(before.leftovers);
+    if (r < 0) {
+        host->status.capacity = before.capacity;
+        memcpy(host->status.is_devices, before.is_devices, sizeof(before.is_devices));
+    }
+    return r;
+}
+
+bool host_take_report(struct host *host, const struct report *report) {
+    struct attempt *attempt = attempt_by_id(host->controller, report->id);
+    if (!attempt)
+        return false;
+    attempt_take_report(host->controller, attempt, report);
+    return true;
 }
 
 static void set_drain(struct host *host, bool is_draining, usec_t timeout) {

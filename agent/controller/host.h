@@ -4,19 +4,14 @@
 
 #include "agent/controller/controller.h"
 #include "agent/store/reader.h"
+#include "model/order.h"
+#include "model/report.h"
 
 struct host;
-struct job;
 
 /* Each means what its namesake in node.h does. */
 struct host_ops {
-    int (*start)(struct host *host, const struct attempt_launch *launch, const struct job *job);
-    void (*stop)(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
-                 usec_t kill_at);
-    void (*pardon)(struct host *host, struct attempt_id id);
-    void (*signal)(struct host *host, struct attempt_id id, int signal);
-    void (*set_frozen)(struct host *host, struct attempt_id id, bool frozen);
-    void (*set_borrowed)(struct host *host, struct attempt_id id, bool borrowed);
+    int (*apply)(struct host *host, const struct order *order);
     void (*forget)(struct host *host, struct attempt_id id);
     /* Returns when the figures were read, on the monotonic clock. */
     usec_t (*get_usage)(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage);
@@ -34,6 +29,7 @@ struct host {
     void *userdata;
     struct sched_node *scheduled;
     size_t n_attempts;
+    struct node_status status; /* the latest that its node has given */
 
     enum node_state condition;
     struct host_cause condition_cause;
@@ -62,16 +58,17 @@ int host_remove(struct host *host);
 struct host *host_find(const struct controller *controller, const char *name);
 struct host *host_of(const struct controller *controller, const struct sched_node *node);
 
-/* `spec` needs no name. */
-int host_set_capacity(struct host *host, struct sched_node_spec spec);
+/* Gives the core its capacity, pressure and leftovers. The caller turns its health into a
+ * condition. On failure the capacity stays as it was. */
+int host_take_status(struct host *host, const struct node_status *status);
+/* False if the controller has no such attempt. */
+bool host_take_report(struct host *host, const struct report *report);
 /* Its state, were it not drained. `cause` is NULL if it is active. */
 void host_set_condition(struct host *host, enum node_state condition, const char *cause);
 /* A host that is expected back in a moment gets no new task, but still counts toward the
  * guarantees. Otherwise each restart of an agent could set off reclaims on the other nodes. This
  * takes effect with the next condition. */
 void host_set_excused(struct host *host, bool is_excused);
-void host_set_pressure(struct host *host, bool short_of_memory);
-void host_set_leftover(struct host *host, const char *queue, int64_t memory_bytes);
 /* Why it is not active. */
 struct host_cause host_cause(const struct host *host);
 

@@ -30,7 +30,7 @@ static bool was_there(const struct attempt *attempt) {
         return obstacle == OBSTACLE_OUTPUT    ? attempt->findings.has_output
                : obstacle == OBSTACLE_COMMAND ? attempt->findings.has_command
                                               : true;
-    const usec_t placed_realtime = now_realtime() - (now_monotonic() - attempt->placed);
+    const usec_t placed_realtime = now_realtime() - (now_monotonic() - attempt->order.placed);
     return obstacle != OBSTACLE_COMMAND &&
            (job->postponement || placed_realtime - job->submitted > JUST_SUBMITTED_USEC);
 }
@@ -107,7 +107,7 @@ bool obstacle_postpones(struct controller *controller, struct attempt *attempt) 
         note_giving_up(attempt, postponement->waited);
         return false;
     }
-    if (job->started == attempt->started_realtime && attempt->id.attempt == 1 &&
+    if (job->started == attempt->started_realtime && attempt->order.id.attempt == 1 &&
         job->counts[JOB_WAITING] + job->counts[JOB_HELD] + 1 >= job->indices.count)
         job->started = 0;
     if (!job->is_postponed)

@@ -22,7 +22,6 @@ enum {
 struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum end_reason reason,
                                              const char *message) {
     return (struct attempt_outcome){
-        .id = attempt->id,
         .reason = reason,
         .ended_realtime = attempt->last_seen_realtime != 0
                               ? MAX(attempt->last_seen_realtime, attempt->started_realtime)
@@ -47,7 +46,7 @@ static enum job_state decide_task(struct task *task, const struct attempt *attem
     const struct attempt_end end = {
         .reason = attempt->outcome.reason,
         .exit_code = attempt->outcome.exit_code,
-        .memory_bytes = attempt->booked.amount[RESOURCE_MEMORY],
+        .memory_bytes = attempt->order.booking.resources.amount[RESOURCE_MEMORY],
         .n_earlier_failures = task->n_failures,
         .is_cancelling = task->is_cancelling,
         .may_still_run = attempt->may_still_run,
@@ -70,9 +69,9 @@ static void log_ended(const struct attempt *attempt) {
         (void)snprintf(how, sizeof(how), " (status %d)", outcome->exit_code);
     const usec_t duration = MAX(outcome->ended_realtime - attempt->started_realtime, 0);
     log_event(EVENT_TASK_ENDED, &fields,
-              "Attempt %" PRIu32 " of %s of %s ended after %s: %s%s.%s%s", attempt->id.attempt,
-              attempt_label(attempt).text, fields.user, format_duration(duration).text,
-              fields.reason, how, attempt->message ? " " : "",
+              "Attempt %" PRIu32 " of %s of %s ended after %s: %s%s.%s%s",
+              attempt->order.id.attempt, attempt_label(attempt).text, fields.user,
+              format_duration(duration).text, fields.reason, how, attempt->message ? " " : "",
               attempt->message ? attempt->message : "");
 }
 
@@ -80,7 +79,7 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
     struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[attempt->outcome.reason];
     char terms[96] = "at no cost to its retries";
-    if (task->memory_bytes > attempt->booked.amount[RESOURCE_MEMORY])
+    if (task->memory_bytes > attempt->order.booking.resources.amount[RESOURCE_MEMORY])
         (void)snprintf(terms, sizeof(terms), "with %s of memory",
                        format_size(task->memory_bytes).text);
     else if (!end_is_interruption(attempt->outcome.reason))
@@ -121,7 +120,7 @@ static void record(struct attempt *attempt, const struct attempt_outcome *outcom
 static struct task *release(struct controller *controller, struct attempt *attempt) {
     if (attempt->run)
         sched_run_end(controller->sched, MOVE(attempt->run));
-    attempt->job->n_borrowed -= attempt->borrowed;
+    attempt->job->n_borrowed -= attempt->order.booking.borrowed;
     struct task *task = MOVE(attempt->task);
     task->attempt = NULL;
     task->suspended_by_reclaim = false;
@@ -142,7 +141,7 @@ static void move_on(struct controller *controller, struct task *task, enum job_s
 static void forget_unstarted(struct controller *controller, struct attempt *attempt) {
     struct task *task = release(controller, attempt);
     if (attempt->phase != ATTEMPT_LOADING)
-        attempt->host->ops->forget(attempt->host, attempt->id);
+        attempt->host->ops->forget(attempt->host, attempt->order.id);
     attempt_remove(controller, attempt);
     if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
@@ -162,12 +161,12 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     record(attempt, outcome);
     const bool is_postponed = !task->is_cancelling && obstacle_postpones(controller, attempt);
     save_attempt(controller, attempt);
-    if (!is_postponed && attempt->id.attempt > 1)
+    if (!is_postponed && attempt->order.id.attempt > 1)
         storage_charge(controller, task->job->owner, STORAGE_ATTEMPT_BYTES);
     log_ended(attempt);
 
     /* The next try has the same number, and takes this one's place in the history. */
-    task->n_attempts = attempt->id.attempt - is_postponed;
+    task->n_attempts = attempt->order.id.attempt - is_postponed;
     task->awaits_save = true;
     if (is_postponed) {
         log_postponed(attempt);

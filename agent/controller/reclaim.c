@@ -1,7 +1,6 @@
 #include "agent/controller/reclaim.h"
 
 #include "agent/controller/attempt.h"
-#include "agent/controller/host.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -73,7 +72,7 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
     const struct formatted label = attempt_label(attempt);
     struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[reason];
-    const struct formatted work = format_duration(now_monotonic() - attempt->placed);
+    const struct formatted work = format_duration(now_monotonic() - attempt->order.placed);
 
     if (action->kind == SCHED_WARN)
         log_event(EVENT_RECLAIM_WARNED, &fields,
@@ -98,9 +97,11 @@ static void pardon(struct controller *controller, struct attempt *attempt) {
     const struct log_fields fields = attempt_log_fields(attempt);
     log_event(EVENT_RECLAIM_DROPPED, &fields, "Sparing %s of %s: nobody needs its room any more.",
               attempt_label(attempt).text, fields.user);
-    attempt->host->ops->pardon(attempt->host, attempt->id);
+    order_pardon(&attempt->order);
+    attempt_send_order(attempt);
     free(MOVE(attempt->message));
-    attempt->is_stopping = attempt->task->is_cancelling;
+    if (!attempt->task->is_cancelling)
+        attempt->stopping = END_NONE;
     attempt_apply_suspension(controller, attempt);
     job_notify_watches(controller, attempt->job, false);
 }

@@ -89,14 +89,14 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
     const struct attempt_outcome outcome =
         has_ended ? attempt->outcome : attempt_blank_outcome(attempt, END_NONE, NULL);
     *ret_row = (struct attempt_row){
-        .job = attempt->id.job,
-        .task = attempt->id.task,
-        .attempt = attempt->id.attempt,
+        .job = attempt->order.id.job,
+        .task = attempt->order.id.task,
+        .attempt = attempt->order.id.attempt,
         .node = attempt->host->name,
         .queue = attempt->queue,
         .pid = null_if(attempt->pid, 0),
         .cgroup = attempt->cgroup,
-        .borrowed = attempt->borrowed,
+        .borrowed = attempt->order.booking.borrowed,
         .started = attempt->started_realtime,
         .ended = has_ended ? outcome.ended_realtime : ROW_NULL,
         .deadline_margin = attempt->deadline_margin,
@@ -104,12 +104,12 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .exit_code = null_if(outcome.exit_code, -1),
         .signal = null_if(outcome.signal, 0),
         .message = outcome.message,
-        .time_limit = attempt->time_limit == USEC_NEVER ? 0 : attempt->time_limit,
+        .time_limit = attempt->order.time_limit == USEC_NEVER ? 0 : attempt->order.time_limit,
         .no_preempt = attempt->no_preempt,
     };
     usage_to_row(&outcome.usage, ret_row);
-    return resources_to_row(controller_names(controller), &attempt->booked, &ret_row->resources,
-                            ret_named);
+    return resources_to_row(controller_names(controller), &attempt->order.booking.resources,
+                            &ret_row->resources, ret_named);
 }
 
 struct claim_row claim_to_row(const struct controller *controller, job_id_t job, uint32_t task,

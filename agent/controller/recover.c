@@ -121,13 +121,13 @@ static int load_attempt(struct controller *controller, struct job *job,
     attempt->cgroup = row->cgroup ? strdup(row->cgroup) : NULL;
     attempt->started_realtime = row->started;
     attempt->deadline_margin = row->deadline_margin;
-    attempt->borrowed = row->borrowed != 0;
-    job->n_borrowed += attempt->borrowed;
+    attempt->order.booking.borrowed = row->borrowed != 0;
+    job->n_borrowed += attempt->order.booking.borrowed;
     if (row->time_limit != ROW_NULL) {
-        attempt->time_limit = row->time_limit == 0 ? USEC_NEVER : row->time_limit;
+        attempt->order.time_limit = row->time_limit == 0 ? USEC_NEVER : row->time_limit;
         attempt->no_preempt = row->no_preempt != 0;
     }
-    return resources_from_row(&row->resources, &names, &attempt->booked);
+    return resources_from_row(&row->resources, &names, &attempt->order.booking.resources);
 }
 
 static int load_attempts(struct controller *controller, struct store_reader *reader) {
@@ -169,56 +169,54 @@ int recover_jobs(struct controller *controller) {
     return conclude(controller->store, reader, r);
 }
 
-static int book(struct controller *controller, struct attempt *attempt,
-                const struct attempt_status *status) {
+static int book(struct controller *controller, struct attempt *attempt, usec_t kill_at) {
     const struct task *task = attempt->task;
-    const bool awaits_kill = status->stopping == END_RECLAIMED && status->kill_at == USEC_NEVER;
+    const bool awaits_kill = attempt->stopping == END_RECLAIMED && kill_at == USEC_NEVER;
     const struct sched_run_state state = {
         .node = attempt->host->scheduled,
         .task = task->number,
-        .booked = attempt->booked,
-        .devices = status->booking.devices,
-        .started = status->started,
-        .borrowed = attempt->borrowed,
+        .booked = attempt->order.booking.resources,
+        .devices = attempt->order.booking.devices,
+        .started = attempt->order.placed,
+        .borrowed = attempt->order.booking.borrowed,
         .suspended = task->suspended_by_reclaim,
         .warned = awaits_kill,
-        .terms =
-            &(struct sched_run_terms){attempt->queue, attempt->time_limit, attempt->no_preempt},
+        .terms = &(struct sched_run_terms){attempt->queue, attempt->order.time_limit,
+                                           attempt->no_preempt},
     };
     const int r =
         sched_run_restore(controller->sched, attempt->job->scheduled, &state, &attempt->run);
     if (r < 0)
         return r;
     sched_run_set_userdata(attempt->run, attempt);
-    if (attempt->is_stopping && !awaits_kill)
-        sched_run_stopping(controller->sched, attempt->run, status->kill_at);
+    if (attempt->stopping != END_NONE && !awaits_kill)
+        sched_run_stopping(controller->sched, attempt->run, kill_at);
     return 0;
 }
 
 /* Sets NULL for an attempt whose outcome is already saved. */
 static int make_unsaved_attempt(struct controller *controller, struct job *job, struct host *host,
-                                const struct attempt_status *status, struct attempt **ret_attempt) {
+                                const struct order *order, struct attempt **ret_attempt) {
     uint32_t number;
     struct task *task = NULL;
-    int r = task_number(job->indices, status->id.task, &number)
+    int r = task_number(job->indices, order->id.task, &number)
                 ? task_get(controller, job, number, &task)
                 : -ENOENT;
     *ret_attempt = NULL;
     if (r == -ENOENT ||
-        (r == 0 && (job_state_is_final(task->state) || status->id.attempt <= task->n_attempts)))
+        (r == 0 && (job_state_is_final(task->state) || order->id.attempt <= task->n_attempts)))
         return 0;
     if (r == 0)
-        r = add_attempt(controller, task, host, status->id, status->booking.queue,
-                        ATTEMPT_LAUNCHING);
+        r = add_attempt(controller, task, host, order->id, order->booking.queue, ATTEMPT_LAUNCHING);
     if (r == 0)
         *ret_attempt = task->attempt;
     return r;
 }
 
-int recover_found(struct controller *controller, struct host *host,
-                  const struct attempt_status *status) {
-    struct job *job = job_find(controller, status->id.job);
-    struct attempt *attempt = attempt_by_id(controller, status->id);
+int recover_found(struct controller *controller, struct host *host, const struct order *order,
+                  const struct report *report) {
+    struct job *job = job_find(controller, order->id.job);
+    struct attempt *attempt = attempt_by_id(controller, order->id);
     if (!job)
         return 0;
     if (attempt && (attempt->host != host || attempt->phase != ATTEMPT_MISSING))
@@ -226,22 +224,25 @@ int recover_found(struct controller *controller, struct host *host,
     if (attempt) {
         attempt->phase = ATTEMPT_RUNNING;
     } else {
-        const int r = make_unsaved_attempt(controller, job, host, status, &attempt);
+        const int r = make_unsaved_attempt(controller, job, host, order, &attempt);
         if (r < 0 || !attempt)
             return r;
     }
-    job->n_borrowed += (uint32_t)(status->booking.borrowed - attempt->borrowed);
-    attempt->borrowed = status->booking.borrowed;
-    attempt->booked = status->booking.resources;
-    attempt->placed = status->started;
-    /* The real ones are on disk. If it has met an obstacle, the next try is judged by those. */
+    job->n_borrowed += (uint32_t)(order->booking.borrowed - attempt->order.booking.borrowed);
+    /* A blank order would call off a reclaim and thaw the task. */
+    const usec_t time_limit = attempt->order.time_limit;
+    attempt->order = *order;
+    attempt->order.booking.queue = attempt->queue;
+    attempt->order.time_limit = time_limit;
+    /* The job's findings are on disk. Assume that all was there, so that an obstacle leads to
+     * another try, which has the real ones. */
     attempt->findings =
         (struct findings){.were_made = true, .has_output = true, .has_command = true};
-    attempt->stop_reason = status->stopping;
-    attempt->is_stopping = status->stopping != END_NONE;
-    if (status->pid != 0)
-        attempt_started(controller, attempt, status);
-    return book(controller, attempt, status);
+    const bool node_stops_it = report->stopping != END_NONE;
+    attempt->stopping = node_stops_it ? report->stopping : order->stop.reason;
+    if (report->pid != 0)
+        attempt_started(controller, attempt, report);
+    return book(controller, attempt, node_stops_it ? report->kill_at : order->stop.kill_at);
 }
 
 static void settle_attempt(struct controller *controller, struct attempt *attempt) {
@@ -253,7 +254,7 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
         return;
     }
 
-    if (attempt->task->is_cancelling && !attempt->is_stopping) {
+    if (attempt->task->is_cancelling && attempt->stopping == END_NONE) {
         const usec_t grace = sched_queue_grace(controller->sched, attempt->queue);
         attempt_order_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));
     }
@@ -287,7 +288,8 @@ static int compare_ids(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* In the order of their ids, each goes to the end of its line, which is still in the cache. */
+/* In the order of their ids, each goes to the end of its waiting list, which is still in the cache.
+ */
 static int offer_jobs(struct controller *controller) {
     AUTO_FREE struct numbered_job *jobs = calloc(controller->jobs.count + 1, sizeof(*jobs));
     if (!jobs)

@@ -238,7 +238,7 @@ static void drop_saved_attempts(struct controller *controller, struct list *atte
         if (attempt->phase != ATTEMPT_ENDED)
             continue;
         CRASH_POINT("finish-saved");
-        attempt->host->ops->forget(attempt->host, attempt->id);
+        attempt->host->ops->forget(attempt->host, attempt->order.id);
         launch_loader_review(controller, attempt->job);
         attempt_remove(controller, attempt);
     }

@@ -18,18 +18,6 @@ struct named_resource {
 _Static_assert(RESOURCE_MAX * sizeof(struct named_resource) < LEDGER_DATA_BYTES,
                "every resource must fit");
 
-const struct attempt_usage usage_unknown = {
-    .cpu_time = FIGURE_UNKNOWN,
-    .memory_bytes = FIGURE_UNKNOWN,
-    .peak_memory_bytes = FIGURE_UNKNOWN,
-    .peak_memory_without_cache_bytes = FIGURE_UNKNOWN,
-    .peak_vmem_bytes = FIGURE_UNKNOWN,
-    .read_bytes = FIGURE_UNKNOWN,
-    .written_bytes = FIGURE_UNKNOWN,
-    .cpu_wait = FIGURE_UNKNOWN,
-    .disk_wait = FIGURE_UNKNOWN,
-};
-
 struct attempt_name attempt_name(struct attempt_id id) {
     struct attempt_name name;
     (void)snprintf(name.text, sizeof name.text, "%" PRId64 ".%" PRIu32 ".%" PRIu32, id.job, id.task,
@@ -72,8 +60,8 @@ static device_mask_t read_devices(const struct ledger *ledger, char *const *file
 }
 
 static int write_booking(struct ledger *ledger, const struct attempt_booking *booking,
-                         const struct config *config) {
-    const struct resource_names *names = &config->policy.resource_names;
+                         const struct resource_names *names,
+                         char **const device_files[RESOURCE_MAX]) {
     ledger->cpus_milli = booking->resources.amount[RESOURCE_CPUS];
     ledger->memory_bytes = booking->resources.amount[RESOURCE_MEMORY];
     ledger->vmem_bytes = booking->resources.amount[RESOURCE_VMEM];
@@ -96,31 +84,32 @@ static int write_booking(struct ledger *ledger, const struct attempt_booking *bo
     ledger->note_offset = (uint16_t)((used_bytes + queue_bytes + 7) & ~(size_t)7);
     int r = 0;
     for (int resource = RESOURCE_FIRST_NAMED; r == 0 && resource < names->count; resource++)
-        r = write_devices(ledger, config->node.device_files[resource],
-                          booking->devices.mask[resource]);
+        r = write_devices(ledger, device_files[resource], booking->devices.mask[resource]);
     return r;
 }
 
-int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
-                 const struct config *config) {
-    ledger->id = launch->id;
-    ledger->uid = geteuid() == 0 ? launch->uid : geteuid();
+int ledger_write(struct ledger *ledger, const struct order *order,
+                 const struct resource_names *names, char **const device_files[RESOURCE_MAX]) {
+    ledger->id = order->id;
+    ledger->uid = geteuid() == 0 ? order->start->credentials.uid : geteuid();
     ledger->started = now_monotonic();
     ledger->started_realtime = now_realtime();
     ledger->kill_at = USEC_NEVER;
-    ledger->warn_signal = launch->warn_signal;
-    ledger->time_limit = launch->time_limit;
-    ledger->grace = launch->grace;
-    ledger->time_limit_at = usec_add(ledger->started, launch->time_limit);
+    ledger->warn_signal = order->warn_signal;
+    ledger->time_limit = order->time_limit;
+    ledger->grace = order->grace;
+    ledger->time_limit_at = usec_add(ledger->started, order->time_limit);
     ledger->usage = usage_unknown;
-    return write_booking(ledger, &launch->booking, config);
+    return write_booking(ledger, &order->booking, names, device_files);
 }
 
 const char *ledger_queue(const struct ledger *ledger) {
     return ledger->data + ledger->n_named * sizeof(struct named_resource);
 }
 
-struct attempt_booking ledger_booking(const struct ledger *ledger, const struct config *config) {
+struct attempt_booking ledger_booking(const struct ledger *ledger,
+                                      const struct resource_names *names,
+                                      char **const device_files[RESOURCE_MAX]) {
     struct attempt_booking booking = {.queue = ledger_queue(ledger), .borrowed = ledger->borrowed};
     booking.resources.amount[RESOURCE_CPUS] = ledger->cpus_milli;
     booking.resources.amount[RESOURCE_MEMORY] = ledger->memory_bytes;
@@ -131,12 +120,12 @@ struct attempt_booking ledger_booking(const struct ledger *ledger, const struct 
         memcpy(&named, ledger->data + i * sizeof named, sizeof named);
         const size_t first_device = n_devices;
         n_devices += (size_t)__builtin_popcountll(named.devices);
-        const int resource = resource_find(&config->policy.resource_names, named.name);
+        const int resource = resource_find(names, named.name);
         if (resource < 0)
             continue;
         booking.resources.amount[resource] = named.amount;
         booking.devices.mask[resource] =
-            read_devices(ledger, config->node.device_files[resource], first_device, n_devices);
+            read_devices(ledger, device_files[resource], first_device, n_devices);
     }
     return booking;
 }

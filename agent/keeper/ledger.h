@@ -6,7 +6,8 @@
 
 #include "agent/keeper/records.h"
 #include "agent/monitor/warning.h"
-#include "agent/node/node.h"
+#include "model/order.h"
+#include "model/report.h"
 
 enum ledger_phase {
     PHASE_FREE,
@@ -37,7 +38,7 @@ struct ledger {
     int64_t vmem_bytes;
     uint64_t start_ticks; /* of its first process; only read where there are no cgroups */
     _Atomic bool borrowed;
-    _Atomic bool announced; /* `started` has been called */
+    _Atomic bool announced; /* its start has been reported */
 
     _Atomic bool frozen;
     _Atomic bool needs_thaw;
@@ -87,14 +88,17 @@ struct attempt_name {
 struct attempt_name attempt_name(struct attempt_id id);
 
 /* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG or -E2BIG. */
-int ledger_write(struct ledger *ledger, const struct attempt_launch *launch,
-                 const struct config *config);
+int ledger_write(struct ledger *ledger, const struct order *order,
+                 const struct resource_names *names, char **const device_files[RESOURCE_MAX]);
 size_t ledger_room_for_note(const struct ledger *ledger);
 const char *ledger_queue(const struct ledger *ledger);
-/* Leaves out the resources that `config` no longer has, and gives devices their positions in it. */
-struct attempt_booking ledger_booking(const struct ledger *ledger, const struct config *config);
+/* Leaves out the resources that `names` no longer has, and gives devices their present positions.
+ */
+struct attempt_booking ledger_booking(const struct ledger *ledger,
+                                      const struct resource_names *names,
+                                      char **const device_files[RESOURCE_MAX]);
 
-/* Records a wish, for the attempt to act on. */
+/* These only record what is wanted. The node or the keeper acts on it. */
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now);

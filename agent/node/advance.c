@@ -28,12 +28,6 @@ static void step_again_at(struct execution *execution, usec_t moment) {
     execution->next_step = MIN(execution->next_step, moment);
 }
 
-static void tell(struct execution *execution,
-                 void (*event)(void *, const struct attempt_status *)) {
-    const struct attempt_status status = execution_status(execution);
-    event(execution->node->userdata, &status);
-}
-
 static int on_cgroup_event(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                            void *userdata) {
     execution_advance(userdata);
@@ -75,7 +69,7 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
         lingering_name_processes(execution);
     execution_wake(execution);
     if (is_news)
-        tell(execution, execution->node->events.stopping);
+        execution_send_report(execution);
 }
 
 static void name_leader(struct execution *execution, pid_t pid) {
@@ -120,7 +114,7 @@ static bool follow_start(struct execution *execution, usec_t now) {
         name_leader(execution, claimant);
     if (claimant > 0 && !ledger->announced) {
         CRASH_POINT("node-start-answered");
-        tell(execution, execution->node->events.started);
+        execution_send_report(execution);
         ledger->announced = true;
     }
     return true;
@@ -212,7 +206,7 @@ static void watch_for_stuck(struct execution *execution, usec_t now) {
         step_again_at(execution, stuck_at);
     } else if (!execution->stuck) {
         execution->stuck = true;
-        tell(execution, execution->node->events.stuck);
+        execution_send_report(execution);
     }
 }
 
@@ -301,15 +295,17 @@ static bool waits_for_note(struct execution *execution, usec_t now) {
     return now < execution->note_deadline;
 }
 
-static void report(struct execution *execution) {
+static void report_end(struct execution *execution) {
     struct node *node = execution->node;
     struct outcome_message message;
-    const struct attempt_outcome outcome = outcome_describe(execution, &message);
+    struct report report = execution_report(execution);
+    report.has_ended = true;
+    report.outcome = outcome_describe(execution, &message);
     execution->reported = true;
     list_remove(&execution->awake_link);
     execution->timer = sd_event_source_disable_unref(execution->timer);
-    fault_tell(node);
-    node->events.ended(node->userdata, &outcome);
+    status_review_health(node);
+    node->events.report(node->userdata, &report);
     CRASH_POINT("node-finish-reported");
 }
 
@@ -322,7 +318,7 @@ void execution_advance(struct execution *execution) {
         follow_processes(execution, now))
         settle(execution);
     if (ledger->phase == PHASE_SETTLED && !waits_for_note(execution, now)) {
-        report(execution);
+        report_end(execution);
         return;
     }
     if (ledger->stopping != END_NONE && ledger->kill_at > now)

@@ -1,4 +1,5 @@
-/* What the controller asks of a running attempt. Each call writes it down and wakes the attempt. */
+/* Orders for attempts on record. What has changed is written in the ledger, and the attempt is
+ * woken to act on it. */
 #include "agent/node/internal.h"
 #include "base/clock.h"
 #include "base/crash.h"
@@ -6,38 +7,24 @@
 #include <limits.h>
 #include <signal.h>
 
-static struct execution *find_live(const struct node *node, struct attempt_id id) {
-    struct execution *execution = execution_find(node, id);
-    return execution && execution_is_live(execution) ? execution : NULL;
-}
-
-void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, int signal,
-               usec_t kill_at) {
-    struct execution *execution = find_live(node, id);
-    if (!execution)
-        return;
+static void stop(struct execution *execution, const struct stop *stop) {
     struct ledger *ledger = execution->ledger;
     /* A task that has done its work keeps its result. */
     if (ledger->stopping == END_NONE && execution_leader_is_gone(execution) &&
         !lingering_is_at_work(execution))
         ledger->lingering_is_idle = true;
     else
-        ledger_stop(ledger, reason, signal, kill_at, now_monotonic());
+        ledger_stop(ledger, stop->reason, stop->signal, stop->kill_at, now_monotonic());
     CRASH_POINT("node-stop-recorded");
+    if (ledger->stopping == stop->reason)
+        ledger_set_cause(ledger, stop->cause);
     execution_wake(execution);
 }
 
-void node_explain_stop(struct node *node, struct attempt_id id, enum end_reason reason,
-                       const char *cause) {
-    const struct execution *execution = find_live(node, id);
-    if (execution && cause && execution->ledger->stopping == reason)
-        ledger_set_cause(execution->ledger, cause);
-}
-
-void node_pardon(struct node *node, struct attempt_id id) {
-    struct execution *execution = find_live(node, id);
-    if (!execution || execution->ledger->stopping != END_RECLAIMED ||
-        execution->killed_since != 0 || records_is_shutting_down(node->records))
+/* Takes back a reclaim that has not come to its kill. */
+static void pardon(struct execution *execution) {
+    if (execution->ledger->stopping != END_RECLAIMED || execution->killed_since != 0 ||
+        records_is_shutting_down(execution->node->records))
         return;
     /* Finds the shells that the last agent has stopped. */
     if (execution->ledger->sent_warning != 0 && execution->cgroup)
@@ -53,9 +40,16 @@ void node_pardon(struct node *node, struct attempt_id id) {
     execution_wake(execution);
 }
 
-void node_signal(struct node *node, struct attempt_id id, int signal) {
-    struct execution *execution = find_live(node, id);
-    if (!execution || signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
+static void set_frozen(struct execution *execution, bool frozen) {
+    if (execution->ledger->stopping != END_NONE || execution->ledger->frozen == frozen)
+        return;
+    ledger_set_frozen(execution->ledger, frozen, now_monotonic());
+    execution_wake(execution);
+}
+
+/* For the process group of its first process, as from a terminal; for all once that has ended. */
+static void queue_signal(struct execution *execution, int signal) {
+    if (signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
         return;
     /* They go out in the order of their numbers, which would put an earlier STOP last. */
     if (signal == SIGCONT)
@@ -64,18 +58,29 @@ void node_signal(struct node *node, struct attempt_id id, int signal) {
     execution_wake(execution);
 }
 
-void node_set_frozen(struct node *node, struct attempt_id id, bool frozen) {
-    struct execution *execution = find_live(node, id);
-    if (!execution || execution->ledger->stopping != END_NONE)
-        return;
-    ledger_set_frozen(execution->ledger, frozen, now_monotonic());
-    execution_wake(execution);
+static void take_signals(struct execution *execution, const struct signal_log *log) {
+    const int64_t first_unsent = MAX(execution->n_signals_taken, log->n_stale);
+    for (int64_t i = MAX(first_unsent, log->count - SIGNALS_KEPT); i < log->count; i++)
+        queue_signal(execution, log->latest[i % SIGNALS_KEPT]);
+    execution->n_signals_taken = log->count;
 }
 
-void node_set_borrowed(struct node *node, struct attempt_id id, bool borrowed) {
-    const struct execution *execution = execution_find(node, id);
-    if (execution)
-        execution->ledger->borrowed = borrowed;
+int node_apply(struct node *node, const struct order *order) {
+    const int r = order->start ? start_attempt(node, order) : 0;
+    struct execution *execution = execution_find(node, order->id);
+    if (r < 0 || !execution)
+        return r;
+    execution->ledger->borrowed = order->booking.borrowed;
+    if (!execution_is_live(execution))
+        return 0;
+    if (order->stop.reason != END_NONE) {
+        stop(execution, &order->stop);
+    } else {
+        pardon(execution);
+        set_frozen(execution, order->frozen);
+    }
+    take_signals(execution, &order->signals);
+    return 0;
 }
 
 void node_forget(struct node *node, struct attempt_id id) {

@@ -19,7 +19,7 @@ static void add_up_loads(const struct node *node, int resource, int64_t *loads_m
     HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
         if (execution->ledger->phase != PHASE_LIVE)
             continue;
-        const struct attempt_booking held = ledger_booking(execution->ledger, node->config);
+        const struct attempt_booking held = execution_booking(execution);
         const int64_t amount_milli = held.resources.amount[resource];
         const device_mask_t mask = held.devices.mask[resource];
         for (size_t i = 0; amount_milli > 0 && i < DEVICES_MAX; i++)

@@ -113,7 +113,7 @@ void node_deny_new_device(const struct node *node, int resource, size_t position
     if (identify(file, &device) <= 0)
         return;
     HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
-        const struct attempt_booking booking = ledger_booking(execution->ledger, node->config);
+        const struct attempt_booking booking = execution_booking(execution);
         if (!execution->cgroup || device_is_granted(booking.devices.mask[resource], position))
             continue;
         const int r = cgroup_task_deny(execution->cgroup, &(struct cgroup_devices){&device, 1});

@@ -22,14 +22,14 @@ static bool is_set(char *const *variables, const char *variable) {
     return false;
 }
 
-static bool add_identity(char ***variables, const struct attempt_launch *launch) {
-    const int64_t *amount = launch->booking.resources.amount;
-    return environment_add(variables, text_format("CAPSCHED_JOB_ID=%" PRId64, launch->id.job)) &&
+static bool add_identity(char ***variables, const struct order *order) {
+    const int64_t *amount = order->booking.resources.amount;
+    return environment_add(variables, text_format("CAPSCHED_JOB_ID=%" PRId64, order->id.job)) &&
            environment_add(variables,
-                           text_format("CAPSCHED_TASK_INDEX=%" PRIu32, launch->id.task)) &&
+                           text_format("CAPSCHED_TASK_INDEX=%" PRIu32, order->id.task)) &&
            environment_add(variables,
-                           text_format("CAPSCHED_ATTEMPT=%" PRIu32, launch->id.attempt)) &&
-           environment_add(variables, text_format("CAPSCHED_QUEUE=%s", launch->booking.queue)) &&
+                           text_format("CAPSCHED_ATTEMPT=%" PRIu32, order->id.attempt)) &&
+           environment_add(variables, text_format("CAPSCHED_QUEUE=%s", order->booking.queue)) &&
            environment_add(variables, text_format("CAPSCHED_CPUS=%s",
                                                   format_milli(amount[RESOURCE_CPUS]).text)) &&
            environment_add(variables,
@@ -52,18 +52,17 @@ static bool has_own_thread_count(char *const *submitted) {
 }
 
 /* Left alone, OpenMP and the BLAS libraries start a thread for each CPU of the machine. */
-static bool add_thread_count(char ***variables, const struct attempt_launch *launch) {
-    if (has_own_thread_count(launch->environment))
+static bool add_thread_count(char ***variables, const struct order *order) {
+    if (has_own_thread_count(order->start->launch->environment))
         return environment_add(variables, strdup(KEEP_THREADS_VARIABLE "=1"));
-    const int64_t threads = thread_count(launch->booking.resources.amount[RESOURCE_CPUS]);
+    const int64_t threads = thread_count(order->booking.resources.amount[RESOURCE_CPUS]);
     return environment_add(variables, text_format(THREADS_VARIABLE "=%" PRId64, threads));
 }
 
-int environment_of_node(const struct node *node, const struct attempt_launch *launch,
-                        char ***ret_variables) {
+int environment_of_node(const struct node *node, const struct order *order, char ***ret_variables) {
     AUTO(strings_free) char **variables = NULL;
-    if (!add_identity(&variables, launch) || !add_thread_count(&variables, launch) ||
-        !devices_add_variables(node, &launch->booking.devices, &variables))
+    if (!add_identity(&variables, order) || !add_thread_count(&variables, order) ||
+        !devices_add_variables(node, &order->booking.devices, &variables))
         return -ENOMEM;
     *ret_variables = MOVE(variables);
     return 0;

@@ -131,19 +131,44 @@ bool execution_has_executed(struct execution *execution) {
     return execution->leader_executed;
 }
 
-struct attempt_status execution_status(const struct execution *execution) {
+struct attempt_booking execution_booking(const struct execution *execution) {
+    const struct config *config = execution->node->config;
+    return ledger_booking(execution->ledger, &config->policy.resource_names,
+                          config->node.device_files);
+}
+
+struct order execution_order(const struct execution *execution) {
+    const struct ledger *ledger = execution->ledger;
+    const enum end_reason reason = (enum end_reason)ledger->stopping;
+    return (struct order){
+        .id = ledger->id,
+        .placed = ledger->started,
+        .time_limit = ledger->time_limit,
+        .grace = ledger->grace,
+        .warn_signal = ledger->warn_signal,
+        .is_fenced = execution->record->fenced_name[0] != '\0',
+        .booking = execution_booking(execution),
+        .frozen = ledger->frozen,
+        .stop = {.reason = reason, .kill_at = reason != END_NONE ? ledger->kill_at : USEC_NEVER},
+    };
+}
+
+struct report execution_report(const struct execution *execution) {
     const struct ledger *ledger = execution->ledger;
     const pid_t claimant = record_claimant(execution->record);
     const enum end_reason stopping = (enum end_reason)ledger->stopping;
-    return (struct attempt_status){
+    return (struct report){
         .id = ledger->id,
-        .booking = ledger_booking(ledger, execution->node->config),
-        .started = ledger->started,
-        .started_realtime = ledger->started_realtime,
         .pid = MAX(claimant, 0),
         .cgroup = execution->cgroup ? cgroup_task_path(execution->cgroup) : NULL,
-        .frozen = ledger->frozen,
-        .stopping = stopping,
+        .started_realtime = ledger->started_realtime,
+        .stopping = stopping == END_RECLAIMED ? END_NONE : stopping,
         .kill_at = stopping != END_NONE ? ledger->kill_at : USEC_NEVER,
+        .is_stuck = execution->stuck,
     };
+}
+
+void execution_send_report(const struct execution *execution) {
+    const struct report report = execution_report(execution);
+    execution->node->events.report(execution->node->userdata, &report);
 }

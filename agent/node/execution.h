@@ -41,8 +41,9 @@ struct execution {
     sd_event_source *timer;
     sd_event_source *cgroup_source;
     sd_event_source *oom_source;
-    usec_t next_step;    /* worked out anew by each advance */
-    usec_t killed_since; /* 0 until this agent has begun to kill it */
+    usec_t next_step;        /* worked out anew by each advance */
+    usec_t killed_since;     /* 0 until this agent has begun to kill it */
+    int64_t n_signals_taken; /* from its order's log */
     bool leader_named;
     bool leader_executed;
     bool was_seen_outlasting; /* this agent has waited for others after its first process ended */
@@ -104,4 +105,9 @@ bool execution_leader_is_gone(const struct execution *execution);
 bool execution_is_live(const struct execution *execution);
 /* Until its first process has run the command, what /proc shows of it is the keeper's. */
 bool execution_has_executed(struct execution *execution);
-struct attempt_status execution_status(const struct execution *execution);
+
+/* All three are read from the record. The report has no outcome. */
+struct attempt_booking execution_booking(const struct execution *execution);
+struct order execution_order(const struct execution *execution);
+struct report execution_report(const struct execution *execution);
+void execution_send_report(const struct execution *execution);

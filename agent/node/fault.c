@@ -11,10 +11,6 @@
 /* No job has this number. */
 static const struct attempt_id probe_id = {0};
 
-const char *node_fault(const struct node *node) {
-    return node->fault.text[0] != '\0' ? node->fault.text : NULL;
-}
-
 void fault_set(struct node *node, const char *phrase, int error) {
     struct fault *fault = &node->fault;
     char text[sizeof fault->text];
@@ -24,16 +20,7 @@ void fault_set(struct node *node, const char *phrase, int error) {
         return;
     memcpy(fault->text, text, sizeof text);
     fault->error = error;
-    fault->is_news = true;
     deferred_arm(node->wake_source);
-}
-
-void fault_tell(struct node *node) {
-    if (!node->fault.is_news)
-        return;
-    node->fault.is_news = false;
-    if (node->events.fault_changed)
-        node->events.fault_changed(node->userdata);
 }
 
 void fault_note_shortage(struct node *node, int error) {

@@ -1,4 +1,4 @@
-/* The node's state, and what its files offer each other. */
+/* Private: the node's state, and what its files offer each other. */
 #pragma once
 
 #include "agent/monitor/pressure.h"
@@ -20,7 +20,6 @@ struct slots {
 struct fault {
     char text[128]; /* empty if there is none */
     int error;
-    bool is_news;
     char *queue; /* in which a cgroup could not be made */
     sd_event_source *retest_timer;
 };
@@ -37,6 +36,8 @@ struct node {
     bool recovered;
     bool is_shutting_down; /* its keeper, when we last looked */
     struct fault fault;
+    struct node_status status;
+    struct health_command *health_command;
 
     struct records *records;
     struct records *last_boot; /* NULL until it is asked for */
@@ -75,10 +76,17 @@ void fault_clear(struct fault *fault);
 void fault_set(struct node *node, const char *phrase, int error);
 /* The machine is out of processes, descriptors or memory for the moment. */
 void fault_note_shortage(struct node *node, int error);
-/* Calls back, if it has changed. */
-void fault_tell(struct node *node);
 /* True if no task at all could get a cgroup in this queue, which is then the node's fault. */
 bool fault_test_tree(struct node *node, const char *queue);
+
+/* status.c: what the node says of itself */
+
+int status_init(struct node *node);
+void status_clear(struct node *node);
+void status_set_capacity(struct node *node);
+/* These two call back if the status has changed. */
+void status_review_health(struct node *node);
+void status_set_leftover(struct node *node, const char *queue, int64_t memory_bytes);
 
 /* slots.c: which records are in use */
 
@@ -88,8 +96,10 @@ void slots_clear(struct slots *slots);
 int slots_take(struct node *node, uint32_t *ret_slot);
 void slots_give_back(struct node *node, uint32_t slot);
 
-/* start.c: from node_start() to the keeper */
+/* start.c: from an order to the keeper */
 
+/* Does nothing if the attempt is on record already. */
+int start_attempt(struct node *node, const struct order *order);
 /* Sends as many of the waiting requests as the keeper has room for. */
 void start_send_waiting(struct node *node);
 /* Has all that were sent and not answered sent again. */
@@ -101,8 +111,7 @@ void start_request_free(struct start_request *request);
 /* environment.c */
 
 /* The variables that the node gives a task, for strings_free(). */
-int environment_of_node(const struct node *node, const struct attempt_launch *launch,
-                        char ***ret_variables);
+int environment_of_node(const struct node *node, const struct order *order, char ***ret_variables);
 /* The submitter's, less those that `ours` replace, and then `ours`. It borrows the strings. */
 char **environment_merge(char *const *submitted, char *const *ours);
 /* Takes over `variable`, which is NULL if there was no memory for it. False without memory. */
@@ -136,9 +145,9 @@ struct copy_name {
     char text[64];
 };
 
-/* What the keeper calls a copy of the launch's script; empty if it has no script. */
-struct copy_name note_copy_name(const struct attempt_launch *launch);
-void note_remember_target(struct execution *execution, const struct attempt_launch *launch);
+/* What the keeper calls a copy of the job's script; empty if it has no script. */
+struct copy_name note_copy_name(const struct order *order);
+void note_remember_target(struct execution *execution, const struct order *order);
 /* Of a settled attempt. It stays true until the keeper's process has tried. */
 bool note_is_owed(const struct execution *execution);
 int note_send(const struct execution *execution);
@@ -177,7 +186,7 @@ void poller_free(struct poller *poller);
 /* If it has such a limit. It leaves through its `polled_link`. */
 void poller_add(struct poller *poller, struct execution *execution);
 
-/* remains.c: cgroups that have outlived their attempts */
+/* leftover-cgroups.c: cgroups that have outlived their attempts */
 
 int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftover_cgroups);
 void leftover_cgroups_free(struct leftover_cgroups *leftover_cgroups);

@@ -73,7 +73,7 @@ static void set_memory(struct leftover_cgroups *leftover_cgroups, struct remnant
             queue_bytes += other->memory_bytes;
     struct node *node = leftover_cgroups->node;
     shares_refresh(node->shares);
-    node->events.leftover(node->userdata, remnant->queue, queue_bytes);
+    status_set_leftover(node, remnant->queue, queue_bytes);
 }
 
 static int64_t leftover_bytes(const struct node *node, const struct cgroup_task *cgroup) {

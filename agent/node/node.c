@@ -11,7 +11,7 @@
 
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
-    fault_tell(node);
+    status_review_health(node);
     /* One at a time, so that the room which one frees is filled before the next is looked at. */
     if (!list_is_empty(&node->awake))
         execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
@@ -123,11 +123,9 @@ static void follow_shutdown(struct node *node) {
         return;
     timer_arm(node->fault.retest_timer, USEC_NEVER);
     fault_set(node, "its keeper is stopping", 0);
-    HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
-        const struct attempt_status status = execution_status(execution);
-        if (execution->ledger->phase == PHASE_LIVE && status.stopping == END_NODE_LOST)
-            node->events.stopping(node->userdata, &status);
-    }
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
+        if (execution->ledger->phase == PHASE_LIVE && execution->ledger->stopping == END_NODE_LOST)
+            execution_send_report(execution);
 }
 
 static void on_keeper_reconnected(void *userdata, bool is_new_keeper) {
@@ -205,8 +203,7 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = taskstats_listener_new(node->event, &node->taskstats);
     if (r >= 0)
-        r = pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
-                               node->events.pressure, node->userdata, &node->pressure);
+        r = status_init(node);
     return r < 0 ? r : leftover_cgroups_new(node, &node->leftover_cgroups);
 }
 
@@ -255,7 +252,7 @@ void node_free(struct node *node) {
         execution_free(execution);
     hash_clear(&node->executions);
     taskstats_listener_free(node->taskstats);
-    pressure_watch_free(node->pressure);
+    status_clear(node);
     leftover_cgroups_free(node->leftover_cgroups);
     poller_free(node->poller);
     shares_free(node->shares);
@@ -289,8 +286,9 @@ static int recover_execution(struct node *node, uint32_t slot) {
     if (execution->ledger->phase == PHASE_LIVE && record_claimant(record) > 0)
         (void)execution_reopen_cgroup(execution);
     execution_wake(execution);
-    const struct attempt_status status = execution_status(execution);
-    node->events.found(node->userdata, &status);
+    const struct order order = execution_order(execution);
+    const struct report report = execution_report(execution);
+    node->events.found(node->userdata, &order, &report);
     return 0;
 }
 
@@ -311,6 +309,7 @@ int node_recover(struct node *node) {
 
 void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
+    status_set_capacity(node);
     pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);
 }

@@ -11,7 +11,8 @@
 
 /* Every attempt of a task gets the same name, so the next one clears up after a power cut. The hash
  * keeps apart the jobs of unrelated machines that share the directory. */
-struct copy_name note_copy_name(const struct attempt_launch *launch) {
+struct copy_name note_copy_name(const struct order *order) {
+    const struct job_launch *launch = order->start->launch;
     struct copy_name name = {""};
     if (!launch->script)
         return name;
@@ -19,27 +20,29 @@ struct copy_name note_copy_name(const struct attempt_launch *launch) {
     for (char *const *variable = launch->environment; variable && *variable; variable++)
         hash = hash_u64(hash ^ hash_string(*variable));
     (void)snprintf(name.text, sizeof name.text, "capsched-%" PRId64 ".%" PRIu32 "-%08" PRIx32,
-                   launch->id.job, launch->id.task, (uint32_t)hash);
+                   order->id.job, order->id.task, (uint32_t)hash);
     return name;
 }
 
-void note_remember_target(struct execution *execution, const struct attempt_launch *launch) {
+void note_remember_target(struct execution *execution, const struct order *order) {
+    const struct order_start *start = order->start;
+    const struct job_launch *launch = start->launch;
     const char *command = launch->command[0];
     AUTO_FREE char *script = !launch->script     ? NULL
                              : command[0] == '/' ? strdup(command)
                                                  : text_format("%s/%s", launch->directory, command);
-    const struct copy_name copy_name = note_copy_name(launch);
-    const struct launch target = {.uid = launch->uid,
-                                  .gid = launch->gid,
-                                  .groups = launch->groups,
-                                  .n_groups = launch->n_groups,
-                                  .error_path = launch->error_path,
+    const struct copy_name copy_name = note_copy_name(order);
+    const struct launch target = {.uid = start->credentials.uid,
+                                  .gid = start->credentials.gid,
+                                  .groups = start->credentials.groups,
+                                  .n_groups = start->credentials.n_groups,
+                                  .error_path = start->error_path,
                                   .command = (char *[]){script, NULL},
                                   .copy_name = copy_name.text};
     struct ledger *ledger = execution->ledger;
     AUTO_FREE void *encoded = NULL;
     size_t bytes = 0;
-    if ((!launch->error_path && !script) || launch_encode(&target, &encoded, &bytes) < 0)
+    if ((!start->error_path && !script) || launch_encode(&target, &encoded, &bytes) < 0)
         return;
     if (bytes <= ledger_room_for_note(ledger)) {
         memcpy(ledger->data + ledger->note_offset, encoded, bytes);

@@ -250,7 +250,6 @@ struct attempt_outcome outcome_describe(const struct execution *execution,
         record->state == PROCESS_ENDED &&
         (record->failure[0] == '\0' || record->end.exit_code >= EXIT_NOT_EXECUTABLE);
     return (struct attempt_outcome){
-        .id = ledger->id,
         .reason = (enum end_reason)ledger->reason,
         .never_ran = record_claimant(record) == CLAIMANT_WITHDRAWN && ledger->stopping == END_NONE,
         .obstacle = ledger->reason == END_LAUNCH_FAILED ? find_obstacle(record) : OBSTACLE_NONE,

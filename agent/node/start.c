@@ -1,4 +1,4 @@
-/* From node_start() to the keeper. A cgroup is made only when its request is sent, and only a few
+/* From an order to the keeper. A cgroup is made only when its request is sent, and only a few
  * are under way at once, so that a burst of starts neither stalls the event loop nor depends on a
  * keeper being there. */
 #include "agent/keeper/launch.h"
@@ -31,10 +31,12 @@ void start_request_free(struct start_request *request) {
 
 DEFINE_AUTO(struct start_request *, start_request_free);
 
-static int encode_launch(const struct node *node, const struct attempt_launch *launch,
+static int encode_launch(const struct node *node, const struct order *order,
                          struct start_request *request) {
+    const struct order_start *start = order->start;
+    const struct job_launch *launch = start->launch;
     AUTO(strings_free) char **ours = NULL;
-    const int r = environment_of_node(node, launch, &ours);
+    const int r = environment_of_node(node, order, &ours);
     if (r < 0)
         return r;
     AUTO_FREE char **environment = environment_merge(launch->environment, ours);
@@ -43,18 +45,18 @@ static int encode_launch(const struct node *node, const struct attempt_launch *l
     struct ulimits ulimits = launch->ulimits;
     ulimits_raise(&ulimits, node->config->node.least_ulimits);
     const struct ulimits_text ulimits_text = ulimits_format(&ulimits);
-    const struct copy_name copy_name = note_copy_name(launch);
+    const struct copy_name copy_name = note_copy_name(order);
     const struct launch description = {
-        .uid = launch->uid,
-        .gid = launch->gid,
-        .groups = launch->groups,
-        .n_groups = launch->n_groups,
+        .uid = start->credentials.uid,
+        .gid = start->credentials.gid,
+        .groups = start->credentials.groups,
+        .n_groups = start->credentials.n_groups,
         .umask = launch->umask,
-        .append = launch->append,
+        .append = start->append,
         .terminal = launch->terminal,
         .directory = launch->directory,
-        .output_path = launch->output_path,
-        .error_path = launch->error_path,
+        .output_path = start->output_path,
+        .error_path = start->error_path,
         .text = launch->script,
         .command = launch->command,
         .environment = environment,
@@ -72,19 +74,20 @@ static int copy_streams(const int *fds, struct start_request *request) {
     return 0;
 }
 
-static int request_new(const struct node *node, const struct attempt_launch *launch,
+static int request_new(const struct node *node, const struct order *order,
                        struct start_request **ret_request) {
+    const struct order_start *start = order->start;
     AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request =
-        (struct start_request){.uid = launch->uid, .has_streams = launch->stream_fds != NULL};
+    *request = (struct start_request){.uid = start->credentials.uid,
+                                      .has_streams = start->stream_fds != NULL};
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
         request->stream_fds[i] = -1;
     list_init(&request->link);
-    int r = request->has_streams ? copy_streams(launch->stream_fds, request) : 0;
+    int r = request->has_streams ? copy_streams(start->stream_fds, request) : 0;
     if (r == 0)
-        r = encode_launch(node, launch, request);
+        r = encode_launch(node, order, request);
     if (r != 0)
         return r;
     *ret_request = MOVE(request);
@@ -123,7 +126,7 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
 
 static int give_cgroup(struct execution *execution) {
     struct node *node = execution->node;
-    const struct attempt_booking booking = ledger_booking(execution->ledger, node->config);
+    const struct attempt_booking booking = execution_booking(execution);
     struct cgroup_task *cgroup = NULL;
     const int r = start_make_cgroup(node, execution->ledger->id, &booking, &cgroup);
     if (r < 0)
@@ -228,40 +231,41 @@ void start_resend(struct node *node) {
     start_send_waiting(node);
 }
 
-static int record_execution(struct node *node, const struct attempt_launch *launch,
+static int record_execution(struct node *node, const struct order *order,
                             struct execution **ret_execution) {
     uint32_t slot;
     int r = slots_take(node, &slot);
     if (r != 0)
         return r;
     struct ledger *ledger = ledger_of(records_get(node->records, slot));
-    r = ledger_write(ledger, launch, node->config);
+    r = ledger_write(ledger, order, &node->config->policy.resource_names,
+                     node->config->node.device_files);
     if (r == 0)
         r = execution_new(node, slot, ret_execution);
     if (r != 0) {
         slots_give_back(node, slot);
         return r;
     }
-    note_remember_target(*ret_execution, launch);
+    note_remember_target(*ret_execution, order);
     struct record *record = (*ret_execution)->record;
-    if (launch->is_fenced)
+    if (order->is_fenced)
         (void)snprintf(record->fenced_name, sizeof record->fenced_name, "%.43s",
-                       attempt_name(launch->id).text);
+                       attempt_name(order->id).text);
     ledger->phase = PHASE_LIVE;
     CRASH_POINT("node-start-recorded");
     return 0;
 }
 
-int node_start(struct node *node, const struct attempt_launch *launch) {
+int start_attempt(struct node *node, const struct order *order) {
     /* One that never ran does not count, so its number may come again. */
-    const struct execution *earlier = execution_find(node, launch->id);
+    const struct execution *earlier = execution_find(node, order->id);
     if (earlier && (!earlier->reported || record_claimant(earlier->record) != CLAIMANT_WITHDRAWN))
         return 0;
-    node_forget(node, launch->id);
+    node_forget(node, order->id);
 
     AUTO(start_request_free) struct start_request *request = NULL;
     struct execution *execution = NULL;
-    struct attempt_launch settled = *launch;
+    struct order settled = *order;
     /* The task then goes back to wait, as it does when memory is short. */
     if (!devices_settle_grant(node, &settled.booking))
         return -ENOMEM;

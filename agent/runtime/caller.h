@@ -4,6 +4,8 @@
 
 #include "agent/agent.h"
 
+#define CALLER_ENDED_MESSAGE "The `capsched run` that it was attached to has ended."
+
 enum {
     STREAM_COUNT = 3,
     /* A caller gives the standard streams, and may add a bundle of its other descriptors. */

@@ -10,7 +10,8 @@ enum {
 };
 
 struct slot {
-    struct attempt_outcome outcome; /* its job is 0 while the slot is free */
+    struct attempt_id id; /* its job is 0 while the slot is free */
+    struct attempt_outcome outcome;
     bool has_started;
 };
 
@@ -18,36 +19,37 @@ struct node {
     const struct node_events *events;
     void *userdata;
     sd_event_source *step;
+    struct node_status status;
     struct slot slots[SLOTS];
 };
 
 static int on_step(UNUSED sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     for (struct slot *slot = node->slots; slot < node->slots + SLOTS; slot++) {
-        const struct attempt_outcome outcome = slot->outcome;
-        if (outcome.id.job != 0 && !slot->has_started) {
-            slot->has_started = true;
-            node->events->started(node->userdata,
-                                  &(struct attempt_status){.id = outcome.id,
-                                                           .pid = 1,
-                                                           .started_realtime = now_realtime()});
-        }
-        if (outcome.id.job != 0 && outcome.reason != END_NONE) {
+        const bool has_ended = slot->outcome.reason != END_NONE;
+        if (slot->id.job == 0 || (slot->has_started && !has_ended))
+            continue;
+        const struct report report = {.id = slot->id,
+                                      .pid = 1,
+                                      .started_realtime = now_realtime(),
+                                      .has_ended = has_ended,
+                                      .outcome = slot->outcome};
+        slot->has_started = true;
+        if (has_ended)
             *slot = (struct slot){0};
-            node->events->ended(node->userdata, &outcome);
-        }
+        node->events->report(node->userdata, &report);
     }
     return 0;
 }
 
-int node_new(sd_event *event, UNUSED const char *state_directory,
-             UNUSED const struct config *config, const struct node_events *events, void *userdata,
-             struct node **ret_node) {
+int node_new(sd_event *event, UNUSED const char *state_directory, const struct config *config,
+             const struct node_events *events, void *userdata, struct node **ret_node) {
     struct node *node = calloc(1, sizeof(*node));
     if (!node)
         return -ENOMEM;
     node->events = events;
     node->userdata = userdata;
+    node_set_config(node, config);
     *ret_node = node;
     return deferred_new(event, on_step, node, &node->step);
 }
@@ -60,35 +62,32 @@ void node_free(struct node *node) {
 
 static struct slot *find_slot(struct node *node, struct attempt_id id) {
     for (struct slot *slot = node->slots; slot < node->slots + SLOTS; slot++)
-        if (slot->outcome.id.job == id.job && slot->outcome.id.task == id.task)
+        if (slot->id.job == id.job && slot->id.task == id.task)
             return slot;
     return NULL;
 }
 
-int node_start(struct node *node, const struct attempt_launch *launch) {
+static int start(struct node *node, const struct order *order) {
     struct slot *slot = find_slot(node, (struct attempt_id){0});
     if (!slot)
         return -EAGAIN;
+    const char *command = order->start->launch->command[0];
+    slot->id = order->id;
     slot->outcome = (struct attempt_outcome){
-        .id = launch->id,
-        .reason = text_equal(launch->command[0], "sleep") ? END_NONE : END_EXITED,
-        .exit_code = text_equal(launch->command[0], "false"),
+        .reason = text_equal(command, "sleep") ? END_NONE : END_EXITED,
+        .exit_code = text_equal(command, "false"),
         .ended_realtime = now_realtime(),
     };
-    deferred_arm(node->step);
     return 0;
 }
 
-void node_stop(struct node *node, struct attempt_id id, enum end_reason reason, UNUSED int signal,
-               UNUSED usec_t kill_at) {
-    struct slot *slot = find_slot(node, id);
-    if (slot)
-        slot->outcome.reason = reason;
+int node_apply(struct node *node, const struct order *order) {
+    const int r = order->start ? start(node, order) : 0;
+    struct slot *slot = find_slot(node, order->id);
+    if (slot && order->stop.reason != END_NONE)
+        slot->outcome.reason = order->stop.reason;
     deferred_arm(node->step);
-}
-
-void node_explain_stop(UNUSED struct node *node, UNUSED struct attempt_id id,
-                       UNUSED enum end_reason reason, UNUSED const char *cause) {
+    return r;
 }
 
 usec_t node_last_seen(UNUSED struct node *node, UNUSED struct attempt_id id) {
@@ -114,28 +113,26 @@ bool node_get_ability(UNUSED const struct node *node, UNUSED size_t position,
     return false;
 }
 
-const char *node_fault(UNUSED const struct node *node) {
-    return NULL;
+const struct node_status *node_get_status(const struct node *node) {
+    return &node->status;
+}
+
+void node_check_health(UNUSED struct node *node) {
 }
 
 const char *node_cgroup_layout(UNUSED const struct node *node) {
     return "none";
 }
 
-void node_set_config(UNUSED struct node *node, UNUSED const struct config *config) {
+void node_set_config(struct node *node, const struct config *config) {
+    node->status.names = config->policy.resource_names;
+    node->status.capacity = config->node.capacity;
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        node->status.is_devices[i] = config->node.device_files[i] != NULL;
 }
 
-void node_pardon(UNUSED struct node *node, UNUSED struct attempt_id id) {
-}
-
-void node_signal(UNUSED struct node *node, UNUSED struct attempt_id id, UNUSED int signal) {
-}
-
-void node_set_frozen(UNUSED struct node *node, UNUSED struct attempt_id id, UNUSED bool frozen) {
-}
-
-void node_set_borrowed(UNUSED struct node *node, UNUSED struct attempt_id id,
-                       UNUSED bool borrowed) {
+void node_deny_new_device(UNUSED const struct node *node, UNUSED int resource,
+                          UNUSED size_t position) {
 }
 
 void node_forget(UNUSED struct node *node, UNUSED struct attempt_id id) {

@@ -142,17 +142,17 @@ static void test_a_message_of_another_version_is_told_from_a_broken_one(UNUSED v
 
 static void test_a_booking_is_kept_by_name(UNUSED void **state) {
     char *gpus[] = {(char[]){"/dev/a"}, (char[]){"/dev/b"}, (char[]){"/dev/c"}, NULL};
-    const struct config before = {
-        .node.device_files = {[4] = gpus},
-        .policy.resource_names = {5, {"cpus", "memory", "vmem", "licence", "gpu"}}};
-    const struct config after = {.node.device_files = {[3] = gpus + 1},
-                                 .policy.resource_names = {4, {"cpus", "memory", "vmem", "gpu"}}};
-    const struct attempt_launch launch = {.booking = {.queue = "research.vision",
-                                                      .resources = {{1500, GIB, 0, 1000, 2000}},
-                                                      .devices = {{[4] = 6}}}};
+    const struct resource_names before = {5, {"cpus", "memory", "vmem", "licence", "gpu"}};
+    const struct resource_names after = {4, {"cpus", "memory", "vmem", "gpu"}};
+    char **const files_before[RESOURCE_MAX] = {[4] = gpus};
+    char **const files_after[RESOURCE_MAX] = {[3] = gpus + 1};
+    const struct order order = {.start = &(struct order_start){0},
+                                .booking = {.queue = "research.vision",
+                                            .resources = {{1500, GIB, 0, 1000, 2000}},
+                                            .devices = {{[4] = 6}}}};
     struct ledger ledger = {0};
-    assert_int_equal(ledger_write(&ledger, &launch, &before), 0);
-    const struct attempt_booking booking = ledger_booking(&ledger, &after);
+    assert_int_equal(ledger_write(&ledger, &order, &before, files_before), 0);
+    const struct attempt_booking booking = ledger_booking(&ledger, &after, files_after);
     const struct resources expected = {{1500, GIB, 0, 2000}};
     assert_string_equal(booking.queue, "research.vision");
     assert_memory_equal(&booking.resources, &expected, sizeof expected);

@@ -84,7 +84,7 @@ static int inherit_key(struct leader *leader, const char *name, const json_t *pa
     if (order)
         return orders_inherit(remote, order, value, json_integer_value(json_array_get(pair, 1)));
     if (job)
-        return orders_inherit_cached_launch(remote, strtoll(job, NULL, 10));
+        return orders_inherit_launch(remote, strtoll(job, NULL, 10));
     if (text_equal(key.rest, "lost"))
         remote->lost_revision = json_integer_value(json_array_get(pair, 2));
     return 0;

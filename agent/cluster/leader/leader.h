@@ -72,7 +72,7 @@ struct remote {
 
     struct hash_table orders;
     struct hash_table orders_by_name;
-    struct hash_table cached_launches;
+    struct hash_table launches;
 };
 
 /* Finds or makes it. NULL without memory. */
@@ -96,7 +96,7 @@ struct key remote_key(const struct remote *remote, const char *direction, const 
 extern const struct host_ops order_ops;
 /* An earlier leader's key of to/NODE/run/, and of to/NODE/job/. */
 int orders_inherit(struct remote *remote, const char *name, const char *text, int64_t created);
-int orders_inherit_cached_launch(struct remote *remote, job_id_t job);
+int orders_inherit_launch(struct remote *remote, job_id_t job);
 /* Tells the controller of the inherited orders, and deletes those that it does not want. */
 int orders_recover(struct remote *remote);
 /* With `acts`, the controller hears of it now; otherwise with orders_replay(). */

@@ -2,115 +2,124 @@
  * outcome is saved, so it is to the next leader what the node's record is to the next agent on one
  * machine. */
 #include "agent/cluster/leader/leader.h"
-#include "agent/cluster/member/cached-launch.h"
-#include "agent/controller/attachment.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/recover.h"
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-struct placed_order {
+/* An order's key in etcd, and what the node has answered under the same name. */
+struct order_key {
     struct hash_link by_id;
     struct hash_link by_name;
     char name[ORDER_NAME_SIZE];
+    json_t *terms;
     struct order order;
-    int64_t created; /* the revision, if it is inherited */
     struct report report;
-    bool is_void;
-    bool is_over; /* the controller has its outcome */
-    bool has_told_stuck;
+    int64_t created;     /* the revision, if it is inherited */
+    bool must_not_start; /* it was written when its node was already being given up */
+    bool is_void;        /* its node was marked as lost, and will not thaw it */
+    bool is_over;        /* the controller has its outcome */
     struct attempt_usage usage;
     usec_t usage_at; /* monotonic */
 };
 
-struct placed_cached_launch {
+/* A job's launch is in etcd, once for each node, while any order there needs it. */
+struct launch_key {
     struct hash_link by_job;
     job_id_t job;
     size_t n_orders;
 };
 
-static struct placed_order *find(const struct remote *remote, struct attempt_id id) {
-    HASH_FOREACH_MATCH (struct placed_order, placed, &remote->orders, by_id, attempt_id_hash(id))
-        if (attempt_id_equal(placed->order.id, id))
-            return placed;
+static struct order_key *find(const struct remote *remote, struct attempt_id id) {
+    HASH_FOREACH_MATCH (struct order_key, key, &remote->orders, by_id, attempt_id_hash(id))
+        if (attempt_id_equal(key->order.id, id))
+            return key;
     return NULL;
 }
 
-static struct placed_order *find_by_name(const struct remote *remote, const char *name) {
-    HASH_FOREACH_MATCH (struct placed_order, placed, &remote->orders_by_name, by_name,
-                        hash_string(name))
-        if (text_equal(placed->name, name))
-            return placed;
+static struct order_key *find_by_name(const struct remote *remote, const char *name) {
+    HASH_FOREACH_MATCH (struct order_key, key, &remote->orders_by_name, by_name, hash_string(name))
+        if (text_equal(key->name, name))
+            return key;
     return NULL;
 }
 
-/* ---- Kits ---- */
+/* ---- Launches ---- */
 
-static struct placed_cached_launch *find_cached_launch(const struct remote *remote, job_id_t job) {
-    return HASH_ENTRY(hash_find(&remote->cached_launches, hash_u64((uint64_t)job), NULL),
-                      struct placed_cached_launch, by_job);
+static struct launch_key *find_launch(const struct remote *remote, job_id_t job) {
+    return HASH_ENTRY(hash_find(&remote->launches, hash_u64((uint64_t)job), NULL),
+                      struct launch_key, by_job);
 }
 
-static struct key cached_launch_key(const struct remote *remote, job_id_t job) {
+static struct key launch_path(const struct remote *remote, job_id_t job) {
     char name[24];
     (void)snprintf(name, sizeof(name), "%" PRId64, job);
     return remote_key(remote, "to", "job/", name);
 }
 
-int orders_inherit_cached_launch(struct remote *remote, job_id_t job) {
-    if (find_cached_launch(remote, job))
+int orders_inherit_launch(struct remote *remote, job_id_t job) {
+    if (find_launch(remote, job))
         return 0;
-    struct placed_cached_launch *cached_launch = malloc(sizeof(*cached_launch));
-    if (!cached_launch)
+    struct launch_key *launch = malloc(sizeof(*launch));
+    if (!launch)
         return -ENOMEM;
-    *cached_launch = (struct placed_cached_launch){.job = job};
-    hash_insert(&remote->cached_launches, &cached_launch->by_job, hash_u64((uint64_t)job));
+    *launch = (struct launch_key){.job = job};
+    hash_insert(&remote->launches, &launch->by_job, hash_u64((uint64_t)job));
     return 0;
 }
 
-static void drop_cached_launch_if_unused(struct remote *remote,
-                                         struct placed_cached_launch *cached_launch) {
-    if (cached_launch->n_orders > 0)
+static void drop_launch_if_unused(struct remote *remote, struct launch_key *launch) {
+    if (launch->n_orders > 0)
         return;
-    outbox_delete(remote->leader->outbox, cached_launch_key(remote, cached_launch->job));
-    hash_remove(&remote->cached_launches, &cached_launch->by_job);
-    free(cached_launch);
+    outbox_delete(remote->leader->outbox, launch_path(remote, launch->job));
+    hash_remove(&remote->launches, &launch->by_job);
+    free(launch);
 }
 
 /* ---- Orders ---- */
 
-/* Takes over `order`, even on failure. */
-static int add(struct remote *remote, const char *name, struct order order,
-               struct placed_order **ret_placed) {
-    struct placed_order *placed = malloc(sizeof(*placed));
-    if (!placed || orders_inherit_cached_launch(remote, order.id.job) < 0) {
-        order_clear(&order);
-        free(placed);
+/* Takes a reference to `terms`. */
+static int add(struct remote *remote, const char *name, const struct order *order, json_t *terms,
+               struct order_key **ret_key) {
+    struct order_key *key = malloc(sizeof(*key));
+    if (!key || orders_inherit_launch(remote, order->id.job) < 0) {
+        free(key);
         return -ENOMEM;
     }
-    *placed = (struct placed_order){.order = order, .usage = usage_unknown};
-    (void)snprintf(placed->name, sizeof(placed->name), "%s", name);
-    hash_insert(&remote->orders, &placed->by_id, attempt_id_hash(order.id));
-    hash_insert(&remote->orders_by_name, &placed->by_name, hash_string(placed->name));
-    find_cached_launch(remote, order.id.job)->n_orders++;
-    *ret_placed = placed;
+    *key = (struct order_key){.terms = json_incref(terms),
+                              .order = *order,
+                              .report.id = order->id,
+                              .usage = usage_unknown};
+    key->order.start = NULL;
+    (void)snprintf(key->name, sizeof(key->name), "%s", name);
+    hash_insert(&remote->orders, &key->by_id, attempt_id_hash(order->id));
+    hash_insert(&remote->orders_by_name, &key->by_name, hash_string(key->name));
+    find_launch(remote, order->id.job)->n_orders++;
+    *ret_key = key;
     return 0;
 }
 
-static void placed_order_free(struct remote *remote, struct placed_order *placed) {
-    hash_remove(&remote->orders, &placed->by_id);
-    hash_remove(&remote->orders_by_name, &placed->by_name);
-    order_clear(&placed->order);
-    report_clear(&placed->report);
-    free(placed);
+static void order_key_free(struct remote *remote, struct order_key *key) {
+    hash_remove(&remote->orders, &key->by_id);
+    hash_remove(&remote->orders_by_name, &key->by_name);
+    json_decref(key->terms);
+    report_clear(&key->report);
+    free(key);
 }
 
-static void publish(const struct remote *remote, const struct placed_order *placed) {
-    outbox_put(remote->leader->outbox, remote_key(remote, "to", "run/", placed->name),
-               order_to_json(&placed->order));
+static void publish(struct remote *remote, struct order_key *key) {
+    struct stop *stop = &key->order.stop;
+    if (key->must_not_start && stop->reason != END_CANCELLED)
+        stop->reason = END_NODE_LOST;
+    outbox_put(remote->leader->outbox, remote_key(remote, "to", "run/", key->name),
+               order_to_json(&key->order, key->terms));
+    /* A lost node will not report the end, so orders_give_up() must. */
+    if (key->must_not_start || (remote->is_lost && stop->reason != END_NONE))
+        remote_review_soon(remote);
 }
 
 static void delete_keys(const struct remote *remote, const char *name) {
@@ -118,179 +127,92 @@ static void delete_keys(const struct remote *remote, const char *name) {
     outbox_delete(remote->leader->outbox, remote_key(remote, "from", "run/", name));
 }
 
-static void withdraw(struct remote *remote, struct placed_order *placed) {
-    struct placed_cached_launch *cached_launch = find_cached_launch(remote, placed->order.id.job);
-    delete_keys(remote, placed->name);
-    placed_order_free(remote, placed);
-    cached_launch->n_orders--;
-    drop_cached_launch_if_unused(remote, cached_launch);
+static void withdraw(struct remote *remote, struct order_key *key) {
+    struct launch_key *launch = find_launch(remote, key->order.id.job);
+    assert(launch && launch->n_orders > 0);
+    delete_keys(remote, key->name);
+    order_key_free(remote, key);
+    launch->n_orders--;
+    drop_launch_if_unused(remote, launch);
 }
 
-static int start(struct host *host, const struct attempt_launch *launch, const struct job *job) {
-    struct remote *remote = host->userdata;
+static int start(struct remote *remote, const struct order *order) {
     struct leader *leader = remote->leader;
-    const bool needs_cached_launch = !find_cached_launch(remote, job->id);
-    AUTO_JSON json_t *cached_launch = needs_cached_launch ? cached_launch_to_json(job) : NULL;
+    const bool needs_launch = !find_launch(remote, order->id.job);
+    AUTO_JSON json_t *launch = needs_launch ? order_launch_to_json(order) : NULL;
+    AUTO_JSON json_t *terms =
+        order_terms_to_json(order, agent_names(leader->agent), remote->profile.incarnation);
     char name[ORDER_NAME_SIZE];
     (void)snprintf(name, sizeof(name), "%" PRId64 "-%" PRIu64, leader->term, ++leader->n_orders);
-    struct order order;
-    struct placed_order *placed;
-    int r = needs_cached_launch && !cached_launch ? -ENOMEM : 0;
-    if (r == 0)
-        r = order_make(launch, agent_names(leader->agent), remote->profile.incarnation,
-                       job->attachment ? attachment_describe(job->attachment) : NULL, &order);
-    if (r == 0)
-        r = add(remote, name, order, &placed);
-    if (r != 0)
-        return r;
-    if (needs_cached_launch)
-        outbox_put(leader->outbox, cached_launch_key(remote, job->id), MOVE(cached_launch));
-    /* It was placed before the node went, and has waited for its command since. The mark does not
-     * cover it, so it must never start. */
-    if (remote->is_lost || remote->is_being_given_up) {
-        placed->order.wishes.stop = END_NODE_LOST;
-        remote_review_soon(remote);
-    }
-    publish(remote, placed);
+    struct order_key *key;
+    if (!terms || (needs_launch && !launch) || add(remote, name, order, terms, &key) < 0)
+        return -ENOMEM;
+    if (needs_launch)
+        outbox_put(leader->outbox, launch_path(remote, order->id.job), MOVE(launch));
+    /* It was placed before the node went, and has waited for its command since. The node's mark as
+     * lost covers only earlier orders. */
+    key->must_not_start = remote->is_lost || remote->is_being_given_up;
+    publish(remote, key);
     return 0;
 }
 
-/* NULL if there is nothing left to tell it. */
-static struct placed_order *find_live(const struct host *host, struct attempt_id id) {
-    struct placed_order *placed = find(host->userdata, id);
-    return placed && !placed->is_over ? placed : NULL;
-}
-
-static void stop(struct host *host, struct attempt_id id, enum end_reason reason, int signal,
-                 usec_t kill_at) {
-    struct placed_order *placed = find_live(host, id);
-    if (!placed)
-        return;
-    struct wishes *wishes = &placed->order.wishes;
-    if (wishes->stop == END_NONE)
-        wishes->stop_signal = signal;
-    if (wishes->stop == END_NONE || reason == END_CANCELLED) {
-        const struct attempt *attempt = attempt_by_id(host->controller, id);
-        wishes->stop = reason;
-        (void)snprintf(wishes->stop_cause, sizeof(wishes->stop_cause), "%s",
-                       attempt && attempt->message ? attempt->message : "");
-    }
-    wishes->kill_at = MIN(wishes->kill_at, kill_at);
-    wishes->frozen = false;
+static int apply(struct host *host, const struct order *order) {
     struct remote *remote = host->userdata;
-    publish(remote, placed);
-    if (remote->is_lost)
-        remote_review_soon(remote);
-}
-
-static void pardon(struct host *host, struct attempt_id id) {
-    struct placed_order *placed = find_live(host, id);
-    if (!placed || placed->order.wishes.stop != END_RECLAIMED)
-        return;
-    placed->order.wishes.stop = END_NONE;
-    placed->order.wishes.kill_at = USEC_NEVER;
-    publish(host->userdata, placed);
-}
-
-static void send_signal(struct host *host, struct attempt_id id, int signal) {
-    struct placed_order *placed = find_live(host, id);
-    if (!placed)
-        return;
-    struct wishes *wishes = &placed->order.wishes;
-    wishes->signals[wishes->n_signals++ % WISHED_SIGNALS_KEPT] = signal;
-    publish(host->userdata, placed);
-}
-
-static void set_frozen(struct host *host, struct attempt_id id, bool frozen) {
-    struct placed_order *placed = find_live(host, id);
-    if (!placed || placed->order.wishes.stop != END_NONE || placed->order.wishes.frozen == frozen)
-        return;
-    placed->order.wishes.frozen = frozen;
-    publish(host->userdata, placed);
-}
-
-static void set_borrowed(struct host *host, struct attempt_id id, bool borrowed) {
-    struct placed_order *placed = find_live(host, id);
-    if (!placed || placed->order.wishes.borrowed == borrowed)
-        return;
-    placed->order.wishes.borrowed = borrowed;
-    publish(host->userdata, placed);
+    if (order->start)
+        return start(remote, order);
+    struct order_key *key = find(remote, order->id);
+    if (key && !key->is_over) {
+        key->order = *order;
+        publish(remote, key);
+    }
+    return 0;
 }
 
 static void forget(struct host *host, struct attempt_id id) {
-    struct placed_order *placed = find(host->userdata, id);
-    if (placed)
-        withdraw(host->userdata, placed);
+    struct order_key *key = find(host->userdata, id);
+    if (key)
+        withdraw(host->userdata, key);
 }
 
 static usec_t get_usage(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage) {
-    const struct placed_order *placed = find(host->userdata, id);
-    *ret_usage = placed ? placed->usage : usage_unknown;
-    return placed ? placed->usage_at : 0;
+    const struct order_key *key = find(host->userdata, id);
+    *ret_usage = key ? key->usage : usage_unknown;
+    return key ? key->usage_at : 0;
 }
 
-const struct host_ops order_ops = {start,      stop,         pardon, send_signal,
-                                   set_frozen, set_borrowed, forget, get_usage};
+const struct host_ops order_ops = {.apply = apply, .forget = forget, .get_usage = get_usage};
 
 /* ---- Reports ---- */
 
-static struct attempt_status status_of(const struct placed_order *placed) {
-    const struct report *report = &placed->report;
-    const struct wishes *wishes = &placed->order.wishes;
-    return (struct attempt_status){
-        .id = placed->order.id,
-        .started_realtime = report->started_realtime,
-        .pid = report->pid,
-        .cgroup = report->cgroup,
-        .frozen = wishes->frozen,
-        .stopping = report->stopping != END_NONE ? report->stopping : wishes->stop,
-        .kill_at = report->stopping != END_NONE ? report->kill_at : wishes->kill_at,
-    };
-}
-
 /* It may free the order. */
-static void tell_controller(const struct remote *remote, struct placed_order *placed) {
-    struct controller *controller = remote->leader->controller;
-    struct attempt *attempt = attempt_by_id(controller, placed->order.id);
-    const struct report *report = &placed->report;
-    if (!attempt || placed->is_over)
+static void tell_controller(const struct remote *remote, struct order_key *key) {
+    if (key->is_over)
         return;
-    const struct attempt_status status = status_of(placed);
-    if (report->pid != 0)
-        attempt_started(controller, attempt, &status);
-    if (report->stopping != END_NONE && !attempt->is_stopping)
-        attempt_stopping(controller, attempt, &status);
-    if (report->is_stuck && !placed->has_told_stuck)
-        attempt_stuck(controller, attempt);
-    placed->has_told_stuck = report->is_stuck;
-    if (!report->has_ended)
-        return;
-    struct attempt_outcome outcome = report->outcome;
-    outcome.id = placed->order.id;
-    placed->is_over = true;
-    attempt_ended(controller, attempt, &outcome);
+    key->is_over = key->report.has_ended;
+    (void)host_take_report(remote->host, &key->report);
 }
 
 int orders_take_report(struct remote *remote, const char *name, const char *text, bool acts) {
-    struct placed_order *placed = find_by_name(remote, name);
-    if (!placed) {
+    struct order_key *key = find_by_name(remote, name);
+    if (!key) {
         delete_keys(remote, name); /* it crossed with the end of its order */
         return 0;
     }
     struct report report;
     const int r = report_parse(text, &report);
-    report_clear(r < 0 ? &report : &placed->report);
+    report_clear(r < 0 ? &report : &key->report);
     if (r < 0)
         return r == -ENOMEM ? r : 0;
-    placed->report = report;
+    key->report = report;
+    key->report.id = key->order.id;
     if (acts)
-        tell_controller(remote, placed);
+        tell_controller(remote, key);
     return 0;
 }
 
 void orders_replay(struct remote *remote) {
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
-        tell_controller(remote, placed);
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
+        tell_controller(remote, key);
 }
 
 void orders_take_usage(struct remote *remote, const char *text) {
@@ -298,10 +220,10 @@ void orders_take_usage(struct remote *remote, const char *text) {
     const char *name;
     const json_t *figures;
     json_object_foreach (by_order, name, figures) {
-        struct placed_order *placed = find_by_name(remote, name);
-        if (placed) {
-            placed->usage = usage_from_json(figures);
-            placed->usage_at = now_monotonic();
+        struct order_key *key = find_by_name(remote, name);
+        if (key) {
+            key->usage = usage_from_json(figures);
+            key->usage_at = now_monotonic();
         }
     }
 }
@@ -309,18 +231,18 @@ void orders_take_usage(struct remote *remote, const char *text) {
 /* ---- Orders that will never be reported on ---- */
 
 void orders_void(struct remote *remote) {
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
-        placed->is_void = placed->order.is_fenced;
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
+        key->is_void = key->order.is_fenced;
 }
 
-static bool is_from_before_reboot(const struct remote *remote, const struct placed_order *placed) {
-    return !placed->is_over && remote->profile.incarnation != 0 &&
-           placed->order.incarnation != remote->profile.incarnation;
+static bool is_from_before_reboot(const struct remote *remote, const struct order_key *key) {
+    return !key->is_over && remote->profile.incarnation != 0 &&
+           terms_incarnation(key->terms) != remote->profile.incarnation;
 }
 
 bool orders_have_rebooted(const struct remote *remote) {
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
-        if (is_from_before_reboot(remote, placed))
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
+        if (is_from_before_reboot(remote, key))
             return true;
     return false;
 }
@@ -330,42 +252,42 @@ static usec_t realtime_of(usec_t moment) {
 }
 
 /* So that the time for which its node was down is not put on its account. 0 for now. */
-static usec_t last_seen_realtime(const struct remote *remote, const struct placed_order *placed) {
-    if (is_from_before_reboot(remote, placed))
+static usec_t last_seen_realtime(const struct remote *remote, const struct order_key *key) {
+    if (is_from_before_reboot(remote, key))
         return MIN(now_realtime(), MAX(remote->profile.last_boot_realtime,
-                                       placed->usage_at != 0 ? realtime_of(placed->usage_at) : 0));
-    return placed->is_void ? realtime_of(remote->heard_at) : 0;
+                                       key->usage_at != 0 ? realtime_of(key->usage_at) : 0));
+    return key->is_void ? realtime_of(remote->heard_at) : 0;
 }
 
-static void end(const struct remote *remote, struct placed_order *placed, enum end_reason reason,
+static void end(const struct remote *remote, struct order_key *key, enum end_reason reason,
                 const char *what_happened) {
     struct controller *controller = remote->leader->controller;
-    struct attempt *attempt = attempt_by_id(controller, placed->order.id);
+    struct attempt *attempt = attempt_by_id(controller, key->order.id);
     if (attempt)
-        attempt->last_seen_realtime = last_seen_realtime(remote, placed);
-    placed->is_over = true;
+        attempt->last_seen_realtime = last_seen_realtime(remote, key);
+    key->is_over = true;
     if (!attempt)
         return;
     char message[CONFIG_NAME_LENGTH_MAX + 160];
     (void)snprintf(message, sizeof(message), "Node %s %s.", remote->host->name, what_happened);
     const struct attempt_outcome outcome = attempt_blank_outcome(attempt, reason, message);
-    attempt->may_still_run = !placed->order.is_fenced;
+    attempt->may_still_run = !key->order.is_fenced;
     attempt_ended(controller, attempt, &outcome);
 }
 
 void orders_give_up(struct remote *remote) {
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id) {
-        const enum end_reason stop_reason = placed->order.wishes.stop;
-        if (placed->is_over)
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id) {
+        const enum end_reason stop_reason = key->order.stop.reason;
+        if (key->is_over)
             continue;
-        if (is_from_before_reboot(remote, placed))
-            end(remote, placed, END_NODE_LOST, "was restarted while it ran");
-        else if (placed->is_void)
-            end(remote, placed, stop_reason == END_CANCELLED ? END_CANCELLED : END_NODE_LOST,
+        if (is_from_before_reboot(remote, key))
+            end(remote, key, END_NODE_LOST, "was restarted while it ran");
+        else if (key->is_void)
+            end(remote, key, stop_reason == END_CANCELLED ? END_CANCELLED : END_NODE_LOST,
                 "was out of touch for longer than lost-after");
         /* One that is not fenced may run on and finish, so it stays until someone stops it. */
         else if (remote->is_lost && stop_reason != END_NONE)
-            end(remote, placed, stop_reason, "is out of touch, and kills it when it is back");
+            end(remote, key, stop_reason, "is out of touch, and kills it when it is back");
     }
 }
 
@@ -373,50 +295,48 @@ void orders_give_up(struct remote *remote) {
 
 int orders_inherit(struct remote *remote, const char *name, const char *text, int64_t created) {
     struct order order;
-    struct placed_order *placed;
-    int r = order_parse(text, &order);
+    AUTO_JSON json_t *terms = NULL;
+    struct order_key *key;
+    int r = order_parse(text, &order, &terms);
     if (r == -EBADMSG) {
         delete_keys(remote, name);
         return 0;
     }
     if (r == 0)
-        r = add(remote, name, order, &placed);
+        r = add(remote, name, &order, terms, &key);
     if (r == 0)
-        placed->created = created;
+        key->created = created;
     return r;
 }
 
-static int recover_order(struct remote *remote, struct placed_order *placed) {
+static int recover_order(struct remote *remote, struct order_key *key) {
     struct controller *controller = remote->leader->controller;
-    struct attempt_status status = status_of(placed);
-    const usec_t age = MAX(now_realtime() - order_placed_realtime(&placed->order), 0);
-    status.booking = order_booking(&placed->order, controller_names(controller));
-    status.started = now_monotonic() - age;
-    placed->is_void = placed->order.is_fenced && placed->created < remote->lost_revision;
-    const int r = recover_found(controller, remote->host, &status);
-    if (r == -EBADMSG || (r == 0 && !attempt_by_id(controller, status.id)))
-        withdraw(remote, placed);
+    terms_read_resources(key->terms, controller_names(controller), &key->order.booking);
+    key->is_void = key->order.is_fenced && key->created < remote->lost_revision;
+    const int r = recover_found(controller, remote->host, &key->order, &key->report);
+    if (r == -EBADMSG || (r == 0 && !attempt_by_id(controller, key->order.id)))
+        withdraw(remote, key);
     return r == -EBADMSG ? 0 : r;
 }
 
 int orders_recover(struct remote *remote) {
     int r = 0;
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
         if (r == 0)
-            r = recover_order(remote, placed);
-    HASH_FOREACH (struct placed_cached_launch, cached_launch, &remote->cached_launches, by_job)
-        drop_cached_launch_if_unused(remote, cached_launch);
+            r = recover_order(remote, key);
+    HASH_FOREACH (struct launch_key, launch, &remote->launches, by_job)
+        drop_launch_if_unused(remote, launch);
     return r;
 }
 
 void orders_free(struct remote *remote) {
-    HASH_FOREACH (struct placed_order, placed, &remote->orders, by_id)
-        placed_order_free(remote, placed);
-    HASH_FOREACH (struct placed_cached_launch, cached_launch, &remote->cached_launches, by_job) {
-        hash_remove(&remote->cached_launches, &cached_launch->by_job);
-        free(cached_launch);
+    HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
+        order_key_free(remote, key);
+    HASH_FOREACH (struct launch_key, launch, &remote->launches, by_job) {
+        hash_remove(&remote->launches, &launch->by_job);
+        free(launch);
     }
     hash_clear(&remote->orders);
     hash_clear(&remote->orders_by_name);
-    hash_clear(&remote->cached_launches);
+    hash_clear(&remote->launches);
 }

@@ -65,7 +65,6 @@ struct remote *remote_get(struct leader *leader, const char *name) {
 void remote_free(struct remote *remote) {
     list_remove(&remote->link);
     orders_free(remote);
-    json_decref(remote->profile.leftovers);
     sd_event_source_disable_unref(remote->timer);
     free(remote);
 }
@@ -98,53 +97,36 @@ const char *remotes_require_format(struct leader *leader, int format) {
 
 /* ---- Its keys ---- */
 
-static void apply_leftovers(const struct remote *remote, json_t *before, json_t *after) {
-    const char *queue;
-    const json_t *bytes;
-    json_object_foreach (before, queue, bytes)
-        if (!json_member(after, queue))
-            host_set_leftover(remote->host, queue, 0);
-    json_object_foreach (after, queue, bytes)
-        if (!json_equal(json_member(before, queue), bytes))
-            host_set_leftover(remote->host, queue, MAX(json_integer_value(bytes), 0));
-}
-
-static int apply_capacity(const struct remote *remote, const struct profile *profile) {
-    const struct profile *before = &remote->profile;
-    if (memcmp(&profile->capacity, &before->capacity, sizeof(profile->capacity)) == 0 &&
-        memcmp(profile->is_devices, before->is_devices, sizeof(profile->is_devices)) == 0)
+static int take_status(const struct remote *remote, struct node_status *status, int parse_result) {
+    struct host *host = remote->host;
+    int r = parse_result;
+    if (r == 0)
+        r = agent_learn_resources(remote->leader->agent, &status->names);
+    if (r == 0)
+        r = host_take_status(host, status);
+    if (r == 0)
         return 0;
-    struct sched_node_spec spec = {.capacity = profile->capacity};
-    memcpy(spec.is_devices, profile->is_devices, sizeof(spec.is_devices));
-    const int r = agent_learn_resources(remote->leader->agent, &profile->names);
-    return r < 0 ? r : host_set_capacity(remote->host, spec);
-}
-
-static void note_arrival(struct remote *remote, const struct profile *profile) {
-    const struct log_fields fields = {.node = remote->host->name};
-    if (remote->profile.incarnation != 0 && remote->profile.incarnation != profile->incarnation)
-        remote->rebooted_until = now_monotonic() + REBOOTED_USEC;
-    if (remote->profile_revision == 0 && remote->leader->server)
-        log_event(EVENT_JOINED, &fields, "Node %s has joined, with %s.", fields.node,
-                  format_resources(&profile->names, &profile->capacity).text);
+    status->capacity = host->status.capacity;
+    memcpy(status->is_devices, host->status.is_devices, sizeof(status->is_devices));
+    (void)snprintf(status->fault, sizeof(status->fault), "%s",
+                   r == -ENOSPC ? "its resources have more names than a cluster can count"
+                                : "the leader cannot read what it says of itself");
+    (void)host_take_status(host, status);
+    return r;
 }
 
 static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
+    const struct log_fields fields = {.node = remote->host->name};
     struct profile profile;
-    int r = profile_parse(pair->value, agent_names(remote->leader->agent), &profile);
-    if (r == 0)
-        r = apply_capacity(remote, &profile);
-    if (r < 0) {
-        profile.capacity = remote->profile.capacity;
-        (void)snprintf(profile.fault, sizeof(profile.fault), "%s",
-                       r == -ENOSPC ? "its resources have more names than a cluster can count"
-                                    : "the leader cannot read what it says of itself");
-    }
-    note_arrival(remote, &profile);
-    if (profile.short_of_memory != remote->profile.short_of_memory)
-        host_set_pressure(remote->host, profile.short_of_memory);
-    apply_leftovers(remote, remote->profile.leftovers, profile.leftovers);
-    json_decref(remote->profile.leftovers);
+    struct node_status status;
+    int r = profile_parse(pair->value, agent_names(remote->leader->agent), &profile, &status);
+    r = take_status(remote, &status, r);
+    json_decref(status.leftovers);
+    if (remote->profile.incarnation != 0 && remote->profile.incarnation != profile.incarnation)
+        remote->rebooted_until = now_monotonic() + REBOOTED_USEC;
+    if (remote->profile_revision == 0 && remote->leader->server)
+        log_event(EVENT_JOINED, &fields, "Node %s has joined, with %s.", fields.node,
+                  format_resources(&status.names, &status.capacity).text);
     remote->profile = profile;
     remote->profile_revision = pair->modified;
     remote->heard_at = now_monotonic();
@@ -225,7 +207,7 @@ static usec_t give_up_if_due(struct remote *remote, usec_t now) {
 static usec_t set_absent(const struct remote *remote, usec_t now) {
     const usec_t excused_until = remote->absent_since + EXCUSED_USEC;
     const bool may_have_tasks = remote->is_alive || (remote->was_present && !remote->is_lost);
-    const bool is_excused = now < excused_until && may_have_tasks && !remote->profile.fault[0];
+    const bool is_excused = now < excused_until && may_have_tasks && !remote->host->status.fault[0];
     char cause[128];
     (void)snprintf(cause, sizeof(cause), "it has been out of touch with etcd for over %s",
                    format_duration(remote->is_lost
@@ -242,18 +224,18 @@ static usec_t set_absent(const struct remote *remote, usec_t now) {
 
 /* Returns when to come back. */
 static usec_t set_condition(const struct remote *remote, usec_t now) {
-    const struct profile *profile = &remote->profile;
     struct host *host = remote->host;
+    const struct node_status *status = &host->status;
     if (!remote->is_present || remote->is_lost || remote->is_stopped || remote->is_being_given_up ||
         remote->profile_revision == 0)
         return set_absent(remote, now);
     const bool has_rebooted = now < remote->rebooted_until;
-    host_set_excused(host, profile->is_checking && !profile->fault[0] && !has_rebooted);
+    host_set_excused(host, status->is_checking && !status->fault[0] && !has_rebooted);
     if (has_rebooted)
         host_set_condition(host, NODE_REBOOTED, "it has just come back without its tasks");
-    else if (profile->fault[0])
-        host_set_condition(host, NODE_UNHEALTHY, profile->fault);
-    else if (profile->is_checking)
+    else if (status->fault[0])
+        host_set_condition(host, NODE_UNHEALTHY, status->fault);
+    else if (status->is_checking)
         host_set_condition(host, NODE_UNHEALTHY, "its health-command has not answered yet");
     else
         host_set_condition(host, NODE_ACTIVE, NULL);

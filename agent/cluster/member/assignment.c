@@ -1,16 +1,17 @@
 /* Brings each attempt on the node into line with its order, and reports what becomes of it. */
 #include "agent/cluster/member/member.h"
 #include "agent/cluster/session/outbox.h"
-#include "agent/controller/attachment.h"
+#include "agent/runtime/caller.h"
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 static struct assignment *find(const struct member *member, struct attempt_id id) {
     HASH_FOREACH_MATCH (struct assignment, assignment, &member->assignments, by_id,
                         attempt_id_hash(id))
-        if (attempt_id_equal(assignment->id, id))
+        if (attempt_id_equal(assignment->order.id, id))
             return assignment;
     return NULL;
 }
@@ -23,13 +24,14 @@ static struct assignment *find_by_name(const struct member *member, const char *
     return NULL;
 }
 
-static struct assignment *assignment_new(struct member *member, struct attempt_id id) {
+static struct assignment *assignment_new(struct member *member, const struct order *order) {
     struct assignment *assignment = malloc(sizeof(*assignment));
     if (!assignment)
         return NULL;
-    *assignment = (struct assignment){.id = id, .report.kill_at = USEC_NEVER};
+    *assignment =
+        (struct assignment){.order = *order, .report = {.id = order->id, .kill_at = USEC_NEVER}};
     list_init(&assignment->due_link);
-    hash_insert(&member->assignments, &assignment->by_id, attempt_id_hash(id));
+    hash_insert(&member->assignments, &assignment->by_id, attempt_id_hash(order->id));
     return assignment;
 }
 
@@ -48,7 +50,7 @@ static void assignment_free(struct member *member, struct assignment *assignment
     unbind(member, assignment);
     hash_remove(&member->assignments, &assignment->by_id);
     list_remove(&assignment->due_link);
-    order_clear(&assignment->order);
+    json_decref(assignment->terms);
     report_clear(&assignment->report);
     free(assignment);
 }
@@ -56,7 +58,8 @@ static void assignment_free(struct member *member, struct assignment *assignment
 static void put_report(const struct member *member, const char *name, const struct report *report) {
     const struct key key =
         session_key(member->session, "from/%s/run/%s", member->agent->node_name, name);
-    /* An end frees room. A start can wait, and then a short task needs only one report. */
+    /* The leader needs an end at once, to start the next task. A start can wait, and then a short
+     * task needs only one report. */
     (report->has_ended ? outbox_put : outbox_put_unhurried)(member->session->outbox, key,
                                                             report_to_json(report));
 }
@@ -99,30 +102,29 @@ static void end_unstarted(struct member *member, struct assignment *assignment,
 /* ---- From the leader ---- */
 
 static void bind_order(struct member *member, struct assignment *assignment, const char *name,
-                       struct order *order) {
-    /* Signals from before this agent started were sent by the last one, or are stale. */
-    if (assignment->is_on_node && !assignment->order.terms)
-        assignment->n_signals_sent = order->wishes.n_signals;
+                       const struct order *order, json_t *terms) {
+    /* Signals from before this agent started were sent by the last one, or are out of date. */
+    const bool was_found = assignment->is_on_node && !assignment->terms;
+    const int64_t n_stale = was_found ? order->signals.count : assignment->order.signals.n_stale;
     unbind(member, assignment);
     (void)snprintf(assignment->name, sizeof(assignment->name), "%s", name);
     hash_insert(&member->assignments_by_name, &assignment->by_name, hash_string(assignment->name));
-    order_clear(&assignment->order);
+    json_decref(assignment->terms);
+    assignment->terms = json_incref(terms);
     assignment->order = *order;
-    order->terms = NULL;
+    assignment->order.signals.n_stale = n_stale;
+    terms_read_resources(terms, agent_names(member->agent), &assignment->order.booking);
     make_due(member, assignment);
 }
 
-static void order_cleanup(struct order *order) {
-    order_clear(order);
-}
-
 int assignment_take_order(struct member *member, const char *name, const struct etcd_pair *pair) {
-    AUTO(order) struct order order = {0};
-    const int r = pair->value ? order_parse(pair->value, &order) : 0;
+    struct order order = {0};
+    AUTO_JSON json_t *terms = NULL;
+    const int r = pair->value ? order_parse(pair->value, &order, &terms) : 0;
     if (r == -ENOMEM)
         return r;
     struct assignment *assignment = find_by_name(member, name);
-    if (!order.terms || order.incarnation != member->profile.incarnation ||
+    if (!terms || terms_incarnation(terms) != member->profile.incarnation ||
         (order.is_fenced && pair->created < member->lost_revision)) {
         if (assignment) {
             unbind(member, assignment);
@@ -141,21 +143,30 @@ int assignment_take_order(struct member *member, const char *name, const struct 
             return 0;
         }
     }
-    if (!assignment && !(assignment = assignment_new(member, order.id)))
+    if (!assignment && !(assignment = assignment_new(member, &order)))
         return -ENOMEM;
-    bind_order(member, assignment, name, &order);
+    bind_order(member, assignment, name, &order, terms);
     return 0;
 }
 
+/* The node's own decision, so the order that the leader gave stays as it is. */
+static void stop(const struct member *member, const struct assignment *assignment,
+                 enum end_reason reason, int signal, usec_t kill_at) {
+    struct order order = assignment->order;
+    order_stop(&order, reason, signal, kill_at, NULL);
+    (void)node_apply(member->agent->node, &order);
+}
+
+/* An attempt without an order is killed, since the cluster may be running its task elsewhere. */
 static void dismiss(struct member *member, struct assignment *assignment) {
     list_remove(&assignment->due_link);
     assignment->is_revoked = true;
     if (assignment->is_on_node && !assignment->report.has_ended) {
-        node_stop(member->agent->node, assignment->id, END_NODE_LOST, 0, 0);
+        stop(member, assignment, END_NODE_LOST, 0, 0);
         return;
     }
     if (assignment->is_on_node)
-        node_forget(member->agent->node, assignment->id);
+        node_forget(member->agent->node, assignment->order.id);
     assignment_free(member, assignment);
 }
 
@@ -167,18 +178,19 @@ void assignments_revoke_due(struct member *member) {
 
 static int start_on_node(struct member *member, const struct assignment *assignment,
                          const int *stream_fds, struct cached_launch_failure *ret_failure) {
-    struct attempt_launch launch = order_launch(&assignment->order, agent_names(member->agent));
+    struct order order = assignment->order;
+    struct order_start start = {.stream_fds = stream_fds};
     AUTO_FREE char *output = NULL;
     AUTO_FREE char *error = NULL;
-    int r = cached_launch_fill(&member->cached_launches, &launch, ret_failure);
+    int r = cached_launch_fill(&member->cached_launches, order.id.job, &start, ret_failure);
     if (r == 0)
-        r = order_paths(&assignment->order, &output, &error);
+        r = terms_read_output(assignment->terms, &output, &error, &start.append);
     if (r < 0)
         return r;
-    launch.output_path = output;
-    launch.error_path = error;
-    launch.stream_fds = stream_fds;
-    r = node_start(member->agent->node, &launch);
+    start.output_path = output;
+    start.error_path = error;
+    order.start = &start;
+    r = node_apply(member->agent->node, &order);
     return r == -EAGAIN ? -ENOMEM : r;
 }
 
@@ -202,53 +214,34 @@ static void start(struct member *member, struct assignment *assignment,
     }
 }
 
-static void steer(const struct member *member, struct assignment *assignment) {
-    struct node *node = member->agent->node;
-    const struct wishes *wishes = &assignment->order.wishes;
-    node_set_borrowed(node, assignment->id, wishes->borrowed);
-    if (wishes->stop != END_NONE) {
-        node_stop(node, assignment->id, wishes->stop, wishes->stop_signal, wishes->kill_at);
-        node_explain_stop(node, assignment->id, wishes->stop, wishes->stop_cause);
-    } else {
-        node_pardon(node, assignment->id);
-        node_set_frozen(node, assignment->id, wishes->frozen);
-    }
-    for (int64_t i = MAX(assignment->n_signals_sent, wishes->n_signals - WISHED_SIGNALS_KEPT);
-         i < wishes->n_signals; i++)
-        node_signal(node, assignment->id, wishes->signals[i % WISHED_SIGNALS_KEPT]);
-    assignment->n_signals_sent = wishes->n_signals;
-}
-
 /* This needs no leader: a caller's end stops its task during an outage too. */
 static void follow_caller(struct member *member, struct assignment *assignment) {
-    if (!assignment->is_on_node) {
+    if (assignment->is_on_node)
+        stop(member, assignment, END_CANCELLED, assignment->order.warn_signal,
+             usec_add(now_monotonic(), assignment->order.grace));
+    else
         end_unstarted(member, assignment, END_CANCELLED, CALLER_ENDED_MESSAGE);
-        return;
-    }
-    const struct attempt_launch launch =
-        order_launch(&assignment->order, agent_names(member->agent));
-    node_stop(member->agent->node, assignment->id, END_CANCELLED, launch.warn_signal,
-              usec_add(now_monotonic(), launch.grace));
 }
 
 static void review(struct member *member, struct assignment *assignment) {
     if (!assignment->name[0] || assignment->report.has_ended)
         return;
-    const char *caller = order_caller(&assignment->order);
+    assert(assignment->terms);
+    const char *caller = terms_caller(assignment->terms);
     const struct attached_job *attached_job =
-        caller ? attached_job_get(member->attached_jobs, assignment->id.job, caller) : NULL;
+        caller ? attached_job_get(member->attached_jobs, assignment->order.id.job, caller) : NULL;
     if (caller && !attached_job)
         session_end_errno(member->session, -ENOMEM);
     else if (attached_job && attached_job_is_cut(attached_job))
         follow_caller(member, assignment);
     if (!member->is_synced || assignment->report.has_ended || (caller && !attached_job))
         return;
-    if (!assignment->is_on_node && assignment->order.wishes.stop != END_NONE)
-        end_unstarted(member, assignment, END_NONE, NULL);
-    else if (!assignment->is_on_node)
-        start(member, assignment, attached_job);
     if (assignment->is_on_node)
-        steer(member, assignment);
+        (void)node_apply(member->agent->node, &assignment->order);
+    else if (assignment->order.stop.reason != END_NONE)
+        end_unstarted(member, assignment, END_NONE, NULL);
+    else
+        start(member, assignment, attached_job);
     member_note_bookings(member);
 }
 
@@ -260,8 +253,8 @@ void assignments_review_due(struct member *member) {
 void assignments_review_job(void *userdata, job_id_t job) {
     struct member *member = userdata;
     HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id)
-        if (assignment->id.job == job &&
-            (!assignment->is_on_node || order_caller(&assignment->order)))
+        if (assignment->order.id.job == job &&
+            (!assignment->is_on_node || terms_caller(assignment->terms)))
             review(member, assignment);
 }
 
@@ -286,64 +279,42 @@ void assignments_free(struct member *member) {
 
 /* ---- From the node ---- */
 
-static void note_status(struct assignment *assignment, const struct attempt_status *status) {
-    struct report *report = &assignment->report;
-    report->pid = status->pid;
-    report->started_realtime = status->started_realtime;
-    if (!report->cgroup && status->cgroup)
-        report->cgroup = strdup(status->cgroup);
-    /* A reclaim is the leader's to call off, so we do not echo it. */
-    report->stopping = status->stopping == END_RECLAIMED ? END_NONE : status->stopping;
-    report->kill_at = status->kill_at;
+static void note_progress(struct assignment *assignment, const struct report *report) {
+    struct report *kept = &assignment->report;
+    const char *cgroup = kept->cgroup || !report->cgroup ? kept->cgroup : strdup(report->cgroup);
+    assert(!kept->has_ended && !report->has_ended);
+    *kept = *report;
+    kept->cgroup = cgroup;
 }
 
-static void on_found(void *userdata, const struct attempt_status *status) {
+static void on_found(void *userdata, const struct order *order, const struct report *report) {
     struct member *member = userdata;
-    struct assignment *assignment = assignment_new(member, status->id);
+    struct assignment *assignment = assignment_new(member, order);
     if (!assignment) {
         member->recovery_error = -ENOMEM;
         return;
     }
     assignment->is_on_node = true;
-    note_status(assignment, status);
+    note_progress(assignment, report);
 }
 
-static void on_changed(void *userdata, const struct attempt_status *status) {
-    const struct member *member = userdata;
-    struct assignment *assignment = find(member, status->id);
+static void on_report(void *userdata, const struct report *report) {
+    struct member *member = userdata;
+    struct assignment *assignment = find(member, report->id);
     if (!assignment)
         return;
-    note_status(assignment, status);
+    if (report->has_ended) {
+        note_end(member, assignment, &report->outcome);
+        if (assignment->is_revoked)
+            dismiss(member, assignment);
+        return;
+    }
+    note_progress(assignment, report);
     publish(member, assignment);
-    struct attached_job *attached_job = attached_job_find(member->attached_jobs, status->id.job);
-    if (attached_job && status->pid != 0)
+    struct attached_job *attached_job = attached_job_find(member->attached_jobs, report->id.job);
+    if (attached_job && report->pid != 0)
         attached_job_close_streams(attached_job);
 }
 
-static void on_stuck(void *userdata, const struct attempt_status *status) {
-    struct assignment *assignment = find(userdata, status->id);
-    if (assignment)
-        assignment->report.is_stuck = true;
-    on_changed(userdata, status);
-}
-
-static void on_ended(void *userdata, const struct attempt_outcome *outcome) {
-    struct member *member = userdata;
-    struct assignment *assignment = find(member, outcome->id);
-    if (!assignment)
-        return;
-    note_end(member, assignment, outcome);
-    if (assignment->is_revoked)
-        dismiss(member, assignment);
-}
-
 const struct node_events assignment_events = {
-    .found = on_found,
-    .started = on_changed,
-    .stopping = on_changed,
-    .stuck = on_stuck,
-    .ended = on_ended,
-    .pressure = member_on_pressure,
-    .leftover = member_on_leftover,
-    .fault_changed = member_on_health,
-};
+    .found = on_found, .report = on_report, .status_changed = member_on_status_changed};

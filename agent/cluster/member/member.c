@@ -2,10 +2,10 @@
 
 #include "agent/cluster/session/outbox.h"
 #include "agent/reload.h"
-#include "agent/runtime/health-command.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "systemd/journal.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -23,7 +23,8 @@ enum {
 /* ---- The profile ---- */
 
 char *member_describe(const struct member *member) {
-    AUTO_JSON json_t *profile = profile_to_json(&member->profile);
+    AUTO_JSON json_t *profile =
+        profile_to_json(&member->profile, node_get_status(member->agent->node));
     return profile ? json_dumps(profile, JSON_COMPACT) : NULL;
 }
 
@@ -31,57 +32,32 @@ static void publish_profile(const struct member *member) {
     struct session *session = member->session;
     if (session->is_up)
         outbox_put(session->outbox, session_own_key(session, "node"),
-                   profile_to_json(&member->profile));
+                   profile_to_json(&member->profile, node_get_status(member->agent->node)));
 }
 
-void member_on_pressure(void *userdata, bool short_of_memory) {
+void member_on_status_changed(void *userdata) {
+    publish_profile(userdata);
+}
+
+static void on_refusal_changed(void *userdata) {
     struct member *member = userdata;
-    member->profile.short_of_memory = short_of_memory;
-    publish_profile(member);
-}
-
-void member_on_leftover(void *userdata, const char *queue, int64_t memory_bytes) {
-    const struct member *member = userdata;
-    if (memory_bytes == 0)
-        (void)json_object_del(member->profile.leftovers, queue);
-    else if (json_object_set_new(member->profile.leftovers, queue, json_integer(memory_bytes)) < 0)
-        log_errno(-ENOMEM, "Cannot book the files that tasks of queue %s left in memory", queue);
-    publish_profile(member);
-}
-
-/* True if it has changed. */
-static bool assess_health(struct member *member) {
-    struct profile *profile = &member->profile;
-    const char *fault = node_fault(member->agent->node);
-    if (!fault)
-        fault = health_command_failure(member->health_command);
-    const bool is_checking = health_command_awaits_verdict(member->health_command);
     const bool config_refused = reload_refusal(member->agent) != NULL;
-    if (is_checking == profile->is_checking && config_refused == profile->config_refused &&
-        text_equal(fault ? fault : "", profile->fault))
-        return false;
-    profile->is_checking = is_checking;
-    profile->config_refused = config_refused;
-    (void)snprintf(profile->fault, sizeof(profile->fault), "%s", fault ? fault : "");
-    return true;
-}
-
-void member_on_health(void *userdata) {
-    if (assess_health(userdata))
-        publish_profile(userdata);
+    if (config_refused == member->profile.config_refused)
+        return;
+    member->profile.config_refused = config_refused;
+    publish_profile(member);
 }
 
 void member_reconfigure(struct member *member) {
-    const struct config *config = member->agent->config;
-    struct profile *profile = &member->profile;
-    profile->policy_digest = config->cluster.policy_digest;
-    profile->lost_after = member->session->lasting.ttl;
-    profile->names = config->policy.resource_names;
-    profile->capacity = config->node.capacity;
-    for (int i = 0; i < RESOURCE_MAX; i++)
-        profile->is_devices[i] = config->node.device_files[i] != NULL;
-    health_command_configure(member->health_command, &config->node);
-    (void)assess_health(member);
+    struct agent *agent = member->agent;
+    member->profile.policy_digest = agent->config->cluster.policy_digest;
+    member->profile.lost_after = member->session->lasting.ttl;
+    member->profile.config_refused = reload_refusal(agent) != NULL;
+    /* The configuration may name resources that it lacked when these orders came. */
+    HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id)
+        if (assignment->terms)
+            terms_read_resources(assignment->terms, agent_names(agent), &assignment->order.booking);
+    node_check_health(agent->node);
     publish_profile(member);
     member_note_bookings(member);
 }
@@ -90,13 +66,12 @@ int member_check_config(const struct member *member, const struct config *config
                         struct config_report *report) {
     int r = 0;
     HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id) {
-        if (r != 0 || !assignment->order.terms || assignment->report.has_ended)
+        if (r != 0 || !assignment->terms || assignment->report.has_ended)
             continue;
-        const struct attempt_booking booking =
-            order_booking(&assignment->order, agent_names(member->agent));
         char holder[32];
-        (void)snprintf(holder, sizeof(holder), "job %" PRId64, assignment->id.job);
-        r = reload_check_devices(member->agent, &booking.devices, holder, config, report);
+        (void)snprintf(holder, sizeof(holder), "job %" PRId64, assignment->order.id.job);
+        r = reload_check_devices(member->agent, &assignment->order.booking.devices, holder, config,
+                                 report);
     }
     return r;
 }
@@ -132,7 +107,7 @@ static json_t *gather_usage(const struct member *member) {
         struct attempt_usage usage;
         if (!is_running(assignment))
             continue;
-        node_get_usage(member->agent->node, assignment->id, &usage);
+        node_get_usage(member->agent->node, assignment->order.id, &usage);
         (void)json_object_set_new(by_order, assignment->name, usage_to_json(&usage));
     }
     return by_order;
@@ -218,7 +193,7 @@ void member_receive(struct member *member, const struct etcd_pair *pairs, size_t
             return;
         }
     }
-    /* What is no longer ours must be doomed before the fence lets anything thaw. */
+    /* Kill what has no order any more, before moving the fence would thaw it. */
     assignments_revoke_due(member);
     if (is_first) {
         member->is_synced = true;
@@ -238,16 +213,11 @@ void member_leave(struct member *member) {
 
 static int make_parts(struct member *member) {
     sd_event *event = member->agent->event;
-    member->profile.leftovers = json_object();
-    int r = member->profile.leftovers ? 0 : -ENOMEM;
-    if (r >= 0)
-        r = timer_new(event, on_shares_due, member, &member->shares_timer);
+    int r = timer_new(event, on_shares_due, member, &member->shares_timer);
     if (r >= 0)
         r = timer_new(event, on_usage_due, member, &member->usage_timer);
     if (r >= 0)
         r = timer_new(event, on_fence_due, member, &member->fence_timer);
-    if (r >= 0)
-        r = health_command_new(event, member_on_health, member, &member->health_command);
     return r < 0 ? log_errno(r, "Cannot start") : 0;
 }
 
@@ -280,7 +250,7 @@ int member_init(struct member *member, struct session *session, struct attached_
         r = member->recovery_error;
     if (r < 0)
         return log_errno(r, "Cannot take over the running tasks");
-    reload_watch_refusal(agent, member_on_health, member);
+    reload_watch_refusal(agent, on_refusal_changed, member);
     member_reconfigure(member);
     return 0;
 }
@@ -288,11 +258,9 @@ int member_init(struct member *member, struct session *session, struct attached_
 void member_clear(struct member *member) {
     if (!member->agent)
         return;
-    health_command_free(member->health_command);
     cached_launches_clear(&member->cached_launches);
     node_free(MOVE(member->agent->node));
     assignments_free(member);
-    json_decref(member->profile.leftovers);
     sd_event_source_disable_unref(member->shares_timer);
     sd_event_source_disable_unref(member->usage_timer);
     sd_event_source_disable_unref(member->fence_timer);

@@ -5,6 +5,7 @@
 #include "agent/cluster/member/cached-launch.h"
 #include "agent/cluster/rpc/attached-job.h"
 #include "agent/cluster/session/wire.h"
+#include "agent/node/node.h"
 
 struct member {
     struct agent *agent;
@@ -12,7 +13,6 @@ struct member {
     struct attached_jobs *attached_jobs;
     struct cached_launches cached_launches;
     struct profile profile;
-    struct health_command *health_command;
 
     bool is_synced;
     int64_t lost_revision; /* fenced orders from before it are void */
@@ -27,16 +27,15 @@ struct member {
     bool has_sent_usage;
 };
 
-/* An order, an attempt on the node, or as a rule both. */
+/* Pairs an order in the inbox with the attempt on the node. Either may be missing. */
 struct assignment {
     struct hash_link by_id;
     struct hash_link by_name;
     struct list due_link;
-    struct attempt_id id;
-    char name[ORDER_NAME_SIZE]; /* its order's; empty if it has none */
+    char name[ORDER_NAME_SIZE]; /* its order's key; empty if it has none */
+    json_t *terms;              /* NULL while its order is the one from the node's record */
     struct order order;
     struct report report;
-    int64_t n_signals_sent;
     bool is_on_node;
     bool is_revoked; /* it is being killed, and no order can have it back */
 };
@@ -61,7 +60,7 @@ void member_leave(struct member *member);
 /* assignment.c */
 
 extern const struct node_events assignment_events;
-/* For the kits and the tethers, with the member as `userdata`. */
+/* For the cached launches and the attached jobs, with the member as `userdata`. */
 void assignments_review_job(void *userdata, job_id_t job);
 /* An order has come, changed or gone. Its assignment is then due. */
 int assignment_take_order(struct member *member, const char *name, const struct etcd_pair *pair);
@@ -69,7 +68,7 @@ int assignment_take_order(struct member *member, const char *name, const struct 
 void assignments_unbind(struct member *member);
 /* Kills those that are due and have no order. */
 void assignments_revoke_due(struct member *member);
-/* Starts and steers the rest. */
+/* Gives the node the orders of the rest. */
 void assignments_review_due(struct member *member);
 void assignments_report_all(struct member *member);
 void assignments_free(struct member *member);
@@ -77,10 +76,8 @@ void assignments_free(struct member *member);
 /* member.c, for assignment.c */
 
 void member_note_bookings(struct member *member);
-void member_on_pressure(void *userdata, bool short_of_memory);
-void member_on_leftover(void *userdata, const char *queue, int64_t memory_bytes);
-void member_on_health(void *userdata);
+void member_on_status_changed(void *userdata);
 
-/* member-shares.c: gives each queue, in the kernel, what its guaranteed tasks on this node have
+/* shares.c: gives each queue, in the kernel, what its guaranteed tasks on this node have
  * booked. */
 int member_set_shares(const struct member *member);

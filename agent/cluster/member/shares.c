@@ -69,13 +69,9 @@ int member_set_shares(const struct member *member) {
     /* With these, a queue's cgroup does not come and go with its tasks. */
     for (size_t i = 0; r == 0 && i < policy->n_queues; i++)
         r = add(&list, policy->queues[i].path, strlen(policy->queues[i].path), &nothing);
-    HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name) {
-        if (r != 0 || assignment->report.has_ended)
-            continue;
-        const struct attempt_booking booking =
-            order_booking(&assignment->order, &policy->resource_names);
-        r = add_with_ancestors(&list, &booking);
-    }
+    HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name)
+        if (r == 0 && !assignment->report.has_ended)
+            r = add_with_ancestors(&list, &assignment->order.booking);
     sum_by_path(&list);
     return r < 0 ? r : node_set_shares(member->agent->node, list.shares, list.count);
 }

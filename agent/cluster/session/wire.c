@@ -55,10 +55,10 @@ static void read_vector(const json_t *object, const struct resource_names *names
         ret_values[i] = i < names->count ? integer_of(object, names->name[i]) : 0;
 }
 
-json_t *profile_to_json(const struct profile *profile) {
+json_t *profile_to_json(const struct profile *profile, const struct node_status *status) {
     int64_t is_devices[RESOURCE_MAX];
     for (int i = 0; i < RESOURCE_MAX; i++)
-        is_devices[i] = profile->is_devices[i];
+        is_devices[i] = status->is_devices[i];
     const struct json_field fields[] = {
         {"version", json_string(CAPSCHED_VERSION)},
         {"format", json_integer(profile->format)},
@@ -67,100 +67,101 @@ json_t *profile_to_json(const struct profile *profile) {
         {"policy_digest", json_integer((json_int_t)profile->policy_digest)},
         {"lost_after", json_integer(profile->lost_after)},
         {"last_own_job", json_integer(profile->last_own_job)},
-        {"capacity", vector_json(&profile->names, profile->capacity.amount)},
-        {"is_devices", vector_json(&profile->names, is_devices)},
-        {"fault", json_from_bytes(profile->fault)},
-        {"is_checking", json_boolean(profile->is_checking)},
+        {"capacity", vector_json(&status->names, status->capacity.amount)},
+        {"is_devices", vector_json(&status->names, is_devices)},
+        {"fault", json_from_bytes(status->fault)},
+        {"is_checking", json_boolean(status->is_checking)},
         {"config_refused", json_boolean(profile->config_refused)},
-        {"short_of_memory", json_boolean(profile->short_of_memory)},
-        {"leftovers", json_incref(profile->leftovers)},
+        {"short_of_memory", json_boolean(status->short_of_memory)},
+        {"leftovers", status->leftovers ? json_incref(status->leftovers) : json_object()},
     };
     return JSON_FROM_FIELDS(fields);
 }
 
-int profile_parse(const char *text, const struct resource_names *names, struct profile *ret) {
+int profile_parse(const char *text, const struct resource_names *names, struct profile *ret_profile,
+                  struct node_status *ret_status) {
     AUTO_JSON json_t *object = NULL;
     AUTO_FREE char *fault = NULL;
     int r = load(text, &object);
     if (r == 0)
         r = text_of(object, "fault", &fault);
-    *ret = (struct profile){
+    *ret_profile = (struct profile){
         .format = format_of(object),
         .incarnation = (uint64_t)integer_of(object, "incarnation"),
         .last_boot_realtime = integer_of(object, "last_boot"),
         .policy_digest = (uint64_t)integer_of(object, "policy_digest"),
         .lost_after = integer_of(object, "lost_after"),
         .last_own_job = integer_of(object, "last_own_job"),
+        .config_refused = flag_of(object, "config_refused"),
+    };
+    *ret_status = (struct node_status){
         .names = *names,
         .is_checking = flag_of(object, "is_checking"),
-        .config_refused = flag_of(object, "config_refused"),
         .short_of_memory = flag_of(object, "short_of_memory"),
         .leftovers = json_incref(json_member(object, "leftovers")),
     };
-    (void)snprintf(ret->fault, sizeof(ret->fault), "%s", fault ? fault : "");
+    (void)snprintf(ret_status->fault, sizeof(ret_status->fault), "%s", fault ? fault : "");
     const char *name;
     const json_t *amount;
     json_object_foreach (json_member(object, "capacity"), name, amount)
         if (r >= 0)
-            r = json_integer_value(amount) < 0 ? -EBADMSG : resource_intern(&ret->names, name);
-    read_vector(json_member(object, "capacity"), &ret->names, ret->capacity.amount);
-    for (int i = 0; i < ret->names.count; i++)
-        ret->is_devices[i] = integer_of(json_member(object, "is_devices"), ret->names.name[i]) != 0;
+            r = json_integer_value(amount) < 0 ? -EBADMSG
+                                               : resource_intern(&ret_status->names, name);
+    read_vector(json_member(object, "capacity"), &ret_status->names, ret_status->capacity.amount);
+    for (int i = 0; i < ret_status->names.count; i++)
+        ret_status->is_devices[i] =
+            integer_of(json_member(object, "is_devices"), ret_status->names.name[i]) != 0;
     return MIN(r, 0);
 }
 
-static void read_terms(struct order *order) {
-    const json_t *terms = order->terms;
-    order->id = (struct attempt_id){integer_of(terms, "job"), (uint32_t)integer_of(terms, "task"),
-                                    (uint32_t)integer_of(terms, "attempt")};
-    order->incarnation = (uint64_t)integer_of(terms, "incarnation");
-    order->is_fenced = flag_of(terms, "fenced");
+json_t *order_launch_to_json(const struct order *order) {
+    const struct job_launch *launch = order->start->launch;
+    return json_pack("{so so so so}", "user", json_from_bytes(order->start->user), "description",
+                     job_description_for_node(launch), "environment",
+                     json_from_strings(launch->environment), "script",
+                     json_from_bytes(launch->script));
 }
 
-int order_make(const struct attempt_launch *launch, const struct resource_names *names,
-               uint64_t incarnation, const char *caller, struct order *ret) {
-    const struct attempt_booking *booking = &launch->booking;
+json_t *order_terms_to_json(const struct order *order, const struct resource_names *names,
+                            uint64_t incarnation) {
+    const struct attempt_booking *booking = &order->booking;
     int64_t masks[RESOURCE_MAX];
     memcpy(masks, booking->devices.mask, sizeof(masks));
     const struct json_field fields[] = {
-        {"job", json_integer(launch->id.job)},
-        {"task", json_integer(launch->id.task)},
-        {"attempt", json_integer(launch->id.attempt)},
+        {"job", json_integer(order->id.job)},
+        {"task", json_integer(order->id.task)},
+        {"attempt", json_integer(order->id.attempt)},
         {"incarnation", json_integer((json_int_t)incarnation)},
-        {"fenced", json_boolean(launch->is_fenced)},
+        {"fenced", json_boolean(order->is_fenced)},
         {"placed", json_integer(now_realtime())},
         {"queue", json_string(booking->queue)},
         {"resources", vector_json(names, booking->resources.amount)},
         {"devices", vector_json(names, masks)},
-        {"time_limit", json_integer(launch->time_limit)},
-        {"grace", json_integer(launch->grace)},
-        {"warn_signal", json_integer(launch->warn_signal)},
-        {"output", json_from_bytes(launch->output_path)},
-        {"error", json_from_bytes(launch->error_path)},
-        {"append", json_boolean(launch->append)},
-        {"caller", json_from_bytes(caller)},
+        {"time_limit", json_integer(order->time_limit)},
+        {"grace", json_integer(order->grace)},
+        {"warn_signal", json_integer(order->warn_signal)},
+        {"output", json_from_bytes(order->start->output_path)},
+        {"error", json_from_bytes(order->start->error_path)},
+        {"append", json_boolean(order->start->append)},
+        {"caller", json_from_bytes(order->start->caller)},
     };
-    *ret = (struct order){.terms = JSON_FROM_FIELDS(fields),
-                          .wishes = {.borrowed = booking->borrowed, .kill_at = USEC_NEVER}};
-    read_terms(ret);
-    return ret->terms ? 0 : -ENOMEM;
+    return JSON_FROM_FIELDS(fields);
 }
 
-json_t *order_to_json(const struct order *order) {
-    const struct wishes *wishes = &order->wishes;
+json_t *order_to_json(const struct order *order, json_t *terms) {
+    const struct stop *stop = &order->stop;
     AUTO_JSON json_t *signals = json_array();
-    for (int64_t i = 0; i < MIN(wishes->n_signals, WISHED_SIGNALS_KEPT); i++)
-        if (json_array_append_new(signals, json_integer(wishes->signals[i])) < 0)
+    for (int64_t i = 0; i < MIN(order->signals.count, SIGNALS_KEPT); i++)
+        if (json_array_append_new(signals, json_integer(order->signals.latest[i])) < 0)
             return NULL;
-    return json_pack("{sO sb sb ss? so si so sI sO}", "terms", order->terms, "borrowed",
-                     wishes->borrowed, "frozen", wishes->frozen, "stop",
-                     end_reason_names[wishes->stop], "stop_cause",
-                     json_from_bytes(wishes->stop_cause), "stop_signal", wishes->stop_signal,
-                     "kill_in", time_left_json(wishes->kill_at), "n_signals",
-                     (json_int_t)wishes->n_signals, "signals", signals);
+    return json_pack("{sO sb sb ss? so si so sI sO}", "terms", terms, "borrowed",
+                     order->booking.borrowed, "frozen", order->frozen, "stop",
+                     end_reason_names[stop->reason], "stop_cause", json_from_bytes(stop->cause),
+                     "stop_signal", stop->signal, "kill_in", time_left_json(stop->kill_at),
+                     "n_signals", (json_int_t)order->signals.count, "signals", signals);
 }
 
-int order_parse(const char *text, struct order *ret) {
+int order_parse(const char *text, struct order *ret_order, json_t **ret_terms) {
     AUTO_JSON json_t *object = NULL;
     AUTO_FREE char *stop_cause = NULL;
     int r = load(text, &object);
@@ -169,62 +170,51 @@ int order_parse(const char *text, struct order *ret) {
     json_t *terms = json_member(object, "terms");
     if (r < 0 || !json_member_text(terms, "queue"))
         return r < 0 ? r : -EBADMSG;
-    *ret = (struct order){
-        .terms = json_incref(terms),
-        .wishes = {.borrowed = flag_of(object, "borrowed"),
-                   .frozen = flag_of(object, "frozen"),
-                   .stop = reason_of(object, "stop"),
-                   .stop_signal = (int)integer_of(object, "stop_signal"),
-                   .kill_at = moment_of(object, "kill_in"),
-                   .n_signals = MAX(integer_of(object, "n_signals"), 0)},
+    *ret_order = (struct order){
+        .id = {integer_of(terms, "job"), (uint32_t)integer_of(terms, "task"),
+               (uint32_t)integer_of(terms, "attempt")},
+        .placed = now_monotonic() - MAX(now_realtime() - integer_of(terms, "placed"), 0),
+        .time_limit = integer_of(terms, "time_limit"),
+        .grace = integer_of(terms, "grace"),
+        .warn_signal = (int)integer_of(terms, "warn_signal"),
+        .is_fenced = flag_of(terms, "fenced"),
+        .booking = {.queue = json_member_text(terms, "queue"),
+                    .borrowed = flag_of(object, "borrowed")},
+        .frozen = flag_of(object, "frozen"),
+        .stop = {.reason = reason_of(object, "stop"),
+                 .signal = (int)integer_of(object, "stop_signal"),
+                 .kill_at = moment_of(object, "kill_in")},
+        .signals.count = MAX(integer_of(object, "n_signals"), 0),
     };
-    (void)snprintf(ret->wishes.stop_cause, sizeof(ret->wishes.stop_cause), "%s",
+    (void)snprintf(ret_order->stop.cause, sizeof(ret_order->stop.cause), "%s",
                    stop_cause ? stop_cause : "");
-    for (size_t i = 0; i < WISHED_SIGNALS_KEPT; i++)
-        ret->wishes.signals[i] =
+    for (size_t i = 0; i < SIGNALS_KEPT; i++)
+        ret_order->signals.latest[i] =
             (int)json_integer_value(json_array_get(json_member(object, "signals"), i));
-    read_terms(ret);
+    *ret_terms = json_incref(terms);
     return 0;
 }
 
-void order_clear(struct order *order) {
-    json_decref(MOVE(order->terms));
-}
-
-struct attempt_booking order_booking(const struct order *order,
-                                     const struct resource_names *names) {
-    struct attempt_booking booking = {.queue = json_member_text(order->terms, "queue"),
-                                      .borrowed = order->wishes.borrowed};
+void terms_read_resources(const json_t *terms, const struct resource_names *names,
+                          struct attempt_booking *booking) {
     int64_t masks[RESOURCE_MAX];
-    read_vector(json_member(order->terms, "resources"), names, booking.resources.amount);
-    read_vector(json_member(order->terms, "devices"), names, masks);
-    memcpy(booking.devices.mask, masks, sizeof(masks));
-    return booking;
+    read_vector(json_member(terms, "resources"), names, booking->resources.amount);
+    read_vector(json_member(terms, "devices"), names, masks);
+    memcpy(booking->devices.mask, masks, sizeof(masks));
 }
 
-struct attempt_launch order_launch(const struct order *order, const struct resource_names *names) {
-    return (struct attempt_launch){
-        .id = order->id,
-        .booking = order_booking(order, names),
-        .time_limit = integer_of(order->terms, "time_limit"),
-        .grace = integer_of(order->terms, "grace"),
-        .warn_signal = (int)integer_of(order->terms, "warn_signal"),
-        .append = flag_of(order->terms, "append"),
-        .is_fenced = order->is_fenced,
-    };
+uint64_t terms_incarnation(const json_t *terms) {
+    return (uint64_t)integer_of(terms, "incarnation");
 }
 
-usec_t order_placed_realtime(const struct order *order) {
-    return integer_of(order->terms, "placed");
+const char *terms_caller(const json_t *terms) {
+    return json_member_text(terms, "caller");
 }
 
-const char *order_caller(const struct order *order) {
-    return json_member_text(order->terms, "caller");
-}
-
-int order_paths(const struct order *order, char **ret_output, char **ret_error) {
-    const int r = text_of(order->terms, "output", ret_output);
-    return r < 0 ? r : text_of(order->terms, "error", ret_error);
+int terms_read_output(const json_t *terms, char **ret_output, char **ret_error, bool *ret_append) {
+    *ret_append = flag_of(terms, "append");
+    const int r = text_of(terms, "output", ret_output);
+    return r < 0 ? r : text_of(terms, "error", ret_error);
 }
 
 /* A new figure goes at the end. */
@@ -297,16 +287,18 @@ int report_parse(const char *text, struct report *ret) {
                     .signal = (int)integer_of(outcome, "signal"),
                     .usage = usage_from_json(json_member(outcome, "usage"))},
     };
+    char *cgroup = NULL;
     char *message = NULL;
     if (r == 0)
-        r = text_of(object, "cgroup", &ret->cgroup);
+        r = text_of(object, "cgroup", &cgroup);
     if (r == 0)
         r = text_of(outcome, "message", &message);
+    ret->cgroup = cgroup;
     ret->outcome.message = message;
     return r;
 }
 
 void report_clear(struct report *report) {
-    free(MOVE(report->cgroup));
+    free((char *)MOVE(report->cgroup));
     free((char *)MOVE(report->outcome.message));
 }

@@ -1,0 +1,72 @@
+#include "agent/node/internal.h"
+#include "agent/runtime/health-command.h"
+#include "base/text.h"
+#include "systemd/journal.h"
+
+#include <stdio.h>
+
+const struct node_status *node_get_status(const struct node *node) {
+    return &node->status;
+}
+
+void status_set_capacity(struct node *node) {
+    node->status.names = node->config->policy.resource_names;
+    node->status.capacity = node->config->node.capacity;
+    for (int i = 0; i < RESOURCE_MAX; i++)
+        node->status.is_devices[i] = node->config->node.device_files[i] != NULL;
+}
+
+void status_review_health(struct node *node) {
+    struct node_status *status = &node->status;
+    const char *failure = health_command_failure(node->health_command);
+    const char *fault = node->fault.text[0] || !failure ? node->fault.text : failure;
+    const bool is_checking = health_command_awaits_verdict(node->health_command);
+    if (is_checking == status->is_checking && text_equal(fault, status->fault))
+        return;
+    status->is_checking = is_checking;
+    (void)snprintf(status->fault, sizeof(status->fault), "%s", fault);
+    node->events.status_changed(node->userdata);
+}
+
+void node_check_health(struct node *node) {
+    health_command_configure(node->health_command, &node->config->node);
+    status_review_health(node);
+}
+
+void status_set_leftover(struct node *node, const char *queue, int64_t memory_bytes) {
+    json_t *before = node->status.leftovers;
+    AUTO_JSON json_t *after = before ? json_copy(before) : json_object();
+    if (!after || json_object_set_new(after, queue, json_integer(memory_bytes)) < 0) {
+        log_errno(-ENOMEM, "Cannot book the files that tasks of queue %s left in memory", queue);
+        return;
+    }
+    if (memory_bytes == 0)
+        (void)json_object_del(after, queue);
+    json_decref(before);
+    node->status.leftovers = MOVE(after);
+    node->events.status_changed(node->userdata);
+}
+
+static void on_verdict(void *userdata) {
+    status_review_health(userdata);
+}
+
+static void on_pressure(void *userdata, bool short_of_memory) {
+    struct node *node = userdata;
+    node->status.short_of_memory = short_of_memory;
+    node->events.status_changed(node->userdata);
+}
+
+int status_init(struct node *node) {
+    status_set_capacity(node);
+    const int r = health_command_new(node->event, on_verdict, node, &node->health_command);
+    return r < 0 ? r
+                 : pressure_watch_new(node->event, node->config->node.reserved_memory_bytes,
+                                      on_pressure, node, &node->pressure);
+}
+
+void status_clear(struct node *node) {
+    health_command_free(node->health_command);
+    pressure_watch_free(node->pressure);
+    json_decref(node->status.leftovers);
+}

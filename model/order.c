@@ -1,0 +1,29 @@
+#include "model/order.h"
+
+#include "base/macro.h"
+
+#include <assert.h>
+#include <stdio.h>
+
+void order_stop(struct order *order, enum end_reason reason, int signal, usec_t kill_at,
+                const char *cause) {
+    assert(reason != END_NONE);
+    struct stop *stop = &order->stop;
+    if (stop->reason == END_NONE)
+        *stop = (struct stop){.signal = signal, .kill_at = kill_at};
+    if (stop->reason == END_NONE || reason == END_CANCELLED) {
+        stop->reason = reason;
+        (void)snprintf(stop->cause, sizeof(stop->cause), "%s", cause ? cause : "");
+    }
+    stop->kill_at = MIN(stop->kill_at, kill_at);
+    order->frozen = false;
+}
+
+void order_pardon(struct order *order) {
+    if (order->stop.reason == END_RECLAIMED)
+        order->stop = STOP_NONE;
+}
+
+void order_add_signal(struct order *order, int signal) {
+    order->signals.latest[order->signals.count++ % SIGNALS_KEPT] = signal;
+}
