@@ -14,7 +14,7 @@
 #define RETRY_MIN_USEC USEC_PER_MSEC
 #define RETRY_MAX_USEC (250 * USEC_PER_MSEC)
 /* A process that is stuck in the kernel never freezes, and must not shield the others. */
-#define FREEZE_PATIENCE_USEC (100 * USEC_PER_MSEC)
+#define FREEZE_TIMEOUT_USEC (100 * USEC_PER_MSEC)
 
 static const struct hierarchy *freezer_of(const struct cgroup_task *task) {
     const struct hierarchy *freezer = task->tree->with[CONTROLLER_FREEZER];
@@ -23,23 +23,23 @@ static const struct hierarchy *freezer_of(const struct cgroup_task *task) {
 
 /* Without cgroups, the answer rests on a look at /proc from no earlier than `since`. */
 static int list_since(struct cgroup_task *task, usec_t since, struct pid_list *list) {
-    const struct hierarchy *members = task->tree->members;
-    if (task->family.lineage)
-        return family_list(&task->family, since, list);
-    if (!task_is_in(task, members))
+    const struct hierarchy *containment = task->tree->containment;
+    if (task->process_tree.table)
+        return process_tree_list(&task->process_tree, since, list);
+    if (!task_is_in(task, containment))
         return 0;
     const int r = group_listing_read(&task->listing, list);
-    return r == -EAGAIN ? group_list_all(members, task->group, list) : r;
+    return r == -EAGAIN ? group_list_all(containment, task->group, list) : r;
 }
 
 static int list_recent(struct cgroup_task *task, struct pid_list *list) {
-    return list_since(task, lineage_recent(&task->tree->lineage), list);
+    return list_since(task, process_table_recent(&task->tree->process_table), list);
 }
 
 int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_pids) {
     AUTO(pid_list) struct pid_list list = {0};
-    const int r =
-        task->family.lineage ? family_list_seen(&task->family, &list) : list_recent(task, &list);
+    const int r = task->process_tree.table ? process_tree_list_seen(&task->process_tree, &list)
+                                           : list_recent(task, &list);
     if (r < 0)
         return r;
     *ret_n_pids = list.count;
@@ -48,8 +48,8 @@ int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_p
 }
 
 void cgroup_task_expect_listing(struct cgroup_task *task) {
-    if (task_is_in(task, task->tree->members))
-        group_listing_open(&task->listing, task->tree->members, task->group);
+    if (task_is_in(task, task->tree->containment))
+        group_listing_open(&task->listing, task->tree->containment, task->group);
 }
 
 static int send_signal(pid_t pid, int signal_number) {
@@ -80,19 +80,19 @@ static int read_event(struct cgroup_task *task, const char *key) {
 }
 
 static int check_empty(struct cgroup_task *task) {
-    const struct hierarchy *members = task->tree->members;
-    if (task->family.lineage)
-        return family_is_empty(&task->family);
-    if (!task_is_in(task, members))
+    const struct hierarchy *containment = task->tree->containment;
+    if (task->process_tree.table)
+        return process_tree_is_empty(&task->process_tree);
+    if (!task_is_in(task, containment))
         return 1;
-    if (hierarchy_is_v2(members)) {
+    if (hierarchy_is_v2(containment)) {
         const int r = read_event(task, "populated");
         if (r < 0)
             return r == -ENOENT ? 1 : r;
         return r == 0;
     }
     AUTO(pid_list) struct pid_list list = {0};
-    const int r = group_list_all(members, task->group, &list);
+    const int r = group_list_all(containment, task->group, &list);
     return r < 0 ? r : list.count == 0;
 }
 
@@ -160,7 +160,7 @@ static int kill_round(struct cgroup_task *task) {
     const usec_t now = now_monotonic();
     if (task->kill_round_since == 0)
         task->kill_round_since = now;
-    if (frozen == 0 && now - task->kill_round_since < FREEZE_PATIENCE_USEC)
+    if (frozen == 0 && now - task->kill_round_since < FREEZE_TIMEOUT_USEC)
         return 0;
     task->kill_round_since = 0;
     int r = cgroup_task_signal(task, SIGKILL);

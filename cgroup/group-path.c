@@ -1,4 +1,4 @@
-/* Apart from group.c, so that the keeper can use lineage.h without linking libcgroup. */
+/* Apart from group.c, so that the keeper can use process-tree.h without linking libcgroup. */
 #include "cgroup/group.h"
 
 #include <stdarg.h>

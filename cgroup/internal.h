@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "cgroup/devices.h"
 #include "cgroup/group.h"
-#include "cgroup/lineage.h"
+#include "cgroup/process-tree.h"
 
 enum {
     HIERARCHIES_MAX = 1 + CGROUP_ENTRY_FILES_MAX,
@@ -27,9 +27,9 @@ struct cgroup_tree {
     const struct hierarchy *unified;
     const struct hierarchy *with[CONTROLLER_COUNT]; /* NULL where we lack it */
     char lack[CONTROLLER_COUNT][ADVICE_SIZE];       /* why, and what to do about it */
-    /* The one that says which processes a task has. If there is none, `lineage` does. */
-    const struct hierarchy *members;
-    struct lineage lineage;
+    /* The one that says which processes a task has. If there is none, `process_table` does. */
+    const struct hierarchy *containment;
+    struct process_table process_table;
 
     /* What depends on the kernel's age and build. */
     bool has_kill;
@@ -55,10 +55,10 @@ struct cgroup_task {
     char *group;
     bool present[HIERARCHIES_MAX];
     char *paths[HIERARCHIES_MAX]; /* v2: its directory; v1: the file to enter by */
-    char *shown_path;
+    char *display_path;
     char *mark;
     struct cgroup_entry entry;
-    struct family family;
+    struct process_tree process_tree;
     struct group_listing listing;
 
     int events_fd; /* v2 */

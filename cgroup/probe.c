@@ -123,7 +123,7 @@ static int locate_keeper(struct probe *probe) {
  * hierarchy and stands for the same path in all. */
 static struct group_path named_root(const char *setting) {
     const struct group_path path = tidy_path(setting, strlen(setting));
-    if (!claim_path_within(path.text, MOUNTS))
+    if (!cgroup_path_is_within(path.text, MOUNTS))
         return path;
     const char *rest = path.text + strlen(MOUNTS);
     if (*rest && !is_mounted(MOUNTS, CGROUP2_SUPER_MAGIC))
@@ -131,14 +131,14 @@ static struct group_path named_root(const char *setting) {
     return group_path_format("%s", rest);
 }
 
-static bool explain_refusal(enum claim claim, const char *mount, const struct claim_facts *facts,
-                            char *advice) {
-    if (claim == CLAIM_REFUSED_MANAGED)
+static bool explain_refusal(enum ownership ownership, const char *mount,
+                            const struct ownership_facts *facts, char *advice) {
+    if (ownership == OWNERSHIP_REFUSED_MANAGED)
         explain(advice, "Something else manages %s%s, which capsched was started in. %s", mount,
                 facts->own, HOW_TO_GET_ONE);
-    else if (claim == CLAIM_REFUSED_UNPRIVILEGED)
+    else if (ownership == OWNERSHIP_REFUSED_UNPRIVILEGED)
         explain(advice, "Only root may use the top of %s. %s", mount, HOW_TO_GET_ONE);
-    else if (claim == CLAIM_REFUSED_OUTSIDE)
+    else if (ownership == OWNERSHIP_REFUSED_OUTSIDE)
         explain(advice,
                 "cgroup-root would take tasks out of %s%s, which capsched was started in. Start "
                 "the agent inside the cgroup that it names.",
@@ -168,22 +168,23 @@ static struct hierarchy *take_hierarchy(struct probe *probe, const char *v1_cont
                                         const char *mount, const char *own, char *advice) {
     struct cgroup_tree *tree = probe->tree;
     const struct group_path named = named_root(probe->options->root ?: "");
-    const struct claim_facts facts = {
+    const struct ownership_facts facts = {
         .own = own,
         .delegated = probe->is_delegated ? probe->delegated.text : NULL,
         .named = probe->options->root ? named.text : NULL,
         .privileged = geteuid() == 0,
     };
-    const enum claim claim = claim_decide(&facts);
-    if (explain_refusal(claim, mount, &facts, advice))
+    const enum ownership ownership = ownership_decide(&facts);
+    if (explain_refusal(ownership, mount, &facts, advice))
         return NULL;
 
-    const bool all_ours = claim == CLAIM_DELEGATED && !probe->options->private_state_directory;
+    const bool all_ours =
+        ownership == OWNERSHIP_DELEGATED && !probe->options->private_state_directory;
     struct hierarchy *hierarchy = &tree->hierarchies[tree->n_hierarchies];
     *hierarchy = (struct hierarchy){.v1_controller = v1_controller, .base_fd = -1};
     (void)snprintf(hierarchy->mount, sizeof(hierarchy->mount), "%s", mount);
     (void)snprintf(hierarchy->base, sizeof(hierarchy->base), "%s",
-                   claim == CLAIM_NAMED ? named.text : own);
+                   ownership == OWNERSHIP_NAMED ? named.text : own);
     (void)snprintf(hierarchy->top, sizeof(hierarchy->top), "%s", all_ours ? GROUP_TOP : tree->name);
     const int r = open_base(hierarchy, own);
     if (r < 0) {

@@ -165,7 +165,8 @@ static bool is_in_earlier_hierarchy(const struct cgroup_tree *tree, size_t posit
 
 /* Adds the groups of the queues and of the tasks that this hierarchy is the first to have, each
  * queue after its parent. `tasks` may be NULL. */
-static int survey(const struct cgroup_tree *tree, size_t position, char ***queues, char ***tasks) {
+static int list_groups(const struct cgroup_tree *tree, size_t position, char ***queues,
+                       char ***tasks) {
     for (size_t i = 0; (*queues)[i]; i++) {
         AUTO(strings_free) char **names = NULL;
         const int r = group_children(&tree->hierarchies[position], (*queues)[i], &names);
@@ -182,16 +183,16 @@ static int survey(const struct cgroup_tree *tree, size_t position, char ***queue
     return 0;
 }
 
-static int survey_all(const struct cgroup_tree *tree, char ***queues, char ***tasks) {
+static int list_all_groups(const struct cgroup_tree *tree, char ***queues, char ***tasks) {
     int r = strings_append(queues, GROUP_QUEUES);
     for (size_t i = 0; r == 0 && i < tree->n_hierarchies; i++)
-        r = survey(tree, i, queues, tasks);
+        r = list_groups(tree, i, queues, tasks);
     return r;
 }
 
 static int learn_existing_queues(struct cgroup_tree *tree) {
     AUTO(strings_free) char **groups = NULL;
-    int r = survey_all(tree, &groups, NULL);
+    int r = list_all_groups(tree, &groups, NULL);
     for (size_t i = 1; r == 0 && groups[i]; i++)
         r = get_node(tree, groups[i]) ? 0 : -ENOMEM;
     return r;
@@ -365,7 +366,7 @@ static const char *queue_of_group(char *group) {
 int cgroup_tree_each_task(struct cgroup_tree *tree, cgroup_task_found_t *found, void *userdata) {
     AUTO(strings_free) char **queues = NULL;
     AUTO(strings_free) char **tasks = NULL;
-    int r = survey_all(tree, &queues, &tasks);
+    int r = list_all_groups(tree, &queues, &tasks);
     for (char **group = tasks; r >= 0 && group && *group; group++) {
         char *name = strrchr(*group, '/');
         *name++ = '\0';

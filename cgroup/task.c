@@ -34,13 +34,13 @@ static int task_new(struct cgroup_tree *tree, const char *queue, const char *nam
 void cgroup_task_free(struct cgroup_task *task) {
     if (!task)
         return;
-    family_end(&task->family);
+    process_tree_end(&task->process_tree);
     group_listing_close(&task->listing);
     close_fd(&task->events_fd);
     close_fd(&task->oom_fd);
     for (size_t i = 0; i < HIERARCHIES_MAX; i++)
         free(task->paths[i]);
-    free(task->shown_path);
+    free(task->display_path);
     free(task->mark);
     free(task->group);
     free(task);
@@ -57,9 +57,9 @@ static int describe_entry(struct cgroup_task *task) {
         const struct group_path name = group_full_name(hierarchy, task->group);
         const bool v2 = hierarchy_is_v2(hierarchy);
         task->paths[i] = text_format("%s%s%s", hierarchy->mount, name.text, v2 ? "" : "/tasks");
-        if (hierarchy == tree->members)
-            task->shown_path = text_format("%s%s", hierarchy->mount, name.text);
-        if (!task->paths[i] || (hierarchy == tree->members && !task->shown_path))
+        if (hierarchy == tree->containment)
+            task->display_path = text_format("%s%s", hierarchy->mount, name.text);
+        if (!task->paths[i] || (hierarchy == tree->containment && !task->display_path))
             return -ENOMEM;
         if (v2)
             task->entry.directory = task->paths[i];
@@ -73,12 +73,12 @@ static int describe_entry(struct cgroup_task *task) {
  * still run. */
 static int follow_if_uncontained(struct cgroup_task *task, const char *name) {
     struct cgroup_tree *tree = task->tree;
-    if (task_is_in(task, tree->members))
+    if (task_is_in(task, tree->containment))
         return 0;
     task->entry.mark = task->mark = text_format(CGROUP_MARK_VARIABLE "=%s/%s", tree->name, name);
     if (!task->mark)
         return -ENOMEM;
-    family_begin(&task->family, &tree->lineage, task->mark);
+    process_tree_begin(&task->process_tree, &tree->process_table, task->mark);
     return 0;
 }
 
@@ -179,7 +179,7 @@ int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *
         (void)cgroup_task_remove(task);
         return r;
     }
-    task->family.owns_leader_session = true;
+    task->process_tree.owns_leader_session = true;
     *ret_task = MOVE(task);
     return 0;
 }
@@ -229,13 +229,13 @@ const struct cgroup_entry *cgroup_task_entry(const struct cgroup_task *task) {
 }
 
 const char *cgroup_task_path(const struct cgroup_task *task) {
-    return task->shown_path;
+    return task->display_path;
 }
 
 int cgroup_task_set_leader(struct cgroup_task *task, pid_t pid, uint64_t start_ticks, uid_t uid) {
     if (pid <= 0)
         return -EINVAL;
-    if (task->family.lineage)
-        family_set_leader(&task->family, pid, start_ticks, uid);
+    if (task->process_tree.table)
+        process_tree_set_leader(&task->process_tree, pid, start_ticks, uid);
     return 0;
 }

@@ -36,10 +36,10 @@ static void probe_features(struct cgroup_tree *tree) {
         group_has(memory, GROUP_QUEUES,
                   hierarchy_is_v2(memory) ? "memory.swap.max" : "memory.memsw.limit_in_bytes");
 
-    tree->members = tree->unified ?: tree->with[CONTROLLER_FREEZER];
+    tree->containment = tree->unified ?: tree->with[CONTROLLER_FREEZER];
     for (enum controller controller = 0; controller < CONTROLLER_DEVICES; controller++)
-        if (!tree->members)
-            tree->members = tree->with[controller];
+        if (!tree->containment)
+            tree->containment = tree->with[controller];
 }
 
 /* A busy node must not delay the keeper, which needs little. On v1 it stays beside queues/, with
@@ -78,7 +78,7 @@ void cgroup_tree_free(struct cgroup_tree *tree) {
     if (!tree)
         return;
     queues_free(tree);
-    lineage_clear(&tree->lineage);
+    process_table_clear(&tree->process_table);
     device_programs_clear(&tree->device_programs);
     close_fd(&tree->outer_oom_fd);
     for (size_t i = 0; i < tree->n_hierarchies; i++)
@@ -142,7 +142,7 @@ static void qualify(const struct cgroup_tree *tree, enum cgroup_ability_id id,
     if (id == CGROUP_CONTAINMENT && tree->has_kill) {
         ability->mechanism = "cgroup.kill";
     } else if (id == CGROUP_CONTAINMENT && !has_controller) {
-        ability->mechanism = tree->members ? "cgroup.procs and signals" : "process tree";
+        ability->mechanism = tree->containment ? "cgroup.procs and signals" : "process tree";
     } else if (id == CGROUP_CPU_CEILING && has_controller && !tree->has_cpu_ceiling) {
         ability->mechanism = NULL;
         ability->advice = "This kernel was built without CONFIG_CFS_BANDWIDTH.";
@@ -165,7 +165,7 @@ struct cgroup_ability cgroup_tree_ability(const struct cgroup_tree *tree,
     else
         ability.advice = tree->lack[abilities[id].controller];
     qualify(tree, id, &ability);
-    ability.by_kernel = ability.mechanism && (id != CGROUP_CONTAINMENT || tree->members);
+    ability.by_kernel = ability.mechanism && (id != CGROUP_CONTAINMENT || tree->containment);
     return ability;
 }
 

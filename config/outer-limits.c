@@ -59,15 +59,15 @@ static int find_tasks_unit(const char *mount, struct group_path *cgroup) {
 /* The setting may be a directory, which on v1 stands for the same path in every hierarchy. */
 static void follow_cgroup_root(const char *mount, const char *setting, struct group_path *cgroup) {
     const char *path = setting;
-    if (claim_path_within(setting, MOUNTS)) {
+    if (cgroup_path_is_within(setting, MOUNTS)) {
         path += strlen(MOUNTS);
         if (*path && !exists(mount, path))
             path = strchrnul(path + 1, '/');
     }
     const struct group_path named = without_last_slash(path);
     if (*named.text && exists(mount, named.text) &&
-        (claim_path_within(named.text, cgroup->text) ||
-         claim_path_within(cgroup->text, named.text)))
+        (cgroup_path_is_within(named.text, cgroup->text) ||
+         cgroup_path_is_within(cgroup->text, named.text)))
         *cgroup = named;
 }
 

@@ -22,8 +22,8 @@ struct shutdown_task {
     struct attempt_name name;
     struct record *record;
     uint32_t serial;
-    char *group;          /* its directory in the freezer's hierarchy, or NULL */
-    struct family family; /* its processes, if it has no such group */
+    char *group;                      /* its directory in the freezer's hierarchy, or NULL */
+    struct process_tree process_tree; /* its processes, if it has no such group */
     struct warning warning;
     usec_t killed_since;
     usec_t gone_since;
@@ -74,18 +74,18 @@ static int note_group(void *userdata, const char *name, const char *path) {
     return 0;
 }
 
-static void follow_family(struct shutdown *shutdown, struct shutdown_task *task,
-                          const struct cgroup_freezer *freezer) {
+static void follow_process_tree(struct shutdown *shutdown, struct shutdown_task *task,
+                                const struct cgroup_freezer *freezer) {
     const struct ledger *ledger = ledger_of(task->record);
     const struct group_path mark =
         group_path_format(CGROUP_MARK_VARIABLE "=%s/%s", freezer->directory, task->name.text);
-    family_begin(&task->family, &shutdown->lineage, mark.text);
-    task->family.owns_leader_session = record_is_running(task->record);
+    process_tree_begin(&task->process_tree, &shutdown->process_table, mark.text);
+    task->process_tree.owns_leader_session = record_is_running(task->record);
     struct proc_stat status = {.start_ticks = ledger->start_ticks};
-    if (task->family.owns_leader_session)
+    if (task->process_tree.owns_leader_session)
         (void)proc_stat_read(record_claimant(task->record), &status);
-    family_set_leader(&task->family, record_claimant(task->record), status.start_ticks,
-                      ledger->uid);
+    process_tree_set_leader(&task->process_tree, record_claimant(task->record), status.start_ticks,
+                            ledger->uid);
 }
 
 static int find_tasks(struct shutdown *shutdown, const struct records *records) {
@@ -107,7 +107,7 @@ static int find_tasks(struct shutdown *shutdown, const struct records *records) 
         (void)cgroup_freezer_each(freezer, note_group, shutdown);
     for (size_t i = 0; i < shutdown->n_tasks; i++)
         if (!shutdown->tasks[i].group)
-            follow_family(shutdown, &shutdown->tasks[i], freezer);
+            follow_process_tree(shutdown, &shutdown->tasks[i], freezer);
     return 0;
 }
 
@@ -175,11 +175,11 @@ static bool end_processes(struct shutdown_task *task, const struct records *reco
 
     AUTO(pid_list) struct pid_list members = {0};
     const int r = task->group ? cgroup_freezer_list(task->group, &members)
-                              : family_list(&task->family, now, &members);
+                              : process_tree_list(&task->process_tree, now, &members);
     if (r < 0)
         return false;
     if (members.count == 0 && !is_running)
-        return task->group || family_is_empty(&task->family) > 0;
+        return task->group || process_tree_is_empty(&task->process_tree) > 0;
     if (ledger->stopping == END_NONE && task->killed_since == 0 &&
         has_work_to_lose(record, &members)) {
         stop_attempt(ledger, now);
@@ -243,10 +243,10 @@ usec_t shutdown_step(struct shutdown *shutdown, const struct records *records,
 void shutdown_clear(struct shutdown *shutdown) {
     for (size_t i = 0; i < shutdown->n_tasks; i++) {
         free(shutdown->tasks[i].group);
-        family_end(&shutdown->tasks[i].family);
+        process_tree_end(&shutdown->tasks[i].process_tree);
         warning_clear(&shutdown->tasks[i].warning);
     }
-    lineage_clear(&shutdown->lineage);
+    process_table_clear(&shutdown->process_table);
     free(shutdown->tasks);
     *shutdown = (struct shutdown){0};
 }

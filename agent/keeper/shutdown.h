@@ -5,7 +5,7 @@
 
 #include "agent/keeper/defaults.h"
 #include "agent/keeper/records.h"
-#include "cgroup/lineage.h"
+#include "cgroup/process-tree.h"
 
 struct shutdown_task;
 
@@ -13,7 +13,7 @@ struct shutdown_task;
 struct shutdown {
     struct shutdown_task *tasks; /* by name */
     size_t n_tasks;
-    struct lineage lineage;
+    struct process_table process_table;
 };
 
 /* The supervisor's part, which allocates nothing. From here on no task starts, and however one

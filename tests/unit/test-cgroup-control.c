@@ -80,8 +80,9 @@ static void test_a_list_that_is_kept_open_follows_the_task(void **state) {
     assert_int_equal(rig_count_processes(task), 3);
 
     const struct group_path below = group_path_format("%s/below", task->task->group);
-    assert_int_equal(group_make_leaf(rig->tree->members, below.text), 0);
-    assert_int_equal(group_write_number(rig->tree->members, below.text, "cgroup.procs", child), 0);
+    assert_int_equal(group_make_leaf(rig->tree->containment, below.text), 0);
+    assert_int_equal(group_write_number(rig->tree->containment, below.text, "cgroup.procs", child),
+                     0);
     assert_int_equal(rig_count_processes(task), 3);
     rig_finish(cgroup_task_kill, task);
     assert_int_equal(rig_count_processes(task), 0);

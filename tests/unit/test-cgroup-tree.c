@@ -12,27 +12,27 @@ static const struct cgroup_limits one_cpu = {.cpus_milli = MILLI};
 
 static void test_only_a_cgroup_that_was_handed_over_is_claimed(UNUSED void **state) {
     static const struct {
-        struct claim_facts facts;
-        enum claim claim;
+        struct ownership_facts facts;
+        enum ownership ownership;
     } cases[] = {
-        {{"", NULL, NULL, true}, CLAIM_TOP},
-        {{"", NULL, NULL, false}, CLAIM_REFUSED_UNPRIVILEGED},
-        {{"/other", NULL, NULL, true}, CLAIM_REFUSED_MANAGED},
-        {{"/a.slice/b.service", "/a.slice/b.service", NULL, false}, CLAIM_DELEGATED},
+        {{"", NULL, NULL, true}, OWNERSHIP_TOP},
+        {{"", NULL, NULL, false}, OWNERSHIP_REFUSED_UNPRIVILEGED},
+        {{"/other", NULL, NULL, true}, OWNERSHIP_REFUSED_MANAGED},
+        {{"/a.slice/b.service", "/a.slice/b.service", NULL, false}, OWNERSHIP_DELEGATED},
         /* v1: the unit is delegated, but not in this hierarchy. */
-        {{"/a.slice", "/a.slice/b.service", NULL, true}, CLAIM_REFUSED_MANAGED},
-        {{"", "/a.slice/b.service", NULL, true}, CLAIM_TOP},
-        {{"/mine", "/mine", "/mine", true}, CLAIM_DELEGATED},
-        {{"", "/mine", "/mine", true}, CLAIM_TOP},
-        {{"/mine", NULL, "/mine", false}, CLAIM_NAMED},
-        {{"/mine/agent", NULL, "/mine", false}, CLAIM_NAMED},
-        {{"", NULL, "/mine", true}, CLAIM_NAMED},
-        {{"/other", NULL, "/mine", true}, CLAIM_REFUSED_OUTSIDE},
-        {{"/mine2", NULL, "/mine", true}, CLAIM_REFUSED_OUTSIDE},
-        {{"/other", NULL, "", true}, CLAIM_REFUSED_OUTSIDE},
+        {{"/a.slice", "/a.slice/b.service", NULL, true}, OWNERSHIP_REFUSED_MANAGED},
+        {{"", "/a.slice/b.service", NULL, true}, OWNERSHIP_TOP},
+        {{"/mine", "/mine", "/mine", true}, OWNERSHIP_DELEGATED},
+        {{"", "/mine", "/mine", true}, OWNERSHIP_TOP},
+        {{"/mine", NULL, "/mine", false}, OWNERSHIP_NAMED},
+        {{"/mine/agent", NULL, "/mine", false}, OWNERSHIP_NAMED},
+        {{"", NULL, "/mine", true}, OWNERSHIP_NAMED},
+        {{"/other", NULL, "/mine", true}, OWNERSHIP_REFUSED_OUTSIDE},
+        {{"/mine2", NULL, "/mine", true}, OWNERSHIP_REFUSED_OUTSIDE},
+        {{"/other", NULL, "", true}, OWNERSHIP_REFUSED_OUTSIDE},
     };
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-        assert_int_equal(claim_decide(&cases[i].facts), cases[i].claim);
+        assert_int_equal(ownership_decide(&cases[i].facts), cases[i].ownership);
 }
 
 static int64_t cpu_setting(const struct rig *rig, const char *group, const char *v2_file,

@@ -15,18 +15,18 @@
 #include "cgroup/group.h"
 
 /* All zeroes is empty. */
-struct lineage {
+struct process_table {
     struct hash_table processes; /* by PID */
     struct hash_table sessions;  /* the members, by session */
     struct hash_table leaders;   /* the families, by first process */
     struct hash_table marks;     /* the families, by mark */
-    usec_t looked;               /* when the last whole look began */
-    uint64_t n_looks;
-    bool unsettled; /* it caught some process in an exec, when no mark can be read */
+    usec_t scanned;              /* when the last whole look began */
+    uint64_t n_scans;
+    bool has_unread_marks; /* it caught some process in an exec, when no mark can be read */
 };
 
-struct family {
-    struct lineage *lineage; /* NULL until it begins */
+struct process_tree {
+    struct process_table *table; /* NULL until it begins */
     struct hash_link by_leader;
     struct hash_link by_mark;
     struct list members;
@@ -38,15 +38,15 @@ struct family {
     usec_t changed; /* a look from before this may lack some of its members */
 };
 
-void lineage_clear(struct lineage *lineage);
+void process_table_clear(struct process_table *table);
 /* The oldest moment at which a look still counts as current. */
-usec_t lineage_recent(const struct lineage *lineage);
+usec_t process_table_recent(const struct process_table *table);
 
-void family_begin(struct family *family, struct lineage *lineage, const char *mark);
-void family_end(struct family *family);
-void family_set_leader(struct family *family, pid_t pid, uint64_t start_ticks, uid_t uid);
+void process_tree_begin(struct process_tree *tree, struct process_table *table, const char *mark);
+void process_tree_end(struct process_tree *tree);
+void process_tree_set_leader(struct process_tree *tree, pid_t pid, uint64_t start_ticks, uid_t uid);
 /* Adds the live members to `list`, after a look from no earlier than `since`. */
-int family_list(struct family *family, usec_t since, struct pid_list *list);
+int process_tree_list(struct process_tree *tree, usec_t since, struct pid_list *list);
 /* Only as a recent look saw them, at no cost for each: for measuring, not for signalling. */
-int family_list_seen(struct family *family, struct pid_list *list);
-int family_is_empty(struct family *family);
+int process_tree_list_seen(struct process_tree *tree, struct pid_list *list);
+int process_tree_is_empty(struct process_tree *tree);
