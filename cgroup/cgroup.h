@@ -63,7 +63,7 @@ enum cgroup_ability_id {
 struct cgroup_ability {
     const char *name; /* "containment", "cpu-shares", ... */
     bool by_kernel;
-    /* Without the kernel this is NULL, but for containment, which is then "process tree". */
+    /* NULL if the kernel does not enforce it, except that containment is then "process tree". */
     const char *mechanism;
     const char *advice; /* why there is nothing better and how to get it; NULL if best */
 };
@@ -120,8 +120,8 @@ struct cgroup_limits {
  * one with processes gives -EBUSY. A failure leaves no group behind. */
 int cgroup_task_create(struct cgroup_tree *tree, const char *queue, const char *name,
                        const struct cgroup_limits *limits, struct cgroup_task **ret_task);
-/* After a restart. A group that is missing is no failure: whatever processes the task still has are
- * then followed as if there were no cgroups. */
+/* Reopens a task after a restart. If its group is missing, whatever processes it still has are
+ * followed as if there were no cgroups. */
 int cgroup_task_open(struct cgroup_tree *tree, const char *queue, const char *name,
                      struct cgroup_task **ret_task);
 /* Leaves the group and its processes as they are. */
@@ -130,7 +130,7 @@ DEFINE_AUTO(struct cgroup_task *, cgroup_task_free);
 /* Removes the group, and its counters with it; -EBUSY while the group has processes. Stop polling
  * its descriptors first. */
 int cgroup_task_remove(struct cgroup_task *task);
-/* Adds to what it is denied. A descriptor that it has open already stays usable. */
+/* Denies the task more devices. A descriptor that it already has open stays usable. */
 int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devices);
 
 /* Calls `found` once for each task's group; it may open and remove that task. A negative result
@@ -170,13 +170,14 @@ const char *cgroup_task_path(const struct cgroup_task *task);
  * the first process has ended, and it must signal that one itself in a launch's first moments. */
 int cgroup_task_set_leader(struct cgroup_task *task, pid_t pid, uint64_t start_ticks, uid_t uid);
 
-/* The live processes, as a new array that may be NULL if there are none. Without cgroups, all
- * tasks share one recent look at /proc, which may show a zombie, and calling this now and then is
- * what follows the ancestry of a process that has left its session and cleared its environment. */
+/* The live processes, as a new array that may be NULL if there are none. Without cgroups, all tasks
+ * share one recent scan of /proc, which may show a zombie, and calling this now and then is what
+ * follows the ancestry of a process that has left its session and cleared its environment. */
 int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_pids);
-/* Makes later lists cheaper where it can, for two descriptors until the task is freed. */
+/* Makes later lists cheaper where it can, by keeping two descriptors open until the task is freed.
+ */
 void cgroup_task_expect_listing(struct cgroup_task *task);
-/* To every process, once. Thaw first if handlers are to run. */
+/* Signals every process once. Thaw first if handlers are to run. */
 int cgroup_task_signal(struct cgroup_task *task, int signal_number);
 int cgroup_task_thaw(struct cgroup_task *task);
 
@@ -187,14 +188,14 @@ struct cgroup_wait {
     usec_t retry_after; /* a duration, or USEC_NEVER if `fd` is enough */
 };
 
-/* Steps. Each returns 1 when its aim is reached, or 0 and fills in `ret_wait`. */
+/* Steps, to be repeated. Each returns 1 when it is done, or 0 and fills in `ret_wait`. */
 
-/* Until all its processes have stopped, which one that is stuck in the kernel can put off. */
+/* Done when all its processes have stopped. One that is stuck in the kernel can delay that. */
 int cgroup_task_freeze(struct cgroup_task *task, struct cgroup_wait *ret_wait);
-/* Until it is empty. It freezes and thaws by itself as the back end needs, works on a frozen
- * task, and is cheap on an empty one. */
+/* Done when the task is empty. It freezes and thaws by itself as the back end needs, works on a
+ * frozen task, and is cheap on an empty one. */
 int cgroup_task_kill(struct cgroup_task *task, struct cgroup_wait *ret_wait);
-/* The same aim, but it only watches. `ret_wait` may be NULL. */
+/* Done when the task is empty, but it only watches. `ret_wait` may be NULL. */
 int cgroup_task_is_empty(struct cgroup_task *task, struct cgroup_wait *ret_wait);
 
 /* Running out of memory */
@@ -209,14 +210,15 @@ enum cgroup_oom {
  * process, this is the task's own descriptor: on EPOLLIN call cgroup_task_oom(), which clears it,
  * and kill the task unless that says CGROUP_OOM_NONE. */
 int cgroup_task_oom_fd(const struct cgroup_task *task);
-/* Ask once more when the task is empty, before removing it; and after cgroup_task_open(). */
+/* Call this also after cgroup_task_open(), and once more when the task is empty, before removing
+ * it. */
 enum cgroup_oom cgroup_task_oom(struct cgroup_task *task);
 
 /* Counters */
 
 #define CGROUP_UNKNOWN INT64_C(-1)
 
-/* Each is a file or two to read, so ask only for what is wanted. */
+/* Each group of counters costs a file or two to read, so ask only for what is needed. */
 enum cgroup_counters {
     CGROUP_COUNT_CPU = 1 << 0,
     CGROUP_COUNT_MEMORY = 1 << 1,

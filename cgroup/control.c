@@ -1,6 +1,6 @@
 /* Listing, signalling, freezing and killing a task's processes.
  *
- * A kill cannot outrun a fork loop unless the loop stands still, so each round freezes first.
+ * A fork loop can start processes faster than they are killed, so each round freezes first.
  * SIGKILL ends a process that v2 or SIGSTOP has stopped; one that v1 has frozen dies on thawing. */
 #include "base/clock.h"
 #include "base/file.h"
@@ -13,7 +13,8 @@
 
 #define RETRY_MIN_USEC USEC_PER_MSEC
 #define RETRY_MAX_USEC (250 * USEC_PER_MSEC)
-/* A process that is stuck in the kernel never freezes, and must not shield the others. */
+/* A process that is stuck in the kernel never freezes, so a kill waits only this long for the
+ * freeze. */
 #define FREEZE_TIMEOUT_USEC (100 * USEC_PER_MSEC)
 
 static const struct hierarchy *freezer_of(const struct cgroup_task *task) {
@@ -21,7 +22,7 @@ static const struct hierarchy *freezer_of(const struct cgroup_task *task) {
     return task_is_in(task, freezer) ? freezer : NULL;
 }
 
-/* Without cgroups, the answer rests on a look at /proc from no earlier than `since`. */
+/* Without cgroups, the answer comes from a scan of /proc from no earlier than `since`. */
 static int list_since(struct cgroup_task *task, usec_t since, struct pid_list *list) {
     const struct hierarchy *containment = task->tree->containment;
     if (task->process_tree.table)
@@ -170,7 +171,7 @@ static int kill_round(struct cgroup_task *task) {
     return r;
 }
 
-/* The longer it has taken, the less often we ask. */
+/* Polls less often the longer the step has taken. */
 static int wait_for(struct cgroup_task *task, enum task_aim aim, struct cgroup_wait *ret_wait) {
     const usec_t now = now_monotonic();
     if (task->aim != aim) {
@@ -199,11 +200,11 @@ int cgroup_task_kill(struct cgroup_task *task, struct cgroup_wait *ret_wait) {
     const int empty = check_empty(task);
     if (empty > 0)
         return 1;
-    /* Not knowing whether it is empty is no reason to let it live. */
+    /* Kill it even if the check for emptiness failed. */
     const int r = first_error(empty, kill_round(task));
     if (r < 0)
         return r;
-    /* Freezing reads the events, and may have swallowed the one that says it is empty. */
+    /* Freezing reads the events, and may have consumed the one that says the group is empty. */
     if (task->events_fd >= 0 && check_empty(task) > 0)
         return 1;
     return wait_for(task, AIM_KILL, ret_wait);

@@ -110,7 +110,7 @@ void device_programs_clear(struct device_programs *programs) {
         clear_slot(&programs->slots[i]);
 }
 
-/* The descriptor stays with `programs`. */
+/* Returns a descriptor that `programs` owns. */
 static int get_program(struct device_programs *programs, const struct cgroup_devices *devices) {
     const size_t length = PROLOGUE_LENGTH + devices->n_ranges * RULE_LENGTH + VERDICT_LENGTH;
     const size_t size = length * sizeof(struct bpf_insn);

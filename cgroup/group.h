@@ -45,7 +45,7 @@ struct group_path {
 
 /* A path that is too long comes out empty, which no system call accepts. */
 struct group_path group_path_format(const char *format, ...) PRINTF_LIKE(1);
-/* From the hierarchy's root. */
+/* The group's path from the hierarchy's root. */
 struct group_path group_full_name(const struct hierarchy *hierarchy, const char *group);
 
 /* Returns the descriptor. */
@@ -63,16 +63,16 @@ int64_t group_read_number(const struct hierarchy *hierarchy, const char *group, 
 /* The number on the line "key NUMBER". */
 int64_t keyed_number(const char *text, const char *key);
 
-/* A task's group, which must be new. */
+/* Makes a task's group, which must not exist. */
 int group_make_leaf(const struct hierarchy *hierarchy, const char *group);
-/* A group that will hold others, and may exist; and one of its settings. These are rare, so on v1
- * they can afford libcgroup. */
+/* These make a group that will hold others, if it is missing, and write one of its settings. That
+ * is rare, so on v1 they can afford libcgroup. */
 int group_make_inner(const struct hierarchy *hierarchy, const char *group);
 int group_configure(const struct hierarchy *hierarchy, const char *group, const char *file,
                     const char *text);
 
 int group_remove(const struct hierarchy *hierarchy, const char *group);
-/* With the groups below it. One that is missing is no failure. */
+/* Also removes the groups below it. A missing group is no failure. */
 int group_remove_all(const struct hierarchy *hierarchy, const char *group);
 
 /* The names of the groups directly below, for strings_free(). */
@@ -112,5 +112,5 @@ struct group_listing {
 void group_listing_open(struct group_listing *listing, const struct hierarchy *hierarchy,
                         const char *group);
 void group_listing_close(struct group_listing *listing);
-/* As group_list_all(), or -EAGAIN if it takes that function to get the whole list. */
+/* Like group_list_all(), but returns -EAGAIN if only that function can give the whole list. */
 int group_listing_read(const struct group_listing *listing, struct pid_list *list);

@@ -1,4 +1,4 @@
-/* What the files of this folder share. */
+/* Private to cgroup/: what its files share. */
 #pragma once
 
 #include "base/hash.h"
@@ -27,11 +27,11 @@ struct cgroup_tree {
     const struct hierarchy *unified;
     const struct hierarchy *with[CONTROLLER_COUNT]; /* NULL where we lack it */
     char lack[CONTROLLER_COUNT][ADVICE_SIZE];       /* why, and what to do about it */
-    /* The one that says which processes a task has. If there is none, `process_table` does. */
+    /* The hierarchy that says which processes a task has. If it is NULL, `process_table` does. */
     const struct hierarchy *containment;
     struct process_table process_table;
 
-    /* What depends on the kernel's age and build. */
+    /* These depend on the kernel's version and configuration. */
     bool has_kill;
     bool has_cpu_ceiling;
     bool has_swap_limit;

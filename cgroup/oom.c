@@ -1,8 +1,9 @@
-/* Whose limit a task ran into.
+/* Tells whose memory limit a task ran into.
  *
  * v2 counts, in each group, the times that its own limit was the cause. v1 only signals an event,
- * to the group whose limit it was and then to all below it; so a task's events that queues/ did not
- * also get are its own, unless it never came near its limit and somebody has limited its queue. */
+ * to the group whose limit it was and then to all below it. So on v1 an event that a task got and
+ * queues/ did not is the task's own, unless the task never came near its limit and somebody has
+ * limited its queue. */
 #include "cgroup/internal.h"
 
 #include <fcntl.h>
@@ -70,7 +71,7 @@ int cgroup_task_oom_fd(const struct cgroup_task *task) {
 
 static enum cgroup_oom v1_verdict(struct cgroup_task *task, const struct hierarchy *memory) {
     struct cgroup_tree *tree = task->tree;
-    /* In this order, an outer event is never seen at the task alone. */
+    /* Read the task's count first, so that an outer event is never mistaken for the task's own. */
     task->ooms += take_count(task->oom_fd);
     tree->outer_ooms += take_count(tree->outer_oom_fd);
     if (task->ooms > tree->outer_ooms - task->outer_ooms_before &&

@@ -265,7 +265,7 @@ static void probe_v1_controller(struct probe *probe, enum controller controller)
                        tree->lack[controller]);
 }
 
-/* Every task is denied some devices, so none could start if the kernel refused that. */
+/* Every task is denied some devices, so no task could start if the kernel refused such rules. */
 static void probe_v1_devices(struct cgroup_tree *tree) {
     const struct hierarchy *hierarchy = tree->with[CONTROLLER_DEVICES];
     const int r = hierarchy && !hierarchy_is_v2(hierarchy) ? devices_probe_v1(hierarchy) : 0;

@@ -5,12 +5,13 @@
 #include "base/proc-stat.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <fcntl.h>
 
 enum {
-    /* Listing /proc costs about a microsecond for each process, so however many tasks ask, looking
-     * takes a small part of the time. */
+    /* Listing /proc costs about a microsecond for each process. Reusing a scan for ten times as
+     * long bounds the cost, however many tasks ask. */
     CURRENT_USEC_PER_PROCESS = 10,
     LISTINGS_MAX = 4,
 };
@@ -21,7 +22,7 @@ enum {
 
 struct process {
     struct hash_link by_pid;
-    struct hash_link by_session; /* members only, like the next */
+    struct hash_link by_session; /* this and the next are used only while it is in a tree */
     struct list sibling;
     struct process_tree *tree;
     pid_t pid;
@@ -47,6 +48,7 @@ static struct process *find_process(const struct process_table *table, pid_t pid
 }
 
 static void join(struct process *process, struct process_tree *tree) {
+    assert(!process->tree);
     /* The first process may have been seen before its setsid(), in the keeper's session. */
     if (process->pid == tree->leader)
         process->session = process->pid;
@@ -109,8 +111,8 @@ static struct process *add_process(struct process_table *table, pid_t pid,
     return process;
 }
 
-/* Takes in one entry of /proc. Returns 1 if it is of a process that ended before we could read it,
- * and so may have left a child that the listing lacks. */
+/* Records one entry of /proc. Returns 1 if the process ended before it could be read, and so may
+ * have left a child that the listing lacks. */
 static int notice(struct process_table *table, pid_t pid, ino_t inode) {
     struct process *process = find_process(table, pid);
     const bool known_to_have_ended = process && process->ended && process->inode == inode;
@@ -167,7 +169,7 @@ static struct process_tree *tree_by_relative(const struct process_table *table,
     const struct process *parent = find_process(table, process->parent);
     if (parent && parent->tree && parent->start_ticks <= process->start_ticks)
         return parent->tree;
-    /* A session is a family's only if its head, while there is one, is a member. */
+    /* While a session's leader lives, the session belongs to a tree only if that leader does. */
     const struct process *session_leader = find_process(table, process->session);
     if (session_leader || process->session <= 0)
         return session_leader && session_leader->start_ticks <= process->start_ticks
@@ -224,7 +226,8 @@ static int scan_since(struct process_table *table, usec_t since) {
     if (r < 0)
         return r;
 
-    /* Those that have gone still vouch for their children and sessions, this one last time. */
+    /* Assign before forgetting ended processes, since their children and sessions are found through
+     * them. */
     while (assign_processes(table)) {
     }
     table->has_unread_marks = false;
@@ -289,7 +292,7 @@ static int check_alive(struct process *member) {
         return r;
     if (r < 0 || status.ended || status.start_ticks != member->start_ticks) {
         member->ended = true;
-        tree->changed = now_monotonic(); /* it may have forked since the last look */
+        tree->changed = now_monotonic(); /* it may have forked since the last scan */
         return 0;
     }
     if (status.session == member->pid && member->session != member->pid) {
@@ -328,7 +331,7 @@ static int any_alive(struct process_tree *tree) {
     return 0;
 }
 
-/* It is empty when a look that began after its last member was seen to end finds no other. */
+/* A tree is empty only if a scan that began after its last process ended finds no other. */
 int process_tree_is_empty(struct process_tree *tree) {
     struct process_table *table = tree->table;
     int r = any_alive(tree);

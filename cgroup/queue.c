@@ -101,7 +101,8 @@ static int write_quota(const struct hierarchy *cpu, const char *group, int64_t q
     if (quota_usec == UNLIMITED)
         return group_configure(cpu, group, file, hierarchy_is_v2(cpu) ? "max" : "-1");
     const int r = configure_number(cpu, group, file, quota_usec);
-    /* v1 refuses a quota above an ancestor's. That one is not ours, and is the tighter limit. */
+    /* v1 refuses a quota above an ancestor's. That ancestor is not ours and its limit is tighter,
+     * so the refusal is harmless. */
     return r == -EINVAL && !hierarchy_is_v2(cpu) ? 0 : r;
 }
 
@@ -139,7 +140,7 @@ static bool is_up_to_date(const struct queue_node *node) {
 }
 
 /* v1 refuses to put a parent's quota below a child's, so those that change are lifted first. True
- * if the kernel was asked. */
+ * if that took a system call. */
 static bool lift_changing_quota(const struct cgroup_tree *tree, struct queue_node *node) {
     const struct hierarchy *cpu = tree->with[CONTROLLER_CPU];
     const bool stays = node->listed && node->written.quota_usec == node->wanted.quota_usec;
@@ -295,7 +296,7 @@ int cgroup_tree_set_queues(struct cgroup_tree *tree, const struct cgroup_queue *
     return r;
 }
 
-/* Takes the plan one queue further. True if the kernel was asked. */
+/* Handles the plan's next queue. True if that took a system call. */
 static bool advance_plan(struct cgroup_tree *tree, struct queue_plan *plan) {
     if (plan->n_lifted < plan->n_nodes)
         return lift_changing_quota(tree, plan->nodes[plan->n_lifted++]);
@@ -328,8 +329,10 @@ int queue_restore(struct cgroup_tree *tree, const struct hierarchy *hierarchy, c
         struct queue_node *node = find_node(tree, step.text);
         if (r == 0 && node && node->listed) {
             node->written = unwritten;
-            (void)write_changes(tree, node); /* may have to wait for another hierarchy's turn */
-            /* Out of the plan's order v1 may have refused a quota, so the plan writes it again. */
+            (void)write_changes(tree,
+                                node); /* may fail until the other hierarchies have the group */
+            /* v1 may refuse a quota that is written out of the plan's order, so have the plan write
+             * it again. */
             if (tree->plan.nodes)
                 node->written = unwritten;
         }

@@ -110,7 +110,7 @@ static int limit_memory_v2(const struct cgroup_task *task, const struct hierarch
                            int64_t bytes) {
     int r = group_write_number(memory, task->group, "memory.max", bytes);
     /* Pages are charged here, and without memory_recursiveprot a group gets none of its queue's
-     * protection unless it claims some. It never gets more than the queue has. */
+     * protection unless it asks for some. It never gets more than the queue has. */
     if (r == 0)
         r = group_write_number(memory, task->group, "memory.low", bytes);
     if (r == 0 && task->tree->has_swap_limit)
@@ -220,7 +220,7 @@ int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devi
     if (!task_is_in(task, hierarchy))
         return 0;
     const int r = devices_deny(hierarchy, &tree->device_programs, task->group, devices);
-    /* That is how v2 refuses a program that the group has already. */
+    /* v2 returns -EINVAL if the group already has this program. */
     return r == -EINVAL && hierarchy_is_v2(hierarchy) ? 0 : r;
 }
 

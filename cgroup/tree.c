@@ -1,4 +1,4 @@
-/* A tree's life, and what it can enforce. */
+/* Opening and removing a tree, and what it can enforce. */
 #include "base/text.h"
 #include "cgroup/internal.h"
 #include "cgroup/sweep.h"
@@ -11,7 +11,8 @@ int hierarchy_make_top(const struct hierarchy *hierarchy) {
     return r < 0 ? r : group_make_inner(hierarchy, GROUP_QUEUES);
 }
 
-/* The directory's last name is for people, and the hash keeps it apart from its namesakes. */
+/* The directory's last component makes the name readable, and the hash of its path makes it unique.
+ */
 static void choose_name(struct cgroup_tree *tree, const char *state_directory) {
     if (!state_directory) {
         (void)snprintf(tree->name, sizeof(tree->name), "capsched");
@@ -135,7 +136,7 @@ static const struct {
     [CGROUP_DEVICES] = {"devices", CONTROLLER_DEVICES, "BPF device program", "devices.deny"},
 };
 
-/* Where having the controller is not the whole story. */
+/* Adjusts an ability that needs more than its controller. */
 static void qualify(const struct cgroup_tree *tree, enum cgroup_ability_id id,
                     struct cgroup_ability *ability) {
     const bool has_controller = tree->with[abilities[id].controller] != NULL;
