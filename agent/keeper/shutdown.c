@@ -4,7 +4,6 @@
 #include "agent/keeper/ledger.h"
 #include "agent/keeper/note.h"
 #include "agent/monitor/activity.h"
-#include "agent/monitor/process.h"
 #include "base/clock.h"
 #include "base/proc-stat.h"
 
@@ -113,10 +112,6 @@ static int find_tasks(struct shutdown *shutdown, const struct records *records) 
 
 /* ---- Ending one task ---- */
 
-static int open_proc(void) {
-    return open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-}
-
 static void signal_all(const struct pid_list *members, int signal) {
     for (size_t i = 0; i < members->count; i++)
         (void)kill(members->pids[i], signal);
@@ -125,11 +120,10 @@ static void signal_all(const struct pid_list *members, int signal) {
 /* systemd removes the cgroups when we have gone, and their counters with them. */
 static void note_figures(struct record *record, const struct pid_list *members) {
     struct ledger *ledger = ledger_of(record);
-    AUTO_CLOSE int proc_fd = open_proc();
     usec_t cpu_time = 0;
     for (size_t i = 0; i < members->count; i++) {
-        struct process_status status;
-        if (process_read_status(proc_fd, members->pids[i], &status) == 0)
+        struct proc_stat status;
+        if (proc_stat_read(members->pids[i], &status) == 0)
             cpu_time += status.cpu_time;
     }
     ledger->usage.cpu_time = MAX(ledger->usage.cpu_time, cpu_time);
@@ -139,11 +133,9 @@ static void note_figures(struct record *record, const struct pid_list *members) 
 /* A task whose first process has exited, and whose others are idle, keeps its result. */
 static bool has_work_to_lose(struct record *record, const struct pid_list *members) {
     const struct ledger *ledger = ledger_of(record);
-    AUTO_CLOSE int proc_fd = open_proc();
     return record_is_running(record) ||
            (!ledger->lingering_is_idle &&
-            (ledger_may_hide_work(ledger) ||
-             activity_is_any_busy(proc_fd, members->pids, members->count)));
+            (ledger_may_hide_work(ledger) || activity_is_any_busy(members->pids, members->count)));
 }
 
 static void thaw(const struct shutdown_task *task, const struct pid_list *members,

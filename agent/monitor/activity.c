@@ -2,6 +2,7 @@
 
 #include "agent/monitor/process.h"
 #include "base/macro.h"
+#include "base/proc-stat.h"
 
 /* Shorter than the pause of a loop that runs once a second, however slow its commands are. */
 #define QUIET_USEC (750 * USEC_PER_MSEC)
@@ -16,9 +17,9 @@ enum {
     IDLE_LOOKS_PER_ACTIVE_LOOK = 5
 };
 
-bool activity_is_any_busy(int proc_fd, const pid_t *pids, size_t n_pids) {
+bool activity_is_any_busy(const pid_t *pids, size_t n_pids) {
     for (size_t i = 0; i < n_pids; i++)
-        if (process_is_busy(proc_fd, pids[i]))
+        if (process_is_busy(pids[i]))
             return true;
     return false;
 }
@@ -28,8 +29,8 @@ static bool add_up(int proc_fd, const pid_t *pids, size_t n_pids,
                    struct activity_counters *ret_counters) {
     *ret_counters = (struct activity_counters){0};
     for (size_t i = 0; i < n_pids; i++) {
-        struct process_status status;
-        if (process_read_status(proc_fd, pids[i], &status) < 0)
+        struct proc_stat status;
+        if (proc_stat_read(pids[i], &status) < 0)
             return false;
         const struct process_transfers transfers = process_read_transfers(proc_fd, pids[i]);
         ret_counters->cpu_time += status.cpu_time;
@@ -48,7 +49,7 @@ static bool is_active(struct activity_watch *watch, int proc_fd, const pid_t *pi
     const struct activity_counters before = watch->counters;
     const struct activity_counters *after = &watch->counters;
     const bool has_before = watch->has_counters;
-    watch->has_counters = n_pids > 0 && !activity_is_any_busy(proc_fd, pids, n_pids) &&
+    watch->has_counters = n_pids > 0 && !activity_is_any_busy(pids, n_pids) &&
                           add_up(proc_fd, pids, n_pids, &watch->counters);
     if (!watch->has_counters || !has_before)
         return !watch->has_counters;

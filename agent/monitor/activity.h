@@ -41,4 +41,4 @@ enum activity_verdict {
 enum activity_verdict activity_look(struct activity_watch *watch, int proc_fd, const pid_t *pids,
                                     size_t n_pids, usec_t now);
 /* Whether one of them runs, or waits for a CPU or a disk, at this moment. */
-bool activity_is_any_busy(int proc_fd, const pid_t *pids, size_t n_pids);
+bool activity_is_any_busy(const pid_t *pids, size_t n_pids);

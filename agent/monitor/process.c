@@ -39,11 +39,15 @@ static int read_statm(int proc_fd, pid_t pid, struct process_memory *ret_memory)
     return 0;
 }
 
-/* Once a process's first thread has exited, only the others show its memory. */
-static pid_t other_thread(pid_t pid) {
+static DIR *open_threads(pid_t pid) {
     char path[48];
     (void)snprintf(path, sizeof path, "/proc/%d/task", pid);
-    DIR *threads = opendir(path);
+    return opendir(path);
+}
+
+/* Once a process's first thread has exited, only the others show its memory. */
+static pid_t other_thread(pid_t pid) {
+    DIR *threads = open_threads(pid);
     if (!threads)
         return pid;
     pid_t found = pid;
@@ -76,28 +80,16 @@ int process_reread_memory(int memory_fd, struct process_memory *ret_memory) {
     return ret_memory->vmem_bytes > 0 ? 0 : -ESRCH;
 }
 
-int process_read_status(UNUSED int proc_fd, pid_t pid, struct process_status *ret_status) {
-    struct proc_stat stat;
-    const int r = proc_stat_read(pid, &stat);
-    if (r == 0)
-        *ret_status = (struct process_status){stat.has_executed, stat.start_ticks, stat.cpu_time};
-    return r;
-}
-
 static bool thread_is_busy(pid_t pid, pid_t thread) {
     struct proc_stat stat;
     return proc_stat_read_thread(pid, thread, &stat) == 0 &&
            (stat.state == 'R' || stat.state == 'D');
 }
 
-bool process_is_busy(int proc_fd, pid_t pid) {
-    char path[48];
-    (void)snprintf(path, sizeof path, "%d/task", pid);
-    AUTO_CLOSE int fd = openat(proc_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *threads = fd < 0 ? NULL : fdopendir(fd);
+bool process_is_busy(pid_t pid) {
+    DIR *threads = open_threads(pid);
     if (!threads)
         return false;
-    (void)move_fd(&fd); /* closedir() closes it */
     bool is_busy = false;
     for (const struct dirent *entry; !is_busy && (entry = readdir(threads));)
         is_busy =

@@ -11,18 +11,11 @@ struct process_memory {
     int64_t anonymous_bytes; /* the part of that which is neither a file nor shared memory */
 };
 
-struct process_status {
-    bool has_executed; /* since its fork */
-    uint64_t start_ticks;
-    usec_t cpu_time; /* with that of the children it has waited for */
-};
-
-/* `proc_fd` is /proc. These two take microseconds. */
+/* `proc_fd` is /proc. This takes microseconds. */
 int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memory);
-int process_read_status(int proc_fd, pid_t pid, struct process_status *ret_status);
 
 /* Whether one of its threads runs, or waits for a CPU or a disk. */
-bool process_is_busy(int proc_fd, pid_t pid);
+bool process_is_busy(pid_t pid);
 
 /* Through read() and write(), with those of the children it has waited for. */
 struct process_transfers {

@@ -5,10 +5,10 @@
  *
  * It keeps its room until its cgroup is empty, since a process that was signalled still holds its
  * memory. */
-#include "agent/monitor/process.h"
 #include "agent/node/internal.h"
 #include "base/clock.h"
 #include "base/crash.h"
+#include "base/proc-stat.h"
 #include "systemd/journal.h"
 
 #include <signal.h>
@@ -74,11 +74,10 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
 
 static void name_leader(struct execution *execution, pid_t pid) {
     struct ledger *ledger = execution->ledger;
-    struct process_status status;
+    struct proc_stat status;
     /* The keeper reaps only after it has recorded the end, so a running one is still ours. */
     if (ledger->start_ticks == 0 && cgroup_task_entry(execution->cgroup)->mark &&
-        process_read_status(execution->node->proc_fd, pid, &status) == 0 &&
-        record_is_running(execution->record))
+        proc_stat_read(pid, &status) == 0 && record_is_running(execution->record))
         ledger->start_ticks = status.start_ticks;
     taskstats_account_add(execution->account, pid);
     execution->leader_named =

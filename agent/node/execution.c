@@ -1,6 +1,6 @@
-#include "agent/monitor/process.h"
 #include "agent/node/internal.h"
 #include "base/clock.h"
+#include "base/proc-stat.h"
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     execution_advance(userdata);
@@ -122,12 +122,10 @@ bool execution_is_live(const struct execution *execution) {
 }
 
 bool execution_has_executed(struct execution *execution) {
-    struct process_status status;
+    struct proc_stat status;
     if (!execution->leader_executed && execution->leader_named)
         execution->leader_executed =
-            process_read_status(execution->node->proc_fd, record_claimant(execution->record),
-                                &status) < 0 ||
-            status.has_executed;
+            proc_stat_read(record_claimant(execution->record), &status) < 0 || status.has_executed;
     return execution->leader_executed;
 }
 

@@ -23,15 +23,15 @@ bool lingering_is_at_work(const struct execution *execution) {
     size_t n_pids = 0;
     if (!execution->cgroup || cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
         return true;
-    return n_pids > 0 && (ledger_may_hide_work(execution->ledger) ||
-                          activity_is_any_busy(execution->node->proc_fd, pids, n_pids));
+    return n_pids > 0 &&
+           (ledger_may_hide_work(execution->ledger) || activity_is_any_busy(pids, n_pids));
 }
 
 /* A shell that runs one brief command after another is seldom busy itself. */
-static bool has_worked(int proc_fd, pid_t pid) {
-    struct process_status status;
-    return process_is_busy(proc_fd, pid) ||
-           (process_read_status(proc_fd, pid, &status) == 0 && status.cpu_time >= USEC_PER_SEC);
+static bool has_worked(pid_t pid) {
+    struct proc_stat status;
+    return process_is_busy(pid) ||
+           (proc_stat_read(pid, &status) == 0 && status.cpu_time >= USEC_PER_SEC);
 }
 
 void lingering_name_processes(const struct execution *execution) {
@@ -41,7 +41,7 @@ void lingering_name_processes(const struct execution *execution) {
         return;
     size_t n_working = 0;
     for (size_t i = 0; i < n_pids; i++)
-        if (has_worked(execution->node->proc_fd, pids[i]))
+        if (has_worked(pids[i]))
             pids[n_working++] = pids[i];
     const size_t n_suspects = n_working > 0 ? n_working : n_pids;
 

@@ -1,7 +1,7 @@
 #include "agent/keeper/child.h"
-#include "agent/monitor/process.h"
 #include "agent/node/internal.h"
 #include "base/clock.h"
+#include "base/proc-stat.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,8 +24,8 @@ static void add_live_processes(const struct execution *execution, struct attempt
     const struct sample sample = sample_take(proc_fd, &processes, &processes);
     usec_t cpu_time = 0;
     for (size_t i = 0; usage->cpu_time == FIGURE_UNKNOWN && i < processes.count; i++) {
-        struct process_status status;
-        if (process_read_status(proc_fd, processes.pids[i], &status) == 0)
+        struct proc_stat status;
+        if (proc_stat_read(processes.pids[i], &status) == 0)
             cpu_time += status.cpu_time;
     }
     if (processes.count > 0) {

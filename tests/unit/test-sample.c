@@ -2,6 +2,7 @@
 #include "agent/monitor/sample.h"
 #include "base/cleanup.h"
 #include "base/macro.h"
+#include "base/proc-stat.h"
 
 #include <fcntl.h>
 #include <setjmp.h>
@@ -98,22 +99,21 @@ static void test_no_file_is_kept_open_when_descriptors_are_scarce(UNUSED void **
 }
 
 static void test_a_status_is_read_whatever_the_process_is_called(UNUSED void **state) {
-    AUTO_CLOSE int proc_fd = open("/proc", O_PATH | O_CLOEXEC);
-    struct process_status plain;
-    struct process_status renamed;
-    struct process_status forked;
-    assert_int_equal(process_read_status(proc_fd, getpid(), &plain), 0);
+    struct proc_stat plain;
+    struct proc_stat renamed;
+    struct proc_stat forked;
+    assert_int_equal(proc_stat_read(getpid(), &plain), 0);
     assert_int_equal(prctl(PR_SET_NAME, "a) R 1 2 (b"), 0);
-    assert_int_equal(process_read_status(proc_fd, getpid(), &renamed), 0);
+    assert_int_equal(proc_stat_read(getpid(), &renamed), 0);
     assert_true(renamed.has_executed);
     assert_int_equal(renamed.start_ticks, plain.start_ticks);
 
     const pid_t child = fork_idle_child();
-    assert_int_equal(process_read_status(proc_fd, child, &forked), 0);
+    assert_int_equal(proc_stat_read(child, &forked), 0);
     end_child(child);
     assert_false(forked.has_executed);
     assert_true(forked.start_ticks >= plain.start_ticks);
-    assert_int_equal(process_read_status(proc_fd, child, &forked), -ESRCH);
+    assert_int_equal(proc_stat_read(child, &forked), -ESRCH);
 }
 
 int main(void) {
