@@ -40,8 +40,7 @@ enum field_home {
     HOME_LAUNCH,   /* stored in the description, so a new one needs no migration */
 };
 
-/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the table reads best
- */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that rows read best */
 struct job_field {
     const char *key; /* in JSON */
     enum field_type type;

@@ -191,15 +191,16 @@ static json_t *make_notes(const struct call *call, const struct submission *subm
     return notes;
 }
 
-static void submit_checked(struct call *call, struct submission *submission) {
+/* It takes a copy of the submission, since it makes that point to its own variables. */
+static void submit_checked(struct call *call, struct submission submission) {
     AUTO_FREE char *name = choose_name(call);
     AUTO_FREE char *script = json_to_bytes(call_parameter(call, "script"));
     AUTO_JSON json_t *description = name ? describe(call, name) : NULL;
     const struct owned_token token = own_token(call);
-    submission->spec.name = name;
-    submission->script = script;
-    submission->description = description;
-    submission->token = token.text[0] ? token.text : NULL;
+    submission.spec.name = name;
+    submission.script = script;
+    submission.description = description;
+    submission.token = token.text[0] ? token.text : NULL;
 
     if (name && has_overlong_path(call, name)) {
         call_fail(call, ERROR_LIMIT_EXCEEDED,
@@ -209,10 +210,10 @@ static void submit_checked(struct call *call, struct submission *submission) {
     }
     struct admission admission = {0};
     const bool is_whole = description && (script || !call_parameter(call, "script"));
-    const int r = is_whole ? submit_job(call->controller, submission, &admission) : -ENOMEM;
+    const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
     if (call_check_admission(call, r, &admission)) {
         json_decref(call->result);
-        call->result = make_notes(call, submission, &admission);
+        call->result = make_notes(call, &submission, &admission);
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }
@@ -386,7 +387,7 @@ static void submit(struct call *call) {
              read_indices(call, &submission.indices) && request_read(call, &submission.spec) &&
              (!submission.spec.is_attached || read_attachment(call, &submission, caller)) &&
              check_prerequisites(call, &submission))
-        submit_checked(call, &submission);
+        submit_checked(call, submission);
     task_indices_clear(&submission.indices);
 }
 

@@ -39,27 +39,39 @@ static void put_option(const struct verb_option *option) {
     put_entry(help_option_synopsis(option), option->help);
 }
 
-/* The first verb that takes this group of options. */
-static const struct verb *first_with(const struct verb_option *options) {
-    const struct verb *verb;
-    for (size_t i = 0; (verb = verb_at(i)); i++)
-        for (size_t group = 0; group < OPTION_GROUPS_MAX; group++)
-            if (verb->options[group] == options)
-                return verb;
-    return NULL;
+/* It has only the options that are common to all verbs. */
+static const struct verb any_verb = {.reports = true};
+
+static bool takes(const struct verb *verb, const struct verb_option *wanted) {
+    const struct verb_option *option;
+    for (size_t i = 0; (option = verb_option_at(verb, i)) && option != wanted;)
+        i++;
+    return option != NULL;
 }
 
-static void put_option_group(const struct verb *verb, const struct verb_option *options) {
-    const struct verb *first = first_with(options);
-    const char *names = "";
-    for (const struct verb_option *option = options; option->name; option++) {
-        if (first == verb)
+/* The verb under which the page describes an option. NULL for a common one. */
+static const struct verb *first_with(const struct verb_option *option) {
+    size_t i = 0;
+    while (!takes(verb_at(i), option))
+        i++;
+    return takes(&any_verb, option) ? NULL : verb_at(i);
+}
+
+/* The common options come last, so they end the loop. */
+static void put_options(const struct verb *verb) {
+    const char *names = NULL;
+    for (size_t i = 0; first_with(verb_option_at(verb, i)); i++) {
+        const struct verb_option *option = verb_option_at(verb, i);
+        const struct verb *first = first_with(option);
+        if (first == verb) {
             put_option(option);
-        names = scratch_format("%s%s--%s", names, *names ? ", " : "", option->name);
-    }
-    if (first && first != verb) {
+            continue;
+        }
+        names = list_with(names, scratch_format("--%s", option->name));
+        if (first_with(verb_option_at(verb, i + 1)) == first)
+            continue;
         puts(".PP");
-        put_lines(scratch_format("As for %s: %s.", first->name, names), "");
+        put_lines(scratch_format("As for %s: %s.", first->name, MOVE(names)), "");
     }
 }
 
@@ -71,8 +83,7 @@ static void put_verb(const struct verb *verb) {
     put_lines(scratch_format("%s.", verb->summary), "");
     if (verb->description)
         put_lines(verb->description, ".PP\n");
-    for (size_t group = 0; group < OPTION_GROUPS_MAX && verb->options[group]; group++)
-        put_option_group(verb, verb->options[group]);
+    put_options(verb);
     puts(".PP\n.RS 4\n.EX");
     put_lines(verb->example, "");
     puts(".EE\n.RE");
@@ -92,7 +103,6 @@ static void put_introduction(void) {
               "attempt. An ID is a job's number, such as 7, or 7.3 for its task with index 3.",
               ".PP\n");
     puts(".SH OPTIONS\nThese may come before or after the verb.");
-    static const struct verb any_verb = {.reports = true};
     const struct verb_option *option;
     for (size_t i = 0; (option = verb_option_at(&any_verb, i)); i++)
         put_option(option);
