@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <signal.h>
 
-static const char *const past_tense[] = {
+static const char *const change_verbs[] = {
     [CHANGE_CANCEL] = "cancelled", [CHANGE_CANCEL_NOW] = "cancelled", [CHANGE_HOLD] = "held",
     [CHANGE_RELEASE] = "released", [CHANGE_SUSPEND] = "suspended",    [CHANGE_RESUME] = "resumed",
 };
@@ -172,7 +172,7 @@ static int change_one(struct controller *controller, struct job *job, uint32_t n
     fields.has_task = true;
     fields.task = task_index(job->indices, number);
     log_event(EVENT_JOB_CHANGED, &fields, "%s %s %s of %s.", actor->identity.user,
-              past_tense[change], job_task_label(job, number).text, fields.user);
+              change_verbs[change], job_task_label(job, number).text, fields.user);
     change_task(controller, task, change, actor);
     review_suspension(controller, job, change, actor);
     settle(controller, job);
@@ -189,7 +189,7 @@ int64_t change_job(struct controller *controller, struct job *job, uint32_t numb
     const struct log_fields fields = job_log_fields(job);
     if (count > 0)
         log_event(EVENT_JOB_CHANGED, &fields, "%s %s job %" PRId64 " of %s.", actor->identity.user,
-                  past_tense[change], job->id, fields.user);
+                  change_verbs[change], job->id, fields.user);
     /* Ignore a hold that affects no task now, or it would hold a task that is requeued later. */
     if (count > 0 || change == CHANGE_RELEASE)
         change_all(controller, job, change, actor);

@@ -29,7 +29,7 @@ static size_t device_offset(const struct ledger *ledger, size_t number) {
     return sizeof ledger->data - (number + 1) * sizeof(uint32_t);
 }
 
-size_t ledger_room_for_note(const struct ledger *ledger) {
+size_t ledger_free_bytes(const struct ledger *ledger) {
     const size_t end = sizeof ledger->data - ledger->n_devices * sizeof(uint32_t);
     return end > ledger->note_offset ? end - ledger->note_offset : 0;
 }
@@ -40,7 +40,7 @@ static int write_devices(struct ledger *ledger, char *const *files, device_mask_
         const uint32_t hash = (uint32_t)hash_string(files[i]);
         if (!(mask >> i & 1))
             continue;
-        if (ledger_room_for_note(ledger) < sizeof hash)
+        if (ledger_free_bytes(ledger) < sizeof hash)
             return -E2BIG;
         memcpy(ledger->data + device_offset(ledger, ledger->n_devices++), &hash, sizeof hash);
     }
@@ -159,11 +159,11 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
 }
 
 void ledger_set_cause(struct ledger *ledger, const char *cause) {
-    const size_t room_bytes = ledger_room_for_note(ledger) - ledger->note_bytes;
-    if (ledger->cause_bytes > 0 || room_bytes == 0 || cause[0] == '\0')
+    const size_t free_bytes = ledger_free_bytes(ledger) - ledger->note_bytes;
+    if (ledger->cause_bytes > 0 || free_bytes == 0 || cause[0] == '\0')
         return;
     char *text = ledger->data + ledger->note_offset + ledger->note_bytes;
-    (void)snprintf(text, room_bytes, "%s", cause);
+    (void)snprintf(text, free_bytes, "%s", cause);
     ledger->cause_bytes = (uint32_t)strlen(text) + 1;
 }
 

@@ -90,7 +90,7 @@ struct attempt_name attempt_name(struct attempt_id id);
 /* Fills in a cleared ledger, but for its phase. Fails with -ENAMETOOLONG or -E2BIG. */
 int ledger_write(struct ledger *ledger, const struct order *order,
                  const struct resource_names *names, char **const device_files[RESOURCE_MAX]);
-size_t ledger_room_for_note(const struct ledger *ledger);
+size_t ledger_free_bytes(const struct ledger *ledger);
 const char *ledger_queue(const struct ledger *ledger);
 /* Leaves out the resources that `names` no longer has, and gives devices their present positions.
  */

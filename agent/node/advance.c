@@ -62,13 +62,13 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
                     usec_t kill_at) {
     if (!execution_is_live(execution))
         return;
-    const bool is_news = execution->ledger->stopping == END_NONE;
+    const bool is_first = execution->ledger->stopping == END_NONE;
     ledger_stop(execution->ledger, reason, signal, kill_at, now_monotonic());
-    if (is_news && execution->lingering_verdict == ACTIVITY_AT_WORK &&
+    if (is_first && execution->lingering_verdict == ACTIVITY_AT_WORK &&
         (reason == END_TIMEOUT || reason == END_LEFT_RUNNING))
         lingering_name_processes(execution);
     execution_wake(execution);
-    if (is_news)
+    if (is_first)
         execution_send_report(execution);
 }
 
@@ -119,7 +119,7 @@ static bool follow_start(struct execution *execution, usec_t now) {
     return true;
 }
 
-static bool must_stand_still(const struct execution *execution) {
+static bool must_be_frozen(const struct execution *execution) {
     return execution->ledger->frozen || execution->is_at_fence;
 }
 
@@ -128,7 +128,7 @@ static void follow_time_limit(struct execution *execution, usec_t now) {
     const usec_t kill_at = usec_add(now, ledger->grace);
     const bool may_be_done = ledger->stopping == END_NONE && execution_leader_is_gone(execution) &&
                              execution->lingering_verdict != ACTIVITY_AT_WORK;
-    if (must_stand_still(execution) || may_be_done)
+    if (must_be_frozen(execution) || may_be_done)
         return;
     if (now < ledger->time_limit_at)
         step_again_at(execution, ledger->time_limit_at);
@@ -138,7 +138,7 @@ static void follow_time_limit(struct execution *execution, usec_t now) {
 
 static void follow_freezing(struct execution *execution, usec_t now) {
     struct ledger *ledger = execution->ledger;
-    if (must_stand_still(execution) && !execution->freeze_done) {
+    if (must_be_frozen(execution) && !execution->freeze_done) {
         struct cgroup_wait wait;
         ledger->needs_thaw = true;
         CRASH_POINT("node-freeze-recorded");
@@ -146,7 +146,7 @@ static void follow_freezing(struct execution *execution, usec_t now) {
         CRASH_POINT("node-freeze-begun");
         report_fault(execution, r, "freeze");
         execution->freeze_done = is_done(execution, r, &wait, now);
-    } else if (!must_stand_still(execution) && ledger->needs_thaw) {
+    } else if (!must_be_frozen(execution) && ledger->needs_thaw) {
         CRASH_POINT("node-thaw-recorded");
         const int r = cgroup_task_thaw(execution->cgroup);
         report_fault(execution, r, "thaw");
@@ -170,7 +170,7 @@ static void send_signals(struct execution *execution) {
 }
 
 usec_t execution_follow_warning(struct execution *execution, usec_t now) {
-    if (must_stand_still(execution) || records_is_shutting_down(execution->node->records))
+    if (must_be_frozen(execution) || records_is_shutting_down(execution->node->records))
         return USEC_NEVER;
     if (ledger_is_warning_due(execution->ledger, &execution->warning, now)) {
         CRASH_POINT("node-warn-recorded");
@@ -187,13 +187,13 @@ usec_t execution_follow_warning(struct execution *execution, usec_t now) {
 
 /* Until it is contained, a new process holds the keeper's descriptors and may be outside its
  * cgroup: freezing it would hang the one, and a signal could miss the other. */
-static void steer(struct execution *execution, usec_t now) {
+static void act_on_ledger(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
     if (execution->record->contained) {
         follow_freezing(execution, now);
         send_signals(execution);
         step_again_at(execution, execution_follow_warning(execution, now));
-    } else if (must_stand_still(execution) || ledger->group_signals != 0 ||
+    } else if (must_be_frozen(execution) || ledger->group_signals != 0 ||
                ledger->pending_warning != 0) {
         step_again_at(execution, now + LAUNCH_POLL_USEC);
     }
@@ -239,7 +239,7 @@ static bool may_outlast(const struct execution *execution) {
 static void follow_outlasting(struct execution *execution, usec_t now) {
     if (execution->ledger->stopping != END_NONE)
         execution_note_outlasting(execution);
-    else if (must_stand_still(execution))
+    else if (must_be_frozen(execution))
         lingering_pause(execution);
     else
         step_again_at(execution, lingering_follow(execution, now));
@@ -254,14 +254,14 @@ static bool follow_processes(struct execution *execution, usec_t now) {
     const bool leader_is_gone = execution_leader_is_gone(execution);
     if (kill_is_due(execution, now) || (leader_is_gone && !may_outlast(execution)))
         return kill_all(execution, now);
-    steer(execution, now);
+    act_on_ledger(execution, now);
     if (!leader_is_gone)
         return false;
     struct cgroup_wait wait;
     const bool is_empty =
         is_done(execution, cgroup_task_is_empty(execution->cgroup, &wait), &wait, now);
     if (is_empty)
-        lingering_judge_end(execution);
+        lingering_check_keeper(execution);
     else
         follow_outlasting(execution, now);
     return is_empty;

@@ -38,18 +38,18 @@ static device_mask_t fullest(device_mask_t candidates, const int64_t *loads_mill
     return best < DEVICES_MAX ? (device_mask_t)1 << best : 0;
 }
 
-static bool settle(const struct node *node, int resource, int64_t amount_milli,
+static bool choose(const struct node *node, int resource, int64_t amount_milli,
                    device_mask_t *granted) {
     int64_t loads_milli[DEVICES_MAX] = {0};
     add_up_loads(node, resource, loads_milli);
     const size_t n_files = strings_count(node->config->node.device_files[resource]);
-    device_mask_t with_room = 0;
+    device_mask_t available = 0;
     for (size_t i = 0; i < n_files; i++)
-        with_room |= (device_mask_t)(loads_milli[i] + load_per_device(amount_milli) <= MILLI) << i;
+        available |= (device_mask_t)(loads_milli[i] + load_per_device(amount_milli) <= MILLI) << i;
 
-    *granted &= with_room;
+    *granted &= available;
     while ((size_t)__builtin_popcountll(*granted) < devices_needed(amount_milli)) {
-        const device_mask_t another = fullest(with_room & ~*granted, loads_milli);
+        const device_mask_t another = fullest(available & ~*granted, loads_milli);
         if (!another)
             return false;
         *granted |= another;
@@ -57,12 +57,12 @@ static bool settle(const struct node *node, int resource, int64_t amount_milli,
     return true;
 }
 
-bool devices_settle_grant(const struct node *node, struct attempt_booking *booking) {
+bool devices_choose_free(const struct node *node, struct attempt_booking *booking) {
     const struct node_config *config = &node->config->node;
     for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
         const int64_t amount_milli = booking->resources.amount[resource];
         if (amount_milli > 0 && (config->device_files[resource] || config->is_detected[resource]) &&
-            !settle(node, resource, amount_milli, &booking->devices.mask[resource]))
+            !choose(node, resource, amount_milli, &booking->devices.mask[resource]))
             return false;
     }
     return true;

@@ -10,7 +10,7 @@ static inline bool device_is_granted(device_mask_t mask, size_t position) {
 
 /* Changes the booking's devices for free ones where other attempts hold them, or where they are
  * gone. False if too few are free. */
-bool devices_settle_grant(const struct node *node, struct attempt_booking *booking);
+bool devices_choose_free(const struct node *node, struct attempt_booking *booking);
 
 /* What a task with `grant` may not open. The caller frees the ranges. */
 int devices_find_denied(const struct node *node, const struct device_grant *grant,

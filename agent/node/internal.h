@@ -133,7 +133,7 @@ bool lingering_is_at_work(const struct execution *execution);
 /* Finds them idle, or stops the attempt when their time is up. Returns when to call it again. */
 usec_t lingering_follow(struct execution *execution, usec_t now);
 /* Once they have gone. They have not finished if systemd killed them with the keeper. */
-void lingering_judge_end(struct execution *execution);
+void lingering_check_keeper(struct execution *execution);
 /* While they stand still. Their time begins again afterwards. */
 void lingering_pause(struct execution *execution);
 /* As the cause of a stop. */
@@ -188,18 +188,18 @@ void poller_add(struct poller *poller, struct execution *execution);
 
 /* leftover-cgroups.c: cgroups that have outlived their attempts */
 
-int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftover_cgroups);
-void leftover_cgroups_free(struct leftover_cgroups *leftover_cgroups);
+int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftovers);
+void leftover_cgroups_free(struct leftover_cgroups *leftovers);
 /* Takes over the cgroup, and removes it as soon as it can. It may call back. */
-void leftover_cgroups_dispose(struct leftover_cgroups *leftover_cgroups, const char *queue,
+void leftover_cgroups_dispose(struct leftover_cgroups *leftovers, const char *queue,
                               const char *name, struct cgroup_task *cgroup);
 /* Does the same for each cgroup in the tree that no attempt has open. */
-void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups);
+void leftover_cgroups_sweep(struct leftover_cgroups *leftovers);
 /* Removes one whose removal was put off. False if there was none. */
-bool leftover_cgroups_step(struct leftover_cgroups *leftover_cgroups);
+bool leftover_cgroups_step(struct leftover_cgroups *leftovers);
 /* Lets go of a cgroup whose name is wanted again. */
-void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name);
+void leftover_cgroups_drop(struct leftover_cgroups *leftovers, const char *name);
 /* Lets go of all. It may call back. */
-void leftover_cgroups_leave_tree(struct leftover_cgroups *leftover_cgroups);
+void leftover_cgroups_leave_tree(struct leftover_cgroups *leftovers);
 /* What tmpfs files still hold in them. */
-int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftover_cgroups);
+int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftovers);

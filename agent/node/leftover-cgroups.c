@@ -15,7 +15,7 @@ enum {
     PUT_OFF_MAX = 8,
 };
 
-struct remnant {
+struct leftover {
     struct list link;
     struct cgroup_task *cgroup; /* NULL once its name has gone to a new task */
     char *queue;
@@ -25,55 +25,55 @@ struct remnant {
 
 struct leftover_cgroups {
     struct node *node;
-    struct list remnants;
+    struct list kept;
     int64_t memory_bytes;
     sd_event_source *timer;
-    /* Of remnants that could go now, but let the next task start first. */
+    /* Of kept that could go now, but let the next task start first. */
     struct list put_off;
 };
 
-static void remnant_free(struct remnant *remnant) {
-    list_remove(&remnant->link);
-    cgroup_task_free(remnant->cgroup);
-    free(remnant->queue);
-    free(remnant->name);
-    free(remnant);
+static void leftover_free(struct leftover *leftover) {
+    list_remove(&leftover->link);
+    cgroup_task_free(leftover->cgroup);
+    free(leftover->queue);
+    free(leftover->name);
+    free(leftover);
 }
 
 /* Takes over `cgroup`, unless it fails. */
-static struct remnant *remnant_new(const char *queue, const char *name,
-                                   struct cgroup_task *cgroup) {
-    struct remnant *remnant = malloc(sizeof *remnant);
-    if (!remnant)
+static struct leftover *leftover_new(const char *queue, const char *name,
+                                     struct cgroup_task *cgroup) {
+    struct leftover *leftover = malloc(sizeof *leftover);
+    if (!leftover)
         return NULL;
-    *remnant = (struct remnant){.queue = strdup(queue), .name = strdup(name)};
-    list_init(&remnant->link);
-    if (!remnant->queue || !remnant->name) {
-        remnant_free(remnant);
+    *leftover = (struct leftover){.queue = strdup(queue), .name = strdup(name)};
+    list_init(&leftover->link);
+    if (!leftover->queue || !leftover->name) {
+        leftover_free(leftover);
         return NULL;
     }
-    remnant->cgroup = cgroup;
-    return remnant;
+    leftover->cgroup = cgroup;
+    return leftover;
 }
 
-static void check_later(struct leftover_cgroups *leftover_cgroups) {
-    timer_arm(leftover_cgroups->timer,
-              usec_add(now_monotonic(), leftover_cgroups->node->config->node.monitor_interval));
+static void check_later(struct leftover_cgroups *leftovers) {
+    timer_arm(leftovers->timer,
+              usec_add(now_monotonic(), leftovers->node->config->node.monitor_interval));
 }
 
-static void set_memory(struct leftover_cgroups *leftover_cgroups, struct remnant *remnant,
+static void set_memory(struct leftover_cgroups *leftovers, struct leftover *leftover,
                        int64_t memory_bytes) {
-    if (memory_bytes == remnant->memory_bytes)
+    if (memory_bytes == leftover->memory_bytes)
         return;
-    leftover_cgroups->memory_bytes += memory_bytes - remnant->memory_bytes;
-    remnant->memory_bytes = memory_bytes;
+    leftovers->memory_bytes += memory_bytes - leftover->memory_bytes;
+    leftover->memory_bytes = memory_bytes;
     int64_t queue_bytes = 0;
-    LIST_FOREACH (struct remnant, other, &leftover_cgroups->remnants, link)
-        if (text_equal(other->queue, remnant->queue))
+    LIST_FOREACH (struct leftover, other, &leftovers->kept, link)
+        if (text_equal(other->queue, leftover->queue))
             queue_bytes += other->memory_bytes;
-    struct node *node = leftover_cgroups->node;
+    struct node *node = leftovers->node;
     shares_refresh(node->shares);
-    status_set_leftover(node, remnant->queue, queue_bytes);
+    status_set_leftover(node, leftover->queue, queue_bytes);
 }
 
 static int64_t leftover_bytes(const struct node *node, const struct cgroup_task *cgroup) {
@@ -92,83 +92,81 @@ static bool try_to_remove(struct cgroup_task *cgroup, int64_t memory_bytes) {
            cgroup_task_remove(cgroup) >= 0;
 }
 
-static void remove_or_keep(struct leftover_cgroups *leftover_cgroups, struct remnant *remnant,
+static void remove_or_keep(struct leftover_cgroups *leftovers, struct leftover *leftover,
                            int64_t memory_bytes) {
-    const bool is_removed = try_to_remove(remnant->cgroup, memory_bytes);
-    list_remove(&remnant->link);
-    if (!is_removed && list_is_empty(&leftover_cgroups->remnants))
-        check_later(leftover_cgroups);
-    list_append(&leftover_cgroups->remnants, &remnant->link);
-    set_memory(leftover_cgroups, remnant, memory_bytes);
+    const bool is_removed = try_to_remove(leftover->cgroup, memory_bytes);
+    list_remove(&leftover->link);
+    if (!is_removed && list_is_empty(&leftovers->kept))
+        check_later(leftovers);
+    list_append(&leftovers->kept, &leftover->link);
+    set_memory(leftovers, leftover, memory_bytes);
     if (is_removed)
-        remnant_free(remnant);
+        leftover_free(leftover);
 }
 
-static void remove_put_off(struct leftover_cgroups *leftover_cgroups) {
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
-        remove_or_keep(leftover_cgroups, remnant, 0);
+static void remove_put_off(struct leftover_cgroups *leftovers) {
+    LIST_FOREACH (struct leftover, leftover, &leftovers->put_off, link)
+        remove_or_keep(leftovers, leftover, 0);
 }
 
-bool leftover_cgroups_step(struct leftover_cgroups *leftover_cgroups) {
-    struct remnant *remnant = LIST_FIRST(&leftover_cgroups->put_off, struct remnant, link);
-    if (!remnant)
+bool leftover_cgroups_step(struct leftover_cgroups *leftovers) {
+    struct leftover *leftover = LIST_FIRST(&leftovers->put_off, struct leftover, link);
+    if (!leftover)
         return false;
-    remove_or_keep(leftover_cgroups, remnant, 0);
+    remove_or_keep(leftovers, leftover, 0);
     return true;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
-    struct leftover_cgroups *leftover_cgroups = userdata;
-    const size_t n_checks = MIN(list_count(&leftover_cgroups->remnants), (size_t)CHECKS_AT_ONCE);
+    struct leftover_cgroups *leftovers = userdata;
+    const size_t n_checks = MIN(list_count(&leftovers->kept), (size_t)CHECKS_AT_ONCE);
     for (size_t left = n_checks; left > 0; left--) {
-        struct remnant *remnant =
-            CONTAINER_OF(leftover_cgroups->remnants.next, struct remnant, link);
-        remove_or_keep(leftover_cgroups, remnant,
-                       remnant->cgroup ? leftover_bytes(leftover_cgroups->node, remnant->cgroup)
-                                       : 0);
+        struct leftover *leftover = CONTAINER_OF(leftovers->kept.next, struct leftover, link);
+        remove_or_keep(leftovers, leftover,
+                       leftover->cgroup ? leftover_bytes(leftovers->node, leftover->cgroup) : 0);
     }
-    if (!list_is_empty(&leftover_cgroups->remnants))
-        check_later(leftover_cgroups);
+    if (!list_is_empty(&leftovers->kept))
+        check_later(leftovers);
     return 0;
 }
 
-int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftover_cgroups) {
-    AUTO_FREE struct leftover_cgroups *leftover_cgroups = calloc(1, sizeof *leftover_cgroups);
-    if (!leftover_cgroups)
+int leftover_cgroups_new(struct node *node, struct leftover_cgroups **ret_leftovers) {
+    AUTO_FREE struct leftover_cgroups *leftovers = calloc(1, sizeof *leftovers);
+    if (!leftovers)
         return -ENOMEM;
-    leftover_cgroups->node = node;
-    list_init(&leftover_cgroups->remnants);
-    list_init(&leftover_cgroups->put_off);
-    const int r = timer_new(node->event, on_timer, leftover_cgroups, &leftover_cgroups->timer);
+    leftovers->node = node;
+    list_init(&leftovers->kept);
+    list_init(&leftovers->put_off);
+    const int r = timer_new(node->event, on_timer, leftovers, &leftovers->timer);
     if (r < 0)
         return r;
-    *ret_leftover_cgroups = MOVE(leftover_cgroups);
+    *ret_leftovers = MOVE(leftovers);
     return 0;
 }
 
-void leftover_cgroups_free(struct leftover_cgroups *leftover_cgroups) {
-    if (!leftover_cgroups)
+void leftover_cgroups_free(struct leftover_cgroups *leftovers) {
+    if (!leftovers)
         return;
-    remove_put_off(leftover_cgroups);
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
-        remnant_free(remnant);
-    sd_event_source_disable_unref(leftover_cgroups->timer);
-    free(leftover_cgroups);
+    remove_put_off(leftovers);
+    LIST_FOREACH (struct leftover, leftover, &leftovers->kept, link)
+        leftover_free(leftover);
+    sd_event_source_disable_unref(leftovers->timer);
+    free(leftovers);
 }
 
 /* What there is no memory to keep, the next agent's sweep finds. */
-void leftover_cgroups_dispose(struct leftover_cgroups *leftover_cgroups, const char *queue,
+void leftover_cgroups_dispose(struct leftover_cgroups *leftovers, const char *queue,
                               const char *name, struct cgroup_task *cgroup) {
-    const int64_t memory_bytes = leftover_bytes(leftover_cgroups->node, cgroup);
-    struct remnant *remnant = remnant_new(queue, name, cgroup);
-    if (!remnant) {
+    const int64_t memory_bytes = leftover_bytes(leftovers->node, cgroup);
+    struct leftover *leftover = leftover_new(queue, name, cgroup);
+    if (!leftover) {
         (void)try_to_remove(cgroup, memory_bytes);
         cgroup_task_free(cgroup);
-    } else if (memory_bytes == 0 && list_count(&leftover_cgroups->put_off) < PUT_OFF_MAX) {
-        list_append(&leftover_cgroups->put_off, &remnant->link);
-        node_use_idle_time(leftover_cgroups->node);
+    } else if (memory_bytes == 0 && list_count(&leftovers->put_off) < PUT_OFF_MAX) {
+        list_append(&leftovers->put_off, &leftover->link);
+        node_use_idle_time(leftovers->node);
     } else {
-        remove_or_keep(leftover_cgroups, remnant, memory_bytes);
+        remove_or_keep(leftovers, leftover, memory_bytes);
     }
 }
 
@@ -186,41 +184,40 @@ static bool is_in_use(const struct node *node, const char *queue, const char *na
 }
 
 static int on_cgroup_found(void *userdata, const char *queue, const char *name) {
-    struct leftover_cgroups *leftover_cgroups = userdata;
+    struct leftover_cgroups *leftovers = userdata;
     struct cgroup_task *cgroup = NULL;
-    if (is_in_use(leftover_cgroups->node, queue, name))
+    if (is_in_use(leftovers->node, queue, name))
         return 0;
-    const int r = cgroup_task_open(leftover_cgroups->node->tree, queue, name, &cgroup);
+    const int r = cgroup_task_open(leftovers->node->tree, queue, name, &cgroup);
     if (r >= 0)
-        leftover_cgroups_dispose(leftover_cgroups, queue, name, cgroup);
+        leftover_cgroups_dispose(leftovers, queue, name, cgroup);
     return r < 0 ? r : 0;
 }
 
-void leftover_cgroups_sweep(struct leftover_cgroups *leftover_cgroups) {
-    const int r =
-        cgroup_tree_each_task(leftover_cgroups->node->tree, on_cgroup_found, leftover_cgroups);
+void leftover_cgroups_sweep(struct leftover_cgroups *leftovers) {
+    const int r = cgroup_tree_each_task(leftovers->node->tree, on_cgroup_found, leftovers);
     if (r < 0)
         (void)log_errno(r, "Cannot clear away the cgroups of ended tasks");
-    remove_put_off(leftover_cgroups);
+    remove_put_off(leftovers);
 }
 
-void leftover_cgroups_drop(struct leftover_cgroups *leftover_cgroups, const char *name) {
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->put_off, link)
-        if (text_equal(remnant->name, name))
-            remove_or_keep(leftover_cgroups, remnant, 0);
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link)
-        if (text_equal(remnant->name, name))
-            cgroup_task_free(MOVE(remnant->cgroup));
+void leftover_cgroups_drop(struct leftover_cgroups *leftovers, const char *name) {
+    LIST_FOREACH (struct leftover, leftover, &leftovers->put_off, link)
+        if (text_equal(leftover->name, name))
+            remove_or_keep(leftovers, leftover, 0);
+    LIST_FOREACH (struct leftover, leftover, &leftovers->kept, link)
+        if (text_equal(leftover->name, name))
+            cgroup_task_free(MOVE(leftover->cgroup));
 }
 
-void leftover_cgroups_leave_tree(struct leftover_cgroups *leftover_cgroups) {
-    remove_put_off(leftover_cgroups);
-    LIST_FOREACH (struct remnant, remnant, &leftover_cgroups->remnants, link) {
-        set_memory(leftover_cgroups, remnant, 0);
-        remnant_free(remnant);
+void leftover_cgroups_leave_tree(struct leftover_cgroups *leftovers) {
+    remove_put_off(leftovers);
+    LIST_FOREACH (struct leftover, leftover, &leftovers->kept, link) {
+        set_memory(leftovers, leftover, 0);
+        leftover_free(leftover);
     }
 }
 
-int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftover_cgroups) {
-    return leftover_cgroups->memory_bytes;
+int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftovers) {
+    return leftovers->memory_bytes;
 }

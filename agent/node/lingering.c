@@ -62,7 +62,7 @@ void lingering_name_processes(const struct execution *execution) {
         ledger_set_cause(execution->ledger, cause);
 }
 
-void lingering_judge_end(struct execution *execution) {
+void lingering_check_keeper(struct execution *execution) {
     if (execution->ledger->stopping == END_NONE && execution->was_seen_outlasting &&
         !records_is_shutting_down(execution->node->records) && execution->lingering_keeper > 0 &&
         kill(execution->lingering_keeper, 0) < 0 && errno == ESRCH) {

@@ -44,7 +44,7 @@ void note_remember_target(struct execution *execution, const struct order *order
     size_t bytes = 0;
     if ((!start->error_path && !script) || launch_encode(&target, &encoded, &bytes) < 0)
         return;
-    if (bytes <= ledger_room_for_note(ledger)) {
+    if (bytes <= ledger_free_bytes(ledger)) {
         memcpy(ledger->data + ledger->note_offset, encoded, bytes);
         ledger->note_bytes = (uint16_t)bytes;
     } else {

@@ -43,7 +43,7 @@ static void raise_peak(int64_t *peak_bytes, int64_t bytes) {
         *peak_bytes = bytes;
 }
 
-static void judge_memory(struct execution *execution, struct reading reading) {
+static void enforce_memory_limit(struct execution *execution, struct reading reading) {
     struct ledger *ledger = execution->ledger;
     if (!execution_is_live(execution))
         return;
@@ -73,7 +73,7 @@ static void on_counted(struct work *work, bool abandoned) {
     if (!execution)
         return;
     execution->measuring = false;
-    judge_memory(execution, count->reading);
+    enforce_memory_limit(execution, count->reading);
 }
 
 /* Without memory for this, the next round tries again. */

@@ -25,7 +25,7 @@ struct shares {
     struct share *queues;
     size_t n_queues;
     bool is_known;
-    bool is_held_up; /* a setting is above what was asked for */
+    bool is_above_wanted; /* a setting is above what was asked for */
     sd_event_source *refresh_source;
     sd_event_source *slice_timer;
 
@@ -98,7 +98,7 @@ static int write_queues(struct shares *shares) {
         settings[i] = share->wanted;
         if (share->booked_cpus_milli > share->wanted.ceiling_cpus_milli) {
             settings[i].ceiling_cpus_milli = share->booked_cpus_milli;
-            shares->is_held_up = true;
+            shares->is_above_wanted = true;
         }
     }
     const int r = cgroup_tree_set_queues(shares->node->tree, settings, shares->n_queues);
@@ -112,7 +112,7 @@ static void check_memory_result(struct shares *shares, int result) {
     (void)log_errno(result, "Cannot limit the memory of all tasks to %s",
                     format_size(shares->memory_limit_bytes).text);
     shares->memory_limit_bytes = 0;
-    shares->is_held_up = true;
+    shares->is_above_wanted = true;
 }
 
 static void lower_memory_limit(struct work *work) {
@@ -135,7 +135,7 @@ static void write_memory_limit(struct shares *shares, int64_t booked_bytes) {
     const struct node *node = shares->node;
     const int64_t capacity_bytes = node->config->node.capacity.amount[RESOURCE_MEMORY];
     const int64_t limit_bytes = MAX(capacity_bytes, booked_bytes);
-    shares->is_held_up |= limit_bytes > capacity_bytes;
+    shares->is_above_wanted |= limit_bytes > capacity_bytes;
     if (shares->is_lowering || limit_bytes == shares->memory_limit_bytes)
         return;
     const bool is_raise =
@@ -156,7 +156,7 @@ static int write_settings(struct shares *shares) {
     const struct node *node = shares->node;
     if (!node->recovered || node->tree_is_stale)
         return 0;
-    shares->is_held_up = false;
+    shares->is_above_wanted = false;
     const int64_t booked_bytes = count_bookings(shares);
     if (node_kernel_limits_memory(node))
         write_memory_limit(shares, booked_bytes);
@@ -202,7 +202,7 @@ void shares_refresh(struct shares *shares) {
 }
 
 void shares_on_release(struct shares *shares) {
-    if (shares->is_held_up)
+    if (shares->is_above_wanted)
         shares_refresh(shares);
 }
 

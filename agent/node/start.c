@@ -265,13 +265,13 @@ int start_attempt(struct node *node, const struct order *order) {
 
     AUTO(start_request_free) struct start_request *request = NULL;
     struct execution *execution = NULL;
-    struct order settled = *order;
+    struct order granted = *order;
     /* The task then goes back to wait, as it does when memory is short. */
-    if (!devices_settle_grant(node, &settled.booking))
+    if (!devices_choose_free(node, &granted.booking))
         return -ENOMEM;
-    int r = request_new(node, &settled, &request);
+    int r = request_new(node, &granted, &request);
     if (r == 0)
-        r = record_execution(node, &settled, &execution);
+        r = record_execution(node, &granted, &execution);
     if (r != 0)
         return r;
     request->execution = execution;

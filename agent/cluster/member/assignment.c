@@ -158,7 +158,7 @@ static void stop(const struct member *member, const struct assignment *assignmen
 }
 
 /* An attempt without an order is killed, since the cluster may be running its task elsewhere. */
-static void dismiss(struct member *member, struct assignment *assignment) {
+static void revoke_one(struct member *member, struct assignment *assignment) {
     list_remove(&assignment->due_link);
     assignment->is_revoked = true;
     if (assignment->is_on_node && !assignment->report.has_ended) {
@@ -173,7 +173,7 @@ static void dismiss(struct member *member, struct assignment *assignment) {
 void assignments_revoke_due(struct member *member) {
     LIST_FOREACH (struct assignment, assignment, &member->due, due_link)
         if (!assignment->name[0])
-            dismiss(member, assignment);
+            revoke_one(member, assignment);
 }
 
 static int start_on_node(struct member *member, const struct assignment *assignment,
@@ -306,7 +306,7 @@ static void on_report(void *userdata, const struct report *report) {
     if (report->has_ended) {
         note_end(member, assignment, &report->outcome);
         if (assignment->is_revoked)
-            dismiss(member, assignment);
+            revoke_one(member, assignment);
         return;
     }
     note_progress(assignment, report);
