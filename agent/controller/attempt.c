@@ -196,6 +196,7 @@ static void fail_for_account(struct controller *controller, struct attempt *atte
 
 static void launch_attempt(struct controller *controller, struct attempt *attempt) {
     struct job *job = attempt->job;
+    assert(attempt->phase == ATTEMPT_LOADING && job->launch);
     attempt->findings = job->launch->findings;
     int r = account_check(controller, job);
     if (r == -EAGAIN)

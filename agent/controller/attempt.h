@@ -3,12 +3,11 @@
 
 #include "agent/controller/job.h"
 #include "agent/runtime/accounts.h"
-#include "model/launch.h"
 #include "model/order.h"
 #include "model/report.h"
 
 enum attempt_phase {
-    ATTEMPT_LOADING,   /* it holds room while the disk is read or written for it */
+    ATTEMPT_LOADING,   /* it holds its resources while the disk is read or written for it */
     ATTEMPT_LAUNCHING, /* the node has it, but no process yet */
     ATTEMPT_RUNNING,
     ATTEMPT_MISSING, /* during recovery: the disk has it as running, and the node has not yet */
@@ -23,7 +22,7 @@ struct attempt {
     struct job *job;
     struct host *host;
     struct task *task;        /* NULL once it has ended */
-    struct sched_run *run;    /* NULL when it holds no room */
+    struct sched_run *run;    /* NULL when it holds no resources */
     bool no_preempt;          /* as it was when the attempt was placed */
     struct findings findings; /* its launch's, which may be dropped before it ends */
     enum end_reason stopping; /* why it is being ended, on our order or by its node; or END_NONE */
@@ -54,7 +53,7 @@ void attempt_set_borrowed(struct controller *controller, struct attempt *attempt
 /* After a change to its order. */
 void attempt_send_order(const struct attempt *attempt);
 
-/* The first of the job's attempts that goes on with what an update has changed since, or NULL. */
+/* The first of the job's attempts that still has the terms from before an update, or NULL. */
 const struct attempt *job_find_earlier_attempt(const struct job *job);
 
 /* A running attempt's latest figures. Also updates `recent_cpus_milli`. */
@@ -67,14 +66,14 @@ void attempt_proceed(struct controller *controller, struct attempt *attempt);
 /* For the job's attempts that wait for its command: launches them if it is loaded, else ends them
  * with `failure`. */
 void attempts_launch(struct controller *controller, struct job *job, const char *failure);
-/* Without the memory to go on: they give up their room, and the job is offered again later. */
+/* For when memory is short: they release their resources, and the job is offered again later. */
 void attempts_put_back(struct controller *controller, struct job *job);
 
 /* Sends the warning unless `kill_at` has come. An attempt that is still loading just goes, and is
  * freed. */
 void attempt_order_stop(struct controller *controller, struct attempt *attempt,
                         enum end_reason reason, usec_t kill_at);
-/* Freezes or thaws it, by its task's two reasons to be suspended. */
+/* Freezes it while a user or a reclaim has its task suspended, and otherwise thaws it. */
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt);
 
 /* Acts on what is new in it. It may free the attempt. */

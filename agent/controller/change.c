@@ -27,7 +27,7 @@ static enum job_state state_after(enum change change, enum job_state state) {
     return change == CHANGE_RELEASE && state == JOB_HELD ? JOB_WAITING : state;
 }
 
-/* Holding or suspending what a lower authority has, takes it over. */
+/* A hold or a suspension also affects a task that a lower authority holds: it takes over. */
 static bool affects(enum change change, enum authority authority, const struct task *task) {
     if (change == CHANGE_RESUME)
         return task->suspended_by_user && !job_state_is_final(task->state);
@@ -56,7 +56,7 @@ enum authority change_holder(const struct job *job, uint32_t number, enum change
 
 static void cancel_attempt(struct controller *controller, struct attempt *attempt,
                            enum change change, const struct actor *actor) {
-    /* A grace would thaw it. */
+    /* A grace would thaw a task that a higher authority has suspended. */
     const bool at_once = change == CHANGE_CANCEL_NOW || attempt->task->held_by > actor->authority;
     const usec_t grace = at_once ? 0 : sched_queue_grace(controller->sched, attempt->queue);
     const usec_t kill_at = usec_add(now_monotonic(), grace);
@@ -106,7 +106,8 @@ static int64_t count_affected(const struct job *job, enum change change, enum au
     return count;
 }
 
-/* Cancelled tasks that never ran fail the job too, but a running one has more to say. */
+/* A job is failed by cancelled tasks that never ran, too. A running task notes its own failure when
+ * it ends. */
 static void settle(struct controller *controller, struct job *job) {
     if (job_state(job) == JOB_CANCELLED)
         job_note_failure(job, 1, END_CANCELLED, NULL);

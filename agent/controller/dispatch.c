@@ -39,7 +39,7 @@ static void execute(struct controller *controller, const struct sched_action *ac
         set_initialized(controller, action->job_userdata, action->kind == SCHED_INITIALIZE);
         break;
     case SCHED_RESERVE:
-        break; /* the core holds the room by itself */
+        break; /* the core keeps the reservation itself */
     case SCHED_CLAIM:
     case SCHED_UNCLAIM:
     case SCHED_MISS:

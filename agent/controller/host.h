@@ -9,7 +9,7 @@
 
 struct host;
 
-/* Each means what its namesake in node.h does. */
+/* Each does what its namesake in node.h does, on this machine or through etcd. */
 struct host_ops {
     int (*apply)(struct host *host, const struct order *order);
     void (*forget)(struct host *host, struct attempt_id id);

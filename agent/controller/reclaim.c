@@ -13,7 +13,7 @@ struct sentence {
 
 static struct formatted time_until(usec_t moment) {
     const usec_t remaining = moment - now_monotonic();
-    /* The moments that we took to get here are not worth reading about. */
+    /* Round it, so that a grace of 30 s is not logged as 29.998 s. */
     const usec_t grain = remaining > 2 * USEC_PER_SEC ? USEC_PER_SEC / 10 : USEC_PER_MSEC;
     return format_duration(remaining > 0 ? (remaining + grain / 2) / grain * grain : 0);
 }

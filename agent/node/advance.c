@@ -3,24 +3,25 @@
  *     requested -> claimed -> running <-> frozen
  *                             -> lingering or warned -> killed -> empty -> settled -> reported
  *
- * It keeps its room until its cgroup is empty, since a process that was signalled still holds its
- * memory. */
+ * It keeps its resources until its cgroup is empty, since a process that was signalled still holds
+ * its memory. */
 #include "agent/node/internal.h"
 #include "base/clock.h"
 #include "base/crash.h"
 #include "base/proc-stat.h"
 #include "systemd/journal.h"
 
+#include <assert.h>
 #include <signal.h>
 
-/* A new process needs well under this to get into its cgroups, and says nothing when it has. */
+/* A new process enters its cgroups in well under this time, and sends no notice when it has. */
 #define LAUNCH_POLL_USEC (2 * USEC_PER_MSEC)
 #define FAULT_RETRY_USEC USEC_PER_SEC
 /* Freeing hundreds of gigabytes takes seconds. */
 #define STUCK_AFTER_USEC (5 * USEC_PER_SEC)
 /* How long an outcome waits for its note, so that whoever hears of the end finds it there. */
 #define NOTE_WAIT_USEC USEC_PER_SEC
-/* Where its room is wanted by a deadline, a slow disk must not use up the time to spare. */
+/* A claim waits for these resources, and a slow disk must not make it miss its deadline. */
 #define NOTE_WAIT_RECLAIMED_USEC (100 * USEC_PER_MSEC)
 #define NOTE_RETRY_USEC (100 * USEC_PER_MSEC)
 
@@ -186,7 +187,7 @@ usec_t execution_follow_warning(struct execution *execution, usec_t now) {
 }
 
 /* Until it is contained, a new process holds the keeper's descriptors and may be outside its
- * cgroup: freezing it would hang the one, and a signal could miss the other. */
+ * cgroup: freezing it could hang the keeper, and a signal to the cgroup could miss it. */
 static void act_on_ledger(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
     if (execution->record->contained) {
@@ -230,7 +231,7 @@ static bool kill_all(struct execution *execution, usec_t now) {
     return false;
 }
 
-/* Whatever outlasts the first process keeps its grace, or its time to finish. */
+/* Processes that outlast the first still get the grace of a stop, or else time to finish. */
 static bool may_outlast(const struct execution *execution) {
     return execution->ledger->stopping != END_NONE ? execution->record->state != PROCESS_LOST
                                                    : lingering_is_allowed(execution);
@@ -280,7 +281,7 @@ static void settle(struct execution *execution) {
     shares_on_release(execution->node->shares);
 }
 
-/* The keeper acts on one request only, so asking again is how a lost one is made up for. */
+/* The request is repeated in case it was lost. The keeper acts on only one. */
 static bool waits_for_note(struct execution *execution, usec_t now) {
     if (!note_is_owed(execution))
         return false;
@@ -295,6 +296,7 @@ static bool waits_for_note(struct execution *execution, usec_t now) {
 }
 
 static void report_end(struct execution *execution) {
+    assert(!execution->reported);
     struct node *node = execution->node;
     struct outcome_message message;
     struct report report = execution_report(execution);

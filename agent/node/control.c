@@ -98,7 +98,7 @@ void node_get_usage(struct node *node, struct attempt_id id, struct attempt_usag
     *ret_usage = execution ? outcome_usage(execution) : usage_unknown;
     if (!execution || !record_is_running(execution->record))
         return;
-    /* A peak that has been shown must not shrink later. */
+    /* Keep the peaks, so that a user never sees one shrink. */
     struct attempt_usage *peaks = &execution->ledger->usage;
     peaks->peak_vmem_bytes = ret_usage->peak_vmem_bytes;
     peaks->peak_memory_without_cache_bytes = ret_usage->peak_memory_without_cache_bytes;

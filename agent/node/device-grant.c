@@ -1,6 +1,6 @@
 /* The controller grants a device by its position in a list, and the list of GPUs changes when one
- * comes or goes. The node's records name the files that attempts hold, so the node has the last
- * word on which devices are free. */
+ * comes or goes. The node's records name the files that attempts hold, so only the node can tell
+ * which devices are free. */
 #include "agent/node/devices.h"
 #include "agent/node/internal.h"
 #include "base/array.h"

@@ -40,7 +40,7 @@ static struct cgroup_device_range *find_range(const struct cgroup_devices *devic
     return NULL;
 }
 
-/* These two take room for one more range at most. */
+/* Each of these two adds at most one range to the list. */
 
 static void deny(struct cgroup_devices *denied, struct cgroup_device_range range) {
     if (!find_range(denied, range))

@@ -68,8 +68,8 @@ int environment_of_node(const struct node *node, const struct order *order, char
     return 0;
 }
 
-/* What a task was given says nothing about a job that it submits, which may run on another node.
- * With the mark, that job would even pass for a part of the task. */
+/* A job that is submitted from inside a task must not inherit the variables that the node set for
+ * that task. It may run on another node, and with the mark it would count as part of the task. */
 static bool was_given(const char *variable, bool had_gpus) {
     return variable_value(variable, CGROUP_MARK_VARIABLE) ||
            variable_value(variable, KEEP_THREADS_VARIABLE) ||

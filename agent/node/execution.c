@@ -2,12 +2,15 @@
 #include "base/clock.h"
 #include "base/proc-stat.h"
 
+#include <assert.h>
+
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t now, void *userdata) {
     execution_advance(userdata);
     return 0;
 }
 
 int execution_new(struct node *node, uint32_t slot, struct execution **ret_execution) {
+    assert(!node->slots.executions[slot]);
     AUTO_FREE struct execution *execution = malloc(sizeof *execution);
     if (!execution)
         return -ENOMEM;
@@ -57,12 +60,13 @@ static int on_oom(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t
 }
 
 void execution_attach_cgroup(struct execution *execution, struct cgroup_task *cgroup) {
+    assert(!execution->cgroup);
     execution->cgroup = cgroup;
     execution->leader_named = false;
     execution->account = taskstats_account_new(execution->node->taskstats,
                                                record_claimant(execution->record) != CLAIMANT_NONE);
     poller_add(execution->node->poller, execution);
-    /* Without this the limit still holds, and the task's end still shows that it was hit. */
+    /* If this fails, the limit still holds, and the outcome still says that it was hit. */
     const int oom_fd = cgroup_task_oom_fd(cgroup);
     if (oom_fd >= 0)
         (void)sd_event_add_io(execution->node->event, &execution->oom_source, oom_fd, EPOLLIN,
@@ -87,8 +91,7 @@ int execution_reopen_cgroup(struct execution *execution) {
     if (r < 0)
         return r;
     execution_attach_cgroup(execution, cgroup);
-    /* Without cgroups this is how its processes are found, and a stop may ask before it is woken.
-     */
+    /* Without cgroups this finds its processes, which a stop may list before the next advance. */
     (void)cgroup_task_set_leader(cgroup, record_claimant(execution->record), ledger->start_ticks,
                                  ledger->uid);
     /* On v1, a process that was killed for memory while no agent watched takes the rest with it. */

@@ -92,11 +92,11 @@ void execution_stop(struct execution *execution, enum end_reason reason, int sig
 /* Sends what is due of a stop's warning. Returns when to call it again. */
 usec_t execution_follow_warning(struct execution *execution, usec_t now);
 
-/* Whether it must stand still at the fence. Once that is lifted, this gives it back the time that
- * it stood, and has it thawed. */
+/* Whether the fence requires it to be frozen. Once the fence has moved on, this has it thawed, and
+ * extends its time limit by the time for which it was frozen. */
 bool execution_follow_fence(struct execution *execution, usec_t now);
 
-/* It still runs, whatever has become of its first process, so it has not ended before now. */
+/* Records that some of its processes still run, so that its end is not dated before now. */
 void execution_note_outlasting(struct execution *execution);
 
 /* Its first process has ended, or will never exist. */

@@ -34,7 +34,7 @@ struct node {
     int proc_fd;
     bool is_private;
     bool recovered;
-    bool is_shutting_down; /* its keeper, when we last looked */
+    bool is_shutting_down; /* the keeper was, when we last looked */
     struct fault fault;
     struct node_status status;
     struct health_command *health_command;
@@ -65,7 +65,7 @@ struct node {
 bool node_kernel_limits_memory(const struct node *node);
 /* Has leftover_cgroups_step() called once the loop is idle and no start is under way. */
 void node_use_idle_time(const struct node *node);
-/* Soon, and nothing starts until then. */
+/* Makes the cgroup tree again, soon. No task starts until then. */
 void node_remake_tree(struct node *node);
 
 /* fault.c: why no task can start */
@@ -100,7 +100,7 @@ void slots_give_back(struct node *node, uint32_t slot);
 
 /* Does nothing if the attempt is on record already. */
 int start_attempt(struct node *node, const struct order *order);
-/* Sends as many of the waiting requests as the keeper has room for. */
+/* Sends as many of the waiting requests as the keeper can take. */
 void start_send_waiting(struct node *node);
 /* Has all that were sent and not answered sent again. */
 void start_resend(struct node *node);
@@ -128,15 +128,15 @@ bool devices_add_variables(const struct node *node, const struct device_grant *g
 
 /* Its first process has exited, and whatever is left has not been found idle. */
 bool lingering_is_allowed(const struct execution *execution);
-/* For when there is no time to watch them. */
+/* Decides from one look, for a stop that cannot wait while they are watched. */
 bool lingering_is_at_work(const struct execution *execution);
 /* Finds them idle, or stops the attempt when their time is up. Returns when to call it again. */
 usec_t lingering_follow(struct execution *execution, usec_t now);
-/* Once they have gone. They have not finished if systemd killed them with the keeper. */
+/* Once they have gone: ends the attempt as node-lost if they were killed with the keeper. */
 void lingering_check_keeper(struct execution *execution);
-/* While they stand still. Their time begins again afterwards. */
+/* Call it while they are frozen. Their time to finish starts afresh when they thaw. */
 void lingering_pause(struct execution *execution);
-/* As the cause of a stop. */
+/* Records their names as the cause of the stop. */
 void lingering_name_processes(const struct execution *execution);
 
 /* note.c: the outcome's message, at the end of the task's error file */
@@ -174,7 +174,7 @@ int shares_new(struct node *node, struct shares **ret_shares);
 void shares_free(struct shares *shares);
 /* Has the settings written soon. */
 void shares_refresh(struct shares *shares);
-/* The same, if one was held up by a booking that has now ended. */
+/* A booking has ended. Does the same, if bookings kept a setting above its wanted value. */
 void shares_on_release(struct shares *shares);
 /* Waits until no thread uses the tree, and forgets what was written to it. */
 void shares_leave_tree(struct shares *shares);
@@ -183,7 +183,7 @@ void shares_leave_tree(struct shares *shares);
 
 int poller_new(struct node *node, struct poller **ret_poller);
 void poller_free(struct poller *poller);
-/* If it has such a limit. It leaves through its `polled_link`. */
+/* Does nothing unless it has such a limit. Removing its `polled_link` ends the polling. */
 void poller_add(struct poller *poller, struct execution *execution);
 
 /* leftover-cgroups.c: cgroups that have outlived their attempts */
@@ -201,5 +201,5 @@ bool leftover_cgroups_step(struct leftover_cgroups *leftovers);
 void leftover_cgroups_drop(struct leftover_cgroups *leftovers, const char *name);
 /* Lets go of all. It may call back. */
 void leftover_cgroups_leave_tree(struct leftover_cgroups *leftovers);
-/* What tmpfs files still hold in them. */
+/* The memory that tmpfs files still hold in them. */
 int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftovers);

@@ -11,7 +11,7 @@
 
 enum {
     CHECKS_AT_ONCE = 64,
-    /* A loop that is never idle removes the rest at once. */
+    /* Beyond this many, a cgroup is removed at once, since the loop may never be idle. */
     PUT_OFF_MAX = 8,
 };
 
@@ -28,7 +28,7 @@ struct leftover_cgroups {
     struct list kept;
     int64_t memory_bytes;
     sd_event_source *timer;
-    /* Of kept that could go now, but let the next task start first. */
+    /* These could be removed now. That waits for idle time, so that the next task starts first. */
     struct list put_off;
 };
 
@@ -154,7 +154,7 @@ void leftover_cgroups_free(struct leftover_cgroups *leftovers) {
     free(leftovers);
 }
 
-/* What there is no memory to keep, the next agent's sweep finds. */
+/* If allocation fails, try once to remove the cgroup. The next agent removes whatever is left. */
 void leftover_cgroups_dispose(struct leftover_cgroups *leftovers, const char *queue,
                               const char *name, struct cgroup_task *cgroup) {
     const int64_t memory_bytes = leftover_bytes(leftovers->node, cgroup);

@@ -12,7 +12,8 @@
 static int on_wake(sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     status_review_health(node);
-    /* One at a time, so that the room which one frees is filled before the next is looked at. */
+    /* One at a time, so that the controller can replace an ended task before we turn to the next.
+     */
     if (!list_is_empty(&node->awake))
         execution_advance(CONTAINER_OF(node->awake.next, struct execution, awake_link));
     if (!list_is_empty(&node->awake))
@@ -20,8 +21,8 @@ static int on_wake(sd_event_source *source, void *userdata) {
     return 0;
 }
 
-/* While the keeper forks we stay asleep: the kernel would take our CPU for a busy one, and put the
- * new task on another, behind one that is running. */
+/* Do no work while the keeper forks. The kernel would see our CPU as busy, and queue the new task
+ * behind a running one on another CPU. */
 static int on_idle(UNUSED sd_event_source *source, void *userdata) {
     struct node *node = userdata;
     if (node->n_sent == 0 && leftover_cgroups_step(node->leftover_cgroups))
@@ -63,7 +64,7 @@ static int open_tree(const struct node *node, struct cgroup_tree **ret_tree) {
     if (r < 0)
         return log_errno(r, "Cannot set up the cgroups%s%s", options.root ? " in " : "",
                          options.root ? options.root : "");
-    /* The keeper may be reading it. */
+    /* Write it only if it has changed, since the keeper may be reading it. */
     struct cgroup_freezer freezer;
     struct cgroup_freezer *on_record = &records_fence(node->records)->freezer;
     cgroup_tree_get_freezer(*ret_tree, &freezer);
@@ -279,10 +280,11 @@ static int recover_execution(struct node *node, uint32_t slot) {
     const int r = execution_new(node, slot, &execution);
     if (r != 0)
         return r;
-    /* Its request went with the last agent. If a copy is still on its way, it finds this. */
+    /* The last agent's start request is lost. Withdraw it, in case the keeper has yet to read it.
+     */
     struct record *record = execution->record;
     (void)record_claim(record, record_serial(record), CLAIMANT_WITHDRAWN);
-    /* The attempt tries again if this fails, and says so. */
+    /* If this fails, execution_advance() tries again and logs the error. */
     if (execution->ledger->phase == PHASE_LIVE && record_claimant(record) > 0)
         (void)execution_reopen_cgroup(execution);
     execution_wake(execution);

@@ -1,5 +1,5 @@
 /* The node: the half of the agent that starts, limits, freezes and kills attempts on this machine.
- * It knows nothing of jobs or policy, and this header is all that the controller sees of it.
+ * It knows nothing of jobs or policy, and this header is all that the rest of the agent sees.
  *
  * No call blocks, and none calls back before it returns. What a call was told is recorded before
  * it takes effect, where it outlives a crash of the agent, so the next agent finishes whatever was
@@ -57,7 +57,7 @@ int node_set_shares(struct node *node, const struct queue_share *shares, size_t 
  * can fail: -ENOMEM means that the task should go back to wait. Once it has succeeded, the end is
  * sure to be reported, and a later failure comes there, as END_LAUNCH_FAILED. */
 int node_apply(struct node *node, const struct order *order);
-/* The outcome is safe on disk. */
+/* Frees its record, once its outcome is safe on disk. */
 void node_forget(struct node *node, struct attempt_id id);
 
 /* When `due` comes, on CLOCK_BOOTTIME, the attempts with `is_fenced` are frozen, even if the agent
@@ -90,7 +90,7 @@ struct node_ability {
     const char *advice;    /* why there is nothing better and how to get it; NULL if best */
 };
 
-/* Returns false past the last. */
+/* Returns false if there is none at that position. */
 bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability);
 /* "v2", "v1", "hybrid" or "none". */
 const char *node_cgroup_layout(const struct node *node);

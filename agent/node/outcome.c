@@ -13,7 +13,7 @@ static int64_t first_known(int64_t best, int64_t second_best) {
     return best != FIGURE_UNKNOWN ? best : second_best;
 }
 
-/* In place of the counters that the cgroup lacks. */
+/* Reads from /proc the figures that the cgroup has no counter for. */
 static void add_live_processes(const struct execution *execution, struct attempt_usage *usage) {
     pid_t *pids = NULL;
     size_t n_pids = 0;
@@ -60,7 +60,7 @@ static void add_leader(const struct process_end *end, struct attempt_usage *usag
         MAX(usage->peak_memory_without_cache_bytes, end->peak_resident_bytes);
 }
 
-/* Each file that is read is a percent or two of all that a brief task costs. */
+/* Read as few files as possible: each adds a percent or two to the cost of a brief task. */
 static unsigned counters_to_read(const struct execution *execution,
                                  const struct taskstats_totals *totals) {
     if (record_is_running(execution->record))
@@ -135,7 +135,7 @@ static enum end_reason find_reason(const struct execution *execution) {
     return record->end.signal != 0 ? END_SIGNALED : END_EXITED;
 }
 
-/* What ended while no agent watched did not run until an agent came back. */
+/* An attempt that ended while no agent ran ended then, not when the next agent noticed. */
 static usec_t find_end_realtime(const struct execution *execution) {
     const struct ledger *ledger = execution->ledger;
     const usec_t first_ended = execution->record->end.realtime;

@@ -76,7 +76,7 @@ static void on_counted(struct work *work, bool abandoned) {
     enforce_memory_limit(execution, count->reading);
 }
 
-/* Without memory for this, the next round tries again. */
+/* If allocation fails, the next round tries again. */
 static void start_count(struct poller *poller, struct execution *execution,
                         const struct process_set *current) {
     struct count *count = malloc(sizeof *count);
@@ -154,7 +154,7 @@ static void sample_new_processes(struct poller *poller, struct execution *execut
 static void poll_execution(struct poller *poller, struct execution *execution) {
     if (execution->killed_since != 0 || !execution_has_executed(execution))
         return;
-    /* Processes that have not run since they were judged have neither grown nor forked. */
+    /* Processes that have not run since the last sample have neither grown nor forked. */
     const uint64_t activity = process_set_activity(&execution->processes);
     if (activity != 0 && activity == execution->activity)
         return;

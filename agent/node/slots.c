@@ -1,6 +1,8 @@
 #include "agent/node/internal.h"
 #include "base/array.h"
 
+#include <assert.h>
+
 int slots_load(struct node *node) {
     struct slots *slots = &node->slots;
     const uint32_t count = records_count(node->records);
@@ -37,6 +39,7 @@ int slots_take(struct node *node, uint32_t *ret_slot) {
 }
 
 void slots_give_back(struct node *node, uint32_t slot) {
+    assert(!node->slots.executions[slot] && node->slots.n_free < node->slots.count);
     ledger_of(records_get(node->records, slot))->phase = PHASE_FREE;
     node->slots.free[node->slots.n_free++] = slot;
 }

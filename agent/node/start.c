@@ -9,6 +9,7 @@
 #include "base/array.h"
 #include "base/crash.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +21,7 @@ enum {
 void start_request_free(struct start_request *request) {
     if (!request)
         return;
+    assert(!request->is_sent || request->execution->node->n_sent > 0);
     if (request->is_sent && --request->execution->node->n_sent == 0)
         node_use_idle_time(request->execution->node);
     list_remove(&request->link);
@@ -94,7 +96,7 @@ static int request_new(const struct node *node, const struct order *order,
     return 0;
 }
 
-/* The cgroup says what the mark is, so it joins the environment last. */
+/* The mark is known only once the cgroup is made, so it is added to the encoded launch. */
 static int add_mark(struct start_request *request, const char *mark) {
     if (!mark || request->is_marked)
         return 0;

@@ -111,7 +111,7 @@ bool orders_have_rebooted(const struct remote *remote);
 void orders_give_up(struct remote *remote);
 void orders_free(struct remote *remote);
 
-/* desk.c: the requests of all nodes */
+/* rpc/server.c: the requests of all nodes */
 
 /* A key of from/NODE/call/. */
 int rpc_server_take(struct leader *leader, const char *node, const char *name, const char *text);

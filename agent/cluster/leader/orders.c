@@ -195,7 +195,7 @@ static void tell_controller(const struct remote *remote, struct order_key *key) 
 int orders_take_report(struct remote *remote, const char *name, const char *text, bool acts) {
     struct order_key *key = find_by_name(remote, name);
     if (!key) {
-        delete_keys(remote, name); /* it crossed with the end of its order */
+        delete_keys(remote, name); /* its order was deleted while it was on its way */
         return 0;
     }
     struct report report;
@@ -251,7 +251,7 @@ static usec_t realtime_of(usec_t moment) {
     return now_realtime() - (now_monotonic() - moment);
 }
 
-/* So that the time for which its node was down is not put on its account. 0 for now. */
+/* When the attempt last ran, so that it is not charged for its node's downtime. 0 means now. */
 static usec_t last_seen_realtime(const struct remote *remote, const struct order_key *key) {
     if (is_from_before_reboot(remote, key))
         return MIN(now_realtime(), MAX(remote->profile.last_boot_realtime,

@@ -1,6 +1,6 @@
 /* A node's state, from its keys:
  *
- *     present                active, or unhealthy by its own word; rebooted for a moment
+ *     present                active, or unhealthy if it says so; briefly rebooted
  *     alive, not present     unhealthy, or shutdown if it said so: its tasks may run, so they stay
  *     neither                lost, or still shutdown: its fenced tasks are frozen, so they move
  *
@@ -19,7 +19,7 @@
 
 /* Longer than a restart of an agent, or than all of them need to come back after an outage. */
 #define EXCUSED_USEC (10 * USEC_PER_SEC)
-/* A machine that keeps rebooting gets no task to lose each time. */
+/* A rebooted node waits this long for tasks, in case it is about to reboot again. */
 #define REBOOTED_USEC (5 * USEC_PER_SEC)
 #define RETRY_USEC USEC_PER_SEC
 
@@ -82,8 +82,8 @@ const char *remotes_require_format(struct leader *leader, int format) {
             return remote->host->name;
         known_by_all = MIN(known_by_all, remote->profile.format);
     }
-    /* This is in etcd before the batch that needs it. No less than what all know, since the key may
-     * be above `format` already. */
+    /* The key reaches etcd before the batch that needs it. It may be above `format` already, so
+     * write the highest format that all nodes know, which cannot lower it. */
     if (leader->required_format < format) {
         char text[24];
         (void)snprintf(text, sizeof(text), "%" PRId64, known_by_all);
@@ -267,7 +267,7 @@ void remote_review(struct remote *remote) {
         return;
     if (remote->lost_revision > remote->profile_revision && !remote->is_alive)
         remote->is_lost = true;
-    /* So that a job from before its node joined keeps its id to itself from now on. */
+    /* New jobs must not reuse the ids of jobs that the node ran before it joined. */
     leader->controller->last_job_id =
         MAX(leader->controller->last_job_id, remote->profile.last_own_job);
     remote->host->config_differs =

@@ -13,7 +13,8 @@
 #define SHARES_DELAY_USEC (50 * USEC_PER_MSEC)
 #define USAGE_FIRST_USEC USEC_PER_SEC
 #define USAGE_EVERY_USEC (5 * USEC_PER_SEC)
-/* Reading figures costs system calls on the loop. Past either limit, the rest are left unknown. */
+/* Reading figures costs system calls on the loop. Beyond either limit, the rest are left unknown.
+ */
 #define USAGE_BUDGET_USEC (50 * USEC_PER_MSEC)
 
 enum {
@@ -91,7 +92,7 @@ void member_note_bookings(struct member *member) {
 
 static int on_shares_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
     const struct member *member = userdata;
-    /* Until it has its orders, what the last agent set is the best there is. */
+    /* Until the orders have been read, keep the last agent's settings. */
     const int r = member->is_synced ? member_set_shares(member) : 0;
     if (r < 0)
         log_errno(r, "Cannot give the queues their shares in the kernel");
