@@ -288,8 +288,7 @@ static int compare_ids(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* In the order of their ids, each goes to the end of its waiting list, which is still in the cache.
- */
+/* In the order of their ids, each is appended to its list, whose end is still in the cache. */
 static int offer_jobs(struct controller *controller) {
     AUTO_FREE struct numbered_job *jobs = calloc(controller->jobs.count + 1, sizeof(*jobs));
     if (!jobs)

@@ -86,7 +86,7 @@ static void on_unpacked(struct work *work, bool abandoned) {
     } else if (!abandoned) {
         entry->valid_until = USEC_NEVER;
         cache->unpacked(cache->userdata, entry->job);
-        /* A failure answers for those who waited, and no others. */
+        /* A failure is not cached: it fails only the attempts that were waiting for it. */
         entry->valid_until = entry->failure[0] ? 0 : now_monotonic() + ACCOUNT_VALID_USEC;
     }
 }
