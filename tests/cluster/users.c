@@ -11,7 +11,7 @@
 enum {
     SUBMISSIONS_MAX = 30,
     /* More than one entry of the log holds, and thirty of them make the leader write a snapshot. */
-    BULK_BYTES = 300 * 1024,
+    BULK_BYTES = 400 * 1024,
 };
 
 struct submission {
