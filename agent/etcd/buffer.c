@@ -21,9 +21,9 @@ static char *extend(struct etcd_buffer *buffer, size_t size) {
 }
 
 void etcd_buffer_add(struct etcd_buffer *buffer, const void *data, size_t size) {
-    char *room = size > 0 ? extend(buffer, size) : NULL;
-    if (room)
-        memcpy(room, data, size);
+    char *added = size > 0 ? extend(buffer, size) : NULL;
+    if (added)
+        memcpy(added, data, size);
 }
 
 void etcd_buffer_add_text(struct etcd_buffer *buffer, const char *text) {

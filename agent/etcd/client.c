@@ -5,55 +5,54 @@
 
 #include <sys/eventfd.h>
 
-static void send_letter(struct etcd *etcd, struct etcd_mailbox *mailbox,
-                        struct etcd_letter *letter) {
+static void send_mail(struct etcd *etcd, struct etcd_mailbox *mailbox, struct etcd_mail *mail) {
     pthread_mutex_lock(&etcd->mutex);
-    const bool was_empty = list_is_empty(&mailbox->letters);
-    list_append(&mailbox->letters, &letter->link);
+    const bool was_empty = list_is_empty(&mailbox->mails);
+    list_append(&mailbox->mails, &mail->link);
     pthread_mutex_unlock(&etcd->mutex);
     if (was_empty)
         (void)eventfd_write(mailbox->event_fd, 1);
 }
 
-void etcd_send_to_thread(struct etcd *etcd, struct etcd_letter *letter) {
-    send_letter(etcd, &etcd->to_thread, letter);
+void etcd_send_to_thread(struct etcd *etcd, struct etcd_mail *mail) {
+    send_mail(etcd, &etcd->to_thread, mail);
 }
 
-void etcd_send_to_loop(struct etcd *etcd, struct etcd_letter *letter) {
-    send_letter(etcd, &etcd->to_loop, letter);
+void etcd_send_to_loop(struct etcd *etcd, struct etcd_mail *mail) {
+    send_mail(etcd, &etcd->to_loop, mail);
 }
 
 /* Says whether the client goes on. */
-static bool collect(struct etcd *etcd, struct etcd_mailbox *mailbox, struct list *letters) {
+static bool collect(struct etcd *etcd, struct etcd_mailbox *mailbox, struct list *mails) {
     eventfd_t ignored;
     (void)eventfd_read(mailbox->event_fd, &ignored);
     pthread_mutex_lock(&etcd->mutex);
-    list_splice(letters, &mailbox->letters);
+    list_splice(mails, &mailbox->mails);
     const bool goes_on = !etcd->is_quitting;
     pthread_mutex_unlock(&etcd->mutex);
     return goes_on;
 }
 
-static void open_first(struct list *letters, bool is_closing) {
-    struct etcd_letter *letter = CONTAINER_OF(list_pop(letters), struct etcd_letter, link);
-    letter->open(letter, is_closing);
+static void handle_first(struct list *mails, bool is_closing) {
+    struct etcd_mail *mail = CONTAINER_OF(list_pop(mails), struct etcd_mail, link);
+    mail->handle(mail, is_closing);
 }
 
-static void open_all(struct list *letters, bool is_closing) {
-    while (!list_is_empty(letters))
-        open_first(letters, is_closing);
+static void handle_all(struct list *mails, bool is_closing) {
+    while (!list_is_empty(mails))
+        handle_first(mails, is_closing);
 }
 
 static void run_thread(struct work *work) {
     struct etcd *etcd = CONTAINER_OF(work, struct etcd, work);
     struct etcd_gateway *gateway = &etcd->gateway;
-    struct list letters;
-    list_init(&letters);
+    struct list mails;
+    list_init(&mails);
     for (bool goes_on = true; goes_on;) {
         const usec_t next = etcd_gateway_run(gateway);
         if (etcd_http_wait(gateway->http, etcd->to_thread.event_fd, next - now_monotonic()))
-            goes_on = collect(etcd, &etcd->to_thread, &letters);
-        open_all(&letters, false);
+            goes_on = collect(etcd, &etcd->to_thread, &mails);
+        handle_all(&mails, false);
     }
     /* Closing a connection writes to it, and only here is SIGPIPE sure to be blocked. */
     LIST_FOREACH (struct etcd_exchange, exchange, &gateway->exchanges, link)
@@ -64,13 +63,13 @@ static void run_thread(struct work *work) {
 static void on_thread_ended(UNUSED struct work *work, UNUSED bool abandoned) {
 }
 
-static int on_letters(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
-                      void *userdata) {
+static int on_mail(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
+                   void *userdata) {
     struct etcd *etcd = userdata;
-    (void)collect(etcd, &etcd->to_loop, &etcd->unopened);
+    (void)collect(etcd, &etcd->to_loop, &etcd->unhandled);
     etcd->is_dispatching = true;
-    while (!etcd->is_freed && !list_is_empty(&etcd->unopened))
-        open_first(&etcd->unopened, false);
+    while (!etcd->is_freed && !list_is_empty(&etcd->unhandled))
+        handle_first(&etcd->unhandled, false);
     etcd->is_dispatching = false;
     if (etcd->is_freed)
         etcd_free(etcd);
@@ -82,10 +81,10 @@ static struct etcd *etcd_allocate(void) {
     if (!etcd)
         return NULL;
     list_init(&etcd->requests);
-    list_init(&etcd->unopened);
+    list_init(&etcd->unhandled);
     list_init(&etcd->gateway.exchanges);
-    list_init(&etcd->to_thread.letters);
-    list_init(&etcd->to_loop.letters);
+    list_init(&etcd->to_thread.mails);
+    list_init(&etcd->to_loop.mails);
     etcd->to_thread.event_fd = etcd->to_loop.event_fd = -1;
     etcd->work = (struct work){.run = run_thread, .done = on_thread_ended};
     pthread_mutex_init(&etcd->mutex, NULL);
@@ -107,8 +106,7 @@ static int start(struct etcd *etcd, sd_event *event, const struct etcd_options *
     if (r >= 0)
         r = open_mailbox(&etcd->to_loop);
     if (r >= 0)
-        r = sd_event_add_io(event, &etcd->source, etcd->to_loop.event_fd, EPOLLIN, on_letters,
-                            etcd);
+        r = sd_event_add_io(event, &etcd->source, etcd->to_loop.event_fd, EPOLLIN, on_mail, etcd);
     if (r >= 0)
         r = worker_new(event, 1, &etcd->worker);
     return r < 0 ? r : worker_submit(etcd->worker, &etcd->work);
@@ -142,9 +140,9 @@ void etcd_free(struct etcd *etcd) {
         return;
     stop_thread(etcd);
     /* There are letters for the thread only if it never ran. */
-    open_all(&etcd->to_thread.letters, true);
-    open_all(&etcd->unopened, true);
-    open_all(&etcd->to_loop.letters, true);
+    handle_all(&etcd->to_thread.mails, true);
+    handle_all(&etcd->unhandled, true);
+    handle_all(&etcd->to_loop.mails, true);
     etcd_free_requests(etcd);
 
     etcd_http_free(etcd->gateway.http);

@@ -7,21 +7,21 @@
 
 #include <pthread.h>
 
-struct etcd_letter {
+struct etcd_mail {
     /* Runs on the side that it was sent to. `is_closing` means: free what is left, and no more. */
-    void (*open)(struct etcd_letter *letter, bool is_closing);
+    void (*handle)(struct etcd_mail *mail, bool is_closing);
     struct list link;
 };
 
 struct etcd_mailbox {
-    struct list letters;
+    struct list mails;
     int event_fd;
 };
 
 struct etcd {
     /* The loop's. */
     struct list requests;
-    struct list unopened;
+    struct list unhandled;
     sd_event_source *source;
     struct worker *worker;
     bool is_dispatching;
@@ -40,8 +40,8 @@ struct etcd {
     bool is_quitting;
 };
 
-void etcd_send_to_thread(struct etcd *etcd, struct etcd_letter *letter);
-void etcd_send_to_loop(struct etcd *etcd, struct etcd_letter *letter);
+void etcd_send_to_thread(struct etcd *etcd, struct etcd_mail *mail);
+void etcd_send_to_loop(struct etcd *etcd, struct etcd_mail *mail);
 
 /* For when the thread has ended. */
 void etcd_free_requests(struct etcd *etcd);

@@ -45,7 +45,7 @@ void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, use
     endpoints->current = after(endpoints, endpoints->current);
     for (size_t i = 0; i < endpoints->count && endpoints->current->avoid_until > now; i++)
         endpoints->current = after(endpoints, endpoints->current);
-    endpoints->turn++;
+    endpoints->generation++;
 }
 
 /* Haste helps only while there is somewhere better to go. After that it would shut out a machine so

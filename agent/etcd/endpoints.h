@@ -15,7 +15,7 @@ struct etcd_endpoints {
     struct etcd_endpoint *items;
     size_t count;
     struct etcd_endpoint *current;
-    uint64_t turn; /* counts the times that `current` was chosen */
+    uint64_t generation; /* counts the times that `current` was chosen */
 };
 
 int etcd_endpoints_init(struct etcd_endpoints *endpoints, char *const *urls);

@@ -60,7 +60,7 @@ void etcd_txn_get(struct etcd_txn *txn, const char *key);
 /* A step taken if a condition does not hold. */
 void etcd_txn_else_get(struct etcd_txn *txn, const char *key);
 /* Whether that many more steps, with that many bytes of keys and values, keep it in the limits. */
-bool etcd_txn_has_room(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes);
+bool etcd_txn_can_add(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes);
 
 /* ---- Requests ---- */
 

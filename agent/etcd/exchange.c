@@ -8,7 +8,7 @@
 
 #define PAUSE (200 * USEC_PER_MSEC)
 /* An endpoint that was given less than this, as at the end of a request's time, is not to blame. */
-#define FAIR_TRIAL (250 * USEC_PER_MSEC)
+#define FAILOVER_TIMEOUT_MIN (250 * USEC_PER_MSEC)
 
 enum {
     /* Each takes a connection, and each new connection a handshake. */
@@ -36,7 +36,7 @@ static void stop_post(struct etcd_exchange *exchange) {
         return;
     etcd_http_stop(gateway->http, &exchange->post);
     gateway->n_bulk_posts -= exchange->type->is_bulk;
-    gateway->has_news = true;
+    gateway->has_progress = true;
 }
 
 void etcd_exchange_end(struct etcd_exchange *exchange) {
@@ -52,14 +52,14 @@ void etcd_exchange_begin(struct etcd_exchange *exchange, const struct etcd_excha
     exchange->start_at = 0;
     exchange->n_failures = 0;
     list_append(&exchange->gateway->exchanges, &exchange->link);
-    exchange->gateway->has_news = true;
+    exchange->gateway->has_progress = true;
 }
 
 void etcd_exchange_pause(struct etcd_exchange *exchange) {
     exchange->start_at = now_monotonic() + PAUSE;
 }
 
-void etcd_exchange_blame(struct etcd_exchange *exchange, const char *format, ...) {
+void etcd_exchange_set_failure(struct etcd_exchange *exchange, const char *format, ...) {
     const struct etcd_endpoint *endpoint =
         exchange->endpoint ?: exchange->gateway->endpoints.current;
     char cause[ETCD_HTTP_CAUSE_SIZE];
@@ -84,7 +84,7 @@ static bool may_repeat(const struct etcd_exchange *exchange) {
 static void fail_over(struct etcd_exchange *exchange, enum fault fault) {
     struct etcd_endpoints *endpoints = &exchange->gateway->endpoints;
     etcd_endpoint_failed(exchange->endpoint, exchange->failure);
-    if (exchange->turn == endpoints->turn)
+    if (exchange->generation == endpoints->generation)
         etcd_endpoints_move_on(endpoints, fault != FAULT_DEAD, now_monotonic());
     if (fault != FAULT_DECLINED && !may_repeat(exchange)) {
         give_up(exchange);
@@ -103,10 +103,11 @@ static void start_post(struct etcd_exchange *exchange, usec_t now) {
         type->compose(exchange);
     }
     exchange->endpoint = gateway->endpoints.current;
-    exchange->turn = gateway->endpoints.turn;
+    exchange->generation = gateway->endpoints.generation;
     exchange->start_at = now;
     exchange->answer_by =
-        MIN(exchange->deadline, type->patience ? now + type->patience : USEC_NEVER);
+        MIN(exchange->deadline,
+            type->first_reply_timeout ? now + type->first_reply_timeout : USEC_NEVER);
     exchange->n_scanned = 0;
 
     AUTO_FREE char *url = text_format("%s%s", exchange->endpoint->url, type->path);
@@ -116,7 +117,7 @@ static void start_post(struct etcd_exchange *exchange, usec_t now) {
         gateway->n_bulk_posts += type->is_bulk;
         return;
     }
-    etcd_exchange_blame(exchange, "no memory for the request");
+    etcd_exchange_set_failure(exchange, "no memory for the request");
     etcd_exchange_pause(exchange);
 }
 
@@ -125,11 +126,12 @@ static void reject_reply(struct etcd_exchange *exchange, const char *text, size_
     const char *line_end = memchr(text, '\n', size);
     const size_t length = MIN(line_end ? (size_t)(line_end - text) : size, EXCERPT_BYTES_MAX);
     if (status == HTTP_NOT_FOUND)
-        etcd_exchange_blame(exchange, "it has no JSON gateway (HTTP 404); use the client port of "
-                                      "etcd 3.4 or later, with enable-grpc-gateway");
+        etcd_exchange_set_failure(exchange,
+                                  "it has no JSON gateway (HTTP 404); use the client port of "
+                                  "etcd 3.4 or later, with enable-grpc-gateway");
     else
-        etcd_exchange_blame(exchange, "the reply is not etcd's (HTTP %ld): %.*s", status,
-                            (int)length, text);
+        etcd_exchange_set_failure(exchange, "the reply is not etcd's (HTTP %ld): %.*s", status,
+                                  (int)length, text);
     fail_over(exchange,
               status == HTTP_OK || status >= HTTP_SERVER_ERROR ? FAULT_UNSURE : FAULT_DECLINED);
 }
@@ -141,7 +143,7 @@ static bool is_members_fault(int64_t code) {
 
 static void accept_message(struct etcd_exchange *exchange, struct etcd_message *message) {
     if (message->code != ETCD_OK || message->watch_ended)
-        etcd_exchange_blame(exchange, "%s", message->cause);
+        etcd_exchange_set_failure(exchange, "%s", message->cause);
     if (is_members_fault(message->code)) {
         /* etcd checks for a leader before it looks at a request. */
         const bool has_no_leader = text_equal(message->cause, "etcdserver: no leader");
@@ -161,7 +163,7 @@ static bool take_message(struct etcd_exchange *exchange, const char *text, size_
     struct etcd_message message;
     const int r = etcd_message_parse(text, size, &message);
     if (r == -ENOMEM) {
-        etcd_exchange_blame(exchange, "no memory for the reply");
+        etcd_exchange_set_failure(exchange, "no memory for the reply");
         fail_over(exchange, FAULT_UNSURE);
     } else if (r < 0) {
         reject_reply(exchange, text, size);
@@ -197,8 +199,8 @@ static bool take_lines(struct etcd_exchange *exchange) {
 static void conclude(struct etcd_exchange *exchange) {
     const struct etcd_post *post = &exchange->post;
     if (post->state == POST_TOO_LARGE) {
-        etcd_exchange_blame(exchange, "the reply is larger than %s",
-                            format_size((int64_t)post->max_received).text);
+        etcd_exchange_set_failure(exchange, "the reply is larger than %s",
+                                  format_size((int64_t)post->max_received).text);
         give_up(exchange);
         return;
     }
@@ -207,15 +209,15 @@ static void conclude(struct etcd_exchange *exchange) {
     if (is_complete && (post->received.size > 0 || !exchange->type->is_stream) &&
         !take_message(exchange, post->received.data ?: "", post->received.size))
         return;
-    etcd_exchange_blame(exchange, "%s", is_complete ? "the watch was closed" : post->cause);
+    etcd_exchange_set_failure(exchange, "%s", is_complete ? "the watch was closed" : post->cause);
     fail_over(exchange, FAULT_DEAD);
 }
 
 static void time_out(struct etcd_exchange *exchange) {
-    const bool was_fair = exchange->answer_by - exchange->start_at >= FAIR_TRIAL;
-    if (was_fair || exchange->n_failures == 0)
-        etcd_exchange_blame(exchange, "no answer in time");
-    if (was_fair)
+    const bool had_enough_time = exchange->answer_by - exchange->start_at >= FAILOVER_TIMEOUT_MIN;
+    if (had_enough_time || exchange->n_failures == 0)
+        etcd_exchange_set_failure(exchange, "no answer in time");
+    if (had_enough_time)
         fail_over(exchange, FAULT_DEAD);
     else
         give_up(exchange);
@@ -224,11 +226,11 @@ static void time_out(struct etcd_exchange *exchange) {
 /* A watch leaves even the only endpoint, since it may be just its connection that is dead. */
 static bool should_follow(const struct etcd_exchange *exchange) {
     const struct etcd_endpoints *endpoints = &exchange->gateway->endpoints;
-    return exchange->turn != endpoints->turn && may_repeat(exchange) &&
+    return exchange->generation != endpoints->generation && may_repeat(exchange) &&
            (exchange->type->is_stream || exchange->endpoint != endpoints->current);
 }
 
-static void tend_post(struct etcd_exchange *exchange, usec_t now) {
+static void advance_post(struct etcd_exchange *exchange, usec_t now) {
     if (exchange->type->is_stream && !take_lines(exchange))
         return;
     if (exchange->post.state != POST_RUNNING)
@@ -243,12 +245,12 @@ static bool is_held_up(const struct etcd_exchange *exchange) {
     return exchange->type->is_bulk && exchange->gateway->n_bulk_posts >= BULK_POSTS_MAX;
 }
 
-static void tend(struct etcd_exchange *exchange, usec_t now) {
+static void advance(struct etcd_exchange *exchange, usec_t now) {
     if (exchange->post.state != POST_IDLE) {
-        tend_post(exchange, now);
+        advance_post(exchange, now);
     } else if (now >= exchange->deadline) {
         if (!exchange->failure[0])
-            etcd_exchange_blame(exchange, "no answer in time");
+            etcd_exchange_set_failure(exchange, "no answer in time");
         give_up(exchange);
     } else if (now >= exchange->start_at && !is_held_up(exchange)) {
         start_post(exchange, now);
@@ -266,10 +268,10 @@ usec_t etcd_gateway_run(struct etcd_gateway *gateway) {
     const usec_t now = now_monotonic();
     etcd_http_run(gateway->http);
     do {
-        gateway->has_news = false;
+        gateway->has_progress = false;
         LIST_FOREACH (struct etcd_exchange, exchange, &gateway->exchanges, link)
-            tend(exchange, now);
-    } while (gateway->has_news);
+            advance(exchange, now);
+    } while (gateway->has_progress);
 
     usec_t next = USEC_NEVER;
     LIST_FOREACH (struct etcd_exchange, exchange, &gateway->exchanges, link) {

@@ -12,7 +12,7 @@ struct etcd_gateway {
     struct etcd_endpoints endpoints;
     struct list exchanges;
     size_t n_bulk_posts;
-    bool has_news; /* an exchange may be able to go on without waiting */
+    bool has_progress; /* an exchange may be able to go on without waiting */
 };
 
 struct etcd_exchange;
@@ -20,10 +20,11 @@ struct etcd_exchange;
 struct etcd_exchange_type {
     const char *path;
     size_t max_reply_bytes;
-    usec_t patience;   /* with one endpoint, until its first message; 0 for no limit of its own */
-    bool happens_once; /* it is not sent again if it may have arrived */
-    bool is_bulk;      /* only so many run at a time, and leases do not wait behind them */
-    bool is_stream;    /* it goes on after each message */
+    usec_t first_reply_timeout; /* with one endpoint, until its first message; 0 for no limit of its
+                                   own */
+    bool happens_once;          /* it is not sent again if it may have arrived */
+    bool is_bulk;               /* only so many run at a time, and leases do not wait behind them */
+    bool is_stream;             /* it goes on after each message */
     /* NULL, or writes the body anew before each attempt. */
     void (*compose)(struct etcd_exchange *exchange);
     /* A result, or a refusal that any member would give. It may take the message's pairs. */
@@ -45,7 +46,7 @@ struct etcd_exchange {
 
     struct etcd_post post;
     struct etcd_endpoint *endpoint;
-    uint64_t turn;
+    uint64_t generation;
     size_t n_scanned; /* bytes that are known to hold no end of a line */
 };
 
@@ -57,7 +58,8 @@ void etcd_exchange_begin(struct etcd_exchange *exchange, const struct etcd_excha
 void etcd_exchange_pause(struct etcd_exchange *exchange);
 void etcd_exchange_end(struct etcd_exchange *exchange);
 /* Sets `failure`, with the endpoint in front. */
-void etcd_exchange_blame(struct etcd_exchange *exchange, const char *format, ...) PRINTF_LIKE(2);
+void etcd_exchange_set_failure(struct etcd_exchange *exchange, const char *format, ...)
+    PRINTF_LIKE(2);
 
 /* Does all that can be done now. Returns when to call again at the latest, on the monotonic
  * clock. */

@@ -273,10 +273,10 @@ static void finish(struct etcd_post *post, CURLcode result) {
 void etcd_http_run(struct etcd_http *http) {
     int ignored;
     (void)lib.curl_multi_perform(http->multi, &ignored);
-    for (const CURLMsg *news; (news = lib.curl_multi_info_read(http->multi, &ignored));) {
+    for (const CURLMsg *message; (message = lib.curl_multi_info_read(http->multi, &ignored));) {
         char *post = NULL;
-        (void)lib.curl_easy_getinfo(news->easy_handle, CURLINFO_PRIVATE, &post);
-        if (news->msg == CURLMSG_DONE && post)
-            finish((void *)post, news->data.result);
+        (void)lib.curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &post);
+        if (message->msg == CURLMSG_DONE && post)
+            finish((void *)post, message->data.result);
     }
 }

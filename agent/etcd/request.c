@@ -14,7 +14,7 @@ struct request {
     struct list link;      /* the loop's */
     struct etcd_call call; /* the loop's */
 
-    struct etcd_letter letter;
+    struct etcd_mail mail;
     const struct etcd_exchange_type *type;
     usec_t deadline;
     struct etcd_exchange exchange;
@@ -29,8 +29,8 @@ static void request_free(struct request *request) {
     free(request);
 }
 
-static void deliver(struct etcd_letter *letter, bool is_closing) {
-    struct request *request = CONTAINER_OF(letter, struct request, letter);
+static void deliver(struct etcd_mail *mail, bool is_closing) {
+    struct request *request = CONTAINER_OF(mail, struct request, mail);
     const struct etcd_message *message = &request->message;
     const struct etcd_reply reply = {
         .failure = request->has_failed ? request->exchange.failure : NULL,
@@ -48,8 +48,8 @@ static void deliver(struct etcd_letter *letter, bool is_closing) {
 
 /* ---- On the thread ---- */
 
-static void begin(struct etcd_letter *letter, bool is_closing) {
-    struct request *request = CONTAINER_OF(letter, struct request, letter);
+static void begin(struct etcd_mail *mail, bool is_closing) {
+    struct request *request = CONTAINER_OF(mail, struct request, mail);
     if (!is_closing)
         etcd_exchange_begin(&request->exchange, request->type, request->deadline);
 }
@@ -58,8 +58,8 @@ static void send_back(struct etcd_exchange *exchange, bool has_failed) {
     struct request *request = CONTAINER_OF(exchange, struct request, exchange);
     struct etcd *etcd = request->etcd;
     request->has_failed = has_failed;
-    request->letter.open = deliver;
-    etcd_send_to_loop(etcd, &request->letter);
+    request->mail.handle = deliver;
+    etcd_send_to_loop(etcd, &request->mail);
 
     pthread_mutex_lock(&etcd->mutex);
     if (--etcd->n_unanswered == 0)
@@ -117,7 +117,7 @@ static int submit(struct etcd *etcd, const struct etcd_exchange_type *type,
     *request = (struct request){
         .etcd = etcd,
         .call = call,
-        .letter.open = begin,
+        .mail.handle = begin,
         .type = type,
         .deadline = usec_add(now_monotonic(), call.timeout),
     };
@@ -128,7 +128,7 @@ static int submit(struct etcd *etcd, const struct etcd_exchange_type *type,
     pthread_mutex_lock(&etcd->mutex);
     etcd->n_unanswered++;
     pthread_mutex_unlock(&etcd->mutex);
-    etcd_send_to_thread(etcd, &request->letter);
+    etcd_send_to_thread(etcd, &request->mail);
     return 0;
 }
 

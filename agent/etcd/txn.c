@@ -100,7 +100,7 @@ void etcd_txn_else_get(struct etcd_txn *txn, const char *key) {
         add_get(txn, &txn->else_steps, key);
 }
 
-bool etcd_txn_has_room(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes) {
+bool etcd_txn_can_add(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes) {
     return (txn ? txn->steps.count : 0) + n_steps <= ETCD_TXN_STEPS_MAX &&
            (txn ? txn->n_bytes : 0) + n_bytes <= ETCD_TXN_BYTES_MAX;
 }

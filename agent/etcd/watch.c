@@ -10,8 +10,8 @@
 /* Parsing a message holds up the renewal of leases, so a larger page is asked for again in parts,
  * and a larger backlog of changes gives way to a snapshot. */
 #define MESSAGE_BYTES_MAX (16 * MIB)
-#define PAGE_PATIENCE (5 * USEC_PER_SEC)
-#define STREAM_PATIENCE (2 * USEC_PER_SEC)
+#define PAGE_TIMEOUT (5 * USEC_PER_SEC)
+#define STREAM_TIMEOUT (2 * USEC_PER_SEC)
 
 enum {
     PAGE_KEYS_MAX = 1000
@@ -24,8 +24,8 @@ struct etcd_watch {
     void *userdata;
     bool is_freed;
     /* The second goes to the thread and back, behind all news, before the watch is gone. */
-    struct etcd_letter greeting;
-    struct etcd_letter farewell;
+    struct etcd_mail start_mail;
+    struct etcd_mail stop_mail;
 
     /* The thread's. */
     struct etcd_buffer first_key;
@@ -34,31 +34,31 @@ struct etcd_watch {
     struct etcd_pairs pages;
     int64_t page_keys;
     int64_t revision; /* of the pages so far, or the last that was passed on; else 0 */
-    bool has_complained;
+    bool has_warned;
 };
 
-struct news {
-    struct etcd_letter letter;
+struct update {
+    struct etcd_mail mail;
     const struct etcd_watch *watch;
     struct etcd_pairs pairs;
     int64_t snapshot_revision; /* 0 for changes */
 };
 
-static void deliver(struct etcd_letter *letter, bool is_closing) {
-    struct news *news = CONTAINER_OF(letter, struct news, letter);
-    const struct etcd_watch *watch = news->watch;
+static void deliver(struct etcd_mail *mail, bool is_closing) {
+    struct update *update = CONTAINER_OF(mail, struct update, mail);
+    const struct etcd_watch *watch = update->watch;
     const bool is_wanted = !is_closing && !watch->is_freed;
-    if (is_wanted && news->snapshot_revision > 0)
-        watch->events.snapshot(watch->userdata, news->pairs.items, news->pairs.count,
-                               news->snapshot_revision);
+    if (is_wanted && update->snapshot_revision > 0)
+        watch->events.snapshot(watch->userdata, update->pairs.items, update->pairs.count,
+                               update->snapshot_revision);
     else if (is_wanted)
-        watch->events.changed(watch->userdata, news->pairs.items, news->pairs.count);
-    etcd_pairs_clear(&news->pairs);
-    free(news);
+        watch->events.changed(watch->userdata, update->pairs.items, update->pairs.count);
+    etcd_pairs_clear(&update->pairs);
+    free(update);
 }
 
-static void destroy(struct etcd_letter *letter, UNUSED bool is_closing) {
-    struct etcd_watch *watch = CONTAINER_OF(letter, struct etcd_watch, farewell);
+static void destroy(struct etcd_mail *mail, UNUSED bool is_closing) {
+    struct etcd_watch *watch = CONTAINER_OF(mail, struct etcd_watch, stop_mail);
     etcd_buffer_clear(&watch->first_key);
     etcd_buffer_clear(&watch->end_key);
     etcd_buffer_clear(&watch->exchange.body);
@@ -76,12 +76,12 @@ static struct etcd_watch *watch_of(struct etcd_exchange *exchange) {
 }
 
 static int pass_on(struct etcd_watch *watch, struct etcd_pairs *pairs, int64_t snapshot_revision) {
-    struct news *news = malloc(sizeof(*news));
-    if (!news)
+    struct update *update = malloc(sizeof(*update));
+    if (!update)
         return -ENOMEM;
-    *news = (struct news){{.open = deliver}, watch, *pairs, snapshot_revision};
+    *update = (struct update){{.handle = deliver}, watch, *pairs, snapshot_revision};
     *pairs = (struct etcd_pairs){0};
-    etcd_send_to_loop(watch->etcd, &news->letter);
+    etcd_send_to_loop(watch->etcd, &update->mail);
     return 0;
 }
 
@@ -97,9 +97,9 @@ static void read_afresh_soon(struct etcd_watch *watch) {
 }
 
 static void on_refused(struct etcd_watch *watch) {
-    if (!watch->has_complained)
+    if (!watch->has_warned)
         log_message(LOG_WARNING, "Cannot watch etcd at %s", watch->exchange.failure);
-    watch->has_complained = true;
+    watch->has_warned = true;
     read_afresh_soon(watch);
 }
 
@@ -176,7 +176,7 @@ static void on_line(struct etcd_exchange *exchange, struct etcd_message *message
         /* Either this member lags, or etcd was restored and the revision may never come. */
         read_afresh_soon(watch);
     } else {
-        watch->has_complained = false;
+        watch->has_warned = false;
         on_changes(watch, &message->pairs);
     }
 }
@@ -188,7 +188,7 @@ static void on_line_too_large(struct etcd_exchange *exchange) {
 static const struct etcd_exchange_type paging = {
     .path = "/v3/kv/range",
     .max_reply_bytes = MESSAGE_BYTES_MAX,
-    .patience = PAGE_PATIENCE,
+    .first_reply_timeout = PAGE_TIMEOUT,
     .compose = compose_page,
     .answered = on_page,
     .gave_up = on_page_too_large,
@@ -197,23 +197,23 @@ static const struct etcd_exchange_type paging = {
 static const struct etcd_exchange_type following = {
     .path = "/v3/watch",
     .max_reply_bytes = MESSAGE_BYTES_MAX,
-    .patience = STREAM_PATIENCE,
+    .first_reply_timeout = STREAM_TIMEOUT,
     .is_stream = true,
     .compose = compose_stream,
     .answered = on_line,
     .gave_up = on_line_too_large,
 };
 
-static void begin(struct etcd_letter *letter, bool is_closing) {
+static void begin(struct etcd_mail *mail, bool is_closing) {
     if (!is_closing)
-        read_afresh(CONTAINER_OF(letter, struct etcd_watch, greeting));
+        read_afresh(CONTAINER_OF(mail, struct etcd_watch, start_mail));
 }
 
-static void end(struct etcd_letter *letter, UNUSED bool is_closing) {
-    struct etcd_watch *watch = CONTAINER_OF(letter, struct etcd_watch, farewell);
+static void end(struct etcd_mail *mail, UNUSED bool is_closing) {
+    struct etcd_watch *watch = CONTAINER_OF(mail, struct etcd_watch, stop_mail);
     etcd_exchange_end(&watch->exchange);
-    letter->open = destroy;
-    etcd_send_to_loop(watch->etcd, letter);
+    mail->handle = destroy;
+    etcd_send_to_loop(watch->etcd, mail);
 }
 
 /* ---- On the loop ---- */
@@ -241,17 +241,17 @@ int etcd_watch_new(struct etcd *etcd, const char *prefix, const char *first_key,
         .etcd = etcd,
         .events = *events,
         .userdata = userdata,
-        .greeting.open = begin,
-        .farewell.open = end,
+        .start_mail.handle = begin,
+        .stop_mail.handle = end,
         .page_keys = PAGE_KEYS_MAX,
     };
     etcd_exchange_init(&watch->exchange, &etcd->gateway);
     set_range(watch, prefix, first_key);
     if (watch->first_key.out_of_memory || watch->end_key.out_of_memory) {
-        destroy(&watch->farewell, true);
+        destroy(&watch->stop_mail, true);
         return -ENOMEM;
     }
-    etcd_send_to_thread(etcd, &watch->greeting);
+    etcd_send_to_thread(etcd, &watch->start_mail);
     *ret_watch = watch;
     return 0;
 }
@@ -260,5 +260,5 @@ void etcd_watch_free(struct etcd_watch *watch) {
     if (!watch)
         return;
     watch->is_freed = true;
-    etcd_send_to_thread(watch->etcd, &watch->farewell);
+    etcd_send_to_thread(watch->etcd, &watch->stop_mail);
 }

@@ -28,7 +28,7 @@
 enum {
     BUNDLE_FD = STDERR_FILENO + 1,
     NOTE_TIMEOUT_SEC = 10,
-    SHOWN_PATH_MAX = 160,
+    FAILURE_PATH_MAX = 160,
 };
 
 /* Ends the child with "Cannot ACTION PATH: cause". `record` may be NULL. */
@@ -37,7 +37,7 @@ static _Noreturn void fail_with(int exit_code, struct record *record, int error,
     if (record) {
         /* The end of a long path says more than its beginning. */
         const size_t length = strlen(path);
-        const size_t skipped = length > SHOWN_PATH_MAX ? length - SHOWN_PATH_MAX : 0;
+        const size_t skipped = length > FAILURE_PATH_MAX ? length - FAILURE_PATH_MAX : 0;
         (void)snprintf(record->failure, sizeof record->failure, "Cannot %s%s%s%s: %s", action,
                        length > 0 ? " " : "", skipped > 0 ? "..." : "", path + skipped,
                        strerror(-error));

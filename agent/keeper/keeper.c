@@ -16,7 +16,7 @@ enum {
     CHECK_TIMEOUT_SEC = 10
 };
 
-int keeper_complain(int error, const char *format, ...) {
+int keeper_log_errno(int error, const char *format, ...) {
     char text[PATH_MAX + 256];
     va_list arguments;
     va_start(arguments, format);
@@ -37,7 +37,7 @@ void keeper_notify(const struct keeper *keeper, const char *state) {
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path));
     if (fd < 0 || sendto(fd, state, strlen(state), 0, (const struct sockaddr *)&address, size) < 0)
-        (void)keeper_complain(-errno, "Cannot notify the service manager at %s", path);
+        (void)keeper_log_errno(-errno, "Cannot notify the service manager at %s", path);
 }
 
 static void set_descriptor_flags(const struct keeper *keeper, int flags) {
@@ -74,7 +74,8 @@ void keeper_reexecute(const struct keeper *keeper) {
     set_descriptor_flags(keeper, 0);
     if (setenv(RESUME_VARIABLE, state, 1) == 0)
         (void)execv(keeper->program, keeper->arguments);
-    (void)keeper_complain(-errno, "Carrying on as before, since %s cannot be run", keeper->program);
+    (void)keeper_log_errno(-errno, "Carrying on as before, since %s cannot be run",
+                           keeper->program);
     set_descriptor_flags(keeper, FD_CLOEXEC);
 }
 

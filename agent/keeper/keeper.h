@@ -45,4 +45,4 @@ bool keeper_resume(struct keeper *keeper);
 void keeper_notify(const struct keeper *keeper, const char *state);
 
 /* Prints an error with the text of `error`, a negative errno, which it returns. */
-int keeper_complain(int error, const char *format, ...) PRINTF_LIKE(2);
+int keeper_log_errno(int error, const char *format, ...) PRINTF_LIKE(2);

@@ -97,19 +97,19 @@ static int start_listening(struct keeper *keeper, int state_fd) {
 static int start_afresh(struct keeper *keeper, int state_fd, const char *state_directory) {
     int r = take_lock(keeper, state_fd);
     if (r == -EWOULDBLOCK)
-        return keeper_complain(-EBUSY, "Another keeper is using %s", state_directory);
+        return keeper_log_errno(-EBUSY, "Another keeper is using %s", state_directory);
     if (r < 0)
-        return keeper_complain(r, "Cannot lock %s/" LOCK_FILE, state_directory);
+        return keeper_log_errno(r, "Cannot lock %s/" LOCK_FILE, state_directory);
     records_mark_lost(keeper->records);
     records_set_shutting_down(keeper->records, false);
     r = start_listening(keeper, state_fd);
     if (r < 0)
-        return keeper_complain(r, "Cannot listen at %s/" KEEPER_SOCKET, state_directory);
+        return keeper_log_errno(r, "Cannot listen at %s/" KEEPER_SOCKET, state_directory);
     /* The agent takes our exit for readiness. Whoever reads its output must not wait for ours. */
     if (keeper->is_private && daemon(0, 0) < 0)
-        return keeper_complain(-errno, "Cannot go into the background");
+        return keeper_log_errno(-errno, "Cannot go into the background");
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        return keeper_complain(-errno, "Cannot become a subreaper");
+        return keeper_log_errno(-errno, "Cannot become a subreaper");
     keeper->supervisor = getpid();
     keeper_notify(keeper, "READY=1");
     return 0;
@@ -118,14 +118,14 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
 static int set_up(struct keeper *keeper, bool is_check) {
     const char *state_directory = keeper->state_directory;
     if (readlink("/proc/self/exe", keeper->program, sizeof keeper->program - 1) < 0)
-        return keeper_complain(-errno, "Cannot find this program's file");
+        return keeper_log_errno(-errno, "Cannot find this program's file");
     (void)directory_make(state_directory, 0700);
     AUTO_CLOSE int state_fd = open(state_directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (state_fd < 0)
-        return keeper_complain(-errno, "Cannot open the state directory %s", state_directory);
+        return keeper_log_errno(-errno, "Cannot open the state directory %s", state_directory);
     const int r = records_open(state_fd, &keeper->records);
     if (r < 0)
-        return keeper_complain(r, "Cannot use %s/" RECORDS_FILE, state_directory);
+        return keeper_log_errno(r, "Cannot use %s/" RECORDS_FILE, state_directory);
     return is_check || keeper_resume(keeper) ? 0 : start_afresh(keeper, state_fd, state_directory);
 }
 

@@ -215,12 +215,12 @@ static int run_copy_beside(struct script *script, const char *copy_name) {
     return r < 0 ? r : add_word(script, beside);
 }
 
-static char *stand_in_directory(const char *copy_name) {
+static char *substitute_directory(const char *copy_name) {
     return text_format(_PATH_TMP "%s", copy_name);
 }
 
 /* Only the links and the copy go, so whatever the task wrote there is kept. */
-static void remove_stand_in(const char *directory, const char *script_name) {
+static void remove_substitute(const char *directory, const char *script_name) {
     const int fd = open(directory, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
     if (!listing)
@@ -236,10 +236,10 @@ static void remove_stand_in(const char *directory, const char *script_name) {
 /* For a directory that is gone or cannot be written: a private one, with links to what it holds. */
 static int run_copy_elsewhere(struct script *script, const char *copy_name) {
     const char *name = basename(script->path);
-    const char *directory = stand_in_directory(copy_name);
+    const char *directory = substitute_directory(copy_name);
     if (!directory)
         return -ENOMEM;
-    remove_stand_in(directory, name);
+    remove_substitute(directory, name);
     struct stat status;
     if (mkdir(directory, 0700) < 0 &&
         (lstat(directory, &status) < 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()))
@@ -263,13 +263,13 @@ static int run_copy_elsewhere(struct script *script, const char *copy_name) {
 void script_remove_copy(const struct launch *launch) {
     char target[PATH_MAX];
     const char *beside = copy_beside(launch->command[0], launch->copy_name);
-    const char *directory = stand_in_directory(launch->copy_name);
+    const char *directory = substitute_directory(launch->copy_name);
     if (beside && realpath(beside, target) && strstr(basename(target), launch->copy_name))
         (void)unlink(target);
     if (beside)
         (void)unlink(beside);
     if (directory)
-        remove_stand_in(directory, basename(launch->command[0]));
+        remove_substitute(directory, basename(launch->command[0]));
 }
 
 static int choose_file(struct script *script, const char *copy_name, _Atomic bool *ret_has_copy) {

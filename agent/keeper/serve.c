@@ -102,7 +102,7 @@ static void serve_request(struct server *server) {
     const int r = keeper_receive(server->agent_fd, server->payload, &request);
     if (r < 0) {
         if (r != -EAGAIN && r != -ECONNRESET)
-            (void)keeper_complain(r, "Cannot read the agent's request");
+            (void)keeper_log_errno(r, "Cannot read the agent's request");
         if (r != -EAGAIN)
             close_fd(&server->agent_fd);
         return;
@@ -234,7 +234,7 @@ int serve_run(struct keeper *keeper) {
     server.stay_until = now_monotonic() + AGENT_WAIT_USEC;
     server.signal_fd = open_signals();
     if (server.signal_fd < 0) {
-        (void)keeper_complain(-errno, "Cannot watch for signals");
+        (void)keeper_log_errno(-errno, "Cannot watch for signals");
         return EXIT_FAILURE;
     }
     timeslice_request(SLICE_USEC, TIMESLICE_NOT_INHERITED);

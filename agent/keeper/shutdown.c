@@ -15,7 +15,7 @@
 
 #define STEP_EVERY_USEC (50 * USEC_PER_MSEC)
 /* For killed processes to go, and again for a note to be written. */
-#define PATIENCE_USEC (5 * USEC_PER_SEC)
+#define WAIT_MAX_USEC (5 * USEC_PER_SEC)
 
 struct shutdown_task {
     struct attempt_name name;
@@ -50,7 +50,7 @@ usec_t shutdown_order(const struct records *records) {
         if (record_is_running(record))
             stop_attempt(ledger_of(record), now);
     }
-    return usec_add(now + 3 * PATIENCE_USEC, longest_grace);
+    return usec_add(now + 3 * WAIT_MAX_USEC, longest_grace);
 }
 
 /* ---- Finding the tasks and their processes ---- */
@@ -118,7 +118,7 @@ static void signal_all(const struct pid_list *members, int signal) {
 }
 
 /* systemd removes the cgroups when we have gone, and their counters with them. */
-static void note_figures(struct record *record, const struct pid_list *members) {
+static void record_usage(struct record *record, const struct pid_list *members) {
     struct ledger *ledger = ledger_of(record);
     usec_t cpu_time = 0;
     for (size_t i = 0; i < members->count; i++) {
@@ -178,7 +178,7 @@ static bool end_processes(struct shutdown_task *task, const struct records *reco
         return false;
     }
     if (ledger->stopping != END_NONE)
-        note_figures(record, &members);
+        record_usage(record, &members);
 
     if (kill_is_due(task, records, now)) {
         if (task->killed_since == 0)
@@ -187,7 +187,7 @@ static bool end_processes(struct shutdown_task *task, const struct records *reco
         if (is_running)
             (void)kill(record_claimant(record), SIGKILL);
         thaw(task, &members, records); /* on v1 a frozen process cannot even die */
-        return now >= task->killed_since + PATIENCE_USEC;
+        return now >= task->killed_since + WAIT_MAX_USEC;
     }
     if (ledger->needs_thaw)
         thaw(task, &members, records);
@@ -219,7 +219,7 @@ static bool is_done(struct shutdown_task *task, const struct records *records,
         task->gone_since = now;
         start_note(task->record, defaults);
     }
-    return task->record->note_writer <= 0 || now >= task->gone_since + PATIENCE_USEC;
+    return task->record->note_writer <= 0 || now >= task->gone_since + WAIT_MAX_USEC;
 }
 
 usec_t shutdown_step(struct shutdown *shutdown, const struct records *records,

@@ -52,7 +52,7 @@ static void start_worker(struct supervisor *supervisor) {
     supervisor->next_start = now_monotonic() + RESTART_PAUSE_USEC;
     const pid_t pid = fork();
     if (pid < 0) {
-        (void)keeper_complain(-errno, "Cannot start the working process");
+        (void)keeper_log_errno(-errno, "Cannot start the working process");
         return;
     }
     keeper->worker = pid > 0 ? pid : getpid();
@@ -116,7 +116,7 @@ int supervisor_run(struct keeper *keeper) {
                                     .signal_fd = open_signals(SIGCHLD, SIGHUP),
                                     .stop_fd = open_signals(SIGTERM, SIGINT)};
     if (supervisor.signal_fd < 0 || supervisor.stop_fd < 0) {
-        (void)keeper_complain(-errno, "Cannot watch for signals");
+        (void)keeper_log_errno(-errno, "Cannot watch for signals");
         return EXIT_FAILURE;
     }
     for (;;) {

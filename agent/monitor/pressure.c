@@ -31,7 +31,8 @@ struct pressure_watch {
     usec_t stall_total;
 };
 
-bool pressure_judge(struct pressure_verdict *verdict, const struct pressure_sample *sample) {
+bool pressure_verdict_update(struct pressure_verdict *verdict,
+                             const struct pressure_sample *sample) {
     /* Memory that has come back clears it at once, so that nothing more is evicted. */
     if (!sample->below_reserve) {
         *verdict = (struct pressure_verdict){0};
@@ -80,7 +81,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     struct pressure_watch *watch = userdata;
     const bool was_short = watch->verdict.short_of_memory;
     const struct pressure_sample sample = take_sample(watch);
-    if (pressure_judge(&watch->verdict, &sample))
+    if (pressure_verdict_update(&watch->verdict, &sample))
         sample_later(watch);
     if (watch->verdict.short_of_memory != was_short)
         watch->changed(watch->userdata, watch->verdict.short_of_memory);

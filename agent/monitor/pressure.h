@@ -37,4 +37,5 @@ struct pressure_sample {
 };
 
 /* Returns whether more samples are needed, as opposed to waiting for the trigger. */
-bool pressure_judge(struct pressure_verdict *verdict, const struct pressure_sample *sample);
+bool pressure_verdict_update(struct pressure_verdict *verdict,
+                             const struct pressure_sample *sample);

@@ -89,7 +89,7 @@ static bool runs_commands(const struct recipient *recipient) {
            (!recipient->catches && (recipient->only_waits || recipient->is_stopped));
 }
 
-static void recall(const struct round *round, const struct recipient *recipient) {
+static void apply_earlier_rounds(const struct round *round, const struct recipient *recipient) {
     struct warning *warning = round->warning;
     struct plan *plan = plan_of(round, recipient);
     /* A worker has its parent's handler, and would save stale state over the checkpoint. */
@@ -133,7 +133,7 @@ static void spare_readers(const struct round *round) {
     }
 }
 
-static void tell_ancestors(const struct round *round, const struct recipient *recipient) {
+static void mark_ancestors(const struct round *round, const struct recipient *recipient) {
     for (const struct recipient *above = recipient->parent; above; above = above->parent) {
         struct plan *plan = plan_of(round, above);
         plan->has_handler_below |=
@@ -287,12 +287,12 @@ int warning_send_round(struct warning *warning, const pid_t *pids, size_t n_pids
             warning->processes[i].role = WARNED_OVER;
 
     RECIPIENT_FOREACH (each, &round) {
-        recall(&round, each);
+        apply_earlier_rounds(&round, each);
         round.may_stop &= !each->controls_jobs;
     }
     spare_readers(&round);
     RECIPIENT_FOREACH (each, &round)
-        tell_ancestors(&round, each);
+        mark_ancestors(&round, each);
     if (!warning->has_begun)
         warning->task_input_pipe = find_task_input(&round);
     RECIPIENT_FOREACH (each, &round)

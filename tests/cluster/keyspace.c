@@ -210,7 +210,7 @@ void etcd_txn_else_get(struct etcd_txn *txn, const char *key) {
     (void)add_step(txn, &txn->else_steps, GET, key);
 }
 
-bool etcd_txn_has_room(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes) {
+bool etcd_txn_can_add(const struct etcd_txn *txn, size_t n_steps, size_t n_bytes) {
     return list_count(&txn->steps) + n_steps <= ETCD_TXN_STEPS_MAX &&
            txn->n_bytes + n_bytes <= ETCD_TXN_BYTES_MAX;
 }
@@ -235,7 +235,7 @@ static void write_step(const struct step *step) {
 }
 
 struct etcd_reply keyspace_commit(const struct etcd_txn *txn) {
-    CHECK(etcd_txn_has_room(txn, 0, 0), "A transaction is too large");
+    CHECK(etcd_txn_can_add(txn, 0, 0), "A transaction is too large");
     const bool succeeded = conditions_hold(txn);
     const struct list *steps = succeeded ? &txn->steps : &txn->else_steps;
     LIST_FOREACH (struct step, step, steps, link)

@@ -74,9 +74,9 @@ static void test_a_transaction_knows_its_room(UNUSED void **state) {
     AUTO(etcd_txn_free) struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_created(txn, "12", 0);
     etcd_txn_put(txn, "345", "6789", 0);
-    assert_true(etcd_txn_has_room(txn, ETCD_TXN_STEPS_MAX - 1, ETCD_TXN_BYTES_MAX - 9));
-    assert_false(etcd_txn_has_room(txn, ETCD_TXN_STEPS_MAX, 0));
-    assert_false(etcd_txn_has_room(txn, 0, ETCD_TXN_BYTES_MAX - 8));
+    assert_true(etcd_txn_can_add(txn, ETCD_TXN_STEPS_MAX - 1, ETCD_TXN_BYTES_MAX - 9));
+    assert_false(etcd_txn_can_add(txn, ETCD_TXN_STEPS_MAX, 0));
+    assert_false(etcd_txn_can_add(txn, 0, ETCD_TXN_BYTES_MAX - 8));
 }
 
 static void test_a_transaction_that_could_not_be_made_fails_at_its_commit(UNUSED void **state) {
@@ -85,7 +85,7 @@ static void test_a_transaction_that_could_not_be_made_fails_at_its_commit(UNUSED
     etcd_txn_delete(NULL, "k");
     etcd_txn_get(NULL, "k");
     etcd_txn_else_get(NULL, "k");
-    assert_true(etcd_txn_has_room(NULL, 1, 1));
+    assert_true(etcd_txn_can_add(NULL, 1, 1));
     assert_int_equal(etcd_commit(NULL, NULL, (struct etcd_call){0}), -ENOMEM);
 }
 

@@ -18,7 +18,7 @@ static void check(const char *samples, const char *expected) {
             .stalled = (samples[i] == 'Q' ? 99 : 100) * USEC_PER_MSEC,
             .below_reserve = samples[i] != 'R',
         };
-        const bool watching = pressure_judge(&verdict, &sample);
+        const bool watching = pressure_verdict_update(&verdict, &sample);
         states[i] = ".wX!"[2 * verdict.short_of_memory + watching];
     }
     assert_string_equal(states, expected);

@@ -71,7 +71,7 @@ static void add_step(const struct outbox *outbox, struct etcd_txn *txn,
 static void take_waiting(struct outbox *outbox, struct etcd_txn *txn) {
     LIST_FOREACH (struct entry, entry, &outbox->waiting, link) {
         if (!list_is_empty(&outbox->sent) &&
-            (entry->change.unless || !etcd_txn_has_room(txn, 1, entry->size_bytes)))
+            (entry->change.unless || !etcd_txn_can_add(txn, 1, entry->size_bytes)))
             return;
         hash_remove(&outbox->waiting_by_key, &entry->by_key);
         list_remove(&entry->link);
