@@ -22,5 +22,5 @@ void etcd_buffer_add_base64(struct etcd_buffer *buffer, const char *before, cons
                             size_t size);
 void etcd_buffer_add_integer(struct etcd_buffer *buffer, const char *before, int64_t value);
 
-/* `ret_data` has room for length / 4 * 3 bytes. Returns how many it got, or -EBADMSG. */
+/* `ret_data` must hold length / 4 * 3 bytes. Returns how many it got, or -EBADMSG. */
 ssize_t etcd_base64_decode(const char *text, size_t length, char *ret_data);

@@ -22,7 +22,7 @@ void etcd_send_to_loop(struct etcd *etcd, struct etcd_mail *mail) {
     send_mail(etcd, &etcd->to_loop, mail);
 }
 
-/* Says whether the client goes on. */
+/* Moves the mailbox's contents to `mails`. Returns false once the client is quitting. */
 static bool collect(struct etcd *etcd, struct etcd_mailbox *mailbox, struct list *mails) {
     eventfd_t ignored;
     (void)eventfd_read(mailbox->event_fd, &ignored);
@@ -139,7 +139,7 @@ void etcd_free(struct etcd *etcd) {
     if (etcd->is_dispatching)
         return;
     stop_thread(etcd);
-    /* There are letters for the thread only if it never ran. */
+    /* The thread's mailbox is empty unless the thread never ran. */
     handle_all(&etcd->to_thread.mails, true);
     handle_all(&etcd->unhandled, true);
     handle_all(&etcd->to_loop.mails, true);

@@ -1,5 +1,6 @@
-/* The client's two sides, the loop and its thread, and the letters that pass between them in
- * order. A letter is part of the object that it is about, so sending one cannot fail. */
+/* The client runs on the event loop and on a thread of its own, which pass work to each other, in
+ * order, through two mailboxes. A mail is embedded in the object that it is about, so sending one
+ * allocates nothing and cannot fail. */
 #pragma once
 
 #include "agent/etcd/exchange.h"
@@ -8,7 +9,7 @@
 #include <pthread.h>
 
 struct etcd_mail {
-    /* Runs on the side that it was sent to. `is_closing` means: free what is left, and no more. */
+    /* Runs on the side that it was sent to. `is_closing` means that it must only free memory. */
     void (*handle)(struct etcd_mail *mail, bool is_closing);
     struct list link;
 };
@@ -19,7 +20,7 @@ struct etcd_mailbox {
 };
 
 struct etcd {
-    /* The loop's. */
+    /* Used only by the loop. */
     struct list requests;
     struct list unhandled;
     sd_event_source *source;
@@ -27,7 +28,7 @@ struct etcd {
     bool is_dispatching;
     bool is_freed;
 
-    /* The thread's. */
+    /* Used only by the thread. */
     struct work work;
     struct etcd_gateway gateway;
 
@@ -43,5 +44,5 @@ struct etcd {
 void etcd_send_to_thread(struct etcd *etcd, struct etcd_mail *mail);
 void etcd_send_to_loop(struct etcd *etcd, struct etcd_mail *mail);
 
-/* For when the thread has ended. */
+/* May be called only after the thread has ended. */
 void etcd_free_requests(struct etcd *etcd);

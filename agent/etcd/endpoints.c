@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-/* While the living members elect a leader, which takes them 1 to 2 s, going round to a silent one
- * again would cost a whole timeout. */
+/* How long an endpoint that did not answer is skipped. The other members take 1 to 2 s to elect a
+ * leader, and trying the silent one again meanwhile would cost a whole timeout. */
 #define AVOID_DEAD_FOR (2 * USEC_PER_SEC)
 
 int etcd_endpoints_init(struct etcd_endpoints *endpoints, char *const *urls) {
@@ -39,7 +39,7 @@ static struct etcd_endpoint *after(const struct etcd_endpoints *endpoints,
     return endpoint + 1 < endpoints->items + endpoints->count ? endpoint + 1 : endpoints->items;
 }
 
-/* If all are to be avoided, the search comes round to the one that it began with. */
+/* If every endpoint is to be avoided, this takes the next one anyway. */
 void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, usec_t now) {
     endpoints->current->avoid_until = is_alive ? 0 : now + AVOID_DEAD_FOR;
     endpoints->current = after(endpoints, endpoints->current);
@@ -48,8 +48,8 @@ void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, use
     endpoints->generation++;
 }
 
-/* Haste helps only while there is somewhere better to go. After that it would shut out a machine so
- * busy that its handshakes are slow. */
+/* A short timeout helps only while another endpoint may work. Once all are failing, it would keep a
+ * busy machine with slow handshakes from ever connecting. */
 usec_t etcd_endpoints_connect_timeout(const struct etcd_endpoints *endpoints) {
     for (size_t i = 0; i < endpoints->count; i++)
         if (!endpoints->items[i].is_failing)

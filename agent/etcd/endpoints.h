@@ -26,6 +26,6 @@ void etcd_endpoints_move_on(struct etcd_endpoints *endpoints, bool is_alive, use
 
 usec_t etcd_endpoints_connect_timeout(const struct etcd_endpoints *endpoints);
 
-/* These log when an endpoint goes from the one to the other. */
+/* These log only when an endpoint starts or stops failing. */
 void etcd_endpoint_failed(struct etcd_endpoint *endpoint, const char *failure);
 void etcd_endpoint_answered(struct etcd_endpoint *endpoint);

@@ -99,7 +99,7 @@ int etcd_lease_revoke(struct etcd *etcd, int64_t lease, struct etcd_call call);
 int etcd_compact(struct etcd *etcd, int64_t revision, struct etcd_call call);
 /* No request under way calls back with this `userdata`. Watches are left alone. */
 void etcd_abandon(struct etcd *etcd, const void *userdata);
-/* Runs nothing of the loop's, and waits up to `timeout` for the requests under way, whose `done` is
+/* Blocks, without running the loop, for up to `timeout` for the requests under way, whose `done` is
  * not called. For shutting down. */
 void etcd_drain(struct etcd *etcd, usec_t timeout);
 

@@ -7,7 +7,8 @@
 #include <stdio.h>
 
 #define PAUSE (200 * USEC_PER_MSEC)
-/* An endpoint that was given less than this, as at the end of a request's time, is not to blame. */
+/* An endpoint that was given less than this, as at the end of a request's time, is not marked as
+ * failing when it times out. */
 #define FAILOVER_TIMEOUT_MIN (250 * USEC_PER_MSEC)
 
 enum {
@@ -80,7 +81,7 @@ static bool may_repeat(const struct etcd_exchange *exchange) {
     return !exchange->type->happens_once || exchange->post.n_sent < exchange->body.size;
 }
 
-/* The failure has been put in words. */
+/* The caller must have set `exchange->failure`. */
 static void fail_over(struct etcd_exchange *exchange, enum fault fault) {
     struct etcd_endpoints *endpoints = &exchange->gateway->endpoints;
     etcd_endpoint_failed(exchange->endpoint, exchange->failure);
@@ -157,7 +158,8 @@ static void accept_message(struct etcd_exchange *exchange, struct etcd_message *
     exchange->type->answered(exchange, message);
 }
 
-/* Says whether the post is still there. Only a stream's can be: other exchanges may be gone. */
+/* Returns whether the post is still running, which only a stream's can be. Any other exchange may
+ * have been freed by its handler. */
 static bool take_message(struct etcd_exchange *exchange, const char *text, size_t size) {
     const bool is_stream = exchange->type->is_stream;
     struct etcd_message message;
@@ -223,7 +225,8 @@ static void time_out(struct etcd_exchange *exchange) {
         give_up(exchange);
 }
 
-/* A watch leaves even the only endpoint, since it may be just its connection that is dead. */
+/* Whether to move to the current endpoint. A watch reconnects even if that is the same one, since
+ * only its connection may be dead. */
 static bool should_follow(const struct etcd_exchange *exchange) {
     const struct etcd_endpoints *endpoints = &exchange->gateway->endpoints;
     return exchange->generation != endpoints->generation && may_repeat(exchange) &&

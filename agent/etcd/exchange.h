@@ -1,4 +1,4 @@
-/* An exchange is one question to etcd, put to one endpoint after another until it is answered, its
+/* An exchange is one request to etcd, sent to one endpoint after another until it is answered, its
  * time is up or asking again could do harm. All of this runs on the client's thread. */
 #pragma once
 
@@ -20,8 +20,7 @@ struct etcd_exchange;
 struct etcd_exchange_type {
     const char *path;
     size_t max_reply_bytes;
-    usec_t first_reply_timeout; /* with one endpoint, until its first message; 0 for no limit of its
-                                   own */
+    usec_t first_reply_timeout; /* for each endpoint that is tried; 0 for none */
     bool happens_once;          /* it is not sent again if it may have arrived */
     bool is_bulk;               /* only so many run at a time, and leases do not wait behind them */
     bool is_stream;             /* it goes on after each message */

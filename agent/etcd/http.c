@@ -8,7 +8,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-/* Its checks are macros that would not take a function pointer. */
+/* libcurl's type checks are macros that do not work through a function pointer. */
 #define CURL_DISABLE_TYPECHECK
 #include <curl/curl.h>
 
@@ -142,7 +142,8 @@ static curl_socket_t open_socket(UNUSED void *userdata, UNUSED curlsocktype purp
 }
 
 /* When a kept connection closes with no reply, libcurl sends the request again by itself, and a
- * transaction could be applied twice. It cannot, if it has no way to rewind the body. */
+ * transaction could be applied twice. Supplying the body through a callback that cannot rewind
+ * prevents that. */
 static size_t give_body(char *data, size_t size, size_t count, void *userdata) {
     struct etcd_post *post = userdata;
     const size_t n_bytes = MIN(size * count, post->body->size - post->n_sent);
@@ -166,7 +167,7 @@ static size_t take_reply(char *data, size_t size, size_t count, void *userdata) 
 
 static bool set_connection_options(CURL *handle, usec_t connect_timeout) {
 #if LIBCURL_VERSION_NUM >= 0x075700
-    /* Else ending a post waits for a name server that does not answer. */
+    /* Without this, ending a post would wait for a name server that does not answer. */
     (void)SET(CURLOPT_QUICK_EXIT, 1L);
     (void)SET(CURLOPT_CA_CACHE_TIMEOUT, (long)CA_CACHE_SECONDS);
 #endif
@@ -246,7 +247,8 @@ static const char *describe(const struct etcd_post *post, CURLcode result) {
     return post->cause[0] ? post->cause : lib.curl_easy_strerror(result);
 }
 
-/* Over the wrong protocol or an unwelcome certificate, etcd may hang up without a word. */
+/* etcd may close the connection with no reply if the protocol is wrong or it rejects the
+ * certificate. */
 static const char *guess_reason(const struct etcd_post *post, CURLcode result) {
     if (result == CURLE_SSL_CONNECT_ERROR)
         return " (does it speak https, and accept cert-file?)";

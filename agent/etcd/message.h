@@ -20,7 +20,7 @@ struct etcd_pairs {
     struct etcd_pair *items;
     size_t count;
     size_t capacity;
-    size_t last_key_size; /* which strlen() would miss, were there a NUL in it */
+    size_t last_key_size; /* a key may contain NUL, so strlen() will not do */
 };
 
 void etcd_pairs_clear(struct etcd_pairs *pairs);

@@ -1,4 +1,4 @@
-/* A request goes to the thread as a letter, and comes back as one with its reply. */
+/* The loop mails a request to the thread, which mails it back with the reply. */
 #include "agent/etcd/client.h"
 #include "agent/etcd/txn.h"
 

@@ -19,15 +19,16 @@ enum {
 
 struct etcd_watch {
     struct etcd *etcd;
-    /* The loop's. */
+    /* Used only by the loop. */
     struct etcd_watch_events events;
     void *userdata;
     bool is_freed;
-    /* The second goes to the thread and back, behind all news, before the watch is gone. */
+    /* `stop_mail` goes to the thread and back before the watch is freed, so that it arrives after
+     * every update that points to the watch. */
     struct etcd_mail start_mail;
     struct etcd_mail stop_mail;
 
-    /* The thread's. */
+    /* Used only by the thread. */
     struct etcd_buffer first_key;
     struct etcd_buffer end_key;
     struct etcd_exchange exchange;
@@ -148,8 +149,9 @@ static void on_page_too_large(struct etcd_exchange *exchange) {
     etcd_exchange_begin(exchange, &paging, USEC_NEVER);
 }
 
-/* It starts with the revision that it already has. A watch that starts just where the history was
- * compacted is not refused, and yet older versions of etcd have lost that revision's deletions. */
+/* The stream starts at the revision that we already have, not at the next. Older versions of etcd
+ * accept a watch that starts exactly where the history was compacted, but lose that revision's
+ * deletions. */
 static void compose_stream(struct etcd_exchange *exchange) {
     struct etcd_watch *watch = watch_of(exchange);
     add_range(watch, "{\"create_request\":{\"key\":", watch->first_key.data, watch->first_key.size);

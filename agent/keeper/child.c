@@ -1,5 +1,5 @@
 /* After the fork, each part of libc that the child uses is a page fault, and together those cost
- * more than its system calls. So the usual way to the exec keeps to few. */
+ * more than its system calls. So the common path to the exec calls few libc functions. */
 #include "agent/keeper/child.h"
 
 #include "agent/keeper/inherit.h"
@@ -95,8 +95,9 @@ static int open_streams(const struct keeper_message *request, int ret_fds[KEEPER
     return result_of(ret_fds[0]);
 }
 
-/* Close-on-exec would be too late: a user's path such as /dev/stderr or /proc/self/fd/4 could
- * reach what is ours. Returns 1 if the task has a bundle, which is left as BUNDLE_FD. */
+/* Close-on-exec would be too late: a user's path such as /dev/stderr or /proc/self/fd/4 could open
+ * one of the keeper's descriptors. Returns 1 if the task has a bundle, which is left as
+ * BUNDLE_FD. */
 static int replace_descriptors(const struct keeper_message *request) {
     int streams[KEEPER_STREAM_FDS] = {-1, -1, -1, -1};
     int r = open_streams(request, streams);
@@ -113,7 +114,8 @@ static int replace_descriptors(const struct keeper_message *request) {
 static int become_user(const struct launch *launch) {
     if (geteuid() != 0)
         return 0;
-    /* Whoever inherits a session keyring may use its keys. Made now, it is on root's quota. */
+    /* The task must not inherit the keeper's session keyring, whose keys it could use. A new one is
+     * made before the uid changes, so that it counts against root's quota. */
     const bool has_own_keyring =
         launch->uid != 0 && syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL) >= 0;
     /* A user namespace may forbid setgroups(), which matters only to other users. */
@@ -153,7 +155,8 @@ static void open_outputs(const struct launch *launch, struct record *record) {
         fail_with(EXIT_NO_OUTPUT, record, r, "open the error file", launch->error_path);
 }
 
-/* What a mount point hides is often a directory that the task could enter, and write in. */
+/* Checks the mounts too. If a file system is not mounted, the task could often still enter the
+ * directory underneath, and would write there. */
 static void enter_directory(const struct launch *launch, struct record *record) {
     if (chdir(launch->directory) < 0)
         fail_with(EXIT_NO_DIRECTORY, record, -errno, "enter the directory", launch->directory);
@@ -176,7 +179,7 @@ static _Noreturn void execute(const struct launch *launch, struct record *record
                 "make a copy of the script", command[0]);
     (void)execvp(command[0], command);
     const int error = errno;
-    /* A file that is there and yet "not found" names an interpreter that is not. */
+    /* ENOENT for a file that exists means that its interpreter is missing. */
     const bool lacks_interpreter = *launch->text || (error == ENOENT && strchr(command[0], '/') &&
                                                      access(command[0], F_OK) == 0);
     fail_with(error == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE, record, -error,
@@ -209,7 +212,7 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     struct inheritance inheritance = {.reports_fd = -1};
     if (has_bundle)
         require(inherit_bundle(BUNDLE_FD, &inheritance), record, "pass on the descriptors", "");
-    /* With 0, even root cannot take a terminal from another session. */
+    /* The argument 0 keeps even root from taking a terminal from another session. */
     if (launch->terminal)
         require(result_of(ioctl(STDIN_FILENO, TIOCSCTTY, 0)), record, "take the terminal", "");
     enter_directory(launch, record);
@@ -220,7 +223,7 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     execute(launch, record);
 }
 
-/* Being born in a cgroup avoids a lock that a move can wait milliseconds for. */
+/* Starting in the cgroup avoids moving there, which can wait milliseconds for a kernel lock. */
 static pid_t fork_into(int cgroup_fd) {
     struct clone_args arguments = {
         .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = (unsigned)cgroup_fd};
@@ -229,8 +232,8 @@ static pid_t fork_into(int cgroup_fd) {
 
 pid_t child_start_task(const struct keeper_message *request, struct record *record,
                        const struct defaults *defaults) {
-    /* The child would fault in malloc() and copy its pages. It reads a large launch itself, and
-     * reports one that is bad. */
+    /* A small launch is decoded before the fork, because malloc() would cost the child page faults.
+     * The child decodes one that is large or failed here, and reports any error. */
     AUTO_FREE struct launch *launch = NULL;
     if (request->payload_fd < 0)
         (void)read_launch(request, &launch);

@@ -107,7 +107,8 @@ void defaults_prepare(struct defaults *ret_defaults) {
 }
 
 int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits) {
-    /* Giving up precedence is always allowed. Gaining it may not be, and then ours was lower. */
+    /* Lowering a priority is always allowed. Raising one may fail, which is harmless: the task then
+     * keeps the keeper's lower one. */
     if (defaults->reset_scheduler)
         (void)sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
     if (defaults->reset_nice)

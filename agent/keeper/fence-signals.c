@@ -18,7 +18,7 @@ static int begin_process_tree(struct process_tree *process_tree,
     const pid_t pid = record_claimant(record);
     struct proc_stat status;
     uid_t uid;
-    /* Nobody else can have that number before we have reaped the process. */
+    /* The PID cannot be reused until the keeper has reaped the process. */
     if (record_is_running(record) && proc_stat_read(pid, &status) == 0 &&
         proc_real_uid(pid, &uid) == 0) {
         process_tree_set_leader(process_tree, pid, status.start_ticks, uid);
@@ -35,7 +35,8 @@ static int stop_process_tree(struct process_tree *process_tree, usec_t since) {
     return MIN(r, 0);
 }
 
-/* This much needs no memory, and misses no process that is just being made. */
+/* Stopping whole process groups needs no memory, and also reaches a process that is being
+ * forked. */
 static void stop_process_groups(const struct records *records) {
     for (uint32_t slot = 0; slot < records_count(records); slot++) {
         const struct record *record = records_get(records, slot);

@@ -11,9 +11,9 @@ struct fence_timer {
 };
 
 bool fence_is_due(const struct records *records);
-/* Whether this attempt must stand still now. */
+/* Whether this attempt must be frozen now. */
 bool fence_holds(const struct records *records, const struct record *record);
-/* Notes that it was stopped, unless that is known. */
+/* Records when the fence stopped it, unless that is already recorded. */
 void fence_mark(struct record *record);
 
 /* To be called before each wait. False if there is no timer, and the caller must come back soon. */

@@ -45,7 +45,8 @@ static void set_descriptor_flags(const struct keeper *keeper, int flags) {
     (void)fcntl(keeper->listen_fd, F_SETFD, flags);
 }
 
-/* There is no way back from an exec, and a program that then exits takes every task with it. */
+/* An exec cannot be undone, and if the new program exits, every task ends. So it is tried in a
+ * child first. */
 static bool program_would_run(const struct keeper *keeper) {
     const pid_t pid = fork();
     if (pid == 0) {

@@ -1,7 +1,7 @@
-/* The agent's part of an attempt's record: what it was told, and how far it has got. The next
+/* The agent's part of an attempt's record: what was ordered, and how far it has got. The next
  * agent, which may be of a later release, carries on from this alone, and so does the keeper at a
- * shutdown. A crash can come between any
- * two stores, so each atomic field is stored after the plain ones that it gives meaning to. */
+ * shutdown. A crash can come between any two stores, so each atomic field is stored after the plain
+ * ones that it gives meaning to. */
 #pragma once
 
 #include "agent/keeper/records.h"
@@ -15,7 +15,7 @@ enum ledger_phase {
     PHASE_SETTLED, /* its processes are gone and its outcome is complete */
 };
 
-/* Who found it short of memory. */
+/* What found that the attempt ran out of memory. */
 enum memory_verdict {
     MEMORY_FINE,
     MEMORY_KERNEL_LIMIT,
@@ -57,7 +57,7 @@ struct ledger {
     uint32_t memory_verdict;
     int64_t breach_bytes; /* the reading that passed a polled limit */
     usec_t ended_realtime;
-    struct attempt_usage usage; /* the peaks so far, and at last everything */
+    struct attempt_usage usage; /* the peaks so far, and all figures once it has ended */
 
     /* `data` holds the named resources, the queue's path, the note's target and the cause. */
     uint16_t n_named;

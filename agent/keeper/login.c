@@ -17,7 +17,8 @@ static const char *const session_patterns[] = {
     "WINDOWID=*",         "XDG_SEAT*", "XDG_SESSION_*",     "XDG_VTNR=*",
 };
 
-/* Others, such as an Xvfb's, were started by the user and stay. */
+/* Whether the display ends with the login. Others, such as an Xvfb's, were started by the user and
+ * outlive it. */
 static bool is_display_of_login(char *const *submitted, const char *display) {
     const char *colon = strrchr(display, ':');
     if (!colon)
@@ -53,7 +54,8 @@ static bool is_of_login(char *const *submitted, const char *variable) {
     const char *display = variable_value(variable, "DISPLAY");
     if (display)
         return is_display_of_login(submitted, display);
-    /* An agent that the user started has a process, and a forwarded one has none here. */
+    /* An ssh-agent that the user started sets SSH_AGENT_PID. A forwarded one does not, and ends
+     * with the login. */
     if (variable_value(variable, "SSH_AUTH_SOCK") && !variables_find(submitted, "SSH_AGENT_PID"))
         return true;
     return is_path_in_login(variable);

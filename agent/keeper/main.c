@@ -105,7 +105,9 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
     r = start_listening(keeper, state_fd);
     if (r < 0)
         return keeper_log_errno(r, "Cannot listen at %s/" KEEPER_SOCKET, state_directory);
-    /* The agent takes our exit for readiness. Whoever reads its output must not wait for ours. */
+    /* The agent waits for this process to exit as the sign of readiness. The daemon drops the
+     * standard streams, so that a reader of the agent's output does not wait for the keeper to
+     * end. */
     if (keeper->is_private && daemon(0, 0) < 0)
         return keeper_log_errno(-errno, "Cannot go into the background");
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)

@@ -18,7 +18,7 @@
 
 enum {
     HEADER_BYTES = 4096,
-    /* The agent reads every record as it starts, so an idle one holds all that there are. */
+    /* Few, because the agent reads every record as it starts, which makes them all resident. */
     FIRST_RECORDS = 16,
     GROWTH_RECORDS_MAX = 128,
     BOOT_ID_BYTES = 40,
@@ -27,7 +27,7 @@ enum {
 /* All of it is mapped from the start, so that growth moves nothing. */
 #define MAPPING_BYTES (HEADER_BYTES + (size_t)RECORDS_MAX * RECORD_BYTES)
 
-/* Up to `count`, the same in every version. */
+/* The members up to `count` must stay the same in every version. */
 struct header {
     char magic[sizeof RECORDS_MAGIC - 1];
     char boot_id[BOOT_ID_BYTES];
@@ -68,7 +68,7 @@ static int start_afresh(int fd, const struct header *header) {
     return pwrite(fd, header, sizeof *header, 0) < 0 ? -errno : 0;
 }
 
-/* It only makes the accounts more exact, so a failure must not keep tasks from running. */
+/* This copy only makes the accounts more exact, so a failure must not keep tasks from running. */
 static void keep_last_boot(int state_fd, int fd, off_t bytes) {
     (void)unlinkat(state_fd, LAST_BOOT_RECORDS_FILE, 0);
     AUTO_CLOSE int copy_fd =

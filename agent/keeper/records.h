@@ -1,7 +1,7 @@
-/* What the agent and the keeper know of each attempt: a file that both map, so that a store into
- * it outlives either of them and costs no system call. It is never synced, and starts empty at each
+/* What the agent and the keeper know of each attempt: a file that both map, so that a store into it
+ * outlives either of them and costs no system call. It is never synced, and starts empty at each
  * boot. Programs of different releases share it during an upgrade: take new fields from the spare
- * room, where zero must mean "as before", and change RECORDS_VERSION for anything else. */
+ * bytes, where zero must mean "as before", and change RECORDS_VERSION for anything else. */
 #pragma once
 
 #include "base/cleanup.h"
@@ -25,7 +25,7 @@ enum {
 /* A record's claimant, when it is not the ID of the attempt's first process. */
 enum {
     CLAIMANT_NONE = 0,
-    CLAIMANT_WITHDRAWN = -1, /* it will never run, through no fault of its own */
+    CLAIMANT_WITHDRAWN = -1, /* the keeper or the agent called the start off */
     CLAIMANT_REFUSED = -2,   /* it cannot run, and `failure` says why */
 };
 
@@ -48,8 +48,8 @@ struct process_end {
 
 struct record {
     /* The serial number of this use of the record, above the claimant. Whoever replaces
-     * CLAIMANT_NONE first decides the attempt's fate, so no request starts it twice, however often
-     * or late it arrives. */
+     * CLAIMANT_NONE first decides whether the attempt runs, so no request starts it twice, however
+     * often or late it arrives. */
     _Atomic uint64_t claim;
     _Atomic uint32_t contained; /* it is in its cgroups, and holds nothing of the keeper's */
     _Atomic uint32_t state;     /* an enum process_state, stored after `end` */
@@ -89,7 +89,7 @@ DEFINE_AUTO(struct records *, records_close);
 
 struct fence *records_fence(const struct records *records);
 uint32_t records_count(const struct records *records);
-/* NULL past the end. A record never moves. */
+/* NULL for a slot beyond the last. A record never moves. */
 struct record *records_get(const struct records *records, uint32_t slot);
 /* Adds zeroed records, with their disk space, so that a full disk fails here and not in a store.
  * Only the agent may. */

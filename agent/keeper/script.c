@@ -1,6 +1,6 @@
-/* While the file still has the submitted text, and its interpreter can be told which name to go by,
- * the text is read from memory under the file's name. Otherwise a hidden copy is made beside the
- * file, so that a script which reads or runs itself again gets the submitted text.
+/* While the file still has the submitted text, and its interpreter can be told which name to report
+ * as the script's, the text is read from memory under the file's name. Otherwise a hidden copy is
+ * made beside the file, so that a script which reads or runs itself again gets the submitted text.
  *
  * The process is about to exec or exit, so nothing here is freed. */
 #include "agent/keeper/script.h"
@@ -166,7 +166,8 @@ static int name_for_interpreter(struct script *script) {
     return -EOPNOTSUPP;
 }
 
-/* `capsched submit` gives a script that has no #! line one. */
+/* `capsched submit` adds a #! line to a script that lacks one, so that line is ignored in the
+ * comparison. */
 static bool is_unchanged(const struct script *script) {
     AUTO_CLOSE int fd = open(script->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     AUTO_FREE char *now = NULL;
@@ -286,7 +287,8 @@ static int choose_file(struct script *script, const char *copy_name, _Atomic boo
     *ret_has_copy = true;
     if (run_copy_beside(script, copy_name) == 0)
         return 0;
-    /* Whoever cannot write beside a script is unlikely to be the one who rewrites it. */
+    /* Running the file itself is safe enough here: a user who cannot write in its directory is
+     * unlikely to rewrite it. */
     return unchanged ? add_word(script, script->path) : run_copy_elsewhere(script, copy_name);
 }
 

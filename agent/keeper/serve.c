@@ -28,7 +28,7 @@
 #define ALIVE_EVERY_USEC (10 * USEC_PER_SEC)
 
 enum {
-    FENCE_POLL_MSEC = 100, /* only if there is no timer to be had */
+    FENCE_POLL_MSEC = 100, /* used only if the timer cannot be created */
     SLICE_USEC = 100,      /* below the agent's, which goes on working after it has woken us */
 };
 
@@ -92,7 +92,7 @@ static void start_task(struct server *server, const struct keeper_message *reque
     CRASH_POINT("keeper-start-forked");
     if (pid < 0)
         record->start_error = pid;
-    /* The child does the same, in case we are not here to. */
+    /* The child claims the record too, in case the keeper dies before this point. */
     (void)record_claim(record, request->serial, pid < 0 ? CLAIMANT_WITHDRAWN : pid);
     CRASH_POINT("keeper-start-claimed");
 }
@@ -118,8 +118,8 @@ static void serve_request(struct server *server) {
     keeper_message_close(&request);
 }
 
-/* Whoever signals all of a unit's processes begins with the main one. So if a task ended of that,
- * the supervisor has TERM pending by now, or is gone. The end must not be recorded before the
+/* Whoever signals all of a unit's processes begins with the main one. So if that signal ended a
+ * task, the supervisor has TERM pending by now, or is gone. The end must not be recorded before the
  * shutdown is. */
 static bool unit_is_stopping(const struct keeper *keeper) {
     if (keeper->is_private || records_is_shutting_down(keeper->records))

@@ -14,7 +14,7 @@
 #define CAUSE "Its node was shut down, or capsched-tasks.service was stopped."
 
 #define STEP_EVERY_USEC (50 * USEC_PER_MSEC)
-/* For killed processes to go, and again for a note to be written. */
+/* How long to wait for killed processes to go, and then again for a note to be written. */
 #define WAIT_MAX_USEC (5 * USEC_PER_SEC)
 
 struct shutdown_task {
@@ -147,7 +147,7 @@ static void thaw(const struct shutdown_task *task, const struct pid_list *member
     ledger_of(task->record)->needs_thaw = false;
 }
 
-/* One that stands at the fence may be running elsewhere by now, and must not run here again. */
+/* A task that the fence has frozen may be running elsewhere by now, so it gets no grace. */
 static bool kill_is_due(const struct shutdown_task *task, const struct records *records,
                         usec_t now) {
     const struct ledger *ledger = ledger_of(task->record);
@@ -196,7 +196,8 @@ static bool end_processes(struct shutdown_task *task, const struct records *reco
     return false;
 }
 
-/* After a reboot nobody will know where its error file is. */
+/* The keeper writes the note now, because after a reboot nothing knows the path of the error
+ * file. */
 static void start_note(struct record *record, const struct defaults *defaults) {
     const struct ledger *ledger = ledger_of(record);
     struct keeper_message request = KEEPER_MESSAGE(KEEPER_NOTE);

@@ -1,4 +1,4 @@
-/* The keeper's first process. Under systemd its end is the end of every task, so it does as little
+/* The keeper's first process. Under systemd every task is killed if it exits, so it does as little
  * as it can, and allocates nothing. */
 #include "agent/keeper/keeper.h"
 #include "agent/keeper/reap.h"

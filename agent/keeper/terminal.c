@@ -15,7 +15,8 @@ enum {
     REPORTS_FD = STDOUT_FILENO
 };
 
-/* Signals are meant for the command. Those sent before it was on record reached only us. */
+/* The holder ignores signals, which are meant for the command. It first forwards those that arrived
+ * before the command's group was recorded. */
 static void give_up_signals(pid_t command) {
     sigset_t pending;
     (void)sigpending(&pending);
@@ -37,8 +38,8 @@ static bool report(int fd, enum holder_report what) {
     return write(fd, &(char){(char)what}, 1) == 1;
 }
 
-/* The exec leaves the keeper's memory behind, which would count as the task's. It fails if the user
- * may not run the keeper's file. */
+/* The exec drops the memory inherited from the keeper, which would count as the task's. It fails if
+ * the user may not run the keeper's file. */
 static _Noreturn void become_holder(pid_t command, int reports_fd) {
     if (reports_fd < 0 || dup2(reports_fd, REPORTS_FD) < 0)
         (void)close(REPORTS_FD);
@@ -90,7 +91,8 @@ _Noreturn void terminal_hold(const char *command_pid) {
     do {
         if (waitid(P_PID, (id_t)command, &end, WEXITED | WSTOPPED) < 0)
             _exit(EXIT_FAILURE);
-        /* If nobody hears of it, there is no prompt to go back to. */
+        /* If `run` cannot be told of the stop, no shell will resume the command, so resume it
+         * here. */
         if (end.si_code == CLD_STOPPED && end.si_status == SIGTSTP &&
             !report(REPORTS_FD, HOLDER_COMMAND_STOPPED))
             (void)kill(-command, SIGCONT);

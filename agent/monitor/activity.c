@@ -24,7 +24,8 @@ bool activity_is_any_busy(const pid_t *pids, size_t n_pids) {
     return false;
 }
 
-/* False if a process has ended since it was listed. It may have left a successor. */
+/* False if a process has ended since it was listed. It may have started another that is not
+ * listed. */
 static bool add_up(int proc_fd, const pid_t *pids, size_t n_pids,
                    struct activity_counters *ret_counters) {
     *ret_counters = (struct activity_counters){0};

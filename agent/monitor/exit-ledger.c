@@ -60,8 +60,9 @@ int exit_record_decode(const void *data, size_t size, struct exit_record *ret_re
         (has_tgid && size < AT_TGID + sizeof(uint32_t)))
         return -EPROTO;
 
-    /* Every thread has run, so a count of 0 is a kernel that does not measure delays. And where
-     * threads cannot be told from processes, those of a task's first process go astray. */
+    /* Every thread has run, so a count of 0 means that the kernel does not measure delays. Without
+     * the tgid, the sums would miss the other threads of a task's first process, so they are left
+     * unknown. */
     const bool has_delays = has_tgid && figure_at(bytes, AT_CPU_COUNT) > 0;
     const int64_t peak_vmem_kib = figure_at(bytes, AT_PEAK_VMEM);
     *ret_record = (struct exit_record){
@@ -133,7 +134,8 @@ static struct entry *new_entry(struct exit_ledger *ledger, pid_t pid) {
     return entry;
 }
 
-/* Credits the process that now has this PID: one that has ended was an earlier one. */
+/* Credits the process that now has this PID. An entry that has ended belongs to an earlier process,
+ * and is replaced. */
 static struct entry *credit(struct exit_ledger *ledger, pid_t pid,
                             const struct taskstats_totals *figures) {
     struct entry *entry = find_entry(ledger, pid);
@@ -161,7 +163,8 @@ int exit_ledger_enter(struct exit_ledger *ledger, const struct exit_record *reco
         return 0;
     entry->ended = true;
     if (entry->owner) {
-        /* It stays for a while with nothing to give, in case a stale list names it again. */
+        /* The emptied entry is kept for a while, in case a stale list of processes names this PID
+         * again. */
         entry->owner = NULL;
         entry->held = taskstats_all_unknown;
         list_remove(&entry->link);
@@ -211,8 +214,8 @@ int exit_account_add(struct exit_account *account, pid_t pid) {
     if (!entry && !(entry = new_entry(ledger, pid)))
         return -ENOMEM;
 
-    /* One that has ended has passed its figures to its parent. Only the first process's parent is
-     * no part of the task. */
+    /* A process that has ended has passed its figures to its parent, so they must not be added
+     * twice. The exception is the first process, whose parent is outside the task. */
     if (!entry->ended || !account->has_first)
         merge(&account->totals, &entry->held);
     account->has_first = true;

@@ -24,7 +24,8 @@ void pressure_watch_set_reserve(struct pressure_watch *watch, int64_t reserved_b
 const char *pressure_watch_mechanism(const struct pressure_watch *watch);
 const char *pressure_watch_advice(const struct pressure_watch *watch);
 
-/* The judgement, apart from the readings. All zeroes is calm. */
+/* The decision is kept apart from the readings, so that it can be tested. All zeroes means not
+ * short of memory. */
 struct pressure_verdict {
     bool short_of_memory;
     unsigned contrary_samples; /* in a row */

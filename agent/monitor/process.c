@@ -111,7 +111,8 @@ struct process_transfers process_read_transfers(int proc_fd, pid_t pid) {
                                       .written_bytes = number_after(text, "wchar:")};
 }
 
-/* The input is pinned before it is looked at, so that nothing but a pipe is ever opened. */
+/* The input is first opened with O_PATH and checked, so that nothing but a pipe is ever really
+ * opened. */
 struct process_last_input process_read_last_input(int proc_fd, pid_t pid) {
     char path[48];
     char target[32] = "";

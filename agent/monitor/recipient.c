@@ -94,8 +94,8 @@ static int read_signals(struct recipient *recipient, int signal) {
     recipient->catches_all =
         mask_has(status, "\nSigCgt:", SIGVTALRM) && mask_has(status, "\nSigCgt:", SIGSYS);
     recipient->always_catches |= recipient->catches_all;
-    /* A shell has such a command ignore both. A program may take INT back, and bash always ignores
-     * QUIT. */
+    /* A shell makes a background command ignore INT and QUIT. A program may restore INT, so QUIT is
+     * enough there. Bash always ignores QUIT, so a shell must ignore both. */
     recipient->is_background = mask_has(status, "\nSigIgn:", SIGQUIT) &&
                                (!is_shell || mask_has(status, "\nSigIgn:", SIGINT));
     recipient->controls_jobs = is_shell && mask_has(status, "\nSigIgn:", SIGTTOU);
@@ -124,7 +124,8 @@ static int compare_pids(const void *a, const void *b) {
     return ((const struct recipient *)a)->pid - ((const struct recipient *)b)->pid;
 }
 
-/* Each was read at another moment. Going by age rules out a loop of parents. */
+/* The processes were read at different moments, so a reused PID could make a cycle of parents.
+ * Requiring a parent to be older prevents that. */
 static bool is_older(const struct recipient *a, const struct recipient *b) {
     return a->start_ticks != b->start_ticks ? a->start_ticks < b->start_ticks : a->pid < b->pid;
 }

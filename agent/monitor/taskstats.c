@@ -14,10 +14,11 @@
 #define SYSCTL_FRESH_USEC USEC_PER_SEC
 
 enum {
-    /* The kernel doubles this, and charges a record about 1.3 KiB: room for 60,000 exits a second
+    /* The kernel doubles this, and charges a record about 1.3 KiB: enough for 60,000 exits a second
      * between batches. Only what is waiting takes memory. */
     RECEIVE_BUFFER_BYTES = 4 << 20,
-    /* More than the buffer holds, so that only a storm that outruns us is cut short. */
+    /* More than the buffer holds, so a batch is cut short only if records arrive faster than they
+     * are read. */
     BATCH_RECORDS_MAX = 16384,
 };
 

@@ -9,7 +9,8 @@
 
 #define CHECK_EVERY_USEC (50 * USEC_PER_MSEC)
 /* A shell's trap may or may not pass the signal on to a handler below it. So both get it, and the
- * handler stands still this long: the kernel makes one of two signals that are pending together. */
+ * handler is stopped for this long: the kernel makes one of two signals that are pending
+ * together. */
 #define PAUSE_USEC (250 * USEC_PER_MSEC)
 
 enum warned_role {
@@ -27,7 +28,7 @@ struct warned_process {
     bool is_paused;
 };
 
-/* What one round makes of one process. */
+/* What one round decides about one process. */
 struct plan {
     struct warned_process *earlier; /* NULL unless it is remembered */
     bool handles;
@@ -83,7 +84,8 @@ static struct warned_process *remember(struct warning *warning, const struct rec
 
 /* ---- Choosing ---- */
 
-/* Stopping it takes nothing from its children, and keeps it from going on when they end. */
+/* Whether it only starts commands. Stopping such a process does not affect its children, and keeps
+ * it from starting the next command when they end. */
 static bool runs_commands(const struct recipient *recipient) {
     return recipient->kind == RECIPIENT_SHELL || recipient->kind == RECIPIENT_RUNNER ||
            (!recipient->catches && (recipient->only_waits || recipient->is_stopped));
@@ -149,7 +151,8 @@ static bool means_to_handle(const struct round *round, const struct recipient *r
     return plan->handles && !(recipient->catches_all && plan->has_handler_below);
 }
 
-/* A program decides for those below it. So does a shell, for what its trap has started. */
+/* A program that handles the signal is responsible for its descendants. So is a shell that was
+ * already warned, for what its trap has started. */
 static bool is_left_to_another(const struct round *round, const struct recipient *recipient) {
     for (const struct recipient *above = recipient->parent; above; above = above->parent)
         if (has_role(plan_of(round, above), WARNED_HANDLER) ||
@@ -211,7 +214,8 @@ static void prepare_handler(const struct round *round, const struct recipient *r
     }
 }
 
-/* It ends by itself when its input does, and then has passed all of it on. */
+/* A reader of a pipe inside the task needs no signal: it exits at the end of its input, having
+ * passed all of it on. */
 static bool drains_pipe(const struct round *round, const struct recipient *recipient) {
     return round->warning->n_processes > 0 && recipient->input_pipe != 0 &&
            recipient->input_pipe != round->warning->task_input_pipe;
