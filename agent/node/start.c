@@ -117,13 +117,14 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
     struct cgroup_limits limits = {.cpus_milli = cpus_milli,
                                    .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
                                    .max_processes = max_processes(node->config, cpus_milli)};
-    const int r = devices_find_denied(node, &booking->devices, &limits.denied);
+    int r = devices_find_denied(node, &booking->devices, &limits.denied);
     if (r < 0)
         return r;
-    AUTO_FREE struct cgroup_device_range *ranges = limits.denied.ranges;
     const struct attempt_name name = attempt_name(id);
     leftover_cgroups_drop(node->leftover_cgroups, name.text);
-    return cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
+    r = cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
+    free(limits.denied.ranges);
+    return r;
 }
 
 static int give_cgroup(struct execution *execution) {
