@@ -3,7 +3,8 @@
 # The distribution's Python, which is the one that its pytest package is for.
 PYTHON ?= /usr/bin/python3
 TESTS ?= tests/e2e
-PYTEST_FLAGS ?= -n 3
+# The tests mostly wait, so there are more workers than cores.
+PYTEST_FLAGS ?= -n 6
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test-*.c))
 TEST_SUPPORT := $(BUILD)/obj/libtestsupport.a

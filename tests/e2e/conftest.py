@@ -33,6 +33,18 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
             item.add_marker("guest")
         if "point" in item.fixturenames:
             item.add_marker("crash")
+    if not IN_GUEST:
+        spread_slow_tests(items)
+
+
+def spread_slow_tests(items: list[pytest.Function]) -> None:
+    """Tests with an etcd wait for its leases. Workers take tests in runs, so these go evenly among
+    the first half of the others, or one worker would get them all and finish last."""
+    slow = [item for item in items if {"start_cluster", "connect"} & set(item.fixturenames)]
+    quick = [item for item in items if item not in slow]
+    place = {item: i / len(quick) for i, item in enumerate(quick)}
+    place |= {item: i / len(slow) / 2 for i, item in enumerate(slow)}
+    items.sort(key=place.__getitem__)
 
 
 @pytest.hookimpl(hookwrapper=True)
