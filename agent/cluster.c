@@ -12,7 +12,7 @@
 #include <stdio.h>
 
 struct cluster {
-    struct agent *agent;
+    const struct context *context;
     struct session session;
     struct election election;
     struct replica *replica; /* NULL for a node that may not lead */
@@ -32,7 +32,7 @@ static struct warning describe_difference(const struct cluster *cluster) {
     (void)snprintf(warning.text, sizeof(warning.text),
                    "The configuration of node %s differs from that of the leader, %s, whose queues "
                    "and users are in force. Give all nodes the same, apart from [node].",
-                   cluster->agent->node_name, cluster->election.leader_name);
+                   cluster->context->node_name, cluster->election.leader_name);
     return warning;
 }
 
@@ -41,8 +41,8 @@ static void compare_config(struct cluster *cluster) {
     if (election->term == 0)
         return;
     const bool differs = !election->leader &&
-                         election->leader_digest != cluster->agent->config->cluster.policy_digest;
-    const struct log_fields fields = {.node = cluster->agent->node_name};
+                         election->leader_digest != cluster->context->config->cluster.policy_digest;
+    const struct log_fields fields = {.node = cluster->context->node_name};
     if (differs && !cluster->config_differs)
         log_event(EVENT_CONFIG_DIFFERS, &fields, "%s", describe_difference(cluster).text);
     cluster->config_differs = differs;
@@ -57,7 +57,7 @@ static void tell_status(const struct cluster *cluster) {
         (void)snprintf(status, sizeof(status), "in the cluster that %s leads%s",
                        cluster->election.leader_name,
                        cluster->config_differs ? ", whose configuration differs" : "");
-    if (!cluster->agent->controller)
+    if (!cluster->election.leader || !cluster->election.leader->server)
         notify_status(status);
 }
 
@@ -87,9 +87,9 @@ static char *describe(void *userdata) {
 static void on_began(void *userdata) {
     struct cluster *cluster = userdata;
     struct session *session = &cluster->session;
-    const struct log_fields fields = {.node = cluster->agent->node_name};
+    const struct log_fields fields = {.node = cluster->context->node_name};
     log_event(EVENT_JOINED, &fields, "Node %s is in cluster %s.", fields.node,
-              cluster->agent->config->cluster.name);
+              cluster->context->config->cluster.name);
     const int r = mirror_new(session, session_key(session, "to/%s/", fields.node), on_inbox,
                              cluster, &cluster->inbox);
     if (r < 0)
@@ -113,6 +113,16 @@ static void on_ended(void *userdata) {
 static void on_renewed(void *userdata) {
     struct cluster *cluster = userdata;
     member_renew(&cluster->member);
+}
+
+static struct controller *get_controller(const struct agent *agent) {
+    const struct cluster *cluster = agent->mode_state;
+    return cluster->election.leader ? cluster->election.leader->controller : NULL;
+}
+
+static void refusal_changed(struct agent *agent) {
+    struct cluster *cluster = agent->mode_state;
+    member_review_refusal(&cluster->member);
 }
 
 static int check_config(struct agent *agent, const struct config *config,
@@ -153,7 +163,7 @@ static int make_parts(struct cluster *cluster) {
     int r = election_init(&cluster->election);
     if (r == 0)
         r = rpc_client_new(&cluster->session, &cluster->forwarder.rpc_client);
-    cluster->attached_jobs = (struct attached_jobs){.agent = cluster->agent,
+    cluster->attached_jobs = (struct attached_jobs){.context = cluster->context,
                                                     .rpc_client = cluster->forwarder.rpc_client,
                                                     .changed = assignments_review_job,
                                                     .userdata = &cluster->member};
@@ -164,26 +174,31 @@ static int make_parts(struct cluster *cluster) {
 }
 
 int cluster_start(struct agent *agent, struct server *server) {
-    static const struct agent_mode mode = {check_config, reconfigured, stop_mode};
+    static const struct agent_mode mode = {get_controller, check_config, reconfigured,
+                                           refusal_changed, stop_mode};
     static const struct session_events events = {describe, on_began, on_ended, on_renewed};
     struct cluster *cluster = calloc(1, sizeof(*cluster));
     if (!cluster)
         return log_errno(-ENOMEM, "Cannot start");
-    cluster->agent = agent;
+    cluster->context = &agent->context;
     agent->mode = &mode;
     agent->mode_state = cluster;
 
     job_id_t last_own_job;
-    int r = archive_open(agent, &cluster->forwarder.archive, &last_own_job);
+    int r = archive_open(cluster->context, &cluster->forwarder.archive, &last_own_job);
     if (r == 0)
-        r = session_init(&cluster->session, agent, &events, cluster);
-    if (r == 0 && agent->config->cluster.may_lead)
-        r = replica_new(agent, &cluster->session, &cluster->replica);
+        r = session_init(&cluster->session, cluster->context, &events, cluster);
+    if (r == 0 && agent->context.config->cluster.may_lead)
+        r = replica_new(&cluster->session, &cluster->replica);
     if (r == 0)
         r = make_parts(cluster);
     if (r == 0)
         r = member_init(&cluster->member, &cluster->session, &cluster->attached_jobs, last_own_job);
+    agent->node = cluster->member.node;
     if (r == 0)
-        server_relay(server, agent, forward_call, &cluster->forwarder);
+        server_serve(server, (struct server_options){.context = cluster->context,
+                                                     .agent_methods = agent_methods,
+                                                     .forward = forward_call,
+                                                     .userdata = &cluster->forwarder});
     return r;
 }

@@ -1,11 +1,11 @@
 /* Choosing the configuration to start with, and telling the log of what is wrong with one. */
 #pragma once
 
+#include "agent/runtime/context.h"
 #include "config/files.h"
 
 enum {
-    NO_USABLE_CONFIG = -ENOEXEC,
-    REFUSAL_SIZE = 512,
+    NO_USABLE_CONFIG = -ENOEXEC
 };
 
 /* The files at `path` if they are valid, and `ret_refusal` is then empty. Otherwise the last good

@@ -72,7 +72,7 @@ static void finish_survey(struct work *work, bool abandoned) {
         watch->gpus_may_have_changed |= survey->is_of_gpus;
     else if (watch->gpus_may_have_changed)
         watch->next_look = 0;
-    if (!abandoned && survey->result == 0 && differs(survey, &watch->agent->config->node))
+    if (!abandoned && survey->result == 0 && differs(survey, &watch->agent->context.config->node))
         reload_detect_again(watch->agent);
 }
 
@@ -81,7 +81,7 @@ static bool begin_survey(struct machine_watch *watch, bool is_of_gpus) {
     struct survey *survey = &watch->survey;
     if (survey->is_running)
         return false;
-    const char *cgroup_root = watch->agent->config->node.cgroup_root;
+    const char *cgroup_root = watch->agent->context.config->node.cgroup_root;
     (void)snprintf(survey->cgroup_root, sizeof(survey->cgroup_root), "%s", cgroup_root ?: "");
     survey->is_of_gpus = is_of_gpus;
     survey->is_running = worker_submit(watch->worker, &survey->work) == 0;
@@ -97,7 +97,7 @@ static bool lacks_a_uuid(const struct gpus *gpus) {
 
 /* Asking the driver wakes a sleeping GPU, so that takes a cause. */
 static void survey_if_due(struct machine_watch *watch, usec_t now) {
-    const struct node_config *config = &watch->agent->config->node;
+    const struct node_config *config = &watch->agent->context.config->node;
     const uint64_t before = watch->fingerprint;
     (void)gpus_fingerprint("", &watch->fingerprint);
     watch->gpus_may_have_changed |= watch->fingerprint != before;
@@ -126,7 +126,7 @@ static void watch_nearest_directory(const struct machine_watch *watch, const cha
 }
 
 static void look_for_listed_files(const struct machine_watch *watch, int resource) {
-    struct node_config *config = &watch->agent->config->node;
+    struct node_config *config = &watch->agent->context.config->node;
     char *const *files = config->is_detected[resource] ? NULL : config->device_files[resource];
     for (size_t i = 0; files && files[i]; i++) {
         const device_mask_t bit = (device_mask_t)1 << i;
@@ -145,10 +145,10 @@ static void look_for_listed_files(const struct machine_watch *watch, int resourc
 static int look_if_due(UNUSED sd_event_source *source, void *userdata) {
     struct machine_watch *watch = userdata;
     const usec_t now = now_monotonic();
-    if (now < watch->next_look && watch->config == watch->agent->config)
+    if (now < watch->next_look && watch->config == watch->agent->context.config)
         return 0;
     watch->next_look = now + LOOK_INTERVAL_USEC;
-    watch->config = watch->agent->config;
+    watch->config = watch->agent->context.config;
     (void)watch_directory(watch, "/dev");
     survey_if_due(watch, now);
     for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++)
@@ -170,7 +170,8 @@ static int on_news(UNUSED sd_event_source *source, int fd, UNUSED uint32_t event
 static int listen_to(struct machine_watch *watch, int fd, sd_event_source **ret_source) {
     if (fd < 0)
         return -errno;
-    const int r = sd_event_add_io(watch->agent->event, ret_source, fd, EPOLLIN, on_news, watch);
+    const int r =
+        sd_event_add_io(watch->agent->context.event, ret_source, fd, EPOLLIN, on_news, watch);
     if (r >= 0)
         return sd_event_source_set_io_fd_own(*ret_source, true);
     close_fd(&fd);
@@ -207,11 +208,11 @@ int machine_watch_new(struct agent *agent, struct machine_watch **ret_watch) {
     listen_for_news(watch);
     int r = gpus_fingerprint("", &watch->fingerprint);
     if (r >= 0)
-        r = worker_new(agent->event, 1, &watch->worker);
+        r = worker_new(agent->context.event, 1, &watch->worker);
     /* This timer never fires. The loop prepares it each time before it sleeps. */
     if (r >= 0)
-        r = sd_event_add_time(agent->event, &watch->before_sleep, CLOCK_MONOTONIC, UINT64_MAX, 0,
-                              NULL, watch);
+        r = sd_event_add_time(agent->context.event, &watch->before_sleep, CLOCK_MONOTONIC,
+                              UINT64_MAX, 0, NULL, watch);
     if (r >= 0)
         r = sd_event_source_set_prepare(watch->before_sleep, look_if_due);
     if (r < 0) {

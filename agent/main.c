@@ -120,34 +120,36 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
 }
 
 static void announce(const struct agent *agent, const char *socket_path) {
-    const struct log_fields fields = {.node = agent->node_name};
+    const struct log_fields fields = {.node = agent->context.node_name};
     struct node_ability ability;
     for (size_t i = 0; node_get_ability(agent->node, i, &ability); i++)
         log_event(EVENT_ABILITY, &fields, "%s: %s%s.%s%s", ability.name,
                   ability.mechanism ? "by " : "not available",
                   ability.mechanism ? ability.mechanism : "", ability.advice ? " " : "",
                   ability.advice ? ability.advice : "");
-    const struct summary summary = agent->controller ? summary_make(agent->controller)
-                                                     : (struct summary){"joining its cluster"};
+    const struct controller *controller = agent->mode->controller(agent);
+    const struct summary summary =
+        controller ? summary_make(controller) : (struct summary){"joining its cluster"};
     log_event(EVENT_AGENT_STARTED, &fields,
               "capsched %s is serving node %s on %s (cgroups: %s): %s.", CAPSCHED_VERSION,
-              agent->node_name, socket_path, node_cgroup_layout(agent->node), summary.text);
+              agent->context.node_name, socket_path, node_cgroup_layout(agent->node), summary.text);
     notify_status(summary.text);
     notify_ready();
 }
 
 static int serve(struct agent *agent, const sigset_t *handled, const char *socket_path) {
-    int r = sd_event_set_watchdog(agent->event, true);
+    int r = sd_event_set_watchdog(agent->context.event, true);
     for (int number = 1; r >= 0 && number < NSIG; number++)
         if (sigismember(handled, number) > 0)
-            r = sd_event_add_signal(agent->event, NULL, number, on_signal, agent);
+            r = sd_event_add_signal(agent->context.event, NULL, number, on_signal, agent);
     if (r >= 0) {
         reloader_confirm_start(agent);
         announce(agent, socket_path);
-        while (r >= 0 && sd_event_get_state(agent->event) != SD_EVENT_FINISHED) {
-            r = sd_event_run(agent->event, UINT64_MAX);
-            if (agent->controller)
-                statistics_tick(&agent->controller->statistics);
+        while (r >= 0 && sd_event_get_state(agent->context.event) != SD_EVENT_FINISHED) {
+            r = sd_event_run(agent->context.event, UINT64_MAX);
+            struct controller *controller = agent->mode->controller(agent);
+            if (controller)
+                statistics_tick(&controller->statistics);
         }
         notify_stopping();
     }
@@ -172,8 +174,8 @@ static int run(const struct arguments *arguments, const sigset_t *handled) {
         return r;
     r = agent_new(event, arguments->config_path, state_directory, &agent);
     if (r == 0)
-        r = agent->config->cluster.endpoints ? cluster_start(agent, server)
-                                             : standalone_start(agent, server);
+        r = agent->context.config->cluster.endpoints ? cluster_start(agent, server)
+                                                     : standalone_start(agent, server);
     if (r == 0)
         r = serve(agent, handled, arguments->socket_path);
     server_stop(server);

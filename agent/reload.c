@@ -13,9 +13,6 @@
 struct reloader {
     struct agent *agent;
     struct config_files in_force;
-    char refusal[REFUSAL_SIZE]; /* empty while the files on disk are in force */
-    void (*refusal_changed)(void *userdata);
-    void *userdata;
 
     struct worker *worker;
     struct list reading; /* requests that the present read answers */
@@ -34,43 +31,11 @@ struct reloader {
 };
 
 static void set_refusal(struct reloader *reloader, const char *cause) {
-    (void)snprintf(reloader->refusal, sizeof(reloader->refusal), "%s", cause ? cause : "");
+    struct agent *agent = reloader->agent;
+    (void)snprintf(agent->context.config_refusal, REFUSAL_SIZE, "%s", cause ? cause : "");
     notify_alert(cause ? "CONFIGURATION REFUSED, the last good one is in force" : NULL);
-    if (reloader->refusal_changed)
-        reloader->refusal_changed(reloader->userdata);
-}
-
-const char *reload_refusal(const struct agent *agent) {
-    return agent->reloader->refusal[0] ? agent->reloader->refusal : NULL;
-}
-
-void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), void *userdata) {
-    agent->reloader->refusal_changed = changed;
-    agent->reloader->userdata = userdata;
-}
-
-int reload_check_devices(const struct agent *agent, const struct device_grant *held,
-                         const char *holder, const struct config *config,
-                         struct config_report *report) {
-    for (int resource = RESOURCE_FIRST_NAMED; resource < RESOURCE_MAX; resource++) {
-        /* The machine decides this list, and the node keeps a held device from being given twice.
-         */
-        if (config->node.is_detected[resource])
-            continue;
-        char *const *before = agent->config->node.device_files[resource];
-        char *const *after = config->node.device_files[resource];
-        for (size_t i = 0; before && before[i]; i++) {
-            const bool is_held = held->mask[resource] >> i & 1;
-            if (!is_held || (i < strings_count(after) && text_equal(before[i], after[i])))
-                continue;
-            AUTO_FREE char *error =
-                text_format("devices.%s: %s is held by %s, so it must stay entry %zu of the list. "
-                            "Keep its place, or drain the node first",
-                            agent_names(agent)->name[resource], before[i], holder, i + 1);
-            return error && strings_append(&report->errors, error) == 0 ? -EINVAL : -ENOMEM;
-        }
-    }
-    return 0;
+    if (agent->mode && agent->mode->refusal_changed)
+        agent->mode->refusal_changed(agent);
 }
 
 static bool same_text(const char *a, const char *b) {
@@ -89,7 +54,7 @@ static bool same_membership(const struct cluster_config *a, const struct cluster
 }
 
 static int check(struct agent *agent, struct reloader *reloader) {
-    if (same_membership(&agent->config->cluster, &reloader->config->cluster))
+    if (same_membership(&agent->context.config->cluster, &reloader->config->cluster))
         return agent->mode->check_config(agent, reloader->config, &reloader->report);
     const int r = strings_append(&reloader->report.errors,
                                  "[cluster] has changed, which takes a restart of the agent: "
@@ -98,24 +63,27 @@ static int check(struct agent *agent, struct reloader *reloader) {
 }
 
 static int apply(struct agent *agent, struct reloader *reloader, const char *occasion) {
+    struct controller *controller = agent->mode->controller(agent);
     int r = check(agent, reloader);
-    if (r == 0 && agent->controller)
-        r = controller_set_config(agent->controller, reloader->config);
+    if (r == 0 && controller)
+        r = controller_set_config(controller, reloader->config);
     if (r < 0)
         return r;
     /* From here the core borrows the new configuration, so there is no way back. */
-    struct config *old = agent->config;
-    agent->config = reloader->config;
+    struct config *old = agent->context.config;
+    agent->context.config = reloader->config;
     reloader->config = old; /* freed once the node has let go of it */
-    node_set_config(agent->node, agent->config);
+    node_set_config(agent->node, agent->context.config);
     agent->mode->reconfigured(agent, &reloader->report);
-    if (!text_equal(agent->config->node.name, agent->node_name))
+    if (!text_equal(agent->context.config->node.name, agent->context.node_name))
         (void)strings_append(&reloader->report.warnings,
                              "The node's new name takes effect when the agent restarts.");
-    log_event(EVENT_RELOADED, NULL, "%s: %zu queues share %s%s.", occasion,
-              agent->config->policy.n_queues,
-              format_resources(agent_names(agent), &agent->config->node.capacity).text,
-              agent->config->cluster.endpoints ? " here" : "");
+    log_event(
+        EVENT_RELOADED, NULL, "%s: %zu queues share %s%s.", occasion,
+        agent->context.config->policy.n_queues,
+        format_resources(context_names(&agent->context), &agent->context.config->node.capacity)
+            .text,
+        agent->context.config->cluster.endpoints ? " here" : "");
     return 0;
 }
 
@@ -130,7 +98,7 @@ static void begin_wanted_step(struct reloader *reloader);
 static void begin_step(struct reloader *reloader, struct work work) {
     reloader->is_busy = true;
     reloader->work = work;
-    reloader->names = *agent_names(reloader->agent);
+    reloader->names = *context_names(&reloader->agent->context);
     reloader->result = 0;
     const int r = worker_submit(reloader->worker, &reloader->work);
     if (r < 0) {
@@ -167,11 +135,12 @@ static int parse(struct reloader *reloader, const struct config_files *files) {
 
 /* A node has brought a new resource meanwhile, and what was parsed would move it. */
 static bool is_outdated(const struct reloader *reloader) {
-    return reloader->result == 0 && reloader->names.count != agent_names(reloader->agent)->count;
+    return reloader->result == 0 &&
+           reloader->names.count != context_names(&reloader->agent->context)->count;
 }
 
 static void save_copy(const struct reloader *reloader, char ***warnings) {
-    const char *directory = reloader->agent->state_directory;
+    const char *directory = reloader->agent->context.state_directory;
     const int r = last_good_save(directory, &reloader->in_force);
     if (r == 0)
         return;
@@ -287,12 +256,12 @@ int reloader_start(struct agent *agent) {
     list_init(&reloader->reading);
     list_init(&reloader->next);
     agent->reloader = reloader;
-    int r = worker_new(agent->event, 1, &reloader->worker);
+    int r = worker_new(agent->context.event, 1, &reloader->worker);
     if (r < 0)
         return log_errno(r, "Cannot start");
     char refusal[REFUSAL_SIZE];
-    r = first_config_choose(agent->config_path, agent->state_directory, &reloader->in_force,
-                            &agent->config, refusal);
+    r = first_config_choose(agent->config_path, agent->context.state_directory, &reloader->in_force,
+                            &agent->context.config, refusal);
     if (r == 0 && refusal[0])
         set_refusal(reloader, refusal);
     return r;

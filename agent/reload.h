@@ -20,14 +20,3 @@ void reloader_free(struct reloader *reloader);
 void reload(struct agent *agent, struct reload_request *request);
 /* Applies the text that is in force to the machine as it is now, whatever the disk has. */
 void reload_detect_again(struct agent *agent);
-
-/* Why the files were refused when they were last read, or NULL if they are in force. */
-const char *reload_refusal(const struct agent *agent);
-/* There is one watcher, which is called when that may have changed. */
-void reload_watch_refusal(struct agent *agent, void (*changed)(void *userdata), void *userdata);
-
-/* For a mode's check_config(): a grant is a position in the list, so a device that is held must
- * keep its position. `holder` is such as "job 7". */
-int reload_check_devices(const struct agent *agent, const struct device_grant *held,
-                         const char *holder, const struct config *config,
-                         struct config_report *report);

@@ -4,7 +4,6 @@
 #include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
-#include "agent/reload.h"
 #include "base/array.h"
 #include "base/clock.h"
 
@@ -12,6 +11,8 @@
 
 struct standalone {
     struct agent *agent;
+    struct store *store;
+    struct controller *controller;
     struct host *host;
     job_id_t last_stored_job_id; /* these three are for recovery */
     int recovery_error;
@@ -40,7 +41,7 @@ static const struct host_ops host_ops = {.apply = apply, .forget = forget, .get_
 
 static void on_found(void *userdata, const struct order *order, const struct report *report) {
     struct standalone *standalone = userdata;
-    struct controller *controller = standalone->agent->controller;
+    struct controller *controller = standalone->controller;
     if (node_fence(standalone->agent->node) != 0) {
         standalone->has_tasks_of_cluster = true;
         return;
@@ -77,7 +78,7 @@ static void on_status_changed(void *userdata) {
     host_set_condition(standalone->host, status->fault[0] ? NODE_UNHEALTHY : NODE_ACTIVE,
                        status->fault);
     /* Calling the node unhealthy until the first verdict would void the open claims. */
-    controller_set_paused(standalone->agent->controller, status->is_checking);
+    controller_set_paused(standalone->controller, status->is_checking);
 }
 
 static const struct node_events node_events = {
@@ -85,8 +86,8 @@ static const struct node_events node_events = {
 
 /* From the configured capacity, not the core's: a drained node keeps its settings. */
 static int divide_node(const struct agent *agent) {
-    const struct policy *policy = &agent->config->policy;
-    const struct resources *capacity = &agent->config->node.capacity;
+    const struct policy *policy = &agent->context.config->policy;
+    const struct resources *capacity = &agent->context.config->node.capacity;
     AUTO_FREE struct queue_bounds *bounds = calloc(policy->n_queues, sizeof(*bounds));
     AUTO_FREE struct queue_share *shares = calloc(policy->n_queues, sizeof(*shares));
     if (!bounds || !shares)
@@ -109,13 +110,19 @@ static int set_shares(const struct agent *agent) {
     return r < 0 ? log_errno(r, "Cannot give the queues their shares in the kernel") : 0;
 }
 
+static struct controller *get_controller(const struct agent *agent) {
+    const struct standalone *standalone = agent->mode_state;
+    return standalone->controller;
+}
+
 static int check_config(struct agent *agent, const struct config *config,
                         struct config_report *report) {
+    const struct standalone *standalone = agent->mode_state;
     int r = 0;
-    HASH_FOREACH (struct attempt, attempt, &agent->controller->attempts, by_id)
+    HASH_FOREACH (struct attempt, attempt, &standalone->controller->attempts, by_id)
         if (r == 0 && attempt->run)
-            r = reload_check_devices(agent, &attempt->order.booking.devices,
-                                     attempt_label(attempt).text, config, report);
+            r = context_check_devices(&agent->context, &attempt->order.booking.devices,
+                                      attempt_label(attempt).text, config, report);
     return r;
 }
 
@@ -131,8 +138,9 @@ static void reconfigured(struct agent *agent, struct config_report *report) {
 
 static void stop_mode(struct agent *agent) {
     struct standalone *standalone = agent->mode_state;
-    controller_free(MOVE(agent->controller));
+    controller_free(MOVE(standalone->controller));
     node_free(MOVE(agent->node));
+    store_free(standalone->store);
     free(standalone);
 }
 
@@ -145,17 +153,20 @@ static struct host *host_named(void *userdata, UNUSED const char *name) {
 static int make_controller(struct standalone *standalone) {
     static const struct controller_ops ops = {.host_named = host_named};
     struct agent *agent = standalone->agent;
-    int r = store_open(agent->event, agent->state_directory, STORE_FILE, &agent->store);
+    int r = store_open(agent->context.event, agent->context.state_directory, STORE_FILE,
+                       &standalone->store);
     if (r == 0)
-        r = controller_new(agent, &ops, standalone, &agent->controller);
+        r = controller_new(&agent->context, standalone->store, &ops, standalone,
+                           &standalone->controller);
     if (r != 0)
         return r;
-    r = host_new(agent->controller, agent->node_name, &host_ops, standalone, &standalone->host);
-    return r < 0 ? log_errno(r, "Cannot start") : recover_jobs(agent->controller);
+    r = host_new(standalone->controller, agent->context.node_name, &host_ops, standalone,
+                 &standalone->host);
+    return r < 0 ? log_errno(r, "Cannot start") : recover_jobs(standalone->controller);
 }
 
 static int adopt_attempts(struct standalone *standalone) {
-    struct controller *controller = standalone->agent->controller;
+    struct controller *controller = standalone->controller;
     standalone->last_stored_job_id = controller->last_job_id;
     int r = node_recover(standalone->agent->node);
     if (r == 0)
@@ -167,7 +178,7 @@ static int adopt_attempts(struct standalone *standalone) {
             LOG_ERR,
             "This node still has tasks of its cluster. Put [cluster] back and drain the node "
             "first. To give them up instead, stop capsched-tasks.service and remove %s/attempts.",
-            standalone->agent->state_directory);
+            standalone->agent->context.state_directory);
         return -EBUSY;
     }
     if (node_fence(standalone->agent->node) != 0)
@@ -176,11 +187,14 @@ static int adopt_attempts(struct standalone *standalone) {
         if (attempt->phase == ATTEMPT_MISSING)
             attempt->last_seen_realtime =
                 node_last_seen(standalone->agent->node, attempt->order.id);
-    return recover_finish(controller);
+    return recover_finish(controller, node_incarnation(standalone->agent->node));
 }
 
 int standalone_start(struct agent *agent, struct server *server) {
-    static const struct agent_mode mode = {check_config, reconfigured, stop_mode};
+    static const struct agent_mode mode = {.controller = get_controller,
+                                           .check_config = check_config,
+                                           .reconfigured = reconfigured,
+                                           .stop = stop_mode};
     struct standalone *standalone = calloc(1, sizeof(*standalone));
     if (!standalone)
         return log_errno(-ENOMEM, "Cannot start");
@@ -190,8 +204,8 @@ int standalone_start(struct agent *agent, struct server *server) {
 
     int r = make_controller(standalone);
     if (r == 0)
-        r = node_new(agent->event, agent->state_directory, agent->config, &node_events, standalone,
-                     &agent->node);
+        r = node_new(agent->context.event, agent->context.state_directory, agent->context.config,
+                     &node_events, standalone, &agent->node);
     if (r == 0)
         r = take_status(standalone);
     if (r == 0)
@@ -202,6 +216,9 @@ int standalone_start(struct agent *agent, struct server *server) {
         return r;
     node_check_health(agent->node);
     on_status_changed(standalone);
-    server_serve(server, agent, agent->controller);
+    server_serve(server, (struct server_options){.context = &agent->context,
+                                                 .agent_methods = agent_methods,
+                                                 .controller = standalone->controller,
+                                                 .store = standalone->store});
     return 0;
 }

@@ -150,3 +150,9 @@ bool call_check_stored_job(struct call *call, bool must_manage, uint32_t *ret_nu
         call_fail_errno(call, r);
     return r == 0 && call_task_number(call, indices, ret_number);
 }
+
+bool call_check_operator(struct call *call, const char *action) {
+    if (!peer_is_operator(call->peer))
+        call_fail(call, ERROR_NOT_PERMITTED, "Only root may %s. Try again with sudo.", action);
+    return peer_is_operator(call->peer);
+}

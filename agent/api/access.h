@@ -19,6 +19,8 @@ struct job *call_find_job(const struct call *call);
 void call_fail_no_job(struct call *call, job_id_t id);
 /* ALL_TASKS if the call names none. */
 bool call_task_number(struct call *call, struct task_indices indices, uint32_t *ret_number);
+/* `action` is such as "drain a node". */
+bool call_check_operator(struct call *call, const char *action);
 bool call_check_actor(struct call *call, const struct job *job, const struct actor *actor);
 
 /* For before an admission. False if the user's part of the database has to be counted first: the

@@ -29,14 +29,15 @@ static int inspect(struct store *archive, job_id_t *ret_last_job) {
     return -EIO;
 }
 
-int archive_open(const struct agent *agent, struct store **ret_archive, job_id_t *ret_last_job) {
-    AUTO_FREE char *path = text_format("%s/" STORE_FILE, agent->state_directory);
+int archive_open(const struct context *context, struct store **ret_archive,
+                 job_id_t *ret_last_job) {
+    AUTO_FREE char *path = text_format("%s/" STORE_FILE, context->state_directory);
     AUTO(store_free) struct store *archive = NULL;
     *ret_archive = NULL;
     *ret_last_job = 0;
     if (path && access(path, F_OK) < 0 && errno == ENOENT)
         return 0;
-    int r = store_open(agent->event, agent->state_directory, STORE_FILE, &archive);
+    int r = store_open(context->event, context->state_directory, STORE_FILE, &archive);
     if (r == 0)
         r = inspect(archive, ret_last_job);
     if (r == 0 && *ret_last_job > 0)

@@ -5,7 +5,7 @@
 #include "agent/api/call.h"
 
 /* Sets NULL if there is none. Refuses one with unfinished jobs. Logs its failures. */
-int archive_open(const struct agent *agent, struct store **ret_archive, job_id_t *ret_last_job);
+int archive_open(const struct context *context, struct store **ret_archive, job_id_t *ret_last_job);
 
 /* Finishes a call with the leader's answer, which it takes over, and what the archive adds. */
 void archive_complete(struct call *call, struct store *archive, json_t *answer);

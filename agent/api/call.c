@@ -5,6 +5,7 @@
 #include "agent/runtime/timer.h"
 #include "base/text.h"
 
+#include "agent/api/connection.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -14,8 +15,9 @@ static struct call *call_alloc(struct server *server) {
     if (!call)
         return NULL;
     call->server = server;
-    call->controller = server->controller;
-    call->store = server->agent->store;
+    call->context = server->options.context;
+    call->controller = server->options.controller;
+    call->store = server->options.store;
     list_init(&call->link);
     server->n_calls++;
     return call;
@@ -126,7 +128,7 @@ size_t call_take_fds(struct call *call) {
 }
 
 bool call_describe_caller(struct call *call, char ret_description[CALLER_DESCRIPTION_SIZE]) {
-    const int r = caller_describe(call->server->agent, call->peer->pid, ret_description);
+    const int r = caller_describe(call->context, call->peer->pid, ret_description);
     if (r == -ESRCH)
         call_fail(call, ERROR_REFUSED,
                   "The agent cannot see the calling process, so it cannot attach a job to it. Use "
@@ -185,7 +187,7 @@ static void run_off_loop(struct call *call, struct worker *worker, void (*run)(s
 /* Listing a user's groups asks every source of the name service, which may be a remote one. A node
  * of a cluster cannot know what its leader's file names. */
 static bool needs_groups(const struct server *server) {
-    const struct config *config = server->agent->config;
+    const struct config *config = server->options.context->config;
     return config->names_groups || config->cluster.endpoints;
 }
 
@@ -266,14 +268,14 @@ void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step
         start_query(call);
 }
 
-static void relay(struct call *call) {
-    call->server->relay(call->server->relay_userdata, call);
+static void forward(struct call *call) {
+    call->server->options.forward(call->server->options.userdata, call);
 }
 
 static void run_method(struct call *call) {
-    const bool is_relayed = call->server->relay && !call->method->is_local;
-    call->next_step = is_relayed ? relay : call->method->run;
-    if (is_relayed || call->method->needs_names)
+    const bool is_forwarded = call->server->options.forward && !call->method->is_local;
+    call->next_step = is_forwarded ? forward : call->method->run;
+    if (is_forwarded || call->method->needs_names)
         run_when_named(call);
     else
         call->next_step(call);
@@ -284,7 +286,7 @@ static void dispatch(struct call *call, const json_t *message) {
     call->is_oneway = json_is_true(json_member(message, "oneway"));
     call->parameters = json_incref(json_member(message, "parameters"));
     const char *name = json_member_text(message, "method");
-    call->method = name ? method_find(name) : NULL;
+    call->method = name ? method_find(name, call->server->options.agent_methods) : NULL;
     if (!name || (call->parameters && !json_is_object(call->parameters)))
         call_fail(call, ERROR_INVALID_REQUEST,
                   "A call needs a method's name, and its parameters as an object.");

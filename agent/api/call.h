@@ -2,11 +2,12 @@
  * call_reply() or call_fail(). It is freed after the present event. */
 #pragma once
 
-#include "agent/api/connection.h"
+#include "agent/api/peer.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "agent/runtime/caller.h"
 #include "agent/store/reader.h"
+#include "base/varlink.h"
 
 #define ERROR_NO_SUCH_JOB "io.capsched.NoSuchJob"
 #define ERROR_NOT_PERMITTED "io.capsched.NotPermitted"
@@ -17,6 +18,7 @@
 #define ERROR_FAILED "io.capsched.Failed"
 
 struct call;
+struct connection;
 struct method;
 
 typedef void call_step_fn(struct call *call);
@@ -33,7 +35,8 @@ struct remote_caller {
 
 struct call {
     struct server *server;
-    struct controller *controller; /* NULL where calls are relayed */
+    const struct context *context;
+    struct controller *controller; /* NULL where calls are forwarded */
     struct store *store;
     const struct method *method;
     const struct peer *peer;

@@ -5,15 +5,13 @@
  * does not read its answers. */
 #pragma once
 
-#include "agent/api/peer.h"
+#include "agent/api/call.h"
 #include "agent/api/server.h"
+#include "agent/runtime/worker.h"
 #include "base/varlink.h"
 
 struct server {
-    struct agent *agent;
-    struct controller *controller; /* NULL if it relays */
-    void (*relay)(void *userdata, struct call *call);
-    void *relay_userdata;
+    struct server_options options;
     sd_event *event;
     int listen_fd;
     sd_event_source *listener;

@@ -54,22 +54,29 @@ static const struct method *const service_methods[] = {&method_get_info,
                                                        &method_get_interface_description, NULL};
 
 static const struct method *const capsched_methods[] = {
-    &method_submit,     &method_attach,        &method_update,      &method_wait,
-    &method_cancel,     &method_hold,          &method_release,     &method_suspend,
-    &method_resume,     &method_signal,        &method_retry,       &method_get_job,
-    &method_list_jobs,  &method_why,           &method_list_queues, &method_get_queue,
-    &method_list_nodes, &method_get_abilities, &method_get_health,  &method_get_metrics,
-    &method_drain,      &method_undrain,       &method_reload,      NULL,
+    &method_submit,      &method_attach,
+    &method_update,      &method_wait,
+    &method_cancel,      &method_hold,
+    &method_release,     &method_suspend,
+    &method_resume,      &method_signal,
+    &method_retry,       &method_get_job,
+    &method_list_jobs,   &method_why,
+    &method_list_queues, &method_get_queue,
+    &method_list_nodes,  &method_get_health,
+    &method_get_metrics, &method_drain,
+    &method_undrain,     NULL,
 };
 
 static const struct method *find_in(const struct method *const *methods, const char *name) {
-    for (; name && *methods; methods++)
+    for (; name && methods && *methods; methods++)
         if (text_equal((*methods)->name, name))
             return *methods;
     return NULL;
 }
 
-const struct method *method_find(const char *name) {
+const struct method *method_find(const char *name, const struct method *const *more) {
     const struct method *method = find_in(capsched_methods, text_after(name, INTERFACE_NAME "."));
+    if (!method)
+        method = find_in(more, text_after(name, INTERFACE_NAME "."));
     return method ? method : find_in(service_methods, text_after(name, SERVICE_NAME "."));
 }

@@ -34,10 +34,11 @@ struct method {
     /* NULL, or the parameters that a cluster's leader may pass over if its release lacks them. */
     const char *const *dispensable;
     bool needs_names; /* of the caller and their groups */
-    bool is_local;    /* about this node alone, so never relayed to the leader */
+    bool is_local;    /* about this node alone, so never forwarded to the leader */
 };
 
-const struct method *method_find(const char *name);
+/* `more` is NULL, or further methods of io.capsched, ending with NULL. */
+const struct method *method_find(const char *name, const struct method *const *more);
 
 extern const struct method method_submit, method_attach, method_update;
 extern const struct method method_wait;
@@ -47,5 +48,5 @@ extern const struct method method_retry;
 extern const struct method method_get_job, method_list_jobs;
 extern const struct method method_why;
 extern const struct method method_list_queues, method_get_queue;
-extern const struct method method_list_nodes, method_get_abilities, method_get_health,
-    method_get_metrics, method_drain, method_undrain, method_reload;
+extern const struct method method_list_nodes, method_get_health, method_get_metrics, method_drain,
+    method_undrain;

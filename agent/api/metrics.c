@@ -6,6 +6,7 @@
 #include "agent/controller/launch-loader.h"
 #include "base/array.h"
 
+#include "agent/api/connection.h"
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,8 +1,7 @@
-/* The methods about the machine and the agent itself. */
+/* The methods about nodes, and the health of the scheduler. */
 #include "agent/api/access.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
-#include "agent/reload.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/limits.h"
@@ -17,7 +16,7 @@ static json_t *node_json(const struct host *host) {
         {"name", json_from_bytes(host->name)},
         {"state", json_string(node_state_names[host->state])},
         {"message", json_from_bytes(cause.text[0] ? cause.text : NULL)},
-        {"leader", json_boolean(text_equal(host->name, controller->agent->node_name))},
+        {"leader", json_boolean(text_equal(host->name, controller->context->node_name))},
         {"short_of_memory", json_boolean(node.short_of_memory)},
         {"config_differs", json_boolean(host->config_differs)},
         {"config_refused", json_boolean(host_has_refused_config(host))},
@@ -36,28 +35,6 @@ static void list_nodes(struct call *call) {
 }
 
 const struct method method_list_nodes = {.name = "ListNodes", .run = list_nodes};
-
-static void get_abilities(struct call *call) {
-    static const char *const enforcers[] = {
-        [ENFORCED_NOT] = "nothing", [ENFORCED_BY_AGENT] = "agent", [ENFORCED_BY_KERNEL] = "kernel"};
-    const struct node *node = call->server->agent->node;
-    AUTO_JSON json_t *abilities = json_array();
-    struct node_ability ability;
-    for (size_t i = 0; abilities && node_get_ability(node, i, &ability); i++)
-        if (json_array_append_new(abilities,
-                                  json_pack("{ss ss so so}", "name", ability.name, "enforced_by",
-                                            enforcers[ability.enforcement], "mechanism",
-                                            json_from_bytes(ability.mechanism), "advice",
-                                            json_from_bytes(ability.advice))) < 0)
-            json_decref(MOVE(abilities));
-    call_reply(call, json_pack("{ss so ss so so}", "version", CAPSCHED_VERSION, "node",
-                               json_from_bytes(call->server->agent->node_name), "cgroups",
-                               node_cgroup_layout(node), "abilities", MOVE(abilities),
-                               "config_refusal", json_from_bytes(show_config_refusal(call))));
-}
-
-const struct method method_get_abilities = {
-    .name = "GetAbilities", .run = get_abilities, .is_local = true};
 
 static json_t *moment_json(usec_t monotonic) {
     return monotonic == USEC_NEVER ? json_null()
@@ -101,15 +78,9 @@ static void get_health(struct call *call) {
 
 const struct method method_get_health = {.name = "GetHealth", .run = get_health};
 
-static bool check_operator(struct call *call, const char *action) {
-    if (!peer_is_operator(call->peer))
-        call_fail(call, ERROR_NOT_PERMITTED, "Only root may %s. Try again with sudo.", action);
-    return peer_is_operator(call->peer);
-}
-
 /* The one that the call names, or else the caller's. NULL if the call has been dealt with. */
 static struct host *find_host(struct call *call) {
-    const char *own = call->peer->node ? call->peer->node : call->server->agent->node_name;
+    const char *own = call->peer->node ? call->peer->node : call->context->node_name;
     const char *name = json_member_text(call->parameters, "node");
     struct host *host = host_find(call->controller, name ? name : own);
     if (!host)
@@ -129,7 +100,7 @@ static void reply_node(struct call *call) {
 
 static void drain(struct call *call) {
     const json_t *timeout = call_parameter(call, "timeout");
-    struct host *host = check_operator(call, "drain a node") ? find_host(call) : NULL;
+    struct host *host = call_check_operator(call, "drain a node") ? find_host(call) : NULL;
     if (!host)
         return;
     host_drain(host, timeout ? json_to_usec(timeout) : USEC_NEVER);
@@ -137,7 +108,7 @@ static void drain(struct call *call) {
 }
 
 static void undrain(struct call *call) {
-    struct host *host = check_operator(call, "undrain a node") ? find_host(call) : NULL;
+    struct host *host = call_check_operator(call, "undrain a node") ? find_host(call) : NULL;
     if (!host)
         return;
     host_undrain(host);
@@ -155,38 +126,3 @@ const struct method method_undrain = {
     .run = undrain,
     .parameters = PARAMETERS({"node", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false}),
 };
-
-struct reload_call {
-    struct reload_request request;
-    struct call *call;
-};
-
-static void on_reloaded(struct reload_request *request, int result,
-                        const struct config_report *report) {
-    struct call *call = CONTAINER_OF(request, struct reload_call, request)->call;
-    if (result == 0)
-        call_reply(call, json_pack("{so}", "warnings", json_from_strings(report->warnings)));
-    else if (result == -EINVAL)
-        call_fail_with(call, ERROR_BAD_CONFIGURATION,
-                       json_pack("{ss so}", "message",
-                                 "The configuration has errors, so the old one stays in force.",
-                                 "errors", json_from_strings(report->errors)));
-    else
-        call_fail_errno(call, result);
-}
-
-static void start_reload(struct call *call) {
-    if (!check_operator(call, "reload the configuration"))
-        return;
-    struct reload_call *pending = malloc(sizeof(*pending));
-    if (!pending) {
-        call_fail_errno(call, -ENOMEM);
-        return;
-    }
-    *pending = (struct reload_call){.request.done = on_reloaded, .call = call};
-    call->userdata = pending;
-    call->free_userdata = free;
-    reload(call->server->agent, &pending->request);
-}
-
-const struct method method_reload = {.name = "Reload", .run = start_reload, .is_local = true};

@@ -2,7 +2,6 @@
 
 #include "agent/api/peer.h"
 #include "agent/controller/save.h"
-#include "agent/reload.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -29,17 +28,19 @@ static void add_problem(json_t **problems, const char *name, const struct host *
 }
 
 static bool is_own_host(const struct host *host) {
-    return text_equal(host->name, host->controller->agent->node_name);
+    return text_equal(host->name, host->controller->context->node_name);
 }
 
 bool host_has_refused_config(const struct host *host) {
-    return is_own_host(host) ? reload_refusal(host->controller->agent) != NULL
+    return is_own_host(host) ? host->controller->context->config_refusal[0] != '\0'
                              : host->config_refused;
 }
 
 const char *show_config_refusal(const struct call *call) {
-    const char *refusal = reload_refusal(call->server->agent);
-    return !refusal || peer_is_operator(call->peer) ? refusal : "root is told the cause";
+    const char *refusal = call->context->config_refusal;
+    if (!refusal[0])
+        return NULL;
+    return peer_is_operator(call->peer) ? refusal : "root is told the cause";
 }
 
 static void add_config_problems(json_t **problems, const struct call *call,

@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "systemd/journal.h"
 
+#include "agent/api/connection.h"
+#include <assert.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -131,16 +133,9 @@ int server_new(sd_event *event, const char *socket_path, struct server **ret_ser
     return 0;
 }
 
-void server_serve(struct server *server, struct agent *agent, struct controller *controller) {
-    server->agent = agent;
-    server->controller = controller;
-}
-
-void server_relay(struct server *server, struct agent *agent,
-                  void (*relay)(void *userdata, struct call *call), void *userdata) {
-    server->agent = agent;
-    server->relay = relay;
-    server->relay_userdata = userdata;
+void server_serve(struct server *server, struct server_options options) {
+    assert(!options.controller != !options.forward);
+    server->options = options;
 }
 
 void server_stop(struct server *server) {

@@ -70,7 +70,7 @@ static void say_no_node(struct answer *answer, const struct sched_why *why, cons
 static void say_reason(struct answer *answer, const struct sched_why *why, const struct job *job) {
     const struct formatted_resources needed = amount(answer, why, why->needed);
     const struct formatted_resources left = amount(answer, why, MAX(why->free, 0));
-    const char *node = why->node ? why->node : answer->controller->agent->node_name;
+    const char *node = why->node ? why->node : answer->controller->context->node_name;
     switch (why->reason) {
     case WAIT_THROTTLE:
         say(answer, "Its array may run only %" PRId64 " at once.", why->needed);

@@ -273,10 +273,11 @@ static int pass_over_numbers(struct controller *controller, struct span span) {
     return r;
 }
 
-int announcements_recover(struct controller *controller, struct store_reader *reader) {
+int announcements_recover(struct controller *controller, struct store_reader *reader,
+                          uint64_t incarnation) {
     if (controller->is_clustered)
         return 0;
-    controller->announcer->incarnation = node_incarnation(controller->agent->node);
+    controller->announcer->incarnation = incarnation;
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, setting_name);
     struct setting_row row;
     char *rest;

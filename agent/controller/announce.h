@@ -30,4 +30,5 @@ void announcements_saved(struct controller *controller);
 void announcements_close(struct controller *controller);
 
 /* After the attempts have been recovered, and before the missing ones are ended. */
-int announcements_recover(struct controller *controller, struct store_reader *reader);
+int announcements_recover(struct controller *controller, struct store_reader *reader,
+                          uint64_t incarnation);

@@ -28,9 +28,10 @@ int attachment_new(struct controller *controller, struct job *job, const char *d
     memcpy(attachment->description, description, description_size);
     job->attachment = attachment;
     job->owner->n_attached_jobs++;
-    return controller->is_clustered ? 0
-                                    : caller_watch(controller->agent, description, on_caller_ended,
-                                                   attachment, &attachment->caller);
+    return controller->is_clustered
+               ? 0
+               : caller_watch(controller->context, description, on_caller_ended, attachment,
+                              &attachment->caller);
 }
 
 void attachment_free(struct attachment *attachment) {
@@ -44,11 +45,6 @@ void attachment_free(struct attachment *attachment) {
 
 const char *attachment_describe(const struct attachment *attachment) {
     return attachment->description;
-}
-
-const char *attachment_node_in(const char *description) {
-    const char *mark = strchr(description, '@');
-    return mark ? mark + 1 : NULL;
 }
 
 void attachment_set_streams(struct attachment *attachment, int fds[CALLER_FDS_MAX]) {

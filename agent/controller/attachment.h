@@ -13,8 +13,6 @@ int attachment_new(struct controller *controller, struct job *job, const char *d
 void attachment_free(struct attachment *attachment);
 
 const char *attachment_describe(const struct attachment *attachment);
-/* The node's name in a description, or NULL. */
-const char *attachment_node_in(const char *description);
 
 /* Takes over the descriptors, setting each to -1. */
 void attachment_set_streams(struct attachment *attachment, int fds[CALLER_FDS_MAX]);

@@ -30,16 +30,17 @@ static int make_parts(struct controller *controller) {
     return r < 0 ? log_errno(r, "Cannot set up the scheduler") : 0;
 }
 
-int controller_new(struct agent *agent, const struct controller_ops *ops, void *userdata,
+int controller_new(const struct context *context, struct store *store,
+                   const struct controller_ops *ops, void *userdata,
                    struct controller **ret_controller) {
     AUTO(controller_free) struct controller *controller = malloc(sizeof(*controller));
     if (!controller)
         return log_errno(-ENOMEM, "Cannot set up the scheduler");
     *controller = (struct controller){
-        .agent = agent,
-        .event = agent->event,
-        .config = agent->config,
-        .store = agent->store,
+        .context = context,
+        .event = context->event,
+        .config = context->config,
+        .store = store,
         .ops = ops,
         .userdata = userdata,
         .is_clustered = ops->commit != NULL,
@@ -47,9 +48,9 @@ int controller_new(struct agent *agent, const struct controller_ops *ops, void *
     list_init(&controller->hosts);
     list_init(&controller->due_dependencies);
 
-    int r = recover_resource_names(agent);
+    int r = make_parts(controller);
     if (r == 0)
-        r = make_parts(controller);
+        r = recover_resource_names(controller);
     if (r != 0)
         return r;
     *ret_controller = MOVE(controller);
@@ -102,4 +103,18 @@ int controller_set_config(struct controller *controller, const struct config *co
 void controller_set_paused(struct controller *controller, bool is_paused) {
     controller->is_paused = is_paused;
     dispatch_soon(controller);
+}
+
+int controller_learn_resources(struct controller *controller, const struct resource_names *names) {
+    struct config *config = controller->context->config;
+    struct resource_names *known = &config->policy.resource_names;
+    const struct resource_names before = *known;
+    int r = 0;
+    for (int i = RESOURCE_FIRST_NAMED; r >= 0 && i < names->count; i++)
+        r = resource_intern(known, names->name[i]);
+    if (r >= 0 && known->count > before.count)
+        r = controller_set_config(controller, config);
+    if (r < 0)
+        *known = before;
+    return MIN(r, 0);
 }

@@ -6,9 +6,10 @@
  * and recover.h puts the two together after a crash. */
 #pragma once
 
-#include "agent/agent.h"
 #include "agent/controller/statistics.h"
+#include "agent/runtime/context.h"
 #include "agent/runtime/worker.h"
+#include "agent/store/store.h"
 #include "base/hash.h"
 #include "base/indices.h"
 #include "sched/report.h"
@@ -25,7 +26,7 @@ struct controller_ops {
 };
 
 struct controller {
-    struct agent *agent;
+    const struct context *context;
     sd_event *event;
     const struct config *config;
     struct store *store;
@@ -72,7 +73,8 @@ struct controller {
 };
 
 /* Logs its failures. The caller adds the hosts, and goes on with recover.h. */
-int controller_new(struct agent *agent, const struct controller_ops *ops, void *userdata,
+int controller_new(const struct context *context, struct store *store,
+                   const struct controller_ops *ops, void *userdata,
                    struct controller **ret_controller);
 /* Leaves tasks running. On one machine it saves what is unsaved. */
 void controller_free(struct controller *controller);
@@ -80,6 +82,8 @@ DEFINE_AUTO(struct controller *, controller_free);
 
 /* `config` is borrowed until it is replaced. */
 int controller_set_config(struct controller *controller, const struct config *config);
+/* Counts these resources from now on, though this node's file may not name them. */
+int controller_learn_resources(struct controller *controller, const struct resource_names *names);
 /* Nothing is scheduled meanwhile. */
 void controller_set_paused(struct controller *controller, bool is_paused);
 

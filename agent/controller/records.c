@@ -116,13 +116,13 @@ struct claim_row claim_to_row(const struct controller *controller, job_id_t job,
                               usec_t due) {
     if (controller->is_clustered && due != USEC_NEVER)
         return (struct claim_row){job, task, now_realtime() + (due - now_monotonic()), wall_clock};
-    return (struct claim_row){job, task, due, controller->agent->boot_id};
+    return (struct claim_row){job, task, due, controller->context->boot_id};
 }
 
 usec_t claim_due_from_row(const struct controller *controller, const struct claim_row *row) {
     if (row->boot && text_equal(row->boot, wall_clock))
         return MAX(now_monotonic() + (row->due - now_realtime()), 0);
-    return row->boot && text_equal(row->boot, controller->agent->boot_id) ? row->due : USEC_NEVER;
+    return row->boot && text_equal(row->boot, controller->context->boot_id) ? row->due : USEC_NEVER;
 }
 
 int indices_from_row(const struct job_row *row, struct task_indices *ret_indices) {
@@ -183,7 +183,7 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
         .given = given_in_row(controller, row),
         .has_index_list = row->array_indices != NULL,
     };
-    const char *node = row->caller ? attachment_node_in(row->caller) : NULL;
+    const char *node = row->caller ? caller_node_in(row->caller) : NULL;
     if (node) {
         const struct host *host = controller->ops->host_named(controller->userdata, node);
         if (!host)

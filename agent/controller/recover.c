@@ -23,8 +23,9 @@ static int conclude(const struct store *store, const struct store_reader *reader
     return -EBADMSG;
 }
 
-int recover_resource_names(struct agent *agent) {
-    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(agent->store);
+int recover_resource_names(struct controller *controller) {
+    AUTO(store_reader_release) struct store_reader *reader =
+        store_reader_acquire(controller->store);
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_named_requests(reader);
     struct resource_names names = RESOURCE_NAMES_BUILTIN;
     struct job_row row;
@@ -32,8 +33,8 @@ int recover_resource_names(struct agent *agent) {
     int r = 0;
     while (r == 0 && store_next(&cursor, &row))
         r = resources_from_row(&row.request, &names, &request);
-    r = conclude(agent->store, reader, r);
-    if (r == 0 && (r = agent_learn_resources(agent, &names)) < 0)
+    r = conclude(controller->store, reader, r);
+    if (r == 0 && (r = controller_learn_resources(controller, &names)) < 0)
         log_message(LOG_ERR,
                     "The configuration and the unfinished jobs name more than %d resources between "
                     "them. Take the new ones out until those jobs have ended.",
@@ -302,10 +303,10 @@ static int offer_jobs(struct controller *controller) {
     return 0;
 }
 
-int recover_finish(struct controller *controller) {
+int recover_finish(struct controller *controller, uint64_t incarnation) {
     AUTO(store_reader_release) struct store_reader *reader =
         store_reader_acquire(controller->store);
-    int r = announcements_recover(controller, reader);
+    int r = announcements_recover(controller, reader, incarnation);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         settle_attempt(controller, attempt);
     if (r == 0)

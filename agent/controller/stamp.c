@@ -70,7 +70,7 @@ static int compare_with_database(struct stamp *stamp) {
     if (n_stored < 0)
         return (int)n_stored;
     AUTO_CLOSE int directory_fd =
-        open(stamp->controller->agent->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        open(stamp->controller->context->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory_fd >= 0)
         stamp->fd = openat(directory_fd, FILE_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (stamp->fd < 0)
@@ -97,7 +97,7 @@ struct stamp *stamp_open(struct controller *controller) {
     if (r == 0)
         return MOVE(stamp);
     (void)log_errno(r, "Cannot keep %s/" FILE_NAME ", so a restored backup may go unnoticed",
-                    controller->agent->state_directory);
+                    controller->context->state_directory);
     return NULL;
 }
 

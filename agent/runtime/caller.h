@@ -2,7 +2,7 @@
  * start time, not by its socket, so the tie outlasts a restart of the agent. */
 #pragma once
 
-#include "agent/agent.h"
+#include "agent/runtime/context.h"
 
 #define CALLER_ENDED_MESSAGE "The `capsched run` that it was attached to has ended."
 
@@ -16,9 +16,11 @@ enum {
 struct caller;
 
 /* -ESRCH if it is gone. */
-int caller_describe(const struct agent *agent, pid_t pid,
+int caller_describe(const struct context *context, pid_t pid,
                     char ret_description[CALLER_DESCRIPTION_SIZE]);
+/* In a cluster a description ends with "@NODE". Returns that name, or NULL. */
+const char *caller_node_in(const char *description);
 /* Calls `ended` once, from the event loop, also if the process is gone already. */
-int caller_watch(const struct agent *agent, const char *description, void (*ended)(void *userdata),
-                 void *userdata, struct caller **ret_caller);
+int caller_watch(const struct context *context, const char *description,
+                 void (*ended)(void *userdata), void *userdata, struct caller **ret_caller);
 void caller_free(struct caller *caller);

@@ -1,3 +1,4 @@
+/* Private to the store: what its writer, its readers and the transcript share. */
 #pragma once
 
 #include "agent/runtime/worker.h"

@@ -25,6 +25,7 @@ void agent_rig_start(struct agent_rig *rig, const char *config) {
     MUST(server_new(rig->event, rig->socket_path, &rig->server) == 0);
     MUST(agent_new(rig->event, rig->config_path, rig->directory, &rig->agent) == 0);
     MUST(standalone_start(rig->agent, rig->server) == 0);
+    rig->controller = rig->agent->mode->controller(rig->agent);
 }
 
 static int remove_entry(const char *path, UNUSED const struct stat *status, UNUSED int type,

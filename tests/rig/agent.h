@@ -3,6 +3,7 @@
  * succeeds. Linking fake-node.c keeps the real node out. Every failure aborts. */
 #pragma once
 
+#include "agent/agent.h"
 #include "agent/api/server.h"
 
 struct agent_rig {
@@ -12,6 +13,7 @@ struct agent_rig {
     sd_event *event;
     struct server *server;
     struct agent *agent;
+    struct controller *controller;
 };
 
 void agent_rig_start(struct agent_rig *rig, const char *config);

@@ -21,7 +21,7 @@ static void on_stood(void *userdata, UNUSED const struct etcd_reply *reply) {
 
 static int stand(struct election *election) {
     struct session *session = election->session;
-    AUTO_JSON json_t *description = leader_describe(session->agent);
+    AUTO_JSON json_t *description = leader_describe(session->context);
     AUTO_FREE char *value = description ? json_dumps(description, JSON_COMPACT) : NULL;
     if (!value)
         return -ENOMEM;
@@ -29,7 +29,8 @@ static int stand(struct election *election) {
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_created(txn, key.text, 0);
     etcd_txn_put(txn, key.text, value, session->brief.id);
-    etcd_txn_put(txn, session_key(session, "log/" LOG_ELECTED).text, session->agent->node_name, 0);
+    etcd_txn_put(txn, session_key(session, "log/" LOG_ELECTED).text, session->context->node_name,
+                 0);
     return etcd_commit(session->etcd, txn,
                        (struct etcd_call){SESSION_REQUEST_USEC, on_stood, election});
 }
@@ -109,7 +110,8 @@ void election_stop(struct election *election) {
 }
 
 int election_init(struct election *election) {
-    const int r = timer_new(election->session->agent->event, on_timer, election, &election->timer);
+    const int r =
+        timer_new(election->session->context->event, on_timer, election, &election->timer);
     return MIN(r, 0);
 }
 

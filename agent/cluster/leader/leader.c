@@ -47,7 +47,7 @@ static int take_change(struct leader *leader, const struct etcd_pair *pair, unsi
     if (!(topics & (call ? TOPIC_CALLS : report || is_usage ? TOPIC_REPORTS : TOPIC_NODES)))
         return 0;
     if (call)
-        return rpc_server_take(leader, key.node, call, pair->value);
+        return rpc_server_take(&leader->rpc, key.node, call, pair->value);
     struct remote *remote =
         pair->value ? remote_get(leader, key.node) : remote_find(leader, key.node);
     if (!remote)
@@ -127,7 +127,7 @@ static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t 
     LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         if (r == 0)
             r = orders_recover(remote);
-    return r < 0 ? r : recover_finish(leader->controller);
+    return r < 0 ? r : recover_finish(leader->controller, 0);
 }
 
 static int on_pause_over(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
@@ -142,7 +142,7 @@ static void pause_if_orders_were_lost(struct leader *leader) {
     const usec_t since = leader->controller->has_missed_attempts
                              ? leader->since
                              : replica_log_replaced_at(leader->replica);
-    const usec_t until = since + leader->agent->config->cluster.lost_after;
+    const usec_t until = since + leader->context->config->cluster.lost_after;
     const usec_t now = now_monotonic();
     if (since == 0 || until <= now)
         return;
@@ -157,16 +157,22 @@ static void pause_if_orders_were_lost(struct leader *leader) {
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
     static const struct controller_ops ops = {
         .host_named = host_named, .commit = commit, .require_format = require_format};
-    struct agent *agent = leader->agent;
-    int r = controller_new(agent, &ops, leader, &leader->controller);
-    agent->controller = leader->controller;
+    const struct context *context = leader->context;
+    struct store *store = replica_store(leader->replica);
+    int r = controller_new(context, store, &ops, leader, &leader->controller);
     if (r == 0)
         r = recover(leader, pairs, n_pairs);
     if (r == 0)
-        r = server_new(agent->event, NULL, &leader->server);
+        r = server_new(context->event, NULL, &leader->server);
     if (r != 0)
         return r;
-    server_serve(leader->server, agent, leader->controller);
+    server_serve(leader->server, (struct server_options){.context = context,
+                                                         .controller = leader->controller,
+                                                         .store = store});
+    leader->rpc = (struct rpc_server){.session = leader->session,
+                                      .outbox = leader->outbox,
+                                      .server = leader->server,
+                                      .term = leader->term};
     timer_arm(leader->take_over_timer, USEC_NEVER);
     pause_if_orders_were_lost(leader);
     LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
@@ -236,7 +242,7 @@ static int on_compact_check(UNUSED sd_event_source *source, UNUSED uint64_t usec
     struct leader *leader = userdata;
     const usec_t now = now_monotonic();
     const usec_t period =
-        MIN(leader->agent->config->cluster.lost_after / 3, COMPACT_EVERY_MAX_USEC);
+        MIN(leader->context->config->cluster.lost_after / 3, COMPACT_EVERY_MAX_USEC);
     const int64_t traffic_bytes = leader->seen_bytes + outbox_written_bytes(leader->outbox);
     timer_arm(leader->compact_timer, now + COMPACT_CHECK_USEC);
     if (now < leader->compacted_at + period &&
@@ -259,14 +265,14 @@ static int on_take_over_late(UNUSED sd_event_source *source, UNUSED uint64_t use
     return 0;
 }
 
-json_t *leader_describe(const struct agent *agent) {
-    return json_pack("{ss si sI}", "node", agent->node_name, "format", CLUSTER_FORMAT,
-                     "policy_digest", (json_int_t)agent->config->cluster.policy_digest);
+json_t *leader_describe(const struct context *context) {
+    return json_pack("{ss si sI}", "node", context->node_name, "format", CLUSTER_FORMAT,
+                     "policy_digest", (json_int_t)context->config->cluster.policy_digest);
 }
 
 void leader_reconfigure(struct leader *leader) {
     outbox_put_leased(leader->outbox, session_key(leader->session, "leader"),
-                      leader_describe(leader->agent));
+                      leader_describe(leader->context));
     LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         remote_review_soon(remote);
 }
@@ -276,7 +282,7 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
     AUTO(leader_free) struct leader *leader = malloc(sizeof(*leader));
     if (!leader)
         return -ENOMEM;
-    *leader = (struct leader){.agent = session->agent,
+    *leader = (struct leader){.context = session->context,
                               .session = session,
                               .replica = replica,
                               .term = term,
@@ -284,11 +290,11 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
     list_init(&leader->remotes);
     int r = outbox_new(session, session_key(session, "leader").text, term, &leader->outbox);
     if (r >= 0)
-        r = timer_new(session->agent->event, on_compact_check, leader, &leader->compact_timer);
+        r = timer_new(session->context->event, on_compact_check, leader, &leader->compact_timer);
     if (r >= 0)
-        r = timer_new(session->agent->event, on_take_over_late, leader, &leader->take_over_timer);
+        r = timer_new(session->context->event, on_take_over_late, leader, &leader->take_over_timer);
     if (r >= 0)
-        r = timer_new(session->agent->event, on_pause_over, leader, &leader->pause_timer);
+        r = timer_new(session->context->event, on_pause_over, leader, &leader->pause_timer);
     if (r < 0)
         return r;
     timer_arm(leader->compact_timer, 0);
@@ -302,10 +308,9 @@ void leader_free(struct leader *leader) {
     if (!leader)
         return;
     replica_wait(leader->replica, 0, 0, NULL, NULL);
-    rpc_server_close(leader);
+    rpc_server_close(&leader->rpc);
     if (leader->server)
         server_stop(leader->server);
-    leader->agent->controller = NULL;
     controller_free(leader->controller);
     if (leader->server)
         server_free(leader->server);

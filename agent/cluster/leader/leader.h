@@ -5,12 +5,13 @@
 #pragma once
 
 #include "agent/cluster/log/writer.h"
+#include "agent/cluster/rpc/server.h"
 #include "agent/cluster/session/mirror.h"
 #include "agent/cluster/session/wire.h"
 #include "agent/controller/host.h"
 
 struct leader {
-    struct agent *agent;
+    const struct context *context;
     struct session *session;
     struct replica *replica;
     int64_t term;
@@ -25,7 +26,7 @@ struct leader {
     struct controller *controller;
     struct server *server;
     struct list remotes;
-    struct hash_table calls;
+    struct rpc_server rpc;
     uint64_t n_orders;
     int64_t required_format; /* 0 until this term has written that key */
 
@@ -46,7 +47,7 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
 void leader_free(struct leader *leader);
 void leader_reconfigure(struct leader *leader);
 /* What goes into the leader's key. */
-json_t *leader_describe(const struct agent *agent);
+json_t *leader_describe(const struct context *context);
 
 /* remote.c: a node as the leader sees it */
 
@@ -110,10 +111,3 @@ bool orders_have_rebooted(const struct remote *remote);
 /* Ends the attempts that will never be reported on. */
 void orders_give_up(struct remote *remote);
 void orders_free(struct remote *remote);
-
-/* rpc/server.c: the requests of all nodes */
-
-/* A key of from/NODE/call/. */
-int rpc_server_take(struct leader *leader, const char *node, const char *name, const char *text);
-/* Nothing more is answered. */
-void rpc_server_close(struct leader *leader);

@@ -141,7 +141,7 @@ static int start(struct remote *remote, const struct order *order) {
     const bool needs_launch = !find_launch(remote, order->id.job);
     AUTO_JSON json_t *launch = needs_launch ? order_launch_to_json(order) : NULL;
     AUTO_JSON json_t *terms =
-        order_terms_to_json(order, agent_names(leader->agent), remote->profile.incarnation);
+        order_terms_to_json(order, context_names(leader->context), remote->profile.incarnation);
     char name[ORDER_NAME_SIZE];
     (void)snprintf(name, sizeof(name), "%" PRId64 "-%" PRIu64, leader->term, ++leader->n_orders);
     struct order_key *key;

@@ -50,7 +50,7 @@ struct remote *remote_get(struct leader *leader, const char *name) {
         .leader = leader, .absent_since = now_monotonic(), .heard_at = now_monotonic()};
     list_append(&leader->remotes, &remote->link);
     /* Ahead of the scheduler's next pass, which must not place a task on a node that has gone. */
-    if (timer_new(leader->agent->event, on_timer, remote, &remote->timer) < 0 ||
+    if (timer_new(leader->context->event, on_timer, remote, &remote->timer) < 0 ||
         sd_event_source_set_priority(remote->timer, SD_EVENT_PRIORITY_IMPORTANT - 1) < 0 ||
         host_new(leader->controller, name, &order_ops, remote, &remote->host) < 0) {
         remote_free(remote);
@@ -101,7 +101,7 @@ static int take_status(const struct remote *remote, struct node_status *status, 
     struct host *host = remote->host;
     int r = parse_result;
     if (r == 0)
-        r = agent_learn_resources(remote->leader->agent, &status->names);
+        r = controller_learn_resources(remote->leader->controller, &status->names);
     if (r == 0)
         r = host_take_status(host, status);
     if (r == 0)
@@ -119,7 +119,7 @@ static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
     const struct log_fields fields = {.node = remote->host->name};
     struct profile profile;
     struct node_status status;
-    int r = profile_parse(pair->value, agent_names(remote->leader->agent), &profile, &status);
+    int r = profile_parse(pair->value, context_names(remote->leader->context), &profile, &status);
     r = take_status(remote, &status, r);
     json_decref(status.leftovers);
     if (remote->profile.incarnation != 0 && remote->profile.incarnation != profile.incarnation)
@@ -194,7 +194,7 @@ static void give_up(struct remote *remote) {
 static usec_t give_up_if_due(struct remote *remote, usec_t now) {
     /* The node freezes its tasks by its own setting. */
     const usec_t due =
-        usec_add(remote->heard_at, MAX(remote->leader->agent->config->cluster.lost_after,
+        usec_add(remote->heard_at, MAX(remote->leader->context->config->cluster.lost_after,
                                        remote->profile.lost_after));
     if (remote->is_present || remote->is_alive || remote->is_lost || remote->is_being_given_up)
         return USEC_NEVER;
@@ -211,7 +211,7 @@ static usec_t set_absent(const struct remote *remote, usec_t now) {
     char cause[128];
     (void)snprintf(cause, sizeof(cause), "it has been out of touch with etcd for over %s",
                    format_duration(remote->is_lost
-                                       ? remote->leader->agent->config->cluster.lost_after
+                                       ? remote->leader->context->config->cluster.lost_after
                                        : SESSION_LEASE_USEC)
                        .text);
     host_set_excused(remote->host, is_excused);
@@ -271,7 +271,7 @@ void remote_review(struct remote *remote) {
     leader->controller->last_job_id =
         MAX(leader->controller->last_job_id, remote->profile.last_own_job);
     remote->host->config_differs =
-        remote->profile.policy_digest != leader->agent->config->cluster.policy_digest;
+        remote->profile.policy_digest != leader->context->config->cluster.policy_digest;
     remote->host->config_refused = remote->profile.config_refused;
 
     if (orders_have_rebooted(remote) && remote->rebooted_until < now)

@@ -31,7 +31,7 @@ struct assembly {
 };
 
 struct replica {
-    struct agent *agent;
+    struct store *store;
     struct session *session;
     struct etcd_watch *watch;
     sd_event_source *timer;
@@ -127,7 +127,7 @@ static void commit(struct replica *replica) {
     store_batch_skip_sync(replica->pending);
     replica->under_way = replica->taken;
     if (r == 0)
-        r = store_commit(replica->agent->store, MOVE(replica->pending), on_committed, replica);
+        r = store_commit(replica->store, MOVE(replica->pending), on_committed, replica);
     replica->is_committing = r == 0;
     replica->commit_began = now_monotonic();
     if (r < 0)
@@ -361,7 +361,7 @@ void replica_wait(struct replica *replica, int64_t term, int64_t entry, store_do
 }
 
 static int load_position(struct replica *replica) {
-    struct store *store = replica->agent->store;
+    struct store *store = replica->store;
     AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(store);
     AUTO(store_cursor_end) struct store_cursor cursor =
         store_select_setting(reader, position_setting);
@@ -380,16 +380,17 @@ static int load_position(struct replica *replica) {
     return -EIO;
 }
 
-int replica_new(struct agent *agent, struct session *session, struct replica **ret_replica) {
-    AUTO_FREE char *file = text_format("cluster-%s.db", agent->config->cluster.name);
+int replica_new(struct session *session, struct replica **ret_replica) {
+    const struct context *context = session->context;
+    AUTO_FREE char *file = text_format("cluster-%s.db", context->config->cluster.name);
     AUTO(replica_free) struct replica *replica = file ? malloc(sizeof(*replica)) : NULL;
     if (!replica)
         return log_errno(-ENOMEM, "Cannot open the database");
-    *replica = (struct replica){.agent = agent, .session = session};
-    int r = store_open(agent->event, agent->state_directory, file, &agent->store);
+    *replica = (struct replica){.session = session};
+    int r = store_open(context->event, context->state_directory, file, &replica->store);
     if (r == 0)
         r = load_position(replica);
-    if (r == 0 && (r = timer_new(agent->event, on_timer, replica, &replica->timer)) < 0)
+    if (r == 0 && (r = timer_new(context->event, on_timer, replica, &replica->timer)) < 0)
         return log_errno(r, "Cannot open the database");
     if (r < 0)
         return r;
@@ -404,8 +405,13 @@ void replica_free(struct replica *replica) {
     /* An empty batch waits for the one under way, and leaves the database in one file. What is
      * pending is read again next time. */
     if (replica->timer && !replica->is_failing)
-        (void)store_commit_last(replica->agent->store, store_batch_new());
+        (void)store_commit_last(replica->store, store_batch_new());
     store_batch_free(replica->pending);
     sd_event_source_disable_unref(replica->timer);
+    store_free(replica->store);
     free(replica);
+}
+
+struct store *replica_store(const struct replica *replica) {
+    return replica->store;
 }

@@ -3,12 +3,14 @@
 #pragma once
 
 #include "agent/cluster/log/log.h"
+#include "agent/store/store.h"
 
 struct replica;
 
-/* Opens the agent's store. Logs its failures. */
-int replica_new(struct agent *agent, struct session *session, struct replica **ret_replica);
+/* Opens this node's copy of the database. Logs its failures. */
+int replica_new(struct session *session, struct replica **ret_replica);
 void replica_free(struct replica *replica);
+struct store *replica_store(const struct replica *replica);
 /* With each session. */
 void replica_start(struct replica *replica);
 void replica_stop(struct replica *replica);

@@ -87,7 +87,7 @@ static void send_slice(void *userdata, UNUSED bool was_made) {
 static void transcribe(struct work *work) {
     struct log_writer *writer = CONTAINER_OF(work, struct log_writer, work);
     AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(writer->session->agent->store);
+        store_reader_acquire(replica_store(writer->replica));
     FILE *out = open_memstream(&writer->text, &writer->length);
     if (!out) {
         writer->result = -ENOMEM;
@@ -172,9 +172,9 @@ int log_writer_new(struct session *session, struct outbox *outbox, struct replic
                    .n_columns = transcript_count_columns()},
         .work = {.run = transcribe, .done = on_transcribed},
     };
-    int r = worker_new(session->agent->event, 1, &writer->worker);
+    int r = worker_new(session->context->event, 1, &writer->worker);
     if (r >= 0)
-        r = timer_new(session->agent->event, on_stalled, writer, &writer->stall_timer);
+        r = timer_new(session->context->event, on_stalled, writer, &writer->stall_timer);
     if (r < 0)
         return r;
     *ret_writer = MOVE(writer);

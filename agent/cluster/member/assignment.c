@@ -57,7 +57,7 @@ static void assignment_free(struct member *member, struct assignment *assignment
 
 static void put_report(const struct member *member, const char *name, const struct report *report) {
     const struct key key =
-        session_key(member->session, "from/%s/run/%s", member->agent->node_name, name);
+        session_key(member->session, "from/%s/run/%s", member->context->node_name, name);
     /* The leader needs an end at once, to start the next task. A start can wait, and then a short
      * task needs only one report. */
     (report->has_ended ? outbox_put : outbox_put_unhurried)(member->session->outbox, key,
@@ -113,7 +113,7 @@ static void bind_order(struct member *member, struct assignment *assignment, con
     assignment->terms = json_incref(terms);
     assignment->order = *order;
     assignment->order.signals.n_stale = n_stale;
-    terms_read_resources(terms, agent_names(member->agent), &assignment->order.booking);
+    terms_read_resources(terms, context_names(member->context), &assignment->order.booking);
     make_due(member, assignment);
 }
 
@@ -154,7 +154,7 @@ static void stop(const struct member *member, const struct assignment *assignmen
                  enum end_reason reason, int signal, usec_t kill_at) {
     struct order order = assignment->order;
     order_stop(&order, reason, signal, kill_at, NULL);
-    (void)node_apply(member->agent->node, &order);
+    (void)node_apply(member->node, &order);
 }
 
 /* An attempt without an order is killed, since the cluster may be running its task elsewhere. */
@@ -166,7 +166,7 @@ static void revoke_one(struct member *member, struct assignment *assignment) {
         return;
     }
     if (assignment->is_on_node)
-        node_forget(member->agent->node, assignment->order.id);
+        node_forget(member->node, assignment->order.id);
     assignment_free(member, assignment);
 }
 
@@ -190,7 +190,7 @@ static int start_on_node(struct member *member, const struct assignment *assignm
     start.output_path = output;
     start.error_path = error;
     order.start = &start;
-    r = node_apply(member->agent->node, &order);
+    r = node_apply(member->node, &order);
     return r == -EAGAIN ? -ENOMEM : r;
 }
 
@@ -237,7 +237,7 @@ static void review(struct member *member, struct assignment *assignment) {
     if (!member->is_synced || assignment->report.has_ended || (caller && !attached_job))
         return;
     if (assignment->is_on_node)
-        (void)node_apply(member->agent->node, &assignment->order);
+        (void)node_apply(member->node, &assignment->order);
     else if (assignment->order.stop.reason != END_NONE)
         end_unstarted(member, assignment, END_NONE, NULL);
     else

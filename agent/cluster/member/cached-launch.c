@@ -38,7 +38,7 @@ static void cached_launch_free(struct cached_launch *entry) {
 }
 
 static void find_user(struct cached_launch *entry, const char *user) {
-    const char *node = entry->cache->agent->node_name;
+    const char *node = entry->cache->context->node_name;
     const int r = account_find_credentials(user, entry->launch->group, &entry->credentials);
     if (r < 0 && r != -EKEYEXPIRED)
         entry->obstacle = OBSTACLE_ACCOUNT;
@@ -73,7 +73,7 @@ static void unpack(struct work *work) {
         find_user(entry, user);
     else
         (void)snprintf(entry->failure, sizeof(entry->failure),
-                       "Node %s cannot read its command: %s.", entry->cache->agent->node_name,
+                       "Node %s cannot read its command: %s.", entry->cache->context->node_name,
                        strerror(-r));
 }
 
@@ -134,7 +134,7 @@ void cached_launches_clear(struct cached_launches *cache) {
 }
 
 static int begin_unpacking(struct cached_launches *cache, struct cached_launch *entry) {
-    int r = cache->worker ? 0 : worker_new(cache->agent->event, THREADS_MAX, &cache->worker);
+    int r = cache->worker ? 0 : worker_new(cache->context->event, THREADS_MAX, &cache->worker);
     if (r == 0)
         r = worker_submit(cache->worker, &entry->work);
     entry->is_unpacking = r == 0;

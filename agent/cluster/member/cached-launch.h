@@ -9,7 +9,7 @@
 #include "model/report.h"
 
 struct cached_launches {
-    struct agent *agent;
+    const struct context *context;
     /* cached_launch_fill() may now give another answer for this job. */
     void (*unpacked)(void *userdata, job_id_t job);
     void *userdata;

@@ -1,7 +1,6 @@
 #include "agent/cluster/member/member.h"
 
 #include "agent/cluster/session/outbox.h"
-#include "agent/reload.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -24,8 +23,7 @@ enum {
 /* ---- The profile ---- */
 
 char *member_describe(const struct member *member) {
-    AUTO_JSON json_t *profile =
-        profile_to_json(&member->profile, node_get_status(member->agent->node));
+    AUTO_JSON json_t *profile = profile_to_json(&member->profile, node_get_status(member->node));
     return profile ? json_dumps(profile, JSON_COMPACT) : NULL;
 }
 
@@ -33,16 +31,15 @@ static void publish_profile(const struct member *member) {
     struct session *session = member->session;
     if (session->is_up)
         outbox_put(session->outbox, session_own_key(session, "node"),
-                   profile_to_json(&member->profile, node_get_status(member->agent->node)));
+                   profile_to_json(&member->profile, node_get_status(member->node)));
 }
 
 void member_on_status_changed(void *userdata) {
     publish_profile(userdata);
 }
 
-static void on_refusal_changed(void *userdata) {
-    struct member *member = userdata;
-    const bool config_refused = reload_refusal(member->agent) != NULL;
+void member_review_refusal(struct member *member) {
+    const bool config_refused = member->context->config_refusal[0] != '\0';
     if (config_refused == member->profile.config_refused)
         return;
     member->profile.config_refused = config_refused;
@@ -50,15 +47,16 @@ static void on_refusal_changed(void *userdata) {
 }
 
 void member_reconfigure(struct member *member) {
-    struct agent *agent = member->agent;
-    member->profile.policy_digest = agent->config->cluster.policy_digest;
+    const struct context *context = member->context;
+    member->profile.policy_digest = context->config->cluster.policy_digest;
     member->profile.lost_after = member->session->lasting.ttl;
-    member->profile.config_refused = reload_refusal(agent) != NULL;
+    member->profile.config_refused = context->config_refusal[0] != '\0';
     /* The configuration may name resources that it lacked when these orders came. */
     HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id)
         if (assignment->terms)
-            terms_read_resources(assignment->terms, agent_names(agent), &assignment->order.booking);
-    node_check_health(agent->node);
+            terms_read_resources(assignment->terms, context_names(context),
+                                 &assignment->order.booking);
+    node_check_health(member->node);
     publish_profile(member);
     member_note_bookings(member);
 }
@@ -71,8 +69,8 @@ int member_check_config(const struct member *member, const struct config *config
             continue;
         char holder[32];
         (void)snprintf(holder, sizeof(holder), "job %" PRId64, assignment->order.id.job);
-        r = reload_check_devices(member->agent, &assignment->order.booking.devices, holder, config,
-                                 report);
+        r = context_check_devices(member->context, &assignment->order.booking.devices, holder,
+                                  config, report);
     }
     return r;
 }
@@ -108,7 +106,7 @@ static json_t *gather_usage(const struct member *member) {
         struct attempt_usage usage;
         if (!is_running(assignment))
             continue;
-        node_get_usage(member->agent->node, assignment->order.id, &usage);
+        node_get_usage(member->node, assignment->order.id, &usage);
         (void)json_object_set_new(by_order, assignment->name, usage_to_json(&usage));
     }
     return by_order;
@@ -135,13 +133,14 @@ static int on_usage_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, vo
 
 static int on_fence_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
     const struct member *member = userdata;
-    const struct log_fields fields = {.node = member->agent->node_name};
+    const struct log_fields fields = {.node = member->context->node_name};
     HASH_FOREACH (struct assignment, assignment, &member->assignments, by_id) {
         if (is_running(assignment)) {
             log_event(EVENT_FENCED, &fields,
                       "Node %s has not reached etcd for nearly %s, so it has frozen the tasks that "
                       "the cluster may run elsewhere.",
-                      fields.node, format_duration(member->agent->config->cluster.lost_after).text);
+                      fields.node,
+                      format_duration(member->context->config->cluster.lost_after).text);
             break;
         }
     }
@@ -149,7 +148,7 @@ static int on_fence_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, vo
 }
 
 static void set_fence(struct member *member, usec_t due) {
-    node_set_fence(member->agent->node, due);
+    node_set_fence(member->node, due);
     timer_arm(member->fence_timer, MAX(now_monotonic() + (due - now_boottime()), 0));
 }
 
@@ -213,7 +212,7 @@ void member_leave(struct member *member) {
 /* ---- Beginning and end ---- */
 
 static int make_parts(struct member *member) {
-    sd_event *event = member->agent->event;
+    sd_event *event = member->context->event;
     int r = timer_new(event, on_shares_due, member, &member->shares_timer);
     if (r >= 0)
         r = timer_new(event, on_usage_due, member, &member->usage_timer);
@@ -224,43 +223,44 @@ static int make_parts(struct member *member) {
 
 int member_init(struct member *member, struct session *session, struct attached_jobs *attached_jobs,
                 job_id_t last_own_job) {
-    struct agent *agent = session->agent;
+    const struct context *context = session->context;
     *member = (struct member){
-        .agent = agent,
+        .context = context,
         .session = session,
         .attached_jobs = attached_jobs,
-        .cached_launches = {.agent = agent, .unpacked = assignments_review_job, .userdata = member},
+        .cached_launches = {.context = context,
+                            .unpacked = assignments_review_job,
+                            .userdata = member},
         .profile = {.format = CLUSTER_FORMAT, .last_own_job = last_own_job},
     };
     list_init(&member->due);
     int r = make_parts(member);
     if (r == 0)
-        r = node_new(agent->event, agent->state_directory, agent->config, &assignment_events,
-                     member, &agent->node);
+        r = node_new(context->event, context->state_directory, context->config, &assignment_events,
+                     member, &member->node);
     if (r != 0)
         return r;
-    member->profile.incarnation = node_incarnation(agent->node);
+    member->profile.incarnation = node_incarnation(member->node);
     /* No attempt has this id, so the answer is for the machine as a whole. */
-    member->profile.last_boot_realtime = node_last_seen(agent->node, (struct attempt_id){0});
+    member->profile.last_boot_realtime = node_last_seen(member->node, (struct attempt_id){0});
     /* The last agent's fence is too late if `lost-after` has been lowered since. */
-    if (node_fence(agent->node) != 0)
+    if (node_fence(member->node) != 0)
         set_fence(member,
-                  MIN(node_fence(agent->node), session_fence_from(session, now_boottime())));
-    r = node_recover(agent->node);
+                  MIN(node_fence(member->node), session_fence_from(session, now_boottime())));
+    r = node_recover(member->node);
     if (r == 0)
         r = member->recovery_error;
     if (r < 0)
         return log_errno(r, "Cannot take over the running tasks");
-    reload_watch_refusal(agent, on_refusal_changed, member);
     member_reconfigure(member);
     return 0;
 }
 
 void member_clear(struct member *member) {
-    if (!member->agent)
+    if (!member->context)
         return;
     cached_launches_clear(&member->cached_launches);
-    node_free(MOVE(member->agent->node));
+    node_free(MOVE(member->node));
     assignments_free(member);
     sd_event_source_disable_unref(member->shares_timer);
     sd_event_source_disable_unref(member->usage_timer);

@@ -8,7 +8,8 @@
 #include "agent/node/node.h"
 
 struct member {
-    struct agent *agent;
+    const struct context *context;
+    struct node *node;
     struct session *session;
     struct attached_jobs *attached_jobs;
     struct cached_launches cached_launches;
@@ -40,13 +41,15 @@ struct assignment {
     bool is_revoked; /* it is being killed, and no order can have it back */
 };
 
-/* Makes the agent's node. Logs its failures. */
+/* Makes the node. Logs its failures. */
 int member_init(struct member *member, struct session *session, struct attached_jobs *attached_jobs,
                 job_id_t last_own_job);
 void member_clear(struct member *member);
 int member_check_config(const struct member *member, const struct config *config,
                         struct config_report *report);
 void member_reconfigure(struct member *member);
+/* Tells the leader if the configuration's files are refused, or no longer are. */
+void member_review_refusal(struct member *member);
 
 /* Allocated. */
 char *member_describe(const struct member *member);

@@ -63,7 +63,7 @@ static void sum_by_path(struct share_list *list) {
 }
 
 int member_set_shares(const struct member *member) {
-    const struct policy *policy = &member->agent->config->policy;
+    const struct policy *policy = &member->context->config->policy;
     AUTO(share_list) struct share_list list = {0};
     int r = 0;
     /* With these, a queue's cgroup does not come and go with its tasks. */
@@ -73,5 +73,5 @@ int member_set_shares(const struct member *member) {
         if (r == 0 && !assignment->report.has_ended)
             r = add_with_ancestors(&list, &assignment->order.booking);
     sum_by_path(&list);
-    return r < 0 ? r : node_set_shares(member->agent->node, list.shares, list.count);
+    return r < 0 ? r : node_set_shares(member->node, list.shares, list.count);
 }

@@ -74,7 +74,7 @@ struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_i
     hash_insert(&attached_jobs->by_job, &attached_job->by_job, hash_u64((uint64_t)job));
     char process[CALLER_DESCRIPTION_SIZE];
     (void)snprintf(process, sizeof(process), "%.*s", (int)strcspn(description, "@"), description);
-    if (caller_watch(attached_jobs->agent, process, on_caller_ended, attached_job,
+    if (caller_watch(attached_jobs->context, process, on_caller_ended, attached_job,
                      &attached_job->caller) == 0 &&
         ask(attached_job, "io.capsched.Wait") == 0)
         return attached_job;

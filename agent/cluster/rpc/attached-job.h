@@ -7,7 +7,7 @@
 #include "agent/runtime/caller.h"
 
 struct attached_jobs {
-    struct agent *agent;
+    const struct context *context;
     struct rpc_client *rpc_client;
     /* The job's streams have come, or its caller has gone. */
     void (*changed)(void *userdata, job_id_t job);

@@ -32,7 +32,7 @@ struct rpc_client {
 
 static struct key call_key(const struct rpc_request *request) {
     const struct session *session = request->rpc_client->session;
-    return session_key(session, "from/%s/call/%s", session->agent->node_name, request->name);
+    return session_key(session, "from/%s/call/%s", session->context->node_name, request->name);
 }
 
 static void post(struct rpc_request *request) {
@@ -105,7 +105,7 @@ static void fail_if_late(struct rpc_request *request, usec_t now) {
     } else if (request->is_patient) {
         return;
     } else if (!session->is_up && now >= session->down_since + ETCD_PATIENCE_USEC) {
-        (void)snprintf(cause, sizeof(cause), "Node %s %s: %s", session->agent->node_name,
+        (void)snprintf(cause, sizeof(cause), "Node %s %s: %s", session->context->node_name,
                        session->is_refused ? "may not join its cluster"
                                            : "cannot reach its cluster in etcd",
                        session->cause);
@@ -221,7 +221,7 @@ int rpc_client_new(struct session *session, struct rpc_client **ret_rpc_client) 
         return -ENOMEM;
     *rpc_client = (struct rpc_client){.session = session};
     list_init(&rpc_client->requests);
-    const int r = timer_new(session->agent->event, on_check, rpc_client, &rpc_client->timer);
+    const int r = timer_new(session->context->event, on_check, rpc_client, &rpc_client->timer);
     if (r < 0)
         return r;
     *ret_rpc_client = MOVE(rpc_client);

@@ -4,7 +4,7 @@
 
 static int move_dispensable(const json_t *call, json_t *from, json_t *to) {
     const char *method_name = json_member_text(call, "method");
-    const struct method *method = method_name ? method_find(method_name) : NULL;
+    const struct method *method = method_name ? method_find(method_name, NULL) : NULL;
     for (const char *const *name = method ? method->dispensable : NULL; name && *name; name++) {
         json_t *value = json_member(from, *name);
         if (value && json_object_set(to, *name, value) < 0)

@@ -2,7 +2,6 @@
 
 #include "agent/api/archive.h"
 #include "agent/api/methods.h"
-#include "agent/controller/attachment.h"
 #include "base/text.h"
 
 #include <systemd/sd-id128.h>
@@ -32,13 +31,13 @@ static void hand_streams_over(const struct forwarded *forwarded, job_id_t job, c
 static void follow_attachment(const struct forwarded *forwarded, json_t *parameters) {
     const struct call *call = forwarded->call;
     const char *caller = json_member_text(parameters, "caller");
-    const char *node = caller ? attachment_node_in(caller) : NULL;
+    const char *node = caller ? caller_node_in(caller) : NULL;
     if (forwarded->caller[0])
         hand_streams_over(forwarded, json_integer_value(json_member(parameters, "id")),
                           forwarded->caller, true);
     if (call->method != &method_attach)
         return;
-    if (node && text_equal(node, call->server->agent->node_name))
+    if (node && text_equal(node, call->context->node_name))
         hand_streams_over(forwarded, call_integer(call, "id", 0), caller,
                           json_is_true(json_member(parameters, "needs_streams")));
     (void)json_object_clear(parameters);

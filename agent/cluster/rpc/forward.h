@@ -13,5 +13,5 @@ struct forwarder {
     struct store *archive;       /* NULL, or the jobs from before this node joined */
 };
 
-/* For server_relay(), with the forwarder as `userdata`. */
+/* For struct server_options, with the forwarder as `userdata`. */
 void forward_call(void *userdata, struct call *call);

@@ -262,7 +262,7 @@ int outbox_new(struct session *session, const char *fence_key, int64_t fence_cre
     (void)snprintf(outbox->fence_key.text, sizeof(outbox->fence_key.text), "%s", fence_key);
     list_init(&outbox->waiting);
     list_init(&outbox->sent);
-    const int r = timer_new(session->agent->event, on_timer, outbox, &outbox->timer);
+    const int r = timer_new(session->context->event, on_timer, outbox, &outbox->timer);
     if (r < 0)
         return r;
     *ret_outbox = MOVE(outbox);

@@ -25,8 +25,8 @@ enum {
 
 struct key session_key(const struct session *session, const char *format, ...) {
     struct key key;
-    const int length =
-        snprintf(key.text, sizeof(key.text), "/capsched/%s/", session->agent->config->cluster.name);
+    const int length = snprintf(key.text, sizeof(key.text), "/capsched/%s/",
+                                session->context->config->cluster.name);
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(key.text + length, sizeof(key.text) - (size_t)length, format, arguments);
@@ -35,7 +35,7 @@ struct key session_key(const struct session *session, const char *format, ...) {
 }
 
 struct key session_own_key(const struct session *session, const char *name) {
-    return session_key(session, "from/%s/%s", session->agent->node_name, name);
+    return session_key(session, "from/%s/%s", session->context->node_name, name);
 }
 
 void session_end(struct session *session, const char *format, ...) {
@@ -56,7 +56,7 @@ void session_end_errno(struct session *session, int error) {
 }
 
 static void complain(struct session *session) {
-    const struct log_fields fields = {.node = session->agent->node_name};
+    const struct log_fields fields = {.node = session->context->node_name};
     log_event(EVENT_ETCD_LOST, &fields, "Node %s is out of its cluster: %s.", fields.node,
               session->cause);
 }
@@ -170,7 +170,7 @@ static int64_t modified_at(const struct etcd_reply *reply, struct key key) {
 }
 
 static struct key lost_key(const struct session *session) {
-    return session_key(session, "to/%s/lost", session->agent->node_name);
+    return session_key(session, "to/%s/lost", session->context->node_name);
 }
 
 /* Our joining has the leader requeue that machine's tasks, so they must be frozen by then. That its
@@ -373,7 +373,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
 
 /* Not the machine's own ID, which clones of a virtual machine often share. */
 static int load_identity(struct session *session) {
-    AUTO_FREE char *path = text_format("%s/node-id", session->agent->state_directory);
+    AUTO_FREE char *path = text_format("%s/node-id", session->context->state_directory);
     if (!path)
         return -ENOMEM;
     sd_id128_t id;
@@ -389,11 +389,11 @@ static int load_identity(struct session *session) {
     return r == 0 && fsync(fd) < 0 ? -errno : r;
 }
 
-int session_init(struct session *session, struct agent *agent, const struct session_events *events,
-                 void *userdata) {
-    const struct cluster_config *config = &agent->config->cluster;
+int session_init(struct session *session, const struct context *context,
+                 const struct session_events *events, void *userdata) {
+    const struct cluster_config *config = &context->config->cluster;
     *session = (struct session){
-        .agent = agent,
+        .context = context,
         .events = events,
         .userdata = userdata,
         .brief = {.ttl = SESSION_LEASE_USEC, .session = session},
@@ -403,15 +403,15 @@ int session_init(struct session *session, struct agent *agent, const struct sess
     };
     int r = load_identity(session);
     if (r < 0)
-        return log_errno(r, "Cannot keep %s/node-id", agent->state_directory);
-    r = timer_new(agent->event, on_timer, session, &session->timer);
+        return log_errno(r, "Cannot keep %s/node-id", context->state_directory);
+    r = timer_new(context->event, on_timer, session, &session->timer);
     if (r >= 0)
         r = sd_event_source_set_priority(session->timer, SD_EVENT_PRIORITY_IMPORTANT - 1);
     if (r < 0)
         return log_errno(r, "Cannot join the cluster");
     const struct etcd_options options = {config->endpoints, config->ca_file, config->cert_file,
                                          config->key_file};
-    r = etcd_new(agent->event, &options, &session->etcd);
+    r = etcd_new(context->event, &options, &session->etcd);
     if (r == 0)
         timer_arm(session->timer, 0);
     return r;

@@ -21,9 +21,9 @@
  * its end and read again by the next, so ending the session is also the answer to any fault. */
 #pragma once
 
-#include "agent/agent.h"
 #include "agent/cluster/session/format.h"
 #include "agent/etcd/etcd.h"
+#include "agent/runtime/context.h"
 #include "base/macro.h"
 
 #define SESSION_LEASE_USEC (5 * USEC_PER_SEC)
@@ -53,7 +53,7 @@ struct lease {
 };
 
 struct session {
-    struct agent *agent;
+    const struct context *context;
     struct etcd *etcd;
     const struct session_events *events;
     void *userdata;
@@ -79,8 +79,8 @@ struct session {
 };
 
 /* Keeps trying to join from now on. Logs its failures. */
-int session_init(struct session *session, struct agent *agent, const struct session_events *events,
-                 void *userdata);
+int session_init(struct session *session, const struct context *context,
+                 const struct session_events *events, void *userdata);
 /* Says that the agent has stopped, if that can be done at once. It does not call back. */
 void session_close(struct session *session);
 /* `ended` follows from the event loop, and then a new session. */
