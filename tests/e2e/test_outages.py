@@ -159,6 +159,15 @@ def test_a_mount_that_was_seen_elsewhere_counts_if_the_node_should_have_it(servi
     service.cli("wait", jobs[1])
 
 
+def test_a_node_of_a_cluster_waits_for_a_mount_in_its_fstab(guest, start_cluster, afterwards):
+    (node,) = start_cluster(ONE_CPU, nodes=1).nodes
+    fstab = Path("/etc/fstab")
+    afterwards.callback(fstab.write_text, fstab.read_text())
+    fstab.write_text(f"{fstab.read_text()}none {node.work} tmpfs noauto 0 0\n")
+    job = node.submit_raw("true", findings={"mount_points": [str(node.work)]})
+    assert f"file system mounted on {node.work}" in wait_missing(node, job)
+
+
 def test_a_waiting_job_gets_only_the_access_that_its_owner_still_has(service, afterwards):
     users = []
     for name in ("revoked", "expired", "removed"):
