@@ -78,7 +78,7 @@ static void on_status_changed(void *userdata) {
     host_set_condition(standalone->host, status->fault[0] ? NODE_UNHEALTHY : NODE_ACTIVE,
                        status->fault);
     /* Calling the node unhealthy until the first verdict would void the open claims. */
-    controller_set_paused(standalone->controller, status->is_checking);
+    controller_set_paused(standalone->controller, status->is_checking, NULL);
 }
 
 static const struct node_events node_events = {
@@ -151,12 +151,13 @@ static struct host *host_named(void *userdata, UNUSED const char *name) {
 }
 
 static int make_controller(struct standalone *standalone) {
-    static const struct controller_ops ops = {.host_named = host_named};
+    static const struct controller_options options = {
+        .announces_starts = true, .detects_restore = true, .host_named = host_named};
     struct agent *agent = standalone->agent;
     int r = store_open(agent->context.event, agent->context.state_directory, STORE_FILE,
                        &standalone->store);
     if (r == 0)
-        r = controller_new(&agent->context, standalone->store, &ops, standalone,
+        r = controller_new(&agent->context, standalone->store, &options, standalone,
                            &standalone->controller);
     if (r != 0)
         return r;

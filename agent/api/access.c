@@ -9,21 +9,28 @@ struct sched_identity caller_identity(const struct call *call) {
     return (struct sched_identity){call->peer->name, call->peer->group_names};
 }
 
+/* A call has no controller when it is about this node's archive, whose users are numbers. */
+bool caller_is(const struct call *call, uid_t uid, const char *name) {
+    if (call->controller && call->controller->options->users_by_name)
+        return name && text_equal(call->peer->name, name);
+    return call->peer->uid == uid;
+}
+
 enum authority caller_authority(const struct call *call, uid_t owner, const char *owner_name,
                                 const char *queue) {
     const struct sched_identity identity = caller_identity(call);
-    if (peer_is_operator(call->peer))
+    if (call->peer->is_operator)
         return AUTHORITY_OPERATOR;
     if (sched_is_queue_admin(call->controller->sched, queue, &identity))
         return AUTHORITY_QUEUE_ADMIN;
-    return peer_is_user(call->peer, owner, owner_name) ? AUTHORITY_OWNER : AUTHORITY_NONE;
+    return caller_is(call, owner, owner_name) ? AUTHORITY_OWNER : AUTHORITY_NONE;
 }
 
 /* Moving a job neither takes its running tasks from their queue's admins, nor makes its owner one
  * of them. */
 struct actor caller_as_actor(const struct call *call, const struct job *job) {
     const struct owner *owner = job->owner;
-    const bool is_owner = peer_is_user(call->peer, owner->uid, owner->name);
+    const bool is_owner = caller_is(call, owner->uid, owner->name);
     const char *queue = job_sched_spec(job).queue;
     enum authority authority = caller_authority(call, owner->uid, owner->name, queue);
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
@@ -42,7 +49,7 @@ struct job *call_find_job(const struct call *call) {
 }
 
 void call_fail_no_job(struct call *call, job_id_t id) {
-    if (id >= 1 && id <= call->controller->last_job_id && call->controller->is_clustered)
+    if (id >= 1 && id <= call->controller->last_job_id && call->controller->options->has_archives)
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "The cluster has no job %" PRId64
                   ". History is kept for %s, and a job from before "
@@ -111,8 +118,8 @@ bool call_count_storage(struct call *call, uid_t owner, const char *owner_name,
 }
 
 bool caller_owns(const struct call *call, const json_t *job) {
-    return peer_is_user(call->peer, (uid_t)json_integer_value(json_member(job, "uid")),
-                        json_member_text(job, "user"));
+    return caller_is(call, (uid_t)json_integer_value(json_member(job, "uid")),
+                     json_member_text(job, "user"));
 }
 
 void query_job_with(struct call *call, struct store_reader *reader, job_completer_fn *complete) {
@@ -152,7 +159,7 @@ bool call_check_stored_job(struct call *call, bool must_manage, uint32_t *ret_nu
 }
 
 bool call_check_operator(struct call *call, const char *action) {
-    if (!peer_is_operator(call->peer))
+    if (!call->peer->is_operator)
         call_fail(call, ERROR_NOT_PERMITTED, "Only root may %s. Try again with sudo.", action);
-    return peer_is_operator(call->peer);
+    return call->peer->is_operator;
 }

@@ -5,6 +5,7 @@
 #include "agent/api/methods.h"
 #include "agent/controller/change.h"
 
+bool caller_is(const struct call *call, uid_t uid, const char *name);
 /* `job` is as in ListJobs. */
 bool caller_owns(const struct call *call, const json_t *job);
 /* AUTHORITY_NONE if the caller may not change such a job. Both need the caller's names. */

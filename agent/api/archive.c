@@ -47,7 +47,7 @@ int archive_open(const struct context *context, struct store **ret_archive,
 
 /* Its queue's admins are not known any more. */
 static int present(const struct call *call, json_t *job) {
-    if (!caller_owns(call, job) && !peer_is_operator(call->peer))
+    if (!caller_owns(call, job) && !call->peer->is_operator)
         job_json_redact(job);
     return json_object_set_new(job, "before_cluster", json_true());
 }

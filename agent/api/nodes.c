@@ -86,7 +86,8 @@ static struct host *find_host(struct call *call) {
     if (!host)
         call_fail(call, ERROR_REFUSED, "There is no node \"%s\": this one is %s%s.",
                   name ? name : own, own,
-                  call->peer->node ? ", and `capsched nodes` lists the others" : "");
+                  call->controller->options->names_nodes ? ", and `capsched nodes` lists the others"
+                                                         : "");
     return host;
 }
 

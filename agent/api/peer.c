@@ -20,6 +20,7 @@ int peer_read(int socket_fd, struct peer *ret_peer) {
     ret_peer->uid = credentials.uid;
     ret_peer->gid = credentials.gid;
     ret_peer->pid = credentials.pid;
+    ret_peer->is_operator = credentials.uid == 0 || credentials.uid == geteuid();
     ret_peer->ulimits = ulimits_of_process(credentials.pid, credentials.uid);
 
     size = 0;
@@ -98,14 +99,6 @@ bool peer_names_apply(const struct peer *named, const struct peer *peer, bool wi
             memcmp(named->groups, peer->groups, peer->n_groups * sizeof(gid_t)) == 0);
 }
 
-bool peer_is_operator(const struct peer *peer) {
-    return peer->node ? peer->is_operator : peer->uid == 0 || peer->uid == geteuid();
-}
-
-bool peer_is_user(const struct peer *peer, uid_t uid, const char *name) {
-    return peer->node ? name && text_equal(peer->name, name) : peer->uid == uid;
-}
-
 static ino_t mount_namespace_of(pid_t pid) {
     char path[32];
     struct stat status;
@@ -115,7 +108,7 @@ static ino_t mount_namespace_of(pid_t pid) {
 
 /* The installed agent has a namespace of its own, and the keeper has that of process 1. */
 bool peer_shares_mounts(const struct peer *peer) {
-    const ino_t namespace = peer->node ? 0 : mount_namespace_of(peer->pid);
+    const ino_t namespace = mount_namespace_of(peer->pid);
     return namespace != 0 &&
            (namespace == mount_namespace_of(getpid()) || namespace == mount_namespace_of(1));
 }
@@ -124,8 +117,7 @@ json_t *peer_to_json(const struct peer *peer) {
     return json_pack("{sI sI so so sb sb ss}", "uid", (json_int_t)peer->uid, "gid",
                      (json_int_t)peer->gid, "name", json_from_bytes(peer->name), "groups",
                      json_from_strings(peer->group_names), "has_account", peer->has_account,
-                     "operator", peer_is_operator(peer), "ulimits",
-                     ulimits_format(&peer->ulimits).text);
+                     "operator", peer->is_operator, "ulimits", ulimits_format(&peer->ulimits).text);
 }
 
 int peer_from_json(const json_t *object, const char *node, struct peer *ret_peer) {

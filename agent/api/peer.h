@@ -9,7 +9,8 @@
 struct peer {
     uid_t uid;
     gid_t gid;
-    pid_t pid;
+    pid_t pid;        /* 0 if we cannot see its process */
+    bool is_operator; /* root, or the user that a private agent runs as */
     gid_t *groups;
     size_t n_groups;
     struct ulimits ulimits;
@@ -20,11 +21,9 @@ struct peer {
     size_t n_unlisted_groups;
     bool has_account;
     usec_t named_at; /* monotonic */
-    /* Only on a cluster's leader, where the caller's own agent vouches for all of this. Users are
-     * then matched by name, since their numbers are that node's. */
+    /* Only on a cluster's leader, where the caller's own agent vouches for all of this. */
     char *node;
     char *caller; /* an attached job's process, as caller_describe() gives it there */
-    bool is_operator;
 };
 
 int peer_read(int socket_fd, struct peer *ret_peer);
@@ -36,10 +35,6 @@ int peer_copy(struct peer *destination, const struct peer *source);
 int peer_look_up_names(struct peer *peer, bool with_groups);
 /* Whether `named` is the same identity as `peer`, with names that are recent enough to trust. */
 bool peer_names_apply(const struct peer *named, const struct peer *peer, bool with_groups);
-
-/* Root, or the user that a private agent runs as. */
-bool peer_is_operator(const struct peer *peer);
-bool peer_is_user(const struct peer *peer, uid_t uid, const char *name);
 
 /* Whether it sees the file systems that tasks will, as a process in a container does not. */
 bool peer_shares_mounts(const struct peer *peer);

@@ -40,7 +40,7 @@ const char *show_config_refusal(const struct call *call) {
     const char *refusal = call->context->config_refusal;
     if (!refusal[0])
         return NULL;
-    return peer_is_operator(call->peer) ? refusal : "root is told the cause";
+    return call->peer->is_operator ? refusal : "root is told the cause";
 }
 
 static void add_config_problems(json_t **problems, const struct call *call,

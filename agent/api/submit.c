@@ -24,7 +24,7 @@ struct owned_token {
 static struct owned_token own_token(const struct call *call) {
     struct owned_token token = {""};
     const char *given = json_member_text(call->parameters, "token");
-    if (given && call->peer->node)
+    if (given && call->controller->options->users_by_name)
         (void)snprintf(token.text, sizeof(token.text), "%.256s:%s", call->peer->name, given);
     else if (given)
         (void)snprintf(token.text, sizeof(token.text), "%u:%s", call->peer->uid, given);
@@ -101,7 +101,7 @@ static json_t *groups_json(const gid_t *groups, size_t n_groups) {
 static json_t *describe(const struct call *call, const char *name) {
     /* In a cluster, the node that runs a task looks its user up, by name. */
     const struct peer *peer = call->peer;
-    const bool by_name = peer->node != NULL;
+    const bool by_name = call->controller->options->users_by_name;
     const char *output = json_member_text(call->parameters, "output");
     const char *error = json_member_text(call->parameters, "error");
     if (!output && !call_flag(call, "attached"))
@@ -304,12 +304,13 @@ static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
                                  ? tokens_find(call->controller->tokens, own_token(call).text)
                                  : 0;
-    if (call->peer->node && !call->peer->has_account)
+    const bool by_name = call->controller->options->users_by_name;
+    if (by_name && !call->peer->has_account)
         call_fail(call, ERROR_NOT_PERMITTED,
                   "A cluster knows its users by name, and uid %u has none on node %s. Ask an admin "
                   "for an account.",
                   call->peer->uid, call->peer->node);
-    else if (!call->peer->node && geteuid() != 0 && call->peer->uid != geteuid())
+    else if (!by_name && geteuid() != 0 && call->peer->uid != geteuid())
         call_fail(call, ERROR_NOT_PERMITTED,
                   "This is a private agent: it runs only the jobs of uid %u.", geteuid());
     else if (earlier != 0 && json_object_set_new(call->parameters, "id", json_integer(earlier)) < 0)
@@ -328,7 +329,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
                             char ret_caller[CALLER_TEXT_SIZE]) {
     const struct peer *peer = call->peer;
     submission->caller = ret_caller;
-    if (!peer->node) {
+    if (!call->controller->options->has_remote_callers) {
         submission->stream_fds = call->fds;
         return call_describe_caller(call, ret_caller);
     }
@@ -407,7 +408,7 @@ static json_t *advise_node(const struct job *job) {
 
 static void attach(struct call *call) {
     struct job *job = call_find_job(call);
-    if (job && !peer_is_user(call->peer, job->owner->uid, job->owner->name)) {
+    if (job && !caller_is(call, job->owner->uid, job->owner->name)) {
         call_fail(call, ERROR_NOT_PERMITTED,
                   "Job %" PRId64 " belongs to %s, and only they can attach to it.", job->id,
                   job->owner->name);
@@ -416,7 +417,8 @@ static void attach(struct call *call) {
     if (job)
         give_streams(call, job);
     (void)call_take_fds(call); /* if they were not needed, they close with the call */
-    call_reply(call, job && job->attachment && call->peer->node ? advise_node(job) : json_object());
+    const bool is_remote = call->controller->options->has_remote_callers;
+    call_reply(call, job && job->attachment && is_remote ? advise_node(job) : json_object());
 }
 
 const struct method method_attach = {

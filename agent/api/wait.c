@@ -35,7 +35,7 @@ static void abort_wait(struct call *call) {
 static json_t *job_answer(const struct call *call, json_t *job) {
     if (!job)
         return NULL;
-    if (!caller_owns(call, job) && !peer_is_operator(call->peer))
+    if (!caller_owns(call, job) && !call->peer->is_operator)
         job_json_redact(job);
     return json_pack("{sO sO sO? sO? sO?}", "state", json_member(job, "state"), "task_counts",
                      json_member(job, "task_counts"), "exit_status",

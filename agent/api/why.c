@@ -118,16 +118,15 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     case WAIT_NONE:
     case WAIT_TURN:
     case WAIT_REASON_COUNT:
-        say(answer, answer->controller->is_paused && answer->controller->is_clustered
-                        ? "Nothing starts for now, since etcd has lost track of tasks; the "
-                          "leader's journal says for how long."
-                        : "Nothing is in its way: it is about to start.");
+        say(answer, "%s",
+            answer->controller->pause_notice ? answer->controller->pause_notice
+                                             : "Nothing is in its way: it is about to start.");
         break;
     }
 }
 
 static void add_holders(struct answer *answer, const struct sched_why *why) {
-    const bool names_node = answer->controller->is_clustered && why->node;
+    const bool names_node = answer->controller->options->names_nodes && why->node;
     for (size_t i = 0; i < why->n_holders; i++) {
         const struct sched_holder *holder = &why->holders[i];
         const struct formatted held = format_amount(why->resource, holder->borrowed);

@@ -48,7 +48,8 @@ static bool check_holdings(const struct controller *controller, const struct job
             admission, ADMISSION_OVER_LIMIT,
             "User %s is at the limit of %d unfinished jobs. An array counts as one.", user,
             LIMIT_JOBS_PER_USER);
-    if (controller->is_clustered && (is_full || held.weight_kib >= LIMIT_WEIGHT_KIB_PER_USER))
+    if (controller->options->limits_weight &&
+        (is_full || held.weight_kib >= LIMIT_WEIGHT_KIB_PER_USER))
         return admission_refuse(
             admission, ADMISSION_OVER_LIMIT,
             "The unfinished jobs of %s are at the limit of %s in etcd, with their commands and "
@@ -133,8 +134,8 @@ static bool check_request(const struct controller *controller, const struct acto
 static bool check_format(const struct controller *controller, const struct job_spec *spec,
                          struct admission *admission) {
     const char *node =
-        spec->has_index_list && controller->ops->require_format
-            ? controller->ops->require_format(controller->userdata, FORMAT_INDEX_LISTS)
+        spec->has_index_list && controller->options->require_format
+            ? controller->options->require_format(controller->userdata, FORMAT_INDEX_LISTS)
             : NULL;
     return !node ||
            admission_refuse(admission, ADMISSION_REFUSED,

@@ -147,7 +147,7 @@ void announcer_free(struct announcer *announcer) {
 
 /* An attached job does not outlive a power cut. */
 static bool is_exempt(const struct controller *controller, const struct job *job) {
-    return controller->is_clustered || job->attachment;
+    return !controller->options->announces_starts || job->attachment;
 }
 
 /* About as many will start in the next moment as have in the last. */
@@ -275,7 +275,7 @@ static int pass_over_numbers(struct controller *controller, struct span span) {
 
 int announcements_recover(struct controller *controller, struct store_reader *reader,
                           uint64_t incarnation) {
-    if (controller->is_clustered)
+    if (!controller->options->announces_starts)
         return 0;
     controller->announcer->incarnation = incarnation;
     AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, setting_name);

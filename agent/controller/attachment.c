@@ -28,7 +28,7 @@ int attachment_new(struct controller *controller, struct job *job, const char *d
     memcpy(attachment->description, description, description_size);
     job->attachment = attachment;
     job->owner->n_attached_jobs++;
-    return controller->is_clustered
+    return controller->options->has_remote_callers
                ? 0
                : caller_watch(controller->context, description, on_caller_ended, attachment,
                               &attachment->caller);

@@ -158,7 +158,7 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     struct order *order = &attempt->order;
     order->grace = sched_queue_grace(controller->sched, attempt->queue);
     order->warn_signal = job->warn_signal;
-    order->is_fenced = controller->is_clustered && job_is_requeueable(job);
+    order->is_fenced = controller->options->fences_attempts && job_is_requeueable(job);
     order->start = &start;
     const int r = attempt->host->ops->apply(attempt->host, order);
     order->start = NULL;

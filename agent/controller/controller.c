@@ -31,7 +31,7 @@ static int make_parts(struct controller *controller) {
 }
 
 int controller_new(const struct context *context, struct store *store,
-                   const struct controller_ops *ops, void *userdata,
+                   const struct controller_options *options, void *userdata,
                    struct controller **ret_controller) {
     AUTO(controller_free) struct controller *controller = malloc(sizeof(*controller));
     if (!controller)
@@ -41,9 +41,8 @@ int controller_new(const struct context *context, struct store *store,
         .event = context->event,
         .config = context->config,
         .store = store,
-        .ops = ops,
+        .options = options,
         .userdata = userdata,
-        .is_clustered = ops->commit != NULL,
     };
     list_init(&controller->hosts);
     list_init(&controller->due_dependencies);
@@ -100,7 +99,8 @@ int controller_set_config(struct controller *controller, const struct config *co
     return 0;
 }
 
-void controller_set_paused(struct controller *controller, bool is_paused) {
+void controller_set_paused(struct controller *controller, bool is_paused, const char *notice) {
+    controller->pause_notice = is_paused ? notice : NULL;
     controller->is_paused = is_paused;
     dispatch_soon(controller);
 }

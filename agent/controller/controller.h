@@ -14,14 +14,26 @@
 #include "base/indices.h"
 #include "sched/report.h"
 
-struct controller_ops {
+/* All that differs between one machine and a cluster. The wiring chooses. */
+struct controller_options {
+    bool users_by_name;        /* and not by number, since numbers differ between machines */
+    bool names_nodes;          /* in messages and in the keys of drains, since there can be many */
+    bool has_remote_callers;   /* an attached job's process and streams stay with its node */
+    bool has_archives;         /* nodes keep the jobs that they ran before they joined */
+    bool wall_clock_deadlines; /* stored deadlines must hold on another machine */
+    bool fences_attempts;      /* a node that is out of touch freezes what could be requeued */
+    bool limits_weight;        /* of unfinished jobs, which must all fit in etcd */
+    bool announces_starts;     /* see announce.h */
+    bool detects_restore;      /* see stamp.h */
+
     /* The host that a stored row names. NULL without memory. */
     struct host *(*host_named)(void *userdata, const char *name);
-    /* In a cluster, this stands in for store_commit(). Otherwise it is NULL. */
+    /* NULL, or it stands in for store_commit(). A batch may then arrive even though it fails, and
+     * nothing more is written when the controller is freed. */
     int (*commit)(void *userdata, struct store_batch *batch, store_done_fn *done,
                   void *done_userdata);
-    /* NULL on one machine. Returns the name of a node whose release is too old for `format`, or
-     * NULL. After NULL no such node can join, so ask only for what is about to be stored. */
+    /* May be NULL. Returns the name of a node whose release is too old for `format`, or NULL. After
+     * NULL no such node can join, so ask only for what is about to be stored. */
     const char *(*require_format)(void *userdata, int format);
 };
 
@@ -30,10 +42,10 @@ struct controller {
     sd_event *event;
     const struct config *config;
     struct store *store;
-    const struct controller_ops *ops;
+    const struct controller_options *options;
     void *userdata;
-    bool is_clustered;
     bool is_paused;
+    const char *pause_notice;
     bool has_missed_attempts; /* in recovery, the store had one that no host had */
 
     struct sched *sched;
@@ -74,9 +86,9 @@ struct controller {
 
 /* Logs its failures. The caller adds the hosts, and goes on with recover.h. */
 int controller_new(const struct context *context, struct store *store,
-                   const struct controller_ops *ops, void *userdata,
+                   const struct controller_options *options, void *userdata,
                    struct controller **ret_controller);
-/* Leaves tasks running. On one machine it saves what is unsaved. */
+/* Leaves tasks running. Saves what is unsaved, unless the options have a `commit`. */
 void controller_free(struct controller *controller);
 DEFINE_AUTO(struct controller *, controller_free);
 
@@ -84,8 +96,8 @@ DEFINE_AUTO(struct controller *, controller_free);
 int controller_set_config(struct controller *controller, const struct config *config);
 /* Counts these resources from now on, though this node's file may not name them. */
 int controller_learn_resources(struct controller *controller, const struct resource_names *names);
-/* Nothing is scheduled meanwhile. */
-void controller_set_paused(struct controller *controller, bool is_paused);
+/* Nothing is scheduled meanwhile. `notice` is NULL, or a literal that tells users why. */
+void controller_set_paused(struct controller *controller, bool is_paused, const char *notice);
 
 static inline const struct resource_names *controller_names(const struct controller *controller) {
     return &controller->config->policy.resource_names;

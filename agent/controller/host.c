@@ -18,7 +18,7 @@ struct setting_name {
 /* Its value is "no", or the moment since the epoch at which the drain stops tasks. */
 static struct setting_name drain_setting(const struct host *host) {
     struct setting_name name = {"drain"};
-    if (host->controller->is_clustered)
+    if (host->controller->options->names_nodes)
         (void)snprintf(name.text, sizeof(name.text), "drain %s", host->name);
     return name;
 }
@@ -308,7 +308,7 @@ int hosts_put(const struct controller *controller, struct store_batch *batch) {
     int r = 0;
     /* On one machine this write is also what shows that the disk works. */
     LIST_FOREACH (struct host, host, &controller->hosts, link)
-        if (r == 0 && (host->has_drain_setting || !controller->is_clustered))
+        if (r == 0 && (host->has_drain_setting || !controller->options->commit))
             r = put_drain(host, batch);
     return r;
 }

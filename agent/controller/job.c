@@ -15,7 +15,7 @@
 #include <stdio.h>
 
 uint64_t owner_hash(const struct controller *controller, uid_t uid, const char *name) {
-    return controller->is_clustered ? hash_string(name) : hash_u64(uid);
+    return controller->options->users_by_name ? hash_string(name) : hash_u64(uid);
 }
 
 static struct owner *owner_acquire(struct controller *controller, uid_t uid, const char *name) {

@@ -114,7 +114,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
 
 struct claim_row claim_to_row(const struct controller *controller, job_id_t job, uint32_t task,
                               usec_t due) {
-    if (controller->is_clustered && due != USEC_NEVER)
+    if (controller->options->wall_clock_deadlines && due != USEC_NEVER)
         return (struct claim_row){job, task, now_realtime() + (due - now_monotonic()), wall_clock};
     return (struct claim_row){job, task, due, controller->context->boot_id};
 }
@@ -185,7 +185,7 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
     };
     const char *node = row->caller ? caller_node_in(row->caller) : NULL;
     if (node) {
-        const struct host *host = controller->ops->host_named(controller->userdata, node);
+        const struct host *host = controller->options->host_named(controller->userdata, node);
         if (!host)
             return -ENOMEM;
         ret_spec->node = host->scheduled;

@@ -113,7 +113,7 @@ static int load_attempt(struct controller *controller, struct job *job,
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
     struct resource_names names = *controller_names(controller);
     struct task *task = find_task(controller, job, row->task);
-    struct host *host = controller->ops->host_named(controller->userdata, row->node);
+    struct host *host = controller->options->host_named(controller->userdata, row->node);
     const int r = add_attempt(controller, task, host, id, row->queue, ATTEMPT_MISSING);
     if (r < 0)
         return r;
@@ -164,7 +164,7 @@ int recover_jobs(struct controller *controller) {
         r = load_tasks(controller, reader);
     if (r == 0)
         r = load_attempts(controller, reader);
-    if (controller->is_clustered)
+    if (controller->options->limits_weight)
         weigh_jobs(controller, reader);
     hosts_load(controller, reader);
     return conclude(controller->store, reader, r);

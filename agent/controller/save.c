@@ -319,8 +319,8 @@ static void on_committed(void *userdata, const struct store_result *result) {
 }
 
 static int commit(struct controller *controller, struct store_batch *batch) {
-    return controller->is_clustered
-               ? controller->ops->commit(controller->userdata, batch, on_committed, controller)
+    return controller->options->commit
+               ? controller->options->commit(controller->userdata, batch, on_committed, controller)
                : store_commit(controller->store, batch, on_committed, controller);
 }
 
@@ -383,7 +383,7 @@ void saver_free(struct saver *saver) {
 }
 
 void save_begin(struct controller *controller) {
-    if (!controller->is_clustered)
+    if (controller->options->detects_restore)
         controller->saver->stamp = stamp_open(controller);
     controller->saver->has_begun = true;
     save_hosts(controller); /* shows at once whether the disk works, and prunes */
@@ -397,7 +397,7 @@ void save_last(struct controller *controller) {
     announcements_close(controller);
     change_set_append(&saver->under_way, &saver->marked);
     const bool is_saved =
-        !controller->is_clustered &&
+        !controller->options->commit &&
         store_commit_last(controller->store, make_batch(controller, &saver->under_way));
     wake_waiters(&saver->under_way.waiters, is_saved ? NULL : "the agent is stopping");
     if (is_saved)

@@ -87,7 +87,7 @@ int storage_count_begin(struct controller *controller, uid_t uid, const char *na
         (user->counted != 0 && now_monotonic() - user->counted < COUNT_LASTS_USEC))
         return 0;
     *ret_count = (struct storage_count){hash, uid, NULL, user->charged_bytes, 0};
-    if (controller->is_clustered && !(ret_count->name = strdup(name)))
+    if (controller->options->users_by_name && !(ret_count->name = strdup(name)))
         return -ENOMEM;
     save_prune(controller); /* it rides along with writes, and this user may be the only writer */
     return 1;

@@ -63,7 +63,7 @@ static void on_saved(struct save_waiter *waiter, const char *failure) {
             tokens_remove(controller->tokens, unsaved->token);
         const struct log_fields fields = job_log_fields(unsaved->job);
         /* A leader that steps down cannot know whether its last write arrived. */
-        if (!controller->is_clustered)
+        if (!controller->options->commit)
             log_event(EVENT_JOB_CHANGED, &fields, "Refused job %" PRId64 " of %s after all: %s.",
                       fields.job, fields.user, failure);
         unsaved->done(unsaved->userdata, NULL, failure);

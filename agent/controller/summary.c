@@ -16,7 +16,7 @@ static struct formatted describe_hosts(const struct controller *controller,
                                        const struct hosts_total *hosts) {
     struct formatted prefix = {""};
     const struct host *first = LIST_FIRST(&controller->hosts, struct host, link);
-    if (controller->is_clustered)
+    if (controller->options->names_nodes)
         (void)snprintf(prefix.text, sizeof(prefix.text),
                        "leading %zu nodes (%zu active): ", controller->hosts_by_name.count,
                        hosts->counts[NODE_ACTIVE]);

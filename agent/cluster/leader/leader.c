@@ -132,7 +132,7 @@ static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t 
 
 static int on_pause_over(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
     const struct leader *leader = userdata;
-    controller_set_paused(leader->controller, false);
+    controller_set_paused(leader->controller, false, NULL);
     return 0;
 }
 
@@ -150,16 +150,28 @@ static void pause_if_orders_were_lost(struct leader *leader) {
                 "etcd has lost track of tasks that may still run. Starting none for %s, by when "
                 "their nodes have frozen or killed them.",
                 format_duration(until - now).text);
-    controller_set_paused(leader->controller, true);
+    controller_set_paused(leader->controller, true,
+                          "Nothing starts for now, since etcd has lost track of tasks; the "
+                          "leader's journal says for how long.");
     timer_arm(leader->pause_timer, until);
 }
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
-    static const struct controller_ops ops = {
-        .host_named = host_named, .commit = commit, .require_format = require_format};
+    static const struct controller_options options = {
+        .users_by_name = true,
+        .names_nodes = true,
+        .has_remote_callers = true,
+        .has_archives = true,
+        .wall_clock_deadlines = true,
+        .fences_attempts = true,
+        .limits_weight = true,
+        .host_named = host_named,
+        .commit = commit,
+        .require_format = require_format,
+    };
     const struct context *context = leader->context;
     struct store *store = replica_store(leader->replica);
-    int r = controller_new(context, store, &ops, leader, &leader->controller);
+    int r = controller_new(context, store, &options, leader, &leader->controller);
     if (r == 0)
         r = recover(leader, pairs, n_pairs);
     if (r == 0)

@@ -81,7 +81,7 @@ struct remote *remote_get(struct leader *leader, const char *name);
 struct remote *remote_find(const struct leader *leader, const char *name);
 /* Not its host. */
 void remote_free(struct remote *remote);
-/* As in struct controller_ops. */
+/* As in struct controller_options. */
 const char *remotes_require_format(struct leader *leader, int format);
 /* A key of from/NODE/, other than a call or a report. */
 int remote_take(struct remote *remote, const char *name, const struct etcd_pair *pair);
