@@ -81,19 +81,25 @@ static void send_signal(struct call *call) {
 
 static const struct parameter job_or_task[] = {PARAMETER_JOB_ID, PARAMETER_TASK, {0}};
 
-const struct method method_hold = {"Hold", hold, job_or_task, .needs_names = true};
-const struct method method_release = {"Release", release, job_or_task, .needs_names = true};
-const struct method method_suspend = {"Suspend", suspend, job_or_task, .needs_names = true};
-const struct method method_resume = {"Resume", resume, job_or_task, .needs_names = true};
+const struct method method_hold = {"Hold", hold, job_or_task, .needs_names = true,
+                                   .acts_on_arrival = true};
+const struct method method_release = {"Release", release, job_or_task, .needs_names = true,
+                                      .acts_on_arrival = true};
+const struct method method_suspend = {"Suspend", suspend, job_or_task, .needs_names = true,
+                                      .acts_on_arrival = true};
+const struct method method_resume = {"Resume", resume, job_or_task, .needs_names = true,
+                                     .acts_on_arrival = true};
 const struct method method_cancel = {
     .name = "Cancel",
     .run = cancel,
+    .acts_on_arrival = true,
     .needs_names = true,
     .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"now", FIELD_FLAG, 0, 0, false}),
 };
 const struct method method_signal = {
     .name = "Signal",
     .run = send_signal,
+    .is_unrepeatable = true,
     .needs_names = true,
     .parameters =
         PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"signal", FIELD_INTEGER, 1, NSIG - 1, true}),

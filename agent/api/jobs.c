@@ -131,6 +131,7 @@ static void get_job(struct call *call) {
 const struct method method_get_job = {
     .name = "GetJob",
     .run = get_job,
+    .changes_nothing = true,
     .needs_names = true,
     .parameters = PARAMETERS(PARAMETER_JOB_ID, {"first_task", FIELD_INTEGER, 0, INT64_MAX, false},
                              {"max_tasks", FIELD_INTEGER, 0, LIMIT_PAGE_ITEMS, false},
@@ -193,6 +194,7 @@ static void list_jobs(struct call *call) {
 const struct method method_list_jobs = {
     .name = "ListJobs",
     .run = list_jobs,
+    .changes_nothing = true,
     .needs_names = true,
     .parameters = PARAMETERS({"all", FIELD_FLAG, 0, 0, false},
                              {"user", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},

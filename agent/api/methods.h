@@ -35,6 +35,11 @@ struct method {
     const char *const *dispensable;
     bool needs_names; /* of the caller and their groups */
     bool is_local;    /* about this node alone, so never forwarded to the leader */
+    /* The rest tells a node of a cluster how to forward it. */
+    bool changes_nothing;
+    bool is_unrepeatable; /* doing it twice differs from doing it once */
+    bool waits;           /* for as long as its caller does, even through an outage */
+    bool acts_on_arrival; /* so a later call need not wait for its answer */
 };
 
 /* `more` is NULL, or further methods of io.capsched, ending with NULL. */

@@ -273,4 +273,5 @@ static void get_metrics(struct call *call) {
     call_reply(call, json_pack("{so}", "text", make_page(call)));
 }
 
-const struct method method_get_metrics = {.name = "GetMetrics", .run = get_metrics};
+const struct method method_get_metrics = {
+    .name = "GetMetrics", .run = get_metrics, .changes_nothing = true};

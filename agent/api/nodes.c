@@ -34,7 +34,8 @@ static void list_nodes(struct call *call) {
     call_reply(call, json_pack("{so}", "nodes", MOVE(nodes)));
 }
 
-const struct method method_list_nodes = {.name = "ListNodes", .run = list_nodes};
+const struct method method_list_nodes = {
+    .name = "ListNodes", .run = list_nodes, .changes_nothing = true};
 
 static json_t *moment_json(usec_t monotonic) {
     return monotonic == USEC_NEVER ? json_null()
@@ -76,7 +77,8 @@ static void get_health(struct call *call) {
                          moment_json(health.last_run), "operations", MOVE(operations)));
 }
 
-const struct method method_get_health = {.name = "GetHealth", .run = get_health};
+const struct method method_get_health = {
+    .name = "GetHealth", .run = get_health, .changes_nothing = true};
 
 /* The one that the call names, or else the caller's. NULL if the call has been dealt with. */
 static struct host *find_host(struct call *call) {

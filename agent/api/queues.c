@@ -65,7 +65,8 @@ static void list_queues(struct call *call) {
     call_reply(call, json_pack("{so}", "queues", MOVE(queues)));
 }
 
-const struct method method_list_queues = {.name = "ListQueues", .run = list_queues};
+const struct method method_list_queues = {
+    .name = "ListQueues", .run = list_queues, .changes_nothing = true};
 
 static json_t *people_json(char *const *people) {
     return people ? json_from_strings(people) : json_null();
@@ -161,5 +162,6 @@ static void get_queue(struct call *call) {
 const struct method method_get_queue = {
     .name = "GetQueue",
     .run = get_queue,
+    .changes_nothing = true,
     .parameters = PARAMETERS({"path", FIELD_TEXT, 1, LIMIT_NAME_BYTES, true}),
 };

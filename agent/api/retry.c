@@ -122,6 +122,7 @@ static void start_retry(struct call *call) {
 const struct method method_retry = {
     .name = "Retry",
     .run = start_retry,
+    .is_unrepeatable = true,
     .needs_names = true,
     .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK),
     .job_fields = FOR_RETRY,

@@ -395,6 +395,7 @@ static void submit(struct call *call) {
 const struct method method_submit = {
     .name = "Submit",
     .run = submit,
+    .acts_on_arrival = true,
     .needs_names = true,
     .dispensable = DISPENSABLE("findings"),
     .job_fields = FOR_SUBMIT,
@@ -422,4 +423,4 @@ static void attach(struct call *call) {
 }
 
 const struct method method_attach = {
-    .name = "Attach", .run = attach, .parameters = PARAMETERS(PARAMETER_JOB_ID)};
+    .name = "Attach", .run = attach, .waits = true, .parameters = PARAMETERS(PARAMETER_JOB_ID)};

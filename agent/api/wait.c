@@ -180,5 +180,7 @@ static void start_wait(struct call *call) {
         (void)send_progress(NULL, 0, wait);
 }
 
-const struct method method_wait = {
-    .name = "Wait", .run = start_wait, .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK)};
+const struct method method_wait = {.name = "Wait",
+                                   .run = start_wait,
+                                   .waits = true,
+                                   .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK)};

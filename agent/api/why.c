@@ -281,5 +281,8 @@ static void why(struct call *call) {
     call_reply(call, answer.object);
 }
 
-const struct method method_why = {
-    .name = "Why", .run = why, .needs_names = true, .parameters = PARAMETERS(PARAMETER_JOB_ID)};
+const struct method method_why = {.name = "Why",
+                                  .run = why,
+                                  .changes_nothing = true,
+                                  .needs_names = true,
+                                  .parameters = PARAMETERS(PARAMETER_JOB_ID)};

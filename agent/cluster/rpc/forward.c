@@ -113,18 +113,10 @@ static bool take_attachment(struct forwarded *forwarded) {
            call_take_fds(call) < STREAM_COUNT || call_describe_caller(call, forwarded->caller);
 }
 
-/* The next call of a pipeline need not wait for these, since it reaches the leader after them. */
-static bool takes_effect_on_arrival(const struct call *call) {
-    const struct method *method = call->method;
-    if (method == &method_submit)
-        return !call_parameter(call, "after") && !call_parameter(call, "after_any");
-    return method == &method_cancel || method == &method_hold || method == &method_release ||
-           method == &method_suspend || method == &method_resume;
-}
-
-static bool changes_nothing(const struct method *method) {
-    return text_after(method->name, "Get") || text_after(method->name, "List") ||
-           method == &method_why;
+/* A submission with prerequisites may first have to look them up. */
+static bool acts_on_arrival(const struct call *call) {
+    return call->method->acts_on_arrival && !call_parameter(call, "after") &&
+           !call_parameter(call, "after_any");
 }
 
 /* False if it has failed the call. */
@@ -170,9 +162,9 @@ void forward_call(void *userdata, struct call *call) {
         return;
     }
     *forwarded = (struct forwarded){
-        .request = {.is_patient = method == &method_wait || method == &method_attach,
-                    .is_repeatable = method != &method_signal && method != &method_retry,
-                    .changes_nothing = changes_nothing(method),
+        .request = {.is_patient = method->waits,
+                    .is_repeatable = !method->is_unrepeatable,
+                    .changes_nothing = method->changes_nothing,
                     .answer = on_answer},
         .forwarder = forwarder,
         .call = call,
@@ -182,7 +174,7 @@ void forward_call(void *userdata, struct call *call) {
     list_init(&forwarded->query_link);
     if (!take_attachment(forwarded))
         return;
-    if (takes_effect_on_arrival(call)) {
+    if (acts_on_arrival(call)) {
         if (send_or_fail(forwarded))
             call_step_aside(call);
     } else if (!forwarded->request.is_patient) {
