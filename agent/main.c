@@ -10,6 +10,7 @@
 #include "systemd/journal.h"
 #include "systemd/notify.h"
 
+#include "agent/store/reader.h"
 #include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>
@@ -145,6 +146,7 @@ static int serve(struct agent *agent, const sigset_t *handled, const char *socke
     if (r >= 0) {
         reloader_confirm_start(agent);
         announce(agent, socket_path);
+        store_forbid_reading();
         while (r >= 0 && sd_event_get_state(agent->context.event) != SD_EVENT_FINISHED) {
             r = sd_event_run(agent->context.event, UINT64_MAX);
             struct controller *controller = agent->mode->controller(agent);

@@ -55,7 +55,7 @@ static void on_found(void *userdata, const struct order *order, const struct rep
                     "Job %" PRId64 " has a task on this machine (PID %d) that the database does "
                     "not know. Leaving it to run, outside the queues' books.",
                     order->id.job, report->pid);
-        controller->last_job_id = MAX(controller->last_job_id, order->id.job);
+        controller_reserve_job_ids(controller, order->id.job);
     }
 }
 
@@ -163,7 +163,7 @@ static int make_controller(struct standalone *standalone) {
         return r;
     r = host_new(standalone->controller, agent->context.node_name, &host_ops, standalone,
                  &standalone->host);
-    return r < 0 ? log_errno(r, "Cannot start") : recover_jobs(standalone->controller);
+    return r < 0 ? log_errno(r, "Cannot start") : recover_jobs(standalone->controller, NULL);
 }
 
 static int adopt_attempts(struct standalone *standalone) {

@@ -273,18 +273,15 @@ static int pass_over_numbers(struct controller *controller, struct span span) {
     return r;
 }
 
-int announcements_recover(struct controller *controller, struct store_reader *reader,
-                          uint64_t incarnation) {
+int announcements_recover(struct controller *controller, uint64_t incarnation) {
     if (!controller->options->announces_starts)
         return 0;
     controller->announcer->incarnation = incarnation;
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, setting_name);
-    struct setting_row row;
+    const char *stored = json_member_text(controller->settings, setting_name);
     char *rest;
     struct span span;
     int r = 0;
-    if (store_next(&cursor, &row) && row.value &&
-        strtoull(row.value, &rest, 10) != controller->announcer->incarnation)
+    if (stored && strtoull(stored, &rest, 10) != controller->announcer->incarnation)
         while (r == 0 && read_span(&rest, &span))
             r = pass_over_numbers(controller, span);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)

@@ -11,7 +11,6 @@
 #pragma once
 
 #include "agent/controller/job.h"
-#include "agent/store/reader.h"
 
 int announcer_new(struct controller *controller);
 void announcer_free(struct announcer *announcer);
@@ -30,5 +29,4 @@ void announcements_saved(struct controller *controller);
 void announcements_close(struct controller *controller);
 
 /* After the attempts have been recovered, and before the missing ones are ended. */
-int announcements_recover(struct controller *controller, struct store_reader *reader,
-                          uint64_t incarnation);
+int announcements_recover(struct controller *controller, uint64_t incarnation);

@@ -12,7 +12,9 @@
 #include "agent/controller/tokens.h"
 
 static int make_parts(struct controller *controller) {
-    int r = sched_new(&controller->config->policy, &controller->sched);
+    controller->settings = json_object();
+    int r = !controller->settings ? -ENOMEM
+                                  : sched_new(&controller->config->policy, &controller->sched);
     if (r == 0)
         r = dispatcher_new(controller);
     if (r == 0)
@@ -48,8 +50,6 @@ int controller_new(const struct context *context, struct store *store,
     list_init(&controller->due_dependencies);
 
     int r = make_parts(controller);
-    if (r == 0)
-        r = recover_resource_names(controller);
     if (r != 0)
         return r;
     *ret_controller = MOVE(controller);
@@ -59,6 +59,7 @@ int controller_new(const struct context *context, struct store *store,
 void controller_free(struct controller *controller) {
     if (!controller)
         return;
+    recovery_free(controller->recovery);
     if (controller->saver)
         save_last(controller);
     launch_loader_stop(controller->launch_loader);
@@ -78,6 +79,7 @@ void controller_free(struct controller *controller) {
 
     for (int i = 0; i < OPERATION_COUNT; i++)
         task_indices_clear(&controller->departed[i].indices);
+    json_decref(controller->settings);
     tokens_free(controller->tokens);
     storage_free(controller->storage);
     announcer_free(controller->announcer);
@@ -117,4 +119,14 @@ int controller_learn_resources(struct controller *controller, const struct resou
     if (r < 0)
         *known = before;
     return MIN(r, 0);
+}
+
+void controller_reserve_job_ids(struct controller *controller, job_id_t last_id) {
+    controller->last_job_id = MAX(controller->last_job_id, last_id);
+}
+
+int controller_keep_setting(struct controller *controller, const char *name, const char *value) {
+    return json_object_set_new_nocheck(controller->settings, name, json_string_nocheck(value)) < 0
+               ? -ENOMEM
+               : 0;
 }

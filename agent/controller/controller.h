@@ -12,6 +12,7 @@
 #include "agent/store/store.h"
 #include "base/hash.h"
 #include "base/indices.h"
+#include "base/json.h"
 #include "sched/report.h"
 
 /* All that differs between one machine and a cluster. The wiring chooses. */
@@ -46,6 +47,7 @@ struct controller {
     void *userdata;
     bool is_paused;
     const char *pause_notice;
+    bool has_recovered;
     bool has_missed_attempts; /* in recovery, the store had one that no host had */
 
     struct sched *sched;
@@ -63,6 +65,8 @@ struct controller {
     struct hash_table owners;
     struct hash_table watches;
 
+    json_t *settings; /* as they were stored at recovery, or when their host was removed */
+    struct recovery *recovery;
     struct dispatcher *dispatcher;
     struct saver *saver;
     struct launch_loader *launch_loader;
@@ -98,6 +102,10 @@ int controller_set_config(struct controller *controller, const struct config *co
 int controller_learn_resources(struct controller *controller, const struct resource_names *names);
 /* Nothing is scheduled meanwhile. `notice` is NULL, or a literal that tells users why. */
 void controller_set_paused(struct controller *controller, bool is_paused, const char *notice);
+
+/* New jobs get higher ids than this one. */
+void controller_reserve_job_ids(struct controller *controller, job_id_t last_id);
+int controller_keep_setting(struct controller *controller, const char *name, const char *value);
 
 static inline const struct resource_names *controller_names(const struct controller *controller) {
     return &controller->config->policy.resource_names;

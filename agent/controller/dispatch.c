@@ -63,7 +63,7 @@ static void run_pass(struct controller *controller) {
     const usec_t began = now_monotonic();
     struct sched_action action;
     int r;
-    dispatcher->is_passing = !controller->is_paused;
+    dispatcher->is_passing = controller->has_recovered && !controller->is_paused;
     if (!dispatcher->is_passing)
         return;
     while ((r = sched_next_action(controller->sched, began, &action)) > 0) {

@@ -9,8 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define DRAIN_RETRY_USEC USEC_PER_SEC
-
 struct setting_name {
     char text[CONFIG_NAME_LENGTH_MAX + 16];
 };
@@ -21,6 +19,35 @@ static struct setting_name drain_setting(const struct host *host) {
     if (host->controller->options->names_nodes)
         (void)snprintf(name.text, sizeof(name.text), "drain %s", host->name);
     return name;
+}
+
+static struct formatted drain_value(const struct host *host) {
+    struct formatted value = {"no"};
+    if (host->is_draining)
+        (void)snprintf(value.text, sizeof(value.text), "%" PRId64, host->drain_until_realtime);
+    return value;
+}
+
+static void set_drain(struct host *host, bool is_draining, usec_t timeout) {
+    host->is_draining = is_draining;
+    host->has_drain_setting = true;
+    host->drain_until_realtime = usec_add(now_realtime(), timeout);
+    timer_arm(host->drain_timer, usec_add(now_monotonic(), timeout));
+}
+
+static void load_drain(struct host *host) {
+    const char *value = json_member_text(host->controller->settings, drain_setting(host).text);
+    if (!value || text_equal(value, "no"))
+        return;
+    int64_t until;
+    if (parse_integer(value, 0, USEC_NEVER, &until)) {
+        log_message(LOG_ERR,
+                    "The database's record of the drain of node %s is damaged. The node stays "
+                    "drained, with no timeout, until `capsched undrain`.",
+                    host->name);
+        until = USEC_NEVER;
+    }
+    set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
 }
 
 static void stop_attempts(const struct host *host) {
@@ -38,11 +65,7 @@ static void stop_attempts(const struct host *host) {
 }
 
 static int on_drain_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    struct host *host = userdata;
-    if (host->is_drain_unknown)
-        host_load_drain(host);
-    else
-        stop_attempts(host);
+    stop_attempts(userdata);
     return 0;
 }
 
@@ -77,6 +100,8 @@ int host_new(struct controller *controller, const char *name, const struct host_
         host_free(host);
         return r;
     }
+    if (controller->has_recovered)
+        load_drain(host);
     *ret_host = host;
     return 0;
 }
@@ -91,8 +116,11 @@ void host_free(struct host *host) {
 
 int host_remove(struct host *host) {
     struct controller *controller = host->controller;
-    const int r =
-        host->n_attempts > 0 ? -EBUSY : sched_node_remove(controller->sched, host->scheduled);
+    int r = host->n_attempts > 0 || save_has_hosts(controller) ? -EBUSY : 0;
+    if (r == 0 && host->has_drain_setting)
+        r = controller_keep_setting(controller, drain_setting(host).text, drain_value(host).text);
+    if (r == 0)
+        r = sched_node_remove(controller->sched, host->scheduled);
     if (r < 0)
         return r;
     host_free(host);
@@ -120,8 +148,6 @@ struct host_cause host_cause(const struct host *host) {
                        host->is_restored ? "its database was restored from a backup"
                                          : "an admin drained it",
                        host->condition == NODE_ACTIVE ? "" : ", and ", host->condition_cause.text);
-    else if (host->is_drain_unknown)
-        cause = (struct host_cause){"the database cannot be read to tell whether it is drained"};
     else if (save_failure(host->controller))
         (void)snprintf(cause.text, sizeof(cause.text), "its database cannot be written: %s",
                        save_failure(host->controller));
@@ -131,13 +157,12 @@ struct host_cause host_cause(const struct host *host) {
 static enum node_state assess(const struct host *host) {
     if (host->is_draining)
         return host->n_attempts > 0 ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
-    return host->is_drain_unknown || save_failure(host->controller) ? NODE_UNHEALTHY
-                                                                    : host->condition;
+    return save_failure(host->controller) ? NODE_UNHEALTHY : host->condition;
 }
 
 static void tell_core(struct host *host) {
     struct controller *controller = host->controller;
-    const bool is_away = host->is_excused && !host->is_draining && !host->is_drain_unknown;
+    const bool is_away = host->is_excused && !host->is_draining;
     const enum node_state state = is_away ? NODE_ACTIVE : host->state;
     if (state == host->scheduled_state && is_away == host->is_scheduled_away)
         return;
@@ -233,14 +258,6 @@ bool host_take_report(struct host *host, const struct report *report) {
     return true;
 }
 
-static void set_drain(struct host *host, bool is_draining, usec_t timeout) {
-    host->is_draining = is_draining;
-    host->is_drain_unknown = false;
-    host->has_drain_setting = true;
-    host->drain_until_realtime = usec_add(now_realtime(), timeout);
-    timer_arm(host->drain_timer, usec_add(now_monotonic(), timeout));
-}
-
 void host_drain(struct host *host, usec_t timeout) {
     set_drain(host, true, timeout);
     save_hosts(host->controller);
@@ -259,57 +276,19 @@ void host_undrain(struct host *host) {
     review(host);
 }
 
-static void load_drain(struct host *host, struct store_reader *reader) {
-    const struct setting_name name = drain_setting(host);
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, name.text);
-    struct setting_row row;
-    if (!store_next(&cursor, &row) || (row.value && text_equal(row.value, "no")))
-        return;
-    int64_t until;
-    if (!row.value || parse_integer(row.value, 0, USEC_NEVER, &until)) {
-        log_message(LOG_ERR,
-                    "The database's record of the drain of node %s is damaged. The node stays "
-                    "drained, with no timeout, until `capsched undrain`.",
-                    host->name);
-        until = USEC_NEVER;
-    }
-    set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
-}
-
-void host_load_drain(struct host *host) {
-    AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(host->controller->store);
-    const bool is_retry = host->is_drain_unknown;
-    load_drain(host, reader);
-    const char *failure = store_reader_failure(reader);
-    host->is_drain_unknown = failure != NULL;
-    if (failure && !is_retry)
-        log_message(LOG_ERR, "Cannot read whether node %s is drained: %s.", host->name, failure);
-    if (failure)
-        timer_arm(host->drain_timer, now_monotonic() + DRAIN_RETRY_USEC);
-    if (failure || is_retry)
-        review(host);
-}
-
-void hosts_load(struct controller *controller, struct store_reader *reader) {
+void hosts_load_drains(struct controller *controller) {
     LIST_FOREACH (struct host, host, &controller->hosts, link)
-        load_drain(host, reader);
-}
-
-static int put_drain(const struct host *host, struct store_batch *batch) {
-    const struct setting_name name = drain_setting(host);
-    char value[32] = "no";
-    if (host->is_draining)
-        (void)snprintf(value, sizeof(value), "%" PRId64, host->drain_until_realtime);
-    return store_batch_put(batch, TABLE_SETTINGS, &(struct setting_row){name.text, value});
+        load_drain(host);
 }
 
 int hosts_put(const struct controller *controller, struct store_batch *batch) {
     int r = 0;
-    /* On one machine this write is also what shows that the disk works. */
+    /* Where the controller writes to the store itself, this also shows that the disk works. */
     LIST_FOREACH (struct host, host, &controller->hosts, link)
         if (r == 0 && (host->has_drain_setting || !controller->options->commit))
-            r = put_drain(host, batch);
+            r = store_batch_put(
+                batch, TABLE_SETTINGS,
+                &(struct setting_row){drain_setting(host).text, drain_value(host).text});
     return r;
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "agent/controller/controller.h"
-#include "agent/store/reader.h"
 #include "model/order.h"
 #include "model/report.h"
 
@@ -37,8 +36,7 @@ struct host {
     bool config_differs; /* from the leader's */
     bool config_refused; /* it serves with its last good one */
     bool is_draining;
-    bool is_restored;      /* that is why it is draining */
-    bool is_drain_unknown; /* it could not be read, and the timer tries again */
+    bool is_restored; /* that is why it is draining */
     bool has_drain_setting;
     usec_t drain_until_realtime;
     sd_event_source *drain_timer;
@@ -53,7 +51,8 @@ struct host {
 int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
              void *userdata, struct host **ret_host);
 void host_free(struct host *host);
-/* Frees it, and has the core forget it. -EBUSY while an attempt or a job refers to it. */
+/* Frees it, and has the core forget it. -EBUSY while an attempt or a job refers to it, or a drain
+ * is still to be saved. */
 int host_remove(struct host *host);
 struct host *host_find(const struct controller *controller, const char *name);
 struct host *host_of(const struct controller *controller, const struct sched_node *node);
@@ -78,12 +77,9 @@ void host_drain(struct host *host, usec_t timeout);
 void host_drain_after_restore(struct host *host);
 void host_undrain(struct host *host);
 
-/* For one that is made after recovery. It is unhealthy for as long as this fails. */
-void host_load_drain(struct host *host);
-
 /* Something that their states depend on may have changed. */
 void hosts_review(struct controller *controller);
-void hosts_load(struct controller *controller, struct store_reader *reader);
+void hosts_load_drains(struct controller *controller);
 int hosts_put(const struct controller *controller, struct store_batch *batch);
 
 struct hosts_total {

@@ -7,86 +7,100 @@
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "agent/controller/tokens.h"
-#include "agent/store/reader.h"
 #include "base/clock.h"
 #include "base/json.h"
 
+#include "agent/controller/scan.h"
+#include <assert.h>
 #include <string.h>
 
-static int conclude(const struct store *store, const struct store_reader *reader, int r) {
-    const char *failure = store_reader_failure(reader);
-    if (!failure && r != -EBADMSG)
-        return r < 0 ? log_errno(r, "Cannot load the jobs") : 0;
-    log_message(LOG_ERR, "Cannot load the jobs: %s.",
-                failure ? failure : "the database is damaged");
-    store_log_damage_advice(store);
-    return -EBADMSG;
-}
+/* A claim is restored last, once its job has been offered. */
+struct stored_claim {
+    struct list link;
+    job_id_t job;
+    int64_t task;
+    usec_t due;
+};
 
-int recover_resource_names(struct controller *controller) {
-    AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(controller->store);
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_named_requests(reader);
+struct recovery {
+    struct scan *scan;
+    int64_t n_missing_launches; /* of the jobs that wait for others */
+    struct list claims;
+    int result;
+    void (*loaded)(void *userdata, int result);
+};
+
+/* ---- Loading ---- */
+
+/* They are counted even if the configuration no longer has them. */
+static int load_resource_names(void *userdata, const void *data) {
+    const struct job_row *row = data;
     struct resource_names names = RESOURCE_NAMES_BUILTIN;
-    struct job_row row;
     struct resources request;
-    int r = 0;
-    while (r == 0 && store_next(&cursor, &row))
-        r = resources_from_row(&row.request, &names, &request);
-    r = conclude(controller->store, reader, r);
-    if (r == 0 && (r = controller_learn_resources(controller, &names)) < 0)
-        log_message(LOG_ERR,
-                    "The configuration and the unfinished jobs name more than %d resources between "
-                    "them. Take the new ones out until those jobs have ended.",
-                    RESOURCE_MAX - RESOURCE_FIRST_NAMED);
-    return r;
+    const int r = resources_from_row(&row->request, &names, &request);
+    return r < 0 ? r : controller_learn_resources(userdata, &names);
 }
 
-/* A prerequisite has a lower id, so it is loaded by now if it is unfinished. */
-static int load_dependencies(struct controller *controller, struct store_reader *reader,
-                             struct job *job) {
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_launch(reader, job->id);
-    struct launch_row row;
-    AUTO_JSON json_t *description =
-        store_next(&cursor, &row) ? json_loads(row.description, 0, NULL) : NULL;
-    return description ? dependencies_add(controller, job, description) : -EBADMSG;
+static int load_last_job_id(void *userdata, const void *data) {
+    const struct job_row *row = data;
+    controller_reserve_job_ids(userdata, row->id);
+    return 0;
 }
 
-static int load_jobs(struct controller *controller, struct store_reader *reader) {
-    const struct job_filter unfinished = {0};
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_jobs(reader, &unfinished);
-    struct job_row row;
-    int r = 0;
-    while (r == 0 && store_next(&cursor, &row)) {
-        struct job *job;
-        r = job_from_row(controller, &row, &job);
-        if (r == 0 && row.n_unmet_dependencies > 0)
-            r = load_dependencies(controller, reader, job);
-    }
-    return r;
+static int load_token(void *userdata, const void *data) {
+    const struct controller *controller = userdata;
+    const struct launch_row *row = data;
+    tokens_add(controller->tokens, row->token, row->job);
+    return 0;
 }
 
-static int load_tasks(struct controller *controller, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor =
-        store_select_tasks_of_unfinished_jobs(reader);
-    struct task_row row;
-    int r = 0;
-    while (r == 0 && store_next(&cursor, &row)) {
-        struct job *job = job_find(controller, row.job);
-        r = job ? task_from_row(controller, job, &row) : -EBADMSG;
-    }
-    return r;
+static int load_job(void *userdata, const void *data) {
+    struct controller *controller = userdata;
+    const struct job_row *row = data;
+    struct job *job;
+    controller->recovery->n_missing_launches += row->n_unmet_dependencies > 0;
+    return job_from_row(controller, row, &job);
 }
 
-static void weigh_jobs(struct controller *controller, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_live(reader, TABLE_LAUNCHES);
-    struct launch_row row;
-    while (store_next(&cursor, &row)) {
-        struct job *job = job_find(controller, row.job);
-        if (job && row.description && row.environment)
-            job_set_weight(controller, job,
-                           launch_weight_kib(&row, task_indices_text(job->indices)));
-    }
+static int load_dependencies(void *userdata, const void *data) {
+    struct controller *controller = userdata;
+    const struct launch_row *row = data;
+    struct job *job = job_find(controller, row->job);
+    AUTO_JSON json_t *description = json_loads(row->description, 0, NULL);
+    controller->recovery->n_missing_launches--;
+    return job && description ? dependencies_add(controller, job, description) : -EBADMSG;
+}
+
+static int load_task(void *userdata, const void *data) {
+    const struct task_row *row = data;
+    struct job *job = job_find(userdata, row->job);
+    return job ? task_from_row(userdata, job, row) : -EBADMSG;
+}
+
+static int load_weight(void *userdata, const void *data) {
+    const struct launch_row *row = data;
+    struct job *job = job_find(userdata, row->job);
+    if (job && row->description && row->environment)
+        job_set_weight(userdata, job, launch_weight_kib(row, task_indices_text(job->indices)));
+    return 0;
+}
+
+static int load_claim(void *userdata, const void *data) {
+    const struct controller *controller = userdata;
+    const struct claim_row *row = data;
+    struct stored_claim *claim = malloc(sizeof(*claim));
+    if (!claim)
+        return -ENOMEM;
+    *claim = (struct stored_claim){
+        .job = row->job, .task = row->task, .due = claim_due_from_row(controller, row)};
+    list_append(&controller->recovery->claims, &claim->link);
+    return 0;
+}
+
+static int load_setting(void *userdata, const void *data) {
+    const struct setting_row *row = data;
+    return row->name ? controller_keep_setting(userdata, row->name, row->value ? row->value : "")
+                     : 0;
 }
 
 static struct task *find_task(const struct controller *controller, const struct job *job,
@@ -108,8 +122,12 @@ static int add_attempt(struct controller *controller, struct task *task, struct 
     return 0;
 }
 
-static int load_attempt(struct controller *controller, struct job *job,
-                        const struct attempt_row *row) {
+static int load_attempt(void *userdata, const void *data) {
+    struct controller *controller = userdata;
+    const struct attempt_row *row = data;
+    struct job *job = job_find(controller, row->job);
+    if (!job)
+        return 0;
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
     struct resource_names names = *controller_names(controller);
     struct task *task = find_task(controller, job, row->task);
@@ -131,44 +149,86 @@ static int load_attempt(struct controller *controller, struct job *job,
     return resources_from_row(&row->resources, &names, &attempt->order.booking.resources);
 }
 
-static int load_attempts(struct controller *controller, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_running_attempts(reader);
-    struct attempt_row row;
-    int r = 0;
-    while (r == 0 && store_next(&cursor, &row)) {
-        struct job *job = job_find(controller, row.job);
-        r = job ? load_attempt(controller, job, &row) : 0;
+static struct store_cursor select_tokens(struct store_reader *reader) {
+    return store_select_tokens(reader, TOKENS_KEPT);
+}
+
+static struct store_cursor select_unfinished_jobs(struct store_reader *reader) {
+    return store_select_jobs(reader, &(struct job_filter){0});
+}
+
+static struct store_cursor select_settings(struct store_reader *reader) {
+    return store_select_live(reader, TABLE_SETTINGS);
+}
+
+static struct store_cursor select_launches(struct store_reader *reader) {
+    return store_select_live(reader, TABLE_LAUNCHES);
+}
+
+static const struct scan_step load_steps[] = {
+    {store_select_named_requests, load_resource_names},
+    {store_select_newest_job, load_last_job_id},
+    {select_tokens, load_token},
+    {select_unfinished_jobs, load_job},
+    {store_select_launches_of_dependents, load_dependencies},
+    {store_select_tasks_of_unfinished_jobs, load_task},
+    {store_select_running_attempts, load_attempt},
+    {store_select_claims, load_claim},
+    {select_settings, load_setting},
+    {select_launches, load_weight},
+};
+
+static int log_failure(const struct controller *controller, int r, const char *failure) {
+    if (failure || r == -EBADMSG) {
+        log_message(LOG_ERR, "Cannot load the jobs: %s.",
+                    failure ? failure : "the database is damaged");
+        store_log_damage_advice(controller->store);
+        return -EBADMSG;
     }
+    if (r != -ENOSPC)
+        return r < 0 ? log_errno(r, "Cannot load the jobs") : 0;
+    log_message(LOG_ERR,
+                "The configuration and the unfinished jobs name more than %d resources between "
+                "them. Take the new ones out until those jobs have ended.",
+                RESOURCE_MAX - RESOURCE_FIRST_NAMED);
     return r;
 }
 
-static void load_tokens(struct controller *controller, struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor newest = store_select_newest_job(reader);
-    struct job_row job;
-    if (store_next(&newest, &job))
-        controller->last_job_id = job.id;
-
-    AUTO(store_cursor_end) struct store_cursor cursor =
-        store_select_tokens(reader, controller->last_job_id - TOKENS_KEPT);
-    struct launch_row launch;
-    while (store_next(&cursor, &launch))
-        tokens_add(controller->tokens, launch.token, launch.job);
+static void on_scanned(void *userdata, int result, const char *failure) {
+    const struct controller *controller = userdata;
+    struct recovery *recovery = controller->recovery;
+    if (result == 0 && recovery->n_missing_launches > 0)
+        result = -EBADMSG;
+    recovery->result = log_failure(controller, result, failure);
+    if (recovery->loaded)
+        recovery->loaded(controller->userdata, recovery->result);
 }
 
-int recover_jobs(struct controller *controller) {
-    AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(controller->store);
-    load_tokens(controller, reader);
-    int r = load_jobs(controller, reader);
-    if (r == 0)
-        r = load_tasks(controller, reader);
-    if (r == 0)
-        r = load_attempts(controller, reader);
-    if (controller->options->limits_weight)
-        weigh_jobs(controller, reader);
-    hosts_load(controller, reader);
-    return conclude(controller->store, reader, r);
+int recover_jobs(struct controller *controller, void (*loaded)(void *userdata, int result)) {
+    assert(!controller->recovery && !controller->has_recovered);
+    struct recovery *recovery = calloc(1, sizeof(*recovery));
+    if (!recovery)
+        return log_failure(controller, -ENOMEM, NULL);
+    recovery->loaded = loaded;
+    list_init(&recovery->claims);
+    controller->recovery = recovery;
+    /* The last step reads every launch, which is most of the database. */
+    const size_t n_steps = ARRAY_SIZE(load_steps) - (controller->options->limits_weight ? 0 : 1);
+    const int r = scan_new(loaded ? controller->event : NULL, controller->store, load_steps,
+                           n_steps, on_scanned, controller, &recovery->scan);
+    return r < 0 ? log_failure(controller, r, NULL) : recovery->result;
 }
+
+void recovery_free(struct recovery *recovery) {
+    if (!recovery)
+        return;
+    scan_free(recovery->scan);
+    LIST_FOREACH (struct stored_claim, claim, &recovery->claims, link)
+        free(claim);
+    free(recovery);
+}
+
+/* ---- Joining that with what the hosts have ---- */
 
 static int book(struct controller *controller, struct attempt *attempt, usec_t kill_at) {
     const struct task *task = attempt->task;
@@ -262,20 +322,20 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
     attempt_apply_suspension(controller, attempt);
 }
 
-static void restore_claim(struct controller *controller, const struct claim_row *row) {
-    struct job *job = job_find(controller, row->job);
+static void restore_claim(struct controller *controller, const struct stored_claim *claim) {
+    struct job *job = job_find(controller, claim->job);
     uint32_t number;
-    const usec_t due = claim_due_from_row(controller, row);
-    if (job && job->is_offered && due != USEC_NEVER &&
-        task_number(job->indices, row->task, &number)) {
+    if (job && job->is_offered && claim->due != USEC_NEVER &&
+        task_number(job->indices, claim->task, &number)) {
         const struct task *task = task_find(controller, job, number);
         const bool waits = task ? task->state == JOB_WAITING && !task->attempt
                                 : job->untouched_state == JOB_WAITING &&
                                       range_set_contains(&job->untouched, number);
-        if (waits && sched_claim_restore(controller->sched, job->scheduled, number, due) == 0)
+        if (waits &&
+            sched_claim_restore(controller->sched, job->scheduled, number, claim->due) == 0)
             return;
     }
-    save_claim(controller, row->job, (uint32_t)row->task, USEC_NEVER);
+    save_claim(controller, claim->job, (uint32_t)claim->task, USEC_NEVER);
 }
 
 struct numbered_job {
@@ -304,21 +364,19 @@ static int offer_jobs(struct controller *controller) {
 }
 
 int recover_finish(struct controller *controller, uint64_t incarnation) {
-    AUTO(store_reader_release) struct store_reader *reader =
-        store_reader_acquire(controller->store);
-    int r = announcements_recover(controller, reader, incarnation);
+    hosts_load_drains(controller);
+    int r = announcements_recover(controller, incarnation);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         settle_attempt(controller, attempt);
     if (r == 0)
         r = offer_jobs(controller);
 
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_claims(reader);
-    struct claim_row row;
-    while (r == 0 && store_next(&cursor, &row))
-        restore_claim(controller, &row);
-    r = conclude(controller->store, reader, r);
     if (r < 0)
-        return r;
+        return log_failure(controller, r, NULL);
+    LIST_FOREACH (struct stored_claim, claim, &controller->recovery->claims, link)
+        restore_claim(controller, claim);
+    recovery_free(MOVE(controller->recovery));
+    controller->has_recovered = true;
     save_begin(controller);
     dispatch_soon(controller);
     return 0;

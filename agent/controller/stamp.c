@@ -40,18 +40,8 @@ static bool read_file(struct stamp *stamp) {
         return false;
     char *rest;
     stamp->n_saves = strtoll(text, &rest, 10);
-    const job_id_t last_job_id = strtoll(rest, NULL, 10);
-    stamp->controller->last_job_id = MAX(stamp->controller->last_job_id, last_job_id);
+    controller_reserve_job_ids(stamp->controller, strtoll(rest, NULL, 10));
     return true;
-}
-
-/* Returns the count, which is 0 in a database that never had one, or a negative errno. */
-static int64_t read_setting(struct store *store) {
-    AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(store);
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_setting(reader, SETTING_NAME);
-    struct setting_row row;
-    const int64_t count = store_next(&cursor, &row) && row.value ? strtoll(row.value, NULL, 10) : 0;
-    return store_reader_failure(reader) ? -EIO : MAX(count, 0);
 }
 
 static void hold_back_restored_jobs(struct controller *controller) {
@@ -66,9 +56,8 @@ static void hold_back_restored_jobs(struct controller *controller) {
 }
 
 static int compare_with_database(struct stamp *stamp) {
-    const int64_t n_stored = read_setting(stamp->controller->store);
-    if (n_stored < 0)
-        return (int)n_stored;
+    const char *stored = json_member_text(stamp->controller->settings, SETTING_NAME);
+    const int64_t n_stored = stored ? MAX(strtoll(stored, NULL, 10), 0) : 0;
     AUTO_CLOSE int directory_fd =
         open(stamp->controller->context->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (directory_fd >= 0)

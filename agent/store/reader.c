@@ -1,6 +1,7 @@
 #include "agent/store/reader.h"
 
 #include "agent/store/private.h"
+#include <assert.h>
 
 enum {
     STATEMENTS_KEPT = 8
@@ -20,6 +21,12 @@ struct store_reader {
     char failure[STORE_FAILURE_SIZE];
     bool met_shortage;
 };
+
+static _Thread_local bool is_loop_thread;
+
+void store_forbid_reading(void) {
+    is_loop_thread = true;
+}
 
 static bool is_shortage(sqlite3 *db, int code) {
     const int error = store_system_errno(db, code);
@@ -57,6 +64,7 @@ void store_reader_close(struct store_reader *reader) {
 }
 
 struct store_reader *store_reader_acquire(struct store *store) {
+    assert(!is_loop_thread);
     pthread_mutex_lock(&store->mutex);
     struct store_reader *reader = MOVE(store->idle_reader);
     pthread_mutex_unlock(&store->mutex);
@@ -88,6 +96,7 @@ bool store_reader_met_shortage(const struct store_reader *reader) {
 }
 
 bool store_next(struct store_cursor *cursor, void *ret_row) {
+    assert(!is_loop_thread);
     if (!cursor->statement || store_reader_failure(cursor->reader))
         return false;
     const int code = sqlite3_step(cursor->statement);
@@ -260,9 +269,18 @@ struct store_cursor store_select_claims(struct store_reader *reader) {
     return select_rows(reader, TABLE_CLAIMS, "ORDER BY job, task", 0, 0, 0);
 }
 
-struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t first_job) {
-    return select_rows(reader, TABLE_LAUNCHES, "WHERE job >= ?1 AND token NOT NULL ORDER BY job",
-                       first_job, 0, 0);
+struct store_cursor store_select_launches_of_dependents(struct store_reader *reader) {
+    return select_rows(reader, TABLE_LAUNCHES,
+                       "JOIN (SELECT id FROM jobs WHERE ended IS NULL AND n_unmet_dependencies > 0)"
+                       " ON job = id ORDER BY id",
+                       0, 0, 0);
+}
+
+struct store_cursor store_select_tokens(struct store_reader *reader, int64_t n_before) {
+    return select_rows(
+        reader, TABLE_LAUNCHES,
+        "WHERE job >= (SELECT max(id) FROM jobs) - ?1 AND token NOT NULL ORDER BY job", n_before, 0,
+        0);
 }
 
 #define LIVE_JOBS "(SELECT id FROM jobs WHERE ended IS NULL UNION SELECT max(id) FROM jobs)"

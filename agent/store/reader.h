@@ -1,4 +1,4 @@
-/* Reading the store, on any thread, without holding up the writer. A reader sees one snapshot.
+/* Reading the store, off the loop, without holding up the writer. A reader sees one snapshot.
  * A failure ends its cursors early and stays on the reader, so check it once, at the end:
  *
  *     struct task_row row;
@@ -13,6 +13,9 @@
 
 struct store_reader;
 struct sqlite3_stmt;
+
+/* This thread is about to run the event loop, and must never read again. */
+void store_forbid_reading(void);
 
 /* NULL without memory, which every function here takes for a reader that has failed. */
 struct store_reader *store_reader_acquire(struct store *store);
@@ -68,6 +71,8 @@ struct store_cursor store_select_named_requests(struct store_reader *reader);
 struct store_cursor store_select_tasks_of_unfinished_jobs(struct store_reader *reader);
 struct store_cursor store_select_running_attempts(struct store_reader *reader);
 struct store_cursor store_select_claims(struct store_reader *reader);
-struct store_cursor store_select_tokens(struct store_reader *reader, job_id_t first_job);
+struct store_cursor store_select_launches_of_dependents(struct store_reader *reader);
+/* The launches with a token, of the newest job and the `n_before` before it. */
+struct store_cursor store_select_tokens(struct store_reader *reader, int64_t n_before);
 /* The table's part of a snapshot; see transcript.h. */
 struct store_cursor store_select_live(struct store_reader *reader, enum table_id table);

@@ -111,6 +111,15 @@ struct setting_row {
     const char *value;
 };
 
+union any_row {
+    struct job_row job;
+    struct launch_row launch;
+    struct task_row task;
+    struct attempt_row attempt;
+    struct claim_row claim;
+    struct setting_row setting;
+};
+
 enum table_id {
     TABLE_JOBS,
     TABLE_LAUNCHES,

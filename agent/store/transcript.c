@@ -9,15 +9,6 @@ enum {
     COLUMNS_MAX = 64,
 };
 
-union any_row {
-    struct job_row job;
-    struct launch_row launch;
-    struct task_row task;
-    struct attempt_row attempt;
-    struct claim_row claim;
-    struct setting_row setting;
-};
-
 static int write_line(FILE *out, const json_t *line) {
     AUTO_FREE char *text = line ? json_dumps(line, JSON_COMPACT) : NULL;
     return text && fputs(text, out) != EOF && fputc('\n', out) != EOF ? 0 : -ENOMEM;

@@ -250,16 +250,17 @@ def test_a_node_whose_drain_is_damaged_stays_drained(agent, value):
     agent.cli("wait", job)
 
 
-def test_a_node_starts_nothing_while_the_leader_cannot_read_its_drain(start_cluster):
+def test_a_node_that_joins_gets_its_drain_without_the_leader_reading_its_database(start_cluster):
     cluster = start_cluster(config(), nodes=1)
     leader = leader_of(cluster)
     (database,) = leader.state.glob("cluster-*.db")
+    leader.stop()
     execute(database, "INSERT INTO settings VALUES ('drain node2', '9223372036854775807')")
-    execute(database, "ALTER TABLE settings RENAME TO hidden")
+    leader.start()
+    wait_node_state(leader, "node1", "active")
+    execute(database, "DELETE FROM settings WHERE name = 'drain node2'")
     cluster.add_node()
     wait_until(lambda: nodes_of(leader).get("node2", {}).get("capacity"), "the node to join")
-    assert "whether it is drained" in wait_node_state(leader, "node2", "unhealthy")["message"]
-    execute(database, "ALTER TABLE hidden RENAME TO settings")
     wait_node_state(leader, "node2", "decommissioned")
 
 

@@ -117,13 +117,14 @@ static const char *require_format(void *userdata, int format) {
 }
 
 static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
+    /* Stored jobs have named these nodes, and we know nothing of them from before this moment. */
+    LIST_FOREACH (struct remote, remote, &leader->remotes, link)
+        remote->heard_at = remote->absent_since = now_monotonic();
     int r = take_changes(leader, pairs, n_pairs, TOPIC_NODES);
     if (r == 0)
         r = inherit(leader);
     if (r == 0)
         r = take_changes(leader, pairs, n_pairs, TOPIC_REPORTS);
-    if (r == 0)
-        r = recover_jobs(leader->controller);
     LIST_FOREACH (struct remote, remote, &leader->remotes, link)
         if (r == 0)
             r = orders_recover(remote);
@@ -157,30 +158,15 @@ static void pause_if_orders_were_lost(struct leader *leader) {
 }
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
-    static const struct controller_options options = {
-        .users_by_name = true,
-        .names_nodes = true,
-        .has_remote_callers = true,
-        .has_archives = true,
-        .wall_clock_deadlines = true,
-        .fences_attempts = true,
-        .limits_weight = true,
-        .host_named = host_named,
-        .commit = commit,
-        .require_format = require_format,
-    };
     const struct context *context = leader->context;
-    struct store *store = replica_store(leader->replica);
-    int r = controller_new(context, store, &options, leader, &leader->controller);
-    if (r == 0)
-        r = recover(leader, pairs, n_pairs);
+    int r = recover(leader, pairs, n_pairs);
     if (r == 0)
         r = server_new(context->event, NULL, &leader->server);
     if (r != 0)
         return r;
     server_serve(leader->server, (struct server_options){.context = context,
                                                          .controller = leader->controller,
-                                                         .store = store});
+                                                         .store = replica_store(leader->replica)});
     leader->rpc = (struct rpc_server){.session = leader->session,
                                       .outbox = leader->outbox,
                                       .server = leader->server,
@@ -194,6 +180,11 @@ static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_
     return take_changes(leader, pairs, n_pairs, TOPIC_CALLS);
 }
 
+static void step_down(const struct leader *leader, int error) {
+    session_end(leader->session, "it cannot lead: %s",
+                error == -EBADMSG ? "its database is damaged" : strerror(-error));
+}
+
 static void on_reports(void *userdata, const struct etcd_pair *pairs, size_t n_pairs,
                        bool is_first) {
     struct leader *leader = userdata;
@@ -205,8 +196,7 @@ static void on_reports(void *userdata, const struct etcd_pair *pairs, size_t n_p
         is_first ? take_over(leader, pairs, n_pairs)
                  : take_changes(leader, pairs, n_pairs, TOPIC_NODES | TOPIC_REPORTS | TOPIC_CALLS);
     if (r < 0)
-        session_end(leader->session, "it cannot lead: %s",
-                    r == -EBADMSG ? "its database is damaged" : strerror(-r));
+        step_down(leader, r);
 }
 
 /* Only a leader writes these keys, so one reading is enough. */
@@ -230,8 +220,33 @@ static void on_orders(void *userdata, const struct etcd_pair *pairs, size_t n_pa
         session_end_errno(leader->session, r);
 }
 
-static void on_caught_up(void *userdata, const struct store_result *result) {
+static void on_jobs_loaded(void *userdata, int result) {
     static const struct etcd_watch_events events = {.snapshot = on_orders};
+    struct leader *leader = userdata;
+    struct session *session = leader->session;
+    if (result < 0) {
+        step_down(leader, result);
+        return;
+    }
+    const int r = etcd_watch_new(session->etcd, session_key(session, "to/").text, NULL, &events,
+                                 leader, &leader->orders_reader);
+    if (r < 0)
+        session_end_errno(session, r);
+}
+
+static void on_caught_up(void *userdata, const struct store_result *result) {
+    static const struct controller_options options = {
+        .users_by_name = true,
+        .names_nodes = true,
+        .has_remote_callers = true,
+        .has_archives = true,
+        .wall_clock_deadlines = true,
+        .fences_attempts = true,
+        .limits_weight = true,
+        .host_named = host_named,
+        .commit = commit,
+        .require_format = require_format,
+    };
     struct leader *leader = userdata;
     struct session *session = leader->session;
     if (result->failure) {
@@ -240,10 +255,12 @@ static void on_caught_up(void *userdata, const struct store_result *result) {
     }
     int r = log_writer_new(session, leader->outbox, leader->replica, leader->term, &leader->log);
     if (r == 0)
-        r = etcd_watch_new(session->etcd, session_key(session, "to/").text, NULL, &events, leader,
-                           &leader->orders_reader);
+        r = controller_new(leader->context, replica_store(leader->replica), &options, leader,
+                           &leader->controller);
+    if (r == 0)
+        r = recover_jobs(leader->controller, on_jobs_loaded);
     if (r < 0)
-        session_end_errno(session, r);
+        step_down(leader, r);
 }
 
 /* ---- Leading ---- */

@@ -1,7 +1,7 @@
 /* One term as the cluster's leader. It waits until this node's database has all that its
- * predecessors wrote, reads the orders and the reports, and then runs the same controller as one
- * machine does, with a host for each node. Every write holds only while the term lasts. Any fault
- * ends the session, and with it the term. */
+ * predecessors wrote, loads the jobs, reads the orders and the reports, and then runs the same
+ * controller as one machine does, with a host for each node. Every write holds only while the term
+ * lasts. Any fault ends the session, and with it the term. */
 #pragma once
 
 #include "agent/cluster/log/writer.h"

@@ -8,7 +8,6 @@
  * to have passed, on our own clock, since we saw the node go.
  */
 #include "agent/cluster/leader/leader.h"
-#include "agent/controller/save.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -56,8 +55,6 @@ struct remote *remote_get(struct leader *leader, const char *name) {
         remote_free(remote);
         return NULL;
     }
-    if (leader->server)
-        host_load_drain(remote->host);
     remote_review_soon(remote);
     return remote;
 }
@@ -250,8 +247,6 @@ static bool remove_if_unused(struct remote *remote) {
     /* The next machine of this name starts afresh. The host must stay until that is saved. */
     if (remote->is_deleted && remote->host->is_draining && remote->host->n_attempts == 0)
         host_undrain(remote->host);
-    if (save_has_hosts(remote->leader->controller))
-        return false;
     const struct key mark = remote_key(remote, "to", "lost", "");
     if (host_remove(remote->host) < 0)
         return false;
@@ -268,8 +263,7 @@ void remote_review(struct remote *remote) {
     if (remote->lost_revision > remote->profile_revision && !remote->is_alive)
         remote->is_lost = true;
     /* New jobs must not reuse the ids of jobs that the node ran before it joined. */
-    leader->controller->last_job_id =
-        MAX(leader->controller->last_job_id, remote->profile.last_own_job);
+    controller_reserve_job_ids(leader->controller, remote->profile.last_own_job);
     remote->host->config_differs =
         remote->profile.policy_digest != leader->context->config->cluster.policy_digest;
     remote->host->config_refused = remote->profile.config_refused;

@@ -1,0 +1,24 @@
+/* Private to the controller: takes the rows of several selections, in order and from one snapshot.
+ * Rows are read a few at a time, so memory stays bounded however many there are. */
+#pragma once
+
+#include "agent/store/reader.h"
+
+struct scan;
+
+struct scan_step {
+    struct store_cursor (*select)(struct store_reader *reader); /* on a thread */
+    /* On the loop. The row is borrowed. A negative errno ends the scan. */
+    int (*take)(void *userdata, const void *row);
+};
+
+/* `failure` is NULL, or why the store could not be read. */
+typedef void scan_done_fn(void *userdata, int result, const char *failure);
+
+/* If this returns 0, `done` follows from the loop. For a start, whose loop does not run yet,
+ * `event` is NULL: the rows are then read on this thread, and `done` comes before this returns.
+ * The caller frees `ret_scan`, even on failure. */
+int scan_new(sd_event *event, struct store *store, const struct scan_step *steps, size_t n_steps,
+             scan_done_fn *done, void *userdata, struct scan **ret_scan);
+/* No call follows. */
+void scan_free(struct scan *scan);
