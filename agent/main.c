@@ -151,7 +151,7 @@ static int serve(struct agent *agent, const sigset_t *handled, const char *socke
             r = sd_event_run(agent->context.event, UINT64_MAX);
             struct controller *controller = agent->mode->controller(agent);
             if (controller)
-                statistics_tick(&controller->statistics);
+                controller_tick(controller);
         }
         notify_stopping();
     }

@@ -8,6 +8,7 @@
 #include "systemd/journal.h"
 #include "systemd/notify.h"
 
+#include "agent/runtime/worker.h"
 #include <stdio.h>
 
 struct reloader {

@@ -1,12 +1,12 @@
 #include "agent/standalone.h"
 
 #include "agent/api/server.h"
-#include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
 #include "base/array.h"
 #include "base/clock.h"
 
+#include "systemd/journal.h"
 #include <inttypes.h>
 
 struct standalone {
@@ -37,7 +37,11 @@ static usec_t get_usage(struct host *host, struct attempt_id id, struct attempt_
     return now_monotonic();
 }
 
-static const struct host_ops host_ops = {.apply = apply, .forget = forget, .get_usage = get_usage};
+static usec_t last_seen(struct host *host, struct attempt_id id) {
+    return node_last_seen(node_of(host), id);
+}
+
+static const struct host_ops host_ops = {apply, forget, get_usage, last_seen};
 
 static void on_found(void *userdata, const struct order *order, const struct report *report) {
     struct standalone *standalone = userdata;
@@ -117,13 +121,7 @@ static struct controller *get_controller(const struct agent *agent) {
 
 static int check_config(struct agent *agent, const struct config *config,
                         struct config_report *report) {
-    const struct standalone *standalone = agent->mode_state;
-    int r = 0;
-    HASH_FOREACH (struct attempt, attempt, &standalone->controller->attempts, by_id)
-        if (r == 0 && attempt->run)
-            r = context_check_devices(&agent->context, &attempt->order.booking.devices,
-                                      attempt_label(attempt).text, config, report);
-    return r;
+    return controller_check_devices(get_controller(agent), config, report);
 }
 
 static void reconfigured(struct agent *agent, struct config_report *report) {
@@ -168,7 +166,7 @@ static int make_controller(struct standalone *standalone) {
 
 static int adopt_attempts(struct standalone *standalone) {
     struct controller *controller = standalone->controller;
-    standalone->last_stored_job_id = controller->last_job_id;
+    standalone->last_stored_job_id = controller_last_job_id(controller);
     int r = node_recover(standalone->agent->node);
     if (r == 0)
         r = standalone->recovery_error;
@@ -184,11 +182,8 @@ static int adopt_attempts(struct standalone *standalone) {
     }
     if (node_fence(standalone->agent->node) != 0)
         node_set_fence(standalone->agent->node, 0);
-    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
-        if (attempt->phase == ATTEMPT_MISSING)
-            attempt->last_seen_realtime =
-                node_last_seen(standalone->agent->node, attempt->order.id);
-    return recover_finish(controller, node_incarnation(standalone->agent->node));
+    r = recover_finish(controller, node_incarnation(standalone->agent->node));
+    return MIN(r, 0);
 }
 
 int standalone_start(struct agent *agent, struct server *server) {

@@ -11,7 +11,7 @@ struct sched_identity caller_identity(const struct call *call) {
 
 /* A call has no controller when it is about this node's archive, whose users are numbers. */
 bool caller_is(const struct call *call, uid_t uid, const char *name) {
-    if (call->controller && call->controller->options->users_by_name)
+    if (call->controller && controller_options(call->controller)->users_by_name)
         return name && text_equal(call->peer->name, name);
     return call->peer->uid == uid;
 }
@@ -21,7 +21,7 @@ enum authority caller_authority(const struct call *call, uid_t owner, const char
     const struct sched_identity identity = caller_identity(call);
     if (call->peer->is_operator)
         return AUTHORITY_OPERATOR;
-    if (sched_is_queue_admin(call->controller->sched, queue, &identity))
+    if (sched_is_queue_admin(controller_sched(call->controller), queue, &identity))
         return AUTHORITY_QUEUE_ADMIN;
     return caller_is(call, owner, owner_name) ? AUTHORITY_OWNER : AUTHORITY_NONE;
 }
@@ -33,7 +33,7 @@ struct actor caller_as_actor(const struct call *call, const struct job *job) {
     const bool is_owner = caller_is(call, owner->uid, owner->name);
     const char *queue = job_sched_spec(job).queue;
     enum authority authority = caller_authority(call, owner->uid, owner->name, queue);
-    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+    LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
         if (!task->attempt || text_equal(task->attempt->queue, queue))
             continue;
         queue = task->attempt->queue;
@@ -43,22 +43,23 @@ struct actor caller_as_actor(const struct call *call, const struct job *job) {
     return (struct actor){caller_identity(call), authority};
 }
 
-struct job *call_find_job(const struct call *call) {
-    struct job *job = job_find(call->controller, call_integer(call, "id", 0));
+const struct job *call_find_job(const struct call *call) {
+    const struct job *job = controller_find_job(call->controller, call_integer(call, "id", 0));
     return job && !job->is_new ? job : NULL;
 }
 
 void call_fail_no_job(struct call *call, job_id_t id) {
-    if (id >= 1 && id <= call->controller->last_job_id && call->controller->options->has_archives)
+    if (id >= 1 && id <= controller_last_job_id(call->controller) &&
+        controller_options(call->controller)->has_archives)
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "The cluster has no job %" PRId64
                   ". History is kept for %s, and a job from before "
                   "its node joined can only be looked at, on that node.",
-                  id, format_duration(call->controller->config->keep_history).text);
-    else if (id >= 1 && id <= call->controller->last_job_id)
+                  id, format_duration(call->context->config->keep_history).text);
+    else if (id >= 1 && id <= controller_last_job_id(call->controller))
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "There is no job %" PRId64 " any more: history is kept for %s.", id,
-                  format_duration(call->controller->config->keep_history).text);
+                  format_duration(call->context->config->keep_history).text);
     else
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "There is no job %" PRId64 ". `capsched jobs --all` lists them.", id);

@@ -16,7 +16,7 @@ struct actor caller_as_actor(const struct call *call, const struct job *job);
 struct sched_identity caller_identity(const struct call *call);
 
 /* The job of `id` if it is in memory. Does not fail the call. */
-struct job *call_find_job(const struct call *call);
+const struct job *call_find_job(const struct call *call);
 void call_fail_no_job(struct call *call, job_id_t id);
 /* ALL_TASKS if the call names none. */
 bool call_task_number(struct call *call, struct task_indices indices, uint32_t *ret_number);

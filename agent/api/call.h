@@ -6,6 +6,7 @@
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "agent/runtime/caller.h"
+#include "agent/runtime/worker.h"
 #include "agent/store/reader.h"
 #include "base/varlink.h"
 

@@ -13,8 +13,9 @@ static void answer_for_ended_job(struct call *call) {
 }
 
 /* NULL if the call has been dealt with. */
-static struct job *find_own_job(struct call *call, struct actor *ret_actor, uint32_t *ret_number) {
-    struct job *job = call_find_job(call);
+static const struct job *find_own_job(struct call *call, struct actor *ret_actor,
+                                      uint32_t *ret_number) {
+    const struct job *job = call_find_job(call);
     if (!job) {
         call_query(call, query_job, answer_for_ended_job);
         return NULL;
@@ -29,7 +30,7 @@ static struct job *find_own_job(struct call *call, struct actor *ret_actor, uint
 static void apply(struct call *call, enum change change) {
     struct actor actor;
     uint32_t number;
-    struct job *job = find_own_job(call, &actor, &number);
+    const struct job *job = find_own_job(call, &actor, &number);
     if (!job)
         return;
     const enum authority holder = change_holder(job, number, change);
@@ -39,7 +40,7 @@ static void apply(struct call *call, enum change change) {
                   change == CHANGE_RESUME ? "resume" : "release");
         return;
     }
-    const int64_t count = change_job(call->controller, job, number, change, &actor);
+    const int64_t count = change_job(call->controller, job->id, number, change, &actor);
     if (count < 0) {
         call_fail_errno(call, (int)count);
         return;

@@ -45,7 +45,7 @@ bool findings_check(struct call *call) {
         return false;
     const char *problem = json_member_text(findings, "output_problem");
     /* Another node may have a command that the submitter's lacks. */
-    if (!problem && list_count(&call->controller->hosts) <= 1)
+    if (!problem && list_count(controller_hosts(call->controller)) <= 1)
         problem = json_member_text(findings, "command_problem");
     if (!problem || runs_after_others(call))
         return true;

@@ -15,10 +15,9 @@ static int set_live_usage(const struct controller *controller, job_id_t job, con
     json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
     const struct attempt_id id = {job, (uint32_t)json_integer_value(json_member(task, "index")),
                                   (uint32_t)json_integer_value(json_member(last, "attempt"))};
-    struct attempt *attempt = attempt_by_id(controller, id);
-    if (!attempt || attempt->phase != ATTEMPT_RUNNING)
+    const struct attempt_usage *usage = attempt_sample_by_id(controller, id);
+    if (!usage)
         return 0;
-    const struct attempt_usage *usage = attempt_sample(attempt);
     struct attempt_row row;
     usage_to_row(usage, &row);
     if (usage->memory_bytes != FIGURE_UNKNOWN &&
@@ -33,7 +32,7 @@ static json_t *used_json(const struct controller *controller, const struct job *
     struct resources used = {0};
     if (job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] == 0)
         return NULL;
-    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+    LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
         if (!task->attempt || task->attempt->phase != ATTEMPT_RUNNING)
             continue;
         if (now_monotonic() > deadline)
@@ -44,7 +43,7 @@ static json_t *used_json(const struct controller *controller, const struct job *
         used.amount[RESOURCE_CPUS] += task->attempt->recent_cpus_milli;
         used.amount[RESOURCE_MEMORY] += memory_bytes;
     }
-    return json_from_resources(controller_names(controller), &used);
+    return json_from_resources(controller_resource_names(controller), &used);
 }
 
 /* After an update the job shows what its tasks run with, and `next` has what was asked for. */
@@ -59,8 +58,8 @@ static int set_running_terms(const struct controller *controller, const struct j
                    json_member(object, "request"), "time_limit", json_member(object, "time_limit"),
                    "no_preempt", json_member(object, "no_preempt"))},
         {"queue", json_from_bytes(attempt->queue)},
-        {"request",
-         json_from_resources(controller_names(controller), &attempt->order.booking.resources)},
+        {"request", json_from_resources(controller_resource_names(controller),
+                                        &attempt->order.booking.resources)},
         {"time_limit", attempt->order.time_limit == USEC_NEVER
                            ? json_null()
                            : json_from_usec(attempt->order.time_limit)},
@@ -79,7 +78,8 @@ static enum authority authority_over(const struct call *call, const struct job *
 
 static int complete(const struct call *call, json_t *object, usec_t deadline) {
     const struct controller *controller = call->controller;
-    const struct job *job = job_find(controller, json_integer_value(json_member(object, "id")));
+    const struct job *job =
+        controller_find_job(controller, json_integer_value(json_member(object, "id")));
     const json_t *tasks = json_member(object, "tasks");
     if (job && save_failure(controller) &&
         json_object_update_new(object, live_job_json(controller, job)) < 0)

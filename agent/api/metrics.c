@@ -3,7 +3,6 @@
 #include "agent/api/methods.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
-#include "agent/controller/launch-loader.h"
 #include "base/array.h"
 
 #include "agent/api/connection.h"
@@ -117,8 +116,8 @@ static void print_nodes(const struct page *page, const struct controller *contro
 static bool print_health(const struct page *page, const struct call *call) {
     AUTO_JSON json_t *problems = problems_json(call);
     size_t n_refused = 0;
-    LIST_FOREACH (struct host, host, &call->controller->hosts, link)
-        n_refused += host_has_refused_config(host);
+    LIST_FOREACH (const struct host, host, controller_hosts(call->controller), link)
+        n_refused += host_has_refused_config(call, host);
     print_single(page, "problems", "gauge", "Problems that `capsched health` lists.",
                  (double)json_array_size(problems));
     print_single(page, "config_refused_nodes", "gauge",
@@ -127,7 +126,7 @@ static bool print_health(const struct page *page, const struct call *call) {
 }
 
 static void print_scheduler(const struct page *page, const struct controller *controller) {
-    const struct statistics *statistics = &controller->statistics;
+    const struct statistics *statistics = controller_statistics(controller);
     const struct {
         const char *name;
         const char *help;
@@ -145,7 +144,7 @@ static void print_scheduler(const struct page *page, const struct controller *co
         print_histogram(page, delays[i].name, "", delays[i].histogram);
     }
     struct sched_health health;
-    sched_report_health(controller->sched, &health);
+    sched_report_health(controller_sched(controller), &health);
     print_single(page, "tasks_assigned_total", "counter", "Tasks placed on a node.",
                  (double)health.operations[OPERATION_ALLOCATION].total);
     print_single(page, "tasks_preempted_total", "counter", "Borrowed tasks that had to give way.",
@@ -155,8 +154,8 @@ static void print_scheduler(const struct page *page, const struct controller *co
 static void print_loop(const struct page *page, const struct call *call) {
     double average;
     double maximum;
-    statistics_tick(&call->controller->statistics);
-    statistics_loop_load(&call->controller->statistics, &average, &maximum);
+    controller_tick(call->controller);
+    statistics_loop_load(controller_statistics(call->controller), &average, &maximum);
     print_single(page, "event_loop_cpu_average_ratio", "gauge",
                  "The event loop's use of one CPU over the last 60 s.", average);
     print_single(page, "event_loop_cpu_maximum_ratio", "gauge",
@@ -168,7 +167,7 @@ static void print_loop(const struct page *page, const struct call *call) {
     print_sample(page, "event_queue_length", "", label("kind", "unsaved-jobs").text, "",
                  (double)save_count_jobs(call->controller));
     print_sample(page, "event_queue_length", "", label("kind", "job-loads").text, "",
-                 (double)launch_loader_count_loads(call->controller));
+                 (double)controller_count_loads(call->controller));
 }
 
 static void print_queue_vectors(const struct page *page) {
@@ -246,16 +245,16 @@ static json_t *make_page(const struct call *call) {
     AUTO_FREE struct sched_queue_report *queues = NULL;
     size_t n_queues = 0;
     size_t capacity = 0;
-    for (struct sched_queue_report queue; sched_report_queue(controller->sched, n_queues, &queue);
-         n_queues++) {
+    for (struct sched_queue_report queue;
+         sched_report_queue(controller_sched(controller), n_queues, &queue); n_queues++) {
         if (ARRAY_RESERVE(queues, capacity, n_queues + 1) < 0)
             return NULL;
         queues[n_queues] = queue;
     }
     AUTO_FREE char *text = NULL;
     size_t size = 0;
-    const struct page page = {open_memstream(&text, &size), controller_names(controller), queues,
-                              n_queues};
+    const struct page page = {open_memstream(&text, &size), controller_resource_names(controller),
+                              queues, n_queues};
     if (!page.out)
         return NULL;
     const bool has_health = print_health(&page, call);
@@ -264,7 +263,7 @@ static json_t *make_page(const struct call *call) {
     print_loop(&page, call);
     print_queue_vectors(&page);
     print_queue_counts(&page);
-    print_queue_claims(&page, &controller->statistics);
+    print_queue_claims(&page, controller_statistics(controller));
     const bool is_whole = has_health && !ferror(page.out);
     return fclose(page.out) == 0 && is_whole ? json_stringn(text, size) : NULL;
 }

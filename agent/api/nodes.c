@@ -7,8 +7,8 @@
 #include "model/limits.h"
 #include "sched/report.h"
 
-static json_t *node_json(const struct host *host) {
-    const struct controller *controller = host->controller;
+static json_t *node_json(const struct call *call, const struct host *host) {
+    const struct controller *controller = call->controller;
     const struct host_cause cause = host_cause(host);
     struct sched_node_report node;
     sched_report_node(host->scheduled, &node);
@@ -16,20 +16,20 @@ static json_t *node_json(const struct host *host) {
         {"name", json_from_bytes(host->name)},
         {"state", json_string(node_state_names[host->state])},
         {"message", json_from_bytes(cause.text[0] ? cause.text : NULL)},
-        {"leader", json_boolean(text_equal(host->name, controller->context->node_name))},
+        {"leader", json_boolean(text_equal(host->name, call->context->node_name))},
         {"short_of_memory", json_boolean(node.short_of_memory)},
         {"config_differs", json_boolean(host->config_differs)},
-        {"config_refused", json_boolean(host_has_refused_config(host))},
-        {"capacity", json_from_resources(controller_names(controller), &node.capacity)},
-        {"used", json_from_resources(controller_names(controller), &node.used)},
+        {"config_refused", json_boolean(host_has_refused_config(call, host))},
+        {"capacity", json_from_resources(controller_resource_names(controller), &node.capacity)},
+        {"used", json_from_resources(controller_resource_names(controller), &node.used)},
     };
     return JSON_FROM_FIELDS(fields);
 }
 
 static void list_nodes(struct call *call) {
     AUTO_JSON json_t *nodes = json_array();
-    LIST_FOREACH (struct host, host, &call->controller->hosts, link)
-        if (json_array_append_new(nodes, node_json(host)) < 0)
+    LIST_FOREACH (const struct host, host, controller_hosts(call->controller), link)
+        if (json_array_append_new(nodes, node_json(call, host)) < 0)
             json_decref(MOVE(nodes));
     call_reply(call, json_pack("{so}", "nodes", MOVE(nodes)));
 }
@@ -55,14 +55,14 @@ static json_t *latest_json(const struct controller *controller,
 
 static void get_health(struct call *call) {
     struct sched_health health;
-    sched_report_health(call->controller->sched, &health);
+    sched_report_health(controller_sched(call->controller), &health);
     AUTO_JSON json_t *operations = json_array();
     for (int i = 0; operations && i < OPERATION_COUNT; i++) {
         const struct sched_operation_health *operation = &health.operations[i];
         const struct json_field fields[] = {
             {"name", json_string(sched_operation_names[i])},
             {"last_run_count", json_integer((json_int_t)operation->last_run_count)},
-            {"last_run_resources", json_from_resources(controller_names(call->controller),
+            {"last_run_resources", json_from_resources(controller_resource_names(call->controller),
                                                        &operation->last_run_resources)},
             {"total", json_integer((json_int_t)operation->total)},
             {"last", latest_json(call->controller, operation)},
@@ -88,8 +88,9 @@ static struct host *find_host(struct call *call) {
     if (!host)
         call_fail(call, ERROR_REFUSED, "There is no node \"%s\": this one is %s%s.",
                   name ? name : own, own,
-                  call->controller->options->names_nodes ? ", and `capsched nodes` lists the others"
-                                                         : "");
+                  controller_options(call->controller)->names_nodes
+                      ? ", and `capsched nodes` lists the others"
+                      : "");
     return host;
 }
 
@@ -97,7 +98,7 @@ static void reply_node(struct call *call) {
     const struct host *host = find_host(call);
     if (!host)
         return;
-    call->result = json_pack("{so}", "node", node_json(host));
+    call->result = json_pack("{so}", "node", node_json(call, host));
     call_reply_result(call);
 }
 

@@ -27,13 +27,13 @@ static void add_problem(json_t **problems, const char *name, const struct host *
         json_decref(MOVE(*problems));
 }
 
-static bool is_own_host(const struct host *host) {
-    return text_equal(host->name, host->controller->context->node_name);
+static bool is_own_host(const struct call *call, const struct host *host) {
+    return text_equal(host->name, call->context->node_name);
 }
 
-bool host_has_refused_config(const struct host *host) {
-    return is_own_host(host) ? host->controller->context->config_refusal[0] != '\0'
-                             : host->config_refused;
+bool host_has_refused_config(const struct call *call, const struct host *host) {
+    return is_own_host(call, host) ? call->context->config_refusal[0] != '\0'
+                                   : host->config_refused;
 }
 
 const char *show_config_refusal(const struct call *call) {
@@ -45,13 +45,13 @@ const char *show_config_refusal(const struct call *call) {
 
 static void add_config_problems(json_t **problems, const struct call *call,
                                 const struct host *host) {
-    if (host_has_refused_config(host))
+    if (host_has_refused_config(call, host))
         add_problem(problems, "config-refused", host,
                     "Node %s has refused its configuration (%s), and serves with the last good "
                     "one. Correct it and reload.",
                     host->name,
-                    is_own_host(host) ? show_config_refusal(call)
-                                      : "`capsched doctor` on that node gives the cause");
+                    is_own_host(call, host) ? show_config_refusal(call)
+                                            : "`capsched doctor` on that node gives the cause");
     if (host->config_differs && (host->state == NODE_ACTIVE || host->state == NODE_UNHEALTHY))
         add_problem(problems, "config-differs", host,
                     "The queues or users of node %s differ from the leader's, so a change of "
@@ -83,13 +83,14 @@ static int stop_at_missed(const struct sched_claim_report *claim, UNUSED void *u
 
 static void add_deadline_problems(json_t **problems, const struct controller *controller) {
     struct sched_queue_report queue;
-    for (size_t i = 0; sched_report_queue(controller->sched, i, &queue); i++) {
+    for (size_t i = 0; sched_report_queue(controller_sched(controller), i, &queue); i++) {
         const struct queue_statistics *statistics =
-            queue.is_leaf ? statistics_find_queue(&controller->statistics, queue.path) : NULL;
+            queue.is_leaf ? statistics_find_queue(controller_statistics(controller), queue.path)
+                          : NULL;
         if (!statistics || statistics->n_missed_deadlines == 0)
             continue;
         const bool still_waits =
-            sched_report_claims(controller->sched, i, stop_at_missed, NULL) < 0;
+            sched_report_claims(controller_sched(controller), i, stop_at_missed, NULL) < 0;
         if (still_waits || now_monotonic() - statistics->last_miss < MISS_REMEMBERED_USEC)
             add_problem(problems, "deadline-missed", NULL,
                         "Queue %s %s: see `journalctl CAPSCHED_EVENT=deadline-missed`.", queue.path,
@@ -105,11 +106,11 @@ json_t *problems_json(const struct call *call) {
         add_problem(&problems, "store-failing", NULL,
                     "The database cannot be written, so no job is taken or started: %s.",
                     save_failure(controller));
-    LIST_FOREACH (struct host, host, &controller->hosts, link) {
+    LIST_FOREACH (const struct host, host, controller_hosts(controller), link) {
         add_config_problems(&problems, call, host);
         add_host_problems(&problems, host);
     }
-    if (!controller->config->policy.observe_only)
+    if (!call->context->config->policy.observe_only)
         add_deadline_problems(&problems, controller);
     return problems;
 }

@@ -8,6 +8,6 @@
 json_t *problems_json(const struct call *call);
 
 /* Whether it serves with its last good configuration. */
-bool host_has_refused_config(const struct host *host);
+bool host_has_refused_config(const struct call *call, const struct host *host);
 /* Why this agent does, or NULL. An error may quote the file, so only an operator is given it. */
 const char *show_config_refusal(const struct call *call);

@@ -58,9 +58,10 @@ static json_t *queue_json(const struct resource_names *names,
 static void list_queues(struct call *call) {
     AUTO_JSON json_t *queues = json_array();
     struct sched_queue_report queue;
-    for (size_t i = 0; queues && sched_report_queue(call->controller->sched, i, &queue); i++)
-        if (json_array_append_new(queues, queue_json(controller_names(call->controller), &queue)) <
-            0)
+    for (size_t i = 0; queues && sched_report_queue(controller_sched(call->controller), i, &queue);
+         i++)
+        if (json_array_append_new(
+                queues, queue_json(controller_resource_names(call->controller), &queue)) < 0)
             json_decref(MOVE(queues));
     call_reply(call, json_pack("{so}", "queues", MOVE(queues)));
 }
@@ -135,12 +136,12 @@ static int add_claim(const struct sched_claim_report *claim, void *userdata) {
 
 static json_t *detail_json(const struct controller *controller, size_t position,
                            const struct sched_queue_report *queue) {
-    const struct resource_names *names = controller_names(controller);
+    const struct resource_names *names = controller_resource_names(controller);
     AUTO_JSON json_t *users = json_array();
     AUTO_JSON json_t *claims = json_array();
-    if (sched_report_users(controller->sched, position, add_user,
+    if (sched_report_users(controller_sched(controller), position, add_user,
                            &(struct listing){names, users}) == -ENOMEM ||
-        sched_report_claims(controller->sched, position, add_claim,
+        sched_report_claims(controller_sched(controller), position, add_claim,
                             &(struct listing){names, claims}) == -ENOMEM)
         return NULL;
     return json_pack("{so so sO sO}", "queue", queue_json(names, queue), "settings",
@@ -150,7 +151,7 @@ static json_t *detail_json(const struct controller *controller, size_t position,
 static void get_queue(struct call *call) {
     const char *path = json_member_text(call->parameters, "path");
     struct sched_queue_report queue;
-    for (size_t i = 0; sched_report_queue(call->controller->sched, i, &queue); i++) {
+    for (size_t i = 0; sched_report_queue(controller_sched(call->controller), i, &queue); i++) {
         if (text_equal(queue.path, path)) {
             call_reply(call, detail_json(call->controller, i, &queue));
             return;

@@ -10,7 +10,7 @@ static bool read_amount(struct call *call, const char *typed_name, const json_t 
     char name[RESOURCE_NAME_SIZE + 1];
     (void)snprintf(name, sizeof(name), "%s", typed_name);
     config_fold_name(name);
-    const int resource = resource_find(controller_names(call->controller), name);
+    const int resource = resource_find(controller_resource_names(call->controller), name);
     if (resource < 0 && json_is_number(value) && json_number_value(value) == 0)
         return true;
     if (resource < 0) {
@@ -118,7 +118,7 @@ void notes_add(json_t *notes, const char *format, ...) {
 void notes_add_for_request(json_t *notes, const struct call *call, const struct job_spec *spec) {
     if (spec->settings.priority != 0 &&
         (call_parameter(call, "priority") || call_parameter(call, "queue")) &&
-        !sched_queue_has_priorities(call->controller->sched, spec->queue))
+        !sched_queue_has_priorities(controller_sched(call->controller), spec->queue))
         notes_add(notes,
                   "Priorities are off in queue %s, so --priority does not move the job up or "
                   "down the line. An admin can set `priorities = yes` there.",

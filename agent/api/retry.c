@@ -106,14 +106,13 @@ static void finish_retry(struct call *call) {
 }
 
 static void start_retry(struct call *call) {
-    struct revival *revival = calloc(1, sizeof(*revival));
+    struct revival *revival = revival_new(call->controller);
     if (!revival) {
         call_fail_errno(call, -ENOMEM);
         return;
     }
     if (call->userdata)
         revival_free(call->userdata);
-    revival->n_revivals_before = call->controller->n_revivals;
     call->userdata = revival;
     call->free_userdata = free_revival;
     call_query(call, read_revival, finish_retry);

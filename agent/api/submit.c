@@ -6,7 +6,6 @@
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
-#include "agent/controller/tokens.h"
 #include "base/text.h"
 #include "model/dependency.h"
 #include "model/launch.h"
@@ -24,7 +23,7 @@ struct owned_token {
 static struct owned_token own_token(const struct call *call) {
     struct owned_token token = {""};
     const char *given = json_member_text(call->parameters, "token");
-    if (given && call->controller->options->users_by_name)
+    if (given && controller_options(call->controller)->users_by_name)
         (void)snprintf(token.text, sizeof(token.text), "%.256s:%s", call->peer->name, given);
     else if (given)
         (void)snprintf(token.text, sizeof(token.text), "%u:%s", call->peer->uid, given);
@@ -101,7 +100,7 @@ static json_t *groups_json(const gid_t *groups, size_t n_groups) {
 static json_t *describe(const struct call *call, const char *name) {
     /* In a cluster, the node that runs a task looks its user up, by name. */
     const struct peer *peer = call->peer;
-    const bool by_name = call->controller->options->users_by_name;
+    const bool by_name = controller_options(call->controller)->users_by_name;
     const char *output = json_member_text(call->parameters, "output");
     const char *error = json_member_text(call->parameters, "error");
     if (!output && !call_flag(call, "attached"))
@@ -168,7 +167,7 @@ static void note_prerequisites(json_t *notes, const struct call *call,
     const json_t *ids = call_parameter(call, "after");
     for (size_t i = 0; i < json_array_size(ids); i++) {
         const struct job *job =
-            job_find(call->controller, json_integer_value(json_array_get(ids, i)));
+            controller_find_job(call->controller, json_integer_value(json_array_get(ids, i)));
         if (job && job->counts[JOB_FAILED] + job->counts[JOB_CANCELLED] > 0)
             notes_add(notes,
                       "Job %" PRId64 " has tasks that failed or were cancelled. If it ends that "
@@ -247,7 +246,7 @@ static void submit(struct call *call);
 /* False if the call has been answered, or continues after a query. */
 static bool check_prerequisite(struct call *call, job_id_t id, enum dependency_kind kind,
                                struct submission *submission) {
-    const struct job *job = job_find(call->controller, id);
+    const struct job *job = controller_find_job(call->controller, id);
     const json_t *stored = json_object_get(call->result, id_key(id).text);
     const int state = job && !job->is_new ? (int)job_state(job)
                                           : WORD_FIND(job_state_names, json_string_value(stored));
@@ -278,15 +277,15 @@ static bool check_prerequisites(struct call *call, struct submission *submission
     return true;
 }
 
-static void give_streams(struct call *call, struct job *job) {
+static void give_streams(struct call *call, const struct job *job) {
     if (job->attachment && job->ended == 0 && job->started == 0 &&
         call_take_fds(call) >= STREAM_COUNT)
-        submit_streams(call->controller, job, call->fds);
+        submit_streams(call->controller, job->id, call->fds);
 }
 
 static void answer_repeat(struct call *call) {
     const json_t *job = json_member(call->result, "job");
-    struct job *live = call_find_job(call);
+    const struct job *live = call_find_job(call);
     if (!job) {
         on_submitted(call, NULL,
                      save_failure(call->controller) ? save_failure(call->controller)
@@ -302,9 +301,9 @@ static void answer_repeat(struct call *call) {
 /* False if the call has been answered, or continues after a query. */
 static bool check_caller(struct call *call) {
     const job_id_t earlier = call_parameter(call, "token")
-                                 ? tokens_find(call->controller->tokens, own_token(call).text)
+                                 ? submit_find_token(call->controller, own_token(call).text)
                                  : 0;
-    const bool by_name = call->controller->options->users_by_name;
+    const bool by_name = controller_options(call->controller)->users_by_name;
     if (by_name && !call->peer->has_account)
         call_fail(call, ERROR_NOT_PERMITTED,
                   "A cluster knows its users by name, and uid %u has none on node %s. Ask an admin "
@@ -329,7 +328,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
                             char ret_caller[CALLER_TEXT_SIZE]) {
     const struct peer *peer = call->peer;
     submission->caller = ret_caller;
-    if (!call->controller->options->has_remote_callers) {
+    if (!controller_options(call->controller)->has_remote_callers) {
         submission->stream_fds = call->fds;
         return call_describe_caller(call, ret_caller);
     }
@@ -346,7 +345,7 @@ static bool read_attachment(struct call *call, struct submission *submission,
 /* One CPU, unless no node has that much, as in a small container. */
 static int64_t default_cpus_milli(const struct controller *controller) {
     int64_t largest = 0;
-    LIST_FOREACH (struct host, host, &controller->hosts, link) {
+    LIST_FOREACH (const struct host, host, controller_hosts(controller), link) {
         struct sched_node_report node;
         sched_report_node(host->scheduled, &node);
         largest = MAX(largest, node.capacity.amount[RESOURCE_CPUS]);
@@ -408,7 +407,7 @@ static json_t *advise_node(const struct job *job) {
 }
 
 static void attach(struct call *call) {
-    struct job *job = call_find_job(call);
+    const struct job *job = call_find_job(call);
     if (job && !caller_is(call, job->owner->uid, job->owner->name)) {
         call_fail(call, ERROR_NOT_PERMITTED,
                   "Job %" PRId64 " belongs to %s, and only they can attach to it.", job->id,
@@ -418,7 +417,7 @@ static void attach(struct call *call) {
     if (job)
         give_streams(call, job);
     (void)call_take_fds(call); /* if they were not needed, they close with the call */
-    const bool is_remote = call->controller->options->has_remote_callers;
+    const bool is_remote = controller_options(call->controller)->has_remote_callers;
     call_reply(call, job && job->attachment && is_remote ? advise_node(job) : json_object());
 }
 

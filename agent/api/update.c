@@ -14,7 +14,7 @@ static void refuse_ended(struct call *call) {
 }
 
 static void update(struct call *call) {
-    struct job *job = call_find_job(call);
+    const struct job *job = call_find_job(call);
     if (!job || job->ended != 0) {
         call_query(call, query_job, refuse_ended);
         return;
@@ -28,7 +28,7 @@ static void update(struct call *call) {
         spec.name = name;
     struct admission admission = {0};
     const int r =
-        spec.name ? job_update(call->controller, &actor, job, &spec, &admission) : -ENOMEM;
+        spec.name ? job_update(call->controller, &actor, job->id, &spec, &admission) : -ENOMEM;
     if (!call_check_admission(call, r, &admission))
         return;
 

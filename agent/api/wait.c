@@ -107,7 +107,7 @@ static void answer_stored(struct call *call) {
 
 /* NULL unless it is an attached job whose task has been warned. */
 static json_t *stopping_json(const struct controller *controller, const struct job *job) {
-    const struct task *task = job->attachment ? task_find(controller, job, 0) : NULL;
+    const struct task *task = job->attachment ? controller_find_task(controller, job, 0) : NULL;
     const struct attempt *attempt = task ? task->attempt : NULL;
     if (!attempt || attempt->stopping == END_NONE || !attempt->run)
         return NULL;
@@ -154,7 +154,7 @@ static void on_changed(struct job_watch *watch, const struct job *job, bool is_o
 }
 
 static void start_wait(struct call *call) {
-    struct job *job = call_find_job(call);
+    const struct job *job = call_find_job(call);
     uint32_t number = ALL_TASKS;
     if (job && !call_task_number(call, job->indices, &number))
         return;
@@ -176,7 +176,7 @@ static void start_wait(struct call *call) {
     if (call_is_abandoned(call))
         abort_wait(call);
     else if (call->wants_more &&
-             timer_new(call->controller->event, send_progress, wait, &wait->progress_timer) >= 0)
+             timer_new(call->context->event, send_progress, wait, &wait->progress_timer) >= 0)
         (void)send_progress(NULL, 0, wait);
 }
 

@@ -13,6 +13,7 @@
 
 /* Any failure to add to it leaves `object` NULL. */
 struct answer {
+    const struct context *context;
     struct controller *controller;
     json_t *object;
     bool may_name_paths;
@@ -39,7 +40,8 @@ PRINTF_LIKE(2) static void say(struct answer *answer, const char *format, ...) {
 
 static struct formatted_resources amount(const struct answer *answer, const struct sched_why *why,
                                          int64_t value) {
-    return format_resource(controller_names(answer->controller), MAX(why->resource, 0), value);
+    return format_resource(controller_resource_names(answer->controller), MAX(why->resource, 0),
+                           value);
 }
 
 enum {
@@ -51,7 +53,7 @@ static void say_no_node(struct answer *answer, const struct sched_why *why, cons
     const struct sched_node *only = job_sched_spec(job).node;
     size_t n_active = 0;
     size_t n_absent = 0;
-    LIST_FOREACH (struct host, host, &answer->controller->hosts, link) {
+    LIST_FOREACH (const struct host, host, controller_hosts(answer->controller), link) {
         if (only && only != host->scheduled)
             continue;
         if (host->state == NODE_ACTIVE)
@@ -70,7 +72,7 @@ static void say_no_node(struct answer *answer, const struct sched_why *why, cons
 static void say_reason(struct answer *answer, const struct sched_why *why, const struct job *job) {
     const struct formatted_resources needed = amount(answer, why, why->needed);
     const struct formatted_resources left = amount(answer, why, MAX(why->free, 0));
-    const char *node = why->node ? why->node : answer->controller->context->node_name;
+    const char *node = why->node ? why->node : answer->context->node_name;
     switch (why->reason) {
     case WAIT_THROTTLE:
         say(answer, "Its array may run only %" PRId64 " at once.", why->needed);
@@ -119,14 +121,15 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     case WAIT_TURN:
     case WAIT_REASON_COUNT:
         say(answer, "%s",
-            answer->controller->pause_notice ? answer->controller->pause_notice
-                                             : "Nothing is in its way: it is about to start.");
+            controller_pause_notice(answer->controller)
+                ? controller_pause_notice(answer->controller)
+                : "Nothing is in its way: it is about to start.");
         break;
     }
 }
 
 static void add_holders(struct answer *answer, const struct sched_why *why) {
-    const bool names_node = answer->controller->options->names_nodes && why->node;
+    const bool names_node = controller_options(answer->controller)->names_nodes && why->node;
     for (size_t i = 0; i < why->n_holders; i++) {
         const struct sched_holder *holder = &why->holders[i];
         const struct formatted held = format_amount(why->resource, holder->borrowed);
@@ -170,7 +173,7 @@ static void add_claim(struct answer *answer, const struct sched_why *why) {
     else
         say(answer, "It fits its queue's guarantee, and its deadline passed %s ago.",
             format_duration(-remaining).text);
-    if (answer->controller->config->policy.observe_only)
+    if (answer->context->config->policy.observe_only)
         say(answer, "observe-only is set, so nothing will be reclaimed for it.");
     else if (why->claim_has_no_plan)
         say(answer, "No set of borrowed tasks would make room for it.");
@@ -182,7 +185,7 @@ static void explain_decision(struct answer *answer, const struct job *job,
     set(answer, "task", json_integer(task_index(job->indices, why->task)));
     if (why->resource != SCHED_NO_RESOURCE) {
         set(answer, "resource",
-            json_string(controller_names(answer->controller)->name[why->resource]));
+            json_string(controller_resource_names(answer->controller)->name[why->resource]));
         set(answer, "needed", json_from_amount(why->resource, why->needed));
         set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
     }
@@ -243,7 +246,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
 }
 
 static struct answer answer_new(const struct call *call, const char *state) {
-    return (struct answer){.controller = call->controller,
+    return (struct answer){.context = call->context,
+                           .controller = call->controller,
                            .object = json_pack("{ss ss sn sn sn sn s[] sn s[]}", "state", state,
                                                "reason", state, "task", "resource", "needed",
                                                "free", "holders", "deadline", "sentences")};
@@ -265,7 +269,7 @@ static void answer_stored(struct call *call) {
 }
 
 static void why(struct call *call) {
-    struct job *job = call_find_job(call);
+    const struct job *job = call_find_job(call);
     if (!job) {
         call_query(call, query_job, answer_stored);
         return;
@@ -273,7 +277,7 @@ static void why(struct call *call) {
     struct answer answer = answer_new(call, job_state_names[job_state(job)]);
     answer.may_name_paths = caller_as_actor(call, job).authority != AUTHORITY_NONE;
     struct sched_why decision;
-    sched_why(call->controller->sched, job->scheduled, &decision);
+    controller_explain_wait(call->controller, job, &decision);
     if (decision.reason != WAIT_NONE)
         explain_decision(&answer, job, &decision);
     else

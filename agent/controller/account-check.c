@@ -1,6 +1,5 @@
 #include "agent/controller/account-check.h"
 
-#include "agent/controller/attempt.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
-/* Before a task starts on one machine, its owner's account must still exist and not have expired,
- * and the groups that were revoked since its submission are taken away. In a cluster the node that
- * runs the task does this. */
+/* Private to the controller: before a task starts on one machine, its owner's account must still
+ * exist and not have expired, and the groups that were revoked since its submission are taken away.
+ * In a cluster the node that runs the task does this. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/private.h"
 
 int account_checks_new(struct controller *controller);
 void account_checks_free(struct account_checks *checks);

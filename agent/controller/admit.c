@@ -4,6 +4,7 @@
 #include "agent/controller/storage.h"
 #include "base/text.h"
 
+#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -173,9 +174,10 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
             check_move(actor, old, spec->queue, ret_admission));
 }
 
-int job_update(struct controller *controller, const struct actor *actor, struct job *job,
+int job_update(struct controller *controller, const struct actor *actor, job_id_t id,
                struct job_spec *spec, struct admission *ret_admission) {
-    assert(job->ended == 0);
+    struct job *job = job_find(controller, id);
+    assert(job && job->ended == 0);
     if (!job_admit(controller, actor, FOR_UPDATE, job, spec, ret_admission))
         return 0;
     const int r = job_set_spec(controller, job, spec);
@@ -187,6 +189,6 @@ int job_update(struct controller *controller, const struct actor *actor, struct 
               ", and asks for %s.",
               actor->identity.user, job->id, job->name, fields.user, fields.queue,
               spec->settings.priority,
-              format_resources(controller_names(controller), &spec->request).text);
+              format_resources(controller_resource_names(controller), &spec->request).text);
     return 0;
 }

@@ -27,5 +27,5 @@ bool admission_refuse(struct admission *admission, enum admission_verdict verdic
                       const char *format, ...) PRINTF_LIKE(3);
 
 /* Changes an unfinished job, if `spec` is admitted. */
-int job_update(struct controller *controller, const struct actor *actor, struct job *job,
+int job_update(struct controller *controller, const struct actor *actor, job_id_t id,
                struct job_spec *spec, struct admission *ret_admission);

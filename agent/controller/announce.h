@@ -1,4 +1,4 @@
-/* Keeps a power cut from repeating an attempt's number.
+/* Private to the controller: keeps a power cut from repeating an attempt's number.
  *
  * A node's record of an attempt does not outlive a power cut, and the database learns of a start a
  * moment late. So on one machine a task starts only once the database has an announcement that it
@@ -10,7 +10,7 @@
  * only waits keeps its number. In a cluster the orders in etcd do this job. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/private.h"
 
 int announcer_new(struct controller *controller);
 void announcer_free(struct announcer *announcer);

@@ -3,6 +3,7 @@
 #include "agent/controller/change.h"
 #include "agent/runtime/discard.h"
 
+#include "agent/controller/private.h"
 #include <string.h>
 
 struct attachment {

@@ -11,6 +11,7 @@
 #include "base/crash.h"
 #include "base/text.h"
 
+#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -167,8 +168,7 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
 
 static void fail_launch(struct controller *controller, struct attempt *attempt,
                         const char *message) {
-    const struct attempt_outcome outcome =
-        attempt_blank_outcome(attempt, END_LAUNCH_FAILED, message);
+    const struct attempt_outcome outcome = attempt_blank_outcome(END_LAUNCH_FAILED, message);
     attempt_ended(controller, attempt, &outcome);
 }
 
@@ -189,7 +189,7 @@ static void fail_for_account(struct controller *controller, struct attempt *atte
     else
         (void)snprintf(message, sizeof(message), "Cannot look up user %s: %s.", owner->name,
                        strerror(-error));
-    struct attempt_outcome outcome = attempt_blank_outcome(attempt, END_LAUNCH_FAILED, message);
+    struct attempt_outcome outcome = attempt_blank_outcome(END_LAUNCH_FAILED, message);
     outcome.obstacle = error == -EKEYEXPIRED ? OBSTACLE_NONE : OBSTACLE_ACCOUNT;
     attempt_ended(controller, attempt, &outcome);
 }
@@ -326,7 +326,8 @@ static void log_started(const struct controller *controller, const struct attemp
         "Started %s (%s) of %s in queue %s as PID %d, attempt %" PRIu32 ", with %s, %s.",
         attempt_label(attempt).text, attempt->job->name, fields.user, fields.queue, attempt->pid,
         attempt->order.id.attempt,
-        format_resources(controller_names(controller), &attempt->order.booking.resources).text,
+        format_resources(controller_resource_names(controller), &attempt->order.booking.resources)
+            .text,
         attempt->order.booking.borrowed ? "borrowed" : "guaranteed");
 }
 
@@ -372,7 +373,8 @@ static void note_stuck(struct controller *controller, struct attempt *attempt) {
         EVENT_TASK_STUCK, &fields,
         "The processes of %s of %s were killed but have not gone; withholding %s until they do.",
         attempt_label(attempt).text, fields.user,
-        format_resources(controller_names(controller), &attempt->order.booking.resources).text);
+        format_resources(controller_resource_names(controller), &attempt->order.booking.resources)
+            .text);
     if (attempt->run)
         sched_run_stuck(controller->sched, attempt->run);
     dispatch_soon(controller);
@@ -391,4 +393,10 @@ void attempt_take_report(struct controller *controller, struct attempt *attempt,
     attempt->is_stuck = report->is_stuck;
     if (report->has_ended)
         attempt_ended(controller, attempt, &report->outcome);
+}
+
+const struct attempt_usage *attempt_sample_by_id(const struct controller *controller,
+                                                 struct attempt_id id) {
+    struct attempt *attempt = attempt_by_id(controller, id);
+    return attempt && attempt->phase == ATTEMPT_RUNNING ? attempt_sample(attempt) : NULL;
 }

@@ -1,11 +1,12 @@
 #include "agent/controller/change.h"
 
-#include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
 
+#include "agent/controller/private.h"
+#include <assert.h>
 #include <inttypes.h>
 #include <signal.h>
 
@@ -180,8 +181,10 @@ static int change_one(struct controller *controller, struct job *job, uint32_t n
     return 1;
 }
 
-int64_t change_job(struct controller *controller, struct job *job, uint32_t number,
-                   enum change change, const struct actor *actor) {
+int64_t change_job(struct controller *controller, job_id_t id, uint32_t number, enum change change,
+                   const struct actor *actor) {
+    struct job *job = job_find(controller, id);
+    assert(job);
     if (job->ended != 0)
         return 0;
     if (number != ALL_TASKS)

@@ -18,8 +18,8 @@ enum change {
 /* The highest authority whose hold or suspension the change would undo. */
 enum authority change_holder(const struct job *job, uint32_t number, enum change change);
 /* The actor needs at least that authority. */
-int64_t change_job(struct controller *controller, struct job *job, uint32_t number,
-                   enum change change, const struct actor *actor);
+int64_t change_job(struct controller *controller, job_id_t id, uint32_t number, enum change change,
+                   const struct actor *actor);
 /* The agent's own cancelling. `message` is a sentence that the job keeps. */
 void change_cancel_for_cause(struct controller *controller, struct job *job, const char *message);
 int64_t change_signal(const struct job *job, uint32_t number, int signal);

@@ -2,10 +2,10 @@
 
 #include "agent/controller/account-check.h"
 #include "agent/controller/announce.h"
-#include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/private.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
@@ -129,4 +129,60 @@ int controller_keep_setting(struct controller *controller, const char *name, con
     return json_object_set_new_nocheck(controller->settings, name, json_string_nocheck(value)) < 0
                ? -ENOMEM
                : 0;
+}
+
+int controller_check_devices(const struct controller *controller, const struct config *config,
+                             struct config_report *report) {
+    int r = 0;
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+        if (r == 0 && attempt->run)
+            r = context_check_devices(controller->context, &attempt->order.booking.devices,
+                                      attempt_label(attempt).text, config, report);
+    return r;
+}
+
+const struct controller_options *controller_options(const struct controller *controller) {
+    return controller->options;
+}
+
+const struct resource_names *controller_resource_names(const struct controller *controller) {
+    return &controller->config->policy.resource_names;
+}
+
+const struct sched *controller_sched(const struct controller *controller) {
+    return controller->sched;
+}
+
+const struct list *controller_hosts(const struct controller *controller) {
+    return &controller->hosts;
+}
+
+const char *controller_pause_notice(const struct controller *controller) {
+    return controller->pause_notice;
+}
+
+job_id_t controller_last_job_id(const struct controller *controller) {
+    return controller->last_job_id;
+}
+
+const struct statistics *controller_statistics(const struct controller *controller) {
+    return &controller->statistics;
+}
+
+const struct job *controller_find_job(const struct controller *controller, job_id_t id) {
+    return job_find(controller, id);
+}
+
+const struct task *controller_find_task(const struct controller *controller, const struct job *job,
+                                        uint32_t number) {
+    return task_find(controller, job, number);
+}
+
+void controller_explain_wait(const struct controller *controller, const struct job *job,
+                             struct sched_why *ret_why) {
+    sched_why(controller->sched, job->scheduled, ret_why);
+}
+
+void controller_tick(struct controller *controller) {
+    statistics_tick(&controller->statistics);
 }

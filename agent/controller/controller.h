@@ -8,12 +8,11 @@
 
 #include "agent/controller/statistics.h"
 #include "agent/runtime/context.h"
-#include "agent/runtime/worker.h"
 #include "agent/store/store.h"
-#include "base/hash.h"
-#include "base/indices.h"
-#include "base/json.h"
 #include "sched/report.h"
+
+struct controller;
+struct job;
 
 /* All that differs between one machine and a cluster. The wiring chooses. */
 struct controller_options {
@@ -38,56 +37,6 @@ struct controller_options {
     const char *(*require_format)(void *userdata, int format);
 };
 
-struct controller {
-    const struct context *context;
-    sd_event *event;
-    const struct config *config;
-    struct store *store;
-    const struct controller_options *options;
-    void *userdata;
-    bool is_paused;
-    const char *pause_notice;
-    bool has_recovered;
-    bool has_missed_attempts; /* in recovery, the store had one that no host had */
-
-    struct sched *sched;
-    struct list hosts;
-    struct hash_table hosts_by_name;
-
-    job_id_t last_job_id;
-    size_t n_unsaved_submissions;
-    size_t n_postponed_jobs;
-    uint32_t n_revivals; /* lets a retry see that another overtook it */
-    int64_t weight_kib;  /* of all jobs in memory */
-    struct hash_table jobs;
-    struct hash_table tasks;
-    struct hash_table attempts;
-    struct hash_table owners;
-    struct hash_table watches;
-
-    json_t *settings; /* as they were stored at recovery, or when their host was removed */
-    struct recovery *recovery;
-    struct dispatcher *dispatcher;
-    struct saver *saver;
-    struct launch_loader *launch_loader;
-    struct announcer *announcer;
-    struct storage *storage;
-    struct account_checks *account_checks;
-    struct tokens *tokens;
-    sd_event_source *summary_timer;
-    bool is_busy; /* something has happened since that timer last fired */
-    struct statistics statistics;
-
-    /* The arrays that have left memory and that the core's health record still names. */
-    struct departed_job {
-        job_id_t id;
-        struct task_indices indices;
-    } departed[OPERATION_COUNT];
-
-    struct list due_dependencies;
-    bool is_resolving_dependencies;
-};
-
 /* Logs its failures. The caller adds the hosts, and goes on with recover.h. */
 int controller_new(const struct context *context, struct store *store,
                    const struct controller_options *options, void *userdata,
@@ -96,6 +45,9 @@ int controller_new(const struct context *context, struct store *store,
 void controller_free(struct controller *controller);
 DEFINE_AUTO(struct controller *, controller_free);
 
+/* As context_check_devices(), for every attempt. */
+int controller_check_devices(const struct controller *controller, const struct config *config,
+                             struct config_report *report);
 /* `config` is borrowed until it is replaced. */
 int controller_set_config(struct controller *controller, const struct config *config);
 /* Counts these resources from now on, though this node's file may not name them. */
@@ -105,8 +57,21 @@ void controller_set_paused(struct controller *controller, bool is_paused, const 
 
 /* New jobs get higher ids than this one. */
 void controller_reserve_job_ids(struct controller *controller, job_id_t last_id);
-int controller_keep_setting(struct controller *controller, const char *name, const char *value);
 
-static inline const struct resource_names *controller_names(const struct controller *controller) {
-    return &controller->config->policy.resource_names;
-}
+/* What the rest of the agent may look at. */
+const struct controller_options *controller_options(const struct controller *controller);
+const struct resource_names *controller_resource_names(const struct controller *controller);
+const struct sched *controller_sched(const struct controller *controller);
+const struct list *controller_hosts(const struct controller *controller);
+const char *controller_pause_notice(const struct controller *controller);
+job_id_t controller_last_job_id(const struct controller *controller);
+const struct statistics *controller_statistics(const struct controller *controller);
+const struct job *controller_find_job(const struct controller *controller, job_id_t id);
+const struct task *controller_find_task(const struct controller *controller, const struct job *job,
+                                        uint32_t number);
+void controller_explain_wait(const struct controller *controller, const struct job *job,
+                             struct sched_why *ret_why);
+/* Of launches that are being read, or wait to be. */
+size_t controller_count_loads(const struct controller *controller);
+/* For each iteration of the loop; see statistics_tick(). */
+void controller_tick(struct controller *controller);

@@ -1,12 +1,12 @@
-/* --after and --after-any. A job that fails cancels its dependents in the same batch as its own
- * end, so a prerequisite that is no longer in memory after a restart has been met.
+/* Private to the controller: --after and --after-any. A job that fails cancels its dependents in
+ * the same batch as its own end, so a prerequisite that is no longer in memory after a restart has
+ * been met.
  *
  * An --after-any that was met stays met, though a retry may bring its job back. So a job that still
  * waits for others keeps the ids of those in `met_prerequisites`, as in ",3,7,". */
 #pragma once
 
-#include "agent/controller/job.h"
-#include "base/json.h"
+#include "agent/controller/private.h"
 #include "model/dependency.h"
 
 struct dependency {

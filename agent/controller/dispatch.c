@@ -1,6 +1,5 @@
 #include "agent/controller/dispatch.h"
 
-#include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/reclaim.h"

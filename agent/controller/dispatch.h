@@ -1,7 +1,7 @@
-/* Asks the scheduling core what to do, and does it. */
+/* Private to the controller: asks the scheduling core what to do, and does it. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/private.h"
 
 int dispatcher_new(struct controller *controller);
 void dispatcher_free(struct dispatcher *dispatcher);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include "agent/controller/private.h"
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -256,6 +257,15 @@ bool host_take_report(struct host *host, const struct report *report) {
         return false;
     attempt_take_report(host->controller, attempt, report);
     return true;
+}
+
+void host_give_up_attempt(struct host *host, struct attempt_id id, enum end_reason reason,
+                          const char *message, usec_t last_seen_realtime) {
+    struct attempt *attempt = attempt_by_id(host->controller, id);
+    if (!attempt)
+        return;
+    attempt->may_still_run = !attempt->order.is_fenced;
+    attempt_give_up(host->controller, attempt, reason, message, last_seen_realtime);
 }
 
 void host_drain(struct host *host, usec_t timeout) {

@@ -14,6 +14,7 @@ struct host_ops {
     void (*forget)(struct host *host, struct attempt_id id);
     /* Returns when the figures were read, on the monotonic clock. */
     usec_t (*get_usage)(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage);
+    usec_t (*last_seen)(struct host *host, struct attempt_id id); /* may be NULL */
 };
 
 struct host_cause {
@@ -62,6 +63,10 @@ struct host *host_of(const struct controller *controller, const struct sched_nod
 int host_take_status(struct host *host, const struct node_status *status);
 /* False if the controller has no such attempt. */
 bool host_take_report(struct host *host, const struct report *report);
+/* Ends an attempt that its node will never report on, if the controller has it.
+ * `last_seen_realtime` is when it last ran, or 0 for now. */
+void host_give_up_attempt(struct host *host, struct attempt_id id, enum end_reason reason,
+                          const char *message, usec_t last_seen_realtime);
 /* Its state, were it not drained. `cause` is NULL if it is active. */
 void host_set_condition(struct host *host, enum node_state condition, const char *cause);
 /* A host that is expected back in a moment gets no new task, but still counts toward the

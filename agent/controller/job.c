@@ -10,6 +10,7 @@
 #include "model/launch.h"
 #include "model/requeue.h"
 
+#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>

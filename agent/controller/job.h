@@ -6,6 +6,9 @@
 #pragma once
 
 #include "agent/controller/controller.h"
+#include "base/hash.h"
+#include "base/indices.h"
+#include "base/list.h"
 #include "base/ranges.h"
 #include "model/job.h"
 #include "systemd/journal.h"
@@ -114,73 +117,20 @@ struct job_watch {
     void (*changed)(struct job_watch *watch, const struct job *job, bool is_over);
 };
 
-/* Makes a job whose tasks all wait, untouched, and that is not offered yet. */
-int job_new(struct controller *controller, const struct job_spec *spec, struct task_indices indices,
-            struct job **ret_job);
 /* It borrows from the job. */
 struct job_spec job_get_spec(const struct job *job);
-/* For an admitted specification. It holds for the tasks that start from now on. */
-int job_set_spec(struct controller *controller, struct job *job, const struct job_spec *spec);
-/* The part that the scheduling core knows. `job` is NULL before the job exists. */
-struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job *job);
-/* Its attempts must have been freed. */
-void job_free(struct controller *controller, struct job *job);
-struct job *job_find(const struct controller *controller, job_id_t id);
 
-struct holdings {
-    uint32_t n_jobs;
-    uint32_t n_attached_jobs;
-    int64_t weight_kib;
-};
-
-/* A user is a number on one machine, and a name in a cluster. */
-uint64_t owner_hash(const struct controller *controller, uid_t uid, const char *name);
-struct holdings owner_holdings(const struct controller *controller, uid_t uid, const char *name);
-/* Counts the job toward its owner's and the controller's weight. */
-void job_set_weight(struct controller *controller, struct job *job, uint16_t weight_kib);
-/* `index_list` may be NULL. */
-uint16_t launch_weight_kib(const struct launch_row *row, const char *index_list);
 /* "root", "an admin of its queue". */
 const char *authority_name(enum authority authority);
 
 enum job_state job_state(const struct job *job);
 struct sched_job_spec job_sched_spec(const struct job *job);
-/* Whether a task that is interrupted waits again. */
-bool job_is_requeueable(const struct job *job);
-struct log_fields job_log_fields(const struct job *job);
-/* "job 7", or "task 7.3" in an array. */
-struct formatted job_task_label(const struct job *job, uint32_t number);
-
-/* Gives the core the job's waiting tasks, unless something holds the whole job back. */
-void job_offer(struct controller *controller, struct job *job);
-void job_withdraw(struct controller *controller, struct job *job);
-void job_set_untouched_state(struct controller *controller, struct job *job, enum job_state state);
-/* Keeps only the first. `message` may be NULL. */
-void job_note_failure(struct job *job, int exit_status, enum end_reason reason,
-                      const char *message);
-/* To be called after its tasks have changed state. Ends the job if they all have. */
-void job_settle(struct controller *controller, struct job *job);
 
 void job_watch_add(struct controller *controller, const struct job *job, struct job_watch *watch);
 /* Harmless if it is off. */
 void job_watch_remove(struct controller *controller, struct job_watch *watch);
-void job_notify_watches(struct controller *controller, const struct job *job, bool is_over);
 
 /* For a task that the core's health record names, whose job may have left memory since. */
 uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uint32_t number);
 
-struct task *task_find(const struct controller *controller, const struct job *job, uint32_t number);
-/* Brings a task into memory. `state` is the one that the job's counts have it in. */
-int task_new(struct controller *controller, struct job *job, uint32_t number, enum job_state state,
-             struct task **ret_task);
-/* Finds the task, or makes it if it is untouched. -ENOENT if it has ended and was dropped. */
-int task_get(struct controller *controller, struct job *job, uint32_t number,
-             struct task **ret_task);
-void task_free(struct controller *controller, struct task *task);
 bool task_has_ended(const struct controller *controller, const struct job *job, uint32_t number);
-/* Keeps the counts, and withdraws a task that no longer waits. */
-void task_set_state(struct controller *controller, struct task *task, enum job_state state);
-/* For one that is to run again: it waits, unless it or its job is held. */
-void task_requeue(struct controller *controller, struct task *task);
-/* Gives the core this task, if it waits and its job is offered. */
-void task_offer(struct controller *controller, struct task *task);

@@ -1,6 +1,5 @@
 #include "agent/controller/launch-loader.h"
 
-#include "agent/controller/attempt.h"
 #include "agent/store/reader.h"
 #include "base/text.h"
 
@@ -189,7 +188,7 @@ void launch_loader_load(struct controller *controller, struct job *job) {
     start_loads(controller);
 }
 
-size_t launch_loader_count_loads(const struct controller *controller) {
+size_t controller_count_loads(const struct controller *controller) {
     const struct launch_loader *launch_loader = controller->launch_loader;
     size_t count = (size_t)launch_loader->n_running + list_count(&launch_loader->urgent);
     LIST_FOREACH (struct turn, turn, &launch_loader->turns, link)

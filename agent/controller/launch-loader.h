@@ -1,9 +1,9 @@
-/* Loads jobs' commands and environments from disk ahead of their start, and drops them again. The
- * scheduling core says which jobs are about to run; `init-workers` threads serve the queues in
- * turn, so that one queue's huge jobs do not hold up another's. */
+/* Private to the controller: loads jobs' commands and environments from disk ahead of their start,
+ * and drops them again. The scheduling core says which jobs are about to run; `init-workers`
+ * threads serve the queues in turn, so that one queue's huge jobs do not hold up another's. */
 #pragma once
 
-#include "agent/controller/job.h"
+#include "agent/controller/private.h"
 #include "model/launch.h"
 
 int launch_loader_new(struct controller *controller);
@@ -19,6 +19,5 @@ void launch_loader_adopt(struct controller *controller, struct job *job, struct 
 /* The job may no longer need to be loaded. The next sweep decides, so that a job whose next task is
  * about to start is not loaded twice. */
 void launch_loader_review(struct controller *controller, struct job *job);
-size_t launch_loader_count_loads(const struct controller *controller);
 /* For when the core has nothing more to do. */
 void launch_loader_sweep(struct controller *controller);

@@ -1,5 +1,6 @@
 #include "agent/controller/obstacle.h"
 
+#include "agent/controller/private.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"

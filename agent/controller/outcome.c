@@ -1,6 +1,5 @@
 /* What becomes of a task when its attempt ends. */
 
-#include "agent/controller/attempt.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
@@ -11,6 +10,7 @@
 #include "base/crash.h"
 #include "model/requeue.h"
 
+#include "agent/controller/private.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,13 +19,10 @@ enum {
     SIGNAL_EXIT_BASE = 128
 };
 
-struct attempt_outcome attempt_blank_outcome(const struct attempt *attempt, enum end_reason reason,
-                                             const char *message) {
+struct attempt_outcome attempt_blank_outcome(enum end_reason reason, const char *message) {
     return (struct attempt_outcome){
         .reason = reason,
-        .ended_realtime = attempt->last_seen_realtime != 0
-                              ? MAX(attempt->last_seen_realtime, attempt->started_realtime)
-                              : now_realtime(),
+        .ended_realtime = now_realtime(),
         .exit_code = -1,
         .message = message,
         .usage = usage_unknown,
@@ -181,4 +178,12 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
                          outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),
                          outcome->reason, attempt->message);
     move_on(controller, task, state);
+}
+
+void attempt_give_up(struct controller *controller, struct attempt *attempt, enum end_reason reason,
+                     const char *message, usec_t last_seen_realtime) {
+    struct attempt_outcome outcome = attempt_blank_outcome(reason, message);
+    if (last_seen_realtime != 0)
+        outcome.ended_realtime = MAX(last_seen_realtime, attempt->started_realtime);
+    attempt_ended(controller, attempt, &outcome);
 }

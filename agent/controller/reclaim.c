@@ -1,6 +1,5 @@
 #include "agent/controller/reclaim.h"
 
-#include "agent/controller/attempt.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -38,8 +37,8 @@ void reclaim_note_claim(struct controller *controller, const struct sched_action
     if (action->kind == SCHED_CLAIM)
         log_event(EVENT_CLAIM_OPENED, &fields,
                   "Queue %s claims %s of its share for %s of %s, due in %s.", fields.queue,
-                  format_resources(controller_names(controller), &spec.request).text, label.text,
-                  fields.user, time_until(action->moment).text);
+                  format_resources(controller_resource_names(controller), &spec.request).text,
+                  label.text, fields.user, time_until(action->moment).text);
 }
 
 static bool is_for_pressure(const struct sched_action *action) {
@@ -52,10 +51,11 @@ static struct sentence describe_need(const struct controller *controller,
     const struct sched_claimant *claimant = &action->claimant;
     const struct job *job = is_for_pressure(action) ? NULL : job_find(controller, claimant->job);
     if (job)
-        (void)snprintf(need.text, sizeof(need.text), "queue %s needs %.256s back for %s of %s",
-                       claimant->queue,
-                       format_resources(controller_names(controller), &claimant->lacking).text,
-                       job_task_label(job, claimant->task).text, claimant->user);
+        (void)snprintf(
+            need.text, sizeof(need.text), "queue %s needs %.256s back for %s of %s",
+            claimant->queue,
+            format_resources(controller_resource_names(controller), &claimant->lacking).text,
+            job_task_label(job, claimant->task).text, claimant->user);
     else if (!is_for_pressure(action))
         need = (struct sentence){"its room is needed back"};
     return need;

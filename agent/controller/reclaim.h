@@ -1,8 +1,9 @@
-/* Carries out the core's decisions about claims and borrowed tasks, and tells their story in the
- * journal: who needed what, why this victim, and how much work was lost. */
+/* Private to the controller: carries out the core's decisions about claims and borrowed tasks, and
+ * tells their story in the journal: who needed what, why this victim, and how much work was lost.
+ */
 #pragma once
 
-#include "agent/controller/controller.h"
+#include "agent/controller/private.h"
 
 void reclaim_note_claim(struct controller *controller, const struct sched_action *action);
 void reclaim_act_on_run(struct controller *controller, const struct sched_action *action);

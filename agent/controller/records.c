@@ -2,6 +2,7 @@
 
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
+#include "agent/controller/private.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -52,7 +53,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         ret_row->counts[state] = job->counts[state];
-    return resources_to_row(controller_names(controller), &spec.request, &ret_row->request,
+    return resources_to_row(controller_resource_names(controller), &spec.request, &ret_row->request,
                             ret_named);
 }
 
@@ -87,7 +88,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
                    struct attempt_row *ret_row, char **ret_named) {
     const bool has_ended = attempt->phase == ATTEMPT_ENDED;
     const struct attempt_outcome outcome =
-        has_ended ? attempt->outcome : attempt_blank_outcome(attempt, END_NONE, NULL);
+        has_ended ? attempt->outcome : attempt_blank_outcome(END_NONE, NULL);
     *ret_row = (struct attempt_row){
         .job = attempt->order.id.job,
         .task = attempt->order.id.task,
@@ -108,8 +109,8 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .no_preempt = attempt->no_preempt,
     };
     usage_to_row(&outcome.usage, ret_row);
-    return resources_to_row(controller_names(controller), &attempt->order.booking.resources,
-                            &ret_row->resources, ret_named);
+    return resources_to_row(controller_resource_names(controller),
+                            &attempt->order.booking.resources, &ret_row->resources, ret_named);
 }
 
 struct claim_row claim_to_row(const struct controller *controller, job_id_t job, uint32_t task,
@@ -171,7 +172,7 @@ static enum given given_in_row(const struct controller *controller, const struct
 
 int job_spec_from_row(const struct controller *controller, const struct job_row *row,
                       struct job_spec *ret_spec) {
-    struct resource_names names = *controller_names(controller);
+    struct resource_names names = *controller_resource_names(controller);
     *ret_spec = (struct job_spec){
         .id = row->id,
         .name = row->name,
@@ -191,7 +192,7 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
         ret_spec->node = host->scheduled;
     }
     const int r = resources_from_row(&row->request, &names, &ret_spec->request);
-    return r == -ENOSPC || names.count > controller_names(controller)->count ? -ENXIO : r;
+    return r == -ENOSPC || names.count > controller_resource_names(controller)->count ? -ENXIO : r;
 }
 
 /* Where the row does not say who held it, its owner did. */

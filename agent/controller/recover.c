@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 
+#include "agent/controller/private.h"
 #include "agent/controller/scan.h"
 #include <assert.h>
 #include <string.h>
@@ -129,7 +130,7 @@ static int load_attempt(void *userdata, const void *data) {
     if (!job)
         return 0;
     const struct attempt_id id = {row->job, (uint32_t)row->task, (uint32_t)row->attempt};
-    struct resource_names names = *controller_names(controller);
+    struct resource_names names = *controller_resource_names(controller);
     struct task *task = find_task(controller, job, row->task);
     struct host *host = controller->options->host_named(controller->userdata, row->node);
     const int r = add_attempt(controller, task, host, id, row->queue, ATTEMPT_MISSING);
@@ -303,15 +304,16 @@ int recover_found(struct controller *controller, struct host *host, const struct
     attempt->stopping = node_stops_it ? report->stopping : order->stop.reason;
     if (report->pid != 0)
         attempt_started(controller, attempt, report);
-    return book(controller, attempt, node_stops_it ? report->kill_at : order->stop.kill_at);
+    const int r = book(controller, attempt, node_stops_it ? report->kill_at : order->stop.kill_at);
+    return r < 0 ? r : 1;
 }
 
 static void settle_attempt(struct controller *controller, struct attempt *attempt) {
     if (attempt->phase == ATTEMPT_MISSING) {
-        controller->has_missed_attempts = true;
-        const struct attempt_outcome outcome = attempt_blank_outcome(
-            attempt, END_NODE_LOST, "Its node was restarted, or lost its keeper, while it ran.");
-        attempt_ended(controller, attempt, &outcome);
+        struct host *host = attempt->host;
+        attempt_give_up(controller, attempt, END_NODE_LOST,
+                        "Its node was restarted, or lost its keeper, while it ran.",
+                        host->ops->last_seen ? host->ops->last_seen(host, attempt->order.id) : 0);
         return;
     }
 
@@ -366,8 +368,11 @@ static int offer_jobs(struct controller *controller) {
 int recover_finish(struct controller *controller, uint64_t incarnation) {
     hosts_load_drains(controller);
     int r = announcements_recover(controller, incarnation);
-    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
+    int n_missing = 0;
+    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {
+        n_missing += attempt->phase == ATTEMPT_MISSING;
         settle_attempt(controller, attempt);
+    }
     if (r == 0)
         r = offer_jobs(controller);
 
@@ -379,5 +384,5 @@ int recover_finish(struct controller *controller, uint64_t incarnation) {
     controller->has_recovered = true;
     save_begin(controller);
     dispatch_soon(controller);
-    return 0;
+    return n_missing;
 }

@@ -5,6 +5,7 @@
 #include "agent/controller/save.h"
 #include "base/array.h"
 
+#include "agent/controller/private.h"
 #include <inttypes.h>
 
 /* ---- Reading ---- */
@@ -74,6 +75,13 @@ static int read_jobs(struct revival *revival, struct store_reader *reader,
             r = read_tasks(stored, reader, task);
     }
     return r;
+}
+
+struct revival *revival_new(const struct controller *controller) {
+    struct revival *revival = calloc(1, sizeof(*revival));
+    if (revival)
+        revival->n_revivals_before = controller->n_revivals;
+    return revival;
 }
 
 int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task) {

@@ -24,6 +24,8 @@ struct revival {
     size_t capacity;
 };
 
+/* NULL without memory. */
+struct revival *revival_new(const struct controller *controller);
 /* On any thread. `task` is an index, or negative for all. */
 int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task);
 void revival_free(struct revival *revival);

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
+#include "agent/controller/private.h"
 #include <stdio.h>
 #include <string.h>
 

@@ -7,8 +7,6 @@
 
 #include "agent/controller/attempt.h"
 
-int saver_new(struct controller *controller);
-void saver_free(struct saver *saver);
 /* Nothing is written before this, so an agent that fails to start leaves the store as it was. */
 void save_begin(struct controller *controller);
 /* Blocks until all is written. A cluster's leader writes nothing more: its successor recovers. */

@@ -1,12 +1,12 @@
-/* Notices a database that was put back from a backup, on one machine. Its unfinished jobs may have
- * run since, and its next ids may have been given out.
+/* Private to the controller: notices a database that was put back from a backup, on one machine.
+ * Its unfinished jobs may have run since, and its next ids may have been given out.
  *
  * Each synced batch counts itself in the database, and afterwards in a small file beside it. That
  * file is not synced, so a power cut can only leave it behind the database. If it is ahead, or
  * missing, the database is not the one that was last used here. */
 #pragma once
 
-#include "agent/controller/controller.h"
+#include "agent/controller/private.h"
 
 struct stamp;
 

@@ -3,6 +3,7 @@
 #include "agent/controller/save.h"
 #include "base/clock.h"
 
+#include "agent/controller/private.h"
 #include <string.h>
 
 /* A user who goes on submitting is refused from memory for this long. */

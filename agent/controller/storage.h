@@ -14,9 +14,6 @@ enum {
     STORAGE_ATTEMPT_BYTES = 256
 };
 
-int storage_new(struct controller *controller);
-void storage_free(struct storage *storage);
-
 int64_t storage_bound_bytes(const struct controller *controller);
 void storage_charge(struct controller *controller, const struct owner *owner, int64_t bytes);
 /* By a count, never by an estimate alone. */

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
+#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>
@@ -51,7 +52,7 @@ static void log_submitted(const struct controller *controller, const struct job 
               "%s submitted job %" PRId64 " (%s) to queue %s: %" PRIu32 " %s of %s.", fields.user,
               job->id, job->name, fields.queue, job->indices.count,
               job->indices.count == 1 ? "task" : "tasks",
-              format_resources(controller_names(controller), &spec.request).text);
+              format_resources(controller_resource_names(controller), &spec.request).text);
 }
 
 static void on_saved(struct save_waiter *waiter, const char *failure) {
@@ -162,8 +163,13 @@ int submit_job(struct controller *controller, struct submission *submission,
     return 0;
 }
 
-void submit_streams(struct controller *controller, struct job *job, int *fds) {
-    assert(job->attachment && job->started == 0 && job->ended == 0);
+void submit_streams(struct controller *controller, job_id_t id, int *fds) {
+    struct job *job = job_find(controller, id);
+    assert(job && job->attachment && job->started == 0 && job->ended == 0);
     attachment_set_streams(job->attachment, fds);
     job_offer(controller, job);
+}
+
+job_id_t submit_find_token(const struct controller *controller, const char *token) {
+    return tokens_find(controller->tokens, token);
 }

@@ -30,4 +30,6 @@ int submit_job(struct controller *controller, struct submission *submission,
                struct admission *ret_admission);
 /* Takes over the streams of an attached job that has not started, which the agent loses when it
  * restarts. */
-void submit_streams(struct controller *controller, struct job *job, int *fds);
+void submit_streams(struct controller *controller, job_id_t id, int *fds);
+/* The job of an earlier submission with this token, or 0. */
+job_id_t submit_find_token(const struct controller *controller, const char *token);

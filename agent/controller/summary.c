@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "systemd/notify.h"
 
+#include "agent/controller/private.h"
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>

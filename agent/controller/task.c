@@ -1,5 +1,6 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/job.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 
 static uint64_t task_hash(const struct job *job, uint32_t number) {

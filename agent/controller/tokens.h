@@ -1,5 +1,5 @@
-/* The tokens of the latest submissions, so that a client whose answer was lost can ask again
- * without making a second job. */
+/* Private to the controller: the tokens of the latest submissions, so that a client whose answer
+ * was lost can ask again without making a second job. */
 #pragma once
 
 #include "base/vocabulary.h"

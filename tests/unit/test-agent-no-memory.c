@@ -155,17 +155,17 @@ static const char *call(const char *method, const char *expected, const char *fo
 static job_id_t submit(const char *command, const char *more) {
     static unsigned n_tokens;
     static const char key[] = "\"id\":";
-    const job_id_t before = rig.controller->last_job_id;
+    const job_id_t before = controller_last_job_id(rig.controller);
     const char *answer =
         call("Submit", key, "\"command\":[\"%s\"],\"directory\":\"/\",\"token\":\"%u\"%s", command,
              ++n_tokens, more);
     const job_id_t id = strtoll(strstr(answer, key) + strlen(key), NULL, 10);
-    assert_true(id > before && id == rig.controller->last_job_id);
+    assert_true(id > before && id == controller_last_job_id(rig.controller));
     return id;
 }
 
 static void wait_until_running(job_id_t id, uint32_t n_tasks) {
-    while (job_find(rig.controller, id)->counts[JOB_RUNNING] < n_tasks)
+    while (controller_find_job(rig.controller, id)->counts[JOB_RUNNING] < n_tasks)
         assert_true(sd_event_run(rig.event, PATIENCE_USEC) > 0);
 }
 

@@ -116,6 +116,7 @@ static const char *require_format(void *userdata, int format) {
     return remotes_require_format(userdata, format);
 }
 
+/* Returns how many of the stored attempts had no order. */
 static int recover(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
     /* Stored jobs have named these nodes, and we know nothing of them from before this moment. */
     LIST_FOREACH (struct remote, remote, &leader->remotes, link)
@@ -139,10 +140,9 @@ static int on_pause_over(UNUSED sd_event_source *source, UNUSED uint64_t usec, v
 
 /* An etcd that was emptied or restored lacks the orders of tasks that may still run. Only when
  * every old fence has passed is it safe to start any again. */
-static void pause_if_orders_were_lost(struct leader *leader) {
-    const usec_t since = leader->controller->has_missed_attempts
-                             ? leader->since
-                             : replica_log_replaced_at(leader->replica);
+static void pause_if_orders_were_lost(struct leader *leader, bool has_missed_attempts) {
+    const usec_t since =
+        has_missed_attempts ? leader->since : replica_log_replaced_at(leader->replica);
     const usec_t until = since + leader->context->config->cluster.lost_after;
     const usec_t now = now_monotonic();
     if (since == 0 || until <= now)
@@ -159,9 +159,8 @@ static void pause_if_orders_were_lost(struct leader *leader) {
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
     const struct context *context = leader->context;
-    int r = recover(leader, pairs, n_pairs);
-    if (r == 0)
-        r = server_new(context->event, NULL, &leader->server);
+    const int n_missed = recover(leader, pairs, n_pairs);
+    const int r = n_missed < 0 ? n_missed : server_new(context->event, NULL, &leader->server);
     if (r != 0)
         return r;
     server_serve(leader->server, (struct server_options){.context = context,
@@ -172,7 +171,7 @@ static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_
                                       .server = leader->server,
                                       .term = leader->term};
     timer_arm(leader->take_over_timer, USEC_NEVER);
-    pause_if_orders_were_lost(leader);
+    pause_if_orders_were_lost(leader, n_missed > 0);
     LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
         orders_replay(remote);
         remote_review(remote);

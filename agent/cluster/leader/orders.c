@@ -2,7 +2,6 @@
  * outcome is saved, so it is to the next leader what the node's record is to the next agent on one
  * machine. */
 #include "agent/cluster/leader/leader.h"
-#include "agent/controller/attempt.h"
 #include "agent/controller/recover.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -261,18 +260,11 @@ static usec_t last_seen_realtime(const struct remote *remote, const struct order
 
 static void end(const struct remote *remote, struct order_key *key, enum end_reason reason,
                 const char *what_happened) {
-    struct controller *controller = remote->leader->controller;
-    struct attempt *attempt = attempt_by_id(controller, key->order.id);
-    if (attempt)
-        attempt->last_seen_realtime = last_seen_realtime(remote, key);
+    const usec_t last_seen = last_seen_realtime(remote, key);
     key->is_over = true;
-    if (!attempt)
-        return;
     char message[CONFIG_NAME_LENGTH_MAX + 160];
     (void)snprintf(message, sizeof(message), "Node %s %s.", remote->host->name, what_happened);
-    const struct attempt_outcome outcome = attempt_blank_outcome(attempt, reason, message);
-    attempt->may_still_run = !key->order.is_fenced;
-    attempt_ended(controller, attempt, &outcome);
+    host_give_up_attempt(remote->host, key->order.id, reason, message, last_seen);
 }
 
 void orders_give_up(struct remote *remote) {
@@ -311,12 +303,12 @@ int orders_inherit(struct remote *remote, const char *name, const char *text, in
 
 static int recover_order(struct remote *remote, struct order_key *key) {
     struct controller *controller = remote->leader->controller;
-    terms_read_resources(key->terms, controller_names(controller), &key->order.booking);
+    terms_read_resources(key->terms, controller_resource_names(controller), &key->order.booking);
     key->is_void = key->order.is_fenced && key->created < remote->lost_revision;
     const int r = recover_found(controller, remote->host, &key->order, &key->report);
-    if (r == -EBADMSG || (r == 0 && !attempt_by_id(controller, key->order.id)))
+    if (r == -EBADMSG || r == 0)
         withdraw(remote, key);
-    return r == -EBADMSG ? 0 : r;
+    return r == -EBADMSG ? 0 : MIN(r, 0);
 }
 
 int orders_recover(struct remote *remote) {
