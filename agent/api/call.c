@@ -115,7 +115,7 @@ void call_reply_more(struct call *call, json_t *parameters) {
     AUTO_JSON json_t *answer = json_pack("{so sb}", "parameters", parameters, "continues", true);
     if (answer && call->remote)
         call->remote->answer(call->remote, answer, false);
-    if (answer && connection && !call->is_oneway && !connection->is_deaf &&
+    if (answer && connection && !call->is_oneway && !connection->client_has_gone &&
         connection->calls.next == &call->link && varlink_queued_bytes(&connection->stream) == 0 &&
         varlink_queue(&connection->stream, answer) == 0)
         connection_send_soon(connection);
@@ -145,7 +145,7 @@ void call_step_aside(struct call *call) {
 }
 
 bool call_is_abandoned(const struct call *call) {
-    return call->connection ? call->connection->is_deaf : !call->remote;
+    return call->connection ? call->connection->client_has_gone : !call->remote;
 }
 
 static void on_saved(struct save_waiter *waiter, const char *failure) {

@@ -67,10 +67,10 @@ static void abort_calls(struct connection *connection) {
     connection->is_working = was_working;
 }
 
-static void shut(struct connection *connection) {
+static void close_stream(struct connection *connection) {
     connection->source = sd_event_source_disable_unref(connection->source);
     varlink_stream_close(&connection->stream);
-    connection->input_has_ended = connection->is_deaf = true;
+    connection->input_has_ended = connection->client_has_gone = true;
 }
 
 /* For a fault that leaves us unable to find the next call. Earlier calls go unanswered, and an
@@ -82,7 +82,7 @@ static void refuse(struct connection *connection, const char *what, int64_t limi
                   json_sprintf("%s the limit of %" PRId64 " %s.", what, limit, unit));
     if (answer && connection->n_calls == 0 && varlink_queue(&connection->stream, answer) == 0)
         (void)varlink_flush(&connection->stream, NULL, 0);
-    shut(connection);
+    close_stream(connection);
 }
 
 static bool can_start_call(const struct connection *connection) {
@@ -92,7 +92,7 @@ static bool can_start_call(const struct connection *connection) {
     return connection->source && (!last || last->is_finished || last->has_stepped_aside) &&
            connection->n_calls < CALLS_UNDER_WAY_MAX &&
            connection->call_bytes < CALL_BYTES_UNDER_WAY_MAX &&
-           (connection->is_deaf ||
+           (connection->client_has_gone ||
             varlink_queued_bytes(&connection->stream) < UNREAD_ANSWER_BYTES_MAX);
 }
 
@@ -101,25 +101,26 @@ static void collect_answers(struct connection *connection) {
         if (!call->is_finished)
             return;
         /* With no answer to give, only closing tells the client. */
-        if (!call->is_oneway && !connection->is_deaf &&
+        if (!call->is_oneway && !connection->client_has_gone &&
             (!call->answer || varlink_queue(&connection->stream, call->answer) < 0))
-            shut(connection);
+            close_stream(connection);
         call_free(call);
     }
 }
 
 static void watch(struct connection *connection) {
     const bool can_start = can_start_call(connection);
-    const bool has_output = !connection->is_deaf && varlink_queued_bytes(&connection->stream) > 0;
+    const bool has_output =
+        !connection->client_has_gone && varlink_queued_bytes(&connection->stream) > 0;
     /* A socket is nearly always writable, which brings us back for calls that are already read. */
     const uint32_t events =
         (can_start && !connection->input_has_ended ? EPOLLIN : 0) |
         (has_output || (can_start && varlink_has_input(&connection->stream)) ? EPOLLOUT : 0);
     /* A hang-up is reported whatever we ask for, so it is enough to hear of it once. */
-    const bool is_on = events != 0 || !connection->is_deaf;
+    const bool is_on = events != 0 || !connection->client_has_gone;
     if (sd_event_source_set_io_events(connection->source, events) < 0 ||
         sd_event_source_set_enabled(connection->source, is_on ? SD_EVENT_ON : SD_EVENT_OFF) < 0)
-        shut(connection);
+        close_stream(connection);
 }
 
 void connection_send_soon(struct connection *connection) {
@@ -128,8 +129,8 @@ void connection_send_soon(struct connection *connection) {
 }
 
 static void send_answers(struct connection *connection) {
-    const int r = connection->is_deaf ? 0 : varlink_flush(&connection->stream, NULL, 0);
-    connection->is_deaf |= r < 0 && r != -EAGAIN;
+    const int r = connection->client_has_gone ? 0 : varlink_flush(&connection->stream, NULL, 0);
+    connection->client_has_gone |= r < 0 && r != -EAGAIN;
 }
 
 /* Sends what is ready, and may free the connection. Starts no call. */
@@ -138,7 +139,7 @@ static void connection_update(struct connection *connection) {
     send_answers(connection);
     if (connection->source)
         watch(connection);
-    if (connection->is_deaf) {
+    if (connection->client_has_gone) {
         abort_calls(connection);
         collect_answers(connection);
         if (connection->source)
@@ -148,12 +149,12 @@ static void connection_update(struct connection *connection) {
     charge(connection, stream->input.end - stream->input.start + varlink_queued_bytes(stream) +
                            connection->call_bytes);
     if (connection->n_calls == 0 && connection->input_has_ended && !varlink_has_input(stream) &&
-        (connection->is_deaf || varlink_queued_bytes(stream) == 0))
+        (connection->client_has_gone || varlink_queued_bytes(stream) == 0))
         connection_free(connection);
 }
 
 void connection_close(struct connection *connection) {
-    shut(connection);
+    close_stream(connection);
     connection_update(connection);
 }
 
@@ -218,7 +219,7 @@ static bool serve_one(struct connection *connection) {
 static int on_ready(UNUSED sd_event_source *source, UNUSED int fd, uint32_t events,
                     void *userdata) {
     struct connection *connection = userdata;
-    connection->is_deaf |= (events & (EPOLLHUP | EPOLLERR)) != 0;
+    connection->client_has_gone |= (events & (EPOLLHUP | EPOLLERR)) != 0;
     connection->is_working = true;
     send_answers(connection);
     /* One step reads, and the next starts the call. */

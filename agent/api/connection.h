@@ -40,7 +40,7 @@ struct connection {
     size_t call_bytes;
     size_t charged_bytes;
     bool input_has_ended;
-    bool is_deaf; /* the client has gone: what it sent is still done, but not answered */
+    bool client_has_gone; /* the client has gone: what it sent is still done, but not answered */
     bool is_working;
 };
 

@@ -63,7 +63,7 @@ static void add_host_problems(json_t **problems, const struct host *host) {
     struct sched_node_report node;
     sched_report_node(host->scheduled, &node);
     const bool is_down = host->state == NODE_UNHEALTHY || host->state == NODE_LOST;
-    if (is_down && !host->is_excused && !save_failure(host->controller))
+    if (is_down && !host->is_expected_back && !save_failure(host->controller))
         add_problem(problems, host->state == NODE_LOST ? "node-lost" : "node-unhealthy", host,
                     "Node %s is %s: %s.", host->name, node_state_names[host->state],
                     host_cause(host).text);

@@ -1,7 +1,7 @@
 /* Retry: the failed tasks of a job, and with them the jobs that its failure cancelled. */
+#include "agent/controller/retry.h"
 #include "agent/api/job-json.h"
 #include "agent/api/request.h"
-#include "agent/controller/revive.h"
 
 #include <inttypes.h>
 
@@ -9,17 +9,16 @@ enum {
     DEPENDENTS_NAMED = 5
 };
 
-static void free_revival(void *userdata) {
-    revival_free(userdata);
+static void free_retry(void *userdata) {
+    retry_free(userdata);
 }
 
-static void read_revival(struct call *call, struct store_reader *reader) {
-    struct revival *revival = call->userdata;
-    if (revival_read(revival, reader, call_integer(call, "id", 0), call_integer(call, "task", -1)) <
-        0)
+static void read_retry(struct call *call, struct store_reader *reader) {
+    struct retry *retry = call->userdata;
+    if (retry_read(retry, reader, call_integer(call, "id", 0), call_integer(call, "task", -1)) < 0)
         return;
-    call->result = revival->n_jobs == 0 ? json_object()
-                                        : json_pack("{so}", "job", job_json(revival->jobs[0].row));
+    call->result =
+        retry->n_jobs == 0 ? json_object() : json_pack("{so}", "job", job_json(retry->jobs[0].row));
 }
 
 static struct actor actor_for(const struct call *call, const struct job_row *row) {
@@ -28,8 +27,8 @@ static struct actor actor_for(const struct call *call, const struct job_row *row
 }
 
 /* If the job is not queued again, returns false and the admission says why. */
-static bool revive_dependent(struct call *call, const struct stored_job *stored,
-                             struct admission *ret_admission) {
+static bool retry_dependent(struct call *call, const struct stored_job *stored,
+                            struct admission *ret_admission) {
     const struct actor actor = actor_for(call, stored->row);
     struct job_spec spec;
     if (actor.authority == AUTHORITY_NONE)
@@ -37,21 +36,21 @@ static bool revive_dependent(struct call *call, const struct stored_job *stored,
                                 "It belongs to %s, who can retry it.", stored->row->user);
     if (!stored_job_get_spec(call->controller, stored, &spec, ret_admission))
         return false;
-    const int64_t count = stored_job_revive(call->controller, stored, &actor, &spec, ret_admission);
+    const int64_t count = stored_job_retry(call->controller, stored, &actor, &spec, ret_admission);
     if (count < 0)
         return admission_refuse(ret_admission, ADMISSION_REFUSED, "%s.", strerror((int)-count));
     return count > 0;
 }
 
-static void revive_dependents(struct call *call, const struct revival *revival, json_t *notes) {
+static void retry_dependents(struct call *call, const struct retry *retry, json_t *notes) {
     size_t n_revived = 0;
     size_t n_left = 0;
-    for (size_t i = 1; i < revival->n_jobs; i++) {
-        const struct stored_job *stored = &revival->jobs[i];
+    for (size_t i = 1; i < retry->n_jobs; i++) {
+        const struct stored_job *stored = &retry->jobs[i];
         struct admission admission = {0};
-        if (!stored_job_is_revivable(stored))
+        if (!stored_job_is_retryable(stored))
             continue;
-        if (!revive_dependent(call, stored, &admission)) {
+        if (!retry_dependent(call, stored, &admission)) {
             if (++n_left <= DEPENDENTS_NAMED)
                 notes_add(notes, "Job %" PRId64 " stays cancelled. %s", stored->row->id,
                           admission.message);
@@ -66,23 +65,23 @@ static void revive_dependents(struct call *call, const struct revival *revival, 
         notes_add(notes, "%zu more jobs stay cancelled.", n_left - DEPENDENTS_NAMED);
 }
 
-static void revive(struct call *call, const struct revival *revival) {
-    const struct stored_job *stored = &revival->jobs[0];
+static void retry_jobs(struct call *call, const struct retry *retry) {
+    const struct stored_job *stored = &retry->jobs[0];
     const struct actor actor = actor_for(call, stored->row);
     struct admission admission = {0};
     struct job_spec spec;
     int64_t count = 0;
-    if (stored_job_is_revivable(stored) &&
+    if (stored_job_is_retryable(stored) &&
         stored_job_get_spec(call->controller, stored, &spec, &admission)) {
         if (!request_read(call, &spec))
             return;
-        count = stored_job_revive(call->controller, stored, &actor, &spec, &admission);
+        count = stored_job_retry(call->controller, stored, &actor, &spec, &admission);
     }
     if (!call_check_admission(call, (int)MIN(count, 0), &admission))
         return;
     json_t *notes = admission_notes(&admission);
     if (count > 0)
-        revive_dependents(call, revival, notes);
+        retry_dependents(call, retry, notes);
     json_decref(call->result);
     call->result = json_pack("{sI so*}", "changed", (json_int_t)count, "notes", notes);
     call_after_save(call, call_reply_result);
@@ -91,31 +90,31 @@ static void revive(struct call *call, const struct revival *revival) {
 static void start_retry(struct call *call);
 
 static void finish_retry(struct call *call) {
-    const struct revival *revival = call->userdata;
+    const struct retry *retry = call->userdata;
     uint32_t number;
     if (!call_check_stored_job(call, true, &number))
         return;
-    const struct job_row *row = revival->jobs[0].row;
+    const struct job_row *row = retry->jobs[0].row;
     if (save_failure(call->controller))
         call_fail(call, ERROR_FAILED, "The agent cannot write its database: %s. Try again later.",
                   save_failure(call->controller));
-    else if (revival_is_stale(call->controller, revival))
+    else if (retry_is_stale(call->controller, retry))
         start_retry(call);
     else if (call_count_storage(call, (uid_t)row->uid, row->user, start_retry))
-        revive(call, revival);
+        retry_jobs(call, retry);
 }
 
 static void start_retry(struct call *call) {
-    struct revival *revival = revival_new(call->controller);
-    if (!revival) {
+    struct retry *retry = retry_new(call->controller);
+    if (!retry) {
         call_fail_errno(call, -ENOMEM);
         return;
     }
     if (call->userdata)
-        revival_free(call->userdata);
-    call->userdata = revival;
-    call->free_userdata = free_revival;
-    call_query(call, read_revival, finish_retry);
+        retry_free(call->userdata);
+    call->userdata = retry;
+    call->free_userdata = free_retry;
+    call_query(call, read_retry, finish_retry);
 }
 
 const struct method method_retry = {

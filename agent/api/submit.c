@@ -401,7 +401,7 @@ const struct method method_submit = {
 };
 
 /* The caller's agent, which keeps the streams, takes this out of the answer. */
-static json_t *advise_node(const struct job *job) {
+static json_t *attachment_json(const struct job *job) {
     return json_pack("{ss sb}", "caller", attachment_describe(job->attachment), "needs_streams",
                      job->started == 0 && job->ended == 0);
 }
@@ -418,7 +418,7 @@ static void attach(struct call *call) {
         give_streams(call, job);
     (void)call_take_fds(call); /* if they were not needed, they close with the call */
     const bool is_remote = controller_options(call->controller)->has_remote_callers;
-    call_reply(call, job && job->attachment && is_remote ? advise_node(job) : json_object());
+    call_reply(call, job && job->attachment && is_remote ? attachment_json(job) : json_object());
 }
 
 const struct method method_attach = {

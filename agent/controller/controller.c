@@ -78,7 +78,7 @@ void controller_free(struct controller *controller) {
     hash_clear(&controller->hosts_by_name);
 
     for (int i = 0; i < OPERATION_COUNT; i++)
-        task_indices_clear(&controller->departed[i].indices);
+        task_indices_clear(&controller->ended_arrays[i].indices);
     json_decref(controller->settings);
     tokens_free(controller->tokens);
     storage_free(controller->storage);

@@ -15,7 +15,7 @@ static int add(struct job *prerequisite, struct job *dependent, enum dependency_
         .next = prerequisite->dependents,
         .prerequisite = prerequisite->id,
         .dependent = dependent->id,
-        .revival = dependent->revival,
+        .generation = dependent->generation,
         .kind = kind,
     };
     prerequisite->dependents = dependency;
@@ -98,7 +98,7 @@ void dependency_cancel(struct controller *controller, struct job *dependent, job
 
 static void resolve(struct controller *controller, const struct dependency *dependency) {
     struct job *dependent = job_find(controller, dependency->dependent);
-    if (!dependent || dependent->ended != 0 || dependent->revival != dependency->revival)
+    if (!dependent || dependent->ended != 0 || dependent->generation != dependency->generation)
         return;
     if (dependency_check(dependency->kind, dependency->outcome) == DEPENDENCY_FAILED) {
         dependency_cancel(controller, dependent, dependency->prerequisite, dependency->outcome);

@@ -13,8 +13,8 @@ struct dependency {
     struct dependency *next;
     struct list due_link;
     job_id_t prerequisite;
-    job_id_t dependent; /* by id, since it may be cancelled and gone first */
-    uint32_t revival;   /* the dependent's: one that has come back since has new dependencies */
+    job_id_t dependent;  /* by id, since it may be cancelled and gone first */
+    uint32_t generation; /* the dependent's: one that has come back since has new dependencies */
     enum dependency_kind kind;
     enum job_state outcome;
 };

@@ -163,7 +163,7 @@ static enum node_state assess(const struct host *host) {
 
 static void tell_core(struct host *host) {
     struct controller *controller = host->controller;
-    const bool is_away = host->is_excused && !host->is_draining;
+    const bool is_away = host->is_expected_back && !host->is_draining;
     const enum node_state state = is_away ? NODE_ACTIVE : host->state;
     if (state == host->scheduled_state && is_away == host->is_scheduled_away)
         return;
@@ -198,8 +198,8 @@ void host_set_condition(struct host *host, enum node_state condition, const char
     review(host);
 }
 
-void host_set_excused(struct host *host, bool is_excused) {
-    host->is_excused = is_excused;
+void host_set_expected_back(struct host *host, bool is_expected_back) {
+    host->is_expected_back = is_expected_back;
 }
 
 static void set_pressure(struct host *host, bool short_of_memory) {

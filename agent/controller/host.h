@@ -33,7 +33,7 @@ struct host {
 
     enum node_state condition;
     struct host_cause condition_cause;
-    bool is_excused;
+    bool is_expected_back;
     bool config_differs; /* from the leader's */
     bool config_refused; /* it serves with its last good one */
     bool is_draining;
@@ -72,7 +72,7 @@ void host_set_condition(struct host *host, enum node_state condition, const char
 /* A host that is expected back in a moment gets no new task, but still counts toward the
  * guarantees. Otherwise each restart of an agent could set off reclaims on the other nodes. This
  * takes effect with the next condition. */
-void host_set_excused(struct host *host, bool is_excused);
+void host_set_expected_back(struct host *host, bool is_expected_back);
 /* Why it is not active. */
 struct host_cause host_cause(const struct host *host);
 

@@ -203,15 +203,16 @@ int job_set_spec(struct controller *controller, struct job *job, const struct jo
     return 0;
 }
 
-static void note_departure(struct controller *controller, const struct job *job) {
+static void note_ended_array(struct controller *controller, const struct job *job) {
     struct sched_health health;
     sched_report_health(controller->sched, &health);
     for (int i = 0; i < OPERATION_COUNT; i++) {
-        struct departed_job *departed = &controller->departed[i];
+        struct ended_array *ended_arrays = &controller->ended_arrays[i];
         if (health.operations[i].last_job != job->id)
             continue;
-        task_indices_clear(&departed->indices);
-        departed->id = task_indices_copy(job->indices, &departed->indices) == 0 ? job->id : 0;
+        task_indices_clear(&ended_arrays->indices);
+        ended_arrays->id =
+            task_indices_copy(job->indices, &ended_arrays->indices) == 0 ? job->id : 0;
     }
 }
 
@@ -220,14 +221,14 @@ uint32_t job_index_of_task(const struct controller *controller, job_id_t id, uin
     if (job)
         return task_index(job->indices, number);
     for (int i = 0; i < OPERATION_COUNT; i++)
-        if (id != 0 && controller->departed[i].id == id)
-            return task_index(controller->departed[i].indices, number);
+        if (id != 0 && controller->ended_arrays[i].id == id)
+            return task_index(controller->ended_arrays[i].indices, number);
     return number;
 }
 
 void job_free(struct controller *controller, struct job *job) {
     if (job->indices.is_array)
-        note_departure(controller, job);
+        note_ended_array(controller, job);
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
         task_free(controller, task);
     if (job->scheduled)

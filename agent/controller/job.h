@@ -71,7 +71,7 @@ struct job {
     uint32_t n_attempts_in_memory;
     uint32_t n_unmet_dependencies;
     uint32_t retries;
-    uint32_t revival;    /* 0, or the controller's `n_revivals` when a retry brought it back */
+    uint32_t generation; /* 0, or the controller's `last_generation` when a retry brought it back */
     uint16_t weight_kib; /* about what it takes on disk and in etcd, without its tasks */
     enum job_state untouched_state : 8; /* waiting, held or cancelled: done to the whole */
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */

@@ -125,7 +125,8 @@ static struct task *release(struct controller *controller, struct attempt *attem
     return task;
 }
 
-static void move_on(struct controller *controller, struct task *task, enum job_state state) {
+static void set_state_after(struct controller *controller, struct task *task,
+                            enum job_state state) {
     task->requeued = now_realtime();
     if (state == JOB_WAITING)
         task_requeue(controller, task);
@@ -142,7 +143,7 @@ static void forget_unstarted(struct controller *controller, struct attempt *atte
     attempt_remove(controller, attempt);
     if (task->is_cancelling)
         job_note_failure(task->job, 1, END_CANCELLED, NULL);
-    move_on(controller, task, task->is_cancelling ? JOB_CANCELLED : JOB_WAITING);
+    set_state_after(controller, task, task->is_cancelling ? JOB_CANCELLED : JOB_WAITING);
 }
 
 void attempt_ended(struct controller *controller, struct attempt *attempt,
@@ -167,7 +168,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     task->awaits_save = true;
     if (is_postponed) {
         log_postponed(attempt);
-        move_on(controller, task, JOB_WAITING);
+        set_state_after(controller, task, JOB_WAITING);
         return;
     }
     const enum job_state state = decide_task(task, attempt);
@@ -177,7 +178,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
         job_note_failure(task->job,
                          outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),
                          outcome->reason, attempt->message);
-    move_on(controller, task, state);
+    set_state_after(controller, task, state);
 }
 
 void attempt_give_up(struct controller *controller, struct attempt *attempt, enum end_reason reason,

@@ -24,8 +24,8 @@ struct controller {
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
     size_t n_postponed_jobs;
-    uint32_t n_revivals; /* lets a retry see that another overtook it */
-    int64_t weight_kib;  /* of all jobs in memory */
+    uint32_t last_generation; /* lets a retry see that another overtook it */
+    int64_t weight_kib;       /* of all jobs in memory */
     struct hash_table jobs;
     struct hash_table tasks;
     struct hash_table attempts;
@@ -46,10 +46,10 @@ struct controller {
     struct statistics statistics;
 
     /* The arrays that have left memory and that the core's health record still names. */
-    struct departed_job {
+    struct ended_array {
         job_id_t id;
         struct task_indices indices;
-    } departed[OPERATION_COUNT];
+    } ended_arrays[OPERATION_COUNT];
 
     struct list due_dependencies;
     bool is_resolving_dependencies;

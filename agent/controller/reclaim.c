@@ -93,7 +93,7 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
                        action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
 }
 
-static void pardon(struct controller *controller, struct attempt *attempt) {
+static void call_off_reclaim(struct controller *controller, struct attempt *attempt) {
     const struct log_fields fields = attempt_log_fields(attempt);
     log_event(EVENT_RECLAIM_DROPPED, &fields, "Sparing %s of %s: nobody needs its room any more.",
               attempt_label(attempt).text, fields.user);
@@ -146,7 +146,7 @@ void reclaim_act_on_run(struct controller *controller, const struct sched_action
     if (action->kind == SCHED_WARN || action->kind == SCHED_KILL)
         stop_victim(controller, attempt, action);
     else if (action->kind == SCHED_PARDON)
-        pardon(controller, attempt);
+        call_off_reclaim(controller, attempt);
     else if (action->kind == SCHED_SUSPEND || action->kind == SCHED_RESUME)
         set_suspended(controller, attempt, action);
     else if (action->kind == SCHED_OBSERVE)

@@ -44,7 +44,7 @@ static bool read_file(struct stamp *stamp) {
     return true;
 }
 
-static void hold_back_restored_jobs(struct controller *controller) {
+static void drain_for_restored_jobs(struct controller *controller) {
     struct host *host = LIST_FIRST(&controller->hosts, struct host, link);
     if (controller->jobs.count == 0 || !host)
         return;
@@ -69,7 +69,7 @@ static int compare_with_database(struct stamp *stamp) {
     if (is_new && n_stored > 0)
         stamp->n_saves = n_stored + 1; /* ahead, in case this agent ends before its first save */
     if (stamp->n_saves > n_stored)
-        hold_back_restored_jobs(stamp->controller);
+        drain_for_restored_jobs(stamp->controller);
     stamp->n_saves = MAX(stamp->n_saves, n_stored);
     if (!is_new)
         return 0;

@@ -29,7 +29,7 @@ int caller_describe(const struct context *context, pid_t pid,
     return 0;
 }
 
-static int tell(UNUSED sd_event_source *source, void *userdata) {
+static int on_ended(UNUSED sd_event_source *source, void *userdata) {
     struct caller *caller = userdata;
     caller->source = sd_event_source_disable_unref(caller->source);
     close_fd(&caller->pid_fd);
@@ -39,7 +39,7 @@ static int tell(UNUSED sd_event_source *source, void *userdata) {
 
 static int on_exited(sd_event_source *source, UNUSED int fd, UNUSED uint32_t events,
                      void *userdata) {
-    return tell(source, userdata);
+    return on_ended(source, userdata);
 }
 
 /* The descriptor comes first: whatever /proc then shows is this process, or this one has ended. */
@@ -65,7 +65,7 @@ int caller_watch(const struct context *context, const char *description,
         r = sd_event_add_io(context->event, &caller->source, caller->pid_fd, EPOLLIN, on_exited,
                             caller);
     else if (r == -ESRCH)
-        r = sd_event_add_defer(context->event, &caller->source, tell, caller);
+        r = sd_event_add_defer(context->event, &caller->source, on_ended, caller);
     if (r < 0)
         return r;
     *ret_caller = MOVE(caller);

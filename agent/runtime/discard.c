@@ -10,7 +10,7 @@ enum {
 };
 
 /* It exists while its thread does. */
-struct bin {
+struct closer {
     struct list link;
     uid_t uid;
     int *fds;
@@ -19,66 +19,66 @@ struct bin {
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct list bins = {&bins, &bins};
+static struct list closers = {&closers, &closers};
 
-static struct bin *find_bin(uid_t uid) {
-    LIST_FOREACH (struct bin, bin, &bins, link)
-        if (bin->uid == uid)
-            return bin;
+static struct closer *find_closer(uid_t uid) {
+    LIST_FOREACH (struct closer, closer, &closers, link)
+        if (closer->uid == uid)
+            return closer;
     return NULL;
 }
 
-static void *empty_bin(void *userdata) {
-    struct bin *bin = userdata;
+static void *close_all(void *userdata) {
+    struct closer *closer = userdata;
     pthread_mutex_lock(&mutex);
-    while (bin->n_fds > 0) {
-        int fd = bin->fds[--bin->n_fds];
+    while (closer->n_fds > 0) {
+        int fd = closer->fds[--closer->n_fds];
         pthread_mutex_unlock(&mutex);
         close_fd(&fd);
         pthread_mutex_lock(&mutex);
     }
-    list_remove(&bin->link);
-    free(bin->fds);
-    free(bin);
+    list_remove(&closer->link);
+    free(closer->fds);
+    free(closer);
     pthread_mutex_unlock(&mutex);
     return NULL;
 }
 
 /* The thread inherits the loop's mask, in which every signal that we handle is blocked. */
-static struct bin *start_bin(uid_t uid) {
-    AUTO_FREE struct bin *bin = calloc(1, sizeof(*bin));
+static struct closer *start_closer(uid_t uid) {
+    AUTO_FREE struct closer *closer = calloc(1, sizeof(*closer));
     pthread_attr_t attributes;
     pthread_t thread;
-    if (!bin || pthread_attr_init(&attributes) != 0)
+    if (!closer || pthread_attr_init(&attributes) != 0)
         return NULL;
     (void)pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     (void)pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    const int error = pthread_create(&thread, &attributes, empty_bin, bin);
+    const int error = pthread_create(&thread, &attributes, close_all, closer);
     pthread_attr_destroy(&attributes);
     if (error != 0)
         return NULL;
-    bin->uid = uid;
-    list_append(&bins, &bin->link);
-    return MOVE(bin);
+    closer->uid = uid;
+    list_append(&closers, &closer->link);
+    return MOVE(closer);
 }
 
 void discard_fd(uid_t sender, int *fd) {
     if (*fd < 0)
         return;
     pthread_mutex_lock(&mutex);
-    struct bin *bin = find_bin(sender);
-    if (!bin)
-        bin = start_bin(sender);
-    if (bin && ARRAY_RESERVE(bin->fds, bin->capacity, bin->n_fds + 1) == 0)
-        bin->fds[bin->n_fds++] = move_fd(fd);
+    struct closer *closer = find_closer(sender);
+    if (!closer)
+        closer = start_closer(sender);
+    if (closer && ARRAY_RESERVE(closer->fds, closer->capacity, closer->n_fds + 1) == 0)
+        closer->fds[closer->n_fds++] = move_fd(fd);
     pthread_mutex_unlock(&mutex);
     close_fd(fd); /* without memory, the risk of blocking is the lesser evil */
 }
 
 bool discard_is_backed_up(uid_t sender) {
     pthread_mutex_lock(&mutex);
-    const struct bin *bin = find_bin(sender);
-    const bool is_backed_up = bin && bin->n_fds > DISCARD_BACKLOG_MAX;
+    const struct closer *closer = find_closer(sender);
+    const bool is_backed_up = closer && closer->n_fds > DISCARD_BACKLOG_MAX;
     pthread_mutex_unlock(&mutex);
     return is_backed_up;
 }

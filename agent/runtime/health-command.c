@@ -65,7 +65,7 @@ static void end_run(struct health_command *check) {
     close_fd(&check->output_fd);
 }
 
-static void judge(struct health_command *check, const siginfo_t *status) {
+static void take_verdict(struct health_command *check, const siginfo_t *status) {
     char output[OUTPUT_READ_BYTES] = "";
     const ssize_t length = pread(check->output_fd, output, sizeof(output) - 1, 0);
     output[MAX(length, 0)] = '\0';
@@ -89,7 +89,7 @@ static int on_ended(UNUSED sd_event_source *source, UNUSED int fd, UNUSED uint32
     struct health_command *check = userdata;
     siginfo_t status = {0};
     if (waitid(P_PID, (id_t)check->pid, &status, WEXITED | WNOWAIT) == 0 && !check->is_outdated)
-        judge(check, &status);
+        take_verdict(check, &status);
     end_run(check);
     timer_arm(check->timer, !check->command ? USEC_NEVER
                                             : usec_add(now_monotonic(),

@@ -13,13 +13,13 @@
 /* After a term that never got to serving, others get their turn. */
 #define FAILED_TERM_DELAY_USEC (3 * USEC_PER_SEC)
 
-static void on_stood(void *userdata, UNUSED const struct etcd_reply *reply) {
+static void on_ran(void *userdata, UNUSED const struct etcd_reply *reply) {
     const struct election *election = userdata;
     /* Whoever has won, the key will say so. */
     timer_arm(election->timer, now_monotonic() + RETRY_USEC);
 }
 
-static int stand(struct election *election) {
+static int run_for_leader(struct election *election) {
     struct session *session = election->session;
     AUTO_JSON json_t *description = leader_describe(session->context);
     AUTO_FREE char *value = description ? json_dumps(description, JSON_COMPACT) : NULL;
@@ -32,7 +32,7 @@ static int stand(struct election *election) {
     etcd_txn_put(txn, session_key(session, "log/" LOG_ELECTED).text, session->context->node_name,
                  0);
     return etcd_commit(session->etcd, txn,
-                       (struct etcd_call){SESSION_REQUEST_USEC, on_stood, election});
+                       (struct etcd_call){SESSION_REQUEST_USEC, on_ran, election});
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
@@ -45,7 +45,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
             election->stand_at + (replica_has_gaps(election->replica) ? GAPS_DELAY_USEC : 0));
     if (now < due)
         timer_arm(election->timer, due);
-    else if (!replica_is_ready(election->replica) || stand(election) < 0)
+    else if (!replica_is_ready(election->replica) || run_for_leader(election) < 0)
         timer_arm(election->timer, now + RETRY_USEC / 4);
     return 0;
 }

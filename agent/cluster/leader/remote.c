@@ -17,7 +17,7 @@
 #include <stdio.h>
 
 /* Longer than a restart of an agent, or than all of them need to come back after an outage. */
-#define EXCUSED_USEC (10 * USEC_PER_SEC)
+#define EXPECTED_BACK_USEC (10 * USEC_PER_SEC)
 /* A rebooted node waits this long for tasks, in case it is about to reboot again. */
 #define REBOOTED_USEC (5 * USEC_PER_SEC)
 #define RETRY_USEC USEC_PER_SEC
@@ -202,21 +202,22 @@ static usec_t give_up_if_due(struct remote *remote, usec_t now) {
 }
 
 static usec_t set_absent(const struct remote *remote, usec_t now) {
-    const usec_t excused_until = remote->absent_since + EXCUSED_USEC;
+    const usec_t expected_until = remote->absent_since + EXPECTED_BACK_USEC;
     const bool may_have_tasks = remote->is_alive || (remote->was_present && !remote->is_lost);
-    const bool is_excused = now < excused_until && may_have_tasks && !remote->host->status.fault[0];
+    const bool is_expected_back =
+        now < expected_until && may_have_tasks && !remote->host->status.fault[0];
     char cause[128];
     (void)snprintf(cause, sizeof(cause), "it has been out of touch with etcd for over %s",
                    format_duration(remote->is_lost
                                        ? remote->leader->context->config->cluster.lost_after
                                        : SESSION_LEASE_USEC)
                        .text);
-    host_set_excused(remote->host, is_excused);
+    host_set_expected_back(remote->host, is_expected_back);
     if (remote->is_stopped)
         host_set_condition(remote->host, NODE_SHUTDOWN, "its agent was stopped");
     else
         host_set_condition(remote->host, remote->is_lost ? NODE_LOST : NODE_UNHEALTHY, cause);
-    return is_excused ? excused_until : USEC_NEVER;
+    return is_expected_back ? expected_until : USEC_NEVER;
 }
 
 /* Returns when to come back. */
@@ -227,7 +228,7 @@ static usec_t set_condition(const struct remote *remote, usec_t now) {
         remote->profile_revision == 0)
         return set_absent(remote, now);
     const bool has_rebooted = now < remote->rebooted_until;
-    host_set_excused(host, status->is_checking && !status->fault[0] && !has_rebooted);
+    host_set_expected_back(host, status->is_checking && !status->fault[0] && !has_rebooted);
     if (has_rebooted)
         host_set_condition(host, NODE_REBOOTED, "it has just come back without its tasks");
     else if (status->fault[0])

@@ -10,7 +10,7 @@ struct attached_job {
     struct attached_jobs *attached_jobs;
     job_id_t job;
     struct caller *caller;
-    bool is_cut;
+    bool caller_has_ended;
     bool needs_no_streams;
     uid_t sender;
     int streams[CALLER_FDS_MAX];
@@ -42,13 +42,13 @@ static int ask(struct attached_job *attached_job, const char *method) {
                   (json_int_t)attached_job->job, "peer", "name", "capsched", "operator", true);
     rpc_client_withdraw(&attached_job->request);
     attached_job->request =
-        (struct rpc_request){.is_patient = true, .is_repeatable = true, .answer = on_answer};
+        (struct rpc_request){.waits = true, .is_repeatable = true, .answer = on_answer};
     return rpc_client_send(attached_job->attached_jobs->rpc_client, &attached_job->request, call);
 }
 
 static void on_caller_ended(void *userdata) {
     struct attached_job *attached_job = userdata;
-    attached_job->is_cut = true;
+    attached_job->caller_has_ended = true;
     attached_job_close_streams(attached_job);
     attached_job->attached_jobs->changed(attached_job->attached_jobs->userdata, attached_job->job);
     /* If this fails, the job's order makes a new tether, which is cut at once. */
@@ -82,8 +82,8 @@ struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_i
     return NULL;
 }
 
-bool attached_job_is_cut(const struct attached_job *attached_job) {
-    return attached_job->is_cut;
+bool attached_job_caller_has_ended(const struct attached_job *attached_job) {
+    return attached_job->caller_has_ended;
 }
 
 void attached_job_set_streams(struct attached_job *attached_job, uid_t sender,

@@ -35,7 +35,7 @@ static struct key call_key(const struct rpc_request *request) {
     return session_key(session, "from/%s/call/%s", session->context->node_name, request->name);
 }
 
-static void post(struct rpc_request *request) {
+static void send_to_leader(struct rpc_request *request) {
     struct rpc_client *rpc_client = request->rpc_client;
     struct session *session = rpc_client->session;
     (void)snprintf(request->name, sizeof(request->name), "%" PRId64 "-%" PRIu64,
@@ -89,8 +89,7 @@ static void fail(struct rpc_request *request, const char *cause, const char *adv
 }
 
 static bool may_send(const struct rpc_request *request) {
-    return request->is_patient ||
-           request->n_leaders < (request->is_repeatable ? LEADERS_TRIED_MAX : 1);
+    return request->waits || request->n_leaders < (request->is_repeatable ? LEADERS_TRIED_MAX : 1);
 }
 
 static void fail_if_late(struct rpc_request *request, usec_t now) {
@@ -102,7 +101,7 @@ static void fail_if_late(struct rpc_request *request, usec_t now) {
     } else if (!may_send(request)) {
         fail(request, "One leader after another has stepped down without answering",
              "Their journals have the cause.");
-    } else if (request->is_patient) {
+    } else if (request->waits) {
         return;
     } else if (!session->is_up && now >= session->down_since + ETCD_PATIENCE_USEC) {
         (void)snprintf(cause, sizeof(cause), "Node %s %s: %s", session->context->node_name,
@@ -138,7 +137,7 @@ void rpc_client_set_term(struct rpc_client *rpc_client, int64_t term, int64_t le
     LIST_FOREACH (struct rpc_request, request, &rpc_client->requests, link) {
         take_back(request);
         if (term != 0 && may_send(request))
-            post(request);
+            send_to_leader(request);
     }
     timer_arm(rpc_client->timer, 0);
 }
@@ -156,7 +155,7 @@ int rpc_client_send(struct rpc_client *rpc_client, struct rpc_request *request,
     request->since = now_monotonic();
     list_append(&rpc_client->requests, &request->link);
     if (rpc_client->term != 0)
-        post(request);
+        send_to_leader(request);
     else
         timer_arm(rpc_client->timer, 0);
     return 0;

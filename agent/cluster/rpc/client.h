@@ -22,7 +22,7 @@ enum reply_kind {
 struct rpc_client;
 
 struct rpc_request {
-    bool is_patient;    /* it outlasts an outage of any length */
+    bool waits;         /* it outlasts an outage of any length */
     bool is_repeatable; /* doing it twice does no harm */
     bool changes_nothing;
     /* Takes over a Varlink answer, which is NULL for a lack of memory. With `is_last` the request

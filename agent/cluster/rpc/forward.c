@@ -162,7 +162,7 @@ void forward_call(void *userdata, struct call *call) {
         return;
     }
     *forwarded = (struct forwarded){
-        .request = {.is_patient = method->waits,
+        .request = {.waits = method->waits,
                     .is_repeatable = !method->is_unrepeatable,
                     .changes_nothing = method->changes_nothing,
                     .answer = on_answer},
@@ -177,7 +177,7 @@ void forward_call(void *userdata, struct call *call) {
     if (acts_on_arrival(call)) {
         if (send_or_fail(forwarded))
             call_step_aside(call);
-    } else if (!forwarded->request.is_patient) {
+    } else if (!forwarded->request.waits) {
         list_append(&forwarder->waiting_queries, &forwarded->query_link);
         send_next_query(forwarder, call->peer->uid);
     } else if (send_or_fail(forwarded)) {

@@ -15,8 +15,8 @@ struct stored_job {
     json_t *outcomes;      /* the stored state of each of `after`, or null */
 };
 
-struct revival {
-    uint32_t n_revivals_before; /* the controller's, from before it was read */
+struct retry {
+    uint32_t generation; /* the controller's, from before it was read */
     /* The job that was named, if there is one. Then by id those that it stranded, that they
      * stranded, and so on. */
     struct stored_job *jobs;
@@ -25,19 +25,19 @@ struct revival {
 };
 
 /* NULL without memory. */
-struct revival *revival_new(const struct controller *controller);
+struct retry *retry_new(const struct controller *controller);
 /* On any thread. `task` is an index, or negative for all. */
-int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task);
-void revival_free(struct revival *revival);
+int retry_read(struct retry *retry, struct store_reader *reader, job_id_t id, int64_t task);
+void retry_free(struct retry *retry);
 /* Whether it has to be read again. */
-bool revival_is_stale(const struct controller *controller, const struct revival *revival);
+bool retry_is_stale(const struct controller *controller, const struct retry *retry);
 
 /* Whether it has anything that could come back. */
-bool stored_job_is_revivable(const struct stored_job *stored);
+bool stored_job_is_retryable(const struct stored_job *stored);
 /* What it asks for at present. If that cannot be had, returns false and the admission says why. */
 bool stored_job_get_spec(const struct controller *controller, const struct stored_job *stored,
                          struct job_spec *ret_spec, struct admission *ret_admission);
 /* Returns how many of its tasks came back, which is 0 if it is not admitted. */
-int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
-                          const struct actor *actor, struct job_spec *spec,
-                          struct admission *ret_admission);
+int64_t stored_job_retry(struct controller *controller, const struct stored_job *stored,
+                         const struct actor *actor, struct job_spec *spec,
+                         struct admission *ret_admission);

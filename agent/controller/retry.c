@@ -1,4 +1,4 @@
-#include "agent/controller/revive.h"
+#include "agent/controller/retry.h"
 
 #include "agent/controller/dependency.h"
 #include "agent/controller/records.h"
@@ -57,17 +57,17 @@ static int read_launch(struct stored_job *stored, struct store_reader *reader, b
     return is_stranded ? read_prerequisites(stored, reader, launch.description) : 0;
 }
 
-static int read_jobs(struct revival *revival, struct store_reader *reader,
-                     struct store_cursor selected, int64_t task) {
+static int read_jobs(struct retry *retry, struct store_reader *reader, struct store_cursor selected,
+                     int64_t task) {
     AUTO(store_cursor_end) struct store_cursor cursor = selected;
     struct job_row row;
     int r = 0;
     while (r == 0 && store_next(&cursor, &row)) {
         if (!job_row_is_sound(&row))
             return -EBADMSG;
-        if (ARRAY_RESERVE(revival->jobs, revival->capacity, revival->n_jobs + 1) < 0)
+        if (ARRAY_RESERVE(retry->jobs, retry->capacity, retry->n_jobs + 1) < 0)
             return -ENOMEM;
-        struct stored_job *stored = &revival->jobs[revival->n_jobs++];
+        struct stored_job *stored = &retry->jobs[retry->n_jobs++];
         *stored = (struct stored_job){.row = store_copy_row(&cursor, &row)};
         r = stored->row ? read_launch(stored, reader, task < 0 && row.cancelled_for != ROW_NULL)
                         : -ENOMEM;
@@ -77,30 +77,30 @@ static int read_jobs(struct revival *revival, struct store_reader *reader,
     return r;
 }
 
-struct revival *revival_new(const struct controller *controller) {
-    struct revival *revival = calloc(1, sizeof(*revival));
-    if (revival)
-        revival->n_revivals_before = controller->n_revivals;
-    return revival;
+struct retry *retry_new(const struct controller *controller) {
+    struct retry *retry = calloc(1, sizeof(*retry));
+    if (retry)
+        retry->generation = controller->last_generation;
+    return retry;
 }
 
-int revival_read(struct revival *revival, struct store_reader *reader, job_id_t id, int64_t task) {
-    const int r = read_jobs(revival, reader, store_select_job(reader, id), task);
-    if (r < 0 || revival->n_jobs == 0 || !stored_job_is_revivable(&revival->jobs[0]))
+int retry_read(struct retry *retry, struct store_reader *reader, job_id_t id, int64_t task) {
+    const int r = read_jobs(retry, reader, store_select_job(reader, id), task);
+    if (r < 0 || retry->n_jobs == 0 || !stored_job_is_retryable(&retry->jobs[0]))
         return r;
-    return read_jobs(revival, reader, store_select_stranded_jobs(reader, id), -1);
+    return read_jobs(retry, reader, store_select_stranded_jobs(reader, id), -1);
 }
 
-void revival_free(struct revival *revival) {
-    for (size_t i = 0; i < revival->n_jobs; i++) {
-        struct stored_job *stored = &revival->jobs[i];
+void retry_free(struct retry *retry) {
+    for (size_t i = 0; i < retry->n_jobs; i++) {
+        struct stored_job *stored = &retry->jobs[i];
         free(stored->row);
         free(stored->tasks);
         json_decref(stored->prerequisites);
         json_decref(stored->outcomes);
     }
-    free(revival->jobs);
-    free(revival);
+    free(retry->jobs);
+    free(retry);
 }
 
 /* ---- Checking ---- */
@@ -131,11 +131,11 @@ static bool has_ended_since(const struct controller *controller, const struct st
     return job ? job->ended != 0 : stored->row->ended == ROW_NULL;
 }
 
-bool revival_is_stale(const struct controller *controller, const struct revival *revival) {
-    for (size_t i = 0; i < revival->n_jobs; i++)
-        if (has_ended_since(controller, &revival->jobs[i]))
+bool retry_is_stale(const struct controller *controller, const struct retry *retry) {
+    for (size_t i = 0; i < retry->n_jobs; i++)
+        if (has_ended_since(controller, &retry->jobs[i]))
             return true;
-    return revival->n_revivals_before != controller->n_revivals;
+    return retry->generation != controller->last_generation;
 }
 
 /* Its id is 0 if there is none. */
@@ -153,7 +153,7 @@ static struct prerequisite find_failed_prerequisite(const struct controller *con
     return failed;
 }
 
-bool stored_job_is_revivable(const struct stored_job *stored) {
+bool stored_job_is_retryable(const struct stored_job *stored) {
     return stored->n_tasks > 0 || stored->prerequisites;
 }
 
@@ -171,8 +171,8 @@ bool stored_job_get_spec(const struct controller *controller, const struct store
 
 /* ---- Reviving ---- */
 
-static int revive_task(struct controller *controller, struct job *job, const struct task_row *row,
-                       enum job_state state, enum authority held_by) {
+static int retry_task(struct controller *controller, struct job *job, const struct task_row *row,
+                      enum job_state state, enum authority held_by) {
     uint32_t number;
     if (!task_number(job->indices, row->task, &number))
         return -EBADMSG;
@@ -191,8 +191,8 @@ static int revive_task(struct controller *controller, struct job *job, const str
 }
 
 /* Retrying a task that failed while it was suspended resumes it, for those who may do that. */
-static int64_t revive_failed(struct controller *controller, struct job *job,
-                             const struct stored_job *stored, enum authority authority) {
+static int64_t retry_failed(struct controller *controller, struct job *job,
+                            const struct stored_job *stored, enum authority authority) {
     if (job->ended != 0)
         range_set_clear(&job->untouched);
     if (job->ended != 0 && job->suspended_by <= authority)
@@ -201,23 +201,23 @@ static int64_t revive_failed(struct controller *controller, struct job *job,
     int r = 0;
     while (r == 0 && count < stored->n_tasks) {
         const enum authority held_by = task_held_by_in_row(&stored->tasks[count]);
-        r = revive_task(controller, job, &stored->tasks[count], JOB_FAILED,
-                        held_by > authority ? held_by : AUTHORITY_NONE);
+        r = retry_task(controller, job, &stored->tasks[count], JOB_FAILED,
+                       held_by > authority ? held_by : AUTHORITY_NONE);
         count += r == 0;
     }
     return count > 0 ? (int64_t)count : r;
 }
 
 /* Tasks that were held are held again, and those that someone had cancelled stay cancelled. */
-static int64_t revive_stranded(struct controller *controller, struct job *job,
-                               const struct stored_job *stored) {
+static int64_t retry_stranded(struct controller *controller, struct job *job,
+                              const struct stored_job *stored) {
     for (size_t i = 0; i < stored->n_tasks; i++) {
         struct task_row row = stored->tasks[i];
         row.state = job_state_names[JOB_CANCELLED];
         const int r =
             row.cancelling || row.held_by == ROW_NULL
                 ? task_from_row(controller, job, &row)
-                : revive_task(controller, job, &row, JOB_CANCELLED, task_held_by_in_row(&row));
+                : retry_task(controller, job, &row, JOB_CANCELLED, task_held_by_in_row(&row));
         if (r < 0)
             return r;
     }
@@ -244,32 +244,32 @@ static int leave_stranded(struct controller *controller, const struct stored_job
     free(MOVE(job->failure));
     dependency_note_failure(job, failed.id, failed.state);
     save_job(controller, job); /* an ended job leaves memory once it is saved */
-    controller->n_revivals++;
+    controller->last_generation++;
     return 0;
 }
 
-static void log_revived(const struct job *job, const struct actor *actor, int64_t count) {
+static void log_retried(const struct job *job, const struct actor *actor, int64_t count) {
     const struct log_fields fields = job_log_fields(job);
     log_event(EVENT_JOB_CHANGED, &fields, "%s retried %" PRId64 " %s of job %" PRId64 " of %s.",
               actor->identity.user, count, count == 1 ? "task" : "tasks", job->id, fields.user);
 }
 
-static int64_t revive(struct controller *controller, struct job *job,
-                      const struct stored_job *stored, const struct actor *actor,
-                      const struct job_spec *spec) {
-    controller->n_revivals++;
+static int64_t retry_jobs(struct controller *controller, struct job *job,
+                          const struct stored_job *stored, const struct actor *actor,
+                          const struct job_spec *spec) {
+    controller->last_generation++;
     if (job->ended != 0)
-        job->revival = controller->n_revivals;
+        job->generation = controller->last_generation;
     const int r = job_set_spec(controller, job, spec);
     if (r < 0)
         return r;
-    return stored->prerequisites ? revive_stranded(controller, job, stored)
-                                 : revive_failed(controller, job, stored, actor->authority);
+    return stored->prerequisites ? retry_stranded(controller, job, stored)
+                                 : retry_failed(controller, job, stored, actor->authority);
 }
 
-int64_t stored_job_revive(struct controller *controller, const struct stored_job *stored,
-                          const struct actor *actor, struct job_spec *spec,
-                          struct admission *ret_admission) {
+int64_t stored_job_retry(struct controller *controller, const struct stored_job *stored,
+                         const struct actor *actor, struct job_spec *spec,
+                         struct admission *ret_admission) {
     struct job *job = job_find(controller, stored->row->id);
     const struct prerequisite failed = find_failed_prerequisite(controller, stored);
     if (stored->row->caller)
@@ -284,7 +284,7 @@ int64_t stored_job_revive(struct controller *controller, const struct stored_job
     const int r = job ? 0 : job_from_row(controller, stored->row, &job);
     if (r < 0)
         return r;
-    const int64_t count = revive(controller, job, stored, actor, spec);
+    const int64_t count = retry_jobs(controller, job, stored, actor, spec);
     if (count <= 0) {
         if (job->ended != 0)
             job_free(controller, job);
@@ -294,6 +294,6 @@ int64_t stored_job_revive(struct controller *controller, const struct stored_job
     if (job->counts[JOB_FAILED] == 0)
         free(MOVE(job->failure));
     job_offer(controller, job);
-    log_revived(job, actor, count);
+    log_retried(job, actor, count);
     return count;
 }
