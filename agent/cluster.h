@@ -1,8 +1,8 @@
 /* Many machines: the controller runs on whichever agent is elected, and etcd stands between it and
  * every node, its own too. session.h has the keys, and docs/cluster.md the reasons.
  *
- *     forward -> relay ==> desk -> controller -> orders ==> member -> node
- *                                      `-> log-writer ==> replica -> store
+ *     rpc client ==> rpc server -> controller -> orders ==> member -> node
+ *                                      `-> log writer ==> replica -> store
  */
 #pragma once
 

@@ -27,8 +27,7 @@ void config_log_report(int result, const struct config_report *report, const cha
         log_message(LOG_ERR, "%s", report->errors[i]);
 }
 
-/* The copy is judged like any file. What a later version refuses in it may be a danger, so it gets
- * no allowance for having been good once. */
+/* The copy is checked like any file, since what a later release refuses in it may be dangerous. */
 static int use_last_good(const char *state_directory, struct config_files *files,
                          struct config **ret_config) {
     struct config_report report = {0};

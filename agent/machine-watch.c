@@ -95,7 +95,7 @@ static bool lacks_a_uuid(const struct gpus *gpus) {
     return false;
 }
 
-/* Asking the driver wakes a sleeping GPU, so that takes a cause. */
+/* Asking the driver wakes a sleeping GPU, so ask only after a sign of change. */
 static void survey_if_due(struct machine_watch *watch, usec_t now) {
     const struct node_config *config = &watch->agent->context.config->node;
     const uint64_t before = watch->fingerprint;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 #include "agent/api/connection.h"
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -159,6 +160,7 @@ static void on_saved(struct save_waiter *waiter, const char *failure) {
 }
 
 void call_after_save(struct call *call, call_step_fn *next_step) {
+    assert(call->controller && !call->is_finished);
     call->next_step = next_step;
     call->waiter = (struct save_waiter){.done = on_saved};
     save_wait(call->controller, &call->waiter);

@@ -12,7 +12,7 @@ enum {
     CALLS_UNDER_WAY_MAX = 1024,
     CALL_BYTES_UNDER_WAY_MAX = 8 * 1024 * 1024,
     UNREAD_ANSWER_BYTES_MAX = 256 * 1024,
-    /* Shared by a user's connections, so that having many does not get more of the loop. */
+    /* Shared by a user's connections, so that opening many gives no more of the loop's time. */
     CALLS_PER_TURN = 64,
 };
 

@@ -1,4 +1,4 @@
-/* Who is calling: the kernel's word, and the names that go with it. */
+/* Who is calling: the credentials that the kernel gives, and the names that go with them. */
 #pragma once
 
 #include "base/json.h"

@@ -1,4 +1,4 @@
-/* What an admin should see to: the grounds for the verdict of GetHealth. */
+/* The problems that an admin should fix, from which GetHealth takes its verdict. */
 #pragma once
 
 #include "agent/api/call.h"

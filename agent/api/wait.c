@@ -158,7 +158,8 @@ static void start_wait(struct call *call) {
     uint32_t number = ALL_TASKS;
     if (job && !call_task_number(call, job->indices, &number))
         return;
-    /* A job that has ended and is not marked any more is on disk, and will tell no watch. */
+    /* A job that has ended and is not marked any more is on disk, and no watch on it would be
+     * called. */
     if (!job || (number == ALL_TASKS ? job->ended != 0 && list_is_empty(&job->save_link)
                                      : task_has_ended(call->controller, job, number))) {
         call_query(call, read_end, answer_stored);

@@ -68,7 +68,7 @@ static void on_looked_up(struct work *work, bool abandoned) {
             attempts_launch(account->controller, job, NULL);
     }
     account->n_waiting = 0;
-    /* A failure answers for those who waited, and no others. */
+    /* A failed look-up applies only to the jobs that waited for it. */
     account->valid_until = account->result < 0 ? 0 : now_monotonic() + ACCOUNT_VALID_USEC;
 }
 

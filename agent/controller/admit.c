@@ -15,7 +15,7 @@ enum {
     LIMIT_JOBS_PER_USER = 1000000,
     LIMIT_ATTACHED_JOBS_PER_USER = 1024,
     /* In a cluster. With the log's copies, these keep etcd below its default quota of 2 GiB, and a
-     * new leader's loading well within its lease. */
+     * new leader's loading short. */
     LIMIT_WEIGHT_KIB = 256 * 1024,
     LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };
@@ -77,7 +77,7 @@ static bool check_storage(const struct controller *controller, const struct job_
         format_duration(controller->config->keep_history).text);
 }
 
-/* In another queue, its owner might be an admin. */
+/* Moving it could make its owner an admin of it. */
 static bool check_move(const struct actor *actor, const struct job *old, const char *queue,
                        struct admission *admission) {
     const enum authority holder = MAX(change_holder(old, ALL_TASKS, CHANGE_RELEASE),

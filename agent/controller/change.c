@@ -107,8 +107,8 @@ static int64_t count_affected(const struct job *job, enum change change, enum au
     return count;
 }
 
-/* A job is failed by cancelled tasks that never ran, too. A running task notes its own failure when
- * it ends. */
+/* A task that is cancelled before it ran also fails its job. A running task notes its own failure
+ * when it ends. */
 static void settle(struct controller *controller, struct job *job) {
     if (job_state(job) == JOB_CANCELLED)
         job_note_failure(job, 1, END_CANCELLED, NULL);
@@ -137,7 +137,7 @@ static void suspend_array(struct controller *controller, struct job *job,
     save_job(controller, job);
 }
 
-/* An array goes on with the last of its suspended tasks. */
+/* Resuming the last suspended task of an array resumes the array. */
 static void review_suspension(struct controller *controller, struct job *job, enum change change,
                               const struct actor *actor) {
     if (job->suspended_by == AUTHORITY_NONE || job->suspended_by > actor->authority ||

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #include "agent/controller/private.h"
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -108,6 +109,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
 }
 
 void host_free(struct host *host) {
+    assert(host->n_attempts == 0);
     list_remove(&host->link);
     hash_remove(&host->controller->hosts_by_name, &host->by_name);
     sd_event_source_disable_unref(host->drain_timer);

@@ -7,7 +7,7 @@
 
 #define PAUSE_MIN_USEC USEC_PER_SEC
 #define PAUSE_MAX_USEC (60 * USEC_PER_SEC)
-/* So that the tries of a large backlog leave the node to the jobs that can run. */
+/* Keeps a large backlog's tries from crowding out the jobs that can run. */
 #define PAUSE_PER_JOB_USEC (10 * USEC_PER_MSEC)
 /* If a job's submitter did not look, what is missing this soon afterwards was never there. */
 #define JUST_SUBMITTED_USEC (3 * USEC_PER_SEC)
@@ -16,7 +16,8 @@ struct postponement {
     struct controller *controller;
     sd_event_source *timer;
     usec_t next_try; /* monotonic */
-    /* The sum of the pauses. Waiting for room does not count, since nothing is tried meanwhile. */
+    /* The sum of the pauses. Waiting to be placed does not count, since nothing is tried meanwhile.
+     */
     usec_t waited;
     char *cause;
 };

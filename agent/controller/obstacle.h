@@ -1,6 +1,6 @@
 /* A directory, a file system, a command or an account that was there at submission may be missing
- * for a while, as after a boot. The job then gives up its room and is tried again, for as long as
- * `wait-for-missing` allows. These tries use up neither retries nor attempt numbers. */
+ * for a while, as after a boot. The job then releases its resources and is tried again, for as long
+ * as `wait-for-missing` allows. These tries use up neither retries nor attempt numbers. */
 #pragma once
 
 #include "agent/controller/attempt.h"

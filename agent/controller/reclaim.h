@@ -1,6 +1,5 @@
 /* Private to the controller: carries out the core's decisions about claims and borrowed tasks, and
- * tells their story in the journal: who needed what, why this victim, and how much work was lost.
- */
+ * logs who needed what, why a task was chosen, and how much work was lost. */
 #pragma once
 
 #include "agent/controller/private.h"

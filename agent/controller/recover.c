@@ -277,6 +277,7 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job, 
 
 int recover_found(struct controller *controller, struct host *host, const struct order *order,
                   const struct report *report) {
+    assert(!controller->has_recovered);
     struct job *job = job_find(controller, order->id.job);
     struct attempt *attempt = attempt_by_id(controller, order->id);
     if (!job)
@@ -366,6 +367,7 @@ static int offer_jobs(struct controller *controller) {
 }
 
 int recover_finish(struct controller *controller, uint64_t incarnation) {
+    assert(controller->recovery && controller->recovery->result == 0);
     hosts_load_drains(controller);
     int r = announcements_recover(controller, incarnation);
     int n_missing = 0;

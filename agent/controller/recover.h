@@ -1,5 +1,5 @@
-/* Starting up is reconciliation: the store has the jobs, and may be a moment behind; the hosts
- * have every attempt whose outcome was not saved. All of these log their failures. */
+/* Recovery joins two sources. The store has the jobs, and may be a moment behind. The hosts have
+ * every attempt whose outcome was not saved. All of these log their failures. */
 #pragma once
 
 #include "agent/controller/controller.h"

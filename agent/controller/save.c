@@ -11,6 +11,7 @@
 #include "base/crash.h"
 
 #include "agent/controller/private.h"
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -69,7 +70,7 @@ static void change_set_append(struct change_set *set, struct change_set *source)
     source->has_announcements = false;
 }
 
-/* A marked task or attempt has a marked job. */
+/* Marking a task or an attempt marks its job too. */
 static bool change_set_is_empty(const struct change_set *set) {
     return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts &&
            !set->has_announcements;
@@ -271,8 +272,7 @@ static void drop_saved(struct controller *controller, struct change_set *saved) 
 
 static void mark_again(struct controller *controller, struct change_set *failed) {
     struct saver *saver = controller->saver;
-    /* The node's record keeps these outcomes safe, so nobody need wait for the disk to hear them.
-     */
+    /* The node's record keeps these outcomes, so waiters can be told before the disk works. */
     LIST_FOREACH (struct job, job, &failed->jobs, save_link)
         if (job->ended != 0)
             job_notify_watches(controller, job, true);
@@ -297,6 +297,7 @@ static void note_result(struct controller *controller, const char *failure) {
 static void on_committed(void *userdata, const struct store_result *result) {
     struct controller *controller = userdata;
     struct saver *saver = controller->saver;
+    assert(saver->is_committing);
     struct change_set finished;
     change_set_init(&finished);
     change_set_append(&finished, &saver->under_way);
@@ -339,7 +340,7 @@ static void flush(struct controller *controller) {
     struct store_batch *batch = make_batch(controller, &saver->under_way);
     if (batch && !needs_sync(&saver->under_way))
         store_batch_skip_sync(batch);
-    /* Pruning rides along with other writes, so an idle agent never wakes for it. */
+    /* Prune only together with other writes, so an idle agent never wakes for it. */
     if (batch && !saver->failure[0] && now_monotonic() >= saver->prune_at) {
         store_batch_prune(batch, now_realtime() - controller->config->keep_history);
         saver->prune_at = now_monotonic() + PRUNE_EVERY_USEC;

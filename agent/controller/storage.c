@@ -90,7 +90,7 @@ int storage_count_begin(struct controller *controller, uid_t uid, const char *na
     *ret_count = (struct storage_count){hash, uid, NULL, user->charged_bytes, 0};
     if (controller->options->users_by_name && !(ret_count->name = strdup(name)))
         return -ENOMEM;
-    save_prune(controller); /* it rides along with writes, and this user may be the only writer */
+    save_prune(controller); /* pruning needs a write, and only this user may be writing */
     return 1;
 }
 

@@ -1,4 +1,5 @@
-/* What every part of an agent may know of it. Only the wiring changes it. */
+/* What every part of an agent may know of it. The wiring changes it, except that the controller
+ * adds the names of other nodes' resources to the configuration. */
 #pragma once
 
 #include "config/config.h"

@@ -9,7 +9,7 @@ enum {
     THREAD_STACK_BYTES = 128 * 1024
 };
 
-/* It exists while its thread does. */
+/* One user's descriptors that wait to be closed. It exists while its thread does. */
 struct closer {
     struct list link;
     uid_t uid;
@@ -72,7 +72,7 @@ void discard_fd(uid_t sender, int *fd) {
     if (closer && ARRAY_RESERVE(closer->fds, closer->capacity, closer->n_fds + 1) == 0)
         closer->fds[closer->n_fds++] = move_fd(fd);
     pthread_mutex_unlock(&mutex);
-    close_fd(fd); /* without memory, the risk of blocking is the lesser evil */
+    close_fd(fd); /* without memory, risk blocking rather than leak it */
 }
 
 bool discard_is_backed_up(uid_t sender) {

@@ -10,7 +10,7 @@
 #define RETRY_USEC (200 * USEC_PER_MSEC)
 /* The leader answers for the history, so a copy that has all of it goes first. */
 #define GAPS_DELAY_USEC (1500 * USEC_PER_MSEC)
-/* After a term that never got to serving, others get their turn. */
+/* After a term that failed before it served, wait so that another node can win. */
 #define FAILED_TERM_DELAY_USEC (3 * USEC_PER_SEC)
 
 static void on_ran(void *userdata, UNUSED const struct etcd_reply *reply) {

@@ -14,7 +14,7 @@ struct attached_job {
     bool needs_no_streams;
     uid_t sender;
     int streams[CALLER_FDS_MAX];
-    struct rpc_request request; /* a Wait, and once it is cut a Cancel */
+    struct rpc_request request; /* a Wait, or a Cancel once the caller has ended */
 };
 
 static void discard_streams(struct attached_job *attached_job) {
@@ -51,7 +51,7 @@ static void on_caller_ended(void *userdata) {
     attached_job->caller_has_ended = true;
     attached_job_close_streams(attached_job);
     attached_job->attached_jobs->changed(attached_job->attached_jobs->userdata, attached_job->job);
-    /* If this fails, the job's order makes a new tether, which is cut at once. */
+    /* If this fails, the job's order makes a new record, which finds the caller gone. */
     if (ask(attached_job, "io.capsched.Cancel") < 0)
         attached_job_free(attached_job);
 }
@@ -82,7 +82,7 @@ struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_i
     return NULL;
 }
 
-bool attached_job_caller_has_ended(const struct attached_job *attached_job) {
+bool attached_job_is_cut(const struct attached_job *attached_job) {
     return attached_job->caller_has_ended;
 }
 

@@ -10,7 +10,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Both outlast what they are for: an election, and etcd's choosing a leader of its own. */
+/* These are longer than our election, and than etcd's own. */
 #define LEADER_PATIENCE_USEC (10 * USEC_PER_SEC)
 #define ETCD_PATIENCE_USEC (5 * USEC_PER_SEC)
 #define CHECK_EVERY_USEC (250 * USEC_PER_MSEC)
@@ -172,7 +172,7 @@ static json_t *join_parts(const json_t *parts) {
     return text ? json_loadb(text, length, 0, NULL) : NULL;
 }
 
-/* The leader's own words would say that capsched lacks what this node's manual describes. */
+/* Passed on as it is, an older leader's error would deny a feature that this node has. */
 static json_t *explain_earlier_release(const struct rpc_client *rpc_client, json_t *answer) {
     const char *error = json_member_text(answer, "error");
     json_t *parameters = json_member(answer, "parameters");
