@@ -12,7 +12,7 @@
 #include <time.h>
 
 enum {
-    PATIENCE_SECONDS = 5,
+    LOOKUP_TIMEOUT_SECONDS = 5,
     ENTRY_FIRST_BYTES = 4096,
     ENTRY_MAX_BYTES = 16 * 1024 * 1024, /* a group's entry lists all its members */
 };
@@ -93,7 +93,7 @@ static void ask_name_service(struct inquiry *inquiry) {
         return;
     }
     (void)clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += PATIENCE_SECONDS;
+    deadline.tv_sec += LOOKUP_TIMEOUT_SECONDS;
     if (pthread_timedjoin_np(thread, NULL, &deadline) != 0)
         (void)pthread_detach(thread);
 }

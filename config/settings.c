@@ -105,8 +105,8 @@ struct phrase setting_name(const struct reader *reader, const struct setting *se
 }
 
 /* Where the setting goes: in place of an earlier file's, or at the end. NULL if it is a repeat. */
-static struct setting *make_room(struct reader *reader, struct section *section,
-                                 const struct setting *setting) {
+static struct setting *find_or_add_slot(struct reader *reader, struct section *section,
+                                        const struct setting *setting) {
     struct setting *earlier = find(section, setting->key, setting->resource);
     if (earlier && earlier->location.file == setting->location.file) {
         reader_error(reader, setting->location,
@@ -141,10 +141,10 @@ const struct setting *setting_add(struct reader *reader, struct section *section
         return NULL;
     setting.is_valid = value_parse(reader, &setting, value_text);
 
-    struct setting *room = make_room(reader, section, &setting);
-    if (room)
-        *room = setting;
+    struct setting *slot = find_or_add_slot(reader, section, &setting);
+    if (slot)
+        *slot = setting;
     else
         value_clear(&setting.value);
-    return room;
+    return slot;
 }

@@ -123,15 +123,15 @@ static void check_amounts_fit(const struct validation *validation, const struct 
         return;
     const struct resources *whole =
         parent->parent ? &validation->bounds[parent->position].guarantee : validation->capacity;
-    const int64_t room =
+    const int64_t available =
         whole->amount[resource] - mul_div(whole->amount[resource], totals->shares, SHARE_WHOLE);
-    if (totals->amounts > room)
+    if (totals->amounts > available)
         reader_warning(reader, totals->location,
                        "%s are promised %s, but only %s is there beside their percentages, so the "
                        "amounts are scaled down",
                        name_children(parent).text,
                        format_resource(&reader->names, resource, totals->amounts).text,
-                       format_amount(resource, room).text);
+                       format_amount(resource, available).text);
 }
 
 static void check_children(const struct validation *validation, const struct section *parent) {
@@ -290,7 +290,7 @@ static bool is_a_capacity_missing(const struct reader *reader) {
 
 /* A file must get the same verdict on every node. So a cluster is taken to have SHARE_WHOLE of each
  * resource that is divided by percentages alone, and none of the others. */
-static struct resources stand_in_for_cluster(const struct policy *policy) {
+static struct resources nominal_cluster_capacity(const struct policy *policy) {
     struct resources capacity = {0};
     for (int resource = 0; resource < policy->resource_names.count; resource++) {
         unsigned kinds = resource < RESOURCE_VMEM ? 1U << PORTION_SHARE : 0;
@@ -310,7 +310,7 @@ void reader_validate(struct reader *reader) {
     if (!bounds)
         return;
     const struct resources capacity =
-        is_cluster(reader) ? stand_in_for_cluster(&config->policy) : config->node.capacity;
+        is_cluster(reader) ? nominal_cluster_capacity(&config->policy) : config->node.capacity;
     policy_divide(&config->policy, &capacity, bounds);
     const struct validation validation = {reader, &config->policy, &capacity, bounds};
 

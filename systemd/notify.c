@@ -7,7 +7,7 @@
 static struct {
     const char *alert;
     char status[512];
-} shown = {.status = "starting"};
+} current = {.status = "starting"};
 
 void notify_ready(void) {
     (void)sd_notify(false, "READY=1");
@@ -18,16 +18,16 @@ void notify_stopping(void) {
 }
 
 static void send_status(void) {
-    (void)sd_notifyf(false, "STATUS=%s%s%s", shown.alert ? shown.alert : "",
-                     shown.alert ? "; " : "", shown.status);
+    (void)sd_notifyf(false, "STATUS=%s%s%s", current.alert ? current.alert : "",
+                     current.alert ? "; " : "", current.status);
 }
 
 void notify_status(const char *status) {
-    (void)snprintf(shown.status, sizeof(shown.status), "%s", status);
+    (void)snprintf(current.status, sizeof(current.status), "%s", status);
     send_status();
 }
 
 void notify_alert(const char *alert) {
-    shown.alert = alert;
+    current.alert = alert;
     send_status();
 }

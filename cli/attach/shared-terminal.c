@@ -99,12 +99,12 @@ void shared_terminal_resume(struct shared_terminal *terminal) {
 
 /* The caller's terminal is left alone unless the task has changed something, since another program
  * in the pipeline may have. */
-static void pass_on_modes(struct shared_terminal *terminal, bool is_news) {
+static void pass_on_modes(struct shared_terminal *terminal, bool has_changed) {
     if (modes_equal(&terminal->task_modes, &terminal->first_modes)) {
         shared_terminal_restore_modes(terminal);
         return;
     }
-    if (!terminal->is_foreground || (terminal->has_task_modes && !is_news))
+    if (!terminal->is_foreground || (terminal->has_task_modes && !has_changed))
         return;
     if (!terminal->has_task_modes && tcgetattr(terminal->keyboard_fd, &terminal->caller_modes) < 0)
         return;

@@ -37,7 +37,7 @@ static const char *describe_reason(const char *reason) {
     }
 }
 
-static bool is_news(const struct stop_notice *notice, const char *reason, usec_t kill_at) {
+static bool has_changed(const struct stop_notice *notice, const char *reason, usec_t kill_at) {
     return !text_equal(reason, notice->reason) || llabs(kill_at - notice->kill_at) > NOTABLE_SHIFT;
 }
 
@@ -51,7 +51,7 @@ void stop_notice_update(struct stop_notice *notice, const char *job_id, const js
     const usec_t left = json_to_usec(json_member(stopping, "seconds_left"));
     const usec_t kill_at = usec_add(now_monotonic(), left);
     /* One that is killed at once has no use for a warning. */
-    if (!reason || left <= 0 || !is_news(notice, reason, kill_at))
+    if (!reason || left <= 0 || !has_changed(notice, reason, kill_at))
         return;
     (void)snprintf(notice->reason, sizeof notice->reason, "%s", reason);
     notice->kill_at = kill_at;

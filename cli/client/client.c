@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 /* An agent leaves its socket behind, and the next one replaces it in a moment. */
-#define MISSING_SOCKET_PATIENCE (100 * USEC_PER_MSEC)
+#define MISSING_SOCKET_RETRY_PERIOD (100 * USEC_PER_MSEC)
 #define ANSWER_TIMEOUT (120 * USEC_PER_SEC)
 #define RETRY_PAUSE_FIRST (10 * USEC_PER_MSEC)
 #define RETRY_PAUSE_MAX (250 * USEC_PER_MSEC)
@@ -22,7 +22,7 @@ struct client client_for(const struct invocation *invocation) {
         path = getenv("CAPSCHED_SOCKET");
     struct client client = {
         .socket_path = path && *path ? path : CAPSCHED_SOCKET_DEFAULT,
-        .patience = CLIENT_PATIENCE,
+        .retry_period = CLIENT_RETRY_PERIOD,
         .answer_timeout = ANSWER_TIMEOUT,
     };
     varlink_stream_init(&client.stream, -1, ANSWER_MAX_BYTES);
@@ -41,7 +41,7 @@ int milliseconds_until(usec_t deadline) {
     return (int)MAX(0, MIN(left, INT_MAX));
 }
 
-bool client_error_is_passing(int error) {
+bool client_error_is_transient(int error) {
     return error == -ENOENT || error == -ECONNREFUSED || error == -ECONNRESET || error == -EAGAIN;
 }
 
@@ -152,10 +152,10 @@ static int call_once(struct client *client, const char *method, const json_t *pa
     return MIN(r, 0);
 }
 
-usec_t client_patience(const struct client *client, int error) {
+usec_t client_retry_period(const struct client *client, int error) {
     if (error == -ENOENT && !client->has_sent)
-        return MIN(client->patience, MISSING_SOCKET_PATIENCE);
-    return client->patience;
+        return MIN(client->retry_period, MISSING_SOCKET_RETRY_PERIOD);
+    return client->retry_period;
 }
 
 int client_call_quietly(struct client *client, const char *method, json_t *parameters,
@@ -166,7 +166,7 @@ int client_call_quietly(struct client *client, const char *method, json_t *param
         r = call_once(client, method, parameters, ret_answer);
         const usec_t now = now_monotonic();
         failing_since = MIN(failing_since, now);
-        if (!client_error_is_passing(r) || now - failing_since >= client_patience(client, r))
+        if (!client_error_is_transient(r) || now - failing_since >= client_retry_period(client, r))
             break;
         (void)usleep((useconds_t)pause);
     }

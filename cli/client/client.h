@@ -5,12 +5,12 @@
 #include "base/varlink.h"
 #include "cli/options/verb.h"
 
-#define CLIENT_PATIENCE (5 * USEC_PER_SEC)
+#define CLIENT_RETRY_PERIOD (5 * USEC_PER_SEC)
 
 struct client {
     const char *socket_path;
     struct varlink_stream stream;
-    usec_t patience;       /* for an agent that is restarting; USEC_NEVER rides through anything */
+    usec_t retry_period;   /* for an agent that is restarting; USEC_NEVER rides through anything */
     usec_t answer_timeout; /* for one that is there but silent */
     const int *fds;        /* VARLINK_FDS_MAX to send beside each call, or fewer and -1; or NULL */
     bool has_sent;         /* so an agent was there, and may have acted */
@@ -39,9 +39,9 @@ int client_send(struct client *client, const char *method, const json_t *paramet
 int client_receive(struct client *client, usec_t deadline, json_t **ret_answer,
                    bool *ret_continues);
 /* Whether a restart of the agent would explain this error. */
-bool client_error_is_passing(int error);
+bool client_error_is_transient(int error);
 /* How long to bear with such an error: hardly at all where plainly no agent runs. */
-usec_t client_patience(const struct client *client, int error);
+usec_t client_retry_period(const struct client *client, int error);
 
 /* What poll() takes, for a deadline on the monotonic clock. */
 int milliseconds_until(usec_t deadline);

@@ -20,13 +20,13 @@ void follower_close(struct follower *follower) {
 
 static int attach(struct follower *follower) {
     struct client *client = &follower->client;
-    const usec_t patience = client->patience;
-    client->patience = 0;
+    const usec_t retry_period = client->retry_period;
+    client->retry_period = 0;
     client->fds = follower->streams;
     AUTO_JSON json_t *answer = NULL;
     const int r = client_call_quietly(client, "Attach", json_deep_copy(follower->target), &answer);
     client->fds = NULL;
-    client->patience = patience;
+    client->retry_period = retry_period;
     return r;
 }
 
@@ -38,34 +38,35 @@ static int subscribe(struct follower *follower) {
     return r;
 }
 
-static int read_news(struct follower *follower) {
-    int has_news = 0;
+static int read_progress(struct follower *follower) {
+    int has_changed = 0;
     while (!follower->has_ended) {
         json_t *answer = NULL;
         bool continues;
         const int r = client_receive(&follower->client, 0, &answer, &continues);
         if (r <= 0)
-            return r < 0 ? r : has_news;
+            return r < 0 ? r : has_changed;
         json_decref(follower->progress);
         follower->progress = answer;
         follower->has_ended = !continues;
         follower->knows_agent = true;
         follower->away_since = USEC_NEVER;
         follower->has_said_away = false;
-        has_news = 1;
+        has_changed = 1;
     }
-    return has_news;
+    return has_changed;
 }
 
 /* Returns 0 if it is worth trying again. */
-static int bear_with(struct follower *follower, int error) {
+static int handle_error(struct follower *follower, int error) {
     const usec_t now = now_monotonic();
     follower->is_subscribed = false;
     follower->away_since = MIN(follower->away_since, now);
     follower->retry_at = now + RECONNECT_PAUSE;
-    const bool is_late = now - follower->away_since >= client_patience(&follower->client, error);
-    const bool may_pass = client_error_is_passing(error) || error == -ETIMEDOUT;
-    if (!may_pass || (is_late && !follower->knows_agent)) {
+    const bool is_late =
+        now - follower->away_since >= client_retry_period(&follower->client, error);
+    const bool is_transient = client_error_is_transient(error) || error == -ETIMEDOUT;
+    if (!is_transient || (is_late && !follower->knows_agent)) {
         (void)client_report(&follower->client, error);
         return error;
     }
@@ -79,7 +80,7 @@ static int bear_with(struct follower *follower, int error) {
 int follower_wait(struct follower *follower, struct pollfd *fds, size_t n_fds, usec_t deadline) {
     if (!follower->is_subscribed && now_monotonic() >= follower->retry_at) {
         const int r = subscribe(follower);
-        if (r < 0 && bear_with(follower, r) < 0)
+        if (r < 0 && handle_error(follower, r) < 0)
             return r;
     }
     if (!follower->is_subscribed)
@@ -94,6 +95,6 @@ int follower_wait(struct follower *follower, struct pollfd *fds, size_t n_fds, u
     for (size_t i = 0; i < n_fds; i++)
         fds[i].revents = all[1 + i].revents;
 
-    const int r = all[0].revents ? read_news(follower) : 0;
-    return r < 0 ? bear_with(follower, r) : r;
+    const int r = all[0].revents ? read_progress(follower) : 0;
+    return r < 0 ? handle_error(follower, r) : r;
 }

@@ -5,9 +5,8 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 
-const char *queue_name_resolve(struct client *client, const char *name,
-                               const char **ret_complaint) {
-    *ret_complaint = NULL;
+const char *queue_name_resolve(struct client *client, const char *name, const char **ret_error) {
+    *ret_error = NULL;
     AUTO_JSON json_t *answer = client_call(client, "ListQueues", NULL);
     if (!answer)
         return NULL;
@@ -31,7 +30,7 @@ const char *queue_name_resolve(struct client *client, const char *name,
     }
     if (n_matches == 1)
         return matches;
-    *ret_complaint =
+    *ret_error =
         n_matches > 1
             ? scratch_format("'%s' could be any of %s. Give the whole path.", name, matches)
             : scratch_format("There is no queue '%s'.%s 'capsched queues' lists them.", name,

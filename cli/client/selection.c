@@ -109,9 +109,9 @@ int jobs_visit(struct client *client, const struct invocation *invocation, json_
     if (status != 0)
         return status;
     const char *queue = option_value(invocation, "queue");
-    const char *complaint = NULL;
-    const char *path = queue ? queue_name_resolve(client, queue, &complaint) : NULL;
-    if (queue && !path && !complaint)
+    const char *error_text = NULL;
+    const char *path = queue ? queue_name_resolve(client, queue, &error_text) : NULL;
+    if (queue && !path && !error_text)
         return EXIT_FAILURE;
     (void)json_object_update_new(parameters,
                                  filters_as_parameters(invocation, or_else(path, queue)));
@@ -121,12 +121,12 @@ int jobs_visit(struct client *client, const struct invocation *invocation, json_
             return EXIT_FAILURE;
         /* A queue that is gone may still have its jobs in the history. */
         if (json_array_size(json_member(page, "jobs")) > 0)
-            complaint = NULL;
+            error_text = NULL;
         status =
             visit_jobs(json_member(page, "jobs"), option_value(invocation, "name"), visit, context);
         more = json_object_set(parameters, "first_id", json_member(page, "next_id")) == 0;
     }
-    return complaint ? print_failure("%s", complaint) : status;
+    return error_text ? print_failure("%s", error_text) : status;
 }
 
 static int collect_job(json_t *job, void *jobs) {
@@ -154,13 +154,13 @@ static void visit_page(json_t *job, task_visitor *visit, void *context) {
     (void)json_object_del(job, "next_task");
 }
 
-const struct verb_option era_options[] = {
+const struct verb_option before_cluster_options[] = {
     {"before-cluster", 0, NULL,
      "The job from before this node joined its cluster, if both have the id"},
     {0},
 };
 
-void target_read_era(const struct invocation *invocation, json_t *target) {
+void target_read_before_cluster(const struct invocation *invocation, json_t *target) {
     if (option_given(invocation, "before-cluster"))
         (void)json_object_set_new(target, "before_cluster", json_true());
 }

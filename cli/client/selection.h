@@ -30,5 +30,5 @@ json_t *job_visit_tasks(struct client *client, const json_t *target, task_visito
                         void *context);
 
 /* For the verbs that look at one job, which may have ended long ago. */
-extern const struct verb_option era_options[];
-void target_read_era(const struct invocation *invocation, json_t *target);
+extern const struct verb_option before_cluster_options[];
+void target_read_before_cluster(const struct invocation *invocation, json_t *target);

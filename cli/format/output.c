@@ -34,18 +34,18 @@ static void *must_allocate(size_t size) {
 
 /* A closed standard stream's number would go to the next file opened, such as the agent's socket.
  * The stand-in is opened the wrong way round, so that using it still fails. */
-static void plug_closed_streams(void) {
+static void fill_closed_streams(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (fcntl(fd, F_GETFD) >= 0)
             continue;
-        const int stand_in = open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
-        if (stand_in < 0)
+        const int placeholder_fd = open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+        if (placeholder_fd < 0)
             _exit(EXIT_FAILURE);
     }
 }
 
 void output_begin(void) {
-    plug_closed_streams();
+    fill_closed_streams();
     json_set_alloc_funcs(must_allocate, free);
 }
 
@@ -95,10 +95,10 @@ static bool is_raw(int fd) {
 }
 
 void print_status_line(const char *text) {
-    static bool is_shown;
-    if (text || is_shown)
+    static bool is_on_screen;
+    if (text || is_on_screen)
         (void)fprintf(stderr, "\r%.*s\033[K", terminal_width(STDERR_FILENO) - 1, text ? text : "");
-    is_shown = text != NULL;
+    is_on_screen = text != NULL;
 }
 
 __attribute__((format(printf, 3, 0))) static void
@@ -145,10 +145,10 @@ int print_json(const json_t *value) {
 
 void print_wrapped(const char *text, int column, int width) {
     AUTO_FREE char *escaped = must(text_escape(text));
-    const size_t room = (size_t)MAX(width - column, 1);
+    const size_t max_length = (size_t)MAX(width - column, 1);
     const char *line = escaped;
-    while (strlen(line) > room) {
-        const char *space = memrchr(line, ' ', room + 1);
+    while (strlen(line) > max_length) {
+        const char *space = memrchr(line, ' ', max_length + 1);
         if (!space)
             space = strchr(line, ' ');
         if (!space)

@@ -86,9 +86,9 @@ int submission_build(const struct invocation *invocation, bool attached, json_t 
 json_t *submission_send(struct client *client, json_t *request) {
     json_t *answer = NULL;
     int r = client_call_quietly(client, "Submit", json_incref(request), &answer);
-    if (client_error_is_passing(r) && r != -ECONNRESET && client->has_sent) {
+    if (client_error_is_transient(r) && r != -ECONNRESET && client->has_sent) {
         print_note("The agent went away before it answered. Waiting for it to come back.");
-        client->patience = ANSWER_PATIENCE;
+        client->retry_period = ANSWER_PATIENCE;
         r = client_call_quietly(client, "Submit", json_incref(request), &answer);
     }
     if (r < 0) {

@@ -45,7 +45,7 @@ static int receive_next(struct pipeline *pipeline, json_t **ret_answer) {
 static int change_next(struct pipeline *pipeline) {
     AUTO_JSON json_t *answer = NULL;
     int r = receive_next(pipeline, &answer);
-    if (client_error_is_passing(r)) {
+    if (client_error_is_transient(r)) {
         r = client_call_quietly(pipeline->client, pipeline->change->method,
                                 parameters_for(pipeline, pipeline->n_answered), &answer);
         pipeline->n_sent = pipeline->n_answered + 1;

@@ -11,8 +11,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-struct config *config_load_aloud(const char *path, const struct config_options *options,
-                                 char ***ret_warnings) {
+struct config *config_load_and_report(const char *path, const struct config_options *options,
+                                      char ***ret_warnings) {
     struct config *config = NULL;
     struct config_report report = {0};
     AUTO(config_files) struct config_files files = {0};
@@ -138,7 +138,7 @@ static int run_check(const struct invocation *invocation) {
     const char *path = invocation->n_arguments > 0 ? invocation->arguments[0] : NULL;
     AUTO(strings_free) char **warnings = NULL;
     AUTO(config_free) struct config *config =
-        config_load_aloud(path, &(struct config_options){.is_for_service = true}, &warnings);
+        config_load_and_report(path, &(struct config_options){.is_for_service = true}, &warnings);
     if (!config)
         return EXIT_FAILURE;
     if (!path && access(CONFIG_PATH_DEFAULT, F_OK) < 0)

@@ -214,7 +214,7 @@ static int print_list(const struct invocation *invocation, const char *kind) {
         if (!text_equal(kind, lists[i].kind))
             continue;
         AUTO_CLIENT struct client client = client_for(invocation);
-        client.patience = 0;
+        client.retry_period = 0;
         client.answer_timeout = LIST_TIMEOUT;
         AUTO_JSON json_t *answer = client_call(&client, lists[i].method, NULL);
         size_t position;

@@ -111,7 +111,7 @@ static void print_advice(const json_t *abilities) {
 }
 
 /* False if the agent cannot say, as when it is out of its cluster. */
-static bool print_troubled_nodes(struct client *client) {
+static bool print_inactive_nodes(struct client *client) {
     AUTO_JSON json_t *answer = client_call(client, "ListNodes", NULL);
     size_t i;
     const json_t *node;
@@ -150,7 +150,7 @@ static int run_doctor(const struct invocation *invocation) {
     print_field("Cgroups", member_text(report, "cgroups"));
     print_field("Logout", logout);
     client.answer_timeout = 2 * ANSWER_TIMEOUT; /* a node takes 10 s to give up on etcd */
-    const bool is_served = print_troubled_nodes(&client);
+    const bool is_served = print_inactive_nodes(&client);
     putchar('\n');
     print_abilities(json_member(report, "abilities"));
     print_advice(json_member(report, "abilities"));

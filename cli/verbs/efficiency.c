@@ -38,15 +38,15 @@ void efficiency_add(struct efficiency *efficiency, const json_t *attempt) {
 
 typedef const char *formatter(double value);
 
-static const char *show_figure(struct figure figure, formatter *shown) {
-    return figure.is_known ? shown(figure.value) : UNKNOWN;
+static const char *show_figure(struct figure figure, formatter *format) {
+    return figure.is_known ? format(figure.value) : UNKNOWN;
 }
 
-static const char *compared(struct figure figure, double booked, formatter *shown) {
+static const char *compared(struct figure figure, double booked, formatter *format) {
     if (!figure.is_known || booked <= 0)
-        return show_figure(figure, shown);
-    return scratch_format("%s, %.0f%% of the %s requested", shown(figure.value),
-                          100 * figure.value / booked, shown(booked));
+        return show_figure(figure, format);
+    return scratch_format("%s, %.0f%% of the %s requested", format(figure.value),
+                          100 * figure.value / booked, format(booked));
 }
 
 void efficiency_print(const struct efficiency *efficiency) {

@@ -12,7 +12,7 @@
 #define PLAIN_TEXT "text/plain; charset=utf-8"
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 /* Together, less than the ten seconds that Prometheus gives a scrape. */
-#define AGENT_PATIENCE (2 * USEC_PER_SEC)
+#define AGENT_RETRY_PERIOD (2 * USEC_PER_SEC)
 #define AGENT_TIMEOUT (5 * USEC_PER_SEC)
 
 enum {
@@ -142,7 +142,7 @@ int exporter_serve(const struct invocation *invocation, struct client *client) {
     if (fd < 0)
         return print_failure("Cannot listen at %s: %s. Choose another address or port.", address,
                              strerror(-fd));
-    client->patience = AGENT_PATIENCE;
+    client->retry_period = AGENT_RETRY_PERIOD;
     client->answer_timeout = AGENT_TIMEOUT;
     return serve(fd, client);
 }

@@ -46,7 +46,7 @@ static void print_latest(const json_t *operations) {
 }
 
 /* In place of the answer that the agent did not give, with the cause on standard error. */
-static json_t *describe_silence(const struct client *client, int error) {
+static json_t *describe_no_answer(const struct client *client, int error) {
     const char *refusal =
         error == -EREMOTE ? member_text(json_member(client->error, "parameters"), "message") : NULL;
     (void)client_report(client, error);
@@ -81,7 +81,7 @@ static int run_health(const struct invocation *invocation) {
     AUTO_JSON json_t *health = NULL;
     const int r = client_call_quietly(&client, "GetHealth", NULL, &health);
     if (r < 0)
-        health = describe_silence(&client, r);
+        health = describe_no_answer(&client, r);
     if (option_given(invocation, "json"))
         (void)print_json(health);
     else

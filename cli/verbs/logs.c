@@ -121,7 +121,7 @@ static int run_logs(const struct invocation *invocation) {
     AUTO_JSON json_t *target = target_parse(invocation->verb, invocation->arguments[0]);
     if (!target)
         return EXIT_USAGE;
-    target_read_era(invocation, target);
+    target_read_before_cluster(invocation, target);
     __attribute__((cleanup(logs_close))) struct logs logs = {
         .client = client_for(invocation),
         .target = target,
@@ -135,7 +135,7 @@ static int run_logs(const struct invocation *invocation) {
     if (status == 0 && logs.follows) {
         AUTO_FOLLOWER struct follower follower = follower_for(invocation, target);
         follower.knows_agent = follower.client.has_sent = true;
-        logs.client.patience = USEC_NEVER;
+        logs.client.retry_period = USEC_NEVER;
         status = follow(&logs, &follower);
     } else if (status == 0) {
         status = list_and_copy(&logs);
@@ -159,6 +159,6 @@ const struct verb verb_logs = {
     .description = "ID.TASK names one task; a whole array gets a heading for each file. A separate "
                    "error file goes to standard error. The files are read with your own rights.",
     .example = "capsched logs -f 7",
-    .options = {options, era_options},
+    .options = {options, before_cluster_options},
     .run = run_logs,
 };

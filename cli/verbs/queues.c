@@ -13,10 +13,10 @@ enum {
 
 static int print_one_queue(struct client *client, const struct invocation *invocation,
                            const char *before) {
-    const char *complaint;
-    const char *path = queue_name_resolve(client, invocation->arguments[0], &complaint);
+    const char *error_text;
+    const char *path = queue_name_resolve(client, invocation->arguments[0], &error_text);
     if (!path)
-        return complaint ? print_failure("%s", complaint) : EXIT_FAILURE;
+        return error_text ? print_failure("%s", error_text) : EXIT_FAILURE;
     AUTO_JSON json_t *detail =
         client_call(client, "GetQueue", json_pack("{s:o}", "path", json_from_bytes(path)));
     if (!detail)
@@ -61,7 +61,7 @@ static int watch(struct client *client, const struct invocation *invocation) {
         if (status != 0 && (is_first || (client->stream.fd >= 0 && !client_met_outage(client))))
             return status;
         json_decref(MOVE(client->error));
-        client->patience = status == 0 ? CLIENT_PATIENCE : USEC_NEVER;
+        client->retry_period = status == 0 ? CLIENT_RETRY_PERIOD : USEC_NEVER;
         (void)sleep(WATCH_INTERVAL_SECONDS);
     }
 }

@@ -274,7 +274,7 @@ static int run_show(const struct invocation *invocation) {
     AUTO_JSON json_t *target = target_parse(invocation->verb, invocation->arguments[0]);
     if (!target)
         return EXIT_USAGE;
-    target_read_era(invocation, target);
+    target_read_before_cluster(invocation, target);
     AUTO_CLIENT struct client client = client_for(invocation);
     return (option_given(invocation, "json") ? show_as_json : show_as_text)(&client, target);
 }
@@ -291,6 +291,6 @@ const struct verb verb_show = {
                    "sampled, so the truth may be higher.",
     .example = "capsched show 7\n"
                "capsched show 8.3 --json",
-    .options = {era_options},
+    .options = {before_cluster_options},
     .run = run_show,
 };

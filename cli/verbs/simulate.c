@@ -28,7 +28,7 @@ static int run_simulate(const struct invocation *invocation) {
         .machine = is_trace ? &no_machine : NULL,
     };
     AUTO(config_free) struct config *config =
-        config_load_aloud(option_value(invocation, "config"), &config_options, NULL);
+        config_load_and_report(option_value(invocation, "config"), &config_options, NULL);
     if (!config)
         return EXIT_FAILURE;
     if (workload->n_nodes == 0 && config->node.capacity.amount[RESOURCE_CPUS] == 0)

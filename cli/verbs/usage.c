@@ -9,7 +9,7 @@
 
 #define SECONDS_PER_HOUR 3600.0
 
-struct ledger {
+struct totals {
     json_t *accounts; /* by queue and user */
     double since;
     bool by_user;
@@ -24,26 +24,27 @@ static void count(json_t *object, const char *key) {
     (void)json_object_set_new(object, key, json_integer(member_integer(object, key) + 1));
 }
 
-static json_t *account_for(struct ledger *ledger, const json_t *job, const json_t *attempt) {
-    const json_t *queue = ledger->by_queue ? json_member(attempt, "queue") : NULL;
-    const json_t *user = ledger->by_user ? json_member(job, "user") : NULL;
+static json_t *account_for(struct totals *totals, const json_t *job, const json_t *attempt) {
+    const json_t *queue = totals->by_queue ? json_member(attempt, "queue") : NULL;
+    const json_t *user = totals->by_user ? json_member(job, "user") : NULL;
     const char *key = scratch_format("%s %s", or_else(json_string_value(queue), ""),
                                      or_else(json_string_value(user), ""));
-    if (!json_object_get(ledger->accounts, key))
+    if (!json_object_get(totals->accounts, key))
         (void)json_object_set_new(
-            ledger->accounts, key,
+            totals->accounts, key,
             json_pack("{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i}", "queue", queue,
                       "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0, "memory", 0.0,
                       "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds", 0.0,
                       "deadlines_met", 0, "deadlines_missed", 0));
-    return json_object_get(ledger->accounts, key);
+    return json_object_get(totals->accounts, key);
 }
 
-static void enter(const json_t *job, UNUSED const json_t *task, json_t *attempt, void *context) {
-    struct ledger *ledger = context;
-    json_t *account = account_for(ledger, job, attempt);
+static void add_attempt(const json_t *job, UNUSED const json_t *task, json_t *attempt,
+                        void *context) {
+    struct totals *totals = context;
+    json_t *account = account_for(totals, job, attempt);
     const double whole = elapsed_seconds(attempt);
-    const double before = MAX(ledger->since - member_number(attempt, "started"), 0);
+    const double before = MAX(totals->since - member_number(attempt, "started"), 0);
     const double within = MAX(whole - before, 0);
     json_t *booked = json_member(attempt, "resources");
     const char *name;
@@ -159,16 +160,16 @@ static void print_as_table(const json_t *accounts) {
 static int run_usage(const struct invocation *invocation) {
     const char *by = option_value(invocation, "by");
     AUTO_JSON json_t *accounts = json_object();
-    struct ledger ledger = {
+    struct totals totals = {
         .accounts = accounts,
         .by_user = !by || text_equal(by, "user"),
         .by_queue = !by || text_equal(by, "queue"),
     };
-    if (!ledger.by_user && !ledger.by_queue)
+    if (!totals.by_user && !totals.by_queue)
         return option_error(invocation, "by", "is neither user nor queue");
-    int status = history_query_parse(invocation, &ledger.since);
+    int status = history_query_parse(invocation, &totals.since);
     if (status == 0)
-        status = history_query_visit_attempts(invocation, ledger.since, enter, &ledger);
+        status = history_query_visit_attempts(invocation, totals.since, add_attempt, &totals);
     if (status != 0)
         return status;
     AUTO_JSON json_t *sorted = sorted_accounts(accounts);
