@@ -1,5 +1,5 @@
-/* Completes and judges [cluster]. Without etcd its keys are only warned about, whatever they say,
- * so that a file can be made ready before the cluster is. */
+/* Completes and validates [cluster]. Without etcd its keys are only warned about, whatever they
+ * say, so that a file can be made ready before the cluster is. */
 #include "config/endpoint.h"
 #include "config/reader.h"
 

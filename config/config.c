@@ -1,4 +1,4 @@
-/* The reader's life. */
+/* Creates a reader, runs its three steps (see reader.h) and frees it. */
 #include "config/files.h"
 #include "config/people.h"
 

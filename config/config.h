@@ -95,7 +95,7 @@ struct config_options {
     const struct resource_names *known_names; /* as for config_load() */
     /* Other nodes have those resources, so keys may name them though [node] does not. */
     bool known_names_are_declared;
-    /* The file is not for this machine: judge nothing by the node's size. */
+    /* The file is not for this machine: check nothing against the node's size. */
     bool ignore_node_size;
     bool ignore_own_gpus; /* resource.gpu holds even if this machine has fewer */
     /* The reader is not the agent, so if capsched's units run, their cgroups' limits count. */

@@ -62,8 +62,9 @@ static void adopt_all_gpus(struct reader *reader) {
         reader->draft.config.node.is_detected[gpu] = true;
 }
 
-/* Were it only a count, every task would use the first GPU. Where none is found, the count is
- * taken on trust: a driver that is loaded later numbers its GPUs from 0. */
+/* Turns `resource.gpu = N` into N devices, since with a bare count every task would use the first
+ * GPU. If no GPU is found, the count is trusted: a driver that is loaded later numbers its GPUs
+ * from 0. */
 static void adopt_some_gpus(struct reader *reader, const struct setting *setting) {
     const struct node_config *node = &reader->draft.config.node;
     const int64_t wanted_milli = node->capacity.amount[setting->resource];

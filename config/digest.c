@@ -1,6 +1,6 @@
-/* A digest of the policy as it came out, so that how it was written does not count. What has no
- * order is added up. It shows up a mistake; it would not stop a forgery. Nodes of different
- * releases compare it, so a file has the same one in each. */
+/* A digest of the parsed policy, so that the layout of the files does not count. Parts whose order
+ * does not matter are summed. It detects mistakes, and is not cryptographic. Nodes of different
+ * releases compare it, so each release must give a file the same digest. */
 #include "config/reader.h"
 
 #include "base/text.h"

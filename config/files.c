@@ -38,8 +38,8 @@ int config_files_add(struct config_files *files, const char *path, const char *t
     return append(files, path, copy, size, 0);
 }
 
-/* A link whose target is missing, as on a file system that is not mounted yet, does not count: the
- * defaults would then stand in for queues and ACLs that somebody has written. */
+/* A link whose target is missing, as on a file system that is not mounted yet, is not absent but an
+ * error. Otherwise the defaults would replace queues and ACLs that somebody has written. */
 static bool is_absent(const char *path) {
     struct stat status;
     return lstat(path, &status) < 0;

@@ -31,7 +31,7 @@ struct mention {
 };
 
 /* A look-up cannot be interrupted, so a thread makes them and is left behind if it takes too long.
- * The last of the two sides to let go frees this. */
+ * The thread and its caller each hold a reference to this. */
 struct inquiry {
     atomic_int n_holders;
     struct mention *mentions; /* by name */

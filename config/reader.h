@@ -1,8 +1,8 @@
-/* The reader's insides. It works in three steps, and goes on after an error so as to report all:
+/* Private to the reader. It works in three steps, and goes on after an error so as to report all:
  *
  *   1. syntax.c, sections.c, settings.c and values.c turn each file into sections of settings;
  *   2. assemble.c, node.c, devices.c and cluster.c lay them over the defaults;
- *   3. validate.c judges what no single line shows.
+ *   3. validate.c makes the checks that involve more than one line.
  *
  * A failed allocation is noted in the reader, and makes the whole read fail at its end. */
 #pragma once

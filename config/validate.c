@@ -1,5 +1,5 @@
-/* What no single line shows. Whatever depends on a detected amount is only a warning, so that a
- * change of hardware never keeps the agent from starting. */
+/* The checks that involve more than one line. Whatever depends on a detected amount is only a
+ * warning, so that a change of hardware never keeps the agent from starting. */
 #include "config/reader.h"
 
 #include "base/spelling.h"
@@ -197,7 +197,8 @@ static bool has_amount(const struct validation *validation, const struct section
 static void check_ceiling(const struct validation *validation, const struct section *section) {
     const struct queue_policy *queue = &validation->policy->queues[section->position];
     const struct queue_bounds *bounds = &validation->bounds[section->position];
-    /* Beside or below amounts, the percentage that a queue is left with says nothing. */
+    /* Percentages can be compared only if no queue on the path gets its share from what its
+     * siblings' amounts leave. */
     bool is_by_percentage =
         queue->max_capacity.all.kind == PORTION_SHARE && bounds->max_share < bounds->share;
     for (const struct section *above = section; is_by_percentage && above->parent;

@@ -35,7 +35,7 @@ enum field_use {
 };
 
 enum field_home {
-    HOME_NONE,     /* it has rules, and so code, of its own */
+    HOME_NONE,     /* it is handled by code of its own */
     HOME_SETTINGS, /* a member of struct job_settings, stored in a column */
     HOME_LAUNCH,   /* stored in the description, so a new one needs no migration */
 };

@@ -63,8 +63,8 @@ struct order {
     struct signal_log signals;
 };
 
-/* The first reason stands, unless this one is END_CANCELLED, and the kill only ever comes sooner.
- * `cause` may be NULL. */
+/* Keeps an earlier reason, unless this one is END_CANCELLED. The kill can be brought forward but
+ * not put off. `cause` may be NULL. */
 void order_stop(struct order *order, enum end_reason reason, int signal, usec_t kill_at,
                 const char *cause);
 /* Takes back a stop for END_RECLAIMED, and no other. */

@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-/* A figure that could not be measured. It is never shown as 0. */
+/* A figure that could not be measured. It must never be reported as 0. */
 #define FIGURE_UNKNOWN INT64_C(-1)
 
 struct attempt_usage {
@@ -25,8 +25,8 @@ struct attempt_usage {
 
 extern const struct attempt_usage usage_unknown;
 
-/* What a failed launch could not get at, if that may be back in a while. Reports in a cluster carry
- * these numbers. */
+/* What a failed launch could not reach, if that may be temporary. Reports in a cluster carry these
+ * numbers. */
 enum obstacle {
     OBSTACLE_NONE,
     OBSTACLE_ACCOUNT,

@@ -17,11 +17,12 @@
 
 enum {
     FIELDS_MAX = 12,
-    /* Some 20,000 entries. Past it they are dropped and counted: the history is in the database. */
+    /* Some 20,000 entries. Beyond that they are dropped and counted: the history is in the
+     * database. */
     BACKLOG_MAX_BYTES = 8 * 1024 * 1024,
 };
 
-/* Waking for every line would cost more than writing it. */
+/* The thread pauses between writes, since waking for every line would cost more than writing it. */
 #define GATHER_USEC 10000
 
 /* Entries, one after another: for the journal "FIELD=value" lines and an empty one, and for

@@ -1,4 +1,4 @@
-/* What systemd hears of the agent. Without systemd these do nothing. */
+/* Notifications to systemd. Without systemd these do nothing. */
 #pragma once
 
 void notify_ready(void);

@@ -17,7 +17,8 @@ enum {
 
 DEFINE_AUTO(DIR *, closedir);
 
-/* All that this program opens is close-on-exec. Returns -1 after the last. */
+/* Returns the next inherited descriptor, or -1 after the last. Those are the ones without
+ * close-on-exec, which this program sets on all that it opens. */
 static int next_inherited(DIR *listing) {
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         const int fd = (int)strtol(entry->d_name, NULL, 10);
@@ -27,7 +28,8 @@ static int next_inherited(DIR *listing) {
     return -1;
 }
 
-/* The master of a pseudo-terminal names a session too, but it alone has a number. */
+/* Returns `terminal_fd` if `fd` is our controlling terminal, else `fd`. tcgetsid() also succeeds on
+ * the master of a pseudo-terminal, which TIOCGPTN tells apart. */
 static int substitute(int fd, int terminal_fd) {
     unsigned number;
     return terminal_fd >= 0 && isatty(fd) && tcgetsid(fd) >= 0 && ioctl(fd, TIOCGPTN, &number) < 0

@@ -15,5 +15,6 @@ struct inherited {
 /* `terminal_fd`, unless it is -1, becomes the task's controlling terminal, and takes the place of
  * each descriptor that is ours. Returns an exit status, after saying why. */
 int inherited_collect(struct inherited *inherited, int terminal_fd);
-/* The task has the others. Our copies would keep a pipe open that it has closed. */
+/* Closes the bundle and the inherited descriptors once the task has them. Our copies would keep a
+ * pipe open after the task has closed it. */
 void inherited_release(struct inherited *inherited);

@@ -40,7 +40,8 @@ int pty_open(struct pty *pty, int model_fd) {
     return 0;
 }
 
-/* A terminal that is made raw turns each Ctrl-D that waits in it into a zero byte. */
+/* Reads what was typed ahead before the terminal is made raw, which would turn each pending Ctrl-D
+ * into a zero byte. */
 static void take_whole_lines(struct pty *pty) {
     struct pollfd keyboard = {.fd = STDIN_FILENO, .events = POLLIN};
     while (pty->input_bytes < sizeof(pty->input) && poll(&keyboard, 1, 0) > 0 &&
@@ -113,7 +114,8 @@ usec_t pty_prepare_poll(const struct pty *pty, struct pollfd fds[PTY_POLL_FDS]) 
     return pty->is_in_background ? now_monotonic() + PTY_BACKGROUND_INTERVAL : USEC_NEVER;
 }
 
-/* A terminal has no end but its end-of-file key, which in the middle of a line only sends it. */
+/* Only the end-of-file key ends a terminal's input. In the middle of a line the first one just
+ * flushes the line, so two are needed. */
 void pty_end_input(struct pty *pty) {
     struct termios modes;
     pty->input_ended = true;

@@ -8,13 +8,14 @@
 #include <stddef.h>
 #include <termios.h>
 
-/* No signal tells a job that runs in the background that it has been brought forward. */
+/* How often to check, since no signal tells a background job that it is now in the foreground. */
 #define PTY_BACKGROUND_INTERVAL (128 * USEC_PER_MSEC)
 
 enum {
     PTY_POLL_FDS = 2,
     PTY_BUFFER_BYTES = 4096,
-    /* More than the kernel buffers, so that a writer that outlives the job cannot hold us. */
+    /* More than the kernel buffers, so that a writer that outlives the job cannot keep `run` from
+     * exiting. */
     PTY_DRAIN_READS_MAX = 256,
 };
 
@@ -47,11 +48,12 @@ void pty_close(struct pty *pty);
 void pty_start(struct pty *pty);
 void pty_restore_modes(struct pty *pty);
 void pty_copy_size(const struct pty *pty);
-/* A command that was typed at the caller's terminal would now be stopped. */
+/* Whether the task is reading its terminal while we are in the background. A command typed at the
+ * shell would get SIGTTIN for that. */
 bool pty_is_read_in_background(const struct pty *pty);
 void pty_end_input(struct pty *pty);
 
-/* Returns when to call pty_copy() in any case. */
+/* Returns the moment at which to call pty_copy() even if no descriptor is ready. */
 usec_t pty_prepare_poll(const struct pty *pty, struct pollfd fds[PTY_POLL_FDS]);
 /* A negative errno if the task's output cannot be written. */
 int pty_copy(struct pty *pty, const struct pollfd fds[PTY_POLL_FDS]);

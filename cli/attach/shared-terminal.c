@@ -14,9 +14,10 @@
 
 #define LOOK_INTERVAL_MIN USEC_PER_MSEC
 #define LOOK_INTERVAL_MAX PTY_BACKGROUND_INTERVAL
-/* Input that another program reads is gone before this, and a task that reads has had its turn. */
+/* Input must lie unread for this long before the costly search for pollers. By then another program
+ * would have read it, and a task that blocks in read() would have been found. */
 #define POLLER_INTERVAL_MIN (8 * USEC_PER_MSEC)
-/* Searching for pollers takes at most one part in so many of a CPU. */
+/* After a fruitless search for pollers, wait this many times the CPU time that it took. */
 #define POLLER_REST_FACTOR 50
 
 /* With EXTPROC the kernel neither echoes nor edits what we pass on, and reports each change of the
@@ -142,8 +143,8 @@ static void show(struct shared_terminal *terminal, char *text, size_t length) {
     (void)file_write_all(terminal->screen_fd, text, n_kept);
 }
 
-/* A change of modes overtakes output, so echo is off before the prompt for a password appears.
- * False if there was no packet. */
+/* The kernel reports a change of modes ahead of pending output, so echo is off before the prompt
+ * for a password appears. False if there was no packet. */
 static bool take_packet(struct shared_terminal *terminal) {
     char packet[1 + PTY_BUFFER_BYTES];
     const ssize_t length = read(terminal->pty.master_fd, packet, sizeof packet);
@@ -235,7 +236,7 @@ static void look_in_foreground(struct shared_terminal *terminal) {
         terminal->look_interval = 0;
     } else if (waits_for_input(terminal)) {
         pass_on_input(terminal);
-        /* The reader needs a moment to leave its call, and would be taken for the next. */
+        /* Give the reader time to return from read(), or it would look as if it wanted more. */
         look_again(terminal, LOOK_INTERVAL_MIN);
     } else {
         look_again(terminal, MAX(2 * terminal->look_interval, LOOK_INTERVAL_MIN));

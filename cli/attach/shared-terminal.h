@@ -17,12 +17,12 @@ struct shared_terminal {
     struct termios first_modes; /* of the task's side */
     struct termios task_modes;
     struct termios caller_modes; /* while `has_task_modes` */
-    bool has_task_modes;         /* the caller's terminal does */
+    bool has_task_modes;         /* the caller's terminal is set to the task's modes */
     bool is_foreground;
     bool holds_return;    /* a carriage return that a newline may follow */
     bool is_cut_off;      /* the task has no way to the keyboard any more */
     usec_t look_at;       /* monotonic: when to see again whether the task waits; or USEC_NEVER */
-    usec_t look_interval; /* grows for as long as it does not */
+    usec_t look_interval; /* doubles while the task is not waiting for input */
     usec_t search_at;     /* monotonic: no search for pollers before this */
 };
 
@@ -43,7 +43,7 @@ void shared_terminal_close(struct shared_terminal *terminal, bool keeps_modes);
 
 /* Gives the caller's terminal its own modes back, until the next step in the foreground. */
 void shared_terminal_restore_modes(struct shared_terminal *terminal);
-/* Makes a step due, for when we have been stopped. */
+/* Call this after being stopped and continued. It makes the next step due at once. */
 void shared_terminal_resume(struct shared_terminal *terminal);
 void shared_terminal_copy_size(const struct shared_terminal *terminal);
 /* For the signal of a key such as Ctrl-C. False unless it has gone to a job of a shell in the task.
@@ -52,7 +52,7 @@ bool shared_terminal_signal_inner_job(const struct shared_terminal *terminal, in
 /* For a caller in the background that no shell will bring back: reads find the end of the input. */
 void shared_terminal_cut_off(struct shared_terminal *terminal);
 
-/* Returns when the next step is due in any case. */
+/* Returns the moment at which the next step is due even if no descriptor is ready. */
 usec_t shared_terminal_prepare_poll(const struct shared_terminal *terminal,
                                     struct pollfd fds[PTY_POLL_FDS]);
 /* Returns 0, or SIGTTIN or SIGTTOU if a command typed at the terminal would now be stopped. */

@@ -11,7 +11,8 @@ enum {
 };
 
 static const int held_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-/* These mean nothing to a task that has only just begun. */
+/* These are not held during the submission, since a task that has yet to start has no use for
+ * them. */
 static const int terminal_signals[] = {SIGTSTP, SIGCONT, SIGWINCH};
 
 static volatile sig_atomic_t is_held[NSIG];

@@ -8,8 +8,8 @@ enum {
     EXIT_SIGNAL_BASE = 128,
 };
 
-/* For the submission: its task may start, and be sent a signal, before its id has come back. From
- * here a signal is kept for the job, but still ends this process if no id comes soon after. */
+/* Call this before submitting, since the task may start before its id comes back. From then on a
+ * signal is saved for the job, but still ends this process if no id arrives soon after. */
 void signals_hold(void);
 
 /* Returns a signalfd for those to come, or a negative errno, and sets those that were held. */

@@ -50,7 +50,7 @@ void stop_notice_update(struct stop_notice *notice, const char *job_id, const js
     const char *reason = json_member_text(stopping, "reason");
     const usec_t left = json_to_usec(json_member(stopping, "seconds_left"));
     const usec_t kill_at = usec_add(now_monotonic(), left);
-    /* One that is killed at once has no use for a warning. */
+    /* There is nothing to announce for a task that is killed at once. */
     if (!reason || left <= 0 || !has_changed(notice, reason, kill_at))
         return;
     (void)snprintf(notice->reason, sizeof notice->reason, "%s", reason);

@@ -1,10 +1,11 @@
-/* Tells whoever sits at a `run` that its task has been warned, since a shell ignores the signal. */
+/* Tells the user of `run` that the task has been warned. An interactive shell ignores the signal,
+ * so they would not know. */
 #pragma once
 
 #include "base/json.h"
 
 struct stop_notice {
-    char reason[32]; /* of the last one shown; empty if the task is not warned */
+    char reason[32]; /* of the last notice; empty if the task is not warned */
     usec_t kill_at;  /* monotonic */
 };
 

@@ -14,8 +14,8 @@
 #include <termios.h>
 
 enum {
-    /* A thread that is asleep for so long, and then wakes within microseconds of the call, three
-     * times over, did not do so by chance. */
+    /* A thread counts as polling the terminal if it sleeps for QUIET_MSEC and then wakes when the
+     * modes are set, ROUNDS times running. That rules out chance. */
     QUIET_MSEC = 3,
     ROUNDS = 3,
     THREADS_MAX = 4096,
@@ -35,7 +35,8 @@ int terminal_open_probe(int master_fd) {
     return ioctl(master_fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
 }
 
-/* Readers take turns, so even a read of nothing has to wait for one that is blocked. */
+/* The kernel lets one reader in at a time, so even a read of zero bytes gives EAGAIN while another
+ * is blocked. */
 bool terminal_has_reader(int terminal_fd) {
     char nothing;
     return read(terminal_fd, &nothing, 0) < 0 && errno == EAGAIN;

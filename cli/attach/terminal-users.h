@@ -6,12 +6,12 @@
 
 /* Opens the side that programs use once more, so that it never blocks. -1 on failure. */
 int terminal_open_probe(int master_fd);
-/* The command is a shell, and has put a job of its own in the foreground. */
+/* Whether the command is a shell that has put a job of its own in the foreground. */
 bool terminal_has_inner_job(int master_fd);
-/* The leader of its foreground group is. */
+/* Whether the leader of the terminal's foreground group is stopped. */
 bool terminal_is_stopped(int master_fd);
-/* One is blocked in read(). This is cheap. */
+/* Whether a process is blocked in read(). This is cheap. */
 bool terminal_has_reader(int terminal_fd);
-/* One sleeps in select(), poll() or epoll_wait() for it. This reads /proc, and takes some
- * milliseconds. */
+/* Whether a process sleeps in select(), poll() or epoll_wait() for it. This reads /proc, and takes
+ * some milliseconds. */
 bool terminal_has_poller(int terminal_fd);

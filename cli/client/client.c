@@ -9,7 +9,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-/* An agent leaves its socket behind, and the next one replaces it in a moment. */
+/* A stopped agent leaves its socket in place, so it is missing only for the moment in which the
+ * next agent replaces it. */
 #define MISSING_SOCKET_RETRY_PERIOD (100 * USEC_PER_MSEC)
 #define ANSWER_TIMEOUT (120 * USEC_PER_SEC)
 #define RETRY_PAUSE_FIRST (10 * USEC_PER_MSEC)
@@ -76,7 +77,7 @@ static int flush(struct client *client) {
         const bool is_first = varlink_queued_bytes(&client->stream) == size;
         const int r =
             varlink_flush(&client->stream, client->fds, is_first ? count_fds(client->fds) : 0);
-        /* An agent that hung up may have said why, so the reader gets to find out. */
+        /* An agent that hung up may have said why, so let the caller go on to read the answer. */
         if (r == -EPIPE || r == -ECONNRESET)
             return 0;
         if (r != -EAGAIN)

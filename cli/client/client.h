@@ -10,8 +10,8 @@
 struct client {
     const char *socket_path;
     struct varlink_stream stream;
-    usec_t retry_period;   /* for an agent that is restarting; USEC_NEVER rides through anything */
-    usec_t answer_timeout; /* for one that is there but silent */
+    usec_t retry_period;   /* how long to retry while the agent restarts, or USEC_NEVER */
+    usec_t answer_timeout; /* how long to wait for an agent that is connected */
     const int *fds;        /* VARLINK_FDS_MAX to send beside each call, or fewer and -1; or NULL */
     bool has_sent;         /* so an agent was there, and may have acted */
     json_t *error;         /* the agent's last refusal */
@@ -32,18 +32,18 @@ int client_report(const struct client *client, int error);
 /* Whether the last refusal was io.capsched's error of this name. */
 bool client_refused_with(const struct client *client, const char *name);
 
-/* The parts of a call, each tried once, for those who wait for other things too. With `more`, the
- * agent answers until `ret_continues` is false. client_receive() returns 1, or 0 if there is no
+/* The parts of a call, each tried once, for callers that wait for other things too. With `more`,
+ * the agent answers until `ret_continues` is false. client_receive() returns 1, or 0 if there is no
  * whole answer by `deadline`, on the monotonic clock. */
 int client_send(struct client *client, const char *method, const json_t *parameters, bool more);
 int client_receive(struct client *client, usec_t deadline, json_t **ret_answer,
                    bool *ret_continues);
 /* Whether a restart of the agent would explain this error. */
 bool client_error_is_transient(int error);
-/* How long to bear with such an error: hardly at all where plainly no agent runs. */
+/* How long to retry after such an error. It is short if there is no socket and never was one. */
 usec_t client_retry_period(const struct client *client, int error);
 
 /* What poll() takes, for a deadline on the monotonic clock. */
 int milliseconds_until(usec_t deadline);
-/* The last refusal was for want of a cluster's leader. */
+/* Whether the last refusal was because the cluster has no leader. */
 bool client_met_outage(const struct client *client);

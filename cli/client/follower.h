@@ -27,7 +27,7 @@ struct follower follower_for(const struct invocation *invocation, const json_t *
 void follower_close(struct follower *follower);
 #define AUTO_FOLLOWER __attribute__((cleanup(follower_close)))
 
-/* Waits for news of the job, for one of `fds`, or until `deadline` on the monotonic clock, but may
- * return sooner. Returns 1 if `progress` changed, 0 if not, or a negative errno after saying
+/* Waits for a change in the job, for one of `fds`, or until `deadline` on the monotonic clock, but
+ * may return sooner. Returns 1 if `progress` changed, 0 if not, or a negative errno after saying
  * why. */
 int follower_wait(struct follower *follower, struct pollfd *fds, size_t n_fds, usec_t deadline);

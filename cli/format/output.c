@@ -33,7 +33,7 @@ static void *must_allocate(size_t size) {
 }
 
 /* A closed standard stream's number would go to the next file opened, such as the agent's socket.
- * The stand-in is opened the wrong way round, so that using it still fails. */
+ * So it gets /dev/null, opened for the opposite direction, so that using it still fails. */
 static void fill_closed_streams(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         if (fcntl(fd, F_GETFD) >= 0)
@@ -178,7 +178,7 @@ bool output_has_color(void) {
            isatty(STDOUT_FILENO);
 }
 
-/* The locale is loaded on first need, since submit and run have none. */
+/* The locale is loaded on first need, so that submit and run, which never need it, start faster. */
 bool output_has_unicode(void) {
     static bool is_loaded;
     if (!is_loaded)

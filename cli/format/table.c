@@ -113,7 +113,8 @@ void table_free(struct table *table) {
     free(table);
 }
 
-/* Of escaped text, and so of valid UTF-8. Moves `*text` past the character. */
+/* Returns the width of the next character, and advances `*text`. The text is escaped, and so is
+ * valid UTF-8. */
 static size_t take_character_width(const char **text) {
     uint32_t code_point;
     const size_t length = utf8_decode(*text, &code_point);
@@ -161,7 +162,7 @@ static void hide(const struct table_column *column) {
     (void)library.scols_column_set_flags(column->smartcols, SCOLS_FL_HIDDEN);
 }
 
-/* With no column that may be cut any wider than `limit`. */
+/* The table's width if every column that may be cut is at most `limit` wide. */
 static size_t total_width(const struct table *table, size_t limit) {
     size_t total = 0;
     for (size_t i = 0; i < table->n_columns; i++) {

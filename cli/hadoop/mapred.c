@@ -109,7 +109,8 @@ bool translate_mapred(struct translation *translation) {
     const bool has_default_deadline =
         carry_common(translation, PREFIX "default-", &translation->defaults);
 
-    /* The key was renamed when reclaim was removed from Hadoop. */
+    /* Hadoop renamed guaranteed-capacity to capacity when it dropped reclaim, so the old key shows
+     * that reclaim was in use. */
     bool had_reclaim = has_default_deadline;
     for (struct hadoop_queue *queue = translation->root.next; queue; queue = queue->next) {
         queue->capacity = hadoop_queue_take(translation, queue, "capacity");

@@ -47,7 +47,8 @@ static const char *take_fraction(const char *text, struct date *date) {
     return text;
 }
 
-/* Of the names, only UTC's and this machine's own: the others are not unique. */
+/* Takes an offset, or the name of UTC or of this machine's zone. Other zones' names are
+ * ambiguous. */
 static const char *take_zone(const char *text, struct date *date) {
     const char *zone = text + strspn(text, " ");
     const char *rest;

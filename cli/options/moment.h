@@ -1,4 +1,4 @@
-/* A moment in the past, as people type it and as other programs print it. */
+/* Parses the moment given to --since, as people type it and as other programs print it. */
 #pragma once
 
 #include <stdbool.h>

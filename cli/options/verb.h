@@ -46,7 +46,7 @@ struct invocation {
     size_t n_options;
 };
 
-/* The option at `position` among all that the verb takes, common ones last; NULL past the end. */
+/* The option at `position` among all that the verb takes, common ones last; NULL after the last. */
 const struct verb_option *verb_option_at(const struct verb *verb, size_t position);
 
 /* Adds `words`, which end with NULL, to an invocation whose `verb` is set. Returns 0, or
@@ -60,11 +60,11 @@ bool option_given(const struct invocation *invocation, const char *name);
 /* The last value given, or NULL. */
 const char *option_value(const struct invocation *invocation, const char *name);
 
-/* Both print the complaint and where to find help, and return EXIT_USAGE. `verb` may be NULL.
- * `why` is a phrase from a parser of base/units.h. */
+/* Both print the error and where to find help, and return EXIT_USAGE. `verb` may be NULL. `why` is
+ * a phrase from a parser of base/units.h. */
 int usage_error(const struct verb *verb, const char *format, ...) PRINTF_LIKE(2);
 int option_error(const struct invocation *invocation, const char *name, const char *why);
-/* Borrowed text to put before each complaint, for options that come from a file; "" for none. */
+/* Borrowed text to put before each usage error, for options that come from a file; "" for none. */
 void usage_set_origin(const char *origin);
 
 /* " Did you mean 'PREFIXnearest'?" as a scratch string, or "" if `nearest` is NULL. */

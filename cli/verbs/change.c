@@ -6,7 +6,7 @@
 #include "cli/format/values.h"
 
 enum {
-    /* Their answers fit what the agent keeps for a client that has yet to read. */
+    /* Few enough that their answers fit in what the agent buffers for one client. */
     CALLS_AHEAD = 256
 };
 
@@ -78,7 +78,7 @@ static int change_by_id(struct client *client, const struct invocation *invocati
     return status;
 }
 
-/* Newest first: otherwise the room that each job frees would start the next one. */
+/* Newest first: otherwise the resources that each job frees would start the next one. */
 static int change_by_filter(struct client *client, const struct invocation *invocation,
                             const struct change *change) {
     AUTO_JSON json_t *jobs = NULL;
@@ -95,7 +95,8 @@ static int change_by_filter(struct client *client, const struct invocation *invo
     while (pipeline.n_answered < json_array_size(targets)) {
         const int r = change_next(&pipeline);
         changed += r > 0;
-        /* Under --me it is about one's own job, so the reason is news. */
+        /* Refusals of other users' jobs are only counted. With --me each is reported, since it is
+         * unexpected. */
         if (r == -EREMOTE && client_refused_with(client, "NotPermitted") &&
             !option_given(invocation, "me"))
             foreign++;

@@ -12,5 +12,5 @@ struct change {
     bool none_is_failure; /* false where the job is then as the user wanted */
 };
 
-/* Goes on past a refusal. Returns an exit status. */
+/* A refusal for one job does not stop the others. Returns an exit status. */
 int change_jobs(const struct invocation *invocation, const struct change *change);

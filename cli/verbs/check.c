@@ -1,4 +1,4 @@
-/* capsched check: judges a configuration and shows what it comes to on this machine. */
+/* capsched check: validates a configuration and shows each queue's share on this machine. */
 #include "cli/verbs/check.h"
 
 #include "base/array.h"
@@ -37,7 +37,7 @@ static json_t *json_from_share(share_t share) {
     return json_real((double)share * 100 / (double)SHARE_WHOLE);
 }
 
-/* No one file tells how much a cluster has. */
+/* A cluster's amounts are null, since one node's file does not give its total capacity. */
 static json_t *describe_amounts(const struct config *config, const struct resources *amounts) {
     return config->cluster.endpoints ? json_null()
                                      : json_from_resources(&config->policy.resource_names, amounts);

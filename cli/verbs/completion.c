@@ -6,7 +6,7 @@
 #include "cli/format/values.h"
 #include "cli/verbs/verbs.h"
 
-/* A shell is waiting, with its user's finger on the tab key. */
+/* Short, because the user's shell blocks until the list comes. */
 #define LIST_TIMEOUT USEC_PER_SEC
 
 struct offer {
@@ -194,7 +194,7 @@ static void print_zsh(void) {
     puts("esac");
 }
 
-/* A shell expands what it is offered. */
+/* Only plain words are offered, because a shell would expand the others. */
 static bool is_plain_word(const char *word) {
     return word[strspn(
                word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-")] == '\0';

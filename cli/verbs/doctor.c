@@ -13,7 +13,7 @@
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 #define CONFIG_FILE "/etc/capsched.conf"
-/* Whoever asks a doctor wants to hear of a stuck agent, not to wait for it. */
+/* Short, so that a stuck agent is reported instead of waited for. */
 #define ANSWER_TIMEOUT (10 * USEC_PER_SEC)
 
 static bool is_cgroup2(const char *path) {

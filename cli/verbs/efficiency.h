@@ -9,7 +9,7 @@ struct figure {
     bool is_known;
 };
 
-/* All zeroes is a start. */
+/* All zeroes is empty. */
 struct efficiency {
     struct figure cpu_seconds;
     double booked_cpu_seconds; /* of the attempts whose CPU time is known */

@@ -74,7 +74,7 @@ static enum MHD_Result handle(void *client, struct MHD_Connection *connection, c
 
 DEFINE_AUTO(struct addrinfo *, freeaddrinfo);
 
-/* With no host it is loopback: the figures name queues, and nothing here asks who is calling. */
+/* The host defaults to loopback, because the metrics name queues and there is no authentication. */
 static const char *resolve(const char *address, struct addrinfo **ret_found) {
     const char *colon = strrchr(address, ':');
     const char *port = colon ? colon + 1 : address;

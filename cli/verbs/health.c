@@ -4,7 +4,8 @@
 #include "cli/format/values.h"
 #include "cli/verbs/verbs.h"
 
-/* A monitor wants to hear of a stuck agent soon, but a node takes 10 s to give up on etcd. */
+/* Short, so that a stuck agent is reported soon, but longer than the 10 s that a node takes to give
+ * up on etcd. */
 #define ANSWER_TIMEOUT (20 * USEC_PER_SEC)
 
 static void print_counts(const json_t *operations) {

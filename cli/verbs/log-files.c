@@ -42,7 +42,7 @@ static void write_escaped(char *text, size_t length, FILE *stream) {
 
 /* Stops at the size that the file had, or a fast writer would keep the other files waiting. */
 static int copy_range(int fd, const struct stat *status, off_t *offset, FILE *stream) {
-    /* Someone else's bytes do not get to drive this user's terminal. */
+    /* Another user's file is escaped, so that it cannot send control sequences to this terminal. */
     const bool must_escape = status->st_uid != geteuid() && isatty(fileno(stream));
     char chunk[CHUNK_BYTES + 1];
     while (*offset < status->st_size && !ferror(stream)) {

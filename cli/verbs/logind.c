@@ -16,7 +16,7 @@ static struct {
     LIBRARY_MEMBER(sd_bus_close_unref);
 } library;
 
-/* Its files would not show whether it has read them. */
+/* Asks logind itself, since it may not have read its configuration files since they changed. */
 static bool removes_ipc(void) {
     static const struct library_function functions[] = {
         LIBRARY_FUNCTION(library, sd_bus_open_system),

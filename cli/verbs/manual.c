@@ -18,7 +18,8 @@ static void put_escaped(const char *text) {
     }
 }
 
-/* The empty character keeps a line that begins with a full stop from being a request. */
+/* The zero-width escape keeps roff from taking a line that begins with a full stop for a
+ * request. */
 static void put_lines(const char *text, const char *between) {
     char *rest = scratch_format("%s", text);
     for (const char *line; (line = strsep(&rest, "\n"));) {

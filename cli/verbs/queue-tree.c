@@ -76,7 +76,7 @@ static const char *show_bar(const json_t *queue, const json_t *total) {
     int drawn = 0;
     for (int segment = 0; segment < SEGMENT_COUNT; segment++) {
         int end = (int)(MIN(ends[segment], 1) * width + 0.5);
-        /* However little there is of something, it shows. */
+        /* An amount above zero gets at least one cell. */
         if (segment < SEGMENT_IDLE && ends[segment] > (segment > 0 ? ends[segment - 1] : 0) + 1e-9)
             end = MAX(end, drawn + 1);
         for (; drawn < MIN(end, width); drawn++)

@@ -46,7 +46,7 @@ static int print_queues(struct client *client, const struct invocation *invocati
 }
 
 static int watch(struct client *client, const struct invocation *invocation) {
-    /* One write for each picture, so that it does not flicker. */
+    /* One write for each refresh, so that it does not flicker. */
     static char buffer[64 * KIB];
     (void)setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
     for (bool is_first = true;; is_first = false) {
@@ -57,7 +57,8 @@ static int watch(struct client *client, const struct invocation *invocation) {
         scratch_release(mark);
         if (fflush(stdout) != 0)
             return EXIT_FAILURE;
-        /* Past the first picture, the complaint stands until the agent or its cluster is back. */
+        /* After the first refresh, keep going through an outage. The error stays on the screen
+         * until the agent or its cluster is back. */
         if (status != 0 && (is_first || (client->stream.fd >= 0 && !client_met_outage(client))))
             return status;
         json_decref(MOVE(client->error));

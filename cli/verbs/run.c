@@ -44,7 +44,7 @@ struct attachment {
     int cancelled_by;     /* the signal that came before the start, or 0 */
     bool saw_interrupt_key;
     bool hears_of_stops; /* the holder of the task's terminal reports them */
-    bool passed_on_stop; /* so the rest of our group has had its own */
+    bool passed_on_stop; /* we got TSTP, so the rest of our group got it too */
     usec_t waiting_note_at;
 };
 
@@ -87,8 +87,8 @@ static void deliver_later_signals(struct attachment *attachment) {
             (void)sigdelset(&attachment->undelivered, number);
 }
 
-/* For when the task has stopped. Either way a CONT is pending afterwards, to be passed on. False if
- * we could not stop. */
+/* Stops this process once the task has stopped. Returns false if it could not stop. Either way a
+ * CONT is pending afterwards, to be passed on. */
 static bool stop_self(struct attachment *attachment, int number, bool with_group) {
     pty_drain(&attachment->pty);
     pty_restore_modes(&attachment->pty);
@@ -103,14 +103,15 @@ static bool stop_self(struct attachment *attachment, int number, bool with_group
     return has_stopped;
 }
 
-/* One without a terminal leads a session of its own, where the kernel would discard TSTP. */
+/* Whether TSTP would reach the command. A task without a terminal leads a session of its own, where
+ * the kernel discards it. */
 static bool can_handle_stop(const struct attachment *attachment) {
     const struct pty *pty = has_pty(attachment) ? &attachment->pty : &attachment->terminal.pty;
     return attachment->hears_of_stops && !terminal_is_stopped(pty->master_fd) &&
            !member_equals(attachment->follower.progress, "state", "suspended");
 }
 
-/* The command may tidy the screen first, or refuse. */
+/* TSTP is preferred to STOP, so that the command can restore the screen first, or ignore it. */
 static void stop_task(struct attachment *attachment) {
     attachment->passed_on_stop = can_handle_stop(attachment) && deliver(attachment, SIGTSTP) >= 0;
     if (attachment->passed_on_stop)
@@ -217,7 +218,7 @@ static int report_end(const struct attachment *attachment) {
     return is_own_failure(reason, status) ? EXIT_OWN_FAILURE : status;
 }
 
-/* Returns when to wake in any case. */
+/* Returns the moment at which to wake even if no descriptor is ready. */
 static usec_t prepare_poll(const struct attachment *attachment, struct pollfd fds[POLL_COUNT]) {
     fds[POLL_SIGNALS] = (struct pollfd){.fd = attachment->signal_fd, .events = POLLIN};
     fds[POLL_REPORTS] = (struct pollfd){.fd = attachment->inherited.reports_fd, .events = POLLIN};
