@@ -24,35 +24,24 @@ enum {
     WAIT_MAX_MSEC = 3600 * 1000,
 };
 
-static struct {
-    LIBRARY_MEMBER(curl_global_init);
-    LIBRARY_MEMBER(curl_slist_append);
-    LIBRARY_MEMBER(curl_slist_free_all);
-    LIBRARY_MEMBER(curl_easy_init);
-    LIBRARY_MEMBER(curl_easy_setopt);
-    LIBRARY_MEMBER(curl_easy_getinfo);
-    LIBRARY_MEMBER(curl_easy_strerror);
-    LIBRARY_MEMBER(curl_easy_cleanup);
-    LIBRARY_MEMBER(curl_multi_init);
-    LIBRARY_MEMBER(curl_multi_setopt);
-    LIBRARY_MEMBER(curl_multi_add_handle);
-    LIBRARY_MEMBER(curl_multi_remove_handle);
-    LIBRARY_MEMBER(curl_multi_wait);
-    LIBRARY_MEMBER(curl_multi_perform);
-    LIBRARY_MEMBER(curl_multi_info_read);
-    LIBRARY_MEMBER(curl_multi_cleanup);
-} lib;
-
-static const struct library_function functions[] = {
-    LIBRARY_FUNCTION(lib, curl_global_init),      LIBRARY_FUNCTION(lib, curl_slist_append),
-    LIBRARY_FUNCTION(lib, curl_slist_free_all),   LIBRARY_FUNCTION(lib, curl_easy_init),
-    LIBRARY_FUNCTION(lib, curl_easy_setopt),      LIBRARY_FUNCTION(lib, curl_easy_getinfo),
-    LIBRARY_FUNCTION(lib, curl_easy_strerror),    LIBRARY_FUNCTION(lib, curl_easy_cleanup),
-    LIBRARY_FUNCTION(lib, curl_multi_init),       LIBRARY_FUNCTION(lib, curl_multi_setopt),
-    LIBRARY_FUNCTION(lib, curl_multi_add_handle), LIBRARY_FUNCTION(lib, curl_multi_remove_handle),
-    LIBRARY_FUNCTION(lib, curl_multi_wait),       LIBRARY_FUNCTION(lib, curl_multi_perform),
-    LIBRARY_FUNCTION(lib, curl_multi_info_read),  LIBRARY_FUNCTION(lib, curl_multi_cleanup),
-};
+#define CURL_FUNCTIONS(F, table)                                                                   \
+    F(table, curl_global_init)                                                                     \
+    F(table, curl_slist_append)                                                                    \
+    F(table, curl_slist_free_all)                                                                  \
+    F(table, curl_easy_init)                                                                       \
+    F(table, curl_easy_setopt)                                                                     \
+    F(table, curl_easy_getinfo)                                                                    \
+    F(table, curl_easy_strerror)                                                                   \
+    F(table, curl_easy_cleanup)                                                                    \
+    F(table, curl_multi_init)                                                                      \
+    F(table, curl_multi_setopt)                                                                    \
+    F(table, curl_multi_add_handle)                                                                \
+    F(table, curl_multi_remove_handle)                                                             \
+    F(table, curl_multi_wait)                                                                      \
+    F(table, curl_multi_perform)                                                                   \
+    F(table, curl_multi_info_read)                                                                 \
+    F(table, curl_multi_cleanup)
+DEFINE_LIBRARY(lib, CURL_FUNCTIONS);
 
 struct etcd_http {
     CURLM *multi;
@@ -66,7 +55,7 @@ static int load_libcurl(void) {
     static bool is_loaded;
     if (is_loaded)
         return 0;
-    const char *cause = library_open(LIBCURL, functions, ARRAY_SIZE(functions));
+    const char *cause = library_open(LIBCURL, lib_functions, ARRAY_SIZE(lib_functions));
     if (!cause && lib.curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         cause = "it could not be initialized";
     if (cause) {

@@ -28,60 +28,35 @@ struct table {
     struct table_column columns[];
 };
 
-static struct {
-    LIBRARY_MEMBER(scols_new_table);
-    LIBRARY_MEMBER(scols_table_enable_ascii);
-    LIBRARY_MEMBER(scols_table_enable_colors);
-    LIBRARY_MEMBER(scols_table_set_termforce);
-    LIBRARY_MEMBER(scols_table_enable_noencoding);
-    LIBRARY_MEMBER(scols_table_set_column_separator);
-    LIBRARY_MEMBER(scols_table_new_column);
-    LIBRARY_MEMBER(scols_cell_set_color);
-    LIBRARY_MEMBER(scols_column_get_header);
-    LIBRARY_MEMBER(scols_unref_table);
-    LIBRARY_MEMBER(scols_line_get_parent);
-    LIBRARY_MEMBER(scols_table_new_line);
-    LIBRARY_MEMBER(scols_line_refer_data);
-    LIBRARY_MEMBER(scols_line_get_cell);
-    LIBRARY_MEMBER(scols_column_set_flags);
-    LIBRARY_MEMBER(scols_column_is_hidden);
-    LIBRARY_MEMBER(scols_cell_get_data);
-    LIBRARY_MEMBER(scols_cell_refer_data);
-    LIBRARY_MEMBER(scols_new_iter);
-    LIBRARY_MEMBER(scols_table_next_line);
-    LIBRARY_MEMBER(scols_free_iter);
-    LIBRARY_MEMBER(scols_print_table);
-    LIBRARY_MEMBER(scols_table_is_empty);
-} library;
+#define SMARTCOLS_FUNCTIONS(F, table)                                                              \
+    F(table, scols_new_table)                                                                      \
+    F(table, scols_table_enable_ascii)                                                             \
+    F(table, scols_table_enable_colors)                                                            \
+    F(table, scols_table_set_termforce)                                                            \
+    F(table, scols_table_enable_noencoding)                                                        \
+    F(table, scols_table_set_column_separator)                                                     \
+    F(table, scols_table_new_column)                                                               \
+    F(table, scols_cell_set_color)                                                                 \
+    F(table, scols_column_get_header)                                                              \
+    F(table, scols_unref_table)                                                                    \
+    F(table, scols_line_get_parent)                                                                \
+    F(table, scols_table_new_line)                                                                 \
+    F(table, scols_line_refer_data)                                                                \
+    F(table, scols_line_get_cell)                                                                  \
+    F(table, scols_column_set_flags)                                                               \
+    F(table, scols_column_is_hidden)                                                               \
+    F(table, scols_cell_get_data)                                                                  \
+    F(table, scols_cell_refer_data)                                                                \
+    F(table, scols_new_iter)                                                                       \
+    F(table, scols_table_next_line)                                                                \
+    F(table, scols_free_iter)                                                                      \
+    F(table, scols_print_table)                                                                    \
+    F(table, scols_table_is_empty)
+DEFINE_LIBRARY(library, SMARTCOLS_FUNCTIONS);
 
 static void load_smartcols(void) {
-    static const struct library_function functions[] = {
-        LIBRARY_FUNCTION(library, scols_new_table),
-        LIBRARY_FUNCTION(library, scols_table_enable_ascii),
-        LIBRARY_FUNCTION(library, scols_table_enable_colors),
-        LIBRARY_FUNCTION(library, scols_table_set_termforce),
-        LIBRARY_FUNCTION(library, scols_table_enable_noencoding),
-        LIBRARY_FUNCTION(library, scols_table_set_column_separator),
-        LIBRARY_FUNCTION(library, scols_table_new_column),
-        LIBRARY_FUNCTION(library, scols_cell_set_color),
-        LIBRARY_FUNCTION(library, scols_column_get_header),
-        LIBRARY_FUNCTION(library, scols_unref_table),
-        LIBRARY_FUNCTION(library, scols_line_get_parent),
-        LIBRARY_FUNCTION(library, scols_table_new_line),
-        LIBRARY_FUNCTION(library, scols_line_refer_data),
-        LIBRARY_FUNCTION(library, scols_line_get_cell),
-        LIBRARY_FUNCTION(library, scols_column_set_flags),
-        LIBRARY_FUNCTION(library, scols_column_is_hidden),
-        LIBRARY_FUNCTION(library, scols_cell_get_data),
-        LIBRARY_FUNCTION(library, scols_cell_refer_data),
-        LIBRARY_FUNCTION(library, scols_new_iter),
-        LIBRARY_FUNCTION(library, scols_table_next_line),
-        LIBRARY_FUNCTION(library, scols_free_iter),
-        LIBRARY_FUNCTION(library, scols_print_table),
-        LIBRARY_FUNCTION(library, scols_table_is_empty),
-    };
     if (!library.scols_new_table &&
-        !library_load("libsmartcols.so.1", functions, ARRAY_SIZE(functions)))
+        !library_load("libsmartcols.so.1", library_functions, ARRAY_SIZE(library_functions)))
         exit(EXIT_FAILURE);
 }
 

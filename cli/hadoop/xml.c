@@ -17,20 +17,20 @@ enum {
     INCLUDES_MAX = 1000,
 };
 
-static struct {
-    LIBRARY_MEMBER(XML_ParserCreate);
-    LIBRARY_MEMBER(XML_ParserFree);
-    LIBRARY_MEMBER(XML_SetUserData);
-    LIBRARY_MEMBER(XML_SetElementHandler);
-    LIBRARY_MEMBER(XML_SetCharacterDataHandler);
-    LIBRARY_MEMBER(XML_SetExternalEntityRefHandler);
-    LIBRARY_MEMBER(XML_SetSkippedEntityHandler);
-    LIBRARY_MEMBER(XML_Parse);
-    LIBRARY_MEMBER(XML_StopParser);
-    LIBRARY_MEMBER(XML_GetErrorCode);
-    LIBRARY_MEMBER(XML_ErrorString);
-    LIBRARY_MEMBER(XML_GetCurrentLineNumber);
-} expat;
+#define EXPAT_FUNCTIONS(F, table)                                                                  \
+    F(table, XML_ParserCreate)                                                                     \
+    F(table, XML_ParserFree)                                                                       \
+    F(table, XML_SetUserData)                                                                      \
+    F(table, XML_SetElementHandler)                                                                \
+    F(table, XML_SetCharacterDataHandler)                                                          \
+    F(table, XML_SetExternalEntityRefHandler)                                                      \
+    F(table, XML_SetSkippedEntityHandler)                                                          \
+    F(table, XML_Parse)                                                                            \
+    F(table, XML_StopParser)                                                                       \
+    F(table, XML_GetErrorCode)                                                                     \
+    F(table, XML_ErrorString)                                                                      \
+    F(table, XML_GetCurrentLineNumber)
+DEFINE_LIBRARY(expat, EXPAT_FUNCTIONS);
 
 struct document {
     struct properties *properties;
@@ -51,24 +51,6 @@ struct document {
 };
 
 static bool parse_file(struct document *document, const char *text, size_t size);
-
-static bool load_expat(void) {
-    const struct library_function functions[] = {
-        LIBRARY_FUNCTION(expat, XML_ParserCreate),
-        LIBRARY_FUNCTION(expat, XML_ParserFree),
-        LIBRARY_FUNCTION(expat, XML_SetUserData),
-        LIBRARY_FUNCTION(expat, XML_SetElementHandler),
-        LIBRARY_FUNCTION(expat, XML_SetCharacterDataHandler),
-        LIBRARY_FUNCTION(expat, XML_SetExternalEntityRefHandler),
-        LIBRARY_FUNCTION(expat, XML_SetSkippedEntityHandler),
-        LIBRARY_FUNCTION(expat, XML_Parse),
-        LIBRARY_FUNCTION(expat, XML_StopParser),
-        LIBRARY_FUNCTION(expat, XML_GetErrorCode),
-        LIBRARY_FUNCTION(expat, XML_ErrorString),
-        LIBRARY_FUNCTION(expat, XML_GetCurrentLineNumber),
-    };
-    return library_load("libexpat.so.1", functions, ARRAY_SIZE(functions));
-}
 
 static unsigned long current_line(const struct document *document) {
     return expat.XML_GetCurrentLineNumber(document->parser);
@@ -255,5 +237,6 @@ bool properties_read(struct properties *properties, const char *path) {
     }
     int n_includes = 0;
     struct document document = {.properties = properties, .path = path, .n_includes = &n_includes};
-    return load_expat() && parse_file(&document, text, size);
+    return library_load("libexpat.so.1", expat_functions, ARRAY_SIZE(expat_functions)) &&
+           parse_file(&document, text, size);
 }

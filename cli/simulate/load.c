@@ -14,22 +14,12 @@ enum {
     CHUNK_BYTES = 256 * 1024
 };
 
-static struct {
-    LIBRARY_MEMBER(gzdopen);
-    LIBRARY_MEMBER(gzread);
-    LIBRARY_MEMBER(gzerror);
-    LIBRARY_MEMBER(gzclose);
-} zlib;
-
-static bool load_zlib(void) {
-    const struct library_function functions[] = {
-        LIBRARY_FUNCTION(zlib, gzdopen),
-        LIBRARY_FUNCTION(zlib, gzread),
-        LIBRARY_FUNCTION(zlib, gzerror),
-        LIBRARY_FUNCTION(zlib, gzclose),
-    };
-    return library_load("libz.so.1", functions, ARRAY_SIZE(functions));
-}
+#define ZLIB_FUNCTIONS(F, table)                                                                   \
+    F(table, gzdopen)                                                                              \
+    F(table, gzread)                                                                               \
+    F(table, gzerror)                                                                              \
+    F(table, gzclose)
+DEFINE_LIBRARY(zlib, ZLIB_FUNCTIONS);
 
 /* Returns why it failed, or NULL. The caller frees the text in either case. */
 static const char *read_all(gzFile file, char **text, size_t *size) {
@@ -54,7 +44,7 @@ static const char *read_all(gzFile file, char **text, size_t *size) {
 }
 
 struct workload *workload_load(const char *path) {
-    if (!load_zlib())
+    if (!library_load("libz.so.1", zlib_functions, ARRAY_SIZE(zlib_functions)))
         return NULL;
     const int fd =
         text_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);

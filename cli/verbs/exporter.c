@@ -21,23 +21,14 @@ enum {
 };
 
 /* Loaded on demand: with the TLS library behind it, it would slow down every other verb. */
-static struct {
-    LIBRARY_MEMBER(MHD_start_daemon);
-    LIBRARY_MEMBER(MHD_stop_daemon);
-    LIBRARY_MEMBER(MHD_create_response_from_buffer);
-    LIBRARY_MEMBER(MHD_add_response_header);
-    LIBRARY_MEMBER(MHD_queue_response);
-    LIBRARY_MEMBER(MHD_destroy_response);
-} http;
-
-static const struct library_function http_functions[] = {
-    LIBRARY_FUNCTION(http, MHD_start_daemon),
-    LIBRARY_FUNCTION(http, MHD_stop_daemon),
-    LIBRARY_FUNCTION(http, MHD_create_response_from_buffer),
-    LIBRARY_FUNCTION(http, MHD_add_response_header),
-    LIBRARY_FUNCTION(http, MHD_queue_response),
-    LIBRARY_FUNCTION(http, MHD_destroy_response),
-};
+#define HTTP_FUNCTIONS(F, table)                                                                   \
+    F(table, MHD_start_daemon)                                                                     \
+    F(table, MHD_stop_daemon)                                                                      \
+    F(table, MHD_create_response_from_buffer)                                                      \
+    F(table, MHD_add_response_header)                                                              \
+    F(table, MHD_queue_response)                                                                   \
+    F(table, MHD_destroy_response)
+DEFINE_LIBRARY(http, HTTP_FUNCTIONS);
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned status, const char *type,
                                const char *text) {

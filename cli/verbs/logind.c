@@ -9,23 +9,17 @@
 
 #define ANSWER_TIMEOUT (5 * USEC_PER_SEC)
 
-static struct {
-    LIBRARY_MEMBER(sd_bus_open_system);
-    LIBRARY_MEMBER(sd_bus_set_method_call_timeout);
-    LIBRARY_MEMBER(sd_bus_get_property_trivial);
-    LIBRARY_MEMBER(sd_bus_close_unref);
-} library;
+#define BUS_FUNCTIONS(F, table)                                                                    \
+    F(table, sd_bus_open_system)                                                                   \
+    F(table, sd_bus_set_method_call_timeout)                                                       \
+    F(table, sd_bus_get_property_trivial)                                                          \
+    F(table, sd_bus_close_unref)
+DEFINE_LIBRARY(library, BUS_FUNCTIONS);
 
 /* Asks logind itself, since it may not have read its configuration files since they changed. */
 static bool removes_ipc(void) {
-    static const struct library_function functions[] = {
-        LIBRARY_FUNCTION(library, sd_bus_open_system),
-        LIBRARY_FUNCTION(library, sd_bus_set_method_call_timeout),
-        LIBRARY_FUNCTION(library, sd_bus_get_property_trivial),
-        LIBRARY_FUNCTION(library, sd_bus_close_unref),
-    };
     sd_bus *bus = NULL;
-    if (library_open("libsystemd.so.0", functions, ARRAY_SIZE(functions)) ||
+    if (library_open("libsystemd.so.0", library_functions, ARRAY_SIZE(library_functions)) ||
         library.sd_bus_open_system(&bus) < 0)
         return false;
     int is_set = 0;
