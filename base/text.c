@@ -4,13 +4,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-char *text_format(const char *format, ...) {
+char *text_vformat(const char *format, va_list arguments) {
     char *text;
+    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+}
+
+char *text_format(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    const int length = vasprintf(&text, format, arguments);
+    char *text = text_vformat(format, arguments);
     va_end(arguments);
-    return length < 0 ? NULL : text;
+    return text;
 }
 
 size_t utf8_decode(const char *text, uint32_t *ret_code_point) {

@@ -3,6 +3,7 @@
 
 #include "base/macro.h"
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ static inline const char *text_after(const char *text, const char *prefix) {
 
 /* Allocates. NULL means no memory. */
 char *text_format(const char *format, ...) PRINTF_LIKE(1);
+__attribute__((format(printf, 1, 0))) char *text_vformat(const char *format, va_list arguments);
 
 /* A copy that is safe on a terminal and in a log: valid UTF-8 on one line, with control
  * characters, direction overrides and stray bytes written as \n or \x1b. NULL means no memory. */

@@ -3,7 +3,6 @@
 #include "config/endpoint.h"
 #include "config/reader.h"
 
-#include "base/array.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -15,9 +14,7 @@
 #define THE_DANGER "whoever can write to etcd can run jobs as anyone"
 
 static struct location locate(const struct reader *reader, const char *key) {
-    const struct section *section = section_find(reader, SECTION_CLUSTER, "", "");
-    const struct setting *setting = setting_find(section, key, NO_RESOURCE);
-    return setting ? setting->location : (struct location){0};
+    return setting_locate(section_find(reader, SECTION_CLUSTER, "", ""), key, NO_RESOURCE);
 }
 
 static void warn_of_idle_keys(struct reader *reader, const struct section *section) {

@@ -1,6 +1,6 @@
 /* Creates a reader, runs its three steps (see reader.h) and frees it. */
 #include "config/files.h"
-#include "config/people.h"
+#include "config/reader.h"
 
 #include "base/array.h"
 
@@ -136,20 +136,6 @@ int config_check_people(const struct config_files *files, char ***warnings) {
     *warnings = MOVE(report.warnings);
     config_report_clear(&report);
     return reader->out_of_memory ? -ENOMEM : 0;
-}
-
-int config_load_with(const char *path, const struct config_options *options,
-                     struct config **ret_config, struct config_report *ret_report) {
-    AUTO(config_files) struct config_files files = {0};
-    *ret_report = (struct config_report){0};
-    const int r = config_files_read(&files, path);
-    return r < 0 ? r : config_parse_files(&files, options, ret_config, ret_report);
-}
-
-int config_load(const char *path, const struct resource_names *known_names,
-                struct config **ret_config, struct config_report *ret_report) {
-    const struct config_options options = {.known_names = known_names};
-    return config_load_with(path, &options, ret_config, ret_report);
 }
 
 int config_parse(const char *name, const char *text, size_t size,

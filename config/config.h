@@ -76,13 +76,6 @@ struct config_report {
 
 void config_report_clear(struct config_report *report);
 
-/* Reads `path`, then the .conf files of `path`.d in name order. A missing file is an error,
- * unless `path` is NULL for the default. `known_names` keeps the positions of the resources that
- * the caller already counts, or is NULL. Returns 0, -EINVAL with the errors in `ret_report`, or
- * -ENOMEM. The caller clears the report in every case. */
-int config_load(const char *path, const struct resource_names *known_names,
-                struct config **ret_config, struct config_report *ret_report);
-
 /* What [node] falls back on. */
 struct config_machine {
     char host_name[CONFIG_NAME_LENGTH_MAX + 1];
@@ -92,7 +85,8 @@ struct config_machine {
 };
 
 struct config_options {
-    const struct resource_names *known_names; /* as for config_load() */
+    /* NULL, or the resources that the caller already counts, which keep their positions. */
+    const struct resource_names *known_names;
     /* Other nodes have those resources, so keys may name them though [node] does not. */
     bool known_names_are_declared;
     /* The file is not for this machine: check nothing against the node's size. */
@@ -103,10 +97,8 @@ struct config_options {
     const struct config_machine *machine; /* NULL to detect this one */
 };
 
-/* config_load() with options. */
-int config_load_with(const char *path, const struct config_options *options,
-                     struct config **ret_config, struct config_report *ret_report);
-/* The same for text in memory, with no drop-ins. `name` stands for the file in messages. */
+/* config_parse_files() for one text in memory, with no drop-ins. `name` stands for the file in
+ * messages. */
 int config_parse(const char *name, const char *text, size_t size,
                  const struct config_options *options, struct config **ret_config,
                  struct config_report *ret_report);

@@ -1,7 +1,6 @@
 #include "config/endpoint.h"
 
 #include "base/text.h"
-#include "base/units.h"
 
 #include <arpa/inet.h>
 #include <ctype.h>

@@ -1,6 +1,6 @@
 /* An unknown name is a warning and no error: the account may be made later, exist only on other
  * nodes, or belong to a name service that is down for the moment. */
-#include "config/people.h"
+#include "config/reader.h"
 
 #include "base/array.h"
 #include "base/text.h"

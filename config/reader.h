@@ -149,3 +149,6 @@ void reader_count_devices(struct reader *reader);
 void reader_complete_cluster(struct reader *reader);
 void reader_validate(struct reader *reader);
 uint64_t config_digest(const struct config_draft *draft);
+
+/* people.c. Warns of the users and groups that the name service does not know. */
+void reader_check_people(struct reader *reader);

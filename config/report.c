@@ -28,13 +28,8 @@ add_message(struct reader *reader, struct messages *messages, struct location lo
         messages->n_left_out++;
         return;
     }
-    char *cause;
-    if (reader->out_of_memory || vasprintf(&cause, format, arguments) < 0) {
-        reader->out_of_memory = true;
-        return;
-    }
-    char *text = reader_allocated(reader, compose(reader, location, cause));
-    free(cause);
+    AUTO_FREE char *cause = reader->out_of_memory ? NULL : text_vformat(format, arguments);
+    char *text = reader_allocated(reader, cause ? compose(reader, location, cause) : NULL);
     if (!text)
         return;
 

@@ -177,17 +177,11 @@ static void emit(int priority, const struct event_description *event,
     pthread_cond_signal(&logger.has_entries);
 }
 
-__attribute__((format(printf, 1, 0))) static char *format_message(const char *format,
-                                                                  va_list arguments) {
-    char *message;
-    return vasprintf(&message, format, arguments) < 0 ? NULL : message;
-}
-
 void log_event(enum log_event event, const struct log_fields *fields, const char *format, ...) {
     const struct event_description *description = &event_descriptions[event];
     va_list arguments;
     va_start(arguments, format);
-    AUTO_FREE char *message = format_message(format, arguments);
+    AUTO_FREE char *message = text_vformat(format, arguments);
     va_end(arguments);
     emit(description->priority, description, fields, message ? message : description->name);
 }
@@ -195,7 +189,7 @@ void log_event(enum log_event event, const struct log_fields *fields, const char
 void log_message(int priority, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    AUTO_FREE char *message = format_message(format, arguments);
+    AUTO_FREE char *message = text_vformat(format, arguments);
     va_end(arguments);
     emit(priority, NULL, NULL, message ? message : format);
 }
@@ -203,7 +197,7 @@ void log_message(int priority, const char *format, ...) {
 int log_errno(int error, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    AUTO_FREE char *message = format_message(format, arguments);
+    AUTO_FREE char *message = text_vformat(format, arguments);
     va_end(arguments);
     log_message(LOG_ERR, "%s: %s", message ? message : format, strerror(-error));
     return error;

@@ -2,7 +2,6 @@
 
 #include "base/file.h"
 #include "base/macro.h"
-#include "base/units.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/proc-stat.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 

@@ -136,18 +136,15 @@ int64_t process_count_sleeps(int proc_fd, pid_t pid) {
                : number_after(text, "\nvoluntary_ctxt_switches:");
 }
 
-static int64_t rollup_bytes(const char *text, const char *label) {
-    return number_after(text, label) * KIB;
-}
-
 int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes) {
     char text[2048];
     ssize_t length = read_file(proc_fd, pid, "smaps_rollup", text, sizeof text);
     if (length == -ESRCH)
         length = read_file(proc_fd, other_thread(pid), "smaps_rollup", text, sizeof text);
     if (length > 0 && strstr(text, "\nPss_Anon:")) {
-        *ret_bytes = rollup_bytes(text, "\nPss_Anon:") + rollup_bytes(text, "\nPss_Shmem:") +
-                     rollup_bytes(text, "\nSwapPss:");
+        *ret_bytes = (number_after(text, "\nPss_Anon:") + number_after(text, "\nPss_Shmem:") +
+                      number_after(text, "\nSwapPss:")) *
+                     KIB;
         return 0;
     }
     /* A process can hide that file from an agent that is not root, but not this figure. */

@@ -1,6 +1,6 @@
 #include "cli/attach/terminal-users.h"
 
-#include "base/array.h"
+#include "base/cleanup.h"
 #include "base/file.h"
 #include "base/proc-stat.h"
 #include "base/text.h"

@@ -68,8 +68,7 @@ char *scratch_keep(char *allocated) {
 }
 
 char *scratch_vformat(const char *format, va_list arguments) {
-    char *text;
-    return scratch_keep(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    return scratch_keep(text_vformat(format, arguments));
 }
 
 char *scratch_format(const char *format, ...) {

@@ -10,8 +10,6 @@
 #include "base/cleanup.h"
 #include "base/macro.h"
 
-#include <stdbool.h>
-
 enum column_flags {
     COLUMN_RIGHT = 1 << 0,    /* numbers */
     COLUMN_TRUNCATE = 1 << 1, /* may be cut short to fit */

@@ -4,7 +4,6 @@
 #include "base/json.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #define UNKNOWN "unknown"
 

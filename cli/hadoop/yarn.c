@@ -1,7 +1,6 @@
 /* YARN's keys: a tree of queues under yarn.scheduler.capacity.root. */
 #include "cli/hadoop/yarn.h"
 
-#include "base/array.h"
 #include "base/text.h"
 #include "cli/format/output.h"
 

@@ -6,13 +6,13 @@
 #include "cli/format/values.h"
 #include "cli/verbs/logind.h"
 #include "cli/verbs/verbs.h"
+#include "config/config.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
-#define CONFIG_FILE "/etc/capsched.conf"
 /* Short, so that a stuck agent is reported instead of waited for. */
 #define ANSWER_TIMEOUT (10 * USEC_PER_SEC)
 
@@ -49,7 +49,7 @@ static const char *next_step(const struct client *client) {
 }
 
 static int examine_machine(const struct client *client, bool as_json) {
-    const bool has_config = access(CONFIG_FILE, F_OK) == 0;
+    const bool has_config = access(CONFIG_PATH_DEFAULT, F_OK) == 0;
     if (as_json) {
         AUTO_JSON json_t *report =
             json_pack("{s:b, s:o, s:s, s:b, s:[], s:s}", "agent", false, "socket",
@@ -63,7 +63,8 @@ static int examine_machine(const struct client *client, bool as_json) {
     print_field("Cgroups", cgroup_layout());
     print_field("Controllers", cgroup_controllers());
     print_field("systemd", has_systemd() ? "running" : "not running");
-    print_field("Configuration", has_config ? CONFIG_FILE : "there is no " CONFIG_FILE);
+    print_field("Configuration",
+                has_config ? CONFIG_PATH_DEFAULT : "there is no " CONFIG_PATH_DEFAULT);
     print_field("Next step", next_step(client));
     return EXIT_FAILURE;
 }

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "cli/format/library.h"
 #include "cli/format/output.h"
-#include "cli/format/values.h"
 
 #include <microhttpd.h>
 #include <netdb.h>

@@ -14,6 +14,7 @@
 #include "cli/format/values.h"
 #include "cli/submission/submission.h"
 #include "cli/verbs/verbs.h"
+#include "model/requeue.h"
 
 #include <sys/signalfd.h>
 
@@ -198,8 +199,7 @@ static void note_waiting(struct attachment *attachment) {
 static bool is_own_failure(int reason, int status) {
     if (reason == END_LAUNCH_FAILED)
         return status != EXIT_CANNOT_EXECUTE && status != EXIT_NOT_FOUND;
-    return reason < 0 || reason == END_RECLAIMED || reason == END_NODE_PRESSURE ||
-           reason == END_NODE_LOST;
+    return reason < 0 || end_is_interruption(reason);
 }
 
 static int report_end(const struct attachment *attachment) {

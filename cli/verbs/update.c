@@ -1,5 +1,4 @@
 #include "cli/client/selection.h"
-#include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/submission/job-options.h"
 #include "cli/verbs/verbs.h"
