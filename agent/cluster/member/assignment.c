@@ -60,8 +60,8 @@ static void put_report(const struct member *member, const char *name, const stru
         session_key(member->session, "from/%s/run/%s", member->context->node_name, name);
     /* The leader needs an end at once, to start the next task. A start can wait, and then a short
      * task needs only one report. */
-    (report->has_ended ? outbox_put : outbox_put_unhurried)(member->session->outbox, key,
-                                                            report_to_json(report));
+    (report->has_ended ? outbox_put : outbox_put_delayed)(member->session->outbox, key,
+                                                          report_to_json(report));
 }
 
 static void publish(const struct member *member, const struct assignment *assignment) {

@@ -10,7 +10,7 @@
 #include <stdio.h>
 
 #define RETRY_USEC (100 * USEC_PER_MSEC)
-#define UNHURRIED_USEC (20 * USEC_PER_MSEC)
+#define BATCH_DELAY_USEC (20 * USEC_PER_MSEC)
 #define ANSWER_USEC (2 * USEC_PER_SEC)
 #define GIVE_UP_USEC (6 * USEC_PER_SEC)
 
@@ -209,7 +209,7 @@ void outbox_add(struct outbox *outbox, struct outbox_change change) {
         free(earlier);
     }
     hash_insert(&outbox->waiting_by_key, &entry->by_key, hash_string(change.key));
-    outbox->due = MIN(outbox->due, now_monotonic() + change.patience);
+    outbox->due = MIN(outbox->due, now_monotonic() + change.max_delay);
     send_soon(outbox);
 }
 
@@ -231,12 +231,12 @@ void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value) {
     put_json(outbox, (struct outbox_change){.key = key.text, .is_leased = true}, value);
 }
 
-void outbox_put_unhurried(struct outbox *outbox, struct key key, json_t *value) {
-    put_json(outbox, (struct outbox_change){.key = key.text, .patience = UNHURRIED_USEC}, value);
+void outbox_put_delayed(struct outbox *outbox, struct key key, json_t *value) {
+    put_json(outbox, (struct outbox_change){.key = key.text, .max_delay = BATCH_DELAY_USEC}, value);
 }
 
 void outbox_delete(struct outbox *outbox, struct key key) {
-    outbox_add(outbox, (struct outbox_change){.key = key.text, .patience = UNHURRIED_USEC});
+    outbox_add(outbox, (struct outbox_change){.key = key.text, .max_delay = BATCH_DELAY_USEC});
 }
 
 int64_t outbox_written_bytes(const struct outbox *outbox) {

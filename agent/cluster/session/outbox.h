@@ -30,8 +30,8 @@ struct outbox_change {
     const char
         *unchanged; /* with `unless`: a key that must have been modified last at `revision` */
     int64_t revision;
-    usec_t patience; /* how long it may wait for other changes to go with */
-                     /* May be NULL. Not for a change that may be replaced. */
+    usec_t max_delay; /* how long it may wait for other changes to go with */
+                      /* May be NULL. Not for a change that may be replaced. */
     void (*done)(void *userdata, bool was_made);
     void *userdata;
 };
@@ -41,7 +41,7 @@ void outbox_add(struct outbox *outbox, struct outbox_change change);
 void outbox_put(struct outbox *outbox, struct key key, json_t *value);
 void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value);
 /* These two wait a little for company, since a transaction costs etcd far more than a key. */
-void outbox_put_unhurried(struct outbox *outbox, struct key key, json_t *value);
+void outbox_put_delayed(struct outbox *outbox, struct key key, json_t *value);
 void outbox_delete(struct outbox *outbox, struct key key);
 /* The keys and values that it has written so far. */
 int64_t outbox_written_bytes(const struct outbox *outbox);

@@ -55,7 +55,7 @@ void session_end_errno(struct session *session, int error) {
     session_end(session, "%s", strerror(-error));
 }
 
-static void complain(struct session *session) {
+static void log_session_lost(struct session *session) {
     const struct log_fields fields = {.node = session->context->node_name};
     log_event(EVENT_ETCD_LOST, &fields, "Node %s is out of its cluster: %s.", fields.node,
               session->cause);
@@ -70,11 +70,11 @@ static void revoke_brief_lease(struct session *session) {
 /* ---- Joining: two leases, a look at the keys, and one transaction ---- */
 
 static void note_failure(struct session *session, const char *cause, bool is_refusal) {
-    const bool is_news = is_refusal && !text_equal(cause, session->cause);
+    const bool is_new_refusal = is_refusal && !text_equal(cause, session->cause);
     (void)snprintf(session->cause, sizeof(session->cause), "%s", cause);
-    if (!session->has_complained || is_news)
-        complain(session);
-    session->has_complained = true;
+    if (!session->has_logged_loss || is_new_refusal)
+        log_session_lost(session);
+    session->has_logged_loss = true;
     session->is_refused = is_refusal;
 }
 
@@ -90,7 +90,7 @@ static void refuse(struct session *session, const char *cause) {
 
 /* A machine that was replaced falls silent, and we wait for its name. One that stays in touch keeps
  * it: otherwise we would take it over the next time that one was away. */
-static void meet_namesake(struct session *session, bool is_present) {
+static void refuse_name_in_use(struct session *session, bool is_present) {
     const usec_t now = now_monotonic();
     if (!is_present || session->namesake_since == 0)
         session->namesake_since = is_present ? now : 0;
@@ -150,7 +150,7 @@ static void on_joined(void *userdata, const struct etcd_reply *reply) {
         return;
     session->joined_revision = reply->revision;
     session->is_up = true;
-    session->has_complained = session->is_refused = false;
+    session->has_logged_loss = session->is_refused = false;
     session->namesake_since = 0;
     session->cause[0] = '\0';
     timer_arm(session->timer, 0);
@@ -217,7 +217,7 @@ static int join(struct session *session, const struct etcd_reply *seen) {
     return etcd_commit(session->etcd, txn, join_step(session, on_joined));
 }
 
-static void on_looked(void *userdata, const struct etcd_reply *reply) {
+static void on_keys_read(void *userdata, const struct etcd_reply *reply) {
     struct session *session = userdata;
     if (!check_reply(session, reply))
         return;
@@ -227,19 +227,19 @@ static void on_looked(void *userdata, const struct etcd_reply *reply) {
         refuse(session,
                "what is in etcd is from a later release of capsched, so upgrade this node");
     else if (namesake_may_run_tasks(session, reply))
-        meet_namesake(session, find_pair(reply, session_own_key(session, "present")) != NULL);
+        refuse_name_in_use(session, find_pair(reply, session_own_key(session, "present")) != NULL);
     else
         check_sent(session, join(session, reply));
 }
 
-static void look(struct session *session) {
+static void read_keys(struct session *session) {
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_get(txn, session_key(session, "format").text);
     etcd_txn_get(txn, session_own_key(session, "alive").text);
     etcd_txn_get(txn, session_own_key(session, "present").text);
     etcd_txn_get(txn, session_own_key(session, "machine").text);
     etcd_txn_get(txn, lost_key(session).text);
-    check_sent(session, etcd_commit(session->etcd, txn, join_step(session, on_looked)));
+    check_sent(session, etcd_commit(session->etcd, txn, join_step(session, on_keys_read)));
 }
 
 static void ask_for_lease(struct lease *lease);
@@ -257,7 +257,7 @@ static void on_granted(void *userdata, const struct etcd_reply *reply) {
     if (lease == &session->brief)
         ask_for_lease(&session->lasting);
     else
-        look(session);
+        read_keys(session);
 }
 
 static void ask_for_lease(struct lease *lease) {
@@ -329,7 +329,7 @@ static usec_t renew_if_due(struct lease *lease, usec_t now) {
     return lease->is_asking ? USEC_NEVER : lease->renew_at;
 }
 
-static void stay(struct session *session) {
+static void keep_leases(struct session *session) {
     const usec_t now = now_boottime();
     const usec_t expiry = session->brief.renewed_at + session->brief.ttl;
     if (now >= expiry) {
@@ -350,8 +350,8 @@ static void drop_requests(struct session *session) {
 }
 
 static void leave(struct session *session) {
-    complain(session);
-    session->has_complained = true;
+    log_session_lost(session);
+    session->has_logged_loss = true;
     session->is_up = session->is_ending = false;
     session->down_since = now_monotonic();
     session->events->ended(session->userdata);
@@ -365,7 +365,7 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     if (session->is_ending)
         leave(session);
     else if (session->is_up)
-        stay(session);
+        keep_leases(session);
     else
         ask_for_lease(&session->brief);
     return 0;
@@ -418,7 +418,7 @@ int session_init(struct session *session, const struct context *context,
 }
 
 /* The long lease stays, since the tasks do. */
-static void say_stopped(struct session *session) {
+static void publish_stopped(struct session *session) {
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_modified(txn, session_own_key(session, "present").text, session->joined_revision);
     etcd_txn_put(txn, session_own_key(session, "stopped").text, "yes", 0);
@@ -432,7 +432,7 @@ void session_close(struct session *session) {
     if (session->etcd)
         drop_requests(session);
     if (session->is_up)
-        say_stopped(session);
+        publish_stopped(session);
     etcd_free(MOVE(session->etcd));
     session->timer = sd_event_source_disable_unref(session->timer);
 }

@@ -69,7 +69,7 @@ struct session {
 
     usec_t down_since; /* monotonic */
     char cause[SESSION_CAUSE_SIZE];
-    bool has_complained;
+    bool has_logged_loss;
     bool is_refused;
     usec_t namesake_since;     /* monotonic; 0 unless another agent is in touch under this name */
     int64_t namesake_revision; /* at which another machine last joined under this name */
