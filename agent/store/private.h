@@ -10,7 +10,7 @@
 
 enum {
     STORE_FAILURE_SIZE = 256,
-    /* Only someone's sqlite3 shell, or a backup, ever makes us wait. */
+    /* Only someone's sqlite3 shell, or a backup, ever holds the database's lock. */
     STORE_BUSY_TIMEOUT_MSEC = 2000,
 };
 

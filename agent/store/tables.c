@@ -187,8 +187,8 @@ int table_bind(const struct table *table, sqlite3_stmt *statement, const void *r
     return code;
 }
 
-/* Looking each column up only once is a tenth of a restart. The values need no protection, since
- * every connection is opened without a mutex. */
+/* Looking each column up only once makes a restart a tenth faster. The values need no protection,
+ * since every connection is opened without a mutex. */
 int table_read(const struct table *table, sqlite3_stmt *statement, void *ret_row) {
     for (int i = 0; i < (int)table->n_columns; i++) {
         char *member = (char *)ret_row + table->columns[i].offset;

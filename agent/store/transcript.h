@@ -12,7 +12,7 @@
 
 #include <stdio.h>
 
-/* Of all tables. It grows with each release that adds one, or a table. */
+/* The number of columns in all tables. It grows with each release that adds a column or a table. */
 int64_t transcript_count_columns(void);
 
 /* These may run on any thread. A failure may also be left on the reader or the stream. */

@@ -23,12 +23,12 @@ struct log_shape {
 
 struct log_header {
     int64_t term;
-    int64_t stamp; /* tells one leader from another, where terms come again after a loss of etcd */
+    int64_t stamp; /* identifies the leader, since terms can repeat after etcd is restored */
     bool is_snapshot;
     bool is_first; /* of its transcript */
     bool is_last;
-    struct log_shape shape; /* once that is whole */
-    int64_t n_columns;      /* that its leader's release has; 0 for the first release */
+    struct log_shape shape; /* as it will be once the transcript is complete */
+    int64_t n_columns;      /* in the leader's release; 0 for the first release */
 };
 
 struct key log_key(const struct session *session, int64_t entry);

@@ -1,5 +1,5 @@
-/* Applies the log to this node's database, which so has the live state that a leader needs, and
- * the history. The leader's own changes reach its database in the same way. */
+/* Applies the log to this node's database, which therefore has the live state that a leader needs,
+ * and the history. The leader's own changes reach its database in the same way. */
 #pragma once
 
 #include "agent/cluster/log/log.h"
@@ -11,13 +11,13 @@ struct replica;
 int replica_new(struct session *session, struct replica **ret_replica);
 void replica_free(struct replica *replica);
 struct store *replica_store(const struct replica *replica);
-/* With each session. */
+/* Called when a session begins, and when it ends. */
 void replica_start(struct replica *replica);
 void replica_stop(struct replica *replica);
 
-/* It follows the log, and writes its database without delay. */
+/* Whether it follows the log, and writes its database without delay. */
 bool replica_is_ready(const struct replica *replica);
-/* It was away while part of the log was deleted, so its history lacks some jobs. */
+/* Whether it was away while part of the log was deleted, so its history lacks some jobs. */
 bool replica_has_gaps(const struct replica *replica);
 /* When it found that etcd has another log than the one it had followed; monotonic, or 0. */
 usec_t replica_log_replaced_at(const struct replica *replica);

@@ -15,7 +15,7 @@ enum {
     CLUSTER_FORMAT = 2,
 };
 
-/* From what a node or the leader says of itself. */
+/* Reads the format from a node's or the leader's description of itself. */
 static inline int64_t format_of(const json_t *description) {
     return MAX(json_integer_value(json_member(description, "format")), CLUSTER_FORMAT_FIRST);
 }

@@ -1,4 +1,5 @@
-/* A watch that gives only changes: where etcd has compacted some away, it works them out. */
+/* A watch that reports only changes. If etcd has compacted some away, it finds them by comparing a
+ * snapshot with the keys that it knows. */
 #pragma once
 
 #include "agent/cluster/session/session.h"
@@ -12,5 +13,5 @@ typedef void mirror_changed_fn(void *userdata, const struct etcd_pair *pairs, si
 
 int mirror_new(struct session *session, struct key prefix, mirror_changed_fn *changed,
                void *userdata, struct mirror **ret_mirror);
-/* Not from within `changed`. */
+/* Must not be called from within `changed`. */
 void mirror_free(struct mirror *mirror);

@@ -105,7 +105,8 @@ static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *
     return 0;
 }
 
-/* From a timer, so that what the loop has ready to do gets into the same transaction. */
+/* Sends from a timer, so that changes from the rest of this turn of the loop join the same
+ * transaction. */
 static void send_soon(struct outbox *outbox) {
     if (list_is_empty(&outbox->sent) && !list_is_empty(&outbox->waiting))
         timer_arm(outbox->timer, outbox->due);

@@ -67,7 +67,7 @@ static void revoke_brief_lease(struct session *session) {
                                 (struct etcd_call){.timeout = SESSION_REQUEST_USEC});
 }
 
-/* ---- Joining: two leases, a look at the keys, and one transaction ---- */
+/* ---- Joining: two leases, a read of the keys, and one transaction ---- */
 
 static void note_failure(struct session *session, const char *cause, bool is_refusal) {
     const bool is_new_refusal = is_refusal && !text_equal(cause, session->cause);
@@ -88,8 +88,9 @@ static void refuse(struct session *session, const char *cause) {
     timer_arm(session->timer, now_monotonic() + RETRY_REFUSED_USEC);
 }
 
-/* A machine that was replaced falls silent, and we wait for its name. One that stays in touch keeps
- * it: otherwise we would take it over the next time that one was away. */
+/* Another machine has this node's name. If it is out of touch, it may have been replaced by this
+ * one, so keep trying. If it stays in touch, give up for good: otherwise we would take its name the
+ * next time that it was away. */
 static void refuse_name_in_use(struct session *session, bool is_present) {
     const usec_t now = now_monotonic();
     if (!is_present || session->namesake_since == 0)
@@ -173,8 +174,8 @@ static struct key lost_key(const struct session *session) {
     return session_key(session, "to/%s/lost", session->context->node_name);
 }
 
-/* Our joining has the leader requeue that machine's tasks, so they must be frozen by then. That its
- * leases are gone does not prove it, since etcd can revoke one early. */
+/* When we join, the leader requeues the tasks of the machine that had this name, so they must be
+ * frozen by then. That its leases are gone does not prove it, since etcd can revoke one early. */
 static bool namesake_may_run_tasks(struct session *session, const struct etcd_reply *seen) {
     const struct etcd_pair *alive = find_pair(seen, session_own_key(session, "alive"));
     const struct etcd_pair *machine =
@@ -249,7 +250,8 @@ static void on_granted(void *userdata, const struct etcd_reply *reply) {
     struct session *session = lease->session;
     if (!check_reply(session, reply))
         return;
-    /* What the last session left, the leadership too, would otherwise stay for seconds. */
+    /* Revoke the last session's lease, or its keys, perhaps the leader's among them, would stay for
+     * seconds. */
     if (lease == &session->brief)
         revoke_brief_lease(session);
     lease->id = reply->lease;
@@ -269,7 +271,7 @@ static void ask_for_lease(struct lease *lease) {
                                 (struct etcd_call){SESSION_REQUEST_USEC, on_granted, lease}));
 }
 
-/* ---- Staying ---- */
+/* ---- Renewing the leases ---- */
 
 static void finish_renewal(struct lease *lease, const struct etcd_reply *reply, bool is_held) {
     struct session *session = lease->session;
@@ -297,8 +299,8 @@ static void on_confirmed(void *userdata, const struct etcd_reply *reply) {
 }
 
 /* A member of etcd that has stalled, and been replaced as its leader, goes on renewing leases that
- * the others revoke. A read needs a majority. So the fence moves only to a moment at which we were
- * present for all to see, which is what the cluster's leader counts from. */
+ * the others revoke. A read needs a majority. So the fence moves only to a moment at which a
+ * majority had our `present` key, which is what the cluster's leader counts from. */
 static void confirm(struct lease *lease) {
     const struct session *session = lease->session;
     struct etcd_txn *txn = etcd_txn_new();
@@ -317,7 +319,7 @@ static void on_renewed(void *userdata, const struct etcd_reply *reply) {
         finish_renewal(lease, reply, reply->lease_ttl != 0);
 }
 
-/* Returns when to come back. */
+/* Returns when to call it again, on CLOCK_BOOTTIME. */
 static usec_t renew_if_due(struct lease *lease, usec_t now) {
     if (!lease->is_asking && now >= lease->renew_at) {
         lease->asked_at = now;
@@ -417,7 +419,8 @@ int session_init(struct session *session, const struct context *context,
     return r;
 }
 
-/* The long lease stays, since the tasks do. */
+/* Only the short lease is revoked. The long one says that tasks may be running, and they still
+ * are. */
 static void publish_stopped(struct session *session) {
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_modified(txn, session_own_key(session, "present").text, session->joined_revision);

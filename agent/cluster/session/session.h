@@ -1,4 +1,4 @@
-/* An agent's standing in etcd, and the names of the keys. Under /capsched/CLUSTER/:
+/* An agent's membership of the cluster, and the names of its keys. Under /capsched/CLUSTER/:
  *
  *     format                 what a node must know to join; see format.h
  *     leader                 under the leader's short lease; its revision is the term
@@ -11,7 +11,7 @@
  *     from/NODE/stopped      its agent was stopped
  *     from/NODE/run/ID       the report on an order
  *     from/NODE/usage        what its tasks use
- *     from/NODE/call/ID      a request; see relay.h
+ *     from/NODE/call/ID      a request; see rpc/client.h
  *     to/NODE/run/ID         an order: one attempt, and what should be true of it
  *     to/NODE/job/JOB        the command that a job's orders share
  *     to/NODE/lost           voids the fenced orders that were made before it
