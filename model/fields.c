@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "model/launch.h"
 
+#include <assert.h>
 #include <signal.h>
 
 #define MEMBER(type, member)                                                                       \
@@ -101,6 +102,7 @@ const struct job_field *job_field_find(const char *key, enum field_use uses) {
 }
 
 void job_field_set_number(const struct job_field *field, void *object, const json_t *value) {
+    assert(field->size > 0);
     void *member = job_field_member(field, object);
     const int64_t number = !value                          ? field->initial
                            : field->type == FIELD_FLAG     ? json_is_true(value)
@@ -115,6 +117,7 @@ void job_field_set_number(const struct job_field *field, void *object, const jso
 }
 
 json_t *job_field_to_json(const struct job_field *field, const void *object) {
+    assert(field->size > 0);
     const void *member = job_field_member(field, object);
     if (field->type == FIELD_TEXT || field->type == FIELD_ON_RECLAIM)
         return json_from_bytes(*(const char *const *)member);

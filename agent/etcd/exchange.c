@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -81,9 +82,9 @@ static bool may_repeat(const struct etcd_exchange *exchange) {
     return !exchange->type->happens_once || exchange->post.n_sent < exchange->body.size;
 }
 
-/* The caller must have set `exchange->failure`. */
 static void fail_over(struct etcd_exchange *exchange, enum fault fault) {
     struct etcd_endpoints *endpoints = &exchange->gateway->endpoints;
+    assert(exchange->failure[0] != '\0');
     etcd_endpoint_failed(exchange->endpoint, exchange->failure);
     if (exchange->generation == endpoints->generation)
         etcd_endpoints_move_on(endpoints, fault != FAULT_DEAD, now_monotonic());
@@ -99,6 +100,7 @@ static void fail_over(struct etcd_exchange *exchange, enum fault fault) {
 static void start_post(struct etcd_exchange *exchange, usec_t now) {
     struct etcd_gateway *gateway = exchange->gateway;
     const struct etcd_exchange_type *type = exchange->type;
+    assert(exchange->post.state == POST_IDLE);
     if (type->compose) {
         etcd_buffer_clear(&exchange->body);
         type->compose(exchange);

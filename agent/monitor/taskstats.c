@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <linux/taskstats.h>
 #include <netlink/genl/ctrl.h>
@@ -200,6 +201,7 @@ int taskstats_listener_new(sd_event *event, struct taskstats_listener **ret_list
 void taskstats_listener_free(struct taskstats_listener *listener) {
     if (!listener)
         return;
+    assert(listener->n_accounts == 0);
     sd_event_source_disable_unref(listener->readable);
     sd_event_source_disable_unref(listener->pause);
     if (listener->socket && listener->subscribed)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "systemd/journal.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -261,6 +262,7 @@ static void finish_batch(struct work *work, bool abandoned) {
 
 int store_commit(struct store *store, struct store_batch *batch, store_done_fn *done,
                  void *userdata) {
+    assert(store->writer && !store->is_writing);
     batch->work = (struct work){.run = write_batch, .done = finish_batch};
     batch->store = store;
     batch->done = done;

@@ -1,5 +1,7 @@
 #include "agent/store/transcript.h"
 
+#include <assert.h>
+
 #include "agent/store/private.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -120,10 +122,11 @@ static int apply_row(struct store *store, enum store_change_kind kind, const jso
     const int id = find_table(table);
     if (id < 0)
         return SQLITE_OK;
+    assert(tables[id].n_columns <= COLUMNS_MAX);
     AUTO(row_texts) struct row_texts texts = {0};
     union any_row row;
     int code = SQLITE_OK;
-    for (size_t i = 0; code == SQLITE_OK && i < MIN(tables[id].n_columns, COLUMNS_MAX); i++)
+    for (size_t i = 0; code == SQLITE_OK && i < tables[id].n_columns; i++)
         code = read_column(json_array_get(line, FIRST_COLUMN + i), &tables[id].columns[i], &row,
                            &texts.text[i]);
     return code == SQLITE_OK ? store_write_row(store, kind, id, &row) : code;
@@ -143,7 +146,8 @@ static int apply_line(struct store_batch *batch, const char *text, size_t length
 }
 
 int transcript_apply(struct store_batch *batch, const char *text, bool is_snapshot) {
-    /* A job that was unfinished and is not in the snapshot has ended, nobody here knows how. */
+    /* A job that was unfinished here and is not in the snapshot has ended. Its outcome is unknown,
+     * so it is deleted. */
     static const char before_snapshot[] =
         "DELETE FROM tasks WHERE job IN (SELECT id FROM jobs WHERE ended IS NULL);"
         "DELETE FROM launches WHERE job IN (SELECT id FROM jobs WHERE ended IS NULL);"

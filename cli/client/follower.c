@@ -1,5 +1,7 @@
 #include "cli/client/follower.h"
 
+#include <assert.h>
+
 #include "base/clock.h"
 #include "cli/format/output.h"
 
@@ -78,6 +80,7 @@ static int handle_error(struct follower *follower, int error) {
 }
 
 int follower_wait(struct follower *follower, struct pollfd *fds, size_t n_fds, usec_t deadline) {
+    assert(n_fds <= FOLLOWER_FDS_MAX);
     if (!follower->is_subscribed && now_monotonic() >= follower->retry_at) {
         const int r = subscribe(follower);
         if (r < 0 && handle_error(follower, r) < 0)

@@ -1,5 +1,7 @@
 #include "cli/format/lookalike.h"
 
+#include <assert.h>
+
 #include "base/text.h"
 #include "cli/format/output.h"
 
@@ -45,6 +47,7 @@ static const struct {
 };
 
 struct lookalike lookalike_at(const char *text) {
+    assert(*text != '\0');
     struct lookalike found = {0};
     found.length = utf8_decode(text, &found.code_point);
     /* A byte that is not UTF-8 stands for itself. */

@@ -64,8 +64,7 @@ struct replica {
 DEFINE_AUTO(struct replica *, replica_free);
 
 static void stop_following(struct replica *replica) {
-    if (replica->watch)
-        etcd_watch_free(MOVE(replica->watch));
+    etcd_watch_free(MOVE(replica->watch));
     replica->is_following = false;
     free(replica->assembly.text);
     replica->assembly = (struct assembly){0};
@@ -123,7 +122,7 @@ static int put_position(struct store_batch *batch, const struct position *positi
 
 static void commit(struct replica *replica) {
     int r = put_position(replica->pending, &replica->taken);
-    /* What a power cut takes is still in etcd. */
+    /* No sync is needed: whatever a power cut loses is read again from etcd. */
     store_batch_skip_sync(replica->pending);
     replica->under_way = replica->taken;
     if (r == 0)
@@ -156,7 +155,8 @@ static int append(struct assembly *assembly, const char *slice) {
     return 0;
 }
 
-/* A copy that has followed the log already has what a snapshot says. */
+/* Whether to apply this transcript. A copy that has followed the log skips snapshots, since it has
+ * their contents already. */
 static bool wants(const struct replica *replica, const struct log_header *header) {
     return header->is_snapshot == replica->needs_snapshot ||
            replica->last_entry <= replica->last_entry_to_repeat;
@@ -197,7 +197,7 @@ static int take_entry(struct replica *replica, int64_t entry, const char *value)
         replica->assembly.first_entry = 0;
     }
     replica->last_entry = entry;
-    /* This also drops a transcript whose leader did not live to finish it. */
+    /* This also drops a transcript that a leader began and never finished. */
     if (header.is_first) {
         replica->assembly.first_entry = entry;
         replica->assembly.length = 0;
@@ -230,8 +230,9 @@ static void on_changed(void *userdata, const struct etcd_pair *pairs, size_t n_p
 
 static void follow(struct replica *replica);
 
-/* Before an upgrade, this copy has passed over the columns that a later leader wrote and it lacked.
- * Applying the log once more from there, in order, brings those back and changes nothing else. */
+/* Before its upgrade, this node skipped the columns that a leader of a later release wrote.
+ * Applying the log again from the first such entry, in order, fills them in and changes nothing
+ * else. */
 static void repeat_wider_entries(struct replica *replica, const struct etcd_pair *first,
                                  const struct etcd_pair *taken) {
     for (const struct etcd_pair *pair = first; pair <= taken; pair++) {

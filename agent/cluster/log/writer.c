@@ -1,5 +1,7 @@
 #include "agent/cluster/log/writer.h"
 
+#include <assert.h>
+
 #include "agent/runtime/timer.h"
 #include "agent/runtime/worker.h"
 #include "agent/store/transcript.h"
@@ -123,7 +125,8 @@ static void on_transcribed(struct work *work, bool abandoned) {
     send_slice(writer, true);
 }
 
-/* Waiting for as many bytes as the last one had keeps snapshots to half of what is written. */
+/* A snapshot is due after as many bytes of changes as the last snapshot had, so snapshots are at
+ * most half of what is written. */
 static bool snapshot_is_due(const struct log_shape *shape) {
     return shape->snapshot_entry == 0 ||
            shape->later_bytes >= MAX(shape->snapshot_bytes, BYTES_BETWEEN_SNAPSHOTS_MIN);
@@ -142,6 +145,7 @@ static void begin_next(struct log_writer *writer) {
 
 int log_writer_commit(struct log_writer *writer, struct store_batch *batch, store_done_fn *done,
                       void *userdata) {
+    assert(!writer->batch);
     writer->batch = batch;
     writer->done = done;
     writer->userdata = userdata;

@@ -129,8 +129,7 @@ int mirror_new(struct session *session, struct key prefix, mirror_changed_fn *ch
 void mirror_free(struct mirror *mirror) {
     if (!mirror)
         return;
-    if (mirror->watch)
-        etcd_watch_free(mirror->watch);
+    etcd_watch_free(mirror->watch);
     HASH_FOREACH (struct known_key, key, &mirror->keys, by_name) {
         hash_remove(&mirror->keys, &key->by_name);
         free(key);

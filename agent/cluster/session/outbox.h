@@ -9,10 +9,6 @@
 #include "agent/cluster/session/session.h"
 #include "base/json.h"
 
-enum {
-    OUTBOX_VALUE_BYTES_MAX = ETCD_TXN_BYTES_MAX - 16 * 1024,
-};
-
 struct outbox;
 
 int outbox_new(struct session *session, const char *fence_key, int64_t fence_created,
@@ -30,7 +26,7 @@ struct outbox_change {
     const char
         *unchanged; /* with `unless`: a key that must have been modified last at `revision` */
     int64_t revision;
-    usec_t max_delay; /* how long it may wait for other changes to go with */
+    usec_t max_delay; /* how long it may wait to share a transaction */
                       /* May be NULL. Not for a change that may be replaced. */
     void (*done)(void *userdata, bool was_made);
     void *userdata;
@@ -40,10 +36,11 @@ void outbox_add(struct outbox *outbox, struct outbox_change change);
 /* Takes over `value`, which is NULL for a lack of memory. */
 void outbox_put(struct outbox *outbox, struct key key, json_t *value);
 void outbox_put_leased(struct outbox *outbox, struct key key, json_t *value);
-/* These two wait a little for company, since a transaction costs etcd far more than a key. */
+/* These two wait briefly to share a transaction with other changes, since a transaction costs etcd
+ * far more than a key. */
 void outbox_put_delayed(struct outbox *outbox, struct key key, json_t *value);
 void outbox_delete(struct outbox *outbox, struct key key);
-/* The keys and values that it has written so far. */
+/* The size of all the keys and values that it has written. */
 int64_t outbox_written_bytes(const struct outbox *outbox);
 /* etcd's revision after our last write. */
 int64_t outbox_revision(const struct outbox *outbox);
