@@ -165,7 +165,7 @@ struct store_cursor store_select_job(struct store_reader *reader, job_id_t job) 
 }
 
 #define IN_QUEUE "(queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.')"
-/* An update moves a job, and not the attempts that it has. */
+/* `update --queue` moves a job but not its earlier attempts, so the filter looks at both. */
 #define JOB_FILTER_CLAUSES(attempts)                                                               \
     " AND id >= ?1 AND (?4 IS NULL OR user = ?4) AND (?6 IS NULL OR state = ?6)"                   \
     " AND (?5 IS NULL OR (" IN_QUEUE " AND (ended NOT NULL OR n_waiting + n_held > 0))"            \

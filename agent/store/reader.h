@@ -60,7 +60,8 @@ struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t 
                                           int64_t first_task, int64_t last_task);
 struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
 
-/* About what all the jobs of a user take, by `name` unless that is NULL. It reads every job. */
+/* Roughly how many bytes a user's jobs take. The user is matched by `name`, or by `uid` if that is
+ * NULL. It reads every job. */
 int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,
                                int attempt_bytes);
 
