@@ -4,7 +4,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 enum {
@@ -62,15 +61,6 @@ ssize_t file_reread(int fd, char *buffer, size_t size) {
         return -errno;
     buffer[length] = '\0';
     return length;
-}
-
-int file_open_spare(int directory_fd, const char *path, int flags) {
-    struct rlimit limit;
-    AUTO_CLOSE int fd = openat(directory_fd, path, flags | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return -errno;
-    /* The kernel gives out the lowest free number. */
-    return (rlim_t)fd < limit.rlim_cur / 2 ? move_fd(&fd) : -EMFILE;
 }
 
 int file_write_all(int fd, const void *data, size_t size) {

@@ -16,9 +16,6 @@ int file_read(int directory_fd, const char *path, size_t max_size, char **ret_te
 ssize_t file_read_into(int directory_fd, const char *path, char *buffer, size_t size);
 /* The same from the start of an open file, whose text the kernel then makes anew. */
 ssize_t file_reread(int fd, char *buffer, size_t size);
-/* Opens a file that is kept open only for speed. -EMFILE once half of the process's descriptors are
- * in use, so that these never crowd out one that is needed. */
-int file_open_spare(int directory_fd, const char *path, int flags);
 
 int file_write_all(int fd, const void *data, size_t size);
 /* Writes to a file that exists, such as one of the kernel's. */

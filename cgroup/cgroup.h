@@ -174,9 +174,6 @@ int cgroup_task_set_leader(struct cgroup_task *task, pid_t pid, uint64_t start_t
  * share one recent scan of /proc, which may show a zombie, and calling this now and then is what
  * follows the ancestry of a process that has left its session and cleared its environment. */
 int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_pids);
-/* Makes later lists cheaper where it can, by keeping two descriptors open until the task is freed.
- */
-void cgroup_task_expect_listing(struct cgroup_task *task);
 /* Signals every process once. Thaw first if handlers are to run. */
 int cgroup_task_signal(struct cgroup_task *task, int signal_number);
 int cgroup_task_thaw(struct cgroup_task *task);

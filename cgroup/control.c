@@ -27,10 +27,7 @@ static int list_since(struct cgroup_task *task, usec_t since, struct pid_list *l
     const struct hierarchy *containment = task->tree->containment;
     if (task->process_tree.table)
         return process_tree_list(&task->process_tree, since, list);
-    if (!task_is_in(task, containment))
-        return 0;
-    const int r = group_listing_read(&task->listing, list);
-    return r == -EAGAIN ? group_list_all(containment, task->group, list) : r;
+    return task_is_in(task, containment) ? group_list_all(containment, task->group, list) : 0;
 }
 
 static int list_recent(struct cgroup_task *task, struct pid_list *list) {
@@ -46,11 +43,6 @@ int cgroup_task_list(struct cgroup_task *task, pid_t **ret_pids, size_t *ret_n_p
     *ret_n_pids = list.count;
     *ret_pids = MOVE(list.pids);
     return 0;
-}
-
-void cgroup_task_expect_listing(struct cgroup_task *task) {
-    if (task_is_in(task, task->tree->containment))
-        group_listing_open(&task->listing, task->tree->containment, task->group);
 }
 
 static int send_signal(pid_t pid, int signal_number) {

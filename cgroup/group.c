@@ -18,11 +18,6 @@ const char *const controller_names[CONTROLLER_COUNT] = {
     [CONTROLLER_DEVICES] = "devices",
 };
 
-enum {
-    /* Most lists are short, and the kernel gives a short list whole in one read. */
-    BRIEF_LIST_BYTES = 256
-};
-
 DEFINE_AUTO(DIR *, closedir);
 
 struct group_path group_full_name(const struct hierarchy *hierarchy, const char *group) {
@@ -183,29 +178,21 @@ static int add_listed(const char *text, struct pid_list *list) {
     return r;
 }
 
-static bool has_subdirectory(const struct stat *directory) {
-    return directory->st_nlink > 2;
-}
-
 int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_list *list) {
-    char brief[BRIEF_LIST_BYTES];
-    AUTO_FREE char *whole = NULL;
+    AUTO_FREE char *text = NULL;
     const struct group_path path = file_of(hierarchy, group, "cgroup.procs");
-    const ssize_t length = file_read_into(hierarchy->base_fd, path.text, brief, sizeof(brief));
-    int r = (int)MIN(length, 0);
-    if (length == (ssize_t)sizeof(brief) - 1)
-        r = file_read(hierarchy->base_fd, path.text, SIZE_MAX, &whole, NULL);
+    const int r = file_read(hierarchy->base_fd, path.text, SIZE_MAX, &text, NULL);
     /* It is gone, or it is threaded and its parent lists its processes. */
     if (r == -ENOENT || r == -ENODEV || r == -EOPNOTSUPP)
         return 0;
-    return r < 0 ? r : add_listed(whole ?: brief, list);
+    return r < 0 ? r : add_listed(text, list);
 }
 
 int group_list_all(const struct hierarchy *hierarchy, const char *group, struct pid_list *list) {
     struct stat status;
     if (fstatat(hierarchy->base_fd, directory_of(hierarchy, group).text, &status, 0) < 0)
         return errno == ENOENT ? 0 : -errno;
-    if (!has_subdirectory(&status))
+    if (status.st_nlink <= 2) /* it has no subdirectory */
         return group_list(hierarchy, group, list);
 
     AUTO(strings_free) char **groups = NULL;
@@ -215,31 +202,4 @@ int group_list_all(const struct hierarchy *hierarchy, const char *group, struct 
     for (size_t i = 0; r == 0 && groups[i]; i++)
         r = group_list(hierarchy, groups[i], list);
     return r;
-}
-
-void group_listing_open(struct group_listing *listing, const struct hierarchy *hierarchy,
-                        const char *group) {
-    if (listing->procs_fd >= 0 || !hierarchy_is_v2(hierarchy))
-        return;
-    AUTO_CLOSE int directory_fd =
-        file_open_spare(hierarchy->base_fd, directory_of(hierarchy, group).text, O_PATH);
-    const int procs_fd =
-        directory_fd < 0 ? -1 : file_open_spare(directory_fd, "cgroup.procs", O_RDONLY);
-    if (procs_fd >= 0)
-        *listing = (struct group_listing){move_fd(&directory_fd), procs_fd};
-}
-
-void group_listing_close(struct group_listing *listing) {
-    close_fd(&listing->directory_fd);
-    close_fd(&listing->procs_fd);
-}
-
-int group_listing_read(const struct group_listing *listing, struct pid_list *list) {
-    struct stat status;
-    if (listing->procs_fd < 0 || fstat(listing->directory_fd, &status) < 0 ||
-        has_subdirectory(&status))
-        return -EAGAIN;
-    char brief[BRIEF_LIST_BYTES];
-    const ssize_t length = file_reread(listing->procs_fd, brief, sizeof(brief));
-    return length < 0 || length == (ssize_t)sizeof(brief) - 1 ? -EAGAIN : add_listed(brief, list);
 }

@@ -98,19 +98,3 @@ static inline int pid_list_add(struct pid_list *list, pid_t pid) {
 /* These add to `list`: the group's own processes, or also those of the groups below it. */
 int group_list(const struct hierarchy *hierarchy, const char *group, struct pid_list *list);
 int group_list_all(const struct hierarchy *hierarchy, const char *group, struct pid_list *list);
-
-/* A v2 group's files, kept open for listing it again and again. v1 would keep giving an open file
- * the same list. */
-struct group_listing {
-    int directory_fd;
-    int procs_fd;
-};
-
-#define GROUP_LISTING_CLOSED ((struct group_listing){-1, -1})
-
-/* It stays closed if descriptors are scarce. */
-void group_listing_open(struct group_listing *listing, const struct hierarchy *hierarchy,
-                        const char *group);
-void group_listing_close(struct group_listing *listing);
-/* Like group_list_all(), but returns -EAGAIN if only that function can give the whole list. */
-int group_listing_read(const struct group_listing *listing, struct pid_list *list);

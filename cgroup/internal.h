@@ -59,7 +59,6 @@ struct cgroup_task {
     char *mark;
     struct cgroup_entry entry;
     struct process_tree process_tree;
-    struct group_listing listing;
 
     int events_fd; /* v2 */
     enum task_aim aim;

@@ -22,8 +22,7 @@ static int task_new(struct cgroup_tree *tree, const char *queue, const char *nam
     AUTO(cgroup_task_free) struct cgroup_task *task = malloc(sizeof(*task));
     if (!task)
         return -ENOMEM;
-    *task = (struct cgroup_task){
-        .tree = tree, .listing = GROUP_LISTING_CLOSED, .events_fd = -1, .oom_fd = -1};
+    *task = (struct cgroup_task){.tree = tree, .events_fd = -1, .oom_fd = -1};
     task->group = text_format("%s/%s", parent.text, name);
     if (!task->group)
         return -ENOMEM;
@@ -35,7 +34,6 @@ void cgroup_task_free(struct cgroup_task *task) {
     if (!task)
         return;
     process_tree_end(&task->process_tree);
-    group_listing_close(&task->listing);
     close_fd(&task->events_fd);
     close_fd(&task->oom_fd);
     for (size_t i = 0; i < HIERARCHIES_MAX; i++)

@@ -12,30 +12,22 @@
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    STATM_BYTES = 160
-};
-
 static ssize_t read_file(int proc_fd, pid_t pid, const char *name, char *text, size_t size) {
     char path[48];
     (void)snprintf(path, sizeof path, "%d/%s", pid, name);
     return file_read_into(proc_fd, path, text, size);
 }
 
-static void parse_statm(const char *text, struct process_memory *ret_memory) {
+static int read_statm(int proc_fd, pid_t pid, struct process_memory *ret_memory) {
+    char text[160];
+    const ssize_t length = read_file(proc_fd, pid, "statm", text, sizeof text);
+    if (length < 0)
+        return (int)length;
     const int64_t page_bytes = getpagesize();
     char *next;
     ret_memory->vmem_bytes = strtoll(text, &next, 10) * page_bytes;
     ret_memory->resident_bytes = strtoll(next, &next, 10) * page_bytes;
     ret_memory->anonymous_bytes = ret_memory->resident_bytes - strtoll(next, NULL, 10) * page_bytes;
-}
-
-static int read_statm(int proc_fd, pid_t pid, struct process_memory *ret_memory) {
-    char text[STATM_BYTES];
-    const ssize_t length = read_file(proc_fd, pid, "statm", text, sizeof text);
-    if (length < 0)
-        return (int)length;
-    parse_statm(text, ret_memory);
     return 0;
 }
 
@@ -63,21 +55,6 @@ int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memor
     return r == 0 && ret_memory->vmem_bytes == 0
                ? read_statm(proc_fd, other_thread(pid), ret_memory)
                : r;
-}
-
-int process_open_memory(int proc_fd, pid_t pid) {
-    char path[48];
-    (void)snprintf(path, sizeof path, "%d/statm", pid);
-    return file_open_spare(proc_fd, path, O_RDONLY);
-}
-
-int process_reread_memory(int memory_fd, struct process_memory *ret_memory) {
-    char text[STATM_BYTES];
-    const ssize_t length = file_reread(memory_fd, text, sizeof text);
-    if (length < 0)
-        return (int)length;
-    parse_statm(text, ret_memory);
-    return ret_memory->vmem_bytes > 0 ? 0 : -ESRCH;
 }
 
 static bool thread_is_busy(pid_t pid, pid_t thread) {

@@ -37,11 +37,6 @@ struct process_last_input process_read_last_input(int proc_fd, pid_t pid);
 /* How often its first thread has gone to sleep; 0 if that is not known. */
 int64_t process_count_sleeps(int proc_fd, pid_t pid);
 
-/* For a process that is measured again and again: a spare descriptor, which costs a third as much
- * to read. Where that fails, process_read_memory() may still have an answer. */
-int process_open_memory(int proc_fd, pid_t pid);
-int process_reread_memory(int memory_fd, struct process_memory *ret_memory);
-
 /* Its part of the memory that dropping the page cache would not free, with each shared page
  * divided among the sharers. The kernel walks its page tables for this, which BLOCKS. */
 int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes);

@@ -1,7 +1,6 @@
 #include "agent/monitor/sample.h"
 
 #include "agent/monitor/process.h"
-#include "base/cleanup.h"
 #include "base/macro.h"
 
 #include <errno.h>
@@ -34,19 +33,8 @@ int process_set_copy(const struct process_set *set, struct process_set *ret_copy
 }
 
 void process_set_clear(struct process_set *set) {
-    for (size_t i = 0; set->memory_fds && i < set->count; i++)
-        close_fd(&set->memory_fds[i]);
-    free(set->memory_fds);
     free(set->pids);
     *set = (struct process_set){0};
-}
-
-void process_set_expect_samples(struct process_set *set, int proc_fd) {
-    if (set->memory_fds || set->count == 0)
-        return;
-    set->memory_fds = calloc(set->count, sizeof *set->memory_fds);
-    for (size_t i = 0; set->memory_fds && i < set->count; i++)
-        set->memory_fds[i] = process_open_memory(proc_fd, set->pids[i]);
 }
 
 bool process_set_equal(const struct process_set *a, const struct process_set *b) {
@@ -79,20 +67,12 @@ bool reading_exceeds(struct reading reading, int64_t limit_bytes) {
     return reading.settled_bytes > limit_bytes || reading.all_bytes - limit_bytes > limit_bytes;
 }
 
-static int read_memory(int proc_fd, const struct process_set *set, size_t index,
-                       struct process_memory *ret_memory) {
-    if (set->memory_fds && set->memory_fds[index] >= 0 &&
-        process_reread_memory(set->memory_fds[index], ret_memory) == 0)
-        return 0;
-    return process_read_memory(proc_fd, set->pids[index], ret_memory);
-}
-
 struct sample sample_take(int proc_fd, const struct process_set *current,
                           const struct process_set *previous) {
     struct sample sample = {0};
     for (size_t i = 0; i < current->count; i++) {
         struct process_memory memory;
-        if (read_memory(proc_fd, current, i, &memory) < 0)
+        if (process_read_memory(proc_fd, current->pids[i], &memory) < 0)
             continue;
         const bool settled = contains(previous, current->pids[i]);
         add(&sample.vmem, memory.vmem_bytes, settled);

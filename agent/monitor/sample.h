@@ -10,15 +10,12 @@
 struct process_set {
     pid_t *pids; /* in order */
     size_t count;
-    int *memory_fds; /* NULL, or for each process a descriptor or a negative number */
 };
 
 /* Takes over `pids`. */
 struct process_set process_set_from(pid_t *pids, size_t count);
 int process_set_copy(const struct process_set *set, struct process_set *ret_copy);
 void process_set_clear(struct process_set *set);
-/* Makes later samples of this set cheaper, as far as there are descriptors to spare. */
-void process_set_expect_samples(struct process_set *set, int proc_fd);
 bool process_set_equal(const struct process_set *a, const struct process_set *b);
 /* Their CPU time in nanoseconds, which changes whenever one has run, for a fraction of a sample's
  * cost. 0 if the set is empty or one has gone. */

@@ -127,30 +127,6 @@ static void take_sample(struct poller *poller, struct execution *execution,
     check_vmem(execution, &sample);
 }
 
-static void sample_same_processes(struct poller *poller, struct execution *execution,
-                                  uint64_t activity) {
-    /* One that keeps running will be read in every round, and opening its files costs the most. */
-    if (execution->activity != 0) {
-        cgroup_task_expect_listing(execution->cgroup);
-        process_set_expect_samples(&execution->processes, poller->node->proc_fd);
-    }
-    /* Without cgroups a list can be a little older than the activity. */
-    const bool is_complete = !execution->measuring && cgroup_task_path(execution->cgroup);
-    execution->activity = is_complete ? activity : 0;
-    take_sample(poller, execution, &execution->processes);
-}
-
-/* Takes over `current`. */
-static void sample_new_processes(struct poller *poller, struct execution *execution,
-                                 struct process_set current) {
-    for (size_t i = 0; i < current.count; i++)
-        taskstats_account_add(execution->account, current.pids[i]);
-    execution->activity = 0;
-    take_sample(poller, execution, &current);
-    process_set_clear(&execution->processes);
-    execution->processes = current;
-}
-
 static void poll_execution(struct poller *poller, struct execution *execution) {
     if (execution->killed_since != 0 || !execution_has_executed(execution))
         return;
@@ -163,12 +139,16 @@ static void poll_execution(struct poller *poller, struct execution *execution) {
     if (cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
         return;
     struct process_set current = process_set_from(pids, n_pids);
-    if (process_set_equal(&current, &execution->processes)) {
-        process_set_clear(&current);
-        sample_same_processes(poller, execution, activity);
-    } else {
-        sample_new_processes(poller, execution, current);
-    }
+    const bool is_unchanged = process_set_equal(&current, &execution->processes);
+    for (size_t i = 0; !is_unchanged && i < current.count; i++)
+        taskstats_account_add(execution->account, current.pids[i]);
+    /* Without cgroups a list can be a little older than the activity. */
+    const bool is_complete =
+        is_unchanged && !execution->measuring && cgroup_task_path(execution->cgroup);
+    execution->activity = is_complete ? activity : 0;
+    take_sample(poller, execution, &current);
+    process_set_clear(&execution->processes);
+    execution->processes = current;
 }
 
 static void schedule_round(struct poller *poller) {

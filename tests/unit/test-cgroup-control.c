@@ -63,17 +63,14 @@ static void test_a_long_list_of_processes_is_whole(void **state) {
         rig_start(*state, "a", NULL, "for i in $(seq 80); do sleep 600 & done; echo 1; wait");
     assert_int_equal(rig_read_number(task), 1);
     RIG_WAIT_UNTIL(rig_count_processes(task) == 81);
-    cgroup_task_expect_listing(task->task);
-    assert_int_equal(rig_count_processes(task), 81);
 }
 
-static void test_a_list_that_is_kept_open_follows_the_task(void **state) {
+static void test_a_list_follows_the_task(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CONTAINMENT);
     const struct rig_task *task = rig_start(
         rig, "a", NULL, "trap 'sleep 600 & echo $!' USR1; sleep 600 & echo 1; wait; wait");
     assert_int_equal(rig_read_number(task), 1);
-    cgroup_task_expect_listing(task->task);
     assert_int_equal(rig_count_processes(task), 2);
     assert_int_equal(kill(task->pid, SIGUSR1), 0);
     const long child = rig_read_number(task);
@@ -228,7 +225,7 @@ int main(void) {
         BOTH_WAYS(test_an_orphan_without_an_environment_is_found),
         BOTH_WAYS(test_a_child_that_hid_in_every_way_is_remembered),
         RIG_TEST(test_a_long_list_of_processes_is_whole),
-        RIG_TEST(test_a_list_that_is_kept_open_follows_the_task),
+        RIG_TEST(test_a_list_follows_the_task),
         BOTH_WAYS(test_a_signal_reaches_every_process),
         BOTH_WAYS(test_a_frozen_task_stands_still_until_it_is_thawed),
         BOTH_WAYS(test_the_next_agent_kills_what_the_last_one_froze),

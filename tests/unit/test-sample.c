@@ -63,41 +63,6 @@ static void test_a_fork_doubles_the_upper_bound_but_not_the_exact_figure(UNUSED 
     assert_true(sample_take(proc_fd, &both, &both).vmem.all_bytes < forked.vmem.all_bytes);
 }
 
-static struct process_set set_with_open_files(int proc_fd, pid_t pid) {
-    struct process_set set;
-    assert_int_equal(process_set_copy(&(struct process_set){.pids = &pid, .count = 1}, &set), 0);
-    process_set_expect_samples(&set, proc_fd);
-    assert_non_null(set.memory_fds);
-    return set;
-}
-
-static void test_a_file_that_is_kept_open_shows_growth(UNUSED void **state) {
-    AUTO_CLOSE int proc_fd = open("/proc", O_PATH | O_CLOEXEC);
-    struct process_set set = set_with_open_files(proc_fd, getpid());
-    const int fd = set.memory_fds[0];
-    assert_true(fd >= 0);
-    const int64_t before_bytes = sample_take(-1, &set, &set).vmem.all_bytes;
-    void *space = mmap(NULL, GIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_true(sample_take(-1, &set, &set).vmem.all_bytes >= before_bytes + GIB);
-    assert_int_equal(munmap(space, GIB), 0);
-    process_set_clear(&set);
-    assert_int_equal(fcntl(fd, F_GETFD), -1);
-}
-
-static void test_no_file_is_kept_open_when_descriptors_are_scarce(UNUSED void **state) {
-    AUTO_CLOSE int proc_fd = open("/proc", O_PATH | O_CLOEXEC);
-    struct rlimit usual;
-    assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
-    const struct rlimit low = {2 * (rlim_t)proc_fd + 2, usual.rlim_max};
-    assert_int_equal(setrlimit(RLIMIT_NOFILE, &low), 0);
-    struct process_set set = set_with_open_files(proc_fd, getpid());
-    const struct sample sample = sample_take(proc_fd, &set, &set);
-    assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
-    assert_int_equal(set.memory_fds[0], -EMFILE);
-    assert_true(sample.vmem.all_bytes > 0);
-    process_set_clear(&set);
-}
-
 static void test_a_status_is_read_whatever_the_process_is_called(UNUSED void **state) {
     struct proc_stat plain;
     struct proc_stat renamed;
@@ -120,8 +85,6 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_new_processes_may_take_a_task_to_twice_its_limit),
         cmocka_unit_test(test_a_fork_doubles_the_upper_bound_but_not_the_exact_figure),
-        cmocka_unit_test(test_a_file_that_is_kept_open_shows_growth),
-        cmocka_unit_test(test_no_file_is_kept_open_when_descriptors_are_scarce),
         cmocka_unit_test(test_a_status_is_read_whatever_the_process_is_called),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
