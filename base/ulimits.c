@@ -3,7 +3,6 @@
 #include "base/cleanup.h"
 #include "base/macro.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 

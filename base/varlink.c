@@ -1,7 +1,6 @@
 #include "base/varlink.h"
 
 #include "base/array.h"
-#include "base/macro.h"
 
 #include <string.h>
 #include <sys/ioctl.h>

@@ -6,7 +6,6 @@
 #if WITH_LIBCGROUP
 
 #include <libcgroup.h>
-#include <string.h>
 
 static void discard_message(UNUSED void *userdata, UNUSED int level, UNUSED const char *format,
                             UNUSED va_list arguments) {

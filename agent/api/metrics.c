@@ -6,7 +6,6 @@
 #include "base/array.h"
 
 #include "agent/api/connection.h"
-#include <inttypes.h>
 #include <stdio.h>
 
 struct page {

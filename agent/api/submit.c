@@ -6,7 +6,6 @@
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
-#include "base/text.h"
 #include "model/dependency.h"
 #include "model/launch.h"
 

@@ -2,7 +2,6 @@
 #include "agent/api/access.h"
 #include "agent/api/job-json.h"
 #include "agent/controller/attempt.h"
-#include "agent/controller/records.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 

@@ -8,7 +8,6 @@
 #include "agent/controller/private.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
-#include "agent/controller/storage.h"
 #include "agent/controller/tokens.h"
 
 static int make_parts(struct controller *controller) {

@@ -2,7 +2,6 @@
 
 #include "base/cleanup.h"
 #include "base/file.h"
-#include "base/macro.h"
 #include "base/proc-stat.h"
 #include "base/text.h"
 

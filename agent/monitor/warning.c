@@ -2,7 +2,6 @@
 
 #include "agent/monitor/recipient.h"
 #include "base/array.h"
-#include "base/macro.h"
 #include "base/proc-stat.h"
 
 #include <signal.h>

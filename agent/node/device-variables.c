@@ -2,7 +2,6 @@
  * they can open. So where the kernel hides the others, a task's first GPU is 0 whichever it is. */
 #include "agent/node/devices.h"
 #include "agent/node/internal.h"
-#include "base/array.h"
 #include "base/text.h"
 
 #include <ctype.h>

@@ -4,7 +4,6 @@
 #include "agent/node/internal.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
-#include "base/text.h"
 #include "systemd/journal.h"
 
 /* The kernel takes seconds over thousands of queues, so the loop gets a turn after every few. */

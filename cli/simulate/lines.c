@@ -1,7 +1,6 @@
 /* JSON Lines: a node, a submission, a finish or a cancellation on each. */
 #include "base/array.h"
 #include "base/spelling.h"
-#include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/simulate/members.h"
 

@@ -2,7 +2,6 @@
 
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
-#include "base/text.h"
 #include "systemd/journal.h"
 
 #include <stdio.h>

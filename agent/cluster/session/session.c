@@ -8,7 +8,6 @@
 #include "systemd/journal.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <systemd/sd-id128.h>
