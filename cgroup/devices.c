@@ -99,37 +99,27 @@ static int attach_program(const struct hierarchy *unified, const char *group, in
     return call_bpf(BPF_PROG_ATTACH, &attributes);
 }
 
-static void clear_slot(struct device_program *slot) {
-    if (slot->code)
-        close_fd(&slot->fd);
-    free(MOVE(slot->code));
+void device_program_clear(struct device_program *program) {
+    if (program->code)
+        close_fd(&program->fd);
+    free(MOVE(program->code));
 }
 
-void device_programs_clear(struct device_programs *programs) {
-    for (size_t i = 0; i < DEVICE_PROGRAMS_KEPT; i++)
-        clear_slot(&programs->slots[i]);
-}
-
-/* Returns a descriptor that `programs` owns. */
-static int get_program(struct device_programs *programs, const struct cgroup_devices *devices) {
+/* Returns a descriptor that `last` owns. */
+static int get_program(struct device_program *last, const struct cgroup_devices *devices) {
     const size_t length = PROLOGUE_LENGTH + devices->n_ranges * RULE_LENGTH + VERDICT_LENGTH;
     const size_t size = length * sizeof(struct bpf_insn);
     AUTO_FREE struct bpf_insn *code = malloc(size);
     if (!code)
         return -ENOMEM;
     emit_program(code, devices);
-    for (size_t i = 0; i < DEVICE_PROGRAMS_KEPT; i++) {
-        const struct device_program *kept = &programs->slots[i];
-        if (kept->code && kept->size == size && memcmp(kept->code, code, size) == 0)
-            return kept->fd;
-    }
-
+    if (last->code && last->size == size && memcmp(last->code, code, size) == 0)
+        return last->fd;
     const int fd = load_program(code, length);
     if (fd < 0)
         return fd;
-    struct device_program *slot = &programs->slots[programs->next_slot++ % DEVICE_PROGRAMS_KEPT];
-    clear_slot(slot);
-    *slot = (struct device_program){.code = MOVE(code), .size = size, .fd = fd};
+    device_program_clear(last);
+    *last = (struct device_program){.code = MOVE(code), .size = size, .fd = fd};
     return fd;
 }
 
@@ -175,12 +165,12 @@ int devices_probe_v1(const struct hierarchy *hierarchy) {
     return r;
 }
 
-int devices_deny(const struct hierarchy *hierarchy, struct device_programs *programs,
-                 const char *group, const struct cgroup_devices *devices) {
+int devices_deny(const struct hierarchy *hierarchy, struct device_program *last, const char *group,
+                 const struct cgroup_devices *devices) {
     if (devices->n_ranges == 0)
         return 0;
     if (!hierarchy_is_v2(hierarchy))
         return deny_v1(hierarchy, group, devices);
-    const int fd = get_program(programs, devices);
+    const int fd = get_program(last, devices);
     return fd < 0 ? fd : attach_program(hierarchy, group, fd);
 }

@@ -38,7 +38,7 @@ struct cgroup_tree {
 
     struct hash_table queues;
     struct queue_plan plan;
-    struct device_programs device_programs;
+    struct device_program device_program;
     int outer_oom_fd; /* v1: counts the OOMs of queues/ and above */
     uint64_t outer_ooms;
 };

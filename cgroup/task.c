@@ -149,7 +149,7 @@ static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierar
         limits->max_processes < PIDS_MAX)
         r = group_write_number(hierarchy, task->group, "pids.max", limits->max_processes);
     if (r == 0 && with[CONTROLLER_DEVICES] == hierarchy)
-        r = devices_deny(hierarchy, &tree->device_programs, task->group, &limits->denied);
+        r = devices_deny(hierarchy, &tree->device_program, task->group, &limits->denied);
     return r;
 }
 
@@ -217,7 +217,7 @@ int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devi
     const struct hierarchy *hierarchy = tree->with[CONTROLLER_DEVICES];
     if (!task_is_in(task, hierarchy))
         return 0;
-    const int r = devices_deny(hierarchy, &tree->device_programs, task->group, devices);
+    const int r = devices_deny(hierarchy, &tree->device_program, task->group, devices);
     /* v2 returns -EINVAL if the group already has this program. */
     return r == -EINVAL && hierarchy_is_v2(hierarchy) ? 0 : r;
 }

@@ -80,7 +80,7 @@ void cgroup_tree_free(struct cgroup_tree *tree) {
         return;
     queues_free(tree);
     process_table_clear(&tree->process_table);
-    device_programs_clear(&tree->device_programs);
+    device_program_clear(&tree->device_program);
     close_fd(&tree->outer_oom_fd);
     for (size_t i = 0; i < tree->n_hierarchies; i++)
         close_fd(&tree->hierarchies[i].base_fd);

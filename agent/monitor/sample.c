@@ -6,9 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-#define NSEC_PER_SEC UINT64_C(1000000000)
 
 static int compare_pids(const void *a, const void *b) {
     return COMPARE(*(const pid_t *)a, *(const pid_t *)b);
@@ -35,23 +32,6 @@ int process_set_copy(const struct process_set *set, struct process_set *ret_copy
 void process_set_clear(struct process_set *set) {
     free(set->pids);
     *set = (struct process_set){0};
-}
-
-bool process_set_equal(const struct process_set *a, const struct process_set *b) {
-    return a->count == b->count &&
-           (a->count == 0 || memcmp(a->pids, b->pids, a->count * sizeof *a->pids) == 0);
-}
-
-uint64_t process_set_activity(const struct process_set *set) {
-    uint64_t total_nsec = 0;
-    for (size_t i = 0; i < set->count; i++) {
-        clockid_t clock;
-        struct timespec used;
-        if (clock_getcpuclockid(set->pids[i], &clock) != 0 || clock_gettime(clock, &used) < 0)
-            return 0;
-        total_nsec += (uint64_t)used.tv_sec * NSEC_PER_SEC + (uint64_t)used.tv_nsec;
-    }
-    return total_nsec;
 }
 
 static bool contains(const struct process_set *set, pid_t pid) {

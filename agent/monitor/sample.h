@@ -16,10 +16,6 @@ struct process_set {
 struct process_set process_set_from(pid_t *pids, size_t count);
 int process_set_copy(const struct process_set *set, struct process_set *ret_copy);
 void process_set_clear(struct process_set *set);
-bool process_set_equal(const struct process_set *a, const struct process_set *b);
-/* Their CPU time in nanoseconds, which changes whenever one has run, for a fraction of a sample's
- * cost. 0 if the set is empty or one has gone. */
-uint64_t process_set_activity(const struct process_set *set);
 
 struct reading {
     int64_t all_bytes;

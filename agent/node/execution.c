@@ -79,7 +79,6 @@ struct cgroup_task *execution_detach_cgroup(struct execution *execution) {
     taskstats_account_free(MOVE(execution->account));
     list_remove(&execution->polled_link);
     process_set_clear(&execution->processes);
-    execution->activity = 0;
     return MOVE(execution->cgroup);
 }
 

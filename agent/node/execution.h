@@ -65,7 +65,6 @@ struct execution {
     struct list polled_link;
     struct process_set processes;    /* at the last sample */
     int64_t measured_resident_bytes; /* the upper bound when its memory was last counted exactly */
-    uint64_t activity; /* of `processes`, just before a sample that found no others; or 0 */
     bool measuring;
 };
 

@@ -130,22 +130,13 @@ static void take_sample(struct poller *poller, struct execution *execution,
 static void poll_execution(struct poller *poller, struct execution *execution) {
     if (execution->killed_since != 0 || !execution_has_executed(execution))
         return;
-    /* Processes that have not run since the last sample have neither grown nor forked. */
-    const uint64_t activity = process_set_activity(&execution->processes);
-    if (activity != 0 && activity == execution->activity)
-        return;
     pid_t *pids = NULL;
     size_t n_pids = 0;
     if (cgroup_task_list(execution->cgroup, &pids, &n_pids) < 0)
         return;
     struct process_set current = process_set_from(pids, n_pids);
-    const bool is_unchanged = process_set_equal(&current, &execution->processes);
-    for (size_t i = 0; !is_unchanged && i < current.count; i++)
+    for (size_t i = 0; i < current.count; i++)
         taskstats_account_add(execution->account, current.pids[i]);
-    /* Without cgroups a list can be a little older than the activity. */
-    const bool is_complete =
-        is_unchanged && !execution->measuring && cgroup_task_path(execution->cgroup);
-    execution->activity = is_complete ? activity : 0;
     take_sample(poller, execution, &current);
     process_set_clear(&execution->processes);
     execution->processes = current;
