@@ -5,12 +5,12 @@
 #include "agent/reload.h"
 #include "agent/runtime/state-lock.h"
 #include "agent/standalone.h"
+#include "agent/store/reader.h"
 #include "base/timeslice.h"
 #include "base/varlink.h"
 #include "systemd/journal.h"
 #include "systemd/notify.h"
 
-#include "agent/store/reader.h"
 #include <fcntl.h>
 #include <getopt.h>
 #include <malloc.h>

@@ -3,12 +3,12 @@
 #include "agent/controller/controller.h"
 #include "agent/first-config.h"
 #include "agent/last-good.h"
+#include "agent/runtime/worker.h"
 #include "base/array.h"
 #include "base/text.h"
 #include "systemd/journal.h"
 #include "systemd/notify.h"
 
-#include "agent/runtime/worker.h"
 #include <stdio.h>
 
 struct reloader {

@@ -5,8 +5,8 @@
 #include "agent/controller/recover.h"
 #include "base/array.h"
 #include "base/clock.h"
-
 #include "systemd/journal.h"
+
 #include <inttypes.h>
 
 struct standalone {

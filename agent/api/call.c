@@ -1,11 +1,11 @@
 #include "agent/api/call.h"
 
+#include "agent/api/connection.h"
 #include "agent/api/methods.h"
 #include "agent/runtime/discard.h"
 #include "agent/runtime/timer.h"
 #include "base/text.h"
 
-#include "agent/api/connection.h"
 #include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,6 +1,5 @@
 #include "agent/api/connection.h"
 
-#include "agent/api/call.h"
 #include "agent/runtime/discard.h"
 #include "agent/runtime/timer.h"
 #include "model/limits.h"

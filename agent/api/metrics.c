@@ -1,11 +1,11 @@
 /* GetMetrics: Prometheus' text format. Every gauge is computed from the state, so none can drift.
  * The only labels are queue and resource names, whose characters the configuration restricts. */
+#include "agent/api/connection.h"
 #include "agent/api/methods.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "base/array.h"
 
-#include "agent/api/connection.h"
 #include <stdio.h>
 
 struct page {

@@ -1,11 +1,11 @@
 #include "agent/api/call.h"
+#include "agent/api/connection.h"
 #include "agent/runtime/state-lock.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "systemd/journal.h"
 
-#include "agent/api/connection.h"
 #include <assert.h>
 #include <libgen.h>
 #include <string.h>

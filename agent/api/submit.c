@@ -1,6 +1,5 @@
 /* Submit and Attach. */
 #include "agent/controller/submit.h"
-
 #include "agent/api/findings.h"
 #include "agent/api/job-json.h"
 #include "agent/api/request.h"

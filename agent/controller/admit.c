@@ -1,10 +1,10 @@
 #include "agent/controller/admit.h"
 
 #include "agent/controller/change.h"
+#include "agent/controller/private.h"
 #include "agent/controller/storage.h"
 #include "base/text.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>

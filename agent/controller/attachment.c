@@ -1,9 +1,9 @@
 #include "agent/controller/attachment.h"
 
 #include "agent/controller/change.h"
+#include "agent/controller/private.h"
 #include "agent/runtime/discard.h"
 
-#include "agent/controller/private.h"
 #include <string.h>
 
 struct attachment {

@@ -6,12 +6,12 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/crash.h"
 #include "base/text.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>

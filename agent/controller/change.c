@@ -1,11 +1,11 @@
 #include "agent/controller/change.h"
 
 #include "agent/controller/dispatch.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <signal.h>

@@ -1,12 +1,12 @@
 #include "agent/controller/host.h"
 
 #include "agent/controller/dispatch.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>

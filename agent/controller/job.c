@@ -4,13 +4,13 @@
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/obstacle.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/launch.h"
 #include "model/requeue.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>

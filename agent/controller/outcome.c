@@ -4,13 +4,13 @@
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/obstacle.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "base/clock.h"
 #include "base/crash.h"
 #include "model/requeue.h"
 
-#include "agent/controller/private.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>

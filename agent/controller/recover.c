@@ -4,14 +4,13 @@
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
+#include "agent/controller/private.h"
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
+#include "agent/controller/scan.h"
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
-#include "base/json.h"
 
-#include "agent/controller/private.h"
-#include "agent/controller/scan.h"
 #include <assert.h>
 #include <string.h>
 

@@ -1,11 +1,11 @@
 #include "agent/controller/retry.h"
 
 #include "agent/controller/dependency.h"
+#include "agent/controller/private.h"
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "base/array.h"
 
-#include "agent/controller/private.h"
 #include <inttypes.h>
 
 /* ---- Reading ---- */

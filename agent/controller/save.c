@@ -4,13 +4,13 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/private.h"
 #include "agent/controller/records.h"
 #include "agent/controller/stamp.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/crash.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 #include "agent/controller/storage.h"
 
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 
-#include "agent/controller/private.h"
 #include <string.h>
 
 /* A user who goes on submitting is refused from memory for this long. */

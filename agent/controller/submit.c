@@ -4,13 +4,13 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
 #include "base/crash.h"
 
-#include "agent/controller/private.h"
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>

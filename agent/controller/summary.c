@@ -1,11 +1,11 @@
 #include "agent/controller/summary.h"
 
 #include "agent/controller/host.h"
+#include "agent/controller/private.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "systemd/notify.h"
 
-#include "agent/controller/private.h"
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>

@@ -1,5 +1,4 @@
 #include "agent/controller/dispatch.h"
-#include "agent/controller/job.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
 

@@ -2,9 +2,9 @@
  * adds the names of other nodes' resources to the configuration. */
 #pragma once
 
+#include "base/vocabulary.h"
 #include "config/config.h"
 
-#include "base/vocabulary.h"
 #include <systemd/sd-event.h>
 
 enum {

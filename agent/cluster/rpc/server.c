@@ -1,4 +1,5 @@
 #include "agent/cluster/rpc/server.h"
+
 #include "agent/api/call.h"
 #include "agent/cluster/rpc/client.h"
 #include "agent/cluster/rpc/dispensable.h"
