@@ -48,7 +48,6 @@ void agent_free(struct agent *agent) {
     reloader_free(agent->reloader);
     if (agent->mode)
         agent->mode->stop(agent);
-
     config_free(agent->context.config);
     free(agent->context.node_name);
     free(agent);

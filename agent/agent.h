@@ -1,4 +1,4 @@
-/* What an agent has whether it is alone or in a cluster. Its mode, standalone.h or cluster.h, makes
+/* What an agent has whether it is alone or in a cluster. Its mode, standalone.c or cluster.c, makes
  * the node and the controller and connects them. */
 #pragma once
 
@@ -38,6 +38,10 @@ struct agent {
 int agent_new(sd_event *event, const char *config_path, const char *state_directory,
               struct agent **ret_agent);
 void agent_free(struct agent *agent);
+
+/* Each takes up what the last agent left, has `server` serve it, and logs its failures. */
+int standalone_start(struct agent *agent, struct server *server);
+int cluster_start(struct agent *agent, struct server *server);
 
 /* The methods that are about this agent itself, for struct server_options. */
 extern const struct method *const agent_methods[];

@@ -1,5 +1,10 @@
-#include "agent/cluster.h"
-
+/* Many machines: the controller runs on whichever agent is elected, and etcd stands between it and
+ * every node, its own too. session.h has the keys, and docs/cluster.md the reasons.
+ *
+ *     rpc client ==> rpc server -> controller -> orders ==> member -> node
+ *                                      `-> log writer ==> replica -> store
+ */
+#include "agent/agent.h"
 #include "agent/api/archive.h"
 #include "agent/api/server.h"
 #include "agent/cluster/leader/election.h"

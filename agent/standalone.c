@@ -1,5 +1,5 @@
-#include "agent/standalone.h"
-
+/* One machine: the controller and the node in one process, a function call apart. */
+#include "agent/agent.h"
 #include "agent/api/server.h"
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
@@ -187,10 +187,8 @@ static int adopt_attempts(struct standalone *standalone) {
 }
 
 int standalone_start(struct agent *agent, struct server *server) {
-    static const struct agent_mode mode = {.controller = get_controller,
-                                           .check_config = check_config,
-                                           .reconfigured = reconfigured,
-                                           .stop = stop_mode};
+    static const struct agent_mode mode = {get_controller, check_config, reconfigured, NULL,
+                                           stop_mode};
     struct standalone *standalone = calloc(1, sizeof(*standalone));
     if (!standalone)
         return log_errno(-ENOMEM, "Cannot start");

@@ -49,14 +49,14 @@ const struct job *call_find_job(const struct call *call) {
 }
 
 void call_fail_no_job(struct call *call, job_id_t id) {
-    if (id >= 1 && id <= controller_last_job_id(call->controller) &&
-        controller_options(call->controller)->has_archives)
+    const bool was_given_out = id >= 1 && id <= controller_last_job_id(call->controller);
+    if (was_given_out && controller_options(call->controller)->has_archives)
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "The cluster has no job %" PRId64
                   ". History is kept for %s, and a job from before "
                   "its node joined can only be looked at, on that node.",
                   id, format_duration(call->context->config->keep_history).text);
-    else if (id >= 1 && id <= controller_last_job_id(call->controller))
+    else if (was_given_out)
         call_fail(call, ERROR_NO_SUCH_JOB,
                   "There is no job %" PRId64 " any more: history is kept for %s.", id,
                   format_duration(call->context->config->keep_history).text);

@@ -27,7 +27,9 @@ static const struct job *find_own_job(struct call *call, struct actor *ret_actor
                : NULL;
 }
 
-static void apply(struct call *call, enum change change) {
+static void apply(struct call *call) {
+    const enum change change =
+        call_flag(call, "now") ? CHANGE_CANCEL_NOW : (enum change)call->method->variant;
     struct actor actor;
     uint32_t number;
     const struct job *job = find_own_job(call, &actor, &number);
@@ -50,26 +52,6 @@ static void apply(struct call *call, enum change change) {
     call_after_save(call, call_reply_result);
 }
 
-static void cancel(struct call *call) {
-    apply(call, call_flag(call, "now") ? CHANGE_CANCEL_NOW : CHANGE_CANCEL);
-}
-
-static void hold(struct call *call) {
-    apply(call, CHANGE_HOLD);
-}
-
-static void release(struct call *call) {
-    apply(call, CHANGE_RELEASE);
-}
-
-static void suspend(struct call *call) {
-    apply(call, CHANGE_SUSPEND);
-}
-
-static void resume(struct call *call) {
-    apply(call, CHANGE_RESUME);
-}
-
 static void send_signal(struct call *call) {
     struct actor actor;
     uint32_t number;
@@ -80,23 +62,18 @@ static void send_signal(struct call *call) {
                              change_signal(job, number, (int)call_integer(call, "signal", 0)) > 0));
 }
 
-static const struct parameter job_or_task[] = {PARAMETER_JOB_ID, PARAMETER_TASK, {0}};
+#define CHANGE_METHOD(method_name, change, ...)                                                    \
+    {                                                                                              \
+        .name = (method_name), .run = apply, .variant = (change), .needs_names = true,             \
+        .acts_on_arrival = true, .parameters = PARAMETERS(PARAMETER_JOB_ID, __VA_ARGS__)           \
+    }
 
-const struct method method_hold = {"Hold", hold, job_or_task, .needs_names = true,
-                                   .acts_on_arrival = true};
-const struct method method_release = {"Release", release, job_or_task, .needs_names = true,
-                                      .acts_on_arrival = true};
-const struct method method_suspend = {"Suspend", suspend, job_or_task, .needs_names = true,
-                                      .acts_on_arrival = true};
-const struct method method_resume = {"Resume", resume, job_or_task, .needs_names = true,
-                                     .acts_on_arrival = true};
-const struct method method_cancel = {
-    .name = "Cancel",
-    .run = cancel,
-    .acts_on_arrival = true,
-    .needs_names = true,
-    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"now", FIELD_FLAG, 0, 0, false}),
-};
+const struct method method_hold = CHANGE_METHOD("Hold", CHANGE_HOLD, PARAMETER_TASK);
+const struct method method_release = CHANGE_METHOD("Release", CHANGE_RELEASE, PARAMETER_TASK);
+const struct method method_suspend = CHANGE_METHOD("Suspend", CHANGE_SUSPEND, PARAMETER_TASK);
+const struct method method_resume = CHANGE_METHOD("Resume", CHANGE_RESUME, PARAMETER_TASK);
+const struct method method_cancel =
+    CHANGE_METHOD("Cancel", CHANGE_CANCEL, PARAMETER_TASK, {"now", FIELD_FLAG, 0, 0, false});
 const struct method method_signal = {
     .name = "Signal",
     .run = send_signal,

@@ -20,7 +20,7 @@ static json_t *resources_json(const struct resources_row *row) {
                : json_from_resources(&names, &resources);
 }
 
-json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]) {
+static json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]) {
     AUTO_JSON json_t *object = json_object();
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         if (json_object_set_new(object, job_state_names[state], json_integer(counts[state])) < 0)

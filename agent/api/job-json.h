@@ -11,7 +11,6 @@ json_t *job_json(const struct job_row *row);
 json_t *live_job_json(const struct controller *controller, const struct job *job);
 /* `array` is NULL for a single task. The errors are those of task_indices_parse(). */
 int indices_from_json(const json_t *array, struct task_indices *ret_indices);
-json_t *task_counts_json(const int64_t counts[JOB_STATE_COUNT]);
 
 /* Adds `tasks` from the index `first` on, at most `max_tasks`, and `next_task` if there are more.
  * Returns how many it added, or -ENOMEM. */

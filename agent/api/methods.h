@@ -29,6 +29,7 @@ bool parameters_check_for_method(struct call *call);
 struct method {
     const char *name;
     call_step_fn *run;
+    int variant; /* tells apart the methods that share a `run` */
     const struct parameter *parameters;
     enum field_use job_fields; /* it also takes the fields of a job that have this use */
     /* NULL, or the parameters that a cluster's leader may pass over if its release lacks them. */

@@ -41,7 +41,6 @@ void account_checks_free(struct account_checks *checks) {
         return;
     worker_free(checks->worker);
     HASH_FOREACH (struct account, account, &checks->by_name, by_name) {
-        hash_remove(&checks->by_name, &account->by_name);
         free(account->present.groups);
         free(account->waiting);
         free(account);

@@ -11,9 +11,7 @@
 #include "agent/controller/tokens.h"
 
 static int make_parts(struct controller *controller) {
-    controller->settings = json_object();
-    int r = !controller->settings ? -ENOMEM
-                                  : sched_new(&controller->config->policy, &controller->sched);
+    int r = sched_new(&controller->config->policy, &controller->sched);
     if (r == 0)
         r = dispatcher_new(controller);
     if (r == 0)
@@ -26,9 +24,7 @@ static int make_parts(struct controller *controller) {
         r = storage_new(controller);
     if (r == 0)
         r = account_checks_new(controller);
-    if (r == 0)
-        r = tokens_new(&controller->tokens);
-    return r < 0 ? log_errno(r, "Cannot set up the scheduler") : 0;
+    return r < 0 ? r : tokens_new(&controller->tokens);
 }
 
 int controller_new(const struct context *context, struct store *store,
@@ -44,13 +40,14 @@ int controller_new(const struct context *context, struct store *store,
         .store = store,
         .options = options,
         .userdata = userdata,
+        .settings = json_object(),
     };
     list_init(&controller->hosts);
     list_init(&controller->due_dependencies);
 
-    int r = make_parts(controller);
-    if (r != 0)
-        return r;
+    const int r = controller->settings ? make_parts(controller) : -ENOMEM;
+    if (r < 0)
+        return log_errno(r, "Cannot set up the scheduler");
     *ret_controller = MOVE(controller);
     return 0;
 }

@@ -75,3 +75,10 @@ void controller_explain_wait(const struct controller *controller, const struct j
 size_t controller_count_loads(const struct controller *controller);
 /* For each iteration of the loop; see statistics_tick(). */
 void controller_tick(struct controller *controller);
+
+/* All that is scheduled, in one line, for `systemctl status`. */
+struct summary {
+    char text[512];
+};
+
+struct summary summary_make(const struct controller *controller);

@@ -3,7 +3,6 @@
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/reclaim.h"
-#include "agent/controller/summary.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 

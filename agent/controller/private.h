@@ -61,6 +61,9 @@ int storage_new(struct controller *controller);
 void storage_free(struct storage *storage);
 void recovery_free(struct recovery *recovery);
 
+/* Tells systemd the summary within a second, and frees spare memory once things are quiet. An idle
+ * agent is not woken for it. */
+void summary_review(struct controller *controller);
 /* Sets a member of `settings`. */
 int controller_keep_setting(struct controller *controller, const char *name, const char *value);
 

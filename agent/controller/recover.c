@@ -33,37 +33,34 @@ struct recovery {
 /* ---- Loading ---- */
 
 /* They are counted even if the configuration no longer has them. */
-static int load_resource_names(void *userdata, const void *data) {
+static int load_resource_names(struct controller *controller, const void *data) {
     const struct job_row *row = data;
     struct resource_names names = RESOURCE_NAMES_BUILTIN;
     struct resources request;
     const int r = resources_from_row(&row->request, &names, &request);
-    return r < 0 ? r : controller_learn_resources(userdata, &names);
+    return r < 0 ? r : controller_learn_resources(controller, &names);
 }
 
-static int load_last_job_id(void *userdata, const void *data) {
+static int load_last_job_id(struct controller *controller, const void *data) {
     const struct job_row *row = data;
-    controller_reserve_job_ids(userdata, row->id);
+    controller_reserve_job_ids(controller, row->id);
     return 0;
 }
 
-static int load_token(void *userdata, const void *data) {
-    const struct controller *controller = userdata;
+static int load_token(struct controller *controller, const void *data) {
     const struct launch_row *row = data;
     tokens_add(controller->tokens, row->token, row->job);
     return 0;
 }
 
-static int load_job(void *userdata, const void *data) {
-    struct controller *controller = userdata;
+static int load_job(struct controller *controller, const void *data) {
     const struct job_row *row = data;
     struct job *job;
     controller->recovery->n_missing_launches += row->n_unmet_dependencies > 0;
     return job_from_row(controller, row, &job);
 }
 
-static int load_dependencies(void *userdata, const void *data) {
-    struct controller *controller = userdata;
+static int load_dependencies(struct controller *controller, const void *data) {
     const struct launch_row *row = data;
     struct job *job = job_find(controller, row->job);
     AUTO_JSON json_t *description = json_loads(row->description, 0, NULL);
@@ -71,22 +68,21 @@ static int load_dependencies(void *userdata, const void *data) {
     return job && description ? dependencies_add(controller, job, description) : -EBADMSG;
 }
 
-static int load_task(void *userdata, const void *data) {
+static int load_task(struct controller *controller, const void *data) {
     const struct task_row *row = data;
-    struct job *job = job_find(userdata, row->job);
-    return job ? task_from_row(userdata, job, row) : -EBADMSG;
+    struct job *job = job_find(controller, row->job);
+    return job ? task_from_row(controller, job, row) : -EBADMSG;
 }
 
-static int load_weight(void *userdata, const void *data) {
+static int load_weight(struct controller *controller, const void *data) {
     const struct launch_row *row = data;
-    struct job *job = job_find(userdata, row->job);
+    struct job *job = job_find(controller, row->job);
     if (job && row->description && row->environment)
-        job_set_weight(userdata, job, launch_weight_kib(row, task_indices_text(job->indices)));
+        job_set_weight(controller, job, launch_weight_kib(row, task_indices_text(job->indices)));
     return 0;
 }
 
-static int load_claim(void *userdata, const void *data) {
-    const struct controller *controller = userdata;
+static int load_claim(struct controller *controller, const void *data) {
     const struct claim_row *row = data;
     struct stored_claim *claim = malloc(sizeof(*claim));
     if (!claim)
@@ -97,9 +93,9 @@ static int load_claim(void *userdata, const void *data) {
     return 0;
 }
 
-static int load_setting(void *userdata, const void *data) {
+static int load_setting(struct controller *controller, const void *data) {
     const struct setting_row *row = data;
-    return row->name ? controller_keep_setting(userdata, row->name, row->value ? row->value : "")
+    return row->name ? controller_keep_setting(controller, row->name, row->value ? row->value : "")
                      : 0;
 }
 
@@ -122,8 +118,7 @@ static int add_attempt(struct controller *controller, struct task *task, struct 
     return 0;
 }
 
-static int load_attempt(void *userdata, const void *data) {
-    struct controller *controller = userdata;
+static int load_attempt(struct controller *controller, const void *data) {
     const struct attempt_row *row = data;
     struct job *job = job_find(controller, row->job);
     if (!job)
@@ -194,8 +189,7 @@ static int log_failure(const struct controller *controller, int r, const char *f
     return r;
 }
 
-static void on_scanned(void *userdata, int result, const char *failure) {
-    const struct controller *controller = userdata;
+static void on_scanned(struct controller *controller, int result, const char *failure) {
     struct recovery *recovery = controller->recovery;
     if (result == 0 && recovery->n_missing_launches > 0)
         result = -EBADMSG;
@@ -214,8 +208,8 @@ int recover_jobs(struct controller *controller, void (*loaded)(void *userdata, i
     controller->recovery = recovery;
     /* The last step reads every launch, which is most of the database. */
     const size_t n_steps = ARRAY_SIZE(load_steps) - (controller->options->limits_weight ? 0 : 1);
-    const int r = scan_new(loaded ? controller->event : NULL, controller->store, load_steps,
-                           n_steps, on_scanned, controller, &recovery->scan);
+    const int r =
+        scan_new(controller, loaded == NULL, load_steps, n_steps, on_scanned, &recovery->scan);
     return r < 0 ? log_failure(controller, r, NULL) : recovery->result;
 }
 

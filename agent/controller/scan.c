@@ -1,6 +1,5 @@
 #include "agent/controller/scan.h"
 
-#include "agent/runtime/worker.h"
 #include "base/macro.h"
 
 #include <malloc.h>
@@ -14,14 +13,13 @@ enum {
 struct scan {
     struct worker *worker;
     struct work work;
-    struct store *store;
+    struct controller *controller;
     struct store_reader *reader;
     const struct scan_step *step; /* NULL once it is done */
     const struct scan_step *end;
     struct store_cursor cursor; /* without a reader until the step has begun */
     int result;
     scan_done_fn *done;
-    void *userdata;
     size_t n_rows;
     struct {
         const struct scan_step *step;
@@ -36,7 +34,7 @@ static bool has_more(const struct scan *scan) {
 static void read_rows(struct work *work) {
     struct scan *scan = CONTAINER_OF(work, struct scan, work);
     if (!scan->reader)
-        scan->reader = store_reader_acquire(scan->store);
+        scan->reader = store_reader_acquire(scan->controller->store);
     size_t n_bytes = 0;
     while (has_more(scan) && scan->n_rows < ROWS_AT_ONCE && n_bytes < BYTES_AT_ONCE) {
         union any_row row;
@@ -68,7 +66,7 @@ static void take_rows(struct work *work, bool abandoned) {
     struct scan *scan = CONTAINER_OF(work, struct scan, work);
     for (size_t i = 0; i < scan->n_rows; i++) {
         if (scan->result == 0 && !abandoned)
-            scan->result = scan->rows[i].step->take(scan->userdata, scan->rows[i].row);
+            scan->result = scan->rows[i].step->take(scan->controller, scan->rows[i].row);
         free(scan->rows[i].row);
     }
     scan->n_rows = 0;
@@ -80,24 +78,23 @@ static void take_rows(struct work *work, bool abandoned) {
         return;
     }
     scan->step = NULL;
-    scan->done(scan->userdata, scan->result, store_reader_failure(scan->reader));
+    scan->done(scan->controller, scan->result, store_reader_failure(scan->reader));
     end_reading(scan);
 }
 
-int scan_new(sd_event *event, struct store *store, const struct scan_step *steps, size_t n_steps,
-             scan_done_fn *done, void *userdata, struct scan **ret_scan) {
-    struct scan *scan = calloc(1, sizeof(*scan));
+int scan_new(struct controller *controller, bool blocks, const struct scan_step *steps,
+             size_t n_steps, scan_done_fn *done, struct scan **ret_scan) {
+    struct scan *scan = malloc(sizeof(*scan));
     if (!scan)
         return -ENOMEM;
-    scan->work = (struct work){.run = read_rows, .done = take_rows};
-    scan->store = store;
-    scan->step = steps;
-    scan->end = steps + n_steps;
-    scan->done = done;
-    scan->userdata = userdata;
+    *scan = (struct scan){.work = {.run = read_rows, .done = take_rows},
+                          .controller = controller,
+                          .step = steps,
+                          .end = steps + n_steps,
+                          .done = done};
     *ret_scan = scan;
-    if (event) {
-        const int r = worker_new(event, 1, &scan->worker);
+    if (!blocks) {
+        const int r = worker_new(controller->event, 1, &scan->worker);
         return r < 0 ? r : worker_submit(scan->worker, &scan->work);
     }
     while (scan->step) {

@@ -2,6 +2,7 @@
  * Rows are read a few at a time, so memory stays bounded however many there are. */
 #pragma once
 
+#include "agent/controller/private.h"
 #include "agent/store/reader.h"
 
 struct scan;
@@ -9,16 +10,16 @@ struct scan;
 struct scan_step {
     struct store_cursor (*select)(struct store_reader *reader); /* on a thread */
     /* On the loop. The row is borrowed. A negative errno ends the scan. */
-    int (*take)(void *userdata, const void *row);
+    int (*take)(struct controller *controller, const void *row);
 };
 
 /* `failure` is NULL, or why the store could not be read. */
-typedef void scan_done_fn(void *userdata, int result, const char *failure);
+typedef void scan_done_fn(struct controller *controller, int result, const char *failure);
 
-/* If this returns 0, `done` follows from the loop. For a start, whose loop does not run yet,
- * `event` is NULL: the rows are then read on this thread, and `done` comes before this returns.
+/* If this returns 0, `done` follows from the loop. For a start, whose loop does not run yet, there
+ * is `blocks`: the rows are then read on this thread, and `done` comes before this returns.
  * The caller frees `ret_scan`, even on failure. */
-int scan_new(sd_event *event, struct store *store, const struct scan_step *steps, size_t n_steps,
-             scan_done_fn *done, void *userdata, struct scan **ret_scan);
+int scan_new(struct controller *controller, bool blocks, const struct scan_step *steps,
+             size_t n_steps, scan_done_fn *done, struct scan **ret_scan);
 /* No call follows. */
 void scan_free(struct scan *scan);

@@ -34,10 +34,8 @@ int storage_new(struct controller *controller) {
 void storage_free(struct storage *storage) {
     if (!storage)
         return;
-    HASH_FOREACH (struct user_storage, user, &storage->users, by_user) {
-        hash_remove(&storage->users, &user->by_user);
+    HASH_FOREACH (struct user_storage, user, &storage->users, by_user)
         free(user);
-    }
     hash_clear(&storage->users);
     free(storage);
 }

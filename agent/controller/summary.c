@@ -1,5 +1,3 @@
-#include "agent/controller/summary.h"
-
 #include "agent/controller/host.h"
 #include "agent/controller/private.h"
 #include "agent/runtime/timer.h"

@@ -1,6 +1,6 @@
 /* The machines, their agents, and what goes wrong with them. */
+#include "agent/agent.h"
 #include "agent/api/server.h"
-#include "agent/cluster.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "tests/cluster/keyspace.h"

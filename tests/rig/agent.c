@@ -1,6 +1,6 @@
 #include "tests/rig/agent.h"
 
-#include "agent/standalone.h"
+#include "agent/agent.h"
 #include "base/file.h"
 #include "base/varlink.h"
 

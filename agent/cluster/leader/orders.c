@@ -324,10 +324,8 @@ int orders_recover(struct remote *remote) {
 void orders_free(struct remote *remote) {
     HASH_FOREACH (struct order_key, key, &remote->orders, by_id)
         order_key_free(remote, key);
-    HASH_FOREACH (struct launch_key, launch, &remote->launches, by_job) {
-        hash_remove(&remote->launches, &launch->by_job);
+    HASH_FOREACH (struct launch_key, launch, &remote->launches, by_job)
         free(launch);
-    }
     hash_clear(&remote->orders);
     hash_clear(&remote->orders_by_name);
     hash_clear(&remote->launches);
