@@ -13,9 +13,10 @@ struct controller {
     struct store *store;
     const struct controller_options *options;
     void *userdata;
-    bool is_paused;
     const char *pause_notice;
     bool has_recovered;
+    bool is_paused;
+    uint32_t last_generation; /* lets a retry see that another overtook it */
 
     struct sched *sched;
     struct list hosts;
@@ -24,8 +25,7 @@ struct controller {
     job_id_t last_job_id;
     size_t n_unsaved_submissions;
     size_t n_postponed_jobs;
-    uint32_t last_generation; /* lets a retry see that another overtook it */
-    int64_t weight_kib;       /* of all jobs in memory */
+    int64_t weight_kib; /* of all jobs in memory */
     struct hash_table jobs;
     struct hash_table tasks;
     struct hash_table attempts;

@@ -16,9 +16,9 @@ struct scan_step {
 /* `failure` is NULL, or why the store could not be read. */
 typedef void scan_done_fn(struct controller *controller, int result, const char *failure);
 
-/* If this returns 0, `done` follows from the loop. For a start, whose loop does not run yet, there
- * is `blocks`: the rows are then read on this thread, and `done` comes before this returns.
- * The caller frees `ret_scan`, even on failure. */
+/* If this returns 0, `done` follows from the loop. With `blocks`, which is for before the loop
+ * runs, the rows are read on this thread and `done` comes before this returns. The caller frees
+ * `ret_scan`, even on failure. */
 int scan_new(struct controller *controller, bool blocks, const struct scan_step *steps,
              size_t n_steps, scan_done_fn *done, struct scan **ret_scan);
 /* No call follows. */
