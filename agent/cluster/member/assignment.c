@@ -232,7 +232,7 @@ static void review(struct member *member, struct assignment *assignment) {
         caller ? attached_job_get(member->attached_jobs, assignment->order.id.job, caller) : NULL;
     if (caller && !attached_job)
         session_end_errno(member->session, -ENOMEM);
-    else if (attached_job && attached_job_is_cut(attached_job))
+    else if (attached_job && attached_job_caller_has_ended(attached_job))
         follow_caller(member, assignment);
     if (!member->is_synced || assignment->report.has_ended || (caller && !attached_job))
         return;

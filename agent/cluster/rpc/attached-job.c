@@ -82,7 +82,7 @@ struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_i
     return NULL;
 }
 
-bool attached_job_is_cut(const struct attached_job *attached_job) {
+bool attached_job_caller_has_ended(const struct attached_job *attached_job) {
     return attached_job->caller_has_ended;
 }
 

@@ -23,7 +23,7 @@ void attached_jobs_clear(struct attached_jobs *attached_jobs);
 struct attached_job *attached_job_get(struct attached_jobs *attached_jobs, job_id_t job,
                                       const char *description);
 struct attached_job *attached_job_find(const struct attached_jobs *attached_jobs, job_id_t job);
-bool attached_job_is_cut(const struct attached_job *attached_job);
+bool attached_job_caller_has_ended(const struct attached_job *attached_job);
 
 /* Takes over the descriptors, setting each to -1, unless the task has had its streams. */
 void attached_job_set_streams(struct attached_job *attached_job, uid_t sender,
