@@ -1,5 +1,5 @@
 /* Many machines: the controller runs on whichever agent is elected, and etcd stands between it and
- * every node, its own too. session.h has the keys, and docs/cluster.md the reasons.
+ * every node, its own too. session.h has the keys, and docs/architecture.md the reasons.
  *
  *     rpc client ==> rpc server -> controller -> orders ==> member -> node
  *                                      `-> log writer ==> replica -> store

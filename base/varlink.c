@@ -91,9 +91,9 @@ int varlink_receive(struct varlink_stream *stream) {
         return r;
 
     union fd_control control;
-    struct iovec room = {input->data + input->end, input->capacity - input->end};
+    struct iovec unused = {input->data + input->end, input->capacity - input->end};
     struct msghdr message = {
-        .msg_iov = &room,
+        .msg_iov = &unused,
         .msg_iovlen = 1,
         .msg_control = control.space,
         .msg_controllen = sizeof(control.space),

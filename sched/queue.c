@@ -99,7 +99,7 @@ static sorted_array_key_t key_of(const struct queue *queue) {
 
 /* Queues without a guarantee come after all others, and among themselves by their use. */
 static double serving_order(const struct sched *sched, const struct queue *queue) {
-    static const double PAST_ANY_RATIO = 0x1p64;
+    static const double ABOVE_ANY_RATIO = 0x1p64;
     const double ratio = use_over_guarantee(sched, queue);
     if (ratio < HUGE_VAL)
         return ratio;
@@ -107,7 +107,7 @@ static double serving_order(const struct sched *sched, const struct queue *queue
     MASK_FOREACH (r, sched->resources_in_use)
         share = MAX(share, (double)queue->account[r].tally[TALLY_USED] /
                                (double)sched->capacity.amount[r]);
-    return PAST_ANY_RATIO * (1 + share);
+    return ABOVE_ANY_RATIO * (1 + share);
 }
 
 static uint64_t marks_of(const struct queue *queue) {

@@ -13,7 +13,7 @@ static resource_mask_t overcommitted(const struct queue *leaf) {
     return over;
 }
 
-static bool is_past(const struct resources *held, const struct resources *limit,
+static bool exceeds(const struct resources *held, const struct resources *limit,
                     resource_mask_t resources) {
     return demand_exceeds((struct demand){held->amount, resources}, limit);
 }
@@ -22,10 +22,10 @@ static bool claim_is_void(const struct sched *sched, const struct claim *claim) 
     const struct queue_user *queue_user = claim->queue_user;
     const resource_mask_t asked = claim->demand.mask;
     if (!shape_suitable_node(sched, claim->shape) || (overcommitted(queue_user->queue) & asked) ||
-        is_past(&queue_user->held, &queue_user->cap, asked))
+        exceeds(&queue_user->held, &queue_user->cap, asked))
         return true;
     if (claim->shape->key.no_preempt &&
-        is_past(&queue_user->user->pinned, &queue_user->user->allotment, asked))
+        exceeds(&queue_user->user->pinned, &queue_user->user->allotment, asked))
         return true;
     return claim->range && claim->job->at_once > 0 && claim->job->n_active > claim->job->at_once;
 }

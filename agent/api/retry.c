@@ -43,7 +43,7 @@ static bool retry_dependent(struct call *call, const struct stored_job *stored,
 }
 
 static void retry_dependents(struct call *call, const struct retry *retry, json_t *notes) {
-    size_t n_revived = 0;
+    size_t n_retried = 0;
     size_t n_left = 0;
     for (size_t i = 1; i < retry->n_jobs; i++) {
         const struct stored_job *stored = &retry->jobs[i];
@@ -54,13 +54,13 @@ static void retry_dependents(struct call *call, const struct retry *retry, json_
             if (++n_left <= DEPENDENTS_NAMED)
                 notes_add(notes, "Job %" PRId64 " stays cancelled. %s", stored->row->id,
                           admission.message);
-        } else if (++n_revived <= DEPENDENTS_NAMED) {
+        } else if (++n_retried <= DEPENDENTS_NAMED) {
             notes_add(notes, "Job %" PRId64 ", which its failure had cancelled, is queued again.",
                       stored->row->id);
         }
     }
-    if (n_revived > DEPENDENTS_NAMED)
-        notes_add(notes, "%zu more jobs are queued again.", n_revived - DEPENDENTS_NAMED);
+    if (n_retried > DEPENDENTS_NAMED)
+        notes_add(notes, "%zu more jobs are queued again.", n_retried - DEPENDENTS_NAMED);
     if (n_left > DEPENDENTS_NAMED)
         notes_add(notes, "%zu more jobs stay cancelled.", n_left - DEPENDENTS_NAMED);
 }

@@ -169,7 +169,7 @@ bool stored_job_get_spec(const struct controller *controller, const struct store
                                                   : "cannot be loaded for now");
 }
 
-/* ---- Reviving ---- */
+/* ---- Retrying ---- */
 
 static int retry_task(struct controller *controller, struct job *job, const struct task_row *row,
                       enum job_state state, enum authority held_by) {

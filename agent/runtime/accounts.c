@@ -94,19 +94,19 @@ static int append_name(char ***names, gid_t gid) {
 
 /* Returns their number. The list begins with `gid`. */
 static int list_memberships(const char *user, gid_t gid, gid_t **ret_groups) {
-    for (int room = GROUPS_FIRST_COUNT;;) {
-        AUTO_FREE gid_t *groups = calloc((size_t)room, sizeof(gid_t));
+    for (int capacity = GROUPS_FIRST_COUNT;;) {
+        AUTO_FREE gid_t *groups = calloc((size_t)capacity, sizeof(gid_t));
         if (!groups)
             return -ENOMEM;
-        int count = user ? room : 1;
+        int count = user ? capacity : 1;
         groups[0] = gid;
         if (!user || getgrouplist(user, gid, groups, &count) >= 0) {
             *ret_groups = MOVE(groups);
             return count;
         }
-        if (count <= room)
+        if (count <= capacity)
             return -ENOMEM;
-        room = count;
+        capacity = count;
     }
 }
 

@@ -1,4 +1,4 @@
-/* The roster against a plain array, through random changes. */
+/* The sorted array against a plain array, through random changes. */
 #include "base/hash.h"
 #include "base/sorted-array.h"
 
