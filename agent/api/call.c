@@ -186,11 +186,10 @@ static void run_off_loop(struct call *call, struct worker *worker, void (*run)(s
         call_fail_errno(call, r);
 }
 
-/* Listing a user's groups asks every source of the name service, which may be a remote one. A node
- * of a cluster cannot know what its leader's file names. */
+/* Listing a user's groups asks every source of the name service, which may be a remote one. A
+ * server that forwards calls cannot know what the receiver's file names. */
 static bool needs_groups(const struct server *server) {
-    const struct config *config = server->options.context->config;
-    return config->names_groups || config->cluster.endpoints;
+    return server->options.context->config->names_groups || server->options.forward;
 }
 
 static void look_up_names(struct work *work) {
