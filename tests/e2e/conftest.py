@@ -38,12 +38,12 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
 
 def spread_slow_tests(items: list[pytest.Function]) -> None:
-    """Tests with an etcd wait for its leases. Workers take tests in runs, so these go evenly among
-    the first half of the others, or one worker would get them all and finish last."""
+    """Tests with an etcd wait for its leases. Workers take tests in runs, so these are spread over
+    the first three quarters, or one worker would get them all and finish last."""
     slow = [item for item in items if {"start_cluster", "connect"} & set(item.fixturenames)]
     quick = [item for item in items if item not in slow]
     place = {item: i / len(quick) for i, item in enumerate(quick)}
-    place |= {item: i / len(slow) / 2 for i, item in enumerate(slow)}
+    place |= {item: 0.75 * i / len(slow) for i, item in enumerate(slow)}
     items.sort(key=place.__getitem__)
 
 
