@@ -41,6 +41,12 @@ def ask_logind(name: str) -> str:
                      "org.freedesktop.login1.Manager", name).split()[1]
 
 
+def list_users() -> str:
+    """Not by `loginctl list-users`, which fails if a user goes while it runs."""
+    return output_of("busctl", "call", "org.freedesktop.login1", "/org/freedesktop/login1",
+                     "org.freedesktop.login1.Manager", "ListUsers")
+
+
 def tell_logind(removes_ipc: bool) -> None:
     systemctl("kill", "--signal=HUP", "systemd-logind.service")
     wait_until(lambda: ask_logind("RemoveIPC") == str(removes_ipc).lower(), "logind to reload")
@@ -69,7 +75,7 @@ def logged_in(user: User, directory: Path, command: str) -> Iterator[None]:
         shutil.rmtree(home)
     # This spares the test the ten seconds for which logind waits for another login.
     subprocess.run(["loginctl", "terminate-user", user.name])
-    wait_until(lambda: user.name not in output_of("loginctl", "list-users") and not systemctl(
+    wait_until(lambda: user.name not in list_users() and not systemctl(
         "list-units", "--no-legend", "--state=active,deactivating",
         f"user-runtime-dir@{user.uid}.service").stdout, "logind to clear up")
 
