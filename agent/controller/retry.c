@@ -145,9 +145,10 @@ static struct prerequisite find_failed_prerequisite(const struct controller *con
     for (size_t i = 0; i < json_array_size(stored->outcomes); i++) {
         const struct prerequisite other = get_prerequisite(controller, stored, i);
         const bool is_cause = other.id == stored->row->cancelled_for;
-        if ((other.state == JOB_FAILED || other.state == JOB_CANCELLED ||
-             (other.state < 0 && is_cause)) &&
-            (failed.id == 0 || is_cause))
+        const bool has_failed =
+            other.state < 0 ? is_cause
+                            : dependency_check(DEPENDENCY_AFTER, other.state) == DEPENDENCY_FAILED;
+        if (has_failed && (failed.id == 0 || is_cause))
             failed = other;
     }
     return failed;
