@@ -38,6 +38,8 @@ struct node_config {
     const char *gpu_advice;  /* NULL, or a static text on the GPUs that are not handed out */
     char *cgroup_root;       /* NULL when unset */
     bool require_cgroups;
+    bool counts_outside_use;
+    bool closes_gpus; /* to all that runs outside capsched in a person's slice */
     usec_t monitor_interval;
     char *health_command; /* NULL when unset */
     int64_t least_ulimits[ULIMIT_COUNT];

@@ -43,6 +43,7 @@ struct queue_policy {
     bool preemptible;
     bool priorities;
     bool stopped;
+    bool reclaim_outside; /* its outside use beyond the guarantee may be ended for a claim */
     share_t min_user_share;
     int64_t init_jobs_per_user;
     int64_t max_jobs;
@@ -52,6 +53,7 @@ struct queue_policy {
     char **submit_acl;
     char **admin_acl;
     char **default_for;
+    char **units; /* patterns of the units whose use counts as the queue's */
 };
 
 struct user_policy {

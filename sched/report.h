@@ -19,6 +19,7 @@ enum sched_wait {
     WAIT_FRAGMENTED,  /* node: enough is free, but not on one device */
     WAIT_RESERVATION, /* ahead_job: the resources are reserved for that job */
     WAIT_PRESSURE,    /* node: it is short of memory and starts no borrowed task */
+    WAIT_OUTSIDE,     /* node, free: the task would fit there but for outside use */
     WAIT_REASON_COUNT,
 };
 
@@ -35,6 +36,7 @@ struct sched_holder {
     const char *user;
     int64_t amount;   /* of the limiting resource */
     int64_t borrowed; /* the part of it that is borrowed */
+    bool is_outside;  /* then `user` may be a unit's name, and `queue` may be NULL */
 };
 
 struct sched_why {
@@ -52,6 +54,7 @@ struct sched_why {
     bool claim_has_no_plan; /* no set of victims would free enough for it */
     int64_t stuck;          /* of the resource, held on the node by tasks that will not die */
     int64_t leftover_bytes; /* memory that ended tasks left behind on the node */
+    int64_t outside; /* of the resource, used outside capsched within the limit in question */
     struct sched_holder holders[SCHED_HOLDERS_MAX]; /* the largest first */
     size_t n_holders;
 };

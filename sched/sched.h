@@ -184,6 +184,7 @@ enum sched_action_kind {
     SCHED_RESERVE, /* node, resources */
     SCHED_INITIALIZE, /* load this job's command: it is about to run. A start may come without. */
     SCHED_UNLOAD,     /* it has left the window */
+    SCHED_RECLAIM_OUTSIDE, /* node: sched_node_outside_orders() has changed */
 };
 
 struct sched_claimant {
@@ -209,6 +210,7 @@ struct sched_action {
     usec_t claim_opened;    /* SCHED_START: when its claim opened, or USEC_NEVER if it had none */
     enum end_reason reason; /* END_RECLAIMED or END_NODE_PRESSURE */
     struct sched_claimant claimant;
+    bool is_for_outside;     /* SCHED_MISS: outside use is the cause */
     const char *explanation; /* a phrase: why this victim, or why the miss */
 };
 
@@ -226,6 +228,7 @@ struct sched_queue_report {
     struct resources used; /* these and the counts include the queues below */
     struct resources borrowed;
     struct resources waiting;
+    struct resources outside; /* as measured; no part of `used` */
     int64_t leftover_bytes;
     uint64_t n_jobs;
     uint64_t n_initialized_jobs;
@@ -240,6 +243,8 @@ struct sched_node_report {
     bool short_of_memory;
     struct resources capacity;
     struct resources used;
+    struct resources outside;        /* as measured; no part of `used` */
+    struct resources outside_booked; /* the part of it that comes out of the capacity */
 };
 
 /* Parents come before their children. Returns false past the last. */

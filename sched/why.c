@@ -14,6 +14,7 @@ const char *const sched_wait_names[WAIT_REASON_COUNT] = {
     [WAIT_FRAGMENTED] = "fragmented",
     [WAIT_RESERVATION] = "reservation",
     [WAIT_PRESSURE] = "pressure",
+    [WAIT_OUTSIDE] = "outside-use",
 };
 
 static void set_resource(struct sched_why *why, struct demand demand, resource_mask_t resources) {
@@ -47,7 +48,7 @@ static int64_t held_on(const struct sched_run *run, const struct sched_node *nod
 
 static void add_holder(struct sched_why *why, const struct queue_user *queue_user,
                        const struct sched_node *node) {
-    struct sched_holder holder = {queue_user->queue->path, queue_user->user->name, 0, 0};
+    struct sched_holder holder = {.queue = queue_user->queue->path, .user = queue_user->user->name};
     SORTED_ARRAY_FOREACH_ALL (const struct sched_run, run, &queue_user->borrowed)
         holder.borrowed += held_on(run, node, why->resource);
     holder.amount = holder.borrowed;

@@ -96,6 +96,7 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
         say(answer, "It needs %s, and max-capacity leaves queue %s only %s.", needed.text,
             why->queue, left.text);
         break;
+    case WAIT_OUTSIDE:
     case WAIT_RESOURCES:
         say(answer, "It needs %s, and node %s has %s free.", needed.text, node, left.text);
         break;

@@ -36,6 +36,7 @@ static void execute(struct controller *controller, const struct sched_action *ac
     case SCHED_UNLOAD:
         set_initialized(controller, action->job_userdata, action->kind == SCHED_INITIALIZE);
         break;
+    case SCHED_RECLAIM_OUTSIDE:
     case SCHED_RESERVE:
         break; /* the core keeps the reservation itself */
     case SCHED_CLAIM:
