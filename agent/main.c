@@ -9,6 +9,7 @@
 #include "base/varlink.h"
 #include "systemd/journal.h"
 #include "systemd/notify.h"
+#include "systemd/unit-property.h"
 
 #include <fcntl.h>
 #include <getopt.h>
@@ -33,6 +34,7 @@ struct arguments {
     const char *state_directory;
     const char *socket_path;
     bool only_checks;
+    bool only_cleans_up;
 };
 
 DEFINE_AUTO(sd_event *, sd_event_unref);
@@ -47,19 +49,17 @@ static const char usage[] =
     "  --state-dir DIR  Jobs and history (" STATE_DIRECTORY_DEFAULT ")\n"
     "  --socket PATH    Where clients find it (" CAPSCHED_SOCKET_DEFAULT ")\n"
     "  --check          Only tell whether it has a configuration to start with\n"
+    "  --clean-up       Only undo what the service has set on other units\n"
     "  --version        Print the version\n"
     "  -h, --help       Print this\n";
 
 /* Returns KEEP_GOING or an exit status. */
 static int parse_arguments(int argc, char **argv, struct arguments *arguments) {
     static const struct option options[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"state-dir", required_argument, NULL, 'd'},
-        {"socket", required_argument, NULL, 's'},
-        {"version", no_argument, NULL, 'V'},
-        {"help", no_argument, NULL, 'h'},
-        {"check", no_argument, NULL, 'k'},
-        {0},
+        {"config", required_argument, NULL, 'c'}, {"state-dir", required_argument, NULL, 'd'},
+        {"socket", required_argument, NULL, 's'}, {"version", no_argument, NULL, 'V'},
+        {"help", no_argument, NULL, 'h'},         {"check", no_argument, NULL, 'k'},
+        {"clean-up", no_argument, NULL, 'u'},     {0},
     };
     int option;
     while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1 && option != '?') {
@@ -67,6 +67,8 @@ static int parse_arguments(int argc, char **argv, struct arguments *arguments) {
             return fputs(option == 'h' ? usage : "capschedd " CAPSCHED_VERSION "\n", stdout) == EOF;
         if (option == 'k')
             arguments->only_checks = true;
+        else if (option == 'u')
+            arguments->only_cleans_up = true;
         else
             *(option == 'c'   ? &arguments->config_path
               : option == 'd' ? &arguments->state_directory
@@ -193,15 +195,23 @@ static int check(const struct arguments *arguments) {
                                refusal);
 }
 
+static int clean_up(void) {
+    const int r = unit_property_undo_all();
+    return r < 0 ? log_errno(r, "Cannot undo the properties of systemd's units") : 0;
+}
+
 int main(int argc, char **argv) {
-    struct arguments arguments = {NULL, STATE_DIRECTORY_DEFAULT, CAPSCHED_SOCKET_DEFAULT, false};
+    struct arguments arguments = {NULL, STATE_DIRECTORY_DEFAULT, CAPSCHED_SOCKET_DEFAULT, false,
+                                  false};
     const int status = parse_arguments(argc, argv, &arguments);
     if (status != KEEP_GOING)
         return status;
     sigset_t handled;
     prepare_process(&handled);
     log_open();
-    const int r = arguments.only_checks ? check(&arguments) : run(&arguments, &handled);
+    const int r = arguments.only_cleans_up ? clean_up()
+                  : arguments.only_checks  ? check(&arguments)
+                                           : run(&arguments, &handled);
     log_close();
     /* The unit does not restart after this status, since only an admin can help. */
     if (r == NO_USABLE_CONFIG)

@@ -7,6 +7,7 @@ capschedd - the capsched agent
 # SYNOPSIS
 
 *capschedd* [*--config* _FILE_] [*--state-dir* _DIR_] [*--socket* _PATH_] [*--check*]
+[*--clean-up*]
 
 # DESCRIPTION
 
@@ -40,6 +41,10 @@ of its own, which ends when it has neither agent nor task.
 *--check*
 	Start nothing. Exit 0 if the files or the last good copy would do to start
 	with, and 78 if not.
+
+*--clean-up*
+	Start nothing. Undo the runtime properties that the service has set on other
+	units. _capsched.service_ runs this whenever the agent has ended.
 
 *--version*, *-h*, *--help*
 	Print the version, or the options.

@@ -1,0 +1,28 @@
+/* Numeric runtime properties of other units, such as CPUWeight= of user.slice. What an admin has
+ * set always wins. Each property that is ours has a record in /run, so that any later process can
+ * undo it. These calls block. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <systemd/sd-bus.h>
+
+#define SYSTEMD_SERVICE "org.freedesktop.systemd1"
+#define SYSTEMD_PATH "/org/freedesktop/systemd1"
+#define SYSTEMD_MANAGER SYSTEMD_SERVICE ".Manager"
+
+enum {
+    UNIT_PROPERTY_IS_ADMINS = 1
+};
+
+int unit_property_connect(sd_bus **ret_bus);
+/* Whether the error is the connection's, so that other units would fare no better. */
+bool unit_property_is_bus_error(int error);
+
+/* Returns 0, UNIT_PROPERTY_IS_ADMINS, or a negative errno: -ENOENT if there is no such unit. */
+int unit_property_set(sd_bus *bus, const char *unit, const char *name, uint64_t value);
+/* Whether the drop-in that systemd wrote for us is still there, unchanged. It takes no bus. */
+bool unit_property_is_ours(const char *unit, const char *name);
+int unit_property_undo(sd_bus *bus, const char *unit, const char *name);
+/* Undoes what any agent has set since boot. With nothing to undo it does not connect. */
+int unit_property_undo_all(void);
