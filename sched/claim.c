@@ -57,11 +57,21 @@ void claim_set_promised(struct claim *claim, bool promised) {
 
 static void count_on_node(const struct claim *claim, int times) {
     struct sched_node *node = claim->node;
-    demand_add(&node->claimed, claim->demand, times);
+    demand_add(&node->claimed, claim->demand, claim->is_blocked ? 0 : times);
     node->n_claims += (uint32_t)times;
     MASK_FOREACH (r, claim->demand.mask)
         node->n_claims_for[r] += (uint32_t)times;
     node->knows_reserved_start = false;
+}
+
+void claim_set_blocked(struct sched *sched, struct claim *claim, bool blocked) {
+    if (blocked == claim->is_blocked)
+        return;
+    count_on_node(claim, -1);
+    claim->is_blocked = blocked;
+    count_on_node(claim, 1);
+    reservation_widen(sched, claim->node);
+    node_gain(sched, claim->node);
 }
 
 static void leave_node(struct claim *claim) {
@@ -72,6 +82,7 @@ static void leave_node(struct claim *claim) {
     if (!claim->node)
         return;
     count_on_node(claim, -1);
+    claim->is_blocked = false;
     tree_remove(&claim->node->claims, &claim->node_link);
     claim->node = NULL;
 }

@@ -9,7 +9,10 @@ struct device_loads {
 };
 
 struct free_resources {
-    resource_mask_t devices;    /* which resources consist of devices */
+    resource_mask_t devices; /* which resources consist of devices */
+    int busy_resource;
+    device_mask_t
+        busy; /* those of its devices that are used outside capsched: none of them is free */
     struct device_loads *loads; /* NULL if the node has never had devices */
     struct resources total;     /* negative where more is booked than there is */
 };
@@ -24,3 +27,4 @@ void free_resources_choose_devices(const struct free_resources *free, struct dem
 /* `times` is 1 to book and -1 to give back. `grant` may be NULL. */
 void free_resources_book(struct free_resources *free, struct demand demand,
                          const struct device_grant *grant, int times);
+void free_resources_set_busy(struct free_resources *free, int resource, device_mask_t busy);

@@ -28,8 +28,7 @@ static bool fits_ceilings(const struct claim *claim, const struct walk *walk) {
             continue;
         const struct resources *passed = passed_in(queue, walk);
         MASK_FOREACH (r, claim->demand.mask)
-            if (claim->demand.amount[r] + passed->amount[r] + queue->account[r].tally[TALLY_USED] >
-                queue->bounds.ceiling.amount[r])
+            if (claim->demand.amount[r] + passed->amount[r] > queue_unused_ceiling(queue, r))
                 return false;
     }
     return true;

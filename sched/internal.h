@@ -59,6 +59,35 @@ void node_add_run(struct sched_node *node, struct sched_run *run);
 void node_remove_run(struct sched_node *node, const struct sched_run *run);
 void node_discard(struct sched *sched, struct sched_node *node);
 
+/* ---- outside.c ---- */
+
+/* Around any change to the node's devices or to the queues. */
+void outside_unbook(struct sched *sched, struct sched_node *node);
+void outside_book(struct sched *sched, struct sched_node *node);
+/* Adds the node's outside use to the queues' accounts, or subtracts it. */
+void outside_account(struct sched *sched, const struct sched_node *node, int times);
+void outside_clear(struct node_outside *outside);
+/* Any resource but CPUs and memory is taken to be the GPUs. */
+int64_t outside_amount(const struct outside_holder *holder, int resource);
+/* The resources in which outside use leaves too little for the demand, even with no task there. */
+resource_mask_t outside_bars(const struct sched_node *node, struct demand demand);
+/* The leaf's part of the CPUs that are used outside and belong to no queue. */
+int64_t outside_unqueued_part(const struct sched *sched, const struct queue *leaf);
+/* Whether the task would borrow CPUs there that are unbooked but not idle. */
+bool outside_keeps_cpus(const struct sched *sched, const struct sched_node *node,
+                        const struct lane *lane);
+
+/* ---- outside-plan.c ---- */
+
+void outside_plan_forget(struct sched_node *node);
+/* Adds to `free` all that the claim still lacks there, or changes nothing and returns false. */
+bool outside_plan_serve(const struct sched *sched, struct sched_node *node, struct claim *claim,
+                        struct free_resources *free);
+/* Turns the plan into orders. Returns when the plan must be made again, or USEC_NEVER. */
+usec_t outside_plan_publish(struct sched *sched, struct sched_node *node);
+/* Reports the first of `nodes_with_new_orders` as an action. */
+int outside_plan_announce(struct sched *sched, struct sched_action *action);
+
 /* ---- reload.c ---- */
 
 /* Bounds are worked out when next needed, so that adding many nodes divides capacity once. */
@@ -88,6 +117,8 @@ void queue_user_count(struct queue_user *queue_user, enum count count, int64_t c
 void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
                        const struct shape *shape, enum tally tally, struct demand demand,
                        int times);
+/* How much more memory the user's limits and the ceilings allow a task of this shape. */
+int64_t queue_user_memory_left(const struct queue_user *queue_user, const struct shape *shape);
 /* Has the queues and nodes revisited that a change in this user's holdings may affect. */
 void queue_user_note_change(struct sched *sched, const struct queue_user *queue_user,
                             const struct shape *shape, int times);
@@ -121,6 +152,12 @@ static inline struct sched_node *shape_suitable_node(const struct sched *sched,
     if (shape->suitable_version != sched->nodes_version)
         shape_find_suitable_node(sched, shape);
     return shape->suitable_node;
+}
+
+/* The same, beside its outside use. */
+static inline struct sched_node *shape_unbarred_node(const struct sched *sched,
+                                                     struct shape *shape) {
+    return shape_suitable_node(sched, shape) ? shape->unbarred_node : NULL;
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape);
@@ -183,17 +220,22 @@ struct verdict {
     struct sched_node *node;   /* where it can start */
 };
 
-/* Checks only the limits on the user, and that some node is big enough. */
+/* Checks only the limits on the user, and that some node is big enough without outside use. */
 void lane_check_caps(const struct sched *sched, const struct lane *lane, struct verdict *ret);
 /* Also checks the limits on the queue: everything but what is free on a node. */
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret);
+bool lane_may_limit_overtaking(const struct sched *sched, const struct lane *lane);
 void lane_check_start(struct sched *sched, const struct lane *lane, struct verdict *ret);
 /* If this is false, only an overtake limit or a change in the queues' bounds can make
  * lane_check_limits() stop the lane. */
 bool lane_has_limits(const struct lane *lane);
 
+static inline bool lane_may_borrow(const struct lane *lane) {
+    return !lane->shape->key.no_preempt && lane->queue_user->queue->settings.preemptible;
+}
+
 static inline bool lane_fits_guarantee(const struct lane *lane) {
-    return queue_fits(lane->queue_user->queue, queue_whole_guarantee, lane->shape->demand);
+    return queue_fits(lane->queue_user->queue, queue_guarantee_for_tasks, lane->shape->demand);
 }
 
 /* ---- next-task.c ---- */
@@ -206,6 +248,8 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
 
 /* ---- reserve.c ---- */
 
+/* Outside use may stay for weeks, so no task reserves where it could not fit beside that. */
+bool reservation_suits(const struct shape *shape, const struct sched_node *node);
 void reservation_open(struct sched *sched, struct lane *lane);
 void reservation_close(struct sched *sched, struct queue *leaf);
 /* Drops the leaf's reservation and overtake limit if their tasks could no longer use them. */
@@ -279,6 +323,7 @@ void claim_meet(struct sched *sched, struct claim *claim, const struct sched_nod
 void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node);
 /* The lowest queue whose use and claims exceed its ceiling in a resource of this claim, or NULL. */
 const struct queue *claim_exceeded_ceiling(const struct claim *claim);
+void claim_set_blocked(struct sched *sched, struct claim *claim, bool blocked);
 void claim_set_promised(struct claim *claim, bool promised);
 void claim_forget_job(struct sched *sched, const struct sched_job *job);
 int claim_announce_closed(struct sched *sched, struct sched_action *action);

@@ -6,6 +6,13 @@ static struct shape_key key_of(const struct sched_job_spec *spec) {
                               spec->exclusive};
 }
 
+/* Logins always use some memory, and an exclusive task must not wait for the last of them to end.
+ */
+static int64_t job_least_memory(const struct shape *shape) {
+    const int64_t bytes = shape->key.request.amount[RESOURCE_MEMORY];
+    return shape->key.exclusive ? bytes - bytes / 10 : bytes;
+}
+
 static void follow_throttle(struct sched *sched, struct sched_job *job) {
     const bool is_throttled = job->at_once > 0 && job->n_active >= job->at_once;
     if (is_throttled == job->is_throttled)
@@ -115,7 +122,7 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job,
         return -ENOMEM;
     count = 0;
     for (const struct range *range = job->ranges; range; range = range->next, count++) {
-        int64_t bytes = shape->key.request.amount[RESOURCE_MEMORY];
+        int64_t bytes = job_least_memory(shape);
         /* A retried task keeps its raised memory, unless the job now asks for more. */
         if (range->has_own_memory)
             bytes = MAX(bytes, range->lane->shape->key.request.amount[RESOURCE_MEMORY]);
@@ -186,7 +193,7 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
     if (count == 0)
         return 0;
     const int64_t bytes = memory_bytes > 0 ? round_to_quantum(sched->policy, memory_bytes)
-                                           : job->shape->key.request.amount[RESOURCE_MEMORY];
+                                           : job_least_memory(job->shape);
     struct lane *lane;
     const int r = lane_acquire(sched, job->queue_user, job->shape, bytes, &lane);
     if (r < 0)

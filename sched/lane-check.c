@@ -31,12 +31,8 @@ static resource_mask_t beyond_guarantee(const struct lane *lane) {
     return queue_lacks(lane->queue_user->queue, queue_unused_guarantee, lane->shape->demand);
 }
 
-static bool may_borrow(const struct lane *lane) {
-    return !lane->shape->key.no_preempt && lane->queue_user->queue->settings.preemptible;
-}
-
 bool lane_has_limits(const struct lane *lane) {
-    return lane->queue_user->has_cap || !may_borrow(lane) ||
+    return lane->queue_user->has_cap || !lane_may_borrow(lane) ||
            lane->queue_user->queue->is_under_ceiling;
 }
 
@@ -83,8 +79,8 @@ static resource_mask_t overtaken_lacks(const struct sched *sched, const struct l
     const struct demand demand = overtaken->shape->demand;
     const struct sched_node *node = shape_suitable_node(sched, overtaken->shape);
     resource_mask_t needs = node ? free_resources_lack(&node->free, demand, &node->claimed) : 0;
-    if (!may_borrow(overtaken))
-        needs |= queue_lacks(leaf, queue_uncommitted, demand);
+    if (!lane_may_borrow(overtaken))
+        needs |= queue_lacks(leaf, queue_left_for_pinned, demand);
     ANCESTRY_FOREACH (queue, leaf)
         if (queue->has_ceiling)
             needs |= queue_lacks(queue, queue_headroom, demand);
@@ -104,16 +100,35 @@ static void check_overtake_limit(const struct sched *sched, const struct lane *l
         verdict->ahead = overtaken;
 }
 
+bool lane_may_limit_overtaking(const struct sched *sched, const struct lane *lane) {
+    struct verdict verdict;
+    lane_check_caps(sched, lane, &verdict);
+    return verdict.wait == WAIT_TURN && lane_fits_guarantee(lane) &&
+           shape_unbarred_node(sched, lane->shape);
+}
+
+static bool is_entitled(const struct sched *sched, const struct lane *lane) {
+    const struct queue *leaf = lane->queue_user->queue;
+    const int64_t cpus_milli = lane->shape->demand.amount[RESOURCE_CPUS];
+    return queue_fits(leaf, queue_unused_guarantee, lane->shape->demand) &&
+           (cpus_milli == 0 || cpus_milli + outside_unqueued_part(sched, leaf) <=
+                                   queue_unused_guarantee(leaf, RESOURCE_CPUS)) &&
+           !yields_entitlement(sched, lane);
+}
+
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
     const struct queue *leaf = lane->queue_user->queue;
     const struct demand demand = lane->shape->demand;
     lane_check_caps(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
         return;
-    ret->is_entitled =
-        queue_fits(leaf, queue_unused_guarantee, demand) && !yields_entitlement(sched, lane);
-    if (!may_borrow(lane) &&
-        stop(ret, WAIT_GUARANTEE, queue_lacks(leaf, queue_uncommitted, demand)))
+    ret->is_entitled = is_entitled(sched, lane);
+    if (!ret->is_entitled && !shape_unbarred_node(sched, lane->shape)) {
+        ret->wait = WAIT_OUTSIDE;
+        return;
+    }
+    if (!lane_may_borrow(lane) &&
+        stop(ret, WAIT_GUARANTEE, queue_lacks(leaf, queue_left_for_pinned, demand)))
         return;
     const struct queue *capping = leaf->is_under_ceiling ? queue_capping(leaf, demand) : NULL;
     if (capping) {
@@ -132,6 +147,16 @@ static struct sched_node *own_reserved_node(const struct lane *lane, bool is_ent
     return free_resources_lack(&node->free, lane->shape->demand, &node->claimed) ? NULL : node;
 }
 
+static struct sched_node *find_idle_cpus(struct sched *sched, const struct lane *lane) {
+    const struct node_span nodes = nodes_allowed(sched, &lane->shape->key.node);
+    resource_mask_t ignored;
+    for (size_t i = 0; i < nodes.count; i++)
+        if (node_takes_work(nodes.at[i]) && !outside_keeps_cpus(sched, nodes.at[i], lane) &&
+            node_obstacle(sched, nodes.at[i], lane->shape, &ignored) == WAIT_TURN)
+            return nodes.at[i];
+    return NULL;
+}
+
 void lane_check_start(struct sched *sched, const struct lane *lane, struct verdict *ret) {
     lane_check_limits(sched, lane, ret);
     if (ret->wait != WAIT_TURN)
@@ -141,6 +166,11 @@ void lane_check_start(struct sched *sched, const struct lane *lane, struct verdi
         ret->node = fit_ordinary(sched, lane->shape);
     if (!ret->node && ret->is_entitled)
         ret->node = fit_entitled(sched, lane->shape);
-    if (!ret->node)
+    if (!ret->node) {
         ret->wait = WAIT_RESOURCES;
+    } else if (sched->n_nodes_with_outside > 0 && !ret->is_entitled &&
+               outside_keeps_cpus(sched, ret->node, lane)) {
+        ret->node = find_idle_cpus(sched, lane);
+        ret->wait = ret->node ? WAIT_TURN : WAIT_OUTSIDE;
+    }
 }

@@ -38,6 +38,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     list_init(&node->thaw_link);
     list_init(&node->reserved_link);
     list_init(&node->surplus_link);
+    list_init(&node->orders_link);
     node->last_reclaim = INT64_MIN;
     node->plan_timer.kind = TIMER_PLAN;
     node->pressure_timer.kind = TIMER_PRESSURE;
@@ -74,6 +75,7 @@ void node_discard(struct sched *sched, struct sched_node *node) {
         leftover->queue->n_leftovers--;
         free(leftover);
     }
+    outside_clear(&node->outside);
     operations_release_name(sched, node->name);
     free(node->runs);
     free(node->free.loads);
@@ -116,7 +118,7 @@ static void follow_change(struct sched *sched, struct sched_node *node) {
         else
             claim_move(sched, claim, NULL);
     }
-    if (node->reservation && !shape_suits(node->reservation->lane->shape, node))
+    if (node->reservation && !reservation_suits(node->reservation->lane->shape, node))
         reservation_close(sched, node->reservation->lane->queue_user->queue);
     reservation_widen(sched, node);
     node_gain(sched, node);
@@ -137,7 +139,9 @@ int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
         return -ENOMEM;
     if (loads)
         node->free.loads = MOVE(loads);
+    outside_unbook(sched, node);
     set_capacity(node, spec);
+    outside_book(sched, node);
     follow_change(sched, node);
     *ret_node = node;
     return 0;
@@ -156,6 +160,7 @@ static void node_account(struct sched *sched, struct sched_node *node, int times
         run_account(sched, run, times);
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
         leftover_account(sched, leftover->queue, times * leftover->bytes);
+    outside_account(sched, node, times);
 }
 
 void sched_node_set_state(struct sched *sched, struct sched_node *node, enum node_state state) {
@@ -193,12 +198,14 @@ static void unlist(struct sched *sched, struct sched_node *node) {
     list_remove(&node->thaw_link);
     list_remove(&node->reserved_link);
     list_remove(&node->surplus_link);
+    list_remove(&node->orders_link);
 }
 
 int sched_node_remove(struct sched *sched, struct sched_node *node) {
     if (node->n_runs > 0 || node->n_shapes > 0)
         return -EBUSY;
     sched_node_set_state(sched, node, NODE_DECOMMISSIONED);
+    outside_unbook(sched, node);
     timer_move(sched, &node->plan_timer, USEC_NEVER);
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     unlist(sched, node);

@@ -19,14 +19,16 @@ static bool accepts_within_limits(struct sched *sched, const struct lane *lane,
                                   void *userdata UNUSED) {
     struct verdict verdict;
     lane_check_limits(sched, lane, &verdict);
-    return is_ready(&verdict);
+    if (verdict.wait != WAIT_TURN || verdict.is_entitled || sched->n_nodes_with_outside == 0)
+        return is_ready(&verdict);
+    /* A reservation would not get it the CPUs that are busy outside. */
+    lane_check_start(sched, lane, &verdict);
+    return verdict.wait != WAIT_OUTSIDE;
 }
 
 static bool accepts_for_overtake_limit(struct sched *sched, const struct lane *lane,
                                        void *userdata UNUSED) {
-    struct verdict verdict;
-    lane_check_caps(sched, lane, &verdict);
-    return verdict.wait == WAIT_TURN && lane_fits_guarantee(lane);
+    return lane_may_limit_overtaking(sched, lane);
 }
 
 /* Also collects in `userdata` the marks of lanes that could start with no change in their own
@@ -36,7 +38,7 @@ static bool accepts_ready(struct sched *sched, const struct lane *lane, void *us
     struct verdict verdict;
     lane_check_start(sched, lane, &verdict);
     if (verdict.wait == WAIT_RESOURCES || verdict.wait == WAIT_RESERVATION ||
-        verdict.queue != lane->queue_user->queue)
+        verdict.wait == WAIT_OUTSIDE || verdict.queue != lane->queue_user->queue)
         *uncapped |= lane->shape->mark;
     return is_ready(&verdict);
 }
@@ -52,7 +54,7 @@ static void note_overtaking(struct sched *sched, const struct lane *lane) {
     if (leaf->overtake_limit.lane)
         return;
     const uint64_t marks =
-        shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_whole_guarantee);
+        shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_guarantee_for_tasks);
     struct lane *first = next_task_pick(sched, leaf, marks, accepts_for_overtake_limit, NULL);
     const struct lane *reserving = leaf->reservation.lane;
     uint64_t ignored = 0;

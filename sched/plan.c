@@ -75,6 +75,7 @@ void plan_forget(struct sched_node *node) {
         claim_set_promised(claim, false);
         claim->n_victims = 0;
     }
+    outside_plan_forget(node);
 }
 
 static void planner_init(struct planner *planner, struct sched *sched, struct sched_node *node) {
@@ -111,8 +112,8 @@ static void count_stopping(struct planner *planner, usec_t due) {
 }
 
 static int64_t planned_headroom(const struct queue *queue, size_t r) {
-    return queue->bounds.ceiling.amount[r] - queue->account[r].tally[TALLY_USED] +
-           queue->account[r].tally[TALLY_LEAVING] - queue->account[r].tally[TALLY_PROMISED];
+    return queue_unused_ceiling(queue, r) + queue->account[r].tally[TALLY_LEAVING] -
+           queue->account[r].tally[TALLY_PROMISED];
 }
 
 /* Puts the lack to mend first in `ret`, and returns all that is lacking. A ceiling comes first,
@@ -187,8 +188,19 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
             continue;
         claim->n_victims++;
         run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
+        /* A deadline that outside use has already cost is no reason to cut a grace short. */
+        if (claim->unblocked > claim->urgency.due)
+            run->kill_at = usec_add(claim->unblocked, run->queue->settings.grace);
         victim_arm(planner->sched, run);
     }
+}
+
+static bool is_used_outside(const struct sched_node *node, const struct lack *lack) {
+    MASK_FOREACH (r, lack->resources & ~RESOURCE_BIT(RESOURCE_CPUS))
+        if (lack->subtree->parent ? lack->subtree->account[r].tally[TALLY_OUTSIDE] > 0
+                                  : node->outside.booked.amount[r] > 0)
+            return true;
+    return false;
 }
 
 static bool serve(struct planner *planner, struct claim *claim) {
@@ -197,7 +209,11 @@ static bool serve(struct planner *planner, struct claim *claim) {
     planner->n_picks = 0;
     while ((lacking = find_lack(planner, claim, &lack))) {
         struct sched_run *victim = victim_choose(planner->sched, &planner->candidates, &lack);
+        if (!victim && !lack.subtree->parent &&
+            outside_plan_serve(planner->sched, planner->node, claim, &planner->free))
+            continue;
         if (!victim) {
+            claim->lacks_outside_use = is_used_outside(planner->node, &lack);
             while (planner->n_picks-- > 0)
                 set_victim_plan(planner, planner->picks[planner->n_picks].run,
                                 &planner->picks[planner->n_picks].before);
@@ -207,6 +223,8 @@ static bool serve(struct planner *planner, struct claim *claim) {
     }
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);
+    if (claim->is_blocked)
+        claim->unblocked = planner->sched->now;
     time_picks(planner, claim);
 
     struct device_grant devices = {0};
@@ -229,8 +247,9 @@ static void draft(struct planner *planner, struct sched *sched, struct sched_nod
         count_stopping(planner, claim->urgency.due);
         const bool is_known_to_fail =
             is_alike(claim, failed) && failed->urgency.due == claim->urgency.due;
+        claim->lacks_outside_use = is_known_to_fail && failed->lacks_outside_use;
         failed = !is_known_to_fail && serve(planner, claim) ? NULL : claim;
-        demand_add(&planner->unserved, claim->demand, -1);
+        demand_add(&planner->unserved, claim->demand, -!claim->is_blocked);
     }
 }
 
@@ -307,6 +326,7 @@ static void publish(struct sched *sched, struct sched_node *node) {
     }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         node->has_hopeless_claims |= !claim->is_promised;
+        claim_set_blocked(sched, claim, claim->lacks_outside_use);
         if (claim->is_hopeless != claim->is_promised)
             continue;
         claim->is_hopeless = !claim->is_promised;
@@ -326,4 +346,5 @@ void plan_make(struct sched *sched, struct sched_node *node) {
         run->plan.is_due = run->plan.claim && run->kill_at <= node->last_reclaim;
     draft_without_spare_victims(sched, node);
     publish(sched, node);
+    plan_by(sched, node, outside_plan_publish(sched, node));
 }

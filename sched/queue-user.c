@@ -193,6 +193,19 @@ void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
     queue_user_note_change(sched, queue_user, shape, times);
 }
 
+int64_t queue_user_memory_left(const struct queue_user *queue_user, const struct shape *shape) {
+    const struct user *user = queue_user->user;
+    int64_t bytes =
+        queue_user->cap.amount[RESOURCE_MEMORY] - queue_user->held.amount[RESOURCE_MEMORY];
+    if (shape->key.no_preempt)
+        bytes = MIN(bytes,
+                    user->allotment.amount[RESOURCE_MEMORY] - user->pinned.amount[RESOURCE_MEMORY]);
+    ANCESTRY_FOREACH (queue, queue_user->queue)
+        if (queue->has_ceiling)
+            bytes = MIN(bytes, queue_headroom(queue, RESOURCE_MEMORY));
+    return bytes;
+}
+
 double queue_user_limit(const struct queue_user *queue_user) {
     const double weight = (double)queue_user->weight_milli;
     const double equal = weight / (double)queue_user->queue->active_weight_milli;

@@ -2,6 +2,8 @@
  * memory pressure. */
 #include "sched/internal.h"
 
+#include <stdio.h>
+
 /* Pressure averages need time to show what an eviction has done. */
 #define EVICTION_PAUSE (10 * USEC_PER_SEC)
 
@@ -143,6 +145,27 @@ static const char *explain_miss(const struct sched *sched, const struct claim *c
                : "tasks that may not be reclaimed hold more than their queue's guarantee";
 }
 
+/* The holder that uses most of the first resource that the claim lacks and outside use has. */
+static const char *explain_outside(struct sched *sched, const struct claim *claim) {
+    const struct sched_node *node = claim->node;
+    const resource_mask_t taken = node->outside.booked_mask & ~RESOURCE_BIT(RESOURCE_CPUS);
+    const resource_mask_t lacking = free_resources_lack(&node->free, claim->demand, &NO_RESOURCES);
+    if (!(lacking & taken))
+        return "work outside capsched was in its way";
+    const int resource = first_resource(lacking & taken);
+    const struct outside_holder *largest = node->outside.use.holders;
+    for (size_t i = 1; i < node->outside.use.n_holders; i++)
+        if (outside_amount(&node->outside.use.holders[i], resource) >
+            outside_amount(largest, resource))
+            largest = &node->outside.use.holders[i];
+    (void)snprintf(
+        sched->explanation, sizeof(sched->explanation),
+        "work outside capsched is in its way: %.200s has %.100s", largest->name,
+        format_resource(&sched->policy->resource_names, resource, outside_amount(largest, resource))
+            .text);
+    return sched->explanation;
+}
+
 static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_action *action) {
     timer_move(sched, &claim->miss, USEC_NEVER);
     claim->is_missed = true;
@@ -150,7 +173,9 @@ static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_
     action->node = claim->node;
     action->resources = claim->shape->key.request;
     action->moment = claim->deadline;
-    action->explanation = explain_miss(sched, claim);
+    action->is_for_outside = claim->is_blocked || claim->outside_ends > 0;
+    action->explanation =
+        action->is_for_outside ? explain_outside(sched, claim) : explain_miss(sched, claim);
     return STEP_ACTED;
 }
 

@@ -155,6 +155,7 @@ static void adopt(struct sched *sched, struct queue *queue, const struct queue_p
     queue->policy = policy;
     queue->settings = *policy;
     queue->settings.path = NULL;
+    queue->settings.units = NULL;
     queue->settings.submit_acl = queue->settings.admin_acl = queue->settings.default_for = NULL;
     if (order_changes)
         waiting_resort(sched, queue);
@@ -200,6 +201,8 @@ int sched_set_policy(struct sched *sched, const struct policy *policy) {
         reload_abandon(sched, &reload);
         return r;
     }
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        outside_unbook(sched, sched->nodes[i]);
     reload_apply(sched, policy, &reload);
     free(sched->queues);
     free(sched->bounds);
@@ -209,6 +212,9 @@ int sched_set_policy(struct sched *sched, const struct policy *policy) {
     sched->bounds = reload.bounds;
     sched->known_bounds = reload.known_bounds;
     sched->policy = policy;
+    sched->nodes_version++;
+    for (size_t i = 0; i < sched->n_nodes; i++)
+        outside_book(sched, sched->nodes[i]);
     sched->bounds_are_stale = true;
     return 0;
 }

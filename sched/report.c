@@ -22,7 +22,7 @@ bool sched_report_queue(const struct sched *sched, size_t position,
         .is_leaf = queue->is_leaf,
         .bounds = queue->bounds,
         .used = queue_total(queue, TALLY_USED),
-        .borrowed = queue_total(queue, TALLY_USED),
+        .outside = queue_total(queue, TALLY_MEASURED),
         .waiting = queue_total(queue, TALLY_WAITING),
         .leftover_bytes = queue->count[COUNT_LEFTOVER_BYTES],
         .n_jobs = (uint64_t)queue->count[COUNT_JOBS],
@@ -31,6 +31,9 @@ bool sched_report_queue(const struct sched *sched, size_t position,
         .n_waiting_tasks = (uint64_t)queue->count[COUNT_WAITING],
         .n_claims = (uint64_t)queue->count[COUNT_CLAIMS],
     };
+    const struct resources outside = queue_total(queue, TALLY_OUTSIDE);
+    demand_add(&ret->used, demand_of(&outside), -1);
+    ret->borrowed = ret->used;
     const struct resources guaranteed = queue_total(queue, TALLY_GUARANTEED);
     demand_add(&ret->borrowed, demand_of(&guaranteed), -1);
     ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
@@ -46,8 +49,17 @@ void sched_report_node(const struct sched_node *node, struct sched_node_report *
         .short_of_memory = node->is_short,
         .capacity = node->capacity,
         .used = node->capacity,
+        .outside_booked = node->outside.booked,
     };
     demand_add(&ret->used, (struct demand){node->free.total.amount, ALL_RESOURCES}, -1);
+    ret->used.amount[RESOURCE_MEMORY] -= node->outside.booked.amount[RESOURCE_MEMORY];
+    for (size_t i = 0; i < node->outside.n_charges; i++)
+        demand_add(&ret->outside, demand_of(&node->outside.charges[i].measured), 1);
+    const int gpu = node->free.busy_resource;
+    MASK_FOREACH (device, node->free.busy) {
+        ret->used.amount[gpu] -= MILLI - node->free.loads->milli[gpu][device];
+        ret->outside.amount[gpu] = node->outside.booked.amount[gpu];
+    }
     if (ret->capacity.amount[RESOURCE_VMEM] == PLENTY)
         ret->capacity.amount[RESOURCE_VMEM] = 0;
 }

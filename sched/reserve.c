@@ -11,6 +11,10 @@ static struct queue *queue_of(struct reservation *reservation) {
     return CONTAINER_OF(reservation, struct queue, reservation);
 }
 
+bool reservation_suits(const struct shape *shape, const struct sched_node *node) {
+    return shape_suits(shape, node) && !outside_bars(node, shape->demand);
+}
+
 void reservation_widen(struct sched *sched, struct sched_node *node) {
     struct reservation *reservation = node->reservation;
     node->knows_reserved_start = false;
@@ -51,7 +55,7 @@ static struct sched_node *choose_node(const struct sched *sched, struct shape *s
     size_t n_sampled = 0;
     for (size_t i = 0; i < shape_node_count(sched, shape) && n_sampled < NODES_SAMPLED; i++) {
         struct sched_node *node = shape_next_node(sched, shape);
-        if (node->reservation || !shape_suits(shape, node))
+        if (node->reservation || !reservation_suits(shape, node))
             continue;
         n_sampled++;
         if (!best || shortfall(node, shape->demand) < shortfall(best, shape->demand))
@@ -74,7 +78,7 @@ void reservation_open(struct sched *sched, struct lane *lane) {
 
 static void pass_on(struct sched *sched, struct sched_node *node) {
     LIST_FOREACH (struct reservation, next, &sched->nodeless_reservations, link)
-        if (shape_suits(next->lane->shape, node)) {
+        if (reservation_suits(next->lane->shape, node)) {
             take_node(sched, next, node);
             /* Its limits may have changed while it waited. */
             queue_touch(sched, queue_of(next));
@@ -117,12 +121,8 @@ static bool limits_stop(const struct sched *sched, const struct lane *lane) {
 }
 
 static void review_limits(struct sched *sched, struct queue *leaf) {
-    if (leaf->overtake_limit.lane) {
-        struct verdict verdict;
-        lane_check_caps(sched, leaf->overtake_limit.lane, &verdict);
-        if (verdict.wait != WAIT_TURN || !lane_fits_guarantee(leaf->overtake_limit.lane))
-            leaf->overtake_limit.lane = NULL;
-    }
+    if (leaf->overtake_limit.lane && !lane_may_limit_overtaking(sched, leaf->overtake_limit.lane))
+        leaf->overtake_limit.lane = NULL;
     if (leaf->reservation.lane && limits_stop(sched, leaf->reservation.lane))
         reservation_close(sched, leaf);
 

@@ -16,6 +16,7 @@ static void fill_action(struct sched_job *job, uint32_t task, enum sched_action_
     action->claim_opened = USEC_NEVER;
     action->reason = 0;
     action->claimant = NOBODY;
+    action->is_for_outside = false;
     action->explanation = "";
 }
 
@@ -245,11 +246,39 @@ static void run_enter(struct sched *sched, struct sched_run *run) {
     throttle_count(sched, run->job, 1);
 }
 
+/* An exclusive task waits with less than a node's memory, and gets the rest as far as it is free.
+ */
+static int acquire_run_shape(struct sched *sched, const struct range *range,
+                             const struct sched_node *node, const struct claim *claim,
+                             struct shape **ret_shape) {
+    const struct queue_user *queue_user = range->lane->queue_user;
+    struct shape *shape = range->lane->shape;
+    if (!shape->key.exclusive) {
+        shape->n_references++;
+        *ret_shape = shape;
+        return 0;
+    }
+    struct shape_key key = shape->key;
+    const int64_t least = key.request.amount[RESOURCE_MEMORY];
+    int64_t left = queue_user_memory_left(queue_user, shape);
+    if (claim || !lane_may_borrow(range->lane))
+        left = MIN(left, queue_uncommitted(queue_user->queue, RESOURCE_MEMORY));
+    const int64_t most = MIN(MIN(range->job->shape->key.request.amount[RESOURCE_MEMORY],
+                                 node->free.total.amount[RESOURCE_MEMORY]),
+                             left + (claim ? least : 0));
+    key.request.amount[RESOURCE_MEMORY] = MAX(least, most);
+    return shape_acquire(sched, &key, ret_shape);
+}
+
 int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
               struct claim *claim, struct sched_action *action) {
     const struct lane *lane = range->lane;
     const struct queue *leaf = lane->queue_user->queue;
-    struct sched_run *run = run_new(sched, range->job, range->job->queue_user, lane->shape, node);
+    struct shape *shape;
+    if (acquire_run_shape(sched, range, node, claim, &shape) < 0)
+        return -ENOMEM;
+    struct sched_run *run = run_new(sched, range->job, range->job->queue_user, shape, node);
+    shape_release(sched, shape);
     if (!run)
         return -ENOMEM;
     run->task = range->first;
@@ -265,7 +294,8 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
         operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
     }
-    run->is_borrowed = !claim && !queue_fits(leaf, queue_uncommitted, run->shape->demand);
+    run->is_borrowed =
+        !claim && !run_is_pinned(run) && !queue_fits(leaf, queue_uncommitted, run->shape->demand);
     range_drop_first(sched, range, 1);
     reservation_note_overtaking(node, run);
     run_enter(sched, run);

@@ -16,6 +16,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         &sched->thaw_nodes,
         &sched->reserved_nodes,
         &sched->surplus_nodes,
+        &sched->nodes_with_new_orders,
         &sched->claimed_shapes,
         &sched->new_claims,
         &sched->hopeless_claims,
@@ -106,6 +107,8 @@ static int take_step(struct sched *sched, struct sched_action *action) {
         r = thaw_borrowers(sched, action);
     if (r == STEP_IDLE && sched->borrowers_may_fit)
         r = place_borrowers(sched, action);
+    if (r == STEP_IDLE && !list_is_empty(&sched->nodes_with_new_orders))
+        r = outside_plan_announce(sched, action);
     if (r == STEP_IDLE && has_hopeless_claims)
         r = claim_node_retry_urgent(sched);
     return r == STEP_IDLE ? window_follow(sched, action) : r;

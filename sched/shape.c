@@ -128,11 +128,13 @@ bool shape_suits(const struct shape *shape, const struct sched_node *node) {
 
 void shape_find_suitable_node(const struct sched *sched, struct shape *shape) {
     shape->suitable_version = sched->nodes_version;
-    shape->suitable_node = NULL;
+    shape->suitable_node = shape->unbarred_node = NULL;
     const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
-    for (size_t i = 0; i < nodes.count && !shape->suitable_node; i++)
-        if (shape_suits(shape, nodes.at[i]))
+    for (size_t i = 0; i < nodes.count && !shape->unbarred_node; i++)
+        if (shape_suits(shape, nodes.at[i])) {
             shape->suitable_node = nodes.at[i];
+            shape->unbarred_node = outside_bars(nodes.at[i], shape->demand) ? NULL : nodes.at[i];
+        }
 }
 
 size_t shape_node_count(const struct sched *sched, const struct shape *shape) {

@@ -18,6 +18,7 @@
 #include "base/sorted-array.h"
 #include "base/tree.h"
 #include "sched/free-resources.h"
+#include "sched/outside.h"
 #include "sched/report.h"
 
 #include <assert.h>
@@ -89,6 +90,7 @@ struct shape {
     size_t n_references;
     size_t n_lanes;
     struct sched_node *suitable_node; /* an active node that is big enough */
+    struct sched_node *unbarred_node; /* one that is big enough beside its outside use */
     uint64_t suitable_version;
     size_t next_node;    /* where the next search of the nodes begins */
     usec_t search_after; /* after a failed search of all nodes for victims, when to try again */
@@ -116,13 +118,15 @@ struct thresholds {
 };
 
 enum tally {
-    TALLY_USED,       /* on active nodes, leftover memory included */
+    TALLY_USED,       /* on active nodes, leftover memory and outside use included */
     TALLY_CLAIMED,    /* by open claims */
     TALLY_GUARANTEED, /* the part of `used` that guaranteed tasks hold */
     TALLY_WAITING,    /* claims included */
     TALLY_LEAVING,    /* the part of `used` that plans count on */
     TALLY_DYING,      /* the part of `leaving` that has been killed */
     TALLY_PROMISED,   /* the part of `claimed` that has a plan */
+    TALLY_OUTSIDE,    /* the part of `used` that is outside capsched */
+    TALLY_MEASURED,   /* that use as it was measured */
     TALLY_COUNT,
 };
 
@@ -335,9 +339,13 @@ struct claim {
     usec_t deadline; /* what its task was promised */
     struct urgency urgency;
     struct list age_link;
-    size_t n_victims; /* yet to be killed */
+    usec_t outside_ends; /* when outside use is ended for it; 0 until a plan has needed that */
+    usec_t unblocked;    /* when outside use last stopped blocking it, or 0 */
+    size_t n_victims;    /* yet to be killed */
     bool is_promised;
-    bool is_hopeless; /* no set of victims would help */
+    bool is_hopeless;       /* no set of victims would help */
+    bool is_blocked;        /* hopeless because of outside use, so it holds nothing on its node */
+    bool lacks_outside_use; /* the latest draft failed it in a resource that is used outside */
     bool is_missed;
     bool is_served_late; /* a victim was killed late, through the caller's delay */
     bool is_settled; /* a victim has gone for it, or it has moved to spare one, so it stays put */
@@ -392,6 +400,35 @@ struct leftover {
     int64_t bytes;
 };
 
+/* One queue's outside use on one node. */
+struct outside_charge {
+    struct queue *leaf; /* NULL for what belongs to no queue */
+    struct resources measured;
+    struct resources booked;
+    device_mask_t gpus;
+};
+
+/* What a node's plan wants of a holder. */
+struct holder_plan {
+    struct outside_charge *charge;
+    struct holder_yield {
+        int64_t memory_bytes;
+        device_mask_t gpus;
+    } yield, tried;
+    const struct claim *claim; /* the first that it serves; may dangle once the plan is stale */
+};
+
+struct node_outside {
+    resource_mask_t booked_mask;
+    struct resources booked;
+    struct outside_use use; /* owned */
+    struct outside_charge *charges;
+    size_t n_charges;
+    struct holder_plan *plans; /* one for each holder */
+    struct outside_order *orders;
+    size_t n_orders;
+};
+
 struct sched_node {
     enum node_state state;
     bool is_away;
@@ -433,6 +470,9 @@ struct sched_node {
     usec_t reserved_start; /* when time limits let the reserving task start, if known */
     size_t n_shapes;       /* those that are tied to this node */
     struct hash_link name_link;
+    struct node_outside outside;
+    uint64_t orders_digest; /* of the outside orders; 0 for none */
+    struct list orders_link;
 };
 
 /* An initialized job. */
@@ -510,6 +550,8 @@ struct sched {
     size_t n_nodes;
     size_t nodes_capacity;
     size_t n_active_nodes;
+    size_t n_nodes_with_outside;
+    int64_t unqueued_cpus_milli; /* outside use that belongs to no queue, on active nodes */
     uint64_t nodes_version;
     const struct sched_node *leanest_node; /* with the least memory for each CPU */
     struct hash_table nodes_by_name;
@@ -543,6 +585,7 @@ struct sched {
     struct list thaw_nodes;
     struct list reserved_nodes; /* a firm reservation there may fit now */
     struct list surplus_nodes;  /* with victims, the latest plan first */
+    struct list nodes_with_new_orders;
     struct list claimed_shapes;
     struct list new_claims;
     struct list hopeless_claims;
@@ -557,6 +600,7 @@ struct sched {
     struct retry retry;        /* for all hopeless claims */
     struct retry urgent_retry; /* for those whose deadline is near */
 
+    char explanation[SCHED_MESSAGE_SIZE]; /* for the latest action, if it has figures */
     struct scratch scratch;
     struct health health;
 };
@@ -598,32 +642,48 @@ static inline struct demand run_cpus(const struct sched_run *run) {
     return demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS));
 }
 
-static inline int64_t queue_whole_guarantee(const struct queue *queue, size_t resource) {
-    return queue->account[resource].guarantee;
-}
-
-/* These two are negative for a queue that is past the bound. */
+/* These are negative for a queue that is past the bound. */
 static inline int64_t queue_unused_guarantee(const struct queue *queue, size_t resource) {
     return queue->account[resource].guarantee - queue->account[resource].tally[TALLY_USED] -
            queue->account[resource].tally[TALLY_CLAIMED];
 }
 
-static inline int64_t queue_headroom(const struct queue *queue, size_t resource) {
-    return queue->bounds.ceiling.amount[resource] - queue->account[resource].tally[TALLY_USED] -
-           queue->account[resource].tally[TALLY_CLAIMED];
+/* Outside use of CPUs gives way to the kernel's weights, so it fills no ceiling, and stops no task
+ * that may not borrow. */
+static inline int64_t queue_yielding(const struct queue *queue, size_t resource) {
+    return resource == RESOURCE_CPUS ? queue->account[resource].tally[TALLY_OUTSIDE] : 0;
 }
 
-/* What the guarantee leaves beside guaranteed tasks and claims, whatever is borrowed. */
+static inline int64_t queue_unused_ceiling(const struct queue *queue, size_t resource) {
+    return queue->bounds.ceiling.amount[resource] - queue->account[resource].tally[TALLY_USED] +
+           queue_yielding(queue, resource);
+}
+
+static inline int64_t queue_headroom(const struct queue *queue, size_t resource) {
+    return queue_unused_ceiling(queue, resource) - queue->account[resource].tally[TALLY_CLAIMED];
+}
+
+/* What the guarantee leaves beside guaranteed tasks, claims and outside use, whatever is borrowed.
+ */
 static inline int64_t queue_uncommitted(const struct queue *queue, size_t resource) {
-    return queue->account[resource].guarantee - queue->account[resource].tally[TALLY_GUARANTEED] -
-           queue->account[resource].tally[TALLY_CLAIMED] -
+    const int64_t *tally = queue->account[resource].tally;
+    return queue->account[resource].guarantee - tally[TALLY_GUARANTEED] - tally[TALLY_CLAIMED] -
+           tally[TALLY_OUTSIDE] -
            (resource == RESOURCE_MEMORY ? queue->count[COUNT_LEFTOVER_BYTES] : 0);
+}
+
+static inline int64_t queue_left_for_pinned(const struct queue *queue, size_t resource) {
+    return queue_uncommitted(queue, resource) + queue_yielding(queue, resource);
+}
+
+/* What the queue's tasks could have guaranteed if none of them ran. */
+static inline int64_t queue_guarantee_for_tasks(const struct queue *queue, size_t resource) {
+    return queue->account[resource].guarantee - queue->account[resource].tally[TALLY_OUTSIDE];
 }
 
 typedef int64_t queue_available_t(const struct queue *queue, size_t resource);
 
-/* The resources in which the demand exceeds what is available by one of the four functions above.
- */
+/* The resources in which the demand exceeds what is available by one of the functions above. */
 static inline resource_mask_t queue_lacks(const struct queue *queue, queue_available_t *available,
                                           struct demand demand) {
     resource_mask_t lacking = 0;

@@ -57,6 +57,23 @@ static void add_holder(struct sched_why *why, const struct queue_user *queue_use
     rank_holder(why, &holder);
 }
 
+/* `subtree` is NULL for all holders, those of no queue too. */
+static void add_outside_holders(const struct sched_node *node, const struct queue *subtree,
+                                struct sched_why *why) {
+    const struct node_outside *outside = &node->outside;
+    if (!(outside->booked_mask & RESOURCE_BIT(why->resource)))
+        return;
+    for (size_t i = 0; i < outside->use.n_holders; i++) {
+        const struct queue *leaf = outside->plans[i].charge->leaf;
+        if (!subtree || queue_is_within(leaf, subtree))
+            rank_holder(why, &(struct sched_holder){
+                                 .queue = leaf ? leaf->path : NULL,
+                                 .user = outside->use.holders[i].name,
+                                 .amount = outside_amount(&outside->use.holders[i], why->resource),
+                                 .is_outside = true});
+    }
+}
+
 static void add_holders_on_node(struct sched *sched, const struct sched_node *node,
                                 struct sched_why *why) {
     const uint64_t stamp = ++sched->serial;
@@ -69,6 +86,8 @@ static void add_holders_on_node(struct sched *sched, const struct sched_node *no
     }
     LIST_FOREACH (struct leftover, leftover, &node->leftovers, link)
         why->leftover_bytes += leftover->bytes;
+    if (why->outside > 0)
+        add_outside_holders(node, NULL, why);
 }
 
 static void add_holders_in_subtree(const struct sched *sched, const struct queue *subtree,
@@ -77,6 +96,11 @@ static void add_holders_in_subtree(const struct sched *sched, const struct queue
         if (queue_is_within(sched->queues[i], subtree))
             LIST_FOREACH (struct queue_user, queue_user, &sched->queues[i]->all_users, queue_link)
                 add_holder(why, queue_user, NULL);
+    const size_t r = (size_t)why->resource;
+    why->outside = subtree->account[r].tally[TALLY_OUTSIDE] - queue_yielding(subtree, r);
+    for (size_t i = 0; why->outside > 0 && i < sched->n_nodes; i++)
+        if (node_is_active(sched->nodes[i]))
+            add_outside_holders(sched->nodes[i], subtree, why);
 }
 
 static void describe_node(struct sched *sched, const struct sched_node *node,
@@ -87,6 +111,13 @@ static void describe_node(struct sched *sched, const struct sched_node *node,
     if (why->resource == SCHED_NO_RESOURCE)
         return;
     why->free = node->free.total.amount[why->resource] - held->amount[why->resource];
+    if (why->resource != RESOURCE_CPUS || why->reason == WAIT_OUTSIDE)
+        why->outside = node->outside.booked.amount[why->resource];
+    if (why->resource == RESOURCE_CPUS)
+        why->free -= why->outside;
+    if (why->reason == WAIT_RESOURCES && why->outside > 0 &&
+        why->needed <= why->free + why->outside)
+        why->reason = WAIT_OUTSIDE;
     add_holders_on_node(sched, node, why);
 }
 
@@ -118,7 +149,7 @@ static void explain_limit(const struct sched *sched, const struct queue_user *qu
         why->free = queue_unused_guarantee(verdict->queue, r);
     } else {
         why->free = verdict->wait == WAIT_CEILING ? queue_headroom(verdict->queue, r)
-                                                  : queue_uncommitted(verdict->queue, r);
+                                                  : queue_left_for_pinned(verdict->queue, r);
         add_holders_in_subtree(sched, verdict->queue, why);
     }
 }
@@ -132,6 +163,10 @@ static void explain_lane(struct sched *sched, const struct lane *lane, struct sc
     why->has_reservation = reservation->lane == lane && reservation->node;
     if (verdict.wait == WAIT_NO_NODE) {
         explain_no_node(sched, lane->shape, why);
+    } else if (verdict.wait == WAIT_OUTSIDE) {
+        const struct sched_node *node = shape_suitable_node(sched, lane->shape);
+        set_resource(why, demand, outside_bars(node, demand));
+        describe_node(sched, node, &node->claimed, why);
     } else if (verdict.wait != WAIT_TURN) {
         set_resource(why, demand, verdict.resources);
         explain_limit(sched, lane->queue_user, &verdict, why);
@@ -139,6 +174,11 @@ static void explain_lane(struct sched *sched, const struct lane *lane, struct sc
         struct sched_node *node =
             why->has_reservation ? reservation->node : shape_suitable_node(sched, lane->shape);
         why->reason = node_obstacle(sched, node, lane->shape, &verdict.resources);
+        if (why->reason == WAIT_TURN && !verdict.is_entitled &&
+            outside_keeps_cpus(sched, node, lane)) {
+            why->reason = WAIT_OUTSIDE;
+            verdict.resources = RESOURCE_BIT(RESOURCE_CPUS);
+        }
         set_resource(why, demand, verdict.resources);
         describe_node(sched, node, &node->claimed, why);
     }
@@ -149,7 +189,7 @@ static struct resources held_ahead_of(const struct sched_node *node, const struc
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         if (claim == own)
             break;
-        demand_add(&held, claim->demand, !own || !claim->is_hopeless);
+        demand_add(&held, claim->demand, own ? !claim->is_hopeless : !claim->is_blocked);
     }
     return held;
 }
@@ -163,7 +203,13 @@ static void explain_shortage(struct sched *sched, const struct queue *leaf, stru
     const resource_mask_t lacking =
         missing ? missing : free_resources_lack(&node->free, demand, &NO_RESOURCES);
     why->reason = lacking && !missing ? WAIT_FRAGMENTED : WAIT_RESOURCES;
-    set_resource(why, demand, lacking);
+    const resource_mask_t outside =
+        claim && claim->is_blocked
+            ? lacking & node->outside.booked_mask & ~RESOURCE_BIT(RESOURCE_CPUS)
+            : 0;
+    if (outside)
+        why->reason = WAIT_OUTSIDE;
+    set_resource(why, demand, outside ? outside : lacking);
     describe_node(sched, node, &others, why);
     if (lacking)
         return;

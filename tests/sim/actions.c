@@ -29,7 +29,8 @@ static int find_node(const struct world *world, const struct sched_node *handle)
 }
 
 static bool fits_as_guaranteed(const struct world *world, const struct task *task) {
-    const unsigned committed = PART_GUARANTEED | PART_CLAIMED | PART_LEFTOVER;
+    const bool is_starting_pinned = !task->run && is_pinned(world, task);
+    const unsigned committed = (is_starting_pinned ? PART_ALL : PART_SHARE) & ~PART_BORROWED;
     return fits_beside(task->request, sum_in_queue(world, committed, task->queue),
                        guarantee_of(world, task->queue));
 }
@@ -49,6 +50,8 @@ static void check_fits(const struct world *world, const struct task *task, int n
 static void check_gpus(const struct world *world, const struct task *task) {
     require(world, __builtin_popcountll(task->gpus) == (task->request.of[GPU] + MILLI - 1) / MILLI,
             task, "a task gets the devices that it asked for");
+    require(world, !(task->gpus & outside_gpus(&world->nodes[task->node])), task,
+            "a GPU that is used outside is not handed out");
     for (int gpu = 0; gpu < DEVICES_MAX && task->gpus >> gpu; gpu++) {
         int64_t load = 0;
         TASK_FOREACH (other, world)
@@ -82,6 +85,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     require(world, caps_allow(world, task), task, "throttles and allotments hold");
     require(world, state.borrowed == (!had_claim && !fits_as_guaranteed(world, task)), task,
             "a task is guaranteed exactly if it fits the guarantee");
+    require(world, had_claim || is_entitled(world, task) || outside_cpus_allow(world, task, node),
+            task, "CPUs that are busy outside are not lent");
     require(world, !state.borrowed || !is_pinned(world, task), task,
             "a task that may not be reclaimed never borrows");
     require(world,
@@ -107,7 +112,7 @@ static void on_start(struct world *world, struct task *task, const struct sched_
 
 static bool is_over_guarantee(const struct world *world, int queue, const struct task *owner,
                               const struct resources *lacking) {
-    struct selection staying = select_parts(PART_ALL);
+    struct selection staying = select_parts(PART_SHARE);
     staying.queue = queue;
     staying.without_dying = true;
     const struct amounts held = sum(world, staying);
@@ -211,9 +216,7 @@ static void on_resume(struct world *world, struct task *task) {
 static void on_claim(struct world *world, struct task *task, const struct sched_action *action) {
     const int position = world->queues[task->queue].position;
     require(world,
-            !task->run && !task->has_claim && caps_allow(world, task) &&
-                fits_beside(task->request, sum_in_queue(world, PART_ALL, task->queue),
-                            guarantee_of(world, task->queue)),
+            !task->run && !task->has_claim && caps_allow(world, task) && is_entitled(world, task),
             task, "only an entitled task claims");
     require(world,
             action->moment == world->now + world->config->policy.queues[position].reclaim_within,
@@ -325,6 +328,7 @@ static bool next_action(const struct world *world, struct sched_action *action) 
 
 void actions_take_all(struct world *world) {
     struct sched_action action;
+    world->is_at_rest = false;
     world->n_victims = 0;
     world->has_unplanned_loss = false;
     TASK_FOREACH (task, world)
@@ -334,7 +338,10 @@ void actions_take_all(struct world *world) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
         if (world->traits.suspends && action.kind != SCHED_RESUME)
             checks_find_claim_nodes(world);
-        apply(world, &action);
+        if (action.kind == SCHED_RECLAIM_OUTSIDE)
+            outside_take_orders(world, &world->nodes[find_node(world, action.node)]);
+        else
+            apply(world, &action);
     }
     world->is_at_rest = true;
 }

@@ -26,7 +26,7 @@ static void check_claim(const struct world *world, const struct task *task) {
 /* Another waiting task of the queue fits the whole guarantee, but not beside this one. */
 static bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait) {
     const struct amounts guarantee = guarantee_of(world, task->queue);
-    struct amounts taken = sum_in_queue(world, PART_ALL, task->queue);
+    struct amounts taken = sum_in_queue(world, PART_SHARE, task->queue);
     amounts_add(&taken, task->request, 1);
     TASK_FOREACH (other, world)
         if (other->queue == task->queue && other->job != task->job && !other->run &&
@@ -56,7 +56,7 @@ static bool node_would_take(const struct world *world, int node, const struct ta
     const struct node *state = &world->nodes[node];
     return may_start_on(world, task, node) && !state->is_short && state->calm_at <= world->now &&
            fits_beside(task->request, taken, state->capacity) &&
-           gpus_fit(world, node, task->request.of[GPU]) &&
+           gpus_fit(world, node, task->request.of[GPU]) && outside_cpus_allow(world, task, node) &&
            !is_reserved_against(world, node, task, taken);
 }
 
@@ -65,10 +65,8 @@ static void check_waiting(const struct world *world, const struct task *task,
     const struct amounts guarantee = guarantee_of(world, task->queue);
     if (!has_active_home(world, task) || !caps_allow(world, task))
         return;
-    require(world,
-            !fits_beside(task->request, sum_in_queue(world, PART_ALL, task->queue), guarantee) ||
-                must_give_way(world, task, 0),
-            task, "an entitled task starts or claims");
+    require(world, !is_entitled(world, task) || must_give_way(world, task, 0), task,
+            "an entitled task starts or claims");
     for (int node = 0; node < world->n_nodes; node++) {
         if (!node_would_take(world, node, task, taken[node]))
             continue;
@@ -98,7 +96,7 @@ static void check_running(const struct world *world, const struct task *task,
     else
         require(world,
                 !fits_beside(task->request,
-                             sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue),
+                             sum_in_queue(world, PART_SHARE & ~PART_BORROWED, task->queue),
                              guarantee_of(world, task->queue)),
                 task, "a borrowed task is promoted as soon as it fits");
 }
@@ -110,7 +108,8 @@ static void check_victim_was_needed(const struct world *world, const struct vict
     staying.without_dying = true;
     struct amounts taken = sum(world, staying);
     amounts_add(&taken, victim->started_since, -1);
-    const bool is_for_devices = world->traits.fractions && victim->yield.of[GPU] > 0;
+    const bool is_for_devices =
+        (world->traits.fractions || world->traits.outside_use) && victim->yield.of[GPU] > 0;
     require(world,
             !fits_beside(victim->yield, taken, world->nodes[victim->node].capacity) ||
                 is_for_devices || victim->is_outdated || victim->was_under_ceiling,
@@ -153,7 +152,8 @@ static void check_report(const struct world *world, int queue) {
     struct sched_queue_report report;
     require(world, sched_report_queue(world->sched, (size_t)world->queues[queue].position, &report),
             NULL, "each queue is reported");
-    const struct resources used = resources_of(sum_in_queue(world, PART_USED, queue));
+    const struct resources used =
+        resources_of(sum_in_queue(world, PART_USED & ~PART_OUTSIDE, queue));
     const struct resources borrowed = resources_of(sum_in_queue(world, PART_BORROWED, queue));
     require(world,
             memcmp(&used, &report.used, sizeof(used)) == 0 &&

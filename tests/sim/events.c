@@ -271,7 +271,9 @@ static void rare_event(struct world *world) {
 void events_happen(struct world *world) {
     const int64_t kind = draw(world, 20);
     struct task *task = &world->tasks[draw(world, MAX(world->n_tasks, 1))];
-    if (kind < 11)
+    if (world->traits.outside_use && one_in(world, 6))
+        outside_change(world, &world->nodes[draw(world, world->n_nodes)]);
+    else if (kind < 11)
         submit(world);
     else if (kind < 15 && task->job)
         cancel(world, task);

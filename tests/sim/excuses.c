@@ -2,13 +2,16 @@
 #include "tests/sim/world.h"
 
 static bool holds_more_than_guaranteed(const struct world *world, int queue) {
-    const struct amounts held =
-        sum_in_queue(world, PART_GUARANTEED | PART_LEFTOVER | PART_CLAIMED, queue);
+    const struct amounts held = sum_in_queue(world, PART_ALL & ~PART_BORROWED, queue);
     return !fits_beside(held, (struct amounts){0}, guarantee_of(world, queue));
 }
 
 static bool deadlines_may_slip(const struct world *world) {
-    if (world->traits.reloads || world->traits.outages || world->traits.leftovers)
+    struct amounts of_no_queue;
+    if (world->traits.outside_use && outside_has_no_queue(world, &of_no_queue))
+        return true;
+    if (world->traits.reloads || world->traits.outages || world->traits.leftovers ||
+        world->traits.outside_use)
         for (int queue = 0; queue < N_PATHS; queue++)
             if (holds_more_than_guaranteed(world, queue))
                 return true;
@@ -89,7 +92,8 @@ static bool has_fraction(const struct world *world, int node) {
 /* Parts of GPUs that stay may leave enough free in all, but not on the devices that a claim needs.
  * Each other claim there may take devices first. */
 static bool fractions_block(const struct world *world, const struct task *task, int node) {
-    if (task->request.of[GPU] == 0 || !has_fraction(world, node))
+    const device_mask_t busy = outside_gpus(&world->nodes[node]);
+    if (task->request.of[GPU] == 0 || (!has_fraction(world, node) && !busy))
         return false;
     int64_t n_usable = 0;
     for (int gpu = 0; gpu < world->nodes[node].capacity.of[GPU] / MILLI; gpu++) {
@@ -98,7 +102,7 @@ static bool fractions_block(const struct world *world, const struct task *task, 
             if (other->run && other->node == node && (other->gpus >> gpu & 1) &&
                 !surely_frees_gpus(world, task, other))
                 load += MIN(other->request.of[GPU], MILLI);
-        n_usable += load <= MILLI;
+        n_usable += load <= MILLI && !(busy >> gpu & 1);
     }
     TASK_FOREACH (other, world)
         if (other != task && other->has_claim && other->claim_node == node)
@@ -171,7 +175,8 @@ void excuses_note(struct world *world) {
         task->is_blocked = is_blocked(world, task);
         if (world->now > task->claim_due - LONGEST_TEARDOWN)
             task->is_excused |= may_slip || world->last_disruption == world->now ||
-                                world->last_absence == world->now || was_blocked ||
+                                world->last_absence == world->now ||
+                                world->last_outside_change == world->now || was_blocked ||
                                 task->is_blocked;
     }
 }

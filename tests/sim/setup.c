@@ -27,6 +27,8 @@ static void write_queue(struct world *world, FILE *file, const char *path) {
     write_key(world, file, 3, "priorities", 1, "");
     write_key(world, file, 12, "preemptible", 0, "");
     write_key(world, file, 3, "min-user-share", DRAW_FROM(world, 25, 50, 100), "%");
+    if (world->traits.outside_use)
+        write_key(world, file, 2, "reclaim-outside", 1, "");
     if (world->traits.ceilings)
         write_key(world, file, 2, "max-capacity", DRAW_FROM(world, 50, 60, 75), "%");
     if (world->traits.caps)
@@ -112,7 +114,7 @@ void setup_world(struct world *world) {
         &world->traits.stuck_tasks, &world->traits.reloads,       &world->traits.outages,
         &world->traits.pressure,    &world->traits.leftovers,     &world->traits.restarts,
         &world->traits.suspends,    &world->traits.instant_kills, &world->traits.tied_jobs,
-        &world->traits.absences,
+        &world->traits.absences,    &world->traits.outside_use,
     };
     for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
         *traits[i] = one_in(world, 4);
@@ -137,6 +139,9 @@ static void restore_node(struct world *world, struct node *node) {
     sched_node_set_away(world->sched, node->handle, node->is_away);
     sched_node_set_pressure(world->sched, node->handle, node->is_short, world->now);
     node->calm_at = 0;
+    for (int i = 0; i < N_PATHS; i++)
+        node->holders[i].is_ordered = false;
+    outside_tell(world, node);
     node->reserver.is_set = false;
     for (int i = 0; i < N_PATHS; i++)
         CALL(world, sched_node_set_leftover(world->sched, node->handle, PATHS[i],

@@ -46,8 +46,8 @@ struct selection select_parts(unsigned parts) {
         .parts = parts, .queue = ANY, .subtree = ANY, .node = ANY, .user = ANY};
 }
 
-static bool selects_place(const struct world *world, const struct selection *selection, int queue,
-                          int node) {
+bool selects_place(const struct world *world, const struct selection *selection, int queue,
+                   int node) {
     if ((selection->queue != ANY && selection->queue != queue) ||
         (selection->node != ANY && selection->node != node))
         return false;
@@ -82,6 +82,8 @@ struct amounts sum(const struct world *world, struct selection selection) {
     TASK_FOREACH (task, world)
         if (task->run || task->has_claim)
             add_task(world, &selection, task, &total);
+    if (world->traits.outside_use)
+        outside_add(world, &selection, &total);
     if (!(selection.parts & PART_LEFTOVER) || !world->traits.leftovers)
         return total;
     for (int node = 0; node < world->n_nodes; node++)
@@ -111,7 +113,7 @@ bool gpus_fit(const struct world *world, int node, int64_t amount_milli) {
         TASK_FOREACH (task, world)
             if (task->run && task->node == node && (task->gpus >> gpu & 1))
                 load += MIN(task->request.of[GPU], MILLI);
-        if (load <= MILLI)
+        if (load <= MILLI && !(outside_gpus(&world->nodes[node]) >> gpu & 1))
             amount_milli -= share;
     }
     return amount_milli <= 0;

@@ -66,7 +66,7 @@ void require(const struct world *world, bool holds, const struct task *task, con
 }
 
 static usec_t next_moment(const struct world *world) {
-    usec_t moment = sched_wakeup(world->sched);
+    usec_t moment = MIN(sched_wakeup(world->sched), outside_next_end(world));
     TASK_FOREACH (task, world)
         if (task->run)
             moment = MIN(moment, task->ends);
@@ -78,6 +78,7 @@ static void step_to(struct world *world, usec_t moment) {
     TASK_FOREACH (task, world)
         if (task->run && task->ends <= moment)
             events_end_run(world, task);
+    outside_carry_out_orders(world);
     actions_take_all(world);
     checks_at_rest(world);
 }
@@ -127,6 +128,7 @@ static void play_drain(struct world *world) {
     for (int i = 0; i < world->n_nodes; i++) {
         events_set_state(world, &world->nodes[i], NODE_ACTIVE);
         events_set_away(world, &world->nodes[i], false);
+        outside_end_all(world, &world->nodes[i]);
         for (int queue = 0; queue < N_PATHS; queue++)
             events_set_leftover(world, &world->nodes[i], queue, 0);
     }

@@ -6,6 +6,7 @@
 
 #include "base/macro.h"
 #include "config/config.h"
+#include "sched/outside.h"
 #include "sched/report.h"
 
 enum {
@@ -36,6 +37,7 @@ struct amounts {
 };
 
 struct job;
+struct selection;
 
 struct task {
     struct job *job; /* NULL for a free entry */
@@ -83,6 +85,16 @@ struct reserver {
     struct amounts request;
 };
 
+/* What one holder uses outside capsched. Its CPUs are whole, and its machine has nothing to spare.
+ */
+struct holder {
+    int64_t cpus_milli;
+    int64_t memory_bytes;
+    device_mask_t gpus;
+    bool is_ordered;
+    struct outside_order order;
+};
+
 struct node {
     struct sched_node *handle; /* NULL before it has joined, and once it is removed */
     char name[8];
@@ -92,6 +104,7 @@ struct node {
     bool is_short;
     usec_t calm_at;
     int64_t leftover_bytes[N_PATHS];
+    struct holder holders[N_PATHS]; /* by queue; one that is no leaf stands for no queue */
     struct reserver reserver;
 };
 
@@ -129,6 +142,7 @@ struct traits {
     bool instant_kills;
     bool tied_jobs;
     bool absences;
+    bool outside_use;
     bool crowds; /* more tasks on a node than the core plans for at once */
 };
 
@@ -144,6 +158,7 @@ struct totals {
     uint64_t reclaims;
     uint64_t suspensions;
     uint64_t reservations;
+    uint64_t outside_reclaims;
     uint64_t excused_misses;
 };
 
@@ -157,6 +172,7 @@ struct world {
     usec_t now;
     usec_t last_disruption; /* a reload, a restart, or a change to a node */
     usec_t last_absence;    /* a node went away or came back */
+    usec_t last_outside_change;
     usec_t last_reclaim;
     uint64_t digest;
     struct totals *totals;
@@ -232,6 +248,23 @@ void events_set_away(struct world *world, struct node *node, bool is_away);
 void events_set_pressure(struct world *world, struct node *node, bool is_short);
 void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes);
 
+/* ---- outside.c ---- */
+
+void outside_tell(struct world *world, struct node *node);
+void outside_change(struct world *world, struct node *node);
+void outside_end_all(struct world *world, struct node *node);
+void outside_take_orders(struct world *world, struct node *node);
+usec_t outside_next_end(const struct world *world);
+void outside_carry_out_orders(struct world *world);
+void outside_add(const struct world *world, const struct selection *selection,
+                 struct amounts *total);
+device_mask_t outside_gpus(const struct node *node);
+/* Whether outside use of CPUs lets a task start there that is not entitled. */
+bool outside_cpus_allow(const struct world *world, const struct task *task, int node);
+/* Sums what belongs to no queue, and returns whether that has memory or GPUs. */
+bool outside_has_no_queue(const struct world *world, struct amounts *ret);
+bool is_entitled(const struct world *world, const struct task *task);
+
 /* ---- actions.c ---- */
 
 /* Takes, checks and records actions until there are no more. */
@@ -244,9 +277,12 @@ enum part {
     PART_BORROWED = 1 << 1,
     PART_CLAIMED = 1 << 2,
     PART_LEFTOVER = 1 << 3,
+    PART_OUTSIDE = 1 << 4,      /* memory and GPUs */
+    PART_OUTSIDE_CPUS = 1 << 5, /* these count for a guarantee, but fill no node and no ceiling */
     PART_RUNNING = PART_GUARANTEED | PART_BORROWED,
-    PART_USED = PART_RUNNING | PART_LEFTOVER,
+    PART_USED = PART_RUNNING | PART_LEFTOVER | PART_OUTSIDE,
     PART_ALL = PART_USED | PART_CLAIMED,
+    PART_SHARE = PART_ALL | PART_OUTSIDE_CPUS,
 };
 
 struct selection {
@@ -261,6 +297,8 @@ struct selection {
 };
 
 struct selection select_parts(unsigned parts);
+bool selects_place(const struct world *world, const struct selection *selection, int queue,
+                   int node);
 struct amounts sum(const struct world *world, struct selection selection);
 struct amounts sum_in_queue(const struct world *world, unsigned parts, int queue);
 struct amounts sum_on_node(const struct world *world, unsigned parts, int node);

@@ -85,6 +85,11 @@ static void end_run(const struct stage *stage, struct staged_job *job, struct sc
 
 static void carry_out(struct stage *stage, const struct sched_action *action) {
     struct staged_job *job = action->job_userdata;
+    if (action->kind == SCHED_RECLAIM_OUTSIDE) {
+        const struct outside_order *orders;
+        stage->n_outside_orders = sched_node_outside_orders(action->node, &orders);
+        return;
+    }
     job->seen[action->kind]++;
     job->last_seen[action->kind] = stage->now;
     if (action->kind == SCHED_START) {

@@ -4,6 +4,7 @@
 
 #include "base/macro.h"
 #include "config/config.h"
+#include "sched/outside.h"
 #include "sched/report.h"
 
 #include <setjmp.h>
@@ -59,6 +60,7 @@ struct stage {
     struct sched_admission admission; /* of the latest submission */
     struct sched_job_spec admitted;
     const char *last_miss;
+    size_t n_outside_orders; /* as last announced */
 };
 
 int stage_setup(void **state);
