@@ -108,5 +108,11 @@ int config_parse(const char *name, const char *text, size_t size,
 void config_free(struct config *config);
 DEFINE_AUTO(struct config *, config_free);
 
+/* Whether this process is the agent of the installed service, and not a private one. */
+bool config_is_service(void);
+
+/* The path of the first queue whose `units` match the unit's name, or NULL. */
+const char *config_queue_of_unit(const struct config *config, const char *unit);
+
 /* Spells a key or a resource as the reader keeps it: in lower case, with `-` for `_`. */
 void config_fold_name(char *name);

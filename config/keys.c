@@ -47,6 +47,11 @@ const struct config_key config_keys[] = {
     {SECTION_NODE, VALUE_BOOLEAN, "require-cgroups", NODE(require_cgroups), .initial = "no",
      .help =
          "Whether the agent refuses to start without containment, CPU shares and memory limits"},
+    {SECTION_NODE, VALUE_BOOLEAN, "outside-use", NODE(counts_outside_use),
+     .help = "Whether logins, services and containers count toward the queues; yes for the service "
+             "and no for a private agent unless set"},
+    {SECTION_NODE, VALUE_BOOLEAN, "close-gpus", NODE(closes_gpus), .initial = "no",
+     .help = "Whether the GPUs are closed to logins, so that only tasks can use them"},
     {SECTION_NODE, VALUE_DURATION, "monitor-interval", NODE(monitor_interval),
      .minimum = 10 * USEC_PER_MSEC, .maximum = 3600 * USEC_PER_SEC, .initial = "1s",
      .help = "How often the limits that the kernel does not enforce are checked"},
@@ -151,6 +156,12 @@ const struct config_key config_keys[] = {
      .help = "Users and @groups who may change other people's jobs here and below"},
     {SECTION_QUEUE, VALUE_PEOPLE, "default-for", QUEUE(default_for),
      .help = "Users and @groups whose jobs come here when they name no queue"},
+    {SECTION_QUEUE, VALUE_UNITS, "units", QUEUE(units), KEY_NOT_IN_DEFAULTS,
+     .help = "Patterns of the services, scopes and slices whose use counts as this leaf's"},
+    {SECTION_QUEUE, VALUE_BOOLEAN, "reclaim-outside", QUEUE(reclaim_outside), KEY_INHERITED,
+     .initial = "no",
+     .help = "Whether the queue's outside use beyond its guarantee may be ended for another "
+             "queue's claim"},
     {SECTION_QUEUE, VALUE_STOPPED, "state", QUEUE(stopped), KEY_INHERITED, .initial = "running",
      .help = "A queue that is stopped refuses new jobs and finishes those that it has"},
 

@@ -2,6 +2,8 @@
 #include "config/machine.h"
 #include "config/reader.h"
 
+#include "base/text.h"
+
 #include <string.h>
 
 #define RESERVED_MEMORY_SHARE (SHARE_WHOLE / 20)
@@ -54,11 +56,17 @@ static struct outer_limits find_outer_limits(struct reader *reader) {
     return limits;
 }
 
+bool config_is_service(void) {
+    return text_equal(getenv("CAPSCHED_KEEPER") ?: "", "external");
+}
+
 void reader_size_node(struct reader *reader) {
     const struct config_machine machine =
         reader->options->machine ? *reader->options->machine : machine_detect();
     struct node_config *node = &reader->draft.config.node;
     node->outer_limits = find_outer_limits(reader);
+    if (!setting_find(section_find(reader, SECTION_NODE, "", ""), "outside-use", NO_RESOURCE))
+        node->counts_outside_use = reader->options->is_for_service || config_is_service();
     if (!node->name)
         node->name = reader_allocated(reader, strdup(machine.host_name));
     node->reserved_memory_bytes = reserve_of(&reader->draft, RESOURCE_MEMORY, machine.memory_bytes);

@@ -150,5 +150,10 @@ void reader_complete_cluster(struct reader *reader);
 void reader_validate(struct reader *reader);
 uint64_t config_digest(const struct config_draft *draft);
 
+/* units.c */
+/* NULL, or what is wrong with it. */
+const char *units_check_pattern(const char *pattern);
+void reader_check_units(struct reader *reader);
+
 /* people.c. Warns of the users and groups that the name service does not know. */
 void reader_check_people(struct reader *reader);

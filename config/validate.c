@@ -318,6 +318,7 @@ void reader_validate(struct reader *reader) {
     check_settings(reader);
     check_scheduler(reader, &config->policy);
     check_letter_case(reader);
+    reader_check_units(reader);
     check_children(&validation, &reader->root);
     /* Guarantees that rest on a refused value would only add errors that are not real. */
     const bool has_guarantees = !is_a_capacity_missing(reader);

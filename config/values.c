@@ -54,13 +54,15 @@ static const char *check_device(const char *item, char *const *earlier) {
 static const char *check_item(enum value_type type, const char *item, char *const *earlier) {
     if (type == VALUE_ENDPOINTS)
         return endpoint_parse(item, &(struct endpoint){0});
+    if (type == VALUE_UNITS)
+        return units_check_pattern(item);
     return type == VALUE_PEOPLE ? check_person(item) : check_device(item, earlier);
 }
 
 static int most_items(enum value_type type) {
     if (type == VALUE_ENDPOINTS)
         return CONFIG_ENDPOINTS_MAX;
-    return type == VALUE_PEOPLE ? CONFIG_LIST_ITEMS_MAX : DEVICES_MAX;
+    return type == VALUE_DEVICES ? DEVICES_MAX : CONFIG_LIST_ITEMS_MAX;
 }
 
 static bool parse_list(struct reader *reader, struct setting *setting, const char *text) {
@@ -208,7 +210,8 @@ static bool check_range(struct reader *reader, const struct setting *setting, co
 }
 
 static bool is_list(enum value_type type) {
-    return type == VALUE_PEOPLE || type == VALUE_DEVICES || type == VALUE_ENDPOINTS;
+    return type == VALUE_PEOPLE || type == VALUE_DEVICES || type == VALUE_ENDPOINTS ||
+           type == VALUE_UNITS;
 }
 
 bool value_parse(struct reader *reader, struct setting *setting, const char *text) {

@@ -130,6 +130,12 @@ can reach.
 *require-cgroups* (no)
 	Whether the agent refuses to start without containment, CPU shares and memory limits.
 
+*outside-use*
+	Whether logins, services and containers count toward the queues; yes for the service and no for a private agent unless set.
+
+*close-gpus* (no)
+	Whether the GPUs are closed to logins, so that only tasks can use them.
+
 *monitor-interval* (1s)
 	How often the limits that the kernel does not enforce are checked.
 
@@ -238,6 +244,12 @@ can reach.
 
 *default-for*
 	Users and @groups whose jobs come here when they name no queue.
+
+*units*
+	Patterns of the services, scopes and slices whose use counts as this leaf's.
+
+*reclaim-outside* (no)
+	Whether the queue's outside use beyond its guarantee may be ended for another queue's claim. Inherited.
 
 *state* (running)
 	A queue that is stopped refuses new jobs and finishes those that it has. Inherited.
