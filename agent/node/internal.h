@@ -4,6 +4,7 @@
 #include "agent/monitor/pressure.h"
 #include "agent/node/execution.h"
 #include "agent/node/node.h"
+#include "agent/outside/outside.h"
 #include "agent/runtime/timer.h"
 #include "agent/runtime/worker.h"
 #include "cgroup/cgroup.h"
@@ -57,6 +58,7 @@ struct node {
 
     struct shares *shares;
     struct poller *poller;
+    struct outside *outside;
     struct leftover_cgroups *leftover_cgroups;
     struct pressure_watch *pressure;
     struct taskstats_listener *taskstats;
@@ -82,6 +84,8 @@ bool fault_test_tree(struct node *node, const char *queue);
 /* status.c: what the node says of itself */
 
 int status_init(struct node *node);
+/* Needs the cgroup tree. It waits for the first reading. */
+int status_watch_outside(struct node *node);
 void status_clear(struct node *node);
 void status_set_capacity(struct node *node);
 /* These two call back if the status has changed. */

@@ -213,14 +213,13 @@ int node_new(sd_event *event, const char *state_directory, const struct config *
     AUTO(node_free) struct node *node = malloc(sizeof *node);
     if (!node)
         return log_errno(-ENOMEM, "Cannot set up the node");
-    const char *keeper = getenv("CAPSCHED_KEEPER");
     *node = (struct node){.event = event,
                           .config = config,
                           .events = *events,
                           .userdata = userdata,
                           .state_fd = -1,
                           .proc_fd = -1,
-                          .is_private = !keeper || !text_equal(keeper, "external")};
+                          .is_private = !config_is_service()};
     list_init(&node->awake);
     list_init(&node->unsent);
     list_init(&node->sent);
@@ -234,6 +233,9 @@ int node_new(sd_event *event, const char *state_directory, const struct config *
         r = open_tree(node, &node->tree);
     if (r < 0)
         return r;
+    r = status_watch_outside(node);
+    if (r < 0)
+        return log_errno(r, "Cannot count what runs outside capsched");
     *ret_node = MOVE(node);
     return 0;
 }
@@ -312,6 +314,7 @@ int node_recover(struct node *node) {
 void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
     status_set_capacity(node);
+    outside_set_config(node->outside, config);
     pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);
 }

@@ -65,7 +65,23 @@ int status_init(struct node *node) {
                                       on_pressure, node, &node->pressure);
 }
 
+static void on_outside_changed(void *userdata) {
+    const struct node *node = userdata;
+    node->events.status_changed(node->userdata);
+}
+
+int status_watch_outside(struct node *node) {
+    const struct outside_options options = {
+        .state_directory = node->state_directory,
+        .is_private = node->is_private,
+        .changed = on_outside_changed,
+        .userdata = node,
+    };
+    return outside_new(node->event, node->config, &options, &node->outside);
+}
+
 void status_clear(struct node *node) {
+    outside_free(node->outside);
     health_command_free(node->health_command);
     pressure_watch_free(node->pressure);
     json_decref(node->status.leftovers);

@@ -1,0 +1,33 @@
+/* What runs on this machine outside capsched. This takes the readings, and hands each to the parts
+ * that act on it. It is all that the node sees of this folder. */
+#pragma once
+
+#include "agent/outside/reading.h"
+#include "config/config.h"
+
+#include <systemd/sd-event.h>
+
+struct outside;
+
+struct outside_options {
+    const char *state_directory; /* borrowed */
+    bool is_private;
+    /* outside_get_use() has changed. Never called from within one of these functions. */
+    void (*changed)(void *userdata);
+    void *userdata;
+};
+
+/* Blocks until it has the first reading. `config` is borrowed until it is replaced. */
+int outside_new(sd_event *event, const struct config *config, const struct outside_options *options,
+                struct outside **ret_outside);
+/* Undoes all that was set outside capsched. */
+void outside_free(struct outside *outside);
+DEFINE_AUTO(struct outside *, outside_free);
+void outside_set_config(struct outside *outside, const struct config *config);
+
+/* Has a reading taken at once, and the parts updated with it. */
+void outside_read_soon(struct outside *outside);
+/* The latest, borrowed until the loop next runs. It has no holders if nothing is counted. */
+const struct outside_reading *outside_get_reading(const struct outside *outside);
+/* Whether this agent acts on what is outside it, and does not just count. */
+bool outside_is_enforced(const struct outside *outside);
