@@ -130,6 +130,8 @@ DEFINE_AUTO(struct cgroup_task *, cgroup_task_free);
 /* Removes the group, and its counters with it; -EBUSY while the group has processes. Stop polling
  * its descriptors first. */
 int cgroup_task_remove(struct cgroup_task *task);
+/* Sets how much of its memory shares in its queue's protection. At first that is its limit. */
+int cgroup_task_protect(const struct cgroup_task *task, int64_t memory_bytes);
 /* Denies the task more devices. A descriptor that it already has open stays usable. */
 int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devices);
 

@@ -104,6 +104,13 @@ static int set_weight(const struct hierarchy *cpu, const char *group, int64_t cp
     return group_write_number(cpu, group, "cpu.shares", MAX(shares, SHARES_MIN));
 }
 
+int cgroup_task_protect(const struct cgroup_task *task, int64_t memory_bytes) {
+    const struct hierarchy *memory = task->tree->with[CONTROLLER_MEMORY];
+    return memory && hierarchy_is_v2(memory)
+               ? group_write_number(memory, task->group, "memory.low", memory_bytes)
+               : 0;
+}
+
 static int limit_memory_v2(const struct cgroup_task *task, const struct hierarchy *memory,
                            int64_t bytes) {
     int r = group_write_number(memory, task->group, "memory.max", bytes);

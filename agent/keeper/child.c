@@ -200,7 +200,8 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     const int has_bundle = replace_descriptors(request);
     require(has_bundle, record, "set up the standard streams", "");
     const struct ulimits ulimits = ulimits_parse(launch->ulimits);
-    require(defaults_apply(defaults, &ulimits), record, "reset the process's limits", "");
+    require(defaults_apply(defaults, &ulimits, launch->oom_score), record,
+            "reset the process's limits", "");
     record->contained = true;
 
     require(become_user(launch), record, "take on the submitter's identity", "");
@@ -251,7 +252,7 @@ static _Noreturn void write_note(const struct keeper_message *request,
     struct launch *launch = NULL;
     (void)setsid();
     if (read_launch(request, &launch) < 0 || !launch || replace_descriptors(request) < 0 ||
-        defaults_apply(defaults, &ulimits_default) < 0 || become_user(launch) < 0)
+        defaults_apply(defaults, &ulimits_default, 0) < 0 || become_user(launch) < 0)
         _exit(EXIT_FAILURE);
     unblock_signals();
     (void)alarm(NOTE_TIMEOUT_SEC);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/macro.h"
+#include "base/oom-score.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -105,7 +106,7 @@ void defaults_prepare(struct defaults *ret_defaults) {
     }
 }
 
-int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits) {
+int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits, int oom_score) {
     /* Lowering a priority is always allowed. Raising one may fail, which is harmless: the task then
      * keeps the keeper's lower one. */
     if (defaults->reset_scheduler)
@@ -114,7 +115,8 @@ int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimit
         (void)setpriority(PRIO_PROCESS, 0, 0);
     if (defaults->reset_io_priority)
         (void)syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, 0);
-    int r = defaults->reset_oom_score ? file_write(AT_FDCWD, OOM_SCORE_FILE, "0") : 0;
+    const bool has_score = oom_score != 0 && oom_score_write(getpid(), oom_score) == 0;
+    int r = defaults->reset_oom_score && !has_score ? file_write(AT_FDCWD, OOM_SCORE_FILE, "0") : 0;
     if (r == -EACCES)
         r = 0;
     for (int resource = 0; r == 0 && resource < RLIM_NLIMITS; resource++)

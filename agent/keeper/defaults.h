@@ -21,4 +21,4 @@ struct defaults {
 /* Also stops ignoring any signal. */
 void defaults_prepare(struct defaults *ret_defaults);
 /* Fails only if the process would keep a higher limit or a better OOM score than it should have. */
-int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits);
+int defaults_apply(const struct defaults *defaults, const struct ulimits *ulimits, int oom_score);

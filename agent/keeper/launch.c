@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/macro.h"
+#include "base/oom-score.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -9,6 +10,9 @@
 enum {
     FLAG_APPEND = 1 << 0,
     FLAG_TERMINAL = 1 << 1,
+    /* A keeper of an earlier release ignores these two. */
+    FLAG_GUARANTEED = 1 << 2,
+    FLAG_BORROWED = 1 << 3,
     FLAG_FIRST_SETTING = 1 << 16,
 };
 
@@ -64,7 +68,9 @@ static void put_launch(struct writer *writer, const struct launch *launch) {
         .uid = launch->uid,
         .gid = launch->gid,
         .umask = launch->umask,
-        .flags = (launch->append ? FLAG_APPEND : 0U) | (launch->terminal ? FLAG_TERMINAL : 0U),
+        .flags = (launch->append ? FLAG_APPEND : 0U) | (launch->terminal ? FLAG_TERMINAL : 0U) |
+                 (launch->oom_score == OOM_SCORE_GUARANTEED ? FLAG_GUARANTEED : 0U) |
+                 (launch->oom_score == OOM_SCORE_BORROWED ? FLAG_BORROWED : 0U),
         .n_groups = (uint32_t)launch->n_groups,
         .n_arguments = (uint32_t)strings_count(launch->command),
         .n_variables = (uint32_t)strings_count(launch->environment),
@@ -173,6 +179,9 @@ int launch_decode(const void *data, size_t bytes, struct launch **ret_launch) {
         .umask = wire->umask,
         .append = wire->flags & FLAG_APPEND,
         .terminal = wire->flags & FLAG_TERMINAL,
+        .oom_score = wire->flags & FLAG_BORROWED     ? OOM_SCORE_BORROWED
+                     : wire->flags & FLAG_GUARANTEED ? OOM_SCORE_GUARANTEED
+                                                     : 0,
     };
     struct reader reader = {.next = (const char *)data + fixed_bytes,
                             .bytes_left = bytes - (size_t)fixed_bytes};

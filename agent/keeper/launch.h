@@ -14,6 +14,7 @@ struct launch {
     mode_t umask;
     bool append;
     bool terminal;
+    int oom_score; /* 0, OOM_SCORE_GUARANTEED or OOM_SCORE_BORROWED */
     const char *directory;
     const char *output_path;
     const char *error_path;

@@ -72,6 +72,7 @@ struct ledger {
     /* The last moment at which others of its processes were seen to outlast the first; or 0. */
     _Atomic usec_t outlasted_realtime;
     _Atomic int32_t sent_warning; /* the signal, once the first round of a stop's warning is out */
+    _Atomic int32_t oom_score;    /* the last that it was given; 0 once no process has one */
 };
 
 _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");

@@ -54,9 +54,9 @@ static int64_t read_figure(const char *path, const char *label) {
     return found ? strtoll(found + strlen(label), NULL, 10) : -1;
 }
 
-static bool is_below_reserve(const struct pressure_watch *watch) {
+int64_t pressure_available_bytes(void) {
     const int64_t available_kib = read_figure("/proc/meminfo", "MemAvailable:");
-    return available_kib >= 0 && available_kib * KIB < watch->reserved_bytes;
+    return available_kib >= 0 ? available_kib * KIB : INT64_MAX;
 }
 
 static struct pressure_sample take_sample(struct pressure_watch *watch) {
@@ -65,7 +65,7 @@ static struct pressure_sample take_sample(struct pressure_watch *watch) {
     const struct pressure_sample sample = {
         .elapsed = now - watch->sampled,
         .stalled = total >= 0 && watch->stall_total >= 0 ? total - watch->stall_total : 0,
-        .below_reserve = is_below_reserve(watch),
+        .below_reserve = pressure_available_bytes() < watch->reserved_bytes,
     };
     watch->sampled = now;
     watch->stall_total = total;

@@ -20,6 +20,9 @@ void pressure_watch_free(struct pressure_watch *watch);
 DEFINE_AUTO(struct pressure_watch *, pressure_watch_free);
 void pressure_watch_set_reserve(struct pressure_watch *watch, int64_t reserved_bytes);
 
+/* MemAvailable, or INT64_MAX if the kernel does not say. */
+int64_t pressure_available_bytes(void);
+
 /* For the "memory-pressure" ability. One of the two is NULL. */
 const char *pressure_watch_mechanism(const struct pressure_watch *watch);
 const char *pressure_watch_advice(const struct pressure_watch *watch);

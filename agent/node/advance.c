@@ -190,6 +190,7 @@ usec_t execution_follow_warning(struct execution *execution, usec_t now) {
  * cgroup: freezing it could hang the keeper, and a signal to the cgroup could miss it. */
 static void act_on_ledger(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
+    step_again_at(execution, precedence_follow(execution, now));
     if (execution->record->contained) {
         follow_freezing(execution, now);
         send_signals(execution);
@@ -279,6 +280,7 @@ static void settle(struct execution *execution) {
                                  execution_detach_cgroup(execution));
     CRASH_POINT("node-finish-removed");
     shares_on_release(execution->node->shares);
+    outside_note_bookings(execution->node->outside);
 }
 
 /* The request is repeated in case it was lost. The keeper acts on only one. */

@@ -70,7 +70,11 @@ int node_apply(struct node *node, const struct order *order) {
     struct execution *execution = execution_find(node, order->id);
     if (r < 0 || !execution)
         return r;
-    execution->ledger->borrowed = order->booking.borrowed;
+    if (execution->ledger->borrowed != order->booking.borrowed) {
+        execution->ledger->borrowed = order->booking.borrowed;
+        outside_note_bookings(node->outside);
+        execution_wake(execution);
+    }
     if (!execution_is_live(execution))
         return 0;
     if (order->stop.reason != END_NONE) {

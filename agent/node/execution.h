@@ -27,6 +27,13 @@ struct start_request {
     struct list link;
 };
 
+/* How far its processes have been given an OOM score. */
+struct precedence {
+    int score;
+    unsigned n_passes;
+    usec_t next_pass; /* 0 until this agent has looked */
+};
+
 struct execution {
     struct node *node;
     struct record *record;
@@ -53,6 +60,7 @@ struct execution {
     bool fault_logged;
     bool reported;
 
+    struct precedence precedence;
     struct warning warning;
     struct activity_watch lingering;
     enum activity_verdict lingering_verdict;

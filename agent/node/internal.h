@@ -183,6 +183,14 @@ void shares_on_release(struct shares *shares);
 /* Waits until no thread uses the tree, and forgets what was written to it. */
 void shares_leave_tree(struct shares *shares);
 
+/* precedence.c: which tasks the kernel takes memory from first */
+
+/* The OOM score for such a task now. */
+int precedence_score(const struct node *node, bool borrowed);
+/* Gives its processes that score. Returns when to call it again. */
+usec_t precedence_follow(struct execution *execution, usec_t now);
+booked_memory_t precedence_booked_memory;
+
 /* poller.c: the limits that no kernel enforces */
 
 int poller_new(struct node *node, struct poller **ret_poller);

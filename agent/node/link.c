@@ -2,6 +2,7 @@
 
 #include "agent/keeper/keeper.h"
 #include "base/clock.h"
+#include "base/oom-score.h"
 #include "base/text.h"
 #include "systemd/journal.h"
 
@@ -75,12 +76,24 @@ static void disconnect(struct keeper_link *link) {
     link->is_up = false;
 }
 
+/* The keeper outlives upgrades of its unit, and must be as safe from the OOM killer as we are. */
+static void share_oom_score(pid_t keeper) {
+    int ours = 0;
+    int its = 0;
+    if (oom_score_read(getpid(), &ours) == 0 && oom_score_read(keeper, &its) == 0 && ours < its)
+        (void)oom_score_write(keeper, ours);
+}
+
 /* True if it is another keeper than before. A private one can outlive its supervisor. */
 static bool accept_hello(struct keeper_link *link, const struct keeper_message *hello) {
     const bool is_new =
         link->is_lost || (hello->supervisor != 0 && hello->supervisor != link->supervisor);
     link->supervisor = hello->supervisor;
     link->worker = hello->worker;
+    if (!link->options.is_private) {
+        share_oom_score(link->supervisor);
+        share_oom_score(link->worker);
+    }
     link->is_up = true;
     link->is_lost = false;
     link->retry_after = RETRY_MIN_USEC;

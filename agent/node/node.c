@@ -315,6 +315,7 @@ void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
     status_set_capacity(node);
     outside_set_config(node->outside, config);
+    wake_all(node); /* their OOM scores depend on it */
     pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);
 }

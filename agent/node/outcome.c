@@ -1,6 +1,7 @@
 #include "agent/keeper/child.h"
 #include "agent/node/internal.h"
 #include "base/clock.h"
+#include "base/oom-score.h"
 #include "base/proc-stat.h"
 
 #include <stdarg.h>
@@ -128,6 +129,8 @@ static enum end_reason find_reason(const struct execution *execution) {
         return END_LAUNCH_FAILED;
     if (record_claimant(record) == CLAIMANT_WITHDRAWN || record->state == PROCESS_LOST)
         return END_NODE_LOST;
+    if (ledger->memory_verdict == MEMORY_OUTSIDE && ledger->oom_score == OOM_SCORE_BORROWED)
+        return END_NODE_PRESSURE;
     if (ledger->memory_verdict != MEMORY_FINE)
         return END_OUT_OF_MEMORY;
     if (record->failure[0] != '\0')
@@ -217,6 +220,9 @@ static const char *explain(const struct execution *execution, struct outcome_mes
                    "Left running: processes had not finished %s after the task's first one exited, "
                    "and were killed. Have the task wait for them, or end them.%s%s",
                    format_duration(LINGERING_MAX_USEC).text, cause ? " " : "", cause ? cause : "");
+    case END_NODE_PRESSURE:
+        return say(message, "%s",
+                   cause ? cause : "It ran on borrowed capacity, and the node ran out of memory.");
     case END_EXITED:
     case END_SIGNALED:
         return NULL;

@@ -56,6 +56,7 @@ static int encode_launch(const struct node *node, const struct order *order,
         .umask = launch->umask,
         .append = start->append,
         .terminal = launch->terminal,
+        .oom_score = precedence_score(node, order->booking.borrowed),
         .directory = launch->directory,
         .output_path = start->output_path,
         .error_path = start->error_path,
@@ -249,12 +250,14 @@ static int record_execution(struct node *node, const struct order *order,
         slots_give_back(node, slot);
         return r;
     }
+    ledger->oom_score = precedence_score(node, order->booking.borrowed);
     note_remember_target(*ret_execution, order);
     struct record *record = (*ret_execution)->record;
     if (order->is_fenced)
         (void)snprintf(record->fenced_name, sizeof record->fenced_name, "%.43s",
                        attempt_name(order->id).text);
     ledger->phase = PHASE_LIVE;
+    outside_note_bookings(node->outside);
     CRASH_POINT("node-start-recorded");
     return 0;
 }

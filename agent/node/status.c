@@ -75,6 +75,7 @@ int status_watch_outside(struct node *node) {
         .state_directory = node->state_directory,
         .is_private = node->is_private,
         .changed = on_outside_changed,
+        .booked_memory = precedence_booked_memory,
         .userdata = node,
     };
     return outside_new(node->event, node->config, &options, &node->outside);

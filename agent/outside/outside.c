@@ -1,5 +1,7 @@
 #include "agent/outside/outside.h"
 
+#include "agent/outside/oom-order.h"
+#include "agent/outside/protection.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "systemd/journal.h"
@@ -12,27 +14,45 @@ struct outside {
     const struct config *config;
     struct outside_options options;
     bool can_enforce;
+    struct properties *properties; /* NULL unless it can */
     sd_event_source *timer;
     struct outside_reading reading;
 
     /* The parts that act. They exist only while `has_parts`. */
     bool has_parts;
+    struct oom_order *oom_order;
+    struct protection *protection;
 };
 
 /* ---- The parts that act ---- */
 
 /* Each accepts NULL, and undoes what it did. */
 static void free_parts(struct outside *outside) {
+    oom_order_free(MOVE(outside->oom_order));
+    protection_free(MOVE(outside->protection));
     outside->has_parts = false;
 }
 
 static int make_parts(struct outside *outside) {
-    outside->has_parts = true;
-    return 0;
+    const struct outside_options *options = &outside->options;
+    int r = oom_order_new(outside->event, options->booked_memory, options->userdata,
+                          &outside->oom_order);
+    if (r >= 0)
+        r = protection_new(outside->event, outside->properties, options->booked_memory,
+                           options->userdata, &outside->protection);
+    outside->has_parts = r >= 0;
+    return r;
 }
 
 /* After each reading. A change of the configuration brings one. */
-static void update_parts(UNUSED struct outside *outside) {
+static void update_parts(struct outside *outside) {
+    oom_order_update(outside->oom_order, &outside->reading, outside->config);
+    protection_update(outside->protection, &outside->reading);
+}
+
+void outside_note_bookings(struct outside *outside) {
+    if (outside->protection)
+        protection_review_soon(outside->protection);
 }
 
 bool outside_is_enforced(const struct outside *outside) {
@@ -86,7 +106,9 @@ int outside_new(sd_event *event, const struct config *config, const struct outsi
         .can_enforce = !options->is_private && sd_booted() > 0 &&
                        access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0,
     };
-    const int r = timer_new(event, on_timer, outside, &outside->timer);
+    int r = timer_new(event, on_timer, outside, &outside->timer);
+    if (r >= 0 && outside->can_enforce)
+        r = properties_new(event, &outside->properties);
     if (r < 0)
         return r;
     outside_read_soon(outside);
@@ -98,6 +120,7 @@ void outside_free(struct outside *outside) {
     if (!outside)
         return;
     free_parts(outside);
+    properties_free(outside->properties);
     sd_event_source_disable_unref(outside->timer);
     free(outside);
 }

@@ -14,6 +14,7 @@ struct outside_options {
     bool is_private;
     /* outside_get_use() has changed. Never called from within one of these functions. */
     void (*changed)(void *userdata);
+    booked_memory_t *booked_memory;
     void *userdata;
 };
 
@@ -25,6 +26,8 @@ void outside_free(struct outside *outside);
 DEFINE_AUTO(struct outside *, outside_free);
 void outside_set_config(struct outside *outside, const struct config *config);
 
+/* A task has started, ended, or been promoted or demoted. */
+void outside_note_bookings(struct outside *outside);
 /* Has a reading taken at once, and the parts updated with it. */
 void outside_read_soon(struct outside *outside);
 /* The latest, borrowed until the loop next runs. It has no holders if nothing is counted. */

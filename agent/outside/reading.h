@@ -23,3 +23,6 @@ struct outside_reading {
     int64_t machine_memory_bytes;
     int64_t available_memory_bytes; /* the page cache included */
 };
+
+/* The memory that guaranteed tasks have booked on this node: a leaf queue's, or with NULL all. */
+typedef int64_t booked_memory_t(void *userdata, const char *queue);

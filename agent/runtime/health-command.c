@@ -3,6 +3,7 @@
 #include "agent/runtime/timer.h"
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/oom-score.h"
 #include "base/text.h"
 #include "base/timeslice.h"
 #include "systemd/journal.h"
@@ -137,6 +138,7 @@ static int begin_run(struct health_command *check) {
     if (r < 0)
         return r;
     (void)setpriority(PRIO_PGRP, (id_t)check->pid, 0);
+    (void)oom_score_write(check->pid, 0);
     check->pid_fd = (int)syscall(SYS_pidfd_open, check->pid, 0);
     return check->pid_fd < 0 ? -errno
                              : sd_event_add_io(check->event, &check->ended, check->pid_fd, EPOLLIN,

@@ -318,7 +318,7 @@ def test_the_units_sandbox_and_precedence_do_not_reach_tasks(service, alice):
             "seccomp": "Seccomp:\t0" not in status,
             "no new privileges": "NoNewPrivs:\t0" not in status,
             "own mounts": os.readlink(f"/proc/{process}/ns/mnt") != os.readlink("/proc/1/ns/mnt"),
-            "spared by the OOM killer": int(machine.read_proc(process, "oom_score_adj")) < 0,
+            "never killed for memory": int(machine.read_proc(process, "oom_score_adj")) == -1000,
         }
 
     assert all(confinement(service.pid).values())
