@@ -189,6 +189,8 @@ bool ledger_is_warning_due(const struct ledger *ledger, struct warning *warning,
 
 int ledger_send_warning(struct ledger *ledger, struct warning *warning, const pid_t *pids,
                         size_t n_pids, usec_t now) {
+    const usec_t kill_at = ledger->kill_at; /* a reclaim's warning sets none */
+    warning->grace = kill_at == USEC_NEVER ? ledger->grace : kill_at - now;
     const int r = warning_send_round(warning, pids, n_pids, now);
     if (r < 0)
         return r;

@@ -2,15 +2,18 @@
 
 #include "agent/monitor/recipient.h"
 #include "base/array.h"
+#include "base/macro.h"
 #include "base/proc-stat.h"
 
 #include <signal.h>
 
 #define CHECK_EVERY_USEC (50 * USEC_PER_MSEC)
 /* A shell's trap may or may not pass the signal on to a handler below it. So both get it, and the
- * handler is stopped for this long: the kernel makes one of two signals that are pending
- * together. */
-#define PAUSE_USEC (250 * USEC_PER_MSEC)
+ * handler is stopped until the shell has come to rest again: the kernel makes one of two signals
+ * that are pending together. The least is for a trap that rests while it runs a short command. The
+ * most, or a quarter of the grace, is for one that never rests. */
+#define PAUSE_MIN_USEC (250 * USEC_PER_MSEC)
+#define PAUSE_MAX_USEC (5 * USEC_PER_SEC)
 
 enum warned_role {
     WARNED_HANDLER,
@@ -25,6 +28,7 @@ struct warned_process {
     uint64_t program_hash; /* of a handler; else 0 */
     enum warned_role role;
     bool is_paused;
+    bool may_forward; /* a shell with a handler below it */
 };
 
 /* What one round decides about one process. */
@@ -206,10 +210,12 @@ static void prepare_handler(const struct round *round, const struct recipient *r
         plan->earlier ? plan->earlier : remember(warning, recipient, WARNED_HANDLER);
     process->is_paused =
         round->may_stop && !warning->is_resumed && may_get_it_twice(round, recipient);
+    process->may_forward = recipient->kind == RECIPIENT_SHELL && plan->wraps_handler;
     plan->earlier = process;
     if (process->is_paused) {
         (void)kill(recipient->pid, SIGSTOP);
-        warning->pause_ends = now + PAUSE_USEC;
+        warning->pause_may_end = now + PAUSE_MIN_USEC;
+        warning->pause_must_end = now + MIN(PAUSE_MAX_USEC, warning->grace / 4);
     }
 }
 
@@ -319,13 +325,30 @@ static void end_pause(struct warning *warning) {
             (void)kill(process->pid, SIGCONT);
         process->is_paused = false;
     }
-    warning->pause_ends = 0;
+    warning->pause_may_end = 0;
+}
+
+/* Sending a signal wakes the shell at once, so if it sleeps now it has taken the signal. */
+static bool is_shell_busy(const struct warned_process *process) {
+    struct proc_stat status;
+    return process->may_forward && proc_stat_read(process->pid, &status) == 0 &&
+           status.start_ticks == process->start_ticks &&
+           (status.state == 'R' || status.state == 'D');
+}
+
+static bool is_pause_over(const struct warning *warning, usec_t now) {
+    if (warning->pause_may_end == 0 || now < warning->pause_may_end)
+        return false;
+    for (size_t i = 0; now < warning->pause_must_end && i < warning->n_processes; i++)
+        if (is_shell_busy(&warning->processes[i]))
+            return false;
+    return true;
 }
 
 bool warning_is_round_due(struct warning *warning, usec_t now) {
     if (warning->signal == 0 || warning->is_complete)
         return false;
-    if (warning->pause_ends != 0 && now >= warning->pause_ends)
+    if (is_pause_over(warning, now))
         end_pause(warning);
     for (size_t i = 0; i < warning->n_processes; i++)
         if (warning->processes[i].role == WARNED_HANDLER && !is_alive(&warning->processes[i]))

@@ -19,7 +19,9 @@ struct warning {
     bool has_begun;
     bool is_complete;
     uint64_t task_input_pipe;
-    usec_t pause_ends; /* 0 if no handler is paused */
+    usec_t grace;         /* what is left of it; the caller sets it before each round */
+    usec_t pause_may_end; /* 0 if no handler is paused */
+    usec_t pause_must_end;
     struct warned_process *processes;
     size_t n_processes;
     size_t capacity;

@@ -67,6 +67,24 @@ def test_a_shells_trap_runs_and_the_program_is_warned_once(start_agent, kind):
     assert (agent.work / "trapped").read_text() == "saved\n"
 
 
+def test_a_slow_trap_still_warns_the_program_only_once(start_agent):
+    agent = start_agent(LONG_GRACE)
+    busy = "end=$((SECONDS + 2)); while ((SECONDS < end)); do :; done"
+    job = warned.submit(agent, f"trap '{busy}; kill $!; echo >sent; wait' TERM; TRAIN >log & wait")
+    agent.cli("cancel", job)
+    warned.wait_for(agent.work / "sent")
+    warned.let_it_save(agent)
+    agent.wait_ended(job)
+    assert warned.signals(agent) == ONCE
+
+
+def test_a_trap_that_never_rests_leaves_the_program_most_of_the_grace(start_agent):
+    agent = start_agent(f"[queue default]\ngrace = {scaled(4000):.0f}ms\n")
+    job = warned.submit(agent, "trap 'while kill -0 $!; do :; done' TERM; TRAIN >log & wait")
+    cancel_and_save(agent, job)
+    assert (agent.work / "log").read_text() == warned.PRINTED
+
+
 @pytest.mark.parametrize("script", [
     "SLEEP | cat; touch next",
     "trap 'echo tidy' EXIT; sleep 1000 & SLEEP; touch next",
