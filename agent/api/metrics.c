@@ -1,12 +1,20 @@
 /* GetMetrics: Prometheus' text format. Every gauge is computed from the state, so none can drift.
- * The only labels are queue and resource names, whose characters the configuration restricts. */
+ * The configuration restricts the characters of queue and resource names, so only a holder's name
+ * is escaped. */
 #include "agent/api/connection.h"
 #include "agent/api/methods.h"
+#include "agent/api/outside-holders.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "base/array.h"
+#include "model/limits.h"
 
 #include <stdio.h>
+
+/* For each resource, so that the number of series does not grow with the number of users. */
+enum {
+    HOLDERS_LISTED = 10
+};
 
 struct page {
     FILE *out;
@@ -111,6 +119,56 @@ static void print_nodes(const struct page *page, const struct controller *contro
     print_vector(page, "used", "booked by tasks", &total.used);
 }
 
+struct holder_labels {
+    char text[sizeof(struct label) + LIMIT_NAME_BYTES + 32];
+};
+
+/* A backslash, as in a unit's name, is doubled. Whatever else a label cannot hold becomes "?". */
+static struct holder_labels holder_labels(const struct holder_total *holder) {
+    char name[LIMIT_NAME_BYTES];
+    size_t length = 0;
+    for (const char *letter = holder->name; *letter && length + 2 < sizeof(name); letter++) {
+        if (*letter == '\\')
+            name[length++] = '\\';
+        name[length++] = (char)(*letter >= ' ' && *letter <= '~' && *letter != '"' ? *letter : '?');
+    }
+    name[length] = '\0';
+    struct holder_labels made;
+    (void)snprintf(made.text, sizeof(made.text), "%s,kind=\"%s\",name=\"%s\"",
+                   label("queue", holder->queue ? holder->queue : "").text,
+                   holder_kind_text(holder->kind), name);
+    return made;
+}
+
+static void print_largest_holders(const struct page *page, const struct vector_part *part,
+                                  struct holder_totals *holders) {
+    const struct metric_name name =
+        print_part_head(page, "outside_holder", part, "of the largest holders of outside use");
+    for (int r = part->first; r <= part->last && r < page->names->count; r++) {
+        const struct vector_part one = {.first = r, .last = r};
+        holder_totals_sort(holders, r);
+        for (size_t i = 0; i < MIN(holders->count, (size_t)HOLDERS_LISTED); i++)
+            if (holders->all[i].used.amount[r] > 0)
+                print_part(page, name.text, &one, holder_labels(&holders->all[i]).text,
+                           &holders->all[i].used);
+    }
+}
+
+/* False without memory. */
+static bool print_outside_use(const struct page *page, const struct controller *controller) {
+    AUTO(holder_totals) struct holder_totals holders = {0};
+    if (holder_totals_gather(controller, NULL, NULL, &holders) < 0)
+        return false;
+    struct resources sum = {0};
+    for (size_t i = 0; i < holders.count; i++)
+        for (int r = 0; r < RESOURCE_MAX; r++)
+            sum.amount[r] += holders.all[i].used.amount[r];
+    print_vector(page, "outside", "used outside capsched, in any queue or none", &sum);
+    for (size_t k = 0; k < ARRAY_SIZE(vector_parts); k++)
+        print_largest_holders(page, &vector_parts[k], &holders);
+    return true;
+}
+
 /* False without memory. */
 static bool print_health(const struct page *page, const struct call *call) {
     AUTO_JSON json_t *problems = problems_json(call);
@@ -183,6 +241,8 @@ static void print_queue_vectors(const struct page *page) {
          offsetof(struct sched_queue_report, borrowed)},
         {"queue_waiting", "asked for by their waiting tasks",
          offsetof(struct sched_queue_report, waiting)},
+        {"queue_outside", "used outside capsched that count toward them",
+         offsetof(struct sched_queue_report, outside)},
     };
     for (size_t v = 0; v < ARRAY_SIZE(vectors); v++) {
         for (size_t k = 0; k < ARRAY_SIZE(vector_parts); k++) {
@@ -220,7 +280,6 @@ static void print_queue_counts(const struct page *page) {
 
 static void print_queue_claims(const struct page *page, const struct statistics *statistics) {
     static const char latency[] = "queue_reclaim_latency_seconds";
-    static const char missed[] = "queue_missed_deadlines_total";
     print_head(page, latency, "histogram", "From a claim's opening to its task's placement.");
     for (size_t i = 0; i < page->n_queues; i++) {
         const struct queue_statistics *queue =
@@ -229,13 +288,23 @@ static void print_queue_claims(const struct page *page, const struct statistics 
             print_histogram(page, latency, label("queue", page->queues[i].path).text,
                             queue ? &queue->reclaim_latency : &(struct histogram){0});
     }
-    print_head(page, missed, "counter", "Claims that were not met by their deadline.");
+}
+
+static void print_queue_misses(const struct page *page, const struct statistics *statistics,
+                               bool is_for_outside) {
+    const char *missed = is_for_outside ? "queue_missed_deadlines_for_outside_total"
+                                        : "queue_missed_deadlines_total";
+    print_head(page, missed, "counter",
+               is_for_outside ? "Those of them that outside use was the cause of."
+                              : "Claims that were not met by their deadline.");
     for (size_t i = 0; i < page->n_queues; i++) {
         const struct queue_statistics *queue =
             statistics_find_queue(statistics, page->queues[i].path);
         if (page->queues[i].is_leaf)
             print_sample(page, missed, "", label("queue", page->queues[i].path).text, "",
-                         queue ? (double)queue->n_missed_deadlines : 0);
+                         !queue ? 0
+                                : (double)(is_for_outside ? queue->n_missed_for_outside
+                                                          : queue->n_missed_deadlines));
     }
 }
 
@@ -258,12 +327,15 @@ static json_t *make_page(const struct call *call) {
         return NULL;
     const bool has_health = print_health(&page, call);
     print_nodes(&page, controller);
+    const bool has_outside_use = print_outside_use(&page, controller);
     print_scheduler(&page, controller);
     print_loop(&page, call);
     print_queue_vectors(&page);
     print_queue_counts(&page);
     print_queue_claims(&page, controller_statistics(controller));
-    const bool is_whole = has_health && !ferror(page.out);
+    print_queue_misses(&page, controller_statistics(controller), false);
+    print_queue_misses(&page, controller_statistics(controller), true);
+    const bool is_whole = has_health && has_outside_use && !ferror(page.out);
     return fclose(page.out) == 0 && is_whole ? json_stringn(text, size) : NULL;
 }
 

@@ -1,5 +1,6 @@
 /* The methods about nodes, and the health of the scheduler. */
 #include "agent/api/access.h"
+#include "agent/api/outside-holders.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
 #include "base/clock.h"
@@ -7,8 +8,25 @@
 #include "model/limits.h"
 #include "sched/report.h"
 
+enum {
+    NODE_HOLDERS_LISTED = 10
+};
+
+static struct resources sum_without_queue(const struct holder_totals *holders) {
+    struct resources sum = {0};
+    for (size_t i = 0; i < holders->count; i++)
+        for (int r = 0; !holders->all[i].queue && r < RESOURCE_MAX; r++)
+            sum.amount[r] += holders->all[i].used.amount[r];
+    return sum;
+}
+
 static json_t *node_json(const struct call *call, const struct host *host) {
     const struct controller *controller = call->controller;
+    const struct resource_names *names = controller_resource_names(controller);
+    AUTO(holder_totals) struct holder_totals holders = {0};
+    if (holder_totals_gather(controller, host, NULL, &holders) < 0)
+        return NULL;
+    const struct resources without_queue = sum_without_queue(&holders);
     const struct host_cause cause = host_cause(host);
     struct sched_node_report node;
     sched_report_node(host->scheduled, &node);
@@ -20,8 +38,12 @@ static json_t *node_json(const struct call *call, const struct host *host) {
         {"short_of_memory", json_boolean(node.short_of_memory)},
         {"config_differs", json_boolean(host->config_differs)},
         {"config_refused", json_boolean(host_has_refused_config(call, host))},
-        {"capacity", json_from_resources(controller_resource_names(controller), &node.capacity)},
-        {"used", json_from_resources(controller_resource_names(controller), &node.used)},
+        {"capacity", json_from_resources(names, &node.capacity)},
+        {"used", json_from_resources(names, &node.used)},
+        {"outside", json_from_resources(names, &node.outside)},
+        {"outside_booked", json_from_resources(names, &node.outside_booked)},
+        {"outside_without_queue", json_from_resources(names, &without_queue)},
+        {"outside_holders", holder_totals_json(&holders, names, NODE_HOLDERS_LISTED)},
     };
     return JSON_FROM_FIELDS(fields);
 }

@@ -93,9 +93,11 @@ static void add_deadline_problems(json_t **problems, const struct controller *co
             sched_report_claims(controller_sched(controller), i, stop_at_missed, NULL) < 0;
         if (still_waits || now_monotonic() - statistics->last_miss < MISS_REMEMBERED_USEC)
             add_problem(problems, "deadline-missed", NULL,
-                        "Queue %s %s: see `journalctl CAPSCHED_EVENT=deadline-missed`.", queue.path,
+                        "Queue %s %s%s: see `journalctl CAPSCHED_EVENT=deadline-missed`.",
+                        queue.path,
                         still_waits ? "still waits for its share, past the deadline"
-                                    : "has recently got its share later than the deadline");
+                                    : "has recently got its share later than the deadline",
+                        statistics->is_last_miss_for_outside ? ", because of outside use" : "");
     }
 }
 

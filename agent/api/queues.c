@@ -1,5 +1,6 @@
 /* ListQueues and GetQueue. */
 #include "agent/api/methods.h"
+#include "agent/api/outside-holders.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/limits.h"
@@ -43,6 +44,7 @@ static json_t *queue_json(const struct resource_names *names,
         {"used", json_from_resources(names, &queue->used)},
         {"borrowed", json_from_resources(names, &queue->borrowed)},
         {"waiting", json_from_resources(names, &queue->waiting)},
+        {"outside", json_from_resources(names, &queue->outside)},
         {"leftover_memory", json_integer(queue->leftover_bytes)},
         {"reclaim_within", time_or_null(policy ? policy->reclaim_within : USEC_NEVER)},
         {"grace", time_or_null(policy ? policy->grace : USEC_NEVER)},
@@ -139,13 +141,16 @@ static json_t *detail_json(const struct controller *controller, size_t position,
     const struct resource_names *names = controller_resource_names(controller);
     AUTO_JSON json_t *users = json_array();
     AUTO_JSON json_t *claims = json_array();
-    if (sched_report_users(controller_sched(controller), position, add_user,
+    AUTO(holder_totals) struct holder_totals holders = {0};
+    if (holder_totals_gather(controller, NULL, queue->path, &holders) < 0 ||
+        sched_report_users(controller_sched(controller), position, add_user,
                            &(struct listing){names, users}) == -ENOMEM ||
         sched_report_claims(controller_sched(controller), position, add_claim,
                             &(struct listing){names, claims}) == -ENOMEM)
         return NULL;
-    return json_pack("{so so sO sO}", "queue", queue_json(names, queue), "settings",
-                     settings_json(queue->policy), "users", users, "claims", claims);
+    return json_pack("{so so sO sO so}", "queue", queue_json(names, queue), "settings",
+                     settings_json(queue->policy), "users", users, "claims", claims,
+                     "outside_holders", holder_totals_json(&holders, names, LIMIT_PAGE_ITEMS));
 }
 
 static void get_queue(struct call *call) {

@@ -5,6 +5,7 @@
 #include "agent/controller/obstacle.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "sched/outside.h"
 #include "sched/report.h"
 
 #include <inttypes.h>
@@ -97,6 +98,9 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
             why->queue, left.text);
         break;
     case WAIT_OUTSIDE:
+        say(answer, "It needs %s, and outside use leaves only %s free on node %s.", needed.text,
+            left.text, node);
+        break;
     case WAIT_RESOURCES:
         say(answer, "It needs %s, and node %s has %s free.", needed.text, node, left.text);
         break;
@@ -129,10 +133,25 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     }
 }
 
+static void add_outside_holder(struct answer *answer, const struct sched_why *why,
+                               const struct sched_holder *holder, const char *where) {
+    say(answer, "%s uses %s outside capsched%s, which counts toward %s%s.", holder->user,
+        amount(answer, why, holder->amount).text, where, holder->queue ? "queue " : "no queue",
+        holder->queue ? holder->queue : "");
+    append(answer, "outside_holders",
+           json_pack("{so so so}", "name", json_from_bytes(holder->user), "queue",
+                     json_from_bytes(holder->queue), "amount",
+                     json_from_amount(why->resource, holder->amount)));
+}
+
 static void add_holders(struct answer *answer, const struct sched_why *why) {
     const bool names_node = controller_options(answer->controller)->names_nodes && why->node;
     for (size_t i = 0; i < why->n_holders; i++) {
         const struct sched_holder *holder = &why->holders[i];
+        if (holder->is_outside) {
+            add_outside_holder(answer, why, holder, names_node ? " on that node" : "");
+            continue;
+        }
         const struct formatted held = format_amount(why->resource, holder->borrowed);
         say(answer, "%s holds %s in queue %s%s, %s of it borrowed.", holder->user,
             amount(answer, why, holder->amount).text, holder->queue,
@@ -159,7 +178,7 @@ static void add_claim(struct answer *answer, const struct sched_why *why) {
     if (why->has_reservation)
         say(answer, "It is first in line, and what comes free is reserved for it.");
     if (why->claim_due == USEC_NEVER) {
-        if (why->reason == WAIT_RESOURCES)
+        if (why->reason == WAIT_RESOURCES || why->reason == WAIT_OUTSIDE)
             say(answer,
                 "It has no deadline, because its queue's guarantee is used up or too small for it. "
                 "It starts when there is room to borrow, or when the queue's own tasks end.");
@@ -177,7 +196,57 @@ static void add_claim(struct answer *answer, const struct sched_why *why) {
     if (answer->context->config->policy.observe_only)
         say(answer, "observe-only is set, so nothing will be reclaimed for it.");
     else if (why->claim_has_no_plan)
-        say(answer, "No set of borrowed tasks would make room for it.");
+        say(answer, "No set of borrowed tasks would make room for it%s.",
+            why->outside > 0 ? " while that outside use lasts" : "");
+}
+
+/* Returns whether any outside use is to be ended for the job. */
+static bool say_outside_orders(struct answer *answer, const struct sched_why *why,
+                               const struct job *job) {
+    const struct host *host = why->node ? host_find(answer->controller, why->node) : NULL;
+    const struct outside_order *orders = NULL;
+    const size_t n_orders = host ? sched_node_outside_orders(host->scheduled, &orders) : 0;
+    bool has_order = false;
+    for (size_t i = 0; i < n_orders; i++) {
+        if (orders[i].for_job != job->id)
+            continue;
+        has_order = true;
+        say(answer, "%s has been warned, and must give the room back within %s.", orders[i].name,
+            format_duration(MAX(orders[i].end_at - now_monotonic(), 0)).text);
+    }
+    return has_order;
+}
+
+/* Another queue whose outside use is in the way and may not be reclaimed, or NULL. */
+static const char *find_spared_queue(const struct answer *answer, const struct sched_why *why) {
+    const struct policy *policy = &answer->context->config->policy;
+    for (size_t i = 0; i < why->n_holders; i++) {
+        const struct sched_holder *holder = &why->holders[i];
+        if (!holder->is_outside || !holder->queue || text_equal(holder->queue, why->queue))
+            continue;
+        for (size_t k = 0; k < policy->n_queues; k++)
+            if (text_equal(policy->queues[k].path, holder->queue) &&
+                !policy->queues[k].reclaim_outside)
+                return holder->queue;
+    }
+    return NULL;
+}
+
+static void advise_on_outside_use(struct answer *answer, const struct sched_why *why,
+                                  const struct job *job) {
+    if (say_outside_orders(answer, why, job) || why->outside == 0)
+        return;
+    say(answer,
+        "To start sooner, ask whoever runs that outside use to end some of it, or ask for less "
+        "with "
+        "`capsched update %" PRId64 "`.",
+        job->id);
+    const char *spared = why->claim_has_no_plan ? find_spared_queue(answer, why) : NULL;
+    if (spared)
+        say(answer,
+            "An admin can set reclaim-outside for queue %s, so that its outside use beyond its "
+            "guarantee gives way.",
+            spared);
 }
 
 static void explain_decision(struct answer *answer, const struct job *job,
@@ -189,12 +258,17 @@ static void explain_decision(struct answer *answer, const struct job *job,
             json_string(controller_resource_names(answer->controller)->name[why->resource]));
         set(answer, "needed", json_from_amount(why->resource, why->needed));
         set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
+        set(answer, "outside", json_from_amount(why->resource, why->outside));
     }
     if (why->suspended)
         say(answer, "It was frozen to give back borrowed CPUs, and has lost no work.");
     say_reason(answer, why, job);
+    if (why->outside > 0 && (why->reason == WAIT_GUARANTEE || why->reason == WAIT_CEILING))
+        say(answer, "Outside use takes up %s of that limit.",
+            amount(answer, why, why->outside).text);
     add_holders(answer, why);
     add_claim(answer, why);
+    advise_on_outside_use(answer, why, job);
 }
 
 static void explain_obstacle(struct answer *answer, struct obstacle_wait wait) {
@@ -249,9 +323,10 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
 static struct answer answer_new(const struct call *call, const char *state) {
     return (struct answer){.context = call->context,
                            .controller = call->controller,
-                           .object = json_pack("{ss ss sn sn sn sn s[] sn s[]}", "state", state,
-                                               "reason", state, "task", "resource", "needed",
-                                               "free", "holders", "deadline", "sentences")};
+                           .object = json_pack("{ss ss sn sn sn sn s[] sn s[] sn s[]}", "state",
+                                               state, "reason", state, "task", "resource", "needed",
+                                               "free", "holders", "outside", "outside_holders",
+                                               "deadline", "sentences")};
 }
 
 static void answer_stored(struct call *call) {

@@ -79,6 +79,7 @@ void controller_free(struct controller *controller) {
     tokens_free(controller->tokens);
     storage_free(controller->storage);
     announcer_free(controller->announcer);
+    outside_sums_clear(&controller->outside_history.sums);
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
     launch_loader_free(controller->launch_loader);

@@ -194,6 +194,7 @@ void hosts_review(struct controller *controller) {
 }
 
 void host_set_condition(struct host *host, enum node_state condition, const char *cause) {
+    outside_history_count_host(host, now_monotonic());
     host->condition = condition;
     (void)snprintf(host->condition_cause.text, sizeof(host->condition_cause.text), "%s",
                    cause ? cause : "");
@@ -235,6 +236,7 @@ static void set_leftovers(struct host *host, json_t *before, json_t *after) {
 }
 
 int host_take_status(struct host *host, const struct node_status *status) {
+    outside_history_count_host(host, now_monotonic());
     const struct node_status before = host->status;
     const bool has_same_capacity =
         memcmp(&status->capacity, &before.capacity, sizeof(before.capacity)) == 0 &&

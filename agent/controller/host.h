@@ -29,7 +29,8 @@ struct host {
     void *userdata;
     struct sched_node *scheduled;
     size_t n_attempts;
-    struct node_status status; /* the latest that its node has given */
+    struct node_status status;    /* the latest that its node has given */
+    usec_t outside_counted_until; /* see outside-history.h */
 
     enum node_state condition;
     struct host_cause condition_cause;

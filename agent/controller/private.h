@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/controller/attempt.h"
+#include "agent/controller/outside-history.h"
 #include "agent/runtime/worker.h"
 #include "base/json.h"
 
@@ -44,6 +45,7 @@ struct controller {
     sd_event_source *summary_timer;
     bool is_busy; /* something has happened since that timer last fired */
     struct statistics statistics;
+    struct outside_history outside_history;
 
     /* The arrays that have left memory and that the core's health record still names. */
     struct ended_array {

@@ -26,7 +26,8 @@ void reclaim_note_claim(struct controller *controller, const struct sched_action
     const struct formatted label = job_task_label(job, action->task);
 
     if (action->kind == SCHED_MISS) {
-        statistics_count_miss(&controller->statistics, fields.queue);
+        statistics_count_miss(&controller->statistics, fields.queue, action->is_for_outside);
+        fields.reason = action->is_for_outside ? "outside-use" : NULL;
         log_event(EVENT_DEADLINE_MISSED, &fields,
                   "Queue %s did not get room for %s of %s by its deadline: %s.", fields.queue,
                   label.text, fields.user, action->explanation);

@@ -33,6 +33,7 @@ struct change_set {
     struct list waiters;
     bool has_hosts;
     bool has_announcements;
+    bool has_outside_history;
 };
 
 struct saver {
@@ -56,6 +57,7 @@ static void change_set_init(struct change_set *set) {
     list_init(&set->waiters);
     set->has_hosts = false;
     set->has_announcements = false;
+    set->has_outside_history = false;
 }
 
 static void change_set_append(struct change_set *set, struct change_set *source) {
@@ -68,12 +70,14 @@ static void change_set_append(struct change_set *set, struct change_set *source)
     source->has_hosts = false;
     set->has_announcements |= source->has_announcements;
     source->has_announcements = false;
+    set->has_outside_history |= source->has_outside_history;
+    source->has_outside_history = false;
 }
 
 /* Marking a task or an attempt marks its job too. */
 static bool change_set_is_empty(const struct change_set *set) {
     return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts &&
-           !set->has_announcements;
+           !set->has_announcements && !set->has_outside_history;
 }
 
 static void arm(struct saver *saver) {
@@ -123,6 +127,11 @@ void save_hosts(struct controller *controller) {
 
 void save_announcements(struct controller *controller) {
     controller->saver->marked.has_announcements = true;
+    arm(controller->saver);
+}
+
+void save_outside_history(struct controller *controller) {
+    controller->saver->marked.has_outside_history = true;
     arm(controller->saver);
 }
 
@@ -216,6 +225,8 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole && hosts_put(controller, batch) == 0;
     if (set->has_announcements)
         is_whole = is_whole && announcements_put(controller, batch) == 0;
+    if (set->has_outside_history)
+        is_whole = is_whole && outside_history_put(controller, batch) == 0;
     if (needs_sync(set))
         is_whole = is_whole && stamp_put(controller->saver->stamp, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
@@ -309,6 +320,8 @@ static void on_committed(void *userdata, const struct store_result *result) {
     note_result(controller, result->failure);
     if (finished.has_announcements && !result->failure)
         announcements_saved(controller);
+    if (finished.has_outside_history && !result->failure)
+        outside_history_saved(controller);
     wake_waiters(&finished.waiters, result->failure);
     if (result->failure)
         mark_again(controller, &finished);
@@ -397,6 +410,8 @@ void save_last(struct controller *controller) {
         return;
     saver->has_begun = false;
     announcements_close(controller);
+    saver->marked.has_outside_history =
+        outside_history_count_all(controller, now_monotonic())->count > 0;
     change_set_append(&saver->under_way, &saver->marked);
     const bool is_saved =
         !controller->options->commit &&

@@ -56,11 +56,13 @@ void statistics_count_met_claim(struct statistics *statistics, const char *path,
         histogram_add(&queue->reclaim_latency, latency);
 }
 
-void statistics_count_miss(struct statistics *statistics, const char *path) {
+void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside) {
     struct queue_statistics *queue = get_queue(statistics, path);
     if (!queue)
         return;
     queue->n_missed_deadlines++;
+    queue->n_missed_for_outside += is_for_outside;
+    queue->is_last_miss_for_outside = is_for_outside;
     queue->last_miss = now_monotonic();
 }
 

@@ -20,7 +20,9 @@ struct queue_statistics {
     struct hash_link by_path;
     struct histogram reclaim_latency; /* from a claim's opening to its task's placement */
     uint64_t n_missed_deadlines;
-    usec_t last_miss; /* monotonic */
+    uint64_t n_missed_for_outside; /* a part of those */
+    usec_t last_miss;              /* monotonic */
+    bool is_last_miss_for_outside;
     char path[];
 };
 
@@ -43,7 +45,7 @@ void histogram_add(struct histogram *histogram, usec_t duration);
 const struct queue_statistics *statistics_find_queue(const struct statistics *statistics,
                                                      const char *path);
 void statistics_count_met_claim(struct statistics *statistics, const char *path, usec_t latency);
-void statistics_count_miss(struct statistics *statistics, const char *path);
+void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside);
 
 /* To be called on the loop's thread after each iteration. It needs no timer of its own. */
 void statistics_tick(struct statistics *statistics);

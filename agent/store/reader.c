@@ -220,6 +220,10 @@ struct store_cursor store_select_setting(struct store_reader *reader, const char
     return cursor;
 }
 
+struct store_cursor store_select_outside_use(struct store_reader *reader, usec_t ended_after) {
+    return select_rows(reader, TABLE_OUTSIDE_USE, "WHERE ended > ?1", ended_after, 0, 0);
+}
+
 int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,
                                int attempt_bytes) {
     /* Only a job from an earlier release has no weight, and makes this read its launch. */
@@ -293,6 +297,7 @@ struct store_cursor store_select_live(struct store_reader *reader, enum table_id
         [TABLE_ATTEMPTS] = "INDEXED BY attempts_running WHERE ended IS NULL",
         [TABLE_CLAIMS] = "",
         [TABLE_SETTINGS] = "",
+        [TABLE_OUTSIDE_USE] = "WHERE 0", /* it is all history */
     };
     return select_rows(reader, table, clauses[table], 0, 0, 0);
 }

@@ -59,6 +59,7 @@ struct store_cursor store_select_tasks(struct store_reader *reader, job_id_t job
 struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t job,
                                           int64_t first_task, int64_t last_task);
 struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
+struct store_cursor store_select_outside_use(struct store_reader *reader, usec_t ended_after);
 
 /* Roughly how many bytes a user's jobs take. The user is matched by `name`, or by `uid` if that is
  * NULL. It reads every job. */

@@ -111,6 +111,18 @@ struct setting_row {
     const char *value;
 };
 
+/* What one user or unit used outside capsched in one period, on all nodes. */
+struct outside_row {
+    int64_t started;
+    int64_t is_unit;
+    const char *name;
+    const char *queue; /* empty for none */
+    int64_t ended;
+    int64_t cpu_time;
+    int64_t memory_kib_seconds;
+    int64_t gpu_time;
+};
+
 union any_row {
     struct job_row job;
     struct launch_row launch;
@@ -118,6 +130,7 @@ union any_row {
     struct attempt_row attempt;
     struct claim_row claim;
     struct setting_row setting;
+    struct outside_row outside;
 };
 
 enum table_id {
@@ -127,6 +140,7 @@ enum table_id {
     TABLE_ATTEMPTS,
     TABLE_CLAIMS,
     TABLE_SETTINGS,
+    TABLE_OUTSIDE_USE,
     TABLE_COUNT,
 };
 

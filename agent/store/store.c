@@ -208,9 +208,12 @@ int store_prune(struct store_batch *batch, usec_t ended_before) {
     static const char *const rows[] = {"attempts WHERE job", "tasks WHERE job",
                                        "launches WHERE job", "jobs WHERE id"};
     sqlite3 *db = batch->store->db;
-    int code = SQLITE_OK;
+    char sql[256];
+    (void)snprintf(sql, sizeof(sql),
+                   "DELETE FROM outside_use WHERE started < %lld AND ended < %lld",
+                   (long long)ended_before, (long long)ended_before);
+    int code = sqlite3_exec(db, sql, NULL, NULL, NULL);
     for (size_t i = 0; code == SQLITE_OK && i < ARRAY_SIZE(rows); i++) {
-        char sql[256];
         (void)snprintf(sql, sizeof(sql), "DELETE FROM %s IN " EXPIRED_JOBS, rows[i],
                        (long long)ended_before, PRUNE_JOBS_AT_ONCE);
         code = sqlite3_exec(db, sql, NULL, NULL, NULL);

@@ -125,6 +125,19 @@ static const struct column claim_columns[] = {COLUMN(job), COLUMN(task), COLUMN(
 static const struct column setting_columns[] = {COLUMN(name), COLUMN(value)};
 #undef ROW
 
+#define ROW struct outside_row
+static const struct column outside_columns[] = {
+    COLUMN(started),
+    COLUMN(is_unit),
+    COLUMN(name),
+    COLUMN(queue),
+    COLUMN(ended),
+    COLUMN(cpu_time),
+    COLUMN(memory_kib_seconds),
+    COLUMN(gpu_time),
+};
+#undef ROW
+
 #define TABLE(name, columns, n_key_columns, row)                                                   \
     { name, columns, ARRAY_SIZE(columns), n_key_columns, sizeof(row) }
 
@@ -135,6 +148,7 @@ const struct table tables[TABLE_COUNT] = {
     [TABLE_ATTEMPTS] = TABLE("attempts", attempt_columns, 3, struct attempt_row),
     [TABLE_CLAIMS] = TABLE("claims", claim_columns, 2, struct claim_row),
     [TABLE_SETTINGS] = TABLE("settings", setting_columns, 1, struct setting_row),
+    [TABLE_OUTSIDE_USE] = TABLE("outside_use", outside_columns, 4, struct outside_row),
 };
 
 static int prepare(sqlite3 *db, sqlite3_str *builder, sqlite3_stmt **ret_statement) {

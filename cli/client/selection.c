@@ -80,10 +80,12 @@ static int check_filters(const struct invocation *invocation) {
                        did_you_mean("", spelling.nearest));
 }
 
+const char *filter_user(const struct invocation *invocation) {
+    return option_given(invocation, "me") ? own_user_name() : option_value(invocation, "user");
+}
+
 static json_t *filters_as_parameters(const struct invocation *invocation, const char *queue) {
-    const char *user =
-        option_given(invocation, "me") ? own_user_name() : option_value(invocation, "user");
-    return json_pack("{s:o, s:o, s:s?}", "user", json_from_bytes(user), "queue",
+    return json_pack("{s:o, s:o, s:s?}", "user", json_from_bytes(filter_user(invocation)), "queue",
                      json_from_bytes(queue), "state", option_value(invocation, "state"));
 }
 

@@ -13,6 +13,8 @@ const char *show_target(const json_t *target);
 
 extern const struct verb_option filter_options[];
 bool filter_given(const struct invocation *invocation);
+/* Whom --me or --user names, or NULL. */
+const char *filter_user(const struct invocation *invocation);
 /* The jobs that pass the filters, unfinished ones unless --all or --state says otherwise. Returns
  * an exit status. */
 int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs);

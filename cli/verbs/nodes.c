@@ -14,6 +14,8 @@ static const struct column columns[] = {
     {"CPUS", COLUMN_RIGHT},
     {"MEMORY", COLUMN_RIGHT},
     {"OTHER", COLUMN_IF_USED | COLUMN_TRUNCATE},
+    {"OUTSIDE", COLUMN_IF_USED | COLUMN_TRUNCATE},
+    {"IN NO QUEUE", COLUMN_IF_USED | COLUMN_EXTRA},
     {"NOTES", COLUMN_IF_USED | COLUMN_TRUNCATE},
 };
 
@@ -30,6 +32,17 @@ static const char *show_others(const json_t *node) {
         if (strcmp(name, "cpus") != 0 && strcmp(name, "memory") != 0)
             list = list_with(list, scratch_format("%s %s", show_use(node, name), name));
     return list;
+}
+
+/* With the unit or user that has most of its memory. */
+static const char *show_without_queue(const json_t *node) {
+    const char *amounts = show_resources(json_member(node, "outside_without_queue"));
+    size_t i;
+    const json_t *holder;
+    json_array_foreach (json_member(node, "outside_holders"), i, holder)
+        if (amounts && !json_member(holder, "queue"))
+            return scratch_format("%s (most: %s)", amounts, show_member(holder, "name"));
+    return amounts;
 }
 
 static const char *show_notes(const json_t *node, bool is_alone) {
@@ -56,6 +69,7 @@ static int run_nodes(const struct invocation *invocation) {
         struct libscols_line *row =
             TABLE_ADD(table, NULL, member_text(node, "name"), member_text(node, "state"),
                       show_use(node, "cpus"), show_use(node, "memory"), show_others(node),
+                      show_resources(json_member(node, "outside")), show_without_queue(node),
                       show_notes(node, json_array_size(nodes) == 1));
         table_color(row, STATE_COLUMN, member_equals(node, "state", "active") ? "green" : "red");
     }

@@ -24,13 +24,19 @@ static void print_summary(const json_t *queue) {
 
 static void print_amounts(const json_t *queue) {
     static const struct column columns[] = {
-        {"RESOURCE", 0},        {"GUARANTEED", COLUMN_RIGHT}, {"CEILING", COLUMN_RIGHT},
-        {"USED", COLUMN_RIGHT}, {"BORROWED", COLUMN_RIGHT},   {"WAITING", COLUMN_RIGHT},
+        {"RESOURCE", 0},
+        {"GUARANTEED", COLUMN_RIGHT},
+        {"CEILING", COLUMN_RIGHT},
+        {"USED", COLUMN_RIGHT},
+        {"BORROWED", COLUMN_RIGHT},
+        {"WAITING", COLUMN_RIGHT},
+        {"OUTSIDE", COLUMN_RIGHT | COLUMN_IF_USED},
     };
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
     AUTO_JSON json_t *names = json_copy(json_member(queue, "ceiling"));
     (void)json_object_update_missing(names, json_member(queue, "used"));
     (void)json_object_update_missing(names, json_member(queue, "waiting"));
+    const json_t *outside = json_member(queue, "outside");
     const char *name;
     const json_t *amount;
     json_object_foreach (names, name, amount) {
@@ -38,7 +44,8 @@ static void print_amounts(const json_t *queue) {
                   show_amount(json_member(queue, "ceiling"), name),
                   show_amount(json_member(queue, "used"), name),
                   show_amount(json_member(queue, "borrowed"), name),
-                  show_amount(json_member(queue, "waiting"), name));
+                  show_amount(json_member(queue, "waiting"), name),
+                  show_resources(outside) ? show_amount(outside, name) : NULL);
     }
     putchar('\n');
     table_print(table);
@@ -117,6 +124,25 @@ static void print_users(const json_t *users, const json_t *queue) {
     table_print(table);
 }
 
+static void print_outside_holders(const json_t *holders, bool is_leaf) {
+    static const struct column columns[] = {
+        {"OUTSIDE", COLUMN_TRUNCATE},
+        {"KIND", 0},
+        {"QUEUE", COLUMN_IF_USED | COLUMN_TRUNCATE},
+        {"USED", COLUMN_TRUNCATE},
+    };
+    AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
+    size_t i;
+    const json_t *holder;
+    json_array_foreach (holders, i, holder) {
+        TABLE_ADD(table, NULL, member_text(holder, "name"), member_text(holder, "kind"),
+                  is_leaf ? NULL : member_text(holder, "queue"),
+                  show_resources(json_member(holder, "used")));
+    }
+    putchar('\n');
+    table_print(table);
+}
+
 static const char *show_due(const json_t *claim) {
     const double left = member_number(claim, "deadline") - (double)now_realtime() / USEC_PER_SEC;
     return member_is_true(claim, "missed") ? "missed" : scratch_format("in %s", show_seconds(left));
@@ -145,6 +171,9 @@ void queue_detail_print(const json_t *detail) {
     print_amounts(queue);
     if (json_array_size(json_member(detail, "users")) > 0)
         print_users(json_member(detail, "users"), queue);
+    if (json_array_size(json_member(detail, "outside_holders")) > 0)
+        print_outside_holders(json_member(detail, "outside_holders"),
+                              member_is_true(queue, "leaf"));
     if (json_array_size(json_member(detail, "claims")) > 0)
         print_claims(json_member(detail, "claims"));
     if (json_member(detail, "settings"))

@@ -16,6 +16,7 @@ enum {
 enum segment {
     SEGMENT_USED,
     SEGMENT_BORROWED,
+    SEGMENT_OUTSIDE,
     SEGMENT_WAITING,
     SEGMENT_IDLE,
     SEGMENT_REST,
@@ -23,8 +24,8 @@ enum segment {
 };
 
 static const char *glyph(enum segment segment) {
-    static const char *const blocks[SEGMENT_COUNT] = {"█", "▒", "»", "─", " "};
-    static const char *const plain[SEGMENT_COUNT] = {"#", "+", ">", "-", " "};
+    static const char *const blocks[SEGMENT_COUNT] = {"█", "▒", "░", "»", "─", " "};
+    static const char *const plain[SEGMENT_COUNT] = {"#", "+", "o", ">", "-", " "};
     return (output_has_unicode() ? blocks : plain)[segment];
 }
 
@@ -50,13 +51,18 @@ static double fraction(const json_t *queue, const char *key, const json_t *total
     return whole > 0 ? member_number(json_member(queue, key), name) / whole : 0;
 }
 
-static const char *dominant_resource(const json_t *queue, const json_t *total) {
+/* What the queue holds, or else what it waits for. */
+static double demand(const json_t *queue, const json_t *total, const char *name) {
     const char *key = show_resources(json_member(queue, "used")) ? "used" : "waiting";
+    return fraction(queue, key, total, name) + fraction(queue, "outside", total, name);
+}
+
+static const char *dominant_resource(const json_t *queue, const json_t *total) {
     const char *dominant = "cpus";
     const char *name;
     const json_t *amount;
     json_object_foreach ((json_t *)total, name, amount)
-        if (fraction(queue, key, total, name) > fraction(queue, key, total, dominant))
+        if (demand(queue, total, name) > demand(queue, total, dominant))
             dominant = name;
     return dominant;
 }
@@ -65,10 +71,12 @@ static const char *show_bar(const json_t *queue, const json_t *total) {
     const int width = prose_width() < WIDE_TERMINAL ? BAR_WIDTH_NARROW : BAR_WIDTH_WIDE;
     const char *name = dominant_resource(queue, total);
     const double used = fraction(queue, "used", total, name);
+    const double held = used + fraction(queue, "outside", total, name);
     const double ends[SEGMENT_COUNT] = {
         [SEGMENT_USED] = used - fraction(queue, "borrowed", total, name),
         [SEGMENT_BORROWED] = used,
-        [SEGMENT_WAITING] = used + fraction(queue, "waiting", total, name),
+        [SEGMENT_OUTSIDE] = held,
+        [SEGMENT_WAITING] = held + fraction(queue, "waiting", total, name),
         [SEGMENT_IDLE] = fraction(queue, "guaranteed", total, name),
         [SEGMENT_REST] = 1,
     };
@@ -121,6 +129,8 @@ static struct row describe(const json_t *queue, const char *label, const json_t 
             scratch_format("%s/%s", show_amount(json_member(queue, "used"), name),
                            show_amount(json_member(queue, "guaranteed"), name)));
     }
+    put(&row, "OUTSIDE", COLUMN_EXTRA | COLUMN_IF_USED,
+        show_resources(json_member(queue, "outside")));
     put(&row, "LEFT IN TMPFS", COLUMN_RIGHT | COLUMN_EXTRA | COLUMN_IF_USED,
         member_integer(queue, "leftover_memory") > 0 ? member_size(queue, "leftover_memory")
                                                      : NULL);
@@ -149,6 +159,7 @@ void queue_tree_print(const json_t *queues, const json_t *nodes) {
     AUTO_FREE struct libscols_line **lines =
         must(calloc(json_array_size(queues) + 1, sizeof(struct libscols_line *)));
     const bool is_terminal = isatty(STDOUT_FILENO);
+    const char *outside_key = "";
     size_t i;
     const json_t *queue;
     json_array_foreach (queues, i, queue) {
@@ -158,12 +169,14 @@ void queue_tree_print(const json_t *queues, const json_t *nodes) {
         const struct row row = describe(queue, parent ? strrchr(path, '.') + 1 : path, total);
         lines[i] = table_add(table, parent, row.cells, row.count);
         table_color(lines[i], BAR_COLUMN, bar_color(queue));
+        if (show_resources(json_member(queue, "outside")))
+            outside_key = scratch_format("%s outside  ", glyph(SEGMENT_OUTSIDE));
     }
     table_print(table);
     if (is_terminal)
-        print_wrapped(
-            scratch_format("%s used  %s borrowed  %s waiting  %s idle share  a/b: used/guaranteed",
-                           glyph(SEGMENT_USED), glyph(SEGMENT_BORROWED), glyph(SEGMENT_WAITING),
-                           glyph(SEGMENT_IDLE)),
-            0, prose_width());
+        print_wrapped(scratch_format(
+                          "%s used  %s borrowed  %s%s waiting  %s idle share  a/b: used/guaranteed",
+                          glyph(SEGMENT_USED), glyph(SEGMENT_BORROWED), outside_key,
+                          glyph(SEGMENT_WAITING), glyph(SEGMENT_IDLE)),
+                      0, prose_width());
 }

@@ -87,7 +87,8 @@ const struct verb verb_queues = {
     .summary = "Show who is guaranteed what, and who has it",
     .description = "A full bar is all the machines, in the resource that the queue uses most of. "
                    "RUN and WAIT count tasks.\n"
-                   "For one queue it shows the settings, the active users and the open claims.",
+                   "For one queue it shows the settings, the active users, who holds its outside "
+                   "use, and the open claims.",
     .example = "capsched queues --watch\n"
                "capsched queues research.vision",
     .options = {options},

@@ -1,6 +1,8 @@
-/* Sums attempts by user and queue. An account is the JSON object that --json prints for it. */
+/* Sums attempts and outside use by user and queue. An account is the JSON object that --json prints
+ * for it. */
 #include "base/text.h"
 #include "cli/client/history-query.h"
+#include "cli/client/queue-name.h"
 #include "cli/format/csv.h"
 #include "cli/format/output.h"
 #include "cli/format/table.h"
@@ -24,18 +26,23 @@ static void count(json_t *object, const char *key) {
     (void)json_object_set_new(object, key, json_integer(member_integer(object, key) + 1));
 }
 
-static json_t *account_for(struct totals *totals, const json_t *job, const json_t *attempt) {
-    const json_t *queue = totals->by_queue ? json_member(attempt, "queue") : NULL;
-    const json_t *user = totals->by_user ? json_member(job, "user") : NULL;
-    const char *key = scratch_format("%s %s", or_else(json_string_value(queue), ""),
-                                     or_else(json_string_value(user), ""));
+/* `whose` has the user, or the unit. */
+static json_t *account_for(struct totals *totals, const json_t *whose, const json_t *where) {
+    const json_t *queue = totals->by_queue ? json_member(where, "queue") : NULL;
+    const json_t *user = totals->by_user ? json_member(whose, "user") : NULL;
+    const json_t *unit = totals->by_user ? json_member(whose, "unit") : NULL;
+    const char *key =
+        scratch_format("%s %s %s", or_else(json_string_value(queue), ""),
+                       or_else(json_string_value(user), ""), or_else(json_string_value(unit), ""));
     if (!json_object_get(totals->accounts, key))
         (void)json_object_set_new(
             totals->accounts, key,
-            json_pack("{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i}", "queue", queue,
-                      "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0, "memory", 0.0,
-                      "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds", 0.0,
-                      "deadlines_met", 0, "deadlines_missed", 0));
+            json_pack(
+                "{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i, s:O?, s:{s:f, s:f}}",
+                "queue", queue, "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0,
+                "memory", 0.0, "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds", 0.0,
+                "deadlines_met", 0, "deadlines_missed", 0, "unit", unit, "outside_seconds", "cpus",
+                0.0, "memory", 0.0));
     return json_object_get(totals->accounts, key);
 }
 
@@ -66,6 +73,43 @@ static void add_attempt(const json_t *job, UNUSED const json_t *task, json_t *at
               member_number(attempt, "deadline_margin") < 0 ? "deadlines_missed" : "deadlines_met");
 }
 
+static void add_outside_use(struct totals *totals, const json_t *use) {
+    json_t *sums = json_member(account_for(totals, use, use), "outside_seconds");
+    const char *name;
+    const json_t *amount;
+    json_object_foreach (json_member(use, "seconds"), name, amount)
+        if (json_number_value(amount) > 0)
+            add_real(sums, name, json_number_value(amount));
+}
+
+/* Returns an exit status. */
+static int fetch_outside_use(const struct invocation *invocation, struct totals *totals) {
+    if (option_given(invocation, "state") || option_given(invocation, "name"))
+        return 0;
+    AUTO_CLIENT struct client client = client_for(invocation);
+    const char *queue = option_value(invocation, "queue");
+    const char *error_text = NULL;
+    const char *path = queue ? queue_name_resolve(&client, queue, &error_text) : NULL;
+    if (queue && !path && !error_text)
+        return EXIT_FAILURE;
+    AUTO_JSON json_t *answer = NULL;
+    const int r = client_call_quietly(
+        &client, "GetOutsideUsage",
+        json_pack("{s:o, s:o, s:f}", "user", json_from_bytes(filter_user(invocation)), "queue",
+                  json_from_bytes(or_else(path, queue)), "since", totals->since),
+        &answer);
+    /* A cluster's leader may be of a release that counts none. */
+    if (r == -EREMOTE && member_equals(client.error, "error", "org.varlink.service.MethodNotFound"))
+        return 0;
+    if (r < 0)
+        return client_report(&client, r);
+    size_t i;
+    const json_t *use;
+    json_array_foreach (json_member(answer, "usage"), i, use)
+        add_outside_use(totals, use);
+    return 0;
+}
+
 static int compare_keys(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -90,6 +134,11 @@ static void add_hours(json_t *account) {
     add_real(account, "cpu_hours", member_number(booked, "cpus") / SECONDS_PER_HOUR);
     add_real(account, "memory_gib_hours", member_number(booked, "memory") / GIB / SECONDS_PER_HOUR);
     add_real(account, "gpu_hours", member_number(booked, "gpu") / SECONDS_PER_HOUR);
+    const json_t *outside = json_member(account, "outside_seconds");
+    add_real(account, "outside_cpu_hours", member_number(outside, "cpus") / SECONDS_PER_HOUR);
+    add_real(account, "outside_memory_gib_hours",
+             member_number(outside, "memory") / GIB / SECONDS_PER_HOUR);
+    add_real(account, "outside_gpu_hours", member_number(outside, "gpu") / SECONDS_PER_HOUR);
     add_real(account, "lost_cpu_hours",
              member_number(account, "lost_cpu_seconds") / SECONDS_PER_HOUR);
     if (json_member(account, "cpu_seconds"))
@@ -110,6 +159,10 @@ static void print_as_csv(const json_t *accounts) {
         "lost_cpu_hours",
         "deadlines_met",
         "deadlines_missed",
+        "unit",
+        "outside_cpu_hours",
+        "outside_memory_gib_hours",
+        "outside_gpu_hours",
         NULL,
     };
     csv_print_heading(keys);
@@ -126,6 +179,10 @@ static const char *show_hours(const json_t *account, const char *key) {
     return hours <= 0 ? "0" : hours < 0.005 ? "<0.01" : scratch_format("%.2f", hours);
 }
 
+static const char *show_hours_if_any(const json_t *account, const char *key) {
+    return member_number(account, key) > 0 ? show_hours(account, key) : NULL;
+}
+
 static void print_as_table(const json_t *accounts) {
     static const struct column columns[] = {
         {"QUEUE", COLUMN_IF_USED | COLUMN_TRUNCATE},
@@ -135,6 +192,9 @@ static void print_as_table(const json_t *accounts) {
         {"GIB-H", COLUMN_RIGHT},
         {"GPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
         {"LOST CPU-H", COLUMN_RIGHT},
+        {"OUTSIDE CPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
+        {"OUTSIDE GIB-H", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
+        {"OUTSIDE GPU-H", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
         {"MET", COLUMN_RIGHT | COLUMN_EXTRA},
         {"MISSED", COLUMN_RIGHT | COLUMN_EXTRA},
         {"RECLAIMED", COLUMN_RIGHT | COLUMN_EXTRA},
@@ -145,14 +205,16 @@ static void print_as_table(const json_t *accounts) {
     json_t *account;
     json_array_foreach (accounts, i, account) {
         add_hours(account);
-        TABLE_ADD(table, NULL, member_text(account, "queue"), member_text(account, "user"),
-                  member_text(account, "attempts"), show_hours(account, "cpu_hours"),
-                  show_hours(account, "memory_gib_hours"),
-                  member_number(account, "gpu_hours") > 0 ? show_hours(account, "gpu_hours") : NULL,
-                  show_hours(account, "lost_cpu_hours"), member_text(account, "deadlines_met"),
-                  member_text(account, "deadlines_missed"),
-                  member_text(account, "reclaimed_attempts"),
-                  show_hours(account, "used_cpu_hours"));
+        TABLE_ADD(
+            table, NULL, member_text(account, "queue"),
+            or_else(member_text(account, "user"), member_text(account, "unit")),
+            member_text(account, "attempts"), show_hours(account, "cpu_hours"),
+            show_hours(account, "memory_gib_hours"), show_hours_if_any(account, "gpu_hours"),
+            show_hours(account, "lost_cpu_hours"), show_hours_if_any(account, "outside_cpu_hours"),
+            show_hours_if_any(account, "outside_memory_gib_hours"),
+            show_hours_if_any(account, "outside_gpu_hours"), member_text(account, "deadlines_met"),
+            member_text(account, "deadlines_missed"), member_text(account, "reclaimed_attempts"),
+            show_hours(account, "used_cpu_hours"));
     }
     table_print_or(table, "No task ran in that time.");
 }
@@ -170,6 +232,8 @@ static int run_usage(const struct invocation *invocation) {
     int status = history_query_parse(invocation, &totals.since);
     if (status == 0)
         status = history_query_visit_attempts(invocation, totals.since, add_attempt, &totals);
+    if (status == 0)
+        status = fetch_outside_use(invocation, &totals);
     if (status != 0)
         return status;
     AUTO_JSON json_t *sorted = sorted_accounts(accounts);
@@ -192,7 +256,8 @@ const struct verb verb_usage = {
         "Hours are what was booked times how long, but for USED CPU-H. LOST CPU-H is the "
         "part that went to attempts which were reclaimed. MET and MISSED count the "
         "deadlines of tasks that had capacity reclaimed for them. An attempt that began "
-        "before --since counts in proportion.",
+        "before --since counts in proportion. OUTSIDE is what was measured of logins and units "
+        "outside capsched; --state and --name leave it out.",
     .example = "capsched usage --since 30d --by queue\n"
                "capsched usage --since 2030-01-01 --csv",
     .options = {options, history_query_options, filter_options},

@@ -27,6 +27,7 @@ CREATE TABLE claims (  job INTEGER, task INTEGER, due INTEGER NOT NULL, boot TEX
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 INSERT INTO settings VALUES('announced starts','7908860810688008130');
 INSERT INTO settings VALUES('drain','no');
+CREATE TABLE outside_use (  started INTEGER, is_unit INTEGER, name TEXT, queue TEXT, ended INTEGER NOT NULL,  cpu_time INTEGER NOT NULL, memory_kib_seconds INTEGER NOT NULL, gpu_time INTEGER NOT NULL,  PRIMARY KEY (started, is_unit, name, queue)) WITHOUT ROWID;
 CREATE INDEX jobs_by_end ON jobs (ended);
 CREATE INDEX attempts_running ON attempts (job) WHERE ended IS NULL;
 CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;
