@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -95,3 +96,65 @@ def lost_at_logout(service: Service, user: User, upgrade: Optional[Callable[[], 
     (service.work / "logged-out").write_text("")
     environment, lost = map(json.loads, wait_for_lines(service.work / "out", 2))
     return lost, environment
+
+
+# Takes memory, says its PID, and then spins or sleeps.
+HOLDER = """
+import os, signal, sys
+held = b"x" * (int(sys.argv[1]) << 20)
+print(os.getpid(), flush=True)
+while sys.argv[2] == "spin":
+    pass
+signal.pause()
+"""
+
+
+def holder_command(mebibytes: int = 0, spins: bool = False) -> list[str]:
+    return ["python3", "-ISc", HOLDER, str(mebibytes), "spin" if spins else "sleep"]
+
+
+class Logins(contextlib.ExitStack):
+    """Shells over ssh, one for each user. Closing this ends all that those users run."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__()
+        self._key = directory / "logins-key"
+        self._shells: dict[str, subprocess.Popen] = {}
+        output_of("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self._key)
+        systemctl("start", "ssh.service")
+        self.callback(systemctl, "stop", "ssh.service")
+
+    def _log_in(self, user: User) -> subprocess.Popen:
+        home = Path(f"/home/{user.name}/.ssh")
+        home.mkdir(exist_ok=True)
+        self.callback(shutil.rmtree, home, ignore_errors=True)
+        shutil.copy(f"{self._key}.pub", home / "authorized_keys")
+        self.callback(self.log_out, user)
+        return subprocess.Popen(
+            ["ssh", "-q", "-i", self._key, "-o", "StrictHostKeyChecking=no",
+             "-o", "UserKnownHostsFile=/dev/null", "-o", "KexAlgorithms=curve25519-sha256",
+             f"{user.name}@127.0.0.1", "sh"],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+
+    def run(self, user: User, command: str) -> str:
+        """The command must print one line, which is returned."""
+        if user.name not in self._shells:
+            self._shells[user.name] = self._log_in(user)
+        shell = self._shells[user.name]
+        assert shell.stdin and shell.stdout
+        shell.stdin.write(command + "\n")
+        return shell.stdout.readline().strip()
+
+    def hold(self, user: User, mebibytes: int = 0, spins: bool = False) -> int:
+        """Starts a process, and returns its PID once it has the memory."""
+        return int(self.run(user, shlex.join(holder_command(mebibytes, spins)) + " &"))
+
+    def log_out(self, user: User) -> None:
+        if not (shell := self._shells.pop(user.name, None)):
+            return
+        systemctl("kill", "--signal=KILL", f"user-{user.uid}.slice", check=False)
+        subprocess.run(["loginctl", "terminate-user", user.name])
+        shell.kill()
+        shell.communicate()
+        wait_until(lambda: user.name not in list_users(), "logind to clear up")
+        systemctl("reset-failed")
