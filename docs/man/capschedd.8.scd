@@ -7,7 +7,7 @@ capschedd - the capsched agent
 # SYNOPSIS
 
 *capschedd* [*--config* _FILE_] [*--state-dir* _DIR_] [*--socket* _PATH_] [*--check*]
-[*--clean-up*]
+\[*--clean-up*]
 
 # DESCRIPTION
 
