@@ -1,5 +1,6 @@
 /* Why: the scheduling core's own reason for a job's wait, or what keeps the job from the core. */
 #include "agent/api/access.h"
+#include "agent/api/outside-holders.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
 #include "agent/controller/obstacle.h"
@@ -174,14 +175,44 @@ static void add_holders(struct answer *answer, const struct sched_why *why) {
             format_size(why->leftover_bytes).text);
 }
 
+static bool has_booked_outside_use(const struct controller *controller, int resource) {
+    LIST_FOREACH (const struct host, host, controller_hosts(controller), link) {
+        struct sched_node_report node;
+        sched_report_node(host->scheduled, &node);
+        if (node.outside_booked.amount[resource] > 0)
+            return true;
+    }
+    return false;
+}
+
+/* Any resource may be the one that has used the guarantee up, not only the one that is short. */
+static void say_outside_use_of_guarantee(struct answer *answer, const struct sched_why *why) {
+    const struct resource_names *names = controller_resource_names(answer->controller);
+    AUTO(holder_totals) struct holder_totals holders = {0};
+    if (holder_totals_gather(answer->controller, NULL, why->queue, &holders) < 0)
+        json_decref(MOVE(answer->object));
+    for (int r = 0; holders.count > 0 && r < names->count; r++) {
+        holder_totals_sort(&holders, r);
+        int64_t sum = 0;
+        for (size_t i = 0; i < holders.count; i++)
+            sum += holders.all[i].used.amount[r];
+        if (sum > 0 && has_booked_outside_use(answer->controller, r))
+            say(answer, "Outside use of %s counts toward that guarantee, and %s has %s of it.",
+                format_resource(names, r, sum).text, holders.all[0].name,
+                format_amount(r, holders.all[0].used.amount[r]).text);
+    }
+}
+
 static void add_claim(struct answer *answer, const struct sched_why *why) {
     if (why->has_reservation)
         say(answer, "It is first in line, and what comes free is reserved for it.");
     if (why->claim_due == USEC_NEVER) {
-        if (why->reason == WAIT_RESOURCES || why->reason == WAIT_OUTSIDE)
+        if (why->reason == WAIT_RESOURCES || why->reason == WAIT_OUTSIDE) {
             say(answer,
                 "It has no deadline, because its queue's guarantee is used up or too small for it. "
                 "It starts when there is room to borrow, or when the queue's own tasks end.");
+            say_outside_use_of_guarantee(answer, why);
+        }
         return;
     }
     const usec_t remaining = why->claim_due - now_monotonic();
@@ -266,6 +297,8 @@ static void explain_decision(struct answer *answer, const struct job *job,
     if (why->outside > 0 && (why->reason == WAIT_GUARANTEE || why->reason == WAIT_CEILING))
         say(answer, "Outside use takes up %s of that limit.",
             amount(answer, why, why->outside).text);
+    else if (why->reason == WAIT_GUARANTEE)
+        say_outside_use_of_guarantee(answer, why);
     add_holders(answer, why);
     add_claim(answer, why);
     advise_on_outside_use(answer, why, job);

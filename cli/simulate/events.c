@@ -57,6 +57,26 @@ json_t *event_of_run(const struct player *player, const char *name, const struct
     return event;
 }
 
+json_t *event_of_use(const struct player *player, const char *name, const struct played_use *use) {
+    if (!player->options.print_events)
+        return NULL;
+    const struct workload_use *source = use->source;
+    const struct json_field fields[] = {
+        {"at", json_from_usec(player->now)},
+        {"event", json_string(name)},
+        {"job", json_null()},
+        {"task", json_null()},
+        {"queue", json_from_bytes(use->queue ? use->queue->path : NULL)},
+        {"user", json_from_bytes(source->is_unit ? NULL : source->name)},
+        {"unit", json_from_bytes(source->is_unit ? source->name : NULL)},
+        {"node", json_from_bytes(use->node_name)},
+        {"cpus", json_from_milli(source->cpus_milli)},
+        {"mem", json_integer(source->memory_bytes)},
+        {"gpus", json_integer(source->n_gpus)},
+    };
+    return must(JSON_FROM_FIELDS(fields));
+}
+
 void event_print(json_t *event) {
     if (!event)
         return;

@@ -4,11 +4,6 @@
 #include "cli/simulate/player.h"
 #include "model/requeue.h"
 
-static struct queue_summary *find_queue(const struct player *player, const char *path) {
-    const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
-    return position ? &player->summary->queues[json_integer_value(position)] : NULL;
-}
-
 static void admit(const struct player *player, const struct workload_job *source, const char *queue,
                   struct sched_job_spec *ret_spec, struct sched_admission *ret_admission) {
     *ret_spec = (struct sched_job_spec){
@@ -84,7 +79,7 @@ void play_job_submit(struct player *player, struct played_job *job) {
     admit(player, job->source, job->source->queue, &spec, &admission);
     if (admission.verdict == ADMIT_NO_SUCH_QUEUE && player->workload->format == WORKLOAD_SWF)
         admit(player, job->source, "default", &spec, &admission);
-    job->queue = find_queue(player, spec.queue);
+    job->queue = play_find_queue(player, spec.queue);
     if (job->queue)
         job->queue->n_jobs++;
     if (admission.verdict != ADMIT_OK) {

@@ -1,8 +1,10 @@
-/* JSON Lines: a node, a submission, a finish or a cancellation on each. */
+/* JSON Lines: a node, a submission, a finish, a cancellation or outside use on each. */
 #include "base/array.h"
 #include "base/spelling.h"
 #include "cli/format/output.h"
 #include "cli/simulate/members.h"
+
+#include <string.h>
 
 static bool read_amounts(const struct members *members, struct resources *ret) {
     return member_resources(members, "resources", ret) &&
@@ -91,6 +93,29 @@ static bool read_ending(const struct members *members, usec_t at, const char *na
     return true;
 }
 
+static bool read_outside(const struct members *members, usec_t at, const char *name) {
+    struct workload_use *use = workload_add_use(members->workload, at, name);
+    const char *queue = NULL;
+    const char *node = NULL;
+    usec_t runtime = USEC_NEVER;
+    if (!member_boolean(members, "unit", &use->is_unit) || !member_name(members, "queue", &queue) ||
+        !read_names(members, "groups", &use->groups) || !member_name(members, "node", &node) ||
+        !member_duration(members, "runtime", &runtime) ||
+        !member_amount(members, "cpus", RESOURCE_CPUS, &use->cpus_milli) ||
+        !member_amount(members, "mem", RESOURCE_MEMORY, &use->memory_bytes) ||
+        !member_integer(members, "gpus", 0, DEVICES_MAX, &use->n_gpus))
+        return false;
+    use->queue = queue ? must(strdup(queue)) : NULL;
+    use->node = node ? must(strdup(node)) : NULL;
+    use->ends = usec_add(at, runtime);
+    if (runtime == 0)
+        return workload_fail(members->workload,
+                             "runtime must be more than 0; leave it out for use that never ends");
+    return use->cpus_milli > 0 || use->memory_bytes > 0 || use->n_gpus > 0 ||
+           workload_fail(members->workload,
+                         "outside use needs cpus, mem or gpus, as in \"cpus\":2,\"mem\":\"4G\"");
+}
+
 #define KEYS(...) ((const char *const[]){__VA_ARGS__, "at", NULL})
 
 static const struct line_kind {
@@ -101,6 +126,8 @@ static const struct line_kind {
           "resources", "runtime", "time", "priority", "no_preempt", "on_reclaim", "exclusive",
           "after", "after_any"),
      read_submit},
+    {KEYS("outside", "unit", "queue", "groups", "node", "runtime", "cpus", "mem", "gpus"),
+     read_outside},
     {KEYS("node", "cpus", "mem", "vmem", "resources"), read_node},
     {KEYS("finish"), read_ending},
     {KEYS("cancel"), read_ending},
@@ -112,7 +139,8 @@ static bool check_keys(struct workload *workload, json_t *object, const char *co
         if (strings_contain((char *const *)keys, key))
             continue;
         const char *nearest = spelling_nearest(key, keys);
-        return workload_fail(workload, "a %s line has no member '%.80s'%s", keys[0], key,
+        return workload_fail(workload, "%s %s line has no member '%.80s'%s",
+                             keys[0][0] == 'o' ? "an" : "a", keys[0], key,
                              nearest ? scratch_format("; did you mean '%s'?", nearest) : "");
     }
     return true;
@@ -124,7 +152,8 @@ static bool read_object(struct workload *workload, json_t *object) {
         kind++;
     if (kind == line_kinds + ARRAY_SIZE(line_kinds))
         return workload_fail(
-            workload, "a line must be an object with one of node, submit, finish and cancel");
+            workload,
+            "a line must be an object with one of node, submit, finish, cancel and outside");
 
     const struct members members = {workload, object};
     const char *name = NULL;
@@ -155,5 +184,8 @@ bool workload_read_lines(struct workload *workload, char *text) {
         if (!is_valid)
             return false;
     }
+    for (size_t i = 0; i < workload->n_uses; i++)
+        if (workload->uses[i].ends != USEC_NEVER)
+            workload_add_step(workload, workload->uses[i].ends, STEP_OUTSIDE_END, i);
     return true;
 }

@@ -1,5 +1,5 @@
 /* Private to cli/simulate/. replay.c has the clock and the core's actions, jobs.c submits, runs and
- * ends jobs, and events.c has what --events prints. */
+ * ends jobs, outside.c does so for outside use, and events.c has what --events prints. */
 #pragma once
 
 #include "base/json.h"
@@ -38,6 +38,18 @@ struct played_run {
     usec_t ends;
 };
 
+struct played_use {
+    const struct workload_use *source;
+    struct queue_summary *queue; /* NULL for none */
+    char *node_name;
+    struct sched_node *node;
+    struct list link;
+    device_mask_t gpus;
+    usec_t started;
+    bool is_running;
+    bool is_warned;
+};
+
 struct player {
     const struct workload *workload;
     const struct policy *policy;
@@ -46,14 +58,36 @@ struct player {
     struct sched *sched;
     usec_t now;
     json_t *queue_positions; /* by path */
-    json_t *node_cpus;       /* by name */
+    json_t *node_positions;  /* by name */
+    struct sched_node **nodes;
     int64_t cpus_milli;
     struct played_job *jobs; /* as the workload has them */
     job_id_t last_id;
     struct list ended_jobs;
-    struct tree endings; /* the runs that are not suspended */
+    struct tree endings;         /* the runs that are not suspended */
+    struct played_use *all_uses; /* as the workload has them */
+    struct list uses;            /* those that are running */
     bool has_noted_rejection;
 };
+
+/* replay.c. The first two give NULL if there is none. */
+struct queue_summary *play_find_queue(const struct player *player, const char *path);
+struct sched_node *play_find_node(const struct player *player, const char *name);
+/* Whether a node with this many GPUs has them as devices. */
+bool play_is_devices(int64_t gpus_milli);
+
+/* outside.c */
+/* Finds each one's queue and node. False after printing which line is at fault. */
+bool play_uses_prepare(struct player *player, const struct node_config *configured);
+void play_use_start(struct player *player, struct played_use *use);
+void play_use_end(struct player *player, struct played_use *use);
+/* Counts and frees it at the end of the replay. */
+void play_use_abandon(struct player *player, struct played_use *use);
+/* After the core's orders have changed. */
+void play_uses_warn(struct player *player);
+/* Ends the largest that an order is due for. False if there is none. */
+bool play_uses_reclaim_one(struct player *player);
+usec_t play_uses_next_reclaim(const struct player *player);
 
 /* jobs.c */
 void play_job_submit(struct player *player, struct played_job *job);
@@ -79,6 +113,7 @@ json_t *event_of_job(const struct player *player, const char *name, const struct
 json_t *event_of_task(const struct player *player, const char *name, const struct played_job *job,
                       uint32_t task, const struct sched_node *node);
 json_t *event_of_run(const struct player *player, const char *name, const struct played_run *run);
+json_t *event_of_use(const struct player *player, const char *name, const struct played_use *use);
 void event_add_text(json_t *event, const char *key, const char *text);
 void event_add_seconds(json_t *event, const char *key, usec_t usec);
 void event_add_claimant(json_t *event, const struct sched_claimant *claimant);

@@ -4,12 +4,34 @@
 #include "cli/format/output.h"
 #include "cli/simulate/player.h"
 
+struct queue_summary *play_find_queue(const struct player *player, const char *path) {
+    const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
+    return position ? &player->summary->queues[json_integer_value(position)] : NULL;
+}
+
+struct sched_node *play_find_node(const struct player *player, const char *name) {
+    const json_t *position = json_object_get(player->node_positions, name);
+    return position ? player->nodes[json_integer_value(position)] : NULL;
+}
+
+bool play_is_devices(int64_t gpus_milli) {
+    return gpus_milli % MILLI == 0 && gpus_milli <= DEVICES_MAX * MILLI;
+}
+
 static void put_node(struct player *player, const struct sched_node_spec *spec) {
-    struct sched_node *node;
+    struct sched_node *node = play_find_node(player, spec->name);
+    struct sched_node_report before = {0};
+    if (node)
+        sched_report_node(node, &before);
+    player->cpus_milli +=
+        spec->capacity.amount[RESOURCE_CPUS] - before.capacity.amount[RESOURCE_CPUS];
     must_succeed(sched_node_put(player->sched, spec, &node));
-    const int64_t cpus = spec->capacity.amount[RESOURCE_CPUS];
-    player->cpus_milli += cpus - json_integer_value(json_object_get(player->node_cpus, spec->name));
-    (void)json_object_set_new_nocheck(player->node_cpus, spec->name, json_integer(cpus));
+    if (before.name)
+        return;
+    const size_t position = json_object_size(player->node_positions);
+    player->nodes[position] = node;
+    (void)json_object_set_new_nocheck(player->node_positions, spec->name,
+                                      json_integer((json_int_t)position));
 }
 
 static void put_configured_node(struct player *player, const struct node_config *node) {
@@ -23,8 +45,7 @@ static void put_workload_node(struct player *player, const struct workload_node 
     struct sched_node_spec spec = {.name = node->name, .capacity = node->capacity};
     const int gpu = resource_find(&player->policy->resource_names, "gpu");
     if (gpu >= 0)
-        spec.is_devices[gpu] = spec.capacity.amount[gpu] % MILLI == 0 &&
-                               spec.capacity.amount[gpu] <= DEVICES_MAX * MILLI;
+        spec.is_devices[gpu] = play_is_devices(spec.capacity.amount[gpu]);
     put_node(player, &spec);
 }
 
@@ -32,6 +53,12 @@ static void apply_step(struct player *player, const struct step *step) {
     switch (step->kind) {
     case STEP_NODE:
         put_workload_node(player, &player->workload->nodes[step->subject]);
+        break;
+    case STEP_OUTSIDE_START:
+        play_use_start(player, &player->all_uses[step->subject]);
+        break;
+    case STEP_OUTSIDE_END:
+        play_use_end(player, &player->all_uses[step->subject]);
         break;
     case STEP_SUBMIT:
         play_job_submit(player, &player->jobs[step->subject]);
@@ -80,6 +107,10 @@ static void apply_action(struct player *player, const struct sched_action *actio
         break;
     case SCHED_MISS:
         job->queue->n_deadlines_missed++;
+        job->queue->outside.n_deadlines_missed += action->is_for_outside;
+        break;
+    case SCHED_RECLAIM_OUTSIDE:
+        play_uses_warn(player);
         break;
     case SCHED_RESERVE:
         event_print(event_of_task(player, "reserve", job, action->task, action->node));
@@ -103,6 +134,8 @@ static void play_moment(struct player *player, size_t *next_step) {
 
     for (;;) {
         play_jobs_settle(player);
+        if (play_uses_reclaim_one(player))
+            continue;
         struct sched_action action;
         const int r = sched_next_action(player->sched, player->now, &action);
         must_succeed(r);
@@ -113,7 +146,7 @@ static void play_moment(struct player *player, size_t *next_step) {
 }
 
 static usec_t next_moment(const struct player *player, size_t next_step) {
-    const usec_t wakeup = sched_wakeup(player->sched);
+    const usec_t wakeup = MIN(sched_wakeup(player->sched), play_uses_next_reclaim(player));
     usec_t next = MAX(wakeup, player->now + 1);
     const struct played_run *run = next_to_end(player);
     if (run)
@@ -139,7 +172,8 @@ static void play(struct player *player) {
         scratch_release(mark);
         next = next_moment(player, next_step);
     }
-    if (player->options.until != USEC_NEVER && (next != USEC_NEVER || next_to_end(player)))
+    if (player->options.until != USEC_NEVER &&
+        (next != USEC_NEVER || next_to_end(player) || !list_is_empty(&player->uses)))
         advance(player, player->options.until);
     player->summary->ended = player->now;
 }
@@ -158,7 +192,9 @@ static void fit_policy(struct policy *policy, enum workload_format format) {
 static void list_leaves(struct player *player) {
     const struct policy *policy = player->policy;
     struct queue_summary *queues = must(calloc(policy->n_queues, sizeof(*queues)));
-    *player->summary = (struct summary){.queues = queues, .n_queues = policy->n_queues};
+    *player->summary = (struct summary){.queues = queues,
+                                        .n_queues = policy->n_queues,
+                                        .has_outside_use = player->workload->n_uses > 0};
     for (size_t i = 0; i < policy->n_queues; i++) {
         queues[i].path = policy->queues[i].path;
         if (policy->queues[i].parent != QUEUE_NO_PARENT)
@@ -170,7 +206,7 @@ static void list_leaves(struct player *player) {
                                       json_integer((json_int_t)i));
 }
 
-void replay(struct config *config, const struct workload *workload, struct replay_options options,
+bool replay(struct config *config, const struct workload *workload, struct replay_options options,
             struct summary *ret_summary) {
     fit_policy(&config->policy, workload->format);
     struct player player = {
@@ -179,10 +215,13 @@ void replay(struct config *config, const struct workload *workload, struct repla
         .options = options,
         .summary = ret_summary,
         .queue_positions = json_object(),
-        .node_cpus = json_object(),
+        .node_positions = json_object(),
+        .nodes = must(calloc(workload->n_nodes + 1, sizeof(struct sched_node *))),
+        .all_uses = must(calloc(workload->n_uses + 1, sizeof(struct played_use))),
         .jobs = must(calloc(workload->n_jobs + 1, sizeof(struct played_job))),
     };
     list_init(&player.ended_jobs);
+    list_init(&player.uses);
     list_leaves(&player);
     for (size_t i = 0; i < workload->n_jobs; i++) {
         player.jobs[i].source = workload->jobs[i];
@@ -192,12 +231,19 @@ void replay(struct config *config, const struct workload *workload, struct repla
     if (workload->n_nodes == 0)
         put_configured_node(&player, &config->node);
 
-    play(&player);
+    const bool is_valid = play_uses_prepare(&player, &config->node);
+    if (is_valid)
+        play(&player);
 
+    for (size_t i = 0; i < workload->n_uses; i++)
+        play_use_abandon(&player, &player.all_uses[i]);
     for (size_t i = 0; i < workload->n_jobs; i++)
         play_job_abandon(&player, &player.jobs[i]);
     sched_free(player.sched);
     free(player.jobs);
     json_decref(player.queue_positions);
-    json_decref(player.node_cpus);
+    json_decref(player.node_positions);
+    free(player.nodes);
+    free(player.all_uses);
+    return is_valid;
 }

@@ -8,9 +8,10 @@
 struct replay_options {
     usec_t until; /* USEC_NEVER to go on until nothing more can happen */
     bool print_events;
+    const char *file_name; /* the workload's, for errors */
 };
 
 /* Takes out of `config` the settings that the workload's format has no data for. The summary
- * borrows from it. */
-void replay(struct config *config, const struct workload *workload, struct replay_options options,
+ * borrows from it. False after printing why the workload does not fit the configuration. */
+bool replay(struct config *config, const struct workload *workload, struct replay_options options,
             struct summary *ret_summary);

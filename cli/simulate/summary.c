@@ -43,7 +43,8 @@ static struct waits summarize_waits(struct queue_summary *queue) {
 /* The caller frees the waits. */
 static struct queue_summary add_up(const struct summary *summary) {
     struct queue_summary total = {.n_jobs = summary->n_without_queue,
-                                  .n_rejected = summary->n_without_queue};
+                                  .n_rejected = summary->n_without_queue,
+                                  .outside = summary->outside_without_queue};
     for (size_t i = 0; i < summary->n_queues; i++) {
         const struct queue_summary *queue = &summary->queues[i];
         total.n_jobs += queue->n_jobs;
@@ -56,6 +57,11 @@ static struct queue_summary add_up(const struct summary *summary) {
         total.n_deadlines_missed += queue->n_deadlines_missed;
         total.cpu_seconds += queue->cpu_seconds;
         total.lost_cpu_seconds += queue->lost_cpu_seconds;
+        total.outside.cpu_seconds += queue->outside.cpu_seconds;
+        total.outside.memory_byte_seconds += queue->outside.memory_byte_seconds;
+        total.outside.gpu_seconds += queue->outside.gpu_seconds;
+        total.outside.n_reclaimed += queue->outside.n_reclaimed;
+        total.outside.n_deadlines_missed += queue->outside.n_deadlines_missed;
         must_succeed(
             ARRAY_RESERVE(total.waits, total.waits_capacity, total.n_waits + queue->n_waits));
         for (size_t j = 0; j < queue->n_waits; j++)
@@ -76,6 +82,13 @@ static double use_percent(const struct summary *summary, const struct queue_summ
 
 static json_t *json_from_count(uint64_t count) {
     return json_integer((json_int_t)count);
+}
+
+static json_t *describe_outside(const struct outside_summary *outside) {
+    return json_pack("{s{sf sf sf} so so}", "seconds", "cpus", outside->cpu_seconds, "memory",
+                     outside->memory_byte_seconds, "gpu", outside->gpu_seconds, "reclaimed",
+                     json_from_count(outside->n_reclaimed), "deadlines_missed",
+                     json_from_count(outside->n_deadlines_missed));
 }
 
 static json_t *describe(const struct summary *summary, struct queue_summary *queue) {
@@ -102,6 +115,7 @@ static json_t *describe(const struct summary *summary, struct queue_summary *que
         {"observed_reclaims", json_from_count(queue->n_observed)},
         {"lost_cpu_seconds", json_real(queue->lost_cpu_seconds)},
         {"deadlines_missed", json_from_count(queue->n_deadlines_missed)},
+        {"outside", summary->has_outside_use ? describe_outside(&queue->outside) : NULL},
     };
     json_t *object = json_object();
     for (size_t i = 0; i < ARRAY_SIZE(members); i++)
@@ -137,6 +151,32 @@ static const char *wait_text(const struct queue_summary *queue, usec_t wait) {
 static const char *cpu_time_text(double seconds) {
     return seconds < 3600 ? scratch_format("%.0fs", seconds)
                           : scratch_format("%.1fh", seconds / 3600);
+}
+
+static const char *hours_if_any(double seconds) {
+    return seconds > 0 ? scratch_format("%.2f", seconds / 3600) : NULL;
+}
+
+static void add_outside_row(struct table *table, const char *name,
+                            const struct outside_summary *outside) {
+    TABLE_ADD(table, NULL, name, hours_if_any(outside->cpu_seconds),
+              hours_if_any(outside->memory_byte_seconds / GIB), hours_if_any(outside->gpu_seconds),
+              count_text(outside->n_reclaimed), count_text(outside->n_deadlines_missed));
+}
+
+static void print_outside_use(const struct summary *summary) {
+    static const struct column columns[] = {
+        {"OUTSIDE USE", 0},          {"CPU-H", COLUMN_RIGHT},
+        {"GIB-H", COLUMN_RIGHT},     {"GPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
+        {"RECLAIMED", COLUMN_RIGHT}, {"MISSED FOR IT", COLUMN_RIGHT},
+    };
+    AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
+    for (size_t i = 0; i < summary->n_queues; i++)
+        if (summary->queues[i].path)
+            add_outside_row(table, summary->queues[i].path, &summary->queues[i].outside);
+    add_outside_row(table, "(none)", &summary->outside_without_queue);
+    putchar('\n');
+    table_print(table);
 }
 
 static void add_row(struct table *table, const struct summary *summary,
@@ -178,6 +218,8 @@ void summary_print(struct summary *summary) {
     struct queue_summary total = add_up(summary);
     add_row(table, summary, &total);
     table_print(table);
+    if (summary->has_outside_use)
+        print_outside_use(summary);
     print_line("Simulated %s. Jobs finished: %" PRIu64 " of %" PRIu64 ". Deadlines missed: %" PRIu64
                ".",
                format_duration(summary->ended).text, total.n_finished, total.n_jobs,

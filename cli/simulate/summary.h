@@ -5,6 +5,14 @@
 
 #include <stddef.h>
 
+struct outside_summary {
+    double cpu_seconds;
+    double memory_byte_seconds;
+    double gpu_seconds;
+    uint64_t n_reclaimed;
+    uint64_t n_deadlines_missed; /* of the queue's tasks, because of anyone's outside use */
+};
+
 struct queue_summary {
     const char *path; /* borrowed; NULL for a queue that has children, and for the total */
     uint64_t n_jobs;
@@ -17,6 +25,7 @@ struct queue_summary {
     uint64_t n_deadlines_missed;
     double cpu_seconds; /* with those that were lost */
     double lost_cpu_seconds;
+    struct outside_summary outside;
     usec_t *waits; /* of each task, until it first started */
     size_t n_waits;
     size_t waits_capacity;
@@ -26,6 +35,8 @@ struct summary {
     struct queue_summary *queues; /* by position in the policy */
     size_t n_queues;
     uint64_t n_without_queue; /* rejected jobs */
+    bool has_outside_use;
+    struct outside_summary outside_without_queue;
     usec_t ended;
     double offered_cpu_seconds;
 };

@@ -67,6 +67,14 @@ struct workload_node *workload_add_node(struct workload *workload, usec_t at, co
     return node;
 }
 
+struct workload_use *workload_add_use(struct workload *workload, usec_t at, const char *name) {
+    must_succeed(ARRAY_RESERVE(workload->uses, workload->uses_capacity, workload->n_uses + 1));
+    workload_add_step(workload, at, STEP_OUTSIDE_START, workload->n_uses);
+    struct workload_use *use = &workload->uses[workload->n_uses++];
+    *use = (struct workload_use){.name = must(strdup(name)), .line = workload->line};
+    return use;
+}
+
 void workload_add_dependency(struct workload_job *job, const struct workload_job *earlier,
                              enum dependency_kind kind) {
     job->after = must(reallocarray(job->after, job->n_after + 1, sizeof(*job->after)));
@@ -96,6 +104,13 @@ void workload_free(struct workload *workload) {
     }
     for (size_t i = 0; i < workload->n_nodes; i++)
         free(workload->nodes[i].name);
+    for (size_t i = 0; i < workload->n_uses; i++) {
+        free(workload->uses[i].name);
+        free(workload->uses[i].queue);
+        strings_free(workload->uses[i].groups);
+        free(workload->uses[i].node);
+    }
+    free(workload->uses);
     hash_clear(&workload->jobs_by_name);
     free(workload->jobs);
     free(workload->nodes);
@@ -120,8 +135,8 @@ static int compare_steps(const void *a, const void *b) {
     const struct step *right = b;
     if (left->at != right->at)
         return COMPARE(left->at, right->at);
-    if ((left->kind == STEP_NODE) != (right->kind == STEP_NODE))
-        return left->kind == STEP_NODE ? -1 : 1;
+    if (left->kind != right->kind && MIN(left->kind, right->kind) <= STEP_OUTSIDE_END)
+        return COMPARE(left->kind, right->kind);
     return COMPARE(left->order, right->order);
 }
 

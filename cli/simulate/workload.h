@@ -59,8 +59,24 @@ struct workload_node {
     struct resources capacity;
 };
 
+/* Something that runs outside capsched. */
+struct workload_use {
+    char *name;
+    bool is_unit;
+    char *queue; /* NULL for a user's default, or for none */
+    char **groups;
+    char *node; /* NULL for the only one */
+    int64_t cpus_milli;
+    int64_t memory_bytes;
+    int64_t n_gpus;
+    usec_t ends; /* or USEC_NEVER */
+    size_t line;
+};
+
 enum step_kind {
     STEP_NODE,
+    STEP_OUTSIDE_END,
+    STEP_OUTSIDE_START,
     STEP_SUBMIT,
     STEP_FINISH,
     STEP_CANCEL,
@@ -69,19 +85,22 @@ enum step_kind {
 struct step {
     usec_t at;
     enum step_kind kind;
-    size_t subject; /* a position among the nodes or the jobs */
+    size_t subject; /* a position among the nodes, the uses or the jobs */
     size_t order;   /* as read */
 };
 
 struct workload {
     enum workload_format format;
     struct resource_names resource_names;
-    struct step *steps; /* by time; at one time, the nodes first */
+    struct step *steps; /* by time; at one time, the nodes and then the ends of uses first */
     size_t n_steps;
     size_t steps_capacity;
     struct workload_node *nodes; /* one for each node step */
     size_t n_nodes;
     size_t nodes_capacity;
+    struct workload_use *uses;
+    size_t n_uses;
+    size_t uses_capacity;
     struct workload_job **jobs;
     size_t n_jobs;
     size_t jobs_capacity;
@@ -113,6 +132,7 @@ char *workload_next_line(struct workload *workload, char **text);
 struct workload_job *workload_add_job(struct workload *workload, usec_t at, const char *name,
                                       const char *user);
 struct workload_node *workload_add_node(struct workload *workload, usec_t at, const char *name);
+struct workload_use *workload_add_use(struct workload *workload, usec_t at, const char *name);
 void workload_add_step(struct workload *workload, usec_t at, enum step_kind kind, size_t subject);
 void workload_add_dependency(struct workload_job *job, const struct workload_job *earlier,
                              enum dependency_kind kind);

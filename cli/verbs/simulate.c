@@ -8,7 +8,8 @@
 
 static int run_simulate(const struct invocation *invocation) {
     struct replay_options options = {.until = USEC_NEVER,
-                                     .print_events = option_given(invocation, "events")};
+                                     .print_events = option_given(invocation, "events"),
+                                     .file_name = invocation->arguments[0]};
     const char *until = option_value(invocation, "until");
     const char *why = until ? parse_duration(until, &options.until) : NULL;
     if (why)
@@ -42,7 +43,8 @@ static int run_simulate(const struct invocation *invocation) {
             workload->n_left_out);
 
     __attribute__((cleanup(summary_clear))) struct summary summary = {0};
-    replay(config, workload, options, &summary);
+    if (!replay(config, workload, options, &summary))
+        return EXIT_FAILURE;
     if (options.print_events)
         return EXIT_SUCCESS;
     if (option_given(invocation, "json"))
