@@ -2,7 +2,8 @@
 
 AGENT_RIG := $(call objects,$(wildcard tests/rig/*.c))
 
-$(BUILD)/fuzz-requests $(BUILD)/tests/unit/test-agent-no-memory: $(AGENT_RIG)
+$(BUILD)/fuzz-requests $(BUILD)/tests/unit/test-agent-no-memory \
+	$(BUILD)/tests/unit/test-outside-reports: $(AGENT_RIG)
 
 $(BUILD)/tests/unit/test-agent-no-memory: private LIBRARY_LIBS += \
 	$(addprefix -Xlinker --wrap=,malloc calloc reallocarray strdup json_object json_array \

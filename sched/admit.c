@@ -375,3 +375,11 @@ void sched_admit(const struct sched *sched, const struct sched_identity *identit
     spec->queue = check.leaf->path;
     ret->grace = check.leaf->settings.grace;
 }
+
+const char *sched_choose_queue(const struct sched *sched, const struct sched_identity *identity,
+                               const char *name, struct sched_admission *ret) {
+    struct sched_job_spec spec = {.queue = name};
+    struct check check = {.sched = sched, .identity = identity, .spec = &spec, .admission = ret};
+    *ret = (struct sched_admission){.verdict = ADMIT_OK};
+    return choose_queue(&check) ? check.leaf->path : NULL;
+}

@@ -103,6 +103,9 @@ struct sched_admission {
 void sched_admit(const struct sched *sched, const struct sched_identity *identity,
                  struct sched_job_spec *spec, const struct sched_job *replaces,
                  struct sched_admission *ret);
+/* Only the choice of a leaf, by `name` or else by default. NULL if `ret` has a refusal. */
+const char *sched_choose_queue(const struct sched *sched, const struct sched_identity *identity,
+                               const char *name, struct sched_admission *ret);
 bool sched_is_queue_admin(const struct sched *sched, const char *queue,
                           const struct sched_identity *identity);
 bool sched_queue_has_priorities(const struct sched *sched, const char *queue);

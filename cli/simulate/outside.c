@@ -22,14 +22,10 @@ static bool choose_queue(const struct player *player, struct played_use *use) {
         return true;
     const struct sched_identity identity = {source->name,
                                             source->groups ? source->groups : no_groups};
-    struct sched_job_spec spec = {
-        .queue = source->queue, .user = source->name, .time_limit = USEC_NEVER};
     struct sched_admission admission;
-    sched_admit(player->sched, &identity, &spec, NULL, &admission);
-    if (admission.verdict == ADMIT_NO_SUCH_QUEUE)
-        return !source->queue || refuse(player, use, admission.message);
-    use->queue = play_find_queue(player, spec.queue);
-    return true;
+    use->queue = play_find_queue(
+        player, sched_choose_queue(player->sched, &identity, source->queue, &admission));
+    return use->queue || !source->queue || refuse(player, use, admission.message);
 }
 
 /* `gpus` has the number of GPUs of each node that there is by then. */
