@@ -7,8 +7,8 @@ static bool holds_more_than_guaranteed(const struct world *world, int queue) {
 }
 
 static bool deadlines_may_slip(const struct world *world) {
-    struct amounts of_no_queue;
-    if (world->traits.outside_use && outside_has_no_queue(world, &of_no_queue))
+    const struct amounts of_no_queue = outside_of_no_queue(world);
+    if (of_no_queue.of[RESOURCE_MEMORY] > 0 || of_no_queue.of[GPU] > 0)
         return true;
     if (world->traits.reloads || world->traits.outages || world->traits.leftovers ||
         world->traits.outside_use)

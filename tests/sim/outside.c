@@ -124,39 +124,44 @@ void outside_carry_out_orders(struct world *world) {
     }
 }
 
-void outside_add(const struct world *world, const struct selection *selection,
-                 struct amounts *total) {
-    for (int i = 0; i < world->n_nodes * N_PATHS; i++) {
-        const struct node *node = &world->nodes[i / N_PATHS];
-        const struct holder *holder = &node->holders[i % N_PATHS];
-        if (!node->is_active || !selects_place(world, selection, i % N_PATHS, i / N_PATHS) ||
-            (selection->queue != ANY && world->queues[i % N_PATHS].position == QUEUE_NONE))
-            continue;
-        if (selection->parts & PART_OUTSIDE_CPUS)
-            total->of[RESOURCE_CPUS] += holder->cpus_milli;
-        if (selection->parts & PART_OUTSIDE) {
-            total->of[RESOURCE_MEMORY] += holder->memory_bytes;
-            total->of[GPU] += __builtin_popcountll(holder->gpus) * MILLI;
-        }
-    }
+static struct amounts amounts_held(const struct holder *holder) {
+    return (struct amounts){{[RESOURCE_CPUS] = holder->cpus_milli,
+                             [RESOURCE_MEMORY] = holder->memory_bytes,
+                             [GPU] = __builtin_popcountll(holder->gpus) * MILLI}};
 }
 
-bool outside_has_no_queue(const struct world *world, struct amounts *ret) {
-    *ret = sum(world, select_parts(PART_OUTSIDE | PART_OUTSIDE_CPUS));
-    for (int queue = 0; queue < N_PATHS; queue++)
-        amounts_add(ret, sum_in_queue(world, PART_OUTSIDE | PART_OUTSIDE_CPUS, queue), -1);
-    return ret->of[RESOURCE_MEMORY] > 0 || ret->of[GPU] > 0;
+void outside_add(const struct world *world, const struct selection *selection,
+                 struct amounts *total) {
+    for (int node = 0; node < world->n_nodes; node++)
+        for (int queue = 0; world->nodes[node].is_active && queue < N_PATHS; queue++) {
+            const struct holder *holder = &world->nodes[node].holders[queue];
+            if (!(holder->cpus_milli || holder->memory_bytes || holder->gpus) ||
+                !selects_place(world, selection, queue, node) ||
+                (selection->queue != ANY && world->queues[queue].position == QUEUE_NONE))
+                continue;
+            const struct amounts held = amounts_held(holder);
+            for (int r = 0; r < N_RESOURCES; r++)
+                if (selection->parts & (r == RESOURCE_CPUS ? PART_OUTSIDE_CPUS : PART_OUTSIDE))
+                    total->of[r] += held.of[r];
+        }
+}
+
+struct amounts outside_of_no_queue(const struct world *world) {
+    struct amounts total = {0};
+    for (int queue = 0; world->traits.outside_use && queue < N_PATHS; queue++)
+        for (int i = 0; world->queues[queue].position == QUEUE_NONE && i < world->n_nodes; i++)
+            amounts_add(&total, amounts_held(&world->nodes[i].holders[queue]),
+                        world->nodes[i].is_active);
+    return total;
 }
 
 /* The guarantee, less the queue's part of the CPUs that are used outside by no queue. */
 static struct amounts usable_guarantee(const struct world *world, int queue) {
     struct amounts guarantee = guarantee_of(world, queue);
-    struct amounts of_no_queue;
-    if (!world->traits.outside_use || guarantee.of[RESOURCE_CPUS] == 0)
-        return guarantee;
-    (void)outside_has_no_queue(world, &of_no_queue);
-    guarantee.of[RESOURCE_CPUS] -= guarantee.of[RESOURCE_CPUS] * of_no_queue.of[RESOURCE_CPUS] /
-                                   world->capacity.of[RESOURCE_CPUS];
+    int64_t *cpus_milli = &guarantee.of[RESOURCE_CPUS];
+    if (*cpus_milli > 0)
+        *cpus_milli -= *cpus_milli * outside_of_no_queue(world).of[RESOURCE_CPUS] /
+                       world->capacity.of[RESOURCE_CPUS];
     return guarantee;
 }
 

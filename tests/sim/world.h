@@ -261,8 +261,7 @@ void outside_add(const struct world *world, const struct selection *selection,
 device_mask_t outside_gpus(const struct node *node);
 /* Whether outside use of CPUs lets a task start there that is not entitled. */
 bool outside_cpus_allow(const struct world *world, const struct task *task, int node);
-/* Sums what belongs to no queue, and returns whether that has memory or GPUs. */
-bool outside_has_no_queue(const struct world *world, struct amounts *ret);
+struct amounts outside_of_no_queue(const struct world *world);
 bool is_entitled(const struct world *world, const struct task *task);
 
 /* ---- actions.c ---- */
