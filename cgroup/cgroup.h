@@ -241,6 +241,11 @@ struct cgroup_usage {
     usec_t io_stall;
 };
 
+/* The directory that counts CGROUP_COUNT_CPU or CGROUP_COUNT_MEMORY for all tasks and their keeper
+ * together. It is empty if there is none. */
+void cgroup_tree_directory(const struct cgroup_tree *tree, enum cgroup_counters counter,
+                           char *buffer, size_t size);
+
 /* These work on an empty group too. A queue's figures include its removed tasks'. */
 struct cgroup_usage cgroup_task_usage(const struct cgroup_task *task, unsigned counters);
 struct cgroup_usage cgroup_queue_usage(const struct cgroup_tree *tree, const char *queue,

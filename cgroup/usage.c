@@ -3,6 +3,7 @@
 #include "cgroup/internal.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 static usec_t read_cpu_time(const struct hierarchy *hierarchy, const char *group) {
@@ -114,4 +115,12 @@ struct cgroup_usage cgroup_task_usage(const struct cgroup_task *task, unsigned c
 struct cgroup_usage cgroup_queue_usage(const struct cgroup_tree *tree, const char *queue,
                                        unsigned counters) {
     return read_usage(tree, queue_group(queue).text, counters);
+}
+
+void cgroup_tree_directory(const struct cgroup_tree *tree, enum cgroup_counters counter,
+                           char *buffer, size_t size) {
+    const struct hierarchy *hierarchy =
+        tree->with[counter == CGROUP_COUNT_CPU ? CONTROLLER_CPUACCT : CONTROLLER_MEMORY];
+    (void)snprintf(buffer, size, "%s%s", hierarchy ? hierarchy->mount : "",
+                   hierarchy ? group_full_name(hierarchy, GROUP_TOP).text : "");
 }

@@ -25,6 +25,7 @@ struct node_config {
     char *name;
     /* What tasks may book: as set, or detected less what is reserved. vmem is 0 unless set. */
     struct resources capacity;
+    int64_t reserved_cpus_milli;
     int64_t reserved_memory_bytes;
     struct outer_limits outer_limits;
     bool follows_outer_limits; /* cpus or memory is not set */

@@ -69,6 +69,7 @@ void reader_size_node(struct reader *reader) {
         node->counts_outside_use = reader->options->is_for_service || config_is_service();
     if (!node->name)
         node->name = reader_allocated(reader, strdup(machine.host_name));
+    node->reserved_cpus_milli = reader->draft.reserved_cpus_milli;
     node->reserved_memory_bytes = reserve_of(&reader->draft, RESOURCE_MEMORY, machine.memory_bytes);
     size_by_detection(reader, RESOURCE_CPUS, machine.cpus_milli, node->outer_limits.cpus_milli);
     size_by_detection(reader, RESOURCE_MEMORY, machine.memory_bytes,

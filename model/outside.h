@@ -1,6 +1,7 @@
 /* What runs on a node outside capsched, and what the controller wants back from it. */
 #pragma once
 
+#include "base/json.h"
 #include "base/resources.h"
 #include "base/vocabulary.h"
 
@@ -26,6 +27,12 @@ struct outside_use {
     int64_t spare_cpus_milli;
     int64_t spare_memory_bytes;
 };
+
+/* The form that it has in a node's status. NULL means no memory. */
+json_t *outside_use_to_json(const struct outside_use *use);
+/* The result borrows its strings from `object`, which may be NULL. */
+int outside_use_from_json(const json_t *object, struct outside_use *ret_use);
+void outside_use_cleanup(struct outside_use *use);
 
 /* The holder is warned, and at `end_at` loses as many processes as it takes. Like an order, this is
  * a state: it may be given twice, and one that is no longer given is called off. */

@@ -70,4 +70,10 @@ struct node_status {
     /* NULL, or the bytes that each queue's ended tasks still hold in tmpfs files. The object is
      * replaced, never changed, so a reference to it keeps its value. */
     json_t *leftovers;
+    json_t *outside; /* likewise; NULL, or as outside_use_to_json() makes it */
 };
+
+static inline void node_status_cleanup(struct node_status *status) {
+    json_decref(MOVE(status->leftovers));
+    json_decref(MOVE(status->outside));
+}

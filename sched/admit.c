@@ -28,26 +28,10 @@ static void say(const struct check *check, enum sched_verdict verdict, const cha
 /* The checks return whether the job is still acceptable. */
 #define REFUSE(...) (say(__VA_ARGS__), false)
 
-/* A name counts for more than a group, and that for more than everyone. */
-enum match {
-    MATCH_NONE,
-    MATCH_EVERYONE,
-    MATCH_GROUP,
-    MATCH_NAME
-};
-
-static enum match match_people(char *const *people, const struct sched_identity *identity) {
-    if (strings_contain(people, identity->user))
-        return MATCH_NAME;
-    for (char *const *entry = people; entry && *entry; entry++)
-        if (**entry == '@' && strings_contain(identity->groups, *entry + 1))
-            return MATCH_GROUP;
-    return strings_contain(people, "*") ? MATCH_EVERYONE : MATCH_NONE;
-}
-
 static bool is_admin(const struct queue *start, const struct sched_identity *identity) {
     ANCESTRY_FOREACH (queue, start)
-        if (queue->policy && match_people(queue->policy->admin_acl, identity))
+        if (queue->policy &&
+            policy_lists(queue->policy->admin_acl, identity->user, identity->groups))
             return true;
     return false;
 }
@@ -70,33 +54,12 @@ static const char *last_part(const struct queue *queue) {
     return dot ? dot + 1 : queue->path;
 }
 
-/* A `default-for` on a parent leads to the leaf below it that is called default, else the first. */
-static int default_score(const struct queue *leaf, const struct sched_identity *identity) {
-    int best = 0;
-    ANCESTRY_FOREACH (queue, leaf) {
-        const enum match match = match_people(queue->policy->default_for, identity);
-        const bool is_named_default = text_equal(last_part(leaf), "default");
-        const int nearness = queue == leaf ? 2 : is_named_default;
-        if (match != MATCH_NONE)
-            best = MAX(best, 3 * (int)match + nearness);
-    }
-    return best;
-}
-
 static bool choose_default_queue(struct check *check) {
     const struct sched *sched = check->sched;
-    int best = 0;
-    for (size_t i = 0; i < sched->policy->n_queues; i++) {
-        const struct queue *queue = sched->queues[i];
-        const int score = queue->is_leaf ? default_score(queue, check->identity) : 0;
-        if (score > best) {
-            best = score;
-            check->leaf = queue;
-        }
-    }
-    if (!check->leaf)
-        check->leaf = queue_find(sched, "default", true);
-    return (check->leaf && check->leaf->policy) ||
+    const int position =
+        policy_default_queue(sched->policy, check->identity->user, check->identity->groups, true);
+    check->leaf = position == QUEUE_NONE ? NULL : sched->queues[position];
+    return check->leaf ||
            REFUSE(
                check, ADMIT_NO_SUCH_QUEUE,
                "There is no default queue for %s. Name one with --queue; `capsched queues` lists "
@@ -156,7 +119,8 @@ static bool check_access(struct check *check) {
                 "admin.",
                 queue->path);
         has_list |= queue->policy->submit_acl != NULL;
-        is_listed |= match_people(queue->policy->submit_acl, check->identity) != MATCH_NONE;
+        is_listed |=
+            policy_lists(queue->policy->submit_acl, check->identity->user, check->identity->groups);
     }
     return !has_list || is_listed ||
            REFUSE(

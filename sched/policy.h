@@ -103,3 +103,10 @@ void policy_divide(const struct policy *policy, const struct resources *capacity
 /* The memory of a task that names none, where `node` has the least memory per CPU. */
 int64_t policy_default_memory(const struct policy *policy, const struct resources *node,
                               int64_t cpus_milli);
+
+/* Whether a list of people takes in this user, who is in these groups. */
+bool policy_lists(char *const *people, const char *user, char *const *groups);
+/* The position of the user's default queue, a leaf, or QUEUE_NONE. Without `is_anyone`, only their
+ * name and groups count: neither `everyone` nor the queue called default takes them. */
+int policy_default_queue(const struct policy *policy, const char *user, char *const *groups,
+                         bool is_anyone);

@@ -6,6 +6,7 @@
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "sched/outside.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -113,7 +114,7 @@ void host_free(struct host *host) {
     list_remove(&host->link);
     hash_remove(&host->controller->hosts_by_name, &host->by_name);
     sd_event_source_disable_unref(host->drain_timer);
-    json_decref(host->status.leftovers);
+    node_status_cleanup(&host->status);
     free(host);
 }
 
@@ -235,9 +236,19 @@ static void set_leftovers(struct host *host, json_t *before, json_t *after) {
             set_leftover(host, queue, MAX(json_integer_value(bytes), 0));
 }
 
+static int set_outside(struct host *host, const json_t *object) {
+    struct outside_use use = {0};
+    int r = outside_use_from_json(object, &use);
+    if (r == 0)
+        r = sched_node_set_outside(host->controller->sched, host->scheduled, &use);
+    outside_use_cleanup(&use);
+    dispatch_soon(host->controller);
+    return r < 0 ? log_errno(r, "Cannot book the outside use of node %s", host->name) : 0;
+}
+
 int host_take_status(struct host *host, const struct node_status *status) {
     outside_history_count_host(host, now_monotonic());
-    const struct node_status before = host->status;
+    struct node_status before = host->status;
     const bool has_same_capacity =
         memcmp(&status->capacity, &before.capacity, sizeof(before.capacity)) == 0 &&
         memcmp(status->is_devices, before.is_devices, sizeof(before.is_devices)) == 0;
@@ -245,9 +256,13 @@ int host_take_status(struct host *host, const struct node_status *status) {
     if (status->short_of_memory != before.short_of_memory)
         set_pressure(host, status->short_of_memory);
     set_leftovers(host, before.leftovers, status->leftovers);
+    const bool keeps_outside = status->outside == before.outside ||
+                               json_equal(status->outside, before.outside) ||
+                               set_outside(host, status->outside) < 0;
     host->status = *status;
     json_incref(status->leftovers);
-    json_decref(before.leftovers);
+    host->status.outside = json_incref(keeps_outside ? before.outside : status->outside);
+    node_status_cleanup(&before);
     if (r < 0) {
         host->status.capacity = before.capacity;
         memcpy(host->status.is_devices, before.is_devices, sizeof(before.is_devices));

@@ -4,6 +4,7 @@
 enum {
     POSITION_PRESSURE = CGROUP_ABILITY_COUNT,
     POSITION_ACCOUNTING,
+    POSITION_OUTSIDE,
     POSITION_OTHER_GPUS, /* only where some are not handed out */
 };
 
@@ -34,6 +35,14 @@ static struct node_ability from_monitor(const char *name, const char *mechanism,
                                  .advice = advice};
 }
 
+static struct node_ability from_outside(const struct node *node) {
+    const struct outside_ability found = outside_get_ability(node->outside);
+    struct node_ability ability = from_monitor("outside-use", found.mechanism, found.advice);
+    if (found.mechanism && found.advice)
+        ability.enforcement = ENFORCED_BY_AGENT;
+    return ability;
+}
+
 bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability) {
     if (position < CGROUP_ABILITY_COUNT)
         *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
@@ -43,6 +52,8 @@ bool node_get_ability(const struct node *node, size_t position, struct node_abil
     else if (position == POSITION_ACCOUNTING)
         *ret_ability = from_monitor("process-accounting", taskstats_mechanism(node->taskstats),
                                     taskstats_advice(node->taskstats));
+    else if (position == POSITION_OUTSIDE)
+        *ret_ability = from_outside(node);
     else if (position == POSITION_OTHER_GPUS && node->config->node.gpu_advice)
         *ret_ability = from_monitor("other-gpus", NULL, node->config->node.gpu_advice);
     else

@@ -86,6 +86,9 @@ bool fault_test_tree(struct node *node, const char *queue);
 int status_init(struct node *node);
 /* Needs the cgroup tree. It waits for the first reading. */
 int status_watch_outside(struct node *node);
+void status_take_outside(struct node *node);
+/* The cgroup tree has been made again. */
+void status_follow_tree(struct node *node);
 void status_clear(struct node *node);
 void status_set_capacity(struct node *node);
 /* These two call back if the status has changed. */

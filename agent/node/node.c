@@ -91,6 +91,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     cgroup_tree_free(node->tree);
     node->tree = MOVE(tree);
     node->tree_is_stale = false;
+    status_follow_tree(node);
     fault_set(node, "", 0);
     leftover_cgroups_sweep(node->leftover_cgroups);
     shares_refresh(node->shares);
@@ -315,6 +316,7 @@ void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
     status_set_capacity(node);
     outside_set_config(node->outside, config);
+    status_take_outside(node);
     wake_all(node); /* their OOM scores depend on it */
     pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);

@@ -83,7 +83,8 @@ enum enforcement {
 
 struct node_ability {
     /* "containment", "cpu-shares", "cpu-ceiling", "memory-guarantee", "memory-limit",
-     * "process-limit", "devices", "memory-pressure", "process-accounting", "other-gpus" */
+     * "process-limit", "devices", "memory-pressure", "process-accounting", "outside-use",
+     * "other-gpus" */
     const char *name;
     enum enforcement enforcement;
     const char *mechanism; /* "cpu.weight", "polling /proc"; NULL if there is none */

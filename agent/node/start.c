@@ -262,6 +262,20 @@ static int record_execution(struct node *node, const struct order *order,
     return 0;
 }
 
+/* The controller booked the task by our last report, and a login or a service may have taken the
+ * memory since. */
+static bool has_lost_its_memory(const struct node *node, const struct order *order) {
+    int64_t booked_bytes = outside_unreported_booking(node->outside);
+    if (booked_bytes == 0)
+        return false;
+    booked_bytes += leftover_cgroups_memory_bytes(node->leftover_cgroups);
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id)
+        if (execution->ledger->phase == PHASE_LIVE)
+            booked_bytes += execution->ledger->memory_bytes;
+    return booked_bytes + order->booking.resources.amount[RESOURCE_MEMORY] >
+           node->config->node.capacity.amount[RESOURCE_MEMORY];
+}
+
 int start_attempt(struct node *node, const struct order *order) {
     /* One that never ran does not count, so its number may come again. */
     const struct execution *earlier = execution_find(node, order->id);
@@ -273,7 +287,7 @@ int start_attempt(struct node *node, const struct order *order) {
     struct execution *execution = NULL;
     struct order granted = *order;
     /* The task then goes back to wait, as it does when memory is short. */
-    if (!devices_choose_free(node, &granted.booking))
+    if (has_lost_its_memory(node, order) || !devices_choose_free(node, &granted.booking))
         return -ENOMEM;
     int r = request_new(node, &granted, &request);
     if (r == 0)

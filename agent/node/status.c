@@ -1,4 +1,5 @@
 #include "agent/node/internal.h"
+#include "agent/node/link.h"
 #include "agent/runtime/health-command.h"
 #include "base/text.h"
 #include "systemd/journal.h"
@@ -54,6 +55,7 @@ static void on_verdict(void *userdata) {
 static void on_pressure(void *userdata, bool short_of_memory) {
     struct node *node = userdata;
     node->status.short_of_memory = short_of_memory;
+    outside_read_soon(node->outside);
     node->events.status_changed(node->userdata);
 }
 
@@ -65,8 +67,27 @@ int status_init(struct node *node) {
                                       on_pressure, node, &node->pressure);
 }
 
+void status_take_outside(struct node *node) {
+    json_decref(node->status.outside);
+    node->status.outside = json_incref(outside_get_use(node->outside));
+}
+
+static struct tasks_place locate_tasks(const struct node *node) {
+    struct tasks_place tasks = {.keeper_pid = link_keeper_pid(node->link)};
+    cgroup_tree_directory(node->tree, CGROUP_COUNT_CPU, tasks.cpu_cgroup, sizeof(tasks.cpu_cgroup));
+    cgroup_tree_directory(node->tree, CGROUP_COUNT_MEMORY, tasks.memory_cgroup,
+                          sizeof(tasks.memory_cgroup));
+    return tasks;
+}
+
+void status_follow_tree(struct node *node) {
+    const struct tasks_place tasks = locate_tasks(node);
+    outside_set_tasks(node->outside, &tasks);
+}
+
 static void on_outside_changed(void *userdata) {
-    const struct node *node = userdata;
+    struct node *node = userdata;
+    status_take_outside(node);
     node->events.status_changed(node->userdata);
 }
 
@@ -78,12 +99,16 @@ int status_watch_outside(struct node *node) {
         .booked_memory = precedence_booked_memory,
         .userdata = node,
     };
-    return outside_new(node->event, node->config, &options, &node->outside);
+    const struct tasks_place tasks = locate_tasks(node);
+    const int r = outside_new(node->event, node->config, &options, &tasks, &node->outside);
+    if (r >= 0)
+        status_take_outside(node);
+    return r;
 }
 
 void status_clear(struct node *node) {
     outside_free(node->outside);
     health_command_free(node->health_command);
     pressure_watch_free(node->pressure);
-    json_decref(node->status.leftovers);
+    node_status_cleanup(&node->status);
 }

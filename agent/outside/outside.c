@@ -1,13 +1,16 @@
 #include "agent/outside/outside.h"
 
+#include "agent/outside/counter.h"
 #include "agent/outside/oom-order.h"
 #include "agent/outside/protection.h"
-#include "agent/runtime/timer.h"
-#include "base/clock.h"
+#include "agent/outside/summary.h"
 #include "systemd/journal.h"
 
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
+
+/* Less growth than this is the noise of the kernel's own figures. */
+#define UNSEEN_GROWTH_BYTES (16 * MIB)
 
 struct outside {
     sd_event *event;
@@ -15,8 +18,11 @@ struct outside {
     struct outside_options options;
     bool can_enforce;
     struct properties *properties; /* NULL unless it can */
-    sd_event_source *timer;
+    struct tasks_place tasks;
+    struct counter *counter; /* NULL while outside-use is off */
     struct outside_reading reading;
+    struct summary summary;
+    bool owes_summary; /* a start was refused, so the controller must hear of the next reading */
 
     /* The parts that act. They exist only while `has_parts`. */
     bool has_parts;
@@ -74,13 +80,93 @@ static void act_on_reading(struct outside *outside) {
 
 /* ---- Readings ---- */
 
-static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    act_on_reading(userdata);
+static bool has_systemd_on_v2(void) {
+    return sd_booted() > 0 && access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0;
+}
+
+/* Returns whether the summary was replaced. */
+static bool summarize(struct outside *outside) {
+    const int r = summary_update(&outside->summary, &outside->reading, &outside->config->node,
+                                 outside->owes_summary);
+    if (r < 0)
+        (void)log_errno(r, "Cannot report outside use");
+    outside->owes_summary = r < 0;
+    return r > 0;
+}
+
+static bool on_read(void *userdata, UNUSED struct holder_reading *holders,
+                    UNUSED size_t n_holders) {
+    struct outside *outside = userdata;
+    outside->reading = *counter_reading(outside->counter);
+    if (summarize(outside))
+        outside->options.changed(outside->options.userdata);
+    act_on_reading(outside);
+    return outside->owes_summary || summary_takes_room(&outside->summary);
+}
+
+/* Tasks that have no cgroup of their own would seem to be part of the unit that they are in. */
+static bool can_count_units(const struct outside *outside) {
+    return has_systemd_on_v2() && outside->tasks.memory_cgroup[0];
+}
+
+static int follow_config(struct outside *outside) {
+    if (!outside->config->node.counts_outside_use) {
+        counter_free(MOVE(outside->counter));
+        outside->reading = (struct outside_reading){0};
+        summary_cleanup(&outside->summary);
+        return 0;
+    }
+    if (!outside->counter)
+        return counter_new(outside->event, outside->config, &outside->tasks,
+                           can_count_units(outside), on_read, outside, &outside->counter);
+    counter_set_config(outside->counter, outside->config);
     return 0;
 }
 
 void outside_read_soon(struct outside *outside) {
-    timer_arm(outside->timer, 0);
+    if (outside->counter)
+        counter_read_soon(outside->counter);
+}
+
+json_t *outside_get_use(const struct outside *outside) {
+    return outside->summary.json;
+}
+
+int64_t outside_unreported_booking(struct outside *outside) {
+    const int64_t memory_bytes = outside->counter ? counter_glance(outside->counter) : -1;
+    const int64_t booked_bytes = memory_bytes - outside->summary.use.spare_memory_bytes;
+    if (booked_bytes <= 0 ||
+        memory_bytes < summary_memory_bytes(&outside->summary) + UNSEEN_GROWTH_BYTES)
+        return 0;
+    outside->owes_summary = true;
+    counter_read_soon(outside->counter);
+    return booked_bytes;
+}
+
+void outside_set_tasks(struct outside *outside, const struct tasks_place *tasks) {
+    outside->tasks = *tasks;
+    if (outside->counter)
+        counter_set_tasks(outside->counter, tasks);
+}
+
+struct outside_ability outside_get_ability(const struct outside *outside) {
+    if (!outside->counter)
+        return (struct outside_ability){
+            .advice = "Logins and services are not counted. Set outside-use = yes in [node]."};
+    if (!can_count_units(outside))
+        return (struct outside_ability){
+            "polling /proc",
+            "Each user's processes are counted, but the key `units` has no effect, and nothing "
+            "outside capsched is held to its queue's share. That takes the installed service, on "
+            "cgroup v2 under systemd."};
+    const char *advice = NULL;
+    if (!outside_is_enforced(outside))
+        advice = outside->options.is_private
+                     ? "Logins and services are counted, but only the installed service holds "
+                       "them to their queues' shares."
+                     : "Logins and services are counted, but not held to their queues' shares, "
+                       "since observe-only is set.";
+    return (struct outside_ability){"systemd's slices", advice};
 }
 
 const struct outside_reading *outside_get_reading(const struct outside *outside) {
@@ -91,11 +177,13 @@ void outside_set_config(struct outside *outside, const struct config *config) {
     outside->config = config;
     if (!outside_is_enforced(outside))
         free_parts(outside);
-    outside_read_soon(outside);
+    const int r = follow_config(outside);
+    if (r < 0)
+        (void)log_errno(r, "Cannot count outside use");
 }
 
 int outside_new(sd_event *event, const struct config *config, const struct outside_options *options,
-                struct outside **ret_outside) {
+                const struct tasks_place *tasks, struct outside **ret_outside) {
     AUTO(outside_free) struct outside *outside = malloc(sizeof(*outside));
     if (!outside)
         return -ENOMEM;
@@ -103,15 +191,19 @@ int outside_new(sd_event *event, const struct config *config, const struct outsi
         .event = event,
         .config = config,
         .options = *options,
-        .can_enforce = !options->is_private && sd_booted() > 0 &&
-                       access("/sys/fs/cgroup/cgroup.controllers", F_OK) == 0,
+        .can_enforce = !options->is_private && has_systemd_on_v2(),
+        .tasks = *tasks,
     };
-    int r = timer_new(event, on_timer, outside, &outside->timer);
+    int r = follow_config(outside);
     if (r >= 0 && outside->can_enforce)
         r = properties_new(event, &outside->properties);
     if (r < 0)
         return r;
-    outside_read_soon(outside);
+    /* If this fails, so does the next reading, which says why. */
+    if (outside->counter && counter_read_first(outside->counter) == 0) {
+        outside->reading = *counter_reading(outside->counter);
+        (void)summarize(outside);
+    }
     *ret_outside = MOVE(outside);
     return 0;
 }
@@ -121,6 +213,7 @@ void outside_free(struct outside *outside) {
         return;
     free_parts(outside);
     properties_free(outside->properties);
-    sd_event_source_disable_unref(outside->timer);
+    counter_free(outside->counter);
+    summary_cleanup(&outside->summary);
     free(outside);
 }

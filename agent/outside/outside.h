@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/outside/reading.h"
+#include "agent/outside/survey.h"
 #include "config/config.h"
 
 #include <systemd/sd-event.h>
@@ -20,7 +21,7 @@ struct outside_options {
 
 /* Blocks until it has the first reading. `config` is borrowed until it is replaced. */
 int outside_new(sd_event *event, const struct config *config, const struct outside_options *options,
-                struct outside **ret_outside);
+                const struct tasks_place *tasks, struct outside **ret_outside);
 /* Undoes all that was set outside capsched. */
 void outside_free(struct outside *outside);
 DEFINE_AUTO(struct outside *, outside_free);
@@ -28,6 +29,21 @@ void outside_set_config(struct outside *outside, const struct config *config);
 
 /* A task has started, ended, or been promoted or demoted. */
 void outside_note_bookings(struct outside *outside);
+void outside_set_tasks(struct outside *outside, const struct tasks_place *tasks);
+
+/* For the node's status, or NULL if nothing is counted. outside_set_config() may change it too. */
+json_t *outside_get_use(const struct outside *outside);
+/* A cheap look before a start. If outside use has grown since it was last reported, this returns
+ * how much of the node's memory it takes now, and a report follows. Otherwise 0. */
+int64_t outside_unreported_booking(struct outside *outside);
+
+struct outside_ability {
+    const char *mechanism; /* NULL if nothing is counted */
+    const char *advice;    /* NULL if it is enforced */
+};
+
+struct outside_ability outside_get_ability(const struct outside *outside);
+
 /* Has a reading taken at once, and the parts updated with it. */
 void outside_read_soon(struct outside *outside);
 /* The latest, borrowed until the loop next runs. It has no holders if nothing is counted. */

@@ -20,6 +20,7 @@ struct outside_reading {
     usec_t taken; /* monotonic */
     const struct holder_reading *holders;
     size_t n_holders;
+    int64_t machine_cpus_milli;
     int64_t machine_memory_bytes;
     int64_t available_memory_bytes; /* the page cache included */
 };

@@ -118,7 +118,7 @@ static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
     struct node_status status;
     int r = profile_parse(pair->value, context_names(remote->leader->context), &profile, &status);
     r = take_status(remote, &status, r);
-    json_decref(status.leftovers);
+    node_status_cleanup(&status);
     if (remote->profile.incarnation != 0 && remote->profile.incarnation != profile.incarnation)
         remote->rebooted_until = now_monotonic() + REBOOTED_USEC;
     if (remote->profile_revision == 0 && remote->leader->server)

@@ -74,6 +74,7 @@ json_t *profile_to_json(const struct profile *profile, const struct node_status 
         {"config_refused", json_boolean(profile->config_refused)},
         {"short_of_memory", json_boolean(status->short_of_memory)},
         {"leftovers", status->leftovers ? json_incref(status->leftovers) : json_object()},
+        {"outside", status->outside ? json_incref(status->outside) : json_null()},
     };
     return JSON_FROM_FIELDS(fields);
 }
@@ -99,6 +100,7 @@ int profile_parse(const char *text, const struct resource_names *names, struct p
         .is_checking = flag_of(object, "is_checking"),
         .short_of_memory = flag_of(object, "short_of_memory"),
         .leftovers = json_incref(json_member(object, "leftovers")),
+        .outside = json_incref(json_member(object, "outside")),
     };
     (void)snprintf(ret_status->fault, sizeof(ret_status->fault), "%s", fault ? fault : "");
     const char *name;

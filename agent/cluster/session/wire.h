@@ -21,7 +21,7 @@ struct profile {
 
 json_t *profile_to_json(const struct profile *profile, const struct node_status *status);
 /* The resources keep their positions in `names`, and new ones follow. -ENOSPC if there are too
- * many. The caller frees the status's `leftovers`. */
+ * many. The status needs node_status_cleanup(). */
 int profile_parse(const char *text, const struct resource_names *names, struct profile *ret_profile,
                   struct node_status *ret_status);
 
