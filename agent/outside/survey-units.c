@@ -35,7 +35,7 @@ static uid_t user_of(const char *cgroup) {
     return text_equal(end, ".slice") && uid < UID_NONE ? (uid_t)uid : UID_NONE;
 }
 
-static int sample_unit(struct walk *walk, int slice_fd, const char *name, char *cgroup) {
+static int sample_unit(struct walk *walk, int slice_fd, const char *name, const char *cgroup) {
     struct survey *survey = walk->survey;
     struct survey_sample sample = {
         .cgroup = cgroup, .uid = user_of(cgroup), .cpu_time = meter_cpu_time(slice_fd, name)};
@@ -76,7 +76,7 @@ static int list_slice(struct walk *walk, const char *slice) {
     for (const struct dirent *entry; r == 0 && (entry = readdir(entries));) {
         if (entry->d_type != DT_DIR || entry->d_name[0] == '.')
             continue;
-        struct group_path cgroup = group_path_format("%s/%s", slice, entry->d_name);
+        const struct group_path cgroup = group_path_format("%s/%s", slice, entry->d_name);
         if (!walk->tasks_cgroup || !text_equal(cgroup.text, walk->tasks_cgroup))
             r = sample_unit(walk, dirfd(entries), entry->d_name, cgroup.text);
     }

@@ -71,7 +71,7 @@ int survey_take(const struct survey_options *options, const struct survey *last,
 
 void survey_cleanup(struct survey *survey) {
     for (size_t i = 0; i < survey->n_samples; i++)
-        free(survey->samples[i].cgroup);
+        free((char *)survey->samples[i].cgroup);
     free(survey->samples);
     *survey = (struct survey){0};
 }

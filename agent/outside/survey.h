@@ -19,8 +19,8 @@ struct tasks_place {
 
 /* A slice's figures include those of the units in it. None include capsched's tasks. */
 struct survey_sample {
-    char *cgroup; /* as in /proc/PID/cgroup; NULL for an account's processes */
-    uid_t uid;    /* of a user's slice or processes, else UID_NONE */
+    const char *cgroup; /* as in /proc/PID/cgroup; NULL for an account's processes */
+    uid_t uid;          /* of a user's slice or processes, else UID_NONE */
     usec_t cpu_time;
     int64_t memory_bytes;
     usec_t memory_read_at;
