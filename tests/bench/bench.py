@@ -22,7 +22,7 @@ from rig import Rig
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines, storing.submit,
     storing.backlog, placing.core, footprint.idle, footprint.memory, footprint.vmem,
-    clustering.cluster, clustering.hundred)}
+    footprint.outside, clustering.cluster, clustering.hundred)}
 
 
 def parse_options() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """What the agent and the keeper take from the machine."""
 
+import contextlib
 import re
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Iterator
 
-from meters import KIB, MIB, context_switches, pss_bytes
+from meters import KIB, MIB, context_switches, cpu_seconds, pss_bytes
 from pipeline import submit_many
 from report import Figure
 from rig import Rig, fill_node, own_pids, spooler, wait_all_running
@@ -53,6 +54,20 @@ def memory(rig: Rig) -> Iterator[Figure]:
         submit_many(agent, jobs)
         for_job = (settled_pss(pids) - before) / jobs
     yield Figure(f"Memory for each of {jobs:,} waiting jobs", for_job, "B")
+
+
+def outside(rig: Rig) -> Iterator[Figure]:
+    users, seconds = rig.size(200), rig.size(20)
+    with contextlib.ExitStack() as stack:
+        for uid in range(20000, 20000 + users):
+            process = stack.enter_context(subprocess.Popen(["sleep", "infinity"], user=uid))
+            stack.callback(process.kill)
+        agent = stack.enter_context(rig.agent("[node]\noutside-use = yes\n"))
+        time.sleep(SETTLING_SECONDS)
+        before = cpu_seconds([agent.pid])
+        time.sleep(seconds)
+        used = cpu_seconds([agent.pid]) - before
+    yield Figure(f"Counting the outside use of {users} users", used * 100 / seconds, "% of a CPU")
 
 
 def vmem(rig: Rig) -> Iterator[Figure]:

@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import counting
 import slurm
 from harness import Service, systemctl
 from harness.machine import Programs, with_descendants
@@ -67,6 +68,8 @@ def main() -> None:
         sys.exit(__doc__)
     begin("starting capsched")
     service = install()
+    begin("logins")
+    logins = counting.logins(service) if os.environ["GUEST_CGROUP"] == "v2" else []
     begin("starting Slurm")
     slurm.start()
     begin("idle")
@@ -81,7 +84,7 @@ def main() -> None:
           f"cgroup {os.environ['GUEST_CGROUP']}, {slurm.version()}\n")
     print(table([
         Figure(measure, ours, "/s", "Slurm", theirs),
-        Figure(measure, ours, "/s", f"xargs -P{SLOTS}", xargs), *costs, idle]))
+        Figure(measure, ours, "/s", f"xargs -P{SLOTS}", xargs), *costs, idle, *logins]))
 
 
 if __name__ == "__main__":
