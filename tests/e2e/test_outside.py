@@ -70,15 +70,16 @@ def test_a_private_agent_counts_only_when_told_to(agent):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to be another user")
 @pytest.mark.parametrize("clustered", [False, True])
-def test_without_cgroups_processes_are_counted_by_user(request, start_agent, afterwards, clustered):
+def test_without_cgroups_processes_are_counted_by_user(start_agent, start_etcd, afterwards,
+                                                       clustered):
+    etcd = start_etcd() if clustered else None
     uid = 54321 + clustered
     held = afterwards.enter_context(subprocess.Popen(
         ["/usr/bin/python3", *holder_command(100)[1:]], user=uid, stdout=subprocess.PIPE))
     afterwards.callback(held.kill)
     held.stdout.readline()
     agent = start_agent(COUNTING, fallback=True, start=False)
-    if clustered:
-        etcd = request.getfixturevalue("start_etcd")()
+    if etcd:
         agent.write_drop_in("20-cluster", f"[cluster]\netcd = {etcd.endpoints[0]}\n"
                                           "allow-plain-http = yes\n")
     agent.start()
