@@ -67,7 +67,8 @@ static void on_looked_up(struct work *work, bool abandoned) {
     entry->look_up_at = now_monotonic() + (is_whole ? LOOK_UP_AGAIN_USEC : RETRY_USEC);
     if (is_whole || (entry->found.name && !entry->account.name)) {
         account_cleanup(&entry->account);
-        entry->account = (struct account){MOVE(entry->found.name), MOVE(entry->found.groups)};
+        entry->account = entry->found;
+        entry->found = (struct account){0};
         entry->has_queue = false;
         people->has_news = true;
     }
