@@ -11,6 +11,7 @@
 #define PROBE_GROUP "device-probe"
 
 enum {
+    ROOT_CHECK_LENGTH = 7,
     PROLOGUE_LENGTH = 3,
     RULE_LENGTH = 10,
     VERDICT_LENGTH = 2,
@@ -68,6 +69,24 @@ static void emit_program(struct bpf_insn *code, const struct cgroup_devices *dev
     (void)emit_verdict(code, true);
 }
 
+static struct bpf_insn copy_register(uint8_t width, uint8_t target, uint8_t source) {
+    return (struct bpf_insn){.code = width | BPF_MOV | BPF_X, .dst_reg = target, .src_reg = source};
+}
+
+/* Allows all to root. The call overwrites the argument, and has the uid in the low half. */
+static struct bpf_insn *emit_root_check(struct bpf_insn *code) {
+    *code++ = copy_register(BPF_ALU64, BPF_REG_6, BPF_REG_1);
+    *code++ = (struct bpf_insn){.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_uid_gid};
+    *code++ = copy_register(BPF_ALU64, BPF_REG_1, BPF_REG_6);
+    *code++ = copy_register(BPF_ALU, BPF_REG_2, BPF_REG_0);
+    *code++ = skip_if(BPF_JNE, 0, VERDICT_LENGTH);
+    return emit_verdict(code, true);
+}
+
+static size_t program_length(const struct cgroup_devices *devices) {
+    return PROLOGUE_LENGTH + devices->n_ranges * RULE_LENGTH + VERDICT_LENGTH;
+}
+
 static int call_bpf(enum bpf_cmd command, union bpf_attr *attributes) {
     const long r = syscall(SYS_bpf, command, attributes, sizeof(*attributes));
     return r < 0 ? -errno : (int)r;
@@ -79,7 +98,7 @@ static int load_program(const struct bpf_insn *code, size_t length) {
     attributes.prog_type = BPF_PROG_TYPE_CGROUP_DEVICE;
     attributes.insns = (uintptr_t)code;
     attributes.insn_cnt = (uint32_t)length;
-    attributes.license = (uintptr_t) ""; /* it matters only to programs that call helpers */
+    attributes.license = (uintptr_t) ""; /* it matters only for helpers that we do not call */
     memcpy(attributes.prog_name, "capsched", sizeof("capsched"));
     return call_bpf(BPF_PROG_LOAD, &attributes);
 }
@@ -107,7 +126,7 @@ void device_program_clear(struct device_program *program) {
 
 /* Returns a descriptor that `last` owns. */
 static int get_program(struct device_program *last, const struct cgroup_devices *devices) {
-    const size_t length = PROLOGUE_LENGTH + devices->n_ranges * RULE_LENGTH + VERDICT_LENGTH;
+    const size_t length = program_length(devices);
     const size_t size = length * sizeof(struct bpf_insn);
     AUTO_FREE struct bpf_insn *code = malloc(size);
     if (!code)
@@ -173,4 +192,21 @@ int devices_deny(const struct hierarchy *hierarchy, struct device_program *last,
         return deny_v1(hierarchy, group, devices);
     const int fd = get_program(last, devices);
     return fd < 0 ? fd : attach_program(hierarchy, group, fd);
+}
+
+int devices_deny_to_users(int group_fd, const struct cgroup_devices *devices) {
+    const size_t length = ROOT_CHECK_LENGTH + program_length(devices);
+    AUTO_FREE struct bpf_insn *code = calloc(length, sizeof(*code));
+    if (!code)
+        return -ENOMEM;
+    emit_program(emit_root_check(code), devices);
+    AUTO_CLOSE int program_fd = load_program(code, length);
+    if (program_fd < 0)
+        return program_fd;
+    union bpf_attr attributes;
+    memset(&attributes, 0, sizeof(attributes));
+    attributes.link_create.prog_fd = (uint32_t)program_fd;
+    attributes.link_create.target_fd = (uint32_t)group_fd;
+    attributes.link_create.attach_type = BPF_CGROUP_DEVICE;
+    return call_bpf(BPF_LINK_CREATE, &attributes);
 }

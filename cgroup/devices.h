@@ -20,3 +20,5 @@ int devices_probe_bpf(const struct hierarchy *unified);
 int devices_probe_v1(const struct hierarchy *hierarchy);
 int devices_deny(const struct hierarchy *hierarchy, struct device_program *last, const char *group,
                  const struct cgroup_devices *devices);
+/* Denies them to all but root in any v2 cgroup, until the descriptor that it returns is closed. */
+int devices_deny_to_users(int group_fd, const struct cgroup_devices *devices);
