@@ -1,7 +1,9 @@
 #include "base/proc-stat.h"
 
+#include "base/cleanup.h"
 #include "base/file.h"
 #include "base/macro.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -109,4 +111,21 @@ int proc_real_uid(pid_t pid, uid_t *ret_uid) {
         return -EBADMSG;
     *ret_uid = (uid_t)strtoul(line + strlen("\nUid:"), NULL, 10);
     return 0;
+}
+
+int proc_read_cgroup(pid_t pid, char **ret_path) {
+    char file[48];
+    (void)snprintf(file, sizeof(file), "/proc/%d/cgroup", pid);
+    AUTO_FREE char *text = NULL;
+    const int r = file_read(AT_FDCWD, file, MIB, &text, NULL);
+    if (r < 0)
+        return r == -ENOENT ? -ESRCH : r;
+    const char *path = "/";
+    for (char *rest = text; rest && strcmp(path, "/") == 0;) {
+        const char *controllers = strchr(strsep(&rest, "\n"), ':');
+        if (controllers)
+            path = text_after(controllers, "::") ?: text_after(controllers, ":name=systemd:") ?: "/";
+    }
+    *ret_path = strdup(path);
+    return *ret_path ? 0 : -ENOMEM;
 }

@@ -26,3 +26,6 @@ int proc_stat_read(pid_t pid, struct proc_stat *ret_stat);
 int proc_stat_read_thread(pid_t pid, pid_t thread, struct proc_stat *ret_stat);
 int proc_stat_parse(const char *text, struct proc_stat *ret_stat);
 int proc_real_uid(pid_t pid, uid_t *ret_uid);
+/* Its cgroup on v2, or else in systemd's own hierarchy, allocated. It is "/" if there is neither.
+ */
+int proc_read_cgroup(pid_t pid, char **ret_path);
