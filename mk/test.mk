@@ -9,6 +9,7 @@ PYTEST_FLAGS ?= -n 6
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test-*.c))
 TEST_SUPPORT := $(BUILD)/obj/libtestsupport.a
 TEST_PROGRAMS = $(UNIT_TESTS)
+FAKE_NVML := $(BUILD)/tests/nvml/libnvidia-ml.so.1
 
 .PHONY: test check check-unit check-e2e test-programs
 
@@ -18,7 +19,12 @@ $(UNIT_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_SUPPORT) $(ARCHIVE)
 	@mkdir -p $(@D)
 	$(call step,LD) $(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(LIBRARY_LIBS) $(shell $(PKG_CONFIG) --libs cmocka)
 
-test-programs: $(TEST_PROGRAMS)
+# Without sanitizers, so that any build of the agent can load it.
+$(FAKE_NVML): tests/nvml/fake.c
+	@mkdir -p $(@D)
+	$(call step,CC) $(CC) $(WARNINGS) -Wno-missing-prototypes -shared -fPIC -o $@ $<
+
+test-programs: $(TEST_PROGRAMS) $(FAKE_NVML)
 
 test:
 	@packaging/install-deps build test
@@ -37,5 +43,5 @@ $(BUILD)/tests/%.run: $(BUILD)/tests/% FORCE
 	@timeout --verbose 300 $< >$<.log 2>&1 || { cat $<.log; echo 'FAIL $<'; exit 1; }
 	@echo "  PASS $< $$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) test.*/(\1 skipped)/p' $<.log)"
 
-check-e2e: all
+check-e2e: all $(FAKE_NVML)
 	$(PYTHON) -m pytest --build-dir=$(BUILD) --junitxml=$(BUILD)/e2e.xml $(PYTEST_FLAGS) $(TESTS)

@@ -37,6 +37,7 @@ in_guest = $(GUEST_WRAPPER) tests/vm/guest --cgroup $(1) --with $(PAYLOAD) --res
 define new_payload
 @rm -rf $(PAYLOAD) $(RESULTS) && mkdir -p $(PAYLOAD)/unit $(PAYLOAD)/packages
 @$(SOURCE_TAR) | tar -x -C $(PAYLOAD)
+@install -D -t $(PAYLOAD)/build/tests/nvml $(FAKE_NVML)
 @$(if $(1),cp $(1) $(PAYLOAD)/unit/)
 endef
 
@@ -50,7 +51,7 @@ test-vm:
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/v2-crash.xml
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
-vm-payload: deb rpm $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
+vm-payload: deb rpm $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
 	@cp -r $(CRASH) $(PAYLOAD)/
 	@cp $(BUILD)/capsched_$(VERSION)_*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
@@ -69,7 +70,7 @@ vm-packages vm-boots: vm-%:
 # given too.
 QUICK_UNIT_TESTS = $(addprefix $(BUILD)/tests/unit/,$(UNIT))
 QUICK_TESTS = $(if $(and $(UNIT),$(filter file,$(origin TESTS))),,$(TESTS))
-test-vm-quick: $(QUICK_UNIT_TESTS) $(if $(QUICK_TESTS),all)
+test-vm-quick: $(FAKE_NVML) $(QUICK_UNIT_TESTS) $(if $(QUICK_TESTS),all)
 	$(call new_payload,$(QUICK_UNIT_TESTS))
 	@$(if $(QUICK_TESTS),$(MAKE) --silent install DESTDIR=$(PAYLOAD)/root)
 	@echo $(PREFIX) >$(PAYLOAD)/prefix

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional
 
 import pytest
 
+import gpus
 from etcd_driver import Driver
 from harness import IN_GUEST, Agent, Client, Cluster, Etcd, Network, Service, User
 from harness.machine import Programs
@@ -221,3 +223,10 @@ def service(request: pytest.FixtureRequest, guest: str, programs: Programs,
     installed.start_afresh()
     require_marked(request, installed)
     return installed
+
+
+@pytest.fixture
+def driver(guest: str, afterwards: contextlib.ExitStack) -> gpus.Driver:
+    subprocess.run(["mount", "-t", "tmpfs", "none", gpus.Driver.top.parent], check=True)
+    afterwards.callback(subprocess.run, ["umount", "--lazy", gpus.Driver.top.parent], check=True)
+    return gpus.Driver(afterwards)

@@ -124,7 +124,7 @@ class Logins(contextlib.ExitStack):
         systemctl("start", "ssh.service")
         self.callback(systemctl, "stop", "ssh.service")
 
-    def _log_in(self, user: User) -> subprocess.Popen:
+    def _log_in(self, user: User, terminal: bool = False) -> subprocess.Popen:
         home = Path(f"/home/{user.name}/.ssh")
         home.mkdir(exist_ok=True)
         self.callback(shutil.rmtree, home, ignore_errors=True)
@@ -133,8 +133,13 @@ class Logins(contextlib.ExitStack):
         return subprocess.Popen(
             ["ssh", "-q", "-i", self._key, "-o", "StrictHostKeyChecking=no",
              "-o", "UserKnownHostsFile=/dev/null", "-o", "KexAlgorithms=curve25519-sha256",
-             f"{user.name}@127.0.0.1", "sh"],
+             f"{user.name}@127.0.0.1", "-tt" if terminal else "sh"],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+
+    def open_terminal(self, user: User) -> subprocess.Popen:
+        """In place of run(): an interactive shell, whose input and output are the caller's."""
+        self._shells[user.name] = self._log_in(user, terminal=True)
+        return self._shells[user.name]
 
     def run(self, user: User, command: str) -> str:
         """The command must print one line, which is returned."""

@@ -4,64 +4,18 @@ device files with the driver's numbers."""
 import os
 import shutil
 import signal
-import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from gpus import NVIDIA_MAJOR, Driver, nvidia, uuid
 from harness import wait_until
 from probes import report, submit_probe
 
-NVIDIA_MAJOR, RENDER_MAJOR = 195, 226
+RENDER_MAJOR = 226
 NODE = "[node]\ncpus = 16\nmemory = 4G\n"
 UNKNOWN_UUID = "GPU-????????-????-????-????-????????????"
 SHARED = ["/dev/nvidiactl", "/dev/nvidia-modeset"]
-
-
-def uuid(minor):
-    return f"GPU-{minor:08x}-1111-2222-3333-0123456789ab"
-
-
-def nvidia(*minors):
-    return [f"/dev/nvidia{minor}" for minor in minors]
-
-
-class Driver:
-    top = Path("/proc/driver/nvidia")
-
-    def __init__(self, afterwards):
-        self.afterwards = afterwards
-
-    def add(self, *minors, uuid_text=None):
-        """The higher its minor number, the earlier a GPU is on the bus."""
-        for minor in minors:
-            draft = self.top / "draft"
-            self.directory(minor).mkdir(parents=True, exist_ok=True)
-            draft.write_text(f"Model: \t\t Some GPU\nGPU UUID: \t {uuid_text or uuid(minor)}\n"
-                             f"Device Minor: \t {minor}\nGPU Excluded:\t No\n")
-            draft.rename(self.directory(minor) / "information")
-
-    def directory(self, minor):
-        return self.top / f"gpus/0000:{255 - minor:02x}:00.0"
-
-    def make_file(self, name, major, minor):
-        file = Path(name)
-        file.parent.mkdir(exist_ok=True)
-        os.mknod(file, stat.S_IFCHR, os.makedev(major, minor))
-        self.afterwards.callback(file.unlink)
-        file.chmod(0o666)
-
-    def make_files(self, *minors):
-        for file, minor in zip(nvidia(*minors), minors):
-            self.make_file(file, NVIDIA_MAJOR, minor)
-
-
-@pytest.fixture
-def driver(guest, afterwards):
-    subprocess.run(["mount", "-t", "tmpfs", "none", Driver.top.parent], check=True)
-    afterwards.callback(subprocess.run, ["umount", "--lazy", Driver.top.parent], check=True)
-    return Driver(afterwards)
 
 
 def count_gpus(client):
