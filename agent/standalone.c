@@ -41,7 +41,12 @@ static usec_t last_seen(struct host *host, struct attempt_id id) {
     return node_last_seen(node_of(host), id);
 }
 
-static const struct host_ops host_ops = {apply, forget, get_usage, last_seen};
+static void set_outside_orders(struct host *host, const struct outside_order *orders,
+                               size_t n_orders) {
+    node_set_outside_orders(node_of(host), orders, n_orders);
+}
+
+static const struct host_ops host_ops = {apply, forget, get_usage, last_seen, set_outside_orders};
 
 static void on_found(void *userdata, const struct order *order, const struct report *report) {
     struct standalone *standalone = userdata;

@@ -5,6 +5,7 @@
 #include "agent/controller/reclaim.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
+#include "sched/outside.h"
 
 /* A pass that has more to do than this lets requests and exits in before it goes on. */
 #define PASS_BUDGET_USEC (5 * USEC_PER_MSEC)
@@ -26,6 +27,14 @@ static void set_initialized(struct controller *controller, struct job *job, bool
         launch_loader_review(controller, job);
 }
 
+static void send_outside_orders(const struct controller *controller,
+                                const struct sched_node *node) {
+    struct host *host = host_of(controller, node);
+    const struct outside_order *orders;
+    const size_t n_orders = sched_node_outside_orders(node, &orders);
+    host->ops->set_outside_orders(host, orders, n_orders);
+}
+
 static void execute(struct controller *controller, const struct sched_action *action) {
     switch (action->kind) {
     case SCHED_START:
@@ -37,6 +46,8 @@ static void execute(struct controller *controller, const struct sched_action *ac
         set_initialized(controller, action->job_userdata, action->kind == SCHED_INITIALIZE);
         break;
     case SCHED_RECLAIM_OUTSIDE:
+        send_outside_orders(controller, action->node);
+        break;
     case SCHED_RESERVE:
         break; /* the core keeps the reservation itself */
     case SCHED_CLAIM:

@@ -4,6 +4,7 @@
 
 #include "agent/controller/controller.h"
 #include "model/order.h"
+#include "model/outside.h"
 #include "model/report.h"
 
 struct host;
@@ -15,6 +16,8 @@ struct host_ops {
     /* Returns when the figures were read, on the monotonic clock. */
     usec_t (*get_usage)(struct host *host, struct attempt_id id, struct attempt_usage *ret_usage);
     usec_t (*last_seen)(struct host *host, struct attempt_id id); /* may be NULL */
+    void (*set_outside_orders)(struct host *host, const struct outside_order *orders,
+                               size_t n_orders);
 };
 
 struct host_cause {

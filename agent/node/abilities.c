@@ -5,7 +5,7 @@ enum {
     POSITION_PRESSURE = CGROUP_ABILITY_COUNT,
     POSITION_ACCOUNTING,
     POSITION_OUTSIDE,
-    POSITION_OTHER_GPUS, /* only where some are not handed out */
+    POSITION_GPUS, /* from here on, only those that have advice */
 };
 
 bool node_kernel_limits_memory(const struct node *node) {
@@ -43,6 +43,20 @@ static struct node_ability from_outside(const struct node *node) {
     return ability;
 }
 
+static bool get_gpu_ability(const struct node *node, size_t position,
+                            struct node_ability *ret_ability) {
+    const struct node_ability abilities[] = {
+        from_monitor("outside-gpus", NULL, outside_gpu_advice(node->outside)),
+        from_monitor("other-gpus", NULL, node->config->node.gpu_advice),
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(abilities); i++)
+        if (abilities[i].advice && position-- == 0) {
+            *ret_ability = abilities[i];
+            return true;
+        }
+    return false;
+}
+
 bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability) {
     if (position < CGROUP_ABILITY_COUNT)
         *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
@@ -54,10 +68,8 @@ bool node_get_ability(const struct node *node, size_t position, struct node_abil
                                     taskstats_advice(node->taskstats));
     else if (position == POSITION_OUTSIDE)
         *ret_ability = from_outside(node);
-    else if (position == POSITION_OTHER_GPUS && node->config->node.gpu_advice)
-        *ret_ability = from_monitor("other-gpus", NULL, node->config->node.gpu_advice);
     else
-        return false;
+        return get_gpu_ability(node, position - POSITION_GPUS, ret_ability);
     return true;
 }
 

@@ -5,6 +5,27 @@
 #include "agent/node/internal.h"
 #include "base/array.h"
 
+static int gpu_resource(const struct node *node) {
+    return resource_find(&node->config->policy.resource_names, GPU_RESOURCE);
+}
+
+device_mask_t devices_gpus_of(const struct node *node, const struct device_grant *grant) {
+    const int resource = gpu_resource(node);
+    return resource >= 0 ? grant->mask[resource] : 0;
+}
+
+device_mask_t devices_gpus_in_use(const struct node *node) {
+    device_mask_t gpus = 0;
+    HASH_FOREACH (struct execution, execution, &node->executions, by_id) {
+        if (execution->ledger->phase != PHASE_LIVE ||
+            (execution->request && !execution->request->is_sent))
+            continue;
+        const struct attempt_booking held = execution_booking(execution);
+        gpus |= devices_gpus_of(node, &held.devices);
+    }
+    return gpus;
+}
+
 static int64_t load_per_device(int64_t amount_milli) {
     return MIN(amount_milli, MILLI);
 }
@@ -46,6 +67,8 @@ static bool choose(const struct node *node, int resource, int64_t amount_milli,
     device_mask_t available = 0;
     for (size_t i = 0; i < n_files; i++)
         available |= (device_mask_t)(loads_milli[i] + load_per_device(amount_milli) <= MILLI) << i;
+    if (resource == gpu_resource(node))
+        available &= ~outside_busy_gpus(node->outside);
 
     *granted &= available;
     while ((size_t)__builtin_popcountll(*granted) < devices_needed(amount_milli)) {

@@ -23,6 +23,8 @@ struct start_request {
     bool has_streams;
     bool is_sent;
     bool is_marked;
+    device_mask_t unchecked_gpus; /* its own, until they are seen to be free of outside use */
+    usec_t made;                  /* monotonic */
     struct execution *execution;
     struct list link;
 };

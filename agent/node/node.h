@@ -9,6 +9,7 @@
 
 #include "config/config.h"
 #include "model/order.h"
+#include "model/outside.h"
 #include "model/report.h"
 
 #include <systemd/sd-event.h>
@@ -60,6 +61,10 @@ int node_apply(struct node *node, const struct order *order);
 /* Frees its record, once its outcome is safe on disk. */
 void node_forget(struct node *node, struct attempt_id id);
 
+/* The complete list of what is wanted back from outside use. It is not recorded. */
+void node_set_outside_orders(struct node *node, const struct outside_order *orders,
+                             size_t n_orders);
+
 /* When `due` comes, on CLOCK_BOOTTIME, the attempts with `is_fenced` are frozen, even if the agent
  * is dead by then, and their time limits pause. A later `due` thaws them. 0 is no fence. */
 void node_set_fence(struct node *node, usec_t due);
@@ -84,7 +89,7 @@ enum enforcement {
 struct node_ability {
     /* "containment", "cpu-shares", "cpu-ceiling", "memory-guarantee", "memory-limit",
      * "process-limit", "devices", "memory-pressure", "process-accounting", "outside-use",
-     * "other-gpus" */
+     * "outside-gpus", "other-gpus" */
     const char *name;
     enum enforcement enforcement;
     const char *mechanism; /* "cpu.weight", "polling /proc"; NULL if there is none */

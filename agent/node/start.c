@@ -7,6 +7,7 @@
 #include "agent/node/link.h"
 #include "agent/runtime/discard.h"
 #include "base/array.h"
+#include "base/clock.h"
 #include "base/crash.h"
 
 #include <assert.h>
@@ -83,8 +84,11 @@ static int request_new(const struct node *node, const struct order *order,
     AUTO(start_request_free) struct start_request *request = malloc(sizeof *request);
     if (!request)
         return -ENOMEM;
-    *request = (struct start_request){.uid = start->credentials.uid,
-                                      .has_streams = start->stream_fds != NULL};
+    *request =
+        (struct start_request){.uid = start->credentials.uid,
+                               .has_streams = start->stream_fds != NULL,
+                               .unchecked_gpus = devices_gpus_of(node, &order->booking.devices),
+                               .made = now_monotonic()};
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
         request->stream_fds[i] = -1;
     list_init(&request->link);
@@ -214,8 +218,21 @@ static bool offer(struct start_request *request) {
     return r != -EAGAIN;
 }
 
+/* Nothing announces that an outside process has begun to use a GPU, so the driver is asked before
+ * each start. False until it has answered. */
+static bool check_gpus(struct node *node, struct start_request *request) {
+    if (request->unchecked_gpus && !outside_knows_gpus(node->outside, request->made))
+        return false;
+    if (request->unchecked_gpus & outside_busy_gpus(node->outside))
+        withdraw(request->execution);
+    request->unchecked_gpus = 0;
+    return true;
+}
+
 void start_send_waiting(struct node *node) {
     LIST_FOREACH (struct start_request, request, &node->unsent, link) {
+        if (!check_gpus(node, request))
+            continue;
         if (node->n_sent >= SENT_MAX || node->tree_is_stale || !link_is_up(node->link) ||
             !offer(request))
             return;

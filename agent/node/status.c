@@ -1,3 +1,4 @@
+#include "agent/node/devices.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
 #include "agent/runtime/health-command.h"
@@ -91,12 +92,28 @@ static void on_outside_changed(void *userdata) {
     node->events.status_changed(node->userdata);
 }
 
+static struct task_gpus get_task_gpus(void *userdata) {
+    const struct node *node = userdata;
+    return (struct task_gpus){link_keeper_pid(node->link), devices_gpus_in_use(node)};
+}
+
+static void on_gpus_known(void *userdata) {
+    start_send_waiting(userdata);
+}
+
+void node_set_outside_orders(struct node *node, const struct outside_order *orders,
+                             size_t n_orders) {
+    outside_set_orders(node->outside, orders, n_orders);
+}
+
 int status_watch_outside(struct node *node) {
     const struct outside_options options = {
         .state_directory = node->state_directory,
         .is_private = node->is_private,
         .changed = on_outside_changed,
         .booked_memory = precedence_booked_memory,
+        .get_task_gpus = get_task_gpus,
+        .gpus_known = on_gpus_known,
         .userdata = node,
     };
     const struct tasks_place tasks = locate_tasks(node);

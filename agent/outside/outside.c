@@ -1,9 +1,12 @@
 #include "agent/outside/outside.h"
 
 #include "agent/outside/counter.h"
+#include "agent/outside/eviction.h"
+#include "agent/outside/gpu-lock.h"
 #include "agent/outside/oom-order.h"
 #include "agent/outside/protection.h"
 #include "agent/outside/summary.h"
+#include "base/clock.h"
 #include "systemd/journal.h"
 
 #include <systemd/sd-daemon.h>
@@ -11,6 +14,8 @@
 
 /* Less growth than this is the noise of the kernel's own figures. */
 #define UNSEEN_GROWTH_BYTES (16 * MIB)
+/* An answer about the GPUs that is this old is asked for again at a reading. */
+#define GPUS_FRESH_USEC USEC_PER_SEC
 
 struct outside {
     sd_event *event;
@@ -20,12 +25,15 @@ struct outside {
     struct properties *properties; /* NULL unless it can */
     struct tasks_place tasks;
     struct counter *counter; /* NULL while outside-use is off */
+    struct gpu_watch *gpus;
     struct outside_reading reading;
     struct summary summary;
     bool owes_summary; /* a start was refused, so the controller must hear of the next reading */
 
     /* The parts that act. They exist only while `has_parts`. */
     bool has_parts;
+    struct evictions *evictions;
+    struct gpu_lock gpu_lock;
     struct oom_order *oom_order;
     struct protection *protection;
 };
@@ -34,9 +42,15 @@ struct outside {
 
 /* Each accepts NULL, and undoes what it did. */
 static void free_parts(struct outside *outside) {
+    evictions_free(MOVE(outside->evictions));
+    gpu_lock_clear(&outside->gpu_lock);
     oom_order_free(MOVE(outside->oom_order));
     protection_free(MOVE(outside->protection));
     outside->has_parts = false;
+}
+
+static void on_reading_wanted(void *userdata) {
+    outside_read_soon(userdata);
 }
 
 static int make_parts(struct outside *outside) {
@@ -46,12 +60,18 @@ static int make_parts(struct outside *outside) {
     if (r >= 0)
         r = protection_new(outside->event, outside->properties, options->booked_memory,
                            options->userdata, &outside->protection);
+    if (r >= 0)
+        r = evictions_new(outside->event,
+                          &(struct evictions_options){outside->gpus, on_reading_wanted, outside},
+                          &outside->evictions);
     outside->has_parts = r >= 0;
     return r;
 }
 
 /* After each reading. A change of the configuration brings one. */
 static void update_parts(struct outside *outside) {
+    evictions_update(outside->evictions, &outside->reading, outside->config);
+    gpu_lock_update(&outside->gpu_lock, outside->config);
     oom_order_update(outside->oom_order, &outside->reading, outside->config);
     protection_update(outside->protection, &outside->reading);
 }
@@ -78,6 +98,47 @@ static void act_on_reading(struct outside *outside) {
     update_parts(outside);
 }
 
+void outside_set_orders(struct outside *outside, const struct outside_order *orders,
+                        size_t n_orders) {
+    if (n_orders > 0 && !outside->has_parts)
+        act_on_reading(outside);
+    const int r =
+        outside->has_parts ? evictions_set_orders(outside->evictions, orders, n_orders) : 0;
+    if (r < 0)
+        (void)log_errno(r, "Cannot reclaim from outside use");
+}
+
+/* ---- GPUs ---- */
+
+static struct task_gpus get_task_gpus(void *userdata) {
+    const struct outside *outside = userdata;
+    return outside->options.get_task_gpus(outside->options.userdata);
+}
+
+static void on_gpus_answered(void *userdata, bool has_changed) {
+    struct outside *outside = userdata;
+    if (has_changed)
+        outside_read_soon(outside);
+    outside->options.gpus_known(outside->options.userdata);
+}
+
+bool outside_knows_gpus(struct outside *outside, usec_t since) {
+    return gpu_watch_refresh(outside->gpus, since);
+}
+
+device_mask_t outside_busy_gpus(const struct outside *outside) {
+    return gpu_watch_busy(outside->gpus);
+}
+
+const char *outside_gpu_advice(const struct outside *outside) {
+    if (outside->config->node.closes_gpus && !outside_is_enforced(outside))
+        return "close-gpus has no effect, since outside use is not enforced.";
+    if (outside->gpu_lock.error != 0)
+        return "The GPUs could not be closed to logins, which takes Linux 5.7 or later. The "
+               "agent's log has the cause.";
+    return gpu_watch_advice(outside->gpus);
+}
+
 /* ---- Readings ---- */
 
 static bool has_systemd_on_v2(void) {
@@ -94,9 +155,10 @@ static bool summarize(struct outside *outside) {
     return r > 0;
 }
 
-static bool on_read(void *userdata, UNUSED struct holder_reading *holders,
-                    UNUSED size_t n_holders) {
+static bool on_read(void *userdata, struct holder_reading *holders, size_t n_holders) {
     struct outside *outside = userdata;
+    gpu_watch_fill(outside->gpus, holders, n_holders);
+    (void)gpu_watch_refresh(outside->gpus, now_monotonic() - GPUS_FRESH_USEC);
     outside->reading = *counter_reading(outside->counter);
     if (summarize(outside))
         outside->options.changed(outside->options.userdata);
@@ -110,6 +172,7 @@ static bool can_count_units(const struct outside *outside) {
 }
 
 static int follow_config(struct outside *outside) {
+    gpu_watch_set_config(outside->gpus, outside->config);
     if (!outside->config->node.counts_outside_use) {
         counter_free(MOVE(outside->counter));
         outside->reading = (struct outside_reading){0};
@@ -194,7 +257,11 @@ int outside_new(sd_event *event, const struct config *config, const struct outsi
         .can_enforce = !options->is_private && has_systemd_on_v2(),
         .tasks = *tasks,
     };
-    int r = follow_config(outside);
+    int r =
+        gpu_watch_new(event, &(struct gpu_watch_events){get_task_gpus, on_gpus_answered, outside},
+                      &outside->gpus);
+    if (r >= 0)
+        r = follow_config(outside);
     if (r >= 0 && outside->can_enforce)
         r = properties_new(event, &outside->properties);
     if (r < 0)
@@ -214,6 +281,7 @@ void outside_free(struct outside *outside) {
     free_parts(outside);
     properties_free(outside->properties);
     counter_free(outside->counter);
+    gpu_watch_free(outside->gpus);
     summary_cleanup(&outside->summary);
     free(outside);
 }

@@ -2,6 +2,7 @@
  * that act on it. It is all that the node sees of this folder. */
 #pragma once
 
+#include "agent/outside/gpu-watch.h"
 #include "agent/outside/reading.h"
 #include "agent/outside/survey.h"
 #include "config/config.h"
@@ -16,6 +17,9 @@ struct outside_options {
     /* outside_get_use() has changed. Never called from within one of these functions. */
     void (*changed)(void *userdata);
     booked_memory_t *booked_memory;
+    struct task_gpus (*get_task_gpus)(void *userdata);
+    /* outside_knows_gpus() may have become true. */
+    void (*gpus_known)(void *userdata);
     void *userdata;
 };
 
@@ -36,6 +40,16 @@ json_t *outside_get_use(const struct outside *outside);
 /* A cheap look before a start. If outside use has grown since it was last reported, this returns
  * how much of the node's memory it takes now, and a report follows. Otherwise 0. */
 int64_t outside_unreported_booking(struct outside *outside);
+
+/* Whether outside_busy_gpus() is from `since` or later. If not, `gpus_known` follows. */
+bool outside_knows_gpus(struct outside *outside, usec_t since);
+device_mask_t outside_busy_gpus(const struct outside *outside);
+/* NULL, or what keeps it from seeing the GPUs' use or from closing them. */
+const char *outside_gpu_advice(const struct outside *outside);
+
+/* The complete list. Nothing is done unless outside use is enforced. */
+void outside_set_orders(struct outside *outside, const struct outside_order *orders,
+                        size_t n_orders);
 
 struct outside_ability {
     const char *mechanism; /* NULL if nothing is counted */

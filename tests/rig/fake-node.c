@@ -103,6 +103,10 @@ int node_recover(UNUSED struct node *node) {
     return 0;
 }
 
+void node_set_outside_orders(UNUSED struct node *node, UNUSED const struct outside_order *orders,
+                             UNUSED size_t n_orders) {
+}
+
 int node_set_shares(UNUSED struct node *node, UNUSED const struct queue_share *shares,
                     UNUSED size_t n_shares) {
     return 0;

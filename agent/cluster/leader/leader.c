@@ -74,7 +74,7 @@ static int inherit_key(struct leader *leader, const char *name, const json_t *pa
     const char *value = json_string_value(json_array_get(pair, 0));
     const char *order = text_after(key.rest, "run/");
     const char *job = text_after(key.rest, "job/");
-    if (text_after(key.rest, "reply/")) {
+    if (text_after(key.rest, "reply/") || text_equal(key.rest, "outside")) {
         outbox_delete(leader->outbox, session_key(leader->session, "to/%s", name));
         return 0;
     }

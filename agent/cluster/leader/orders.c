@@ -179,7 +179,21 @@ static usec_t get_usage(struct host *host, struct attempt_id id, struct attempt_
     return key ? key->usage_at : 0;
 }
 
-const struct host_ops order_ops = {.apply = apply, .forget = forget, .get_usage = get_usage};
+/* The key goes with our session, so that no process is ended for a claim that nobody holds. */
+static void set_outside_orders(struct host *host, const struct outside_order *orders,
+                               size_t n_orders) {
+    const struct remote *remote = host->userdata;
+    const struct key key = remote_key(remote, "to", "outside", "");
+    if (n_orders > 0)
+        outbox_put_leased(remote->leader->outbox, key, outside_orders_to_json(orders, n_orders));
+    else
+        outbox_delete(remote->leader->outbox, key);
+}
+
+const struct host_ops order_ops = {.apply = apply,
+                                   .forget = forget,
+                                   .get_usage = get_usage,
+                                   .set_outside_orders = set_outside_orders};
 
 /* ---- Reports ---- */
 

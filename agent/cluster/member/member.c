@@ -159,9 +159,24 @@ void member_renew(struct member *member) {
 
 /* ---- The inbox ---- */
 
+/* `text` is NULL if there are none. */
+static int take_outside_orders(const struct member *member, const char *text) {
+    AUTO_JSON json_t *array = text ? json_loads(text, 0, NULL) : NULL;
+    AUTO_FREE struct outside_order *orders = calloc(json_array_size(array) + 1, sizeof(*orders));
+    if (!orders)
+        return -ENOMEM;
+    size_t n_orders = 0;
+    for (size_t i = 0; i < json_array_size(array); i++)
+        n_orders += outside_order_from_json(json_array_get(array, i), &orders[n_orders]);
+    node_set_outside_orders(member->node, orders, n_orders);
+    return 0;
+}
+
 static int take_change(struct member *member, const struct etcd_pair *pair) {
     const char *order = text_after(pair->key, "run/");
     const char *job = text_after(pair->key, "job/");
+    if (text_equal(pair->key, "outside"))
+        return take_outside_orders(member, pair->value);
     if (order)
         return assignment_take_order(member, order, pair);
     return job ? cached_launches_set(&member->cached_launches, strtoll(job, NULL, 10), pair->value)
@@ -207,6 +222,8 @@ void member_receive(struct member *member, const struct etcd_pair *pairs, size_t
 
 void member_leave(struct member *member) {
     member->is_synced = false;
+    /* We would not hear if they were called off. */
+    node_set_outside_orders(member->node, NULL, 0);
 }
 
 /* ---- Beginning and end ---- */

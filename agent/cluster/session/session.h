@@ -14,6 +14,7 @@
  *     from/NODE/call/ID      a request; see rpc/client.h
  *     to/NODE/run/ID         an order: one attempt, and what should be true of it
  *     to/NODE/job/JOB        the command that a job's orders share
+ *     to/NODE/outside        under the leader's short lease: what outside use must give back
  *     to/NODE/lost           voids the fenced orders that were made before it
  *     to/NODE/reply/ID.N     the answer to a request
  *

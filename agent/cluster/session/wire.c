@@ -260,6 +260,39 @@ static json_t *outcome_json(const struct attempt_outcome *outcome) {
                      usage_to_json(&outcome->usage));
 }
 
+json_t *outside_orders_to_json(const struct outside_order *orders, size_t n_orders) {
+    AUTO_JSON json_t *array = json_array();
+    for (size_t i = 0; i < n_orders; i++) {
+        const struct outside_order *order = &orders[i];
+        const struct json_field fields[] = {
+            {order->kind == HOLDER_USER ? "user" : "unit", json_string(order->name)},
+            {"keep_memory", json_integer(order->keep_memory_bytes)},
+            {"gpus", json_integer((json_int_t)order->gpus)},
+            {"end_in", time_left_json(order->end_at)},
+            {"for_job", json_integer(order->for_job)},
+            {"for_queue", json_string(order->for_queue)},
+        };
+        if (json_array_append_new(array, JSON_FROM_FIELDS(fields)) < 0)
+            return NULL;
+    }
+    return MOVE(array);
+}
+
+bool outside_order_from_json(const json_t *object, struct outside_order *ret_order) {
+    const char *user = json_member_text(object, "user");
+    *ret_order = (struct outside_order){
+        .kind = user ? HOLDER_USER : HOLDER_UNIT,
+        .name = user ?: json_member_text(object, "unit"),
+        .keep_memory_bytes = integer_of(object, "keep_memory"),
+        .gpus = (device_mask_t)integer_of(object, "gpus"),
+        .end_at = moment_of(object, "end_in"),
+        .for_job = integer_of(object, "for_job"),
+        .for_queue = json_member_text(object, "for_queue"),
+    };
+    return ret_order->name && ret_order->for_queue && ret_order->end_at != USEC_NEVER &&
+           json_is_integer(json_member(object, "keep_memory")) && ret_order->keep_memory_bytes >= 0;
+}
+
 json_t *report_to_json(const struct report *report) {
     return json_pack("{si so sI ss? so sb so}", "pid", (int)report->pid, "cgroup",
                      json_from_bytes(report->cgroup), "started",

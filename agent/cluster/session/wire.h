@@ -4,6 +4,7 @@
 #pragma once
 
 #include "model/order.h"
+#include "model/outside.h"
 #include "model/report.h"
 
 /* ---- A node about itself ---- */
@@ -50,6 +51,10 @@ uint64_t terms_incarnation(const json_t *terms);
 const char *terms_caller(const json_t *terms);
 /* Both paths are NULL for an attached task. */
 int terms_read_output(const json_t *terms, char **ret_output, char **ret_error, bool *ret_append);
+
+json_t *outside_orders_to_json(const struct outside_order *orders, size_t n_orders);
+/* It borrows its strings from `object`, an item of that array. False if it is not whole. */
+bool outside_order_from_json(const json_t *object, struct outside_order *ret_order);
 
 /* ---- A node to the leader ---- */
 
