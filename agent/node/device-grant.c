@@ -67,9 +67,13 @@ static bool choose(const struct node *node, int resource, int64_t amount_milli,
     device_mask_t available = 0;
     for (size_t i = 0; i < n_files; i++)
         available |= (device_mask_t)(loads_milli[i] + load_per_device(amount_milli) <= MILLI) << i;
-    if (resource == gpu_resource(node))
-        available &= ~outside_busy_gpus(node->outside);
 
+    /* The controller is about to hear of it, and must then know which GPU the task has. */
+    const device_mask_t busy =
+        resource == gpu_resource(node) ? outside_busy_gpus(node->outside) : 0;
+    if (*granted & busy)
+        return false;
+    available &= ~busy;
     *granted &= available;
     while ((size_t)__builtin_popcountll(*granted) < devices_needed(amount_milli)) {
         const device_mask_t another = fullest(available & ~*granted, loads_milli);
