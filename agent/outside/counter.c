@@ -13,6 +13,9 @@
 
 #define INTERVAL_USEC (2 * USEC_PER_SEC)
 #define QUIET_INTERVAL_USEC (5 * USEC_PER_SEC) /* with nobody logged in */
+/* Each unit or process takes some 50 us to read, so this keeps the cost near 0.25% of a CPU. */
+#define INTERVAL_PER_ITEM_USEC (20 * USEC_PER_MSEC)
+#define LONGEST_INTERVAL_USEC (30 * USEC_PER_SEC)
 /* A rush of logins then costs a few readings, and not one for each. */
 #define LEAST_INTERVAL_USEC (200 * USEC_PER_MSEC)
 /* No process can take much memory in this time, and a hundred tasks can start in it. */
@@ -101,6 +104,11 @@ void counter_read_soon(struct counter *counter) {
     read_by(counter, counter->survey.taken + LEAST_INTERVAL_USEC);
 }
 
+static usec_t paced(const struct counter *counter, usec_t interval) {
+    const usec_t by_size = (usec_t)counter->survey.n_items_read * INTERVAL_PER_ITEM_USEC;
+    return MAX(interval, MIN(by_size, LONGEST_INTERVAL_USEC));
+}
+
 static void finish_reading(struct counter *counter, int r) {
     if (r < 0 && !counter->is_failing)
         (void)log_errno(r, "Cannot count outside use, so its last figures stand");
@@ -110,7 +118,7 @@ static void finish_reading(struct counter *counter, int r) {
     usec_t interval = must_go_on || !counter->survey.wakes ? QUIET_INTERVAL_USEC : USEC_NEVER;
     if (counter->survey.has_logins || counter->holders.has_named_unit)
         interval = INTERVAL_USEC;
-    read_by(counter, usec_add(now_monotonic(), interval));
+    read_by(counter, usec_add(now_monotonic(), paced(counter, interval)));
 }
 
 static void take_survey(struct work *work) {
@@ -167,7 +175,7 @@ int64_t counter_glance(struct counter *counter) {
         counter->glanced = now;
         counter->glanced_bytes =
             measure_memory(counter, &counter->survey, &(struct machine_memory){0});
-        if (now - counter->survey.taken > QUIET_INTERVAL_USEC)
+        if (now - counter->survey.taken > paced(counter, QUIET_INTERVAL_USEC))
             counter_read_soon(counter);
     }
     return counter->glanced_bytes;

@@ -100,6 +100,7 @@ int survey_processes(const struct survey_options *options, struct survey *survey
         }
     }
     free(all.items);
+    survey->n_items_read = all.count;
     const char *cgroup = options->tasks.cpu_cgroup;
     const usec_t by_cgroup = *cgroup ? meter_cpu_time(AT_FDCWD, cgroup) : -1;
     if (by_cgroup >= 0)

@@ -94,6 +94,7 @@ int survey_units(const struct survey_options *options, const struct survey *last
     for (size_t i = 0; r == 0 && walk.slices[i]; i++)
         r = list_slice(&walk, walk.slices[i]);
     strings_free(walk.slices);
+    survey->n_items_read = survey->n_samples;
     *ret_tasks_cpu_time = walk.tasks_cpu_time;
     return r;
 }

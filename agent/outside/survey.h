@@ -34,6 +34,7 @@ struct survey {
     struct survey_sample *samples; /* by cgroup, so each slice is before its units; else by uid */
     size_t n_samples;
     size_t capacity;
+    size_t n_items_read;          /* units or processes */
     struct survey_sample machine; /* only its CPU figures */
     int64_t tasks_memory_bytes;   /* by their processes, for when they have no cgroup */
     bool wakes;                   /* the inotify descriptor will tell of a login */
