@@ -9,6 +9,7 @@
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
 #include "agent/controller/tokens.h"
+#include "base/clock.h"
 
 static int make_parts(struct controller *controller) {
     int r = sched_new(&controller->config->policy, &controller->sched);
@@ -182,4 +183,5 @@ void controller_explain_wait(const struct controller *controller, const struct j
 
 void controller_tick(struct controller *controller) {
     statistics_tick(&controller->statistics);
+    outside_history_tick(controller, now_monotonic());
 }

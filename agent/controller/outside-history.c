@@ -122,15 +122,16 @@ static void save_or_prune(struct controller *controller) {
 }
 
 void outside_history_count_host(struct host *host, usec_t now) {
-    struct controller *controller = host->controller;
-    struct outside_history *history = &controller->outside_history;
-    follow_clock(controller, now);
+    follow_clock(host->controller, now);
     count_until(host, now);
-    if (now < history->save_due)
+}
+
+void outside_history_tick(struct controller *controller, usec_t now) {
+    struct outside_history *history = &controller->outside_history;
+    if (now < history->save_due || !controller->has_recovered)
         return;
     history->save_due = now + SAVE_EVERY_USEC;
-    count_all_until(controller, now);
-    if (history->sums.count > 0)
+    if (outside_history_count_all(controller, now)->count > 0)
         save_or_prune(controller);
 }
 

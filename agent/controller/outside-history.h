@@ -43,6 +43,8 @@ void outside_history_count_host(struct host *host, usec_t now);
 /* Counts all hosts', and gives the sums that are in memory. They replace the stored rows of their
  * keys. */
 const struct hash_table *outside_history_count_all(struct controller *controller, usec_t now);
+/* Has it saved if that is due. The loop wakes anyway while there is outside use, to read it. */
+void outside_history_tick(struct controller *controller, usec_t now);
 
 int outside_history_put(const struct controller *controller, struct store_batch *batch);
 void outside_history_saved(struct controller *controller);

@@ -1,10 +1,12 @@
 /* What the API says of outside use, and how its history adds up. */
 #include "agent/controller/private.h"
+#include "agent/controller/save.h"
 #include "base/clock.h"
 #include "sched/outside.h"
 #include "tests/rig/agent.h"
 
 #include <setjmp.h>
+#include <sqlite3.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -125,14 +127,60 @@ static void the_history_counts_each_hour_once_and_drops_it_from_memory(UNUSED vo
     const struct outside_holder calmer = {HOLDER_USER, "alice", "a", 500, GIB, 0};
     set_outside(holders, ARRAY_SIZE(holders), start);
     set_outside(&calmer, 1, start + 2 * HOUR_USEC);
+    outside_history_tick(rig.controller, start + 2 * HOUR_USEC);
     assert_cpu_hours(0, 3);
     set_outside(NULL, 0, start + 50 * HOUR_USEC);
+    outside_history_tick(rig.controller, start + 50 * HOUR_USEC);
     assert_cpu_hours(0, 3 + 24);
     assert_int_equal(rig.controller->outside_history.sums.count, 1);
     assert_cpu_hours(0, 3 + 24);
     assert_cpu_hours(start_realtime + 10 * HOUR_USEC, 20);
     assert_null(strstr(call("GetOutsideUsage", ""), "db.service"));
     expect(call("GetOutsideUsage", "\"queue\":\"b\""), "\"usage\":[]");
+}
+
+static const char *name_old_node(UNUSED void *userdata, UNUSED int format) {
+    return "old";
+}
+
+static int64_t count_stored_rows(void) {
+    char path[128];
+    sqlite3 *db;
+    sqlite3_stmt *statement;
+    (void)snprintf(path, sizeof(path), "%s/" STORE_FILE, rig.directory);
+    assert_int_equal(sqlite3_open(path, &db), SQLITE_OK);
+    assert_int_equal(
+        sqlite3_prepare_v2(db, "SELECT count(*) FROM outside_use", -1, &statement, NULL),
+        SQLITE_OK);
+    assert_int_equal(sqlite3_step(statement), SQLITE_ROW);
+    const int64_t count = sqlite3_column_int64(statement, 0);
+    sqlite3_finalize(statement);
+    sqlite3_close(db);
+    return count;
+}
+
+static void steady_use_is_stored_once_no_node_is_too_old_for_it(UNUSED void **state) {
+    const struct controller_options *own = rig.controller->options;
+    struct controller_options mixed = *own;
+    mixed.require_format = name_old_node;
+    rig.controller->options = &mixed;
+    const usec_t start = now_monotonic();
+    set_outside(holders, 1, start);
+    outside_history_tick(rig.controller, start + 2 * HOUR_USEC);
+    assert_cpu_hours(0, 3);
+    assert_int_equal(count_stored_rows(), 0);
+    rig.controller->options = own;
+    outside_history_tick(rig.controller, start + 4 * HOUR_USEC);
+    assert_cpu_hours(0, 6);
+    assert_in_range(count_stored_rows(), 2, 5);
+}
+
+static void stopping_saves_what_is_counted(UNUSED void **state) {
+    set_outside(holders, ARRAY_SIZE(holders), now_monotonic());
+    expect(call("GetOutsideUsage", ""), "alice");
+    assert_int_equal(count_stored_rows(), 0);
+    save_last(rig.controller);
+    assert_in_range(count_stored_rows(), 2, 4);
 }
 
 #define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
@@ -143,6 +191,8 @@ int main(void) {
         TEST(why_names_the_user_and_the_miss_has_its_cause),
         TEST(why_says_that_outside_use_has_taken_the_guarantee),
         TEST(the_history_counts_each_hour_once_and_drops_it_from_memory),
+        TEST(steady_use_is_stored_once_no_node_is_too_old_for_it),
+        TEST(stopping_saves_what_is_counted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
