@@ -75,8 +75,10 @@ static struct bpf_insn copy_register(uint8_t width, uint8_t target, uint8_t sour
 
 /* Allows all to root. The call overwrites the argument, and has the uid in the low half. */
 static struct bpf_insn *emit_root_check(struct bpf_insn *code) {
+    const struct bpf_insn get_ids = {.code = BPF_JMP | BPF_CALL,
+                                     .imm = BPF_FUNC_get_current_uid_gid};
     *code++ = copy_register(BPF_ALU64, BPF_REG_6, BPF_REG_1);
-    *code++ = (struct bpf_insn){.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_get_current_uid_gid};
+    *code++ = get_ids;
     *code++ = copy_register(BPF_ALU64, BPF_REG_1, BPF_REG_6);
     *code++ = copy_register(BPF_ALU, BPF_REG_2, BPF_REG_0);
     *code++ = skip_if(BPF_JNE, 0, VERDICT_LENGTH);

@@ -378,7 +378,8 @@ int evictions_set_orders(struct evictions *evictions, const struct outside_order
     LIST_FOREACH (struct eviction, eviction, &evictions->all, link)
         eviction->is_wanted = false;
     for (size_t i = 0; i < n_orders; i++)
-        r = take_order(evictions, &orders[i]) ?: r;
+        if (take_order(evictions, &orders[i]) < 0)
+            r = -ENOMEM;
     LIST_FOREACH (struct eviction, eviction, &evictions->all, link)
         if (!eviction->is_wanted && !is_in_round(eviction))
             call_off(eviction);

@@ -6,9 +6,9 @@
 #include <stddef.h>
 
 struct holder_process {
-    pid_t pid;
     struct proc_stat stat;
     int64_t memory_bytes; /* 0 until it is measured */
+    pid_t pid;
     bool is_on_wanted_gpu;
 };
 

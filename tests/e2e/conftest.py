@@ -228,5 +228,5 @@ def service(request: pytest.FixtureRequest, guest: str, programs: Programs,
 @pytest.fixture
 def driver(guest: str, afterwards: contextlib.ExitStack) -> gpus.Driver:
     subprocess.run(["mount", "-t", "tmpfs", "none", gpus.Driver.top.parent], check=True)
-    afterwards.callback(subprocess.run, ["umount", "--lazy", gpus.Driver.top.parent], check=True)
+    afterwards.callback(subprocess.check_call, ["umount", "--lazy", gpus.Driver.top.parent])
     return gpus.Driver(afterwards)

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from harness import is_alive, wait_until
+from harness import is_alive, systemctl, wait_until
 from logins import Logins, holder_command
 
 CONFIG = """
@@ -51,6 +51,7 @@ def test_a_login_is_warned_and_loses_only_what_it_must(guest, start_etcd, servic
         if clustered else ""
     service.config_file.write_text(CONFIG + cluster)
     service.restart()
+    afterwards.callback(systemctl, "stop", "capsched.service")  # while it still has its etcd
     nodes = wait_until(lambda: service.cli("nodes", check=False).returncode == 0
                        and service.json("nodes"), "the node to be listed")
     mebibytes = nodes[0]["capacity"]["memory"] >> 20
