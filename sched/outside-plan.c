@@ -7,6 +7,9 @@
 #define OUTSIDE_MARGIN (10 * USEC_PER_SEC)
 /* A claim stops counting on outside use that is still there this long after it was to end. */
 #define OUTSIDE_PATIENCE (60 * USEC_PER_SEC)
+/* The plan is made again this long before an end, since the holder's queue may have shrunk on other
+ * nodes. */
+#define LAST_LOOK USEC_PER_SEC
 
 void outside_plan_forget(struct sched_node *node) {
     for (size_t i = 0; i < node->outside.use.n_holders; i++) {
@@ -166,7 +169,10 @@ usec_t outside_plan_publish(struct sched *sched, struct sched_node *node) {
             .for_queue = plan->claim->queue_user->queue->path,
         };
         digest = hash_order(digest, &outside->orders[outside->n_orders++]);
-        expires = MIN(expires, usec_add(plan->claim->outside_ends, OUTSIDE_PATIENCE));
+        const usec_t last_look = plan->claim->outside_ends - LAST_LOOK;
+        expires = MIN(expires, last_look > sched->now
+                                   ? last_look
+                                   : usec_add(plan->claim->outside_ends, OUTSIDE_PATIENCE));
     }
     if (digest != node->orders_digest && list_is_empty(&node->orders_link))
         list_append(&sched->nodes_with_new_orders, &node->orders_link);
@@ -177,7 +183,7 @@ usec_t outside_plan_publish(struct sched *sched, struct sched_node *node) {
 int outside_plan_announce(struct sched *sched, struct sched_action *action) {
     struct sched_node *node =
         LIST_FIRST(&sched->nodes_with_new_orders, struct sched_node, orders_link);
-    if (node->plan_is_stale)
+    if (node->plan_is_stale || node->n_events_at_plan != sched->n_events)
         plan_make(sched, node);
     list_remove(&node->orders_link);
     *action = (struct sched_action){.kind = SCHED_RECLAIM_OUTSIDE, .node = node, .explanation = ""};
