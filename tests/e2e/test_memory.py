@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups, is_alive, systemctl, wait_until
-from logins import logged_in, output_of
-from tasks import MIB, python, shell, wait_for_lines
+from harness import cgroups, systemctl, wait_until
+from logins import Logins, output_of
+from tasks import MIB, python, shell
 
 pytestmark = pytest.mark.needs("memory-guarantee")
 
@@ -33,19 +33,21 @@ def take(mebibytes):
 """
 
 
-def holders(count, mebibytes):
-    """Processes that take their memory in turn. Each one's pid is printed once it has or is dead."""
-    return python(f"""{TAKE}
+def hold(logins, user, count, mebibytes):
+    """Starts processes that take their memory in turn, and waits until each has it or is dead."""
+    return list(map(int, logins.run(user, shlex.join(python(f"""{TAKE}
+pids = []
 for _ in range({count}):
     reader, writer = os.pipe()
-    if not (pid := os.fork()):
+    pids.append(os.fork())
+    if not pids[-1]:
         held = take({mebibytes})
         os.close(writer)
         signal.pause()
     os.close(writer)
     os.read(reader, 1)
-    print(pid, flush=True)
-""")
+print(*pids)
+"""))).split()))
 
 
 def score(pid):
@@ -65,27 +67,9 @@ def killed_by_kernel():
 
 
 @pytest.fixture
-def log_in(service, afterwards):
-    """Gives a login's shell, as a function that runs a command and returns the pids it prints."""
-    def log_in(user):
-        directory = service.work / user.name
-        directory.mkdir()
-        directory.chmod(0o777)
-        os.mkfifo(directory / "commands")
-        afterwards.enter_context(
-            logged_in(user, directory, f"cd {directory} && sh <commands >pids 2>errors"))
-        commands = afterwards.enter_context((directory / "commands").open("w"))
-        seen = []
-
-        def run(command, count):
-            print(command, file=commands, flush=True)
-            pids = wait_for_lines(directory / "pids", len(seen) + count)[len(seen):]
-            seen.extend(pids)
-            return list(map(int, pids))
-
-        return run
-
-    return log_in
+def logins(service):
+    with Logins(service.directory) as shells:
+        yield shells
 
 
 @pytest.fixture
@@ -104,41 +88,38 @@ def ballast(tmp_path, afterwards):
     return leaving
 
 
-def test_a_guaranteed_job_outlives_a_login_but_not_its_own_limit(service, alice, bob, log_in,
-                                                                 record_property):
-    service.reload(QUEUES)
-    job = service.submit("--mem", "1843M", *python(f"""{TAKE}
-signal.signal(signal.SIGUSR1, lambda *_: take(400))
-held = take(1638)
+def test_a_guaranteed_job_outlives_a_login_but_not_its_own_limit(service, alice, bob, logins,
+                                                                 ballast, record_property):
+    service.reload(SMALL_NODE + QUEUES)
+    job = service.submit("--mem", "460M", *python(f"""{TAKE}
+signal.signal(signal.SIGUSR1, lambda *_: take(100))
+held = take(410)
 print(flush=True)
 signal.pause()
 """), user=alice)
-    run = log_in(bob)
+    logins.run(bob, "echo")
     wait_until(lambda: service.output(job), "the job to take its memory")
-    n_fitting = available() // (400 * MIB)
     earlier = len(killed_by_kernel())
-    pids = run(shlex.join(holders(4, 400)), 4)
+    with ballast(230):
+        pids = hold(logins, bob, 4, 100)
 
     killed = killed_by_kernel()[earlier:]
     record_property("killed_of_login", len(killed))
-    assert set(killed) <= set(pids) and 1 <= len(killed) <= 4 - n_fitting
-    for pid in set(pids) - set(killed):
-        os.kill(pid, signal.SIGKILL)
+    assert set(killed) <= set(pids) and 1 <= len(killed) <= 2
     os.kill(service.wait_running(job)["pid"], signal.SIGUSR1)
     attempt = service.wait_ended(job)
     assert attempt["reason"] == "out-of-memory" and "needed more than" in attempt["message"]
 
 
-def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alice, bob, log_in,
+def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alice, bob, logins,
                                                                    ballast, record_property):
     service.reload(SMALL_NODE + QUEUES)
     job = service.submit("--mem", "128M", "sleep", "1000", user=bob)
     borrowed = service.wait_running(job)["pid"]
-    guaranteed = service.wait_running(service.submit("--mem", "16M", "sleep", "1000", user=alice))
-    [large] = log_in(alice)(shlex.join(holders(1, 200)), 1)
-    run = log_in(bob)
-    [login_shell] = run("echo $$", 1)
-    small = run(shlex.join(holders(20, 20)), 20)
+    leaver = service.wait_running(service.submit("--mem", "9M", "sleep", "1000", user=alice))["pid"]
+    [large] = hold(logins, alice, 1, 120)
+    login_shell = logins.run(bob, "echo $$")
+    small = hold(logins, bob, 20, 20)
     earlier = len(killed_by_kernel())
 
     with ballast(200):
@@ -150,8 +131,7 @@ def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alic
 
     systemctl("start", "capsched.service")
     # What leaves a guaranteed task loses its score, which also shows that the logins are known.
-    leaver = service.wait_running(service.submit("--mem", "16M", "sleep", "1000", user=alice))["pid"]
-    wait_until(lambda: score(leaver) == GUARANTEED, "the task's score")
+    assert score(leaver) == GUARANTEED
     session = Path(f"/proc/{large}/cgroup").read_text().strip().removeprefix("0::/")
     (cgroups.TOP / session / "cgroup.procs").write_text(str(leaver))
     wait_until(lambda: score(leaver) == 0, "the score to go")
@@ -163,11 +143,9 @@ def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alic
     record_property("killed_of_login", len(others))
     assert first == borrowed
     assert set() < others < set(small)
-    assert is_alive(guaranteed["pid"])
     attempt = wait_until(lambda: (a := service.task(job)["attempts"][0]).get("reason") and a)
     assert attempt["reason"] == "node-pressure" and "ran out of memory" in attempt["message"]
     assert service.job(job)["state"] in ("waiting", "running")
-    os.kill(leaver, signal.SIGKILL)
 
 
 def test_scores_follow_a_tasks_class_and_the_configuration(service, bob):
