@@ -83,6 +83,8 @@ struct cgroup_queue {
     int64_t guaranteed_cpus_milli;
     int64_t guaranteed_memory_bytes;
     int64_t ceiling_cpus_milli; /* or UNLIMITED */
+    int64_t cpu_weight;         /* 1 to 10000, or 0 to go by the guarantee */
+    int64_t io_weight;          /* 1 to 10000, or 0 for the kernel's default */
 };
 
 /* The complete list, parents before their children. This only notes it, for the next function to

@@ -13,6 +13,8 @@ enum {
     SHARES_PER_WEIGHT = 10,    /* about the kernel's own conversion */
     QUOTA_PER_MILLI_CPU = 100, /* microseconds of the default period of 100 ms */
     QUOTA_MIN_USEC = 1000,
+    IO_WEIGHT_DEFAULT = 100,
+    WEIGHTS_PER_BFQ_WEIGHT = 10,
     UNWRITTEN = -1,
 };
 
@@ -20,6 +22,7 @@ struct queue_settings {
     int64_t weight;
     int64_t quota_usec; /* or UNLIMITED */
     int64_t low_bytes;
+    int64_t io_weight;
 };
 
 struct queue_node {
@@ -34,7 +37,7 @@ struct queue_node {
     char group[];
 };
 
-static const struct queue_settings unwritten = {UNWRITTEN, UNWRITTEN, UNWRITTEN};
+static const struct queue_settings unwritten = {UNWRITTEN, UNWRITTEN, UNWRITTEN, UNWRITTEN};
 
 /* The kernel's files have a dot in their names, which a queue's cannot, but for these. As in
  * systemd, an underscore goes before a name that would collide or that begins with one. */
@@ -110,6 +113,15 @@ static int write_low(const struct hierarchy *memory, const char *group, int64_t 
     return hierarchy_is_v2(memory) ? configure_number(memory, group, "memory.low", low_bytes) : 0;
 }
 
+/* Each file is there only if the kernel has that way of sharing a disk. */
+static void write_io_weight(const struct hierarchy *io, const char *group, int64_t weight) {
+    if (!hierarchy_is_v2(io))
+        return;
+    (void)configure_number(io, group, "io.weight", weight ?: IO_WEIGHT_DEFAULT);
+    (void)configure_number(io, group, "io.bfq.weight",
+                           weight ? MAX(weight / WEIGHTS_PER_BFQ_WEIGHT, 1) : IO_WEIGHT_DEFAULT);
+}
+
 static int write_changes(const struct cgroup_tree *tree, struct queue_node *node) {
     const struct hierarchy *cpu = tree->with[CONTROLLER_CPU];
     const struct hierarchy *memory = tree->with[CONTROLLER_MEMORY];
@@ -120,6 +132,8 @@ static int write_changes(const struct cgroup_tree *tree, struct queue_node *node
         r = first_error(r, write_quota(cpu, node->group, node->wanted.quota_usec));
     if (memory && node->wanted.low_bytes != node->written.low_bytes)
         r = first_error(r, write_low(memory, node->group, node->wanted.low_bytes));
+    if (tree->with[CONTROLLER_IO] && node->wanted.io_weight != node->written.io_weight)
+        write_io_weight(tree->with[CONTROLLER_IO], node->group, node->wanted.io_weight);
     node->written = r < 0 ? unwritten : node->wanted;
     return r;
 }
@@ -136,7 +150,8 @@ static int apply_node(const struct cgroup_tree *tree, struct queue_node *node) {
 static bool is_up_to_date(const struct queue_node *node) {
     return node->made && node->wanted.weight == node->written.weight &&
            node->wanted.quota_usec == node->written.quota_usec &&
-           node->wanted.low_bytes == node->written.low_bytes;
+           node->wanted.low_bytes == node->written.low_bytes &&
+           node->wanted.io_weight == node->written.io_weight;
 }
 
 /* v1 refuses to put a parent's quota below a child's, so those that change are lifted first. True
@@ -234,6 +249,8 @@ static struct queue_node *list_queue(struct cgroup_tree *tree, const struct cgro
     node->parent = cut_last_name(group.text) ? find_node(tree, group.text) : NULL;
     node->cpus_milli = queue->guaranteed_cpus_milli;
     node->largest_child_milli = 0;
+    node->wanted.weight = queue->cpu_weight;
+    node->wanted.io_weight = queue->io_weight;
     node->wanted.low_bytes = queue->guaranteed_memory_bytes;
     const int64_t quota_usec = mul_div(queue->ceiling_cpus_milli, QUOTA_PER_MILLI_CPU, 1);
     node->wanted.quota_usec = MAX(quota_usec, QUOTA_MIN_USEC);
@@ -242,7 +259,8 @@ static struct queue_node *list_queue(struct cgroup_tree *tree, const struct cgro
     return node;
 }
 
-/* Sets the weights, and returns the memory that the first level is guaranteed. */
+/* Sets the weights that were not given, and returns the memory that the first level is guaranteed.
+ */
 static int64_t weigh(struct queue_node *const *nodes, size_t n_nodes) {
     struct queue_node top = {0};
     int64_t memory_bytes = 0;
@@ -256,7 +274,7 @@ static int64_t weigh(struct queue_node *const *nodes, size_t n_nodes) {
         const int64_t largest = (nodes[i]->parent ?: &top)->largest_child_milli;
         const int64_t weight =
             largest > 0 ? mul_div(nodes[i]->cpus_milli, WEIGHT_MAX, largest) : WEIGHT_MAX;
-        nodes[i]->wanted.weight = MAX(weight, 1);
+        nodes[i]->wanted.weight = nodes[i]->wanted.weight ?: MAX(weight, 1);
     }
     return memory_bytes;
 }

@@ -12,16 +12,17 @@
 
 #include <math.h>
 
-#define BUSY_FROM 0.9      /* of the use per weight of the sibling that has the most */
-#define BUSY_MIN 0.03      /* for all busy members together, so that no shell stands still */
-#define RESTING_MIN 0.1    /* the guarantee by which one that is not busy weighs, at the least */
-#define HEADROOM_MIN 1.5   /* times its use, for one that is not busy */
-#define HEADROOM_MAX 8.0   /* and the most that its siblings are scaled down for */
+#define BUSY_FROM 0.9       /* of the use per weight of the sibling that has the most */
+#define BUSY_MIN 0.03       /* for all busy members together, so that no shell stands still */
+#define RESTING_MIN 0.1     /* the guarantee by which one that is not busy weighs, at the least */
+#define HEADROOM_MIN 1.5    /* times its use, for one that is not busy */
+#define HEADROOM_MAX 8.0    /* and the most that its siblings are scaled down for */
 #define HEADROOM_GROUP 1.06 /* times its use, in the weight of a busy group */
-#define NOISE 0.002 /* of a group's use */
-#define TOLERANCE 0.03     /* a busy weight that is this close stays */
-#define STAKE_MIN 1e-3     /* so that those with no guarantee share what nobody else wants */
-#define LIGHT_USE_MILLI 50 /* typing, which is never held to a share */
+#define ROUNDING 0.01 /* the step between two weights at the top */
+#define NOISE 0.002         /* of a group's use */
+#define TOLERANCE 0.03      /* a busy weight that is this close stays */
+#define STAKE_MIN 1e-3      /* so that those with no guarantee share what nobody else wants */
+#define LIGHT_USE_MILLI 50  /* typing, which is never held to a share */
 
 /* A queue or a member, in the tree of queues. */
 struct part {
@@ -41,6 +42,7 @@ struct load {
     double guarantee; /* a group's is the largest below it */
     double need;      /* what its weight must stand for */
     /* Of its children: */
+    double resting_use; /* by those that are not busy */
     double largest_need;
     double busy_fixed_need;
     double busy_fixed_weight;
@@ -231,7 +233,13 @@ static void find_needs(const struct division *division, size_t n_busy) {
                               fmin(HEADROOM_MAX * load->use, division->level * load->guarantee));
         else if (cgroup->role != WEIGHTS_GROUP)
             load->need = fmax(cgroup_part(division, i)->due, BUSY_MIN / (double)MAX(n_busy, 1));
-        parent->need += cgroup->is_busy ? load->need : HEADROOM_GROUP * load->use;
+        else
+            load->need += fmax(HEADROOM_GROUP * load->resting_use,
+                               load->resting_use + fmin(load->resting_use, ROUNDING));
+        if (cgroup->is_busy)
+            parent->need += load->need;
+        else
+            parent->resting_use += load->use;
         parent->guarantee = fmax(parent->guarantee, load->guarantee);
         parent->largest_need = fmax(parent->largest_need, load->need);
         if (!cgroup->is_fixed)

@@ -234,7 +234,10 @@ int unit_property_set(sd_bus *bus, const char *unit, const char *name, uint64_t 
 bool unit_property_is_ours(const char *unit, const char *name) {
     struct property property;
     load(&property, unit, name);
-    return is_ours(&property);
+    struct path lasting; /* as `systemctl set-property` writes it */
+    (void)snprintf(lasting.text, PATH_MAX, "/etc/systemd/system.control/%s.d/50-%s.conf", unit,
+                   name);
+    return is_ours(&property) && access(lasting.text, F_OK) < 0;
 }
 
 int unit_property_undo(sd_bus *bus, const char *unit, const char *name) {

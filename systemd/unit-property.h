@@ -21,7 +21,7 @@ bool unit_property_is_bus_error(int error);
 
 /* Returns 0, UNIT_PROPERTY_IS_ADMINS, or a negative errno: -ENOENT if there is no such unit. */
 int unit_property_set(sd_bus *bus, const char *unit, const char *name, uint64_t value);
-/* Whether the drop-in that systemd wrote for us is still there, unchanged. It takes no bus. */
+/* Whether the drop-in that systemd wrote for us is unchanged and in force. It takes no bus. */
 bool unit_property_is_ours(const char *unit, const char *name);
 int unit_property_undo(sd_bus *bus, const char *unit, const char *name);
 /* Undoes what any agent has set since boot. With nothing to undo it does not connect. */

@@ -185,6 +185,9 @@ void shares_refresh(struct shares *shares);
 void shares_on_release(struct shares *shares);
 /* Waits until no thread uses the tree, and forgets what was written to it. */
 void shares_leave_tree(struct shares *shares);
+/* For struct weighing_node, with the node as `userdata`. */
+int shares_list_queues(void *userdata, struct queue_tasks **ret_queues, size_t *ret_n_queues);
+void shares_on_weights_changed(void *userdata);
 
 /* precedence.c: which tasks the kernel takes memory from first */
 

@@ -16,6 +16,7 @@ enum {
 struct share {
     struct cgroup_queue wanted; /* it owns its path */
     int64_t booked_cpus_milli;
+    int64_t unborrowed_cpus_milli;
     struct hash_link by_path;
 };
 
@@ -25,6 +26,7 @@ struct shares {
     size_t n_queues;
     bool is_known;
     bool is_above_wanted; /* a setting is above what was asked for */
+    bool is_weighed;      /* the weights allow for outside use */
     sd_event_source *refresh_source;
     sd_event_source *slice_timer;
 
@@ -41,14 +43,16 @@ static void free_queues(struct share *queues, size_t n_queues) {
     free(queues);
 }
 
-static void book_with_ancestors(const struct hash_table *by_path, const char *path,
-                                int64_t cpus_milli) {
+static void book_with_ancestors(const struct hash_table *by_path, const struct ledger *ledger) {
+    const char *path = ledger_queue(ledger);
     for (size_t length = strlen(path); length > 0; length--) {
         if (path[length] != '.' && path[length] != '\0')
             continue;
         HASH_FOREACH_MATCH (struct share, share, by_path, by_path, hash_bytes(path, length))
-            if (strncmp(share->wanted.path, path, length) == 0 && !share->wanted.path[length])
-                share->booked_cpus_milli += cpus_milli;
+            if (strncmp(share->wanted.path, path, length) == 0 && !share->wanted.path[length]) {
+                share->booked_cpus_milli += ledger->cpus_milli;
+                share->unborrowed_cpus_milli += ledger->borrowed ? 0 : ledger->cpus_milli;
+            }
     }
 }
 
@@ -58,6 +62,7 @@ static int64_t count_bookings(const struct shares *shares) {
     for (size_t i = 0; i < shares->n_queues; i++) {
         struct share *share = &shares->queues[i];
         share->booked_cpus_milli = 0;
+        share->unborrowed_cpus_milli = 0;
         hash_insert(&by_path, &share->by_path,
                     hash_bytes(share->wanted.path, strlen(share->wanted.path)));
     }
@@ -67,7 +72,7 @@ static int64_t count_bookings(const struct shares *shares) {
         if (ledger->phase != PHASE_LIVE)
             continue;
         memory_bytes += ledger->memory_bytes;
-        book_with_ancestors(&by_path, ledger_queue(ledger), ledger->cpus_milli);
+        book_with_ancestors(&by_path, ledger);
     }
     hash_clear(&by_path);
     return memory_bytes;
@@ -92,9 +97,14 @@ static int write_queues(struct shares *shares) {
     AUTO_FREE struct cgroup_queue *settings = calloc(shares->n_queues + 1, sizeof *settings);
     if (!settings)
         return -ENOMEM;
+    const struct outside *outside = shares->node->outside;
+    shares->is_weighed = false;
     for (size_t i = 0; i < shares->n_queues; i++) {
         const struct share *share = &shares->queues[i];
         settings[i] = share->wanted;
+        settings[i].cpu_weight = outside_queue_weight(outside, share->wanted.path, WEIGHT_CPU);
+        settings[i].io_weight = outside_queue_weight(outside, share->wanted.path, WEIGHT_IO);
+        shares->is_weighed |= settings[i].cpu_weight > 0;
         if (share->booked_cpus_milli > share->wanted.ceiling_cpus_milli) {
             settings[i].ceiling_cpus_milli = share->booked_cpus_milli;
             shares->is_above_wanted = true;
@@ -189,6 +199,9 @@ int shares_new(struct node *node, struct shares **ret_shares) {
 void shares_free(struct shares *shares) {
     if (!shares)
         return;
+    /* The tasks run on, and must not keep weights that suited one moment. */
+    if (shares->is_weighed && !shares->node->tree_is_stale && write_queues(shares) >= 0)
+        (void)cgroup_tree_write_queues(shares->node->tree, SIZE_MAX);
     shares_leave_tree(shares);
     sd_event_source_disable_unref(shares->refresh_source);
     sd_event_source_disable_unref(shares->slice_timer);
@@ -208,6 +221,34 @@ void shares_on_release(struct shares *shares) {
 void shares_leave_tree(struct shares *shares) {
     worker_free(MOVE(shares->worker));
     shares->memory_limit_bytes = 0;
+}
+
+int shares_list_queues(void *userdata, struct queue_tasks **ret_queues, size_t *ret_n_queues) {
+    const struct node *node = userdata;
+    const struct shares *shares = node->shares;
+    struct queue_tasks *queues = calloc(shares->n_queues + 1, sizeof *queues);
+    if (!queues)
+        return -ENOMEM;
+    (void)count_bookings(shares);
+    for (size_t i = 0; i < shares->n_queues; i++) {
+        const struct share *share = &shares->queues[i];
+        queues[i] = (struct queue_tasks){
+            share->wanted.path, share->booked_cpus_milli, share->unborrowed_cpus_milli, {-1, -1}};
+        if (share->booked_cpus_milli == 0 || node->tree_is_stale)
+            continue;
+        const struct cgroup_usage usage =
+            cgroup_queue_usage(node->tree, share->wanted.path, CGROUP_COUNT_CPU | CGROUP_COUNT_IO);
+        queues[i].counters[WEIGHT_CPU] = usage.cpu_time;
+        queues[i].counters[WEIGHT_IO] = usage.read_bytes + usage.written_bytes;
+    }
+    *ret_queues = queues;
+    *ret_n_queues = shares->n_queues;
+    return 0;
+}
+
+void shares_on_weights_changed(void *userdata) {
+    const struct node *node = userdata;
+    shares_refresh(node->shares);
 }
 
 static int replace_queues(struct shares *shares, struct share *queues, size_t n_queues) {

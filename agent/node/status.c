@@ -114,6 +114,7 @@ int status_watch_outside(struct node *node) {
         .booked_memory = precedence_booked_memory,
         .get_task_gpus = get_task_gpus,
         .gpus_known = on_gpus_known,
+        .weighing = {shares_list_queues, shares_on_weights_changed},
         .userdata = node,
     };
     const struct tasks_place tasks = locate_tasks(node);
@@ -124,7 +125,7 @@ int status_watch_outside(struct node *node) {
 }
 
 void status_clear(struct node *node) {
-    outside_free(node->outside);
+    outside_free(MOVE(node->outside));
     health_command_free(node->health_command);
     pressure_watch_free(node->pressure);
     node_status_cleanup(&node->status);

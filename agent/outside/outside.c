@@ -36,6 +36,7 @@ struct outside {
     struct gpu_lock gpu_lock;
     struct oom_order *oom_order;
     struct protection *protection;
+    struct weighing *weighing;
 };
 
 /* ---- The parts that act ---- */
@@ -46,6 +47,7 @@ static void free_parts(struct outside *outside) {
     gpu_lock_clear(&outside->gpu_lock);
     oom_order_free(MOVE(outside->oom_order));
     protection_free(MOVE(outside->protection));
+    weighing_free(MOVE(outside->weighing));
     outside->has_parts = false;
 }
 
@@ -64,6 +66,9 @@ static int make_parts(struct outside *outside) {
         r = evictions_new(outside->event,
                           &(struct evictions_options){outside->gpus, on_reading_wanted, outside},
                           &outside->evictions);
+    if (r >= 0)
+        r = weighing_new(outside->properties, &options->weighing, options->userdata,
+                         &outside->weighing);
     outside->has_parts = r >= 0;
     return r;
 }
@@ -74,11 +79,17 @@ static void update_parts(struct outside *outside) {
     gpu_lock_update(&outside->gpu_lock, outside->config);
     oom_order_update(outside->oom_order, &outside->reading, outside->config);
     protection_update(outside->protection, &outside->reading);
+    weighing_update(outside->weighing, &outside->reading, outside->config);
 }
 
 void outside_note_bookings(struct outside *outside) {
     if (outside->protection)
         protection_review_soon(outside->protection);
+}
+
+int64_t outside_queue_weight(const struct outside *outside, const char *queue,
+                             enum weight_kind kind) {
+    return weighing_queue_weight(outside ? outside->weighing : NULL, queue, kind);
 }
 
 bool outside_is_enforced(const struct outside *outside) {

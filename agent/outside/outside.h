@@ -5,6 +5,7 @@
 #include "agent/outside/gpu-watch.h"
 #include "agent/outside/reading.h"
 #include "agent/outside/survey.h"
+#include "agent/outside/weighing.h"
 #include "config/config.h"
 
 #include <systemd/sd-event.h>
@@ -20,6 +21,7 @@ struct outside_options {
     struct task_gpus (*get_task_gpus)(void *userdata);
     /* outside_knows_gpus() may have become true. */
     void (*gpus_known)(void *userdata);
+    struct weighing_node weighing;
     void *userdata;
 };
 
@@ -64,3 +66,6 @@ void outside_read_soon(struct outside *outside);
 const struct outside_reading *outside_get_reading(const struct outside *outside);
 /* Whether this agent acts on what is outside it, and does not just count. */
 bool outside_is_enforced(const struct outside *outside);
+/* As weighing_queue_weight(). `outside` may be NULL. */
+int64_t outside_queue_weight(const struct outside *outside, const char *queue,
+                             enum weight_kind kind);

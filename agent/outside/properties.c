@@ -11,6 +11,8 @@
 #include <stdatomic.h>
 
 #define RETRY_AFTER (5 * USEC_PER_SEC)
+/* Looking at every drop-in after each reading would be too dear with hundreds of users. */
+#define VERIFY_EVERY (60 * USEC_PER_SEC)
 
 struct entry {
     struct hash_link link;
@@ -39,12 +41,14 @@ struct properties {
     bool wants_pass;
     bool is_in_pass;
     int logged_error;
+    usec_t verified;
 
     struct worker *worker;
     struct work work;
     atomic_bool is_quitting;
     /* The thread has these during a pass. */
     struct entry *first;
+    bool verifies;
     bool has_cleared;
     int error;
 };
@@ -64,10 +68,12 @@ static void drop_entry(struct properties *properties, struct entry *entry) {
     free(entry);
 }
 
-/* A transient unit that starts again has lost its drop-ins, and the admin may have replaced one. */
-static bool is_settled(const struct entry *entry) {
-    return entry->pass.is_done && (entry->pass.result == UNIT_PROPERTY_IS_ADMINS ||
-                                   unit_property_is_ours(entry->unit, entry->name));
+/* The admin may have replaced our drop-in, and a transient unit that starts again has lost it. */
+static bool is_settled(const struct entry *entry, bool verifies) {
+    if (!entry->pass.is_done || entry->pass.result == UNIT_PROPERTY_IS_ADMINS)
+        return entry->pass.is_done;
+    return (!verifies && strstr(entry->unit, ".slice")) ||
+           unit_property_is_ours(entry->unit, entry->name);
 }
 
 static void run_pass(struct work *work) {
@@ -79,7 +85,7 @@ static void run_pass(struct work *work) {
     /* A connection for each pass, so that a bus that has restarted is nothing special. */
     AUTO(sd_bus_close_unref) sd_bus *bus = NULL;
     for (struct entry *entry = properties->first; entry; entry = entry->pass.next) {
-        if (is_settled(entry) || properties->is_quitting)
+        if (is_settled(entry, properties->verifies) || properties->is_quitting)
             continue;
         int r = bus ? 0 : unit_property_connect(&bus);
         if (r >= 0)
@@ -187,6 +193,9 @@ static int on_pass_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, voi
         properties->first = entry;
     }
     properties->has_reloaded = false;
+    properties->verifies = now_monotonic() - properties->verified >= VERIFY_EVERY;
+    if (properties->verifies)
+        properties->verified = now_monotonic();
     const int r = worker_submit(properties->worker, &properties->work);
     properties->is_in_pass = r >= 0;
     if (r < 0)

@@ -18,9 +18,9 @@
 #define PERIOD_MIN (900 * USEC_PER_MSEC)
 
 enum {
-    CONTENDED_PERCENT = 75,         /* of the CPUs in use; below it nobody is held back */
+    CONTENDED_PERCENT = 75,          /* of the CPUs in use; below it nobody is held back */
     IO_BUSY_BYTES_PER_SEC = 1 << 20, /* a disk does not say when it is full */
-    AGENT_CPU_WEIGHT = 1000,        /* as in capsched.service */
+    AGENT_CPU_WEIGHT = 1000,         /* as in capsched.service */
     STAT_SIZE = 4096,
 };
 

@@ -48,6 +48,13 @@ def list_users() -> str:
                      "org.freedesktop.login1.Manager", "ListUsers")
 
 
+def properties_left() -> list[Path]:
+    """The drop-ins of runtime properties, and the agent's records of them."""
+    return [*Path("/run/systemd/system.control").glob("*/*"),
+            *Path("/run/systemd/transient").glob("*/50-*"),
+            *Path("/run/capsched/properties").glob("*")]
+
+
 def tell_logind(removes_ipc: bool) -> None:
     systemctl("kill", "--signal=HUP", "systemd-logind.service")
     wait_until(lambda: ask_logind("RemoveIPC") == str(removes_ipc).lower(), "logind to reload")

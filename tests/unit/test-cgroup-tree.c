@@ -67,8 +67,9 @@ static size_t count_hierarchies_with(const struct rig *rig, const char *group) {
 static void test_weights_keep_their_proportions_at_any_scale(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CPU_SHARES);
-    SET_QUEUES(rig, {"big", 512000, 0, UNLIMITED}, {"big.x", 4, 0, UNLIMITED},
-               {"big.y", 1, 0, UNLIMITED}, {"small", 512, 0, UNLIMITED}, {"none", 0, 0, UNLIMITED});
+    SET_QUEUES(rig, {"big", 512000, 0, UNLIMITED, 0, 0}, {"big.x", 4, 0, UNLIMITED, 0, 0},
+               {"big.y", 1, 0, UNLIMITED, 0, 0}, {"small", 512, 0, UNLIMITED, 0, 0},
+               {"none", 0, 0, UNLIMITED, 0, 0});
     assert_int_equal(weight_of(rig, "queues/big"), 1000 * weight_of(rig, "queues/small"));
     assert_int_equal(weight_of(rig, "queues/big/x"), 4 * weight_of(rig, "queues/big/y"));
     assert_in_range(weight_of(rig, "queues/none"), 1, weight_of(rig, "queues/small") - 1);
@@ -85,13 +86,14 @@ static void test_weights_keep_their_proportions_at_any_scale(void **state) {
 static void test_nested_ceilings_go_down_up_and_away(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CPU_CEILING);
-    SET_QUEUES(rig, {"a", 1, 0, 4000}, {"a.b", 1, 0, 3000}, {"a.old", 1, 0, 4000});
+    SET_QUEUES(rig, {"a", 1, 0, 4000, 0, 0}, {"a.b", 1, 0, 3000, 0, 0},
+               {"a.old", 1, 0, 4000, 0, 0});
     (void)rig_start(rig, "a.old", NULL, "sleep 600");
     rig_reopen(rig);
-    SET_QUEUES(rig, {"a", 1, 0, 1500}, {"a.b", 1, 0, 1});
+    SET_QUEUES(rig, {"a", 1, 0, 1500, 0, 0}, {"a.b", 1, 0, 1, 0, 0});
     assert_int_equal(quota_of(rig, "queues/a"), 150000);
     assert_int_equal(quota_of(rig, "queues/a/b"), 1000);
-    SET_QUEUES(rig, {"a", 1, 0, UNLIMITED}, {"a.b", 1, 0, 8000});
+    SET_QUEUES(rig, {"a", 1, 0, UNLIMITED, 0, 0}, {"a.b", 1, 0, 8000, 0, 0});
     assert_int_equal(quota_of(rig, "queues/a"), CGROUP_UNKNOWN);
     assert_int_equal(quota_of(rig, "queues/a/b"), 800000);
 }
@@ -99,8 +101,8 @@ static void test_nested_ceilings_go_down_up_and_away(void **state) {
 static void test_guarantees_become_memory_protection(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_MEMORY_GUARANTEE);
-    SET_QUEUES(rig, {"a", 1, 3 * GIB, UNLIMITED}, {"a.b", 1, 2 * GIB, UNLIMITED},
-               {"c", 1, GIB, UNLIMITED});
+    SET_QUEUES(rig, {"a", 1, 3 * GIB, UNLIMITED, 0, 0}, {"a.b", 1, 2 * GIB, UNLIMITED, 0, 0},
+               {"c", 1, GIB, UNLIMITED, 0, 0});
     assert_int_equal(group_read_number(rig->tree->unified, "queues/a/b", "memory.low"), 2 * GIB);
     assert_int_equal(group_read_number(rig->tree->unified, "queues", "memory.low"), 4 * GIB);
 }
@@ -112,8 +114,8 @@ static int note_task(void *userdata, const char *queue, const char *name) {
 static void test_tasks_are_found_again_whatever_their_queues_are_called(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CONTAINMENT);
-    SET_QUEUES(rig, {"tasks", 1, 0, UNLIMITED}, {"_tasks", 1, 0, UNLIMITED},
-               {"cpu", 1, 0, UNLIMITED}, {"cpu.max", 1, 0, UNLIMITED});
+    SET_QUEUES(rig, {"tasks", 1, 0, UNLIMITED, 0, 0}, {"_tasks", 1, 0, UNLIMITED, 0, 0},
+               {"cpu", 1, 0, UNLIMITED, 0, 0}, {"cpu.max", 1, 0, UNLIMITED, 0, 0});
     (void)rig_start(rig, "tasks", NULL, "true");
     (void)rig_start(rig, "_tasks", NULL, "true");
     (void)rig_start(rig, "cpu.max", NULL, "true");
@@ -132,11 +134,11 @@ static void test_tasks_are_found_again_whatever_their_queues_are_called(void **s
 static void test_a_dropped_queue_goes_with_its_last_task(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CONTAINMENT);
-    SET_QUEUES(rig, {"a", 1, 0, UNLIMITED}, {"a.busy", 1, 0, UNLIMITED},
-               {"a.idle", 1, 0, UNLIMITED});
+    SET_QUEUES(rig, {"a", 1, 0, UNLIMITED, 0, 0}, {"a.busy", 1, 0, UNLIMITED, 0, 0},
+               {"a.idle", 1, 0, UNLIMITED, 0, 0});
     const struct rig_task *task = rig_start(rig, "a.busy", NULL, "sleep 600");
     rig_reopen(rig);
-    SET_QUEUES(rig, {"b", 1, 0, UNLIMITED});
+    SET_QUEUES(rig, {"b", 1, 0, UNLIMITED, 0, 0});
     assert_int_equal(count_hierarchies_with(rig, "queues/a/idle"), 0);
     assert_int_equal(cgroup_task_remove(task->task), -EBUSY);
     assert_true(rig_is_alive(task->pid));
@@ -150,7 +152,7 @@ static void test_a_dropped_queue_goes_with_its_last_task(void **state) {
 static void test_groups_that_were_swept_away_come_back_with_their_settings(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CPU_CEILING);
-    SET_QUEUES(rig, {"a", 1, 0, 2000}, {"a.b", 1, 0, 1000});
+    SET_QUEUES(rig, {"a", 1, 0, 2000, 0, 0}, {"a.b", 1, 0, 1000, 0, 0});
     assert_int_equal(group_remove_all(rig->tree->with[CONTROLLER_CPU], GROUP_QUEUES), 0);
     (void)rig_start(rig, "a.b", NULL, "true");
     assert_int_equal(quota_of(rig, "queues/a"), 200000);
@@ -160,9 +162,12 @@ static void test_groups_that_were_swept_away_come_back_with_their_settings(void 
 static void test_a_task_need_not_wait_for_its_queues_slice(void **state) {
     struct rig *rig = *state;
     rig_need(rig, CGROUP_CPU_CEILING);
-    SET_QUEUES(rig, {"a", 1, 0, 4000}, {"a.old", 1, 0, 3000}, {"gone", 1, 0, UNLIMITED});
-    const struct cgroup_queue queues[] = {
-        {"first", 1, 0, UNLIMITED}, {"a", 1, 0, 2000}, {"a.old", 1, 0, 1000}, {"a.new", 1, 0, 500}};
+    SET_QUEUES(rig, {"a", 1, 0, 4000, 0, 0}, {"a.old", 1, 0, 3000, 0, 0},
+               {"gone", 1, 0, UNLIMITED, 0, 0});
+    const struct cgroup_queue queues[] = {{"first", 1, 0, UNLIMITED, 0, 0},
+                                          {"a", 1, 0, 2000, 0, 0},
+                                          {"a.old", 1, 0, 1000, 0, 0},
+                                          {"a.new", 1, 0, 500, 0, 0}};
     assert_int_equal(cgroup_tree_set_queues(rig->tree, queues, ARRAY_SIZE(queues)), 0);
     (void)rig_start(rig, "a.new", NULL, "true");
     assert_int_equal(quota_of(rig, "queues/a/new"), 50000);
