@@ -193,10 +193,10 @@ static int yield_to_admin(sd_bus *bus, const char *object, struct property *prop
     int r = was_ours ? get_value(bus, object, property, &value) : 0;
     if (r >= 0)
         r = forget(property);
-    if (r >= 0 && was_ours && value == property->record.value)
-        r = sd_bus_call_method(bus, SYSTEMD_SERVICE, SYSTEMD_PATH, SYSTEMD_MANAGER, "Reload", NULL,
-                               NULL, "");
-    return r < 0 ? r : UNIT_PROPERTY_IS_ADMINS;
+    if (r < 0)
+        return r;
+    return was_ours && value == property->record.value ? UNIT_PROPERTY_NEEDS_RELOAD
+                                                       : UNIT_PROPERTY_IS_ADMINS;
 }
 
 /* Returns 0 if the property is ours to change. */
@@ -252,6 +252,12 @@ int unit_property_undo(sd_bus *bus, const char *unit, const char *name) {
     /* A unit that is gone or masked refuses, and has only the drop-in left. */
     if (r == 0 || r == -ENOENT || r == -ERFKILL || r == -ESHUTDOWN)
         r = forget(&property);
+    return r;
+}
+
+int unit_property_reload(sd_bus *bus) {
+    const int r = sd_bus_call_method(bus, SYSTEMD_SERVICE, SYSTEMD_PATH, SYSTEMD_MANAGER, "Reload",
+                                     NULL, NULL, "");
     return MIN(r, 0);
 }
 
@@ -261,6 +267,7 @@ int unit_property_undo_all(void) {
         return errno == ENOENT ? 0 : -errno;
     AUTO(sd_bus_close_unref) sd_bus *bus = NULL;
     int error = 0;
+    bool needs_reload = false;
     for (struct dirent *entry; (entry = readdir(records));) {
         char *unit = entry->d_name;
         const char *name = strsep(&unit, ":");
@@ -271,8 +278,10 @@ int unit_property_undo_all(void) {
             r = unit_property_undo(bus, unit, name);
         if (!bus || unit_property_is_bus_error(r))
             return r;
-        error = error ?: r;
+        needs_reload |= r == UNIT_PROPERTY_NEEDS_RELOAD;
+        error = error ?: MIN(r, 0);
     }
     (void)rmdir(RECORDS);
-    return error;
+    const int r = needs_reload ? unit_property_reload(bus) : 0;
+    return error ?: r;
 }

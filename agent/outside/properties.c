@@ -50,6 +50,7 @@ struct properties {
     struct entry *first;
     bool verifies;
     bool has_cleared;
+    bool needs_reload;
     int error;
 };
 
@@ -70,7 +71,7 @@ static void drop_entry(struct properties *properties, struct entry *entry) {
 
 /* The admin may have replaced our drop-in, and a transient unit that starts again has lost it. */
 static bool is_settled(const struct entry *entry, bool verifies) {
-    if (!entry->pass.is_done || entry->pass.result == UNIT_PROPERTY_IS_ADMINS)
+    if (!entry->pass.is_done || entry->pass.result > 0)
         return entry->pass.is_done;
     return (!verifies && strstr(entry->unit, ".slice")) ||
            unit_property_is_ours(entry->unit, entry->name);
@@ -94,11 +95,15 @@ static void run_pass(struct work *work) {
                     : unit_property_undo(bus, entry->unit, entry->name);
         entry->pass.result = r;
         entry->pass.is_done = r >= 0;
+        properties->needs_reload |= r == UNIT_PROPERTY_NEEDS_RELOAD;
         if (r < 0 && r != -ENOENT)
             properties->error = r;
         if (!bus || unit_property_is_bus_error(r))
             return;
     }
+    /* Once, however many users one drop-in of the admin's is for. */
+    if (bus && properties->needs_reload)
+        properties->needs_reload = unit_property_reload(bus) < 0;
 }
 
 static void request_pass(struct properties *properties) {
@@ -121,7 +126,7 @@ static void on_pass_done(struct work *work, bool abandoned) {
         return;
     properties->is_in_pass = false;
     HASH_FOREACH (struct entry, entry, &properties->entries, link) {
-        const bool is_admins = entry->pass.result == UNIT_PROPERTY_IS_ADMINS;
+        const bool is_admins = entry->pass.result > 0;
         if (is_admins && !entry->is_admins)
             log_message(LOG_INFO, "%s keeps its own %s=.", entry->unit, entry->name);
         entry->is_admins = is_admins;
