@@ -140,12 +140,12 @@ static void add_reading(struct weighing *weighing, const struct outside_reading 
 /* Puts it in the tree, unless it is there. NULL means no memory. */
 static struct entry *list_entry(struct draft *draft, enum entry_kind kind, const char *key,
                                 int parent) {
-    struct entry *entry = find_entry(draft->weighing, kind, key);
-    if (entry && entry->position != WEIGHTS_NONE)
-        return entry;
     if (ARRAY_RESERVE(draft->cgroups, draft->cgroups_capacity, draft->count + 1) < 0 ||
         ARRAY_RESERVE(draft->entries, draft->entries_capacity, draft->count + 1) < 0)
         return NULL;
+    struct entry *entry = find_entry(draft->weighing, kind, key);
+    if (entry && entry->position != WEIGHTS_NONE)
+        return entry;
     if (!entry) {
         entry = malloc(sizeof *entry + strlen(key) + 1);
         if (!entry)

@@ -74,7 +74,7 @@ static void share_out(struct world *world, const double *demands, double *uses, 
     for (int step = 0; step < 36; step++) {
         const double level = (low + high) / 2;
         double taken = 0;
-        for (size_t i = (size_t)(parent + 1); i < world->tree.n_cgroups; i++)
+        for (size_t i = 0; i < world->tree.n_cgroups; i++)
             if (world->cgroups[i].parent == parent)
                 taken += uses[i] = fmin(demands[i], level * (double)world->cgroups[i].weight);
         *(taken < amount ? &low : &high) = level;
