@@ -264,3 +264,7 @@ void node_check_health(UNUSED struct node *node) {
 void node_deny_new_device(UNUSED const struct node *node, UNUSED int resource,
                           UNUSED size_t position) {
 }
+
+void node_set_outside_orders(UNUSED struct node *node, UNUSED const struct outside_order *orders,
+                             UNUSED size_t n_orders) {
+}
