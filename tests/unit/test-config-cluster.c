@@ -221,9 +221,10 @@ static void test_the_digest_is_the_same_in_every_release(UNUSED void **state) {
 
 static const char *unusual_value(enum value_type type) {
     static const char *const values[] = {
-        [VALUE_COUNT] = "7",      [VALUE_MILLI] = "7",         [VALUE_SIZE] = "7M",
-        [VALUE_DURATION] = "7s",  [VALUE_PERCENT] = "7",       [VALUE_BOOLEAN] = "yes",
-        [VALUE_PORTIONS] = "70%", [VALUE_STOPPED] = "stopped", [VALUE_PEOPLE] = "none",
+        [VALUE_COUNT] = "7",         [VALUE_MILLI] = "7",         [VALUE_SIZE] = "7M",
+        [VALUE_DURATION] = "7s",     [VALUE_PERCENT] = "7",       [VALUE_BOOLEAN] = "yes",
+        [VALUE_PORTIONS] = "70%",    [VALUE_STOPPED] = "stopped", [VALUE_PEOPLE] = "none",
+        [VALUE_UNITS] = "a.service",
     };
     return values[type];
 }
