@@ -1,15 +1,21 @@
 """What it costs the installed service to count outside use. For the guest, on cgroup v2."""
 
+import subprocess
 import time
 from pathlib import Path
 
-from harness import Service, systemctl
+from harness import Service, systemctl, wait_until
 from meters import context_switches, cpu_seconds
 from report import Figure
 
 USERS = 200
-SECONDS = 20
+SECONDS = 60  # the agent checks its drop-ins once in this time
+IDLE_SECONDS = 20
+SETTLING_SECONDS = 5
 FIRST_UID = 20000
+DROP_INS = Path("/run/systemd/system.control")
+# It reads the same cgroups, about as often.
+PEER = ["systemd-cgtop", "--batch", "--iterations=0", "--depth=2", "--delay=5"]
 # Each instance stands for a login: one process in a user's slice.
 TEMPLATE = Path("/run/systemd/system/bench-login@.service")
 UNIT = """[Unit]
@@ -20,24 +26,35 @@ ExecStart=sleep infinity
 """
 
 
-def watch(service: Service) -> tuple[float, int]:
-    """The agent's percentage of a CPU, and its wake-ups."""
-    pids = [service.pid]
-    time.sleep(SECONDS / 2)
-    cpu, switches = cpu_seconds(pids), context_switches(pids)
-    time.sleep(SECONDS)
-    return (cpu_seconds(pids) - cpu) * 100 / SECONDS, context_switches(pids) - switches
+def watch(pids: list[int], seconds: int) -> list[float]:
+    """Each one's percentage of a CPU."""
+    before = [cpu_seconds([pid]) for pid in pids]
+    time.sleep(seconds)
+    return [(cpu_seconds([pid]) - used) * 100 / seconds for pid, used in zip(pids, before)]
+
+
+def count_wakeups(pid: int) -> int:
+    time.sleep(SETTLING_SECONDS)
+    before = context_switches([pid])
+    time.sleep(IDLE_SECONDS)
+    return context_switches([pid]) - before
 
 
 def logins(service: Service) -> list[Figure]:
-    _, wakeups = watch(service)
+    agent = service.pid
+    wakeups = count_wakeups(agent)
     uids = range(FIRST_UID, FIRST_UID + USERS)
     TEMPLATE.write_text(UNIT)
     try:
         systemctl("start", *(f"bench-login@{uid}.service" for uid in uids))
-        percent, _ = watch(service)
+        wait_until(lambda: len(list(DROP_INS.glob("user-*.d/50-*Weight.conf"))) >= 2 * USERS,
+                   "every slice to be weighed", 120)
+        with subprocess.Popen(PEER, stdout=subprocess.DEVNULL) as peer:
+            time.sleep(SETTLING_SECONDS)
+            ours, theirs = watch([agent, peer.pid], SECONDS)
+            peer.kill()
     finally:
         systemctl("stop", *(f"user-{uid}.slice" for uid in uids))
         TEMPLATE.unlink()
-    return [Figure(f"The agent's wake-ups in {SECONDS} s with nobody logged in", wakeups),
-            Figure(f"The agent with {USERS} users' slices", percent, "% of a CPU")]
+    return [Figure(f"The agent's wake-ups in {IDLE_SECONDS} s with nobody logged in", wakeups),
+            Figure(f"The agent with {USERS} users' slices", ours, "% of a CPU", PEER[0], theirs)]

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Optional
 
 from harness import Service, User, systemctl, wait_until
+from harness.waiting import DEFAULT_TIMEOUT, scaled
 from tasks import wait_for_lines
 
 # Makes one of each thing that a logout can remove, and later says which of them are gone.
@@ -34,7 +36,20 @@ print(json.dumps([path for path in files if not os.path.exists(path)] +
 
 def output_of(*command: object) -> str:
     return subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                          text=True, check=True).stdout
+                          text=True, check=True, timeout=scaled(DEFAULT_TIMEOUT)).stdout
+
+
+def read_line(process: subprocess.Popen, what: str) -> str:
+    """A byte at a time, so that the next line is not left in a buffer where select() misses it."""
+    assert process.stdout
+    line = b""
+    while not line.endswith(b"\n"):
+        assert select.select([process.stdout], [], [], scaled(DEFAULT_TIMEOUT))[0], \
+            f"Waited in vain for a line from {what}"
+        byte = os.read(process.stdout.fileno(), 1)
+        assert byte, f"No line came from {what}"
+        line += byte
+    return line.decode().strip()
 
 
 def ask_logind(name: str) -> str:
@@ -55,8 +70,12 @@ def properties_left() -> list[Path]:
             *Path("/run/capsched/properties").glob("*")]
 
 
-def tell_logind(removes_ipc: bool) -> None:
+def reload_logind() -> None:
     systemctl("kill", "--signal=HUP", "systemd-logind.service")
+
+
+def tell_logind(removes_ipc: bool) -> None:
+    reload_logind()
     wait_until(lambda: ask_logind("RemoveIPC") == str(removes_ipc).lower(), "logind to reload")
 
 
@@ -130,9 +149,16 @@ class Logins(contextlib.ExitStack):
         output_of("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self._key)
         systemctl("start", "ssh.service")
         self.callback(systemctl, "stop", "ssh.service")
+        # Otherwise logind waits ten seconds for another login before it clears up.
+        drop_in = Path("/run/systemd/logind.conf.d/logins.conf")
+        drop_in.parent.mkdir(exist_ok=True)
+        drop_in.write_text("[Login]\nUserStopDelaySec=0\n")
+        reload_logind()
+        self.callback(reload_logind)
+        self.callback(drop_in.unlink)
 
     def _log_in(self, user: User, terminal: bool = False) -> subprocess.Popen:
-        home = Path(f"/home/{user.name}/.ssh")
+        home = Path(f"~{user.name}/.ssh").expanduser()
         home.mkdir(exist_ok=True)
         self.callback(shutil.rmtree, home, ignore_errors=True)
         shutil.copy(f"{self._key}.pub", home / "authorized_keys")
@@ -153,9 +179,9 @@ class Logins(contextlib.ExitStack):
         if user.name not in self._shells:
             self._shells[user.name] = self._log_in(user)
         shell = self._shells[user.name]
-        assert shell.stdin and shell.stdout
+        assert shell.stdin
         shell.stdin.write(command + "\n")
-        return shell.stdout.readline().strip()
+        return read_line(shell, command)
 
     def hold(self, user: User, mebibytes: int = 0, spins: bool = False) -> int:
         """Starts a process, and returns its PID once it has the memory."""
@@ -165,8 +191,9 @@ class Logins(contextlib.ExitStack):
         if not (shell := self._shells.pop(user.name, None)):
             return
         systemctl("kill", "--signal=KILL", f"user-{user.uid}.slice", check=False)
-        subprocess.run(["loginctl", "terminate-user", user.name])
+        subprocess.run(["loginctl", "terminate-user", user.name], capture_output=True,
+                       timeout=scaled(DEFAULT_TIMEOUT))
         shell.kill()
-        shell.communicate()
+        shell.communicate(timeout=scaled(DEFAULT_TIMEOUT))
         wait_until(lambda: user.name not in list_users(), "logind to clear up")
         systemctl("reset-failed")

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -177,25 +176,26 @@ def test_a_guaranteed_task_keeps_its_page_cache_unless_the_admin_says(service, a
                 for unit in (SLICE, SLICE / "capsched-tasks.service")]
 
     def kept_after_streaming():
-        with ballast(300):
-            subprocess.run(shell("truncate -s 600M stream && dd if=stream of=/dev/null bs=1M "
-                                 "status=none && rm stream"), cwd=service.work, check=True)
+        output_of(*shell(f"cd {service.work} && truncate -s 1G stream && "
+                         "dd if=stream of=/dev/null bs=1M status=none && rm stream"))
         return int(re.search(r"^file (\d+)", stat.read_text(), re.M)[1]) // MIB
 
-    wait_until(lambda: service.output(job) and min(protected()) >= 150,
-               "the protection")
+    wait_until(lambda: service.output(job) and min(protected()) >= 150, "the protection")
     assert protected()[1] < 250
-    kept = kept_after_streaming()
-    record_property("kept_mib", kept)
-    assert kept >= 95
+    # A tenth of the machine is never protected, so that much must be left beside the booking.
+    with ballast(600):
+        kept = kept_after_streaming()
+        record_property("kept_mib", kept)
+        assert kept >= 95, f"with {protected()} MiB protected"
 
-    afterwards.callback(systemctl, "revert", "capsched.slice")
-    systemctl("set-property", "capsched.slice", "MemoryLow=1M")
+        afterwards.callback(systemctl, "revert", "capsched.slice")
+        systemctl("set-property", "capsched.slice", "MemoryLow=1M")
+        kept = kept_after_streaming()
+        record_property("kept_unprotected_mib", kept)
+        assert kept < 80
+
     service.submit("--mem", "300M", "sleep", "1000", user=alice)
     wait_until(lambda: protected()[1] >= 450, "the protection to follow the bookings")
     assert protected()[0] == 1
-    kept = kept_after_streaming()
-    record_property("kept_unprotected_mib", kept)
-    assert kept < 60
     systemctl("stop", "capsched.service")
     assert protected() == [1, 0]

@@ -1,6 +1,7 @@
 """What runs outside capsched is counted. The service's tests use a real sshd and logind."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import systemctl, wait_until
-from logins import Logins, holder_command
+from logins import Logins, holder_command, properties_left, read_line
 
 MIB = 1 << 20
 COUNTING = "[node]\ncpus = 4\nmemory = 4G\noutside-use = yes\n"
@@ -16,7 +17,7 @@ QUEUES = """
 [queue research]
 default-for = @research
 [queue teaching]
-units = notebook-*.service
+units = notebook-*.service notebook-*.scope
 """
 
 
@@ -49,8 +50,9 @@ def start_unit(afterwards, name, mebibytes, *options):
     unit = afterwards.enter_context(subprocess.Popen(
         ["systemd-run", "--quiet", "--pipe", "--collect", f"--unit={name}", *options,
          *holder_command(mebibytes)], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE))
+    afterwards.callback(unit.kill)
     afterwards.callback(systemctl, "stop", name, check=False)
-    return int(unit.stdout.readline())
+    return int(read_line(unit, name))
 
 
 @pytest.fixture
@@ -77,7 +79,7 @@ def test_without_cgroups_processes_are_counted_by_user(start_agent, start_etcd, 
     held = afterwards.enter_context(subprocess.Popen(
         ["/usr/bin/python3", *holder_command(100)[1:]], user=uid, stdout=subprocess.PIPE))
     afterwards.callback(held.kill)
-    held.stdout.readline()
+    read_line(held, "the holder")
     agent = start_agent(COUNTING, fallback=True, start=False)
     if etcd:
         agent.write_drop_in("20-cluster", f"[cluster]\netcd = {etcd.endpoints[0]}\n"
@@ -88,6 +90,26 @@ def test_without_cgroups_processes_are_counted_by_user(start_agent, start_etcd, 
     assert holder["used"]["memory"] < 120 * MIB
     held.kill()
     wait_until(lambda: str(uid) not in holders(agent), "the user to go")
+
+
+def metric(client, name):
+    [line] = [line for line in client.cli("metrics").stdout.splitlines()
+              if line.startswith(f"capsched_{name} ")]
+    return float(line.split()[-1])
+
+
+def check_shown(service):
+    """That alice has at least 190 MiB and some CPU in the queue `research`."""
+    [queue] = [each for each in service.json("queues") if each["path"] == "research"]
+    assert queue["outside"]["memory"] >= 190 * MIB and queue["outside"]["cpus"] > 0
+    assert queue["used"]["memory"] == 0
+    assert re.search(r"research .*\[o+", service.cli("queues", env={"LC_ALL": "C"}).stdout)
+    assert re.search(r"alice +user .*CPU.* memory", service.cli("queues", "research").stdout)
+    [usage] = service.json("usage", "--user", "alice")
+    assert usage["queue"] == "research" and usage["outside_seconds"]["cpus"] > 0
+    assert metric(service, 'queue_outside_memory_bytes{queue="research"}') >= 190 * MIB
+    assert metric(service, 'outside_holder_memory_bytes'
+                           '{queue="research",kind="user",name="alice"}') >= 190 * MIB
 
 
 def test_each_holder_counts_toward_its_queue(v2, service, alice, bob, afterwards):
@@ -101,37 +123,49 @@ def test_each_holder_counts_toward_its_queue(v2, service, alice, bob, afterwards
     logins = afterwards.enter_context(Logins(service.directory))
     logins.hold(alice, 100, spins=True)
     # A unit of her own is hers, whatever she calls it.
-    logins.run(alice, "systemd-run --user --quiet --pipe --unit=notebook-2 "
-               f"{shlex.join(holder_command(100))} </dev/null &")
+    logins.run(alice, "systemd-run --user --quiet --scope --unit=notebook-2 "
+               f"{shlex.join(holder_command(100))} &")
     assert wait_for_holder(service, "alice", 190)["queue"] == "research"
     logins.hold(bob, 50)
     assert wait_for_holder(service, "bob", 40)["queue"] is None
     wait_until(lambda: holders(service)["alice"]["used"]["cpus"] >= 0.2, "her CPU use to show")
+    check_shown(service)
 
     # Neither the page cache nor a task is outside use, but a file in tmpfs is.
     before = outside_memory(service)
     afterwards.callback(subprocess.run, ["rm", "-f", "/dev/shm/held"])
     logins.run(bob, "cat /usr/lib/*/lib*.so.* | head -c 200M >/dev/null; echo")
-    job = service.submit("-q", "teaching", "--memory", "400M", *holder_command(300))
+    job = service.submit("-q", "teaching", "--mem", "400M", *holder_command(300))
     wait_until(lambda: service.wait_running(job) and service.output(job), "the task's memory")
     logins.run(bob, "head -c 100M /dev/zero >/dev/shm/held; echo")
     assert wait_for_holder(service, "bob", 140)["used"]["memory"] < 220 * MIB
     assert outside_memory(service) - before < 220 * MIB
 
 
-def test_a_job_waits_for_a_logins_memory(v2, service, alice, afterwards):
-    logins = afterwards.enter_context(Logins(service.directory))
-    pid = logins.hold(alice, 500)
-    job = service.submit("--memory", f"{available_mebibytes() + 200}M", "true")
-    wait_until(lambda: "alice" in service.cli("why", job).stdout, "`why` to name her")
+def test_a_job_waits_for_a_logins_memory(guest, service, alice, bob, afterwards):
+    service.reload("[queue ours]\ncapacity = 100%\ndefault-for = bob\nreclaim-within = 1s\n"
+                   "grace = 0s\n[queue theirs]\ncapacity = 0%\ndefault-for = alice\n"
+                   "[node]\nreserved-memory = 128M\n")
+    pid = afterwards.enter_context(Logins(service.directory)).hold(alice, 500)
+    job = service.submit("--mem", f"{available_mebibytes() + 100}M", "true", user=bob)
+    wait_until(lambda: re.search(r"alice uses 5\d\d(\.\d+)?M.* outside capsched",
+                                 " ".join(service.cli("why", job).stdout.split())),
+               "`why` to name her and the amount")
+    [missed] = wait_until(lambda: service.journal("CAPSCHED_EVENT=deadline-missed"), "the miss")
+    assert missed["CAPSCHED_REASON"] == "outside-use"
+    assert metric(service, 'queue_missed_deadlines_for_outside_total{queue="ours"}') == 1
     assert service.job(job)["state"] == "waiting"
+    doctor = " ".join(service.cli("doctor", check=False).stdout.split())
+    is_enforced = guest == "v2"
+    assert ("nothing outside capsched is held to its queue's share" in doctor) != is_enforced
+    assert bool(properties_left()) == is_enforced
     os.kill(pid, signal.SIGTERM)  # this raises if it has been killed
     service.wait_state(job, "succeeded")
 
 
 def test_no_task_starts_in_memory_that_was_taken_while_the_agent_slept(guest, service, afterwards):
     start_unit(afterwards, "database.service", 500)
-    job = service.submit("--memory", f"{available_mebibytes() + 200}M", "true")
+    job = service.submit("--mem", f"{available_mebibytes() + 200}M", "true")
     for _ in range(2):
         wait_until(lambda: "outside capsched" in service.cli("why", job).stdout, "the cause")
         assert service.job(job)["state"] == "waiting"

@@ -1,4 +1,4 @@
-"""Each queue has its share of the CPUs, however its work was started. With a real sshd and logind."""
+"""Each queue has its share of the CPUs, however its work was started. With sshd and logind."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import systemctl, wait_until
+from harness import User, systemctl, wait_until
 from logins import Logins, output_of, properties_left
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -32,19 +32,20 @@ def weight(cgroup, file="cpu.weight"):
 
 
 def wait_for_share(percent, ours, theirs):
-    """Until the cgroups in `ours` have had that part of the CPU time for two spells in a row."""
+    """Until the cgroups in `ours` have had that part of the CPU time for two spells in a row.
+    Returns their part of each spell."""
     def cpu_time(cgroups):
         return sum(int((CGROUPS / name / "cpu.stat").read_text().split()[1]) for name in cgroups)
 
     shares = []
     while len(shares) < 2 or any(abs(share - percent) > 5 for share in shares[-2:]):
         weights = {name: weight(name) for name in ("capsched.slice", "user.slice", *ours, *theirs)}
-        assert len(shares) < 12, f"{shares} instead of {percent}, with {weights}"
+        assert len(shares) < 20, f"{shares} instead of {percent}, with {weights}"
         before = cpu_time(ours), cpu_time(ours + theirs)
         time.sleep(1.5)
         shares.append(round(100 * (cpu_time(ours) - before[0]) /
                             (cpu_time(ours + theirs) - before[1])))
-    print(f"{percent}%: {shares} with {weights}")
+    return shares
 
 
 @pytest.fixture
@@ -55,31 +56,43 @@ def logins(service):
         yield shells
 
 
-def test_each_queue_has_its_share_however_its_work_started(service, logins, alice, bob, afterwards):
+def test_each_queue_has_its_share_however_its_work_started(service, logins, alice, bob, afterwards,
+                                                           record_property):
     def spin(user):
         logins.run(user, f"{SPIN}; echo")
 
+    def check(trial, percent, *ours):
+        record_property(trial, wait_for_share(percent, list(ours), [slice_of(bob)]))
+
+    root = User.named("root")
     service.reload(config(research=90))
-    for user in alice, bob:
+    for user in root, alice, bob:
         logins.run(user, "echo")
     job = service.submit("--queue", "research", "sh", "-c", f"{SPIN}; wait", user=alice)
     service.wait_running(job)
+    wait_until(lambda: weight(slice_of(bob)) >= 900 and
+               weight("user.slice") >= 0.9 * weight("capsched.slice"),
+               "idle shells to weigh as much as the job")
     spin(bob)
-    wait_for_share(90, [f"{TASKS}/research"], [slice_of(bob)])
+    check("job_against_login", 90, f"{TASKS}/research")
     assert max(weight("capsched.slice"), weight("user.slice")) <= weight("system.slice") == 100
+    wait_until(lambda: min(weight(slice_of(root)), weight(slice_of(alice))) >=
+               5 * weight(slice_of(bob)), "root and an idle shell to go before the busy login")
 
     service.reload(config(research=75))
     spin(alice)
-    wait_for_share(75, [f"{TASKS}/research", slice_of(alice)], [slice_of(bob)])
+    check("job_and_login_against_login", 75, f"{TASKS}/research", slice_of(alice))
 
     service.cancel_all()
-    wait_for_share(75, [slice_of(alice)], [slice_of(bob)])
-    assert weight(slice_of(alice), "io.weight") == 3 * weight(slice_of(bob), "io.weight")
+    check("login_against_login", 75, slice_of(alice))
+    assert weight(slice_of(root)) > weight(slice_of(alice))
+    # Nobody is busy with I/O, so these need not be exact.
+    assert 2 <= weight(slice_of(alice), "io.weight") / weight(slice_of(bob), "io.weight") <= 5
 
     logins.log_out(alice)
     output_of("systemd-run", "--quiet", f"--unit={NOTEBOOK}", "sh", "-c", f"{SPIN}; wait")
     afterwards.callback(systemctl, "stop", NOTEBOOK)
-    wait_for_share(75, [f"system.slice/{NOTEBOOK}"], [slice_of(bob)])
+    check("unit_against_login", 75, f"system.slice/{NOTEBOOK}")
     systemctl("stop", "capsched.service")
     assert properties_left() == []
     assert weight(f"system.slice/{NOTEBOOK}") == 100

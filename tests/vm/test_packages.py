@@ -8,7 +8,7 @@ import pytest
 
 from harness import Service, User, is_alive, systemctl, wait_until
 from installation import PROGRAMS, install_deb, package, run
-from logins import ask_logind, lost_at_logout
+from logins import Logins, ask_logind, lost_at_logout, properties_left
 
 EDITED = "[node]\ncpus = 4\n\n[queue default]\n[queue edited]\n"
 # The guest's libraries are in dpkg's database, where rpm cannot see them.
@@ -112,11 +112,18 @@ def test_an_upgrade_with_a_bad_configuration_leaves_an_agent_serving(deb):
 
 
 def test_removing_the_deb_keeps_the_jobs_and_purging_leaves_nothing(deb, alice):
+    def login_weight():
+        return deb.unit_property("CPUWeight", f"user-{alice.uid}.slice")
+
     deb.reload(EDITED)
     job = deb.submit("sleep", "1000", user=alice)
     pid = deb.wait_running(job)["pid"]
 
-    run("dpkg", "--remove", "capsched")
+    with Logins(deb.directory) as logins:
+        logins.run(alice, "echo")
+        wait_until(lambda: login_weight() != "[not set]", "her login to be weighed")
+        run("dpkg", "--remove", "capsched")
+        assert (login_weight(), properties_left()) == ("[not set]", [])
     assert not is_alive(pid)
     assert not PROGRAMS.capschedd.exists()
     assert deb.config_file.read_text() == EDITED
