@@ -18,7 +18,7 @@
 #define HEADROOM_MIN 1.5    /* times its use, for one that is not busy */
 #define HEADROOM_MAX 8.0    /* and the most that its siblings are scaled down for */
 #define HEADROOM_GROUP 1.06 /* times its use, in the weight of a busy group */
-#define ROUNDING 0.01 /* the step between two weights at the top */
+#define ROUNDING 0.01       /* the step between two weights at the top */
 #define NOISE 0.002         /* of a group's use */
 #define TOLERANCE 0.03      /* a busy weight that is this close stays */
 #define STAKE_MIN 1e-3      /* so that those with no guarantee share what nobody else wants */

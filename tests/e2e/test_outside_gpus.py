@@ -94,8 +94,8 @@ def test_the_service_counts_reclaims_and_closes_gpus(guest, driver, service, nvm
     config = ("[queue ours]\ncapacity = 100%\ndefault-for = alice\nreclaim-within = 12s\n"
               "[queue theirs]\ncapacity = 0%\ndefault-for = bob\nreclaim-outside = yes\n"
               "grace = 2s\n" + NODE)
-    # The sandbox has a /tmp of its own.
-    nvml = Nvml(nvml.file.with_name("libnvidia-ml.so.1"), Path("/run/fake-nvml"))
+    # The sandbox has a /tmp of its own, and no library can be loaded from /run.
+    nvml = Nvml(nvml.file.with_name("libnvidia-ml.so.1"), Path("/opt/fake-nvml"))
     afterwards.callback(shutil.rmtree, nvml.file.parent)
     variables = [f"{name}={value}" for name, value in nvml.env.items()]
     drop_in = Path("/run/systemd/system/capsched.service.d/nvml.conf")
