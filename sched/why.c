@@ -61,7 +61,7 @@ static void add_holder(struct sched_why *why, const struct queue_user *queue_use
 static void add_outside_holders(const struct sched_node *node, const struct queue *subtree,
                                 struct sched_why *why) {
     const struct node_outside *outside = &node->outside;
-    if (!(outside->booked_mask & RESOURCE_BIT(why->resource)))
+    if (why->resource == SCHED_NO_RESOURCE || !(outside->booked_mask & RESOURCE_BIT(why->resource)))
         return;
     for (size_t i = 0; i < outside->use.n_holders; i++) {
         const struct queue *leaf = outside->plans[i].charge->leaf;

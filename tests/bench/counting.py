@@ -33,16 +33,20 @@ def watch(pids: list[int], seconds: int) -> list[float]:
     return [(cpu_seconds([pid]) - used) * 100 / seconds for pid, used in zip(pids, before)]
 
 
-def count_wakeups(pid: int) -> int:
+def count_wakeups(service: Service, reserve: str) -> int:
+    pids, config = [service.pid], service.config_file.read_text()
+    service.reload(f"[node]\nreserved-memory = {reserve}\n")
     time.sleep(SETTLING_SECONDS)
-    before = context_switches([pid])
+    before = context_switches(pids)
     time.sleep(IDLE_SECONDS)
-    return context_switches([pid]) - before
+    wakeups = context_switches(pids) - before
+    service.reload(config)
+    return wakeups
 
 
 def logins(service: Service) -> list[Figure]:
     agent = service.pid
-    wakeups = count_wakeups(agent)
+    beyond, within = (count_wakeups(service, reserve) for reserve in ("0", "1G"))
     uids = range(FIRST_UID, FIRST_UID + USERS)
     TEMPLATE.write_text(UNIT)
     try:
@@ -56,5 +60,6 @@ def logins(service: Service) -> list[Figure]:
     finally:
         systemctl("stop", *(f"user-{uid}.slice" for uid in uids))
         TEMPLATE.unlink()
-    return [Figure(f"The agent's wake-ups in {IDLE_SECONDS} s with nobody logged in", wakeups),
+    return [Figure(f"The agent's wake-ups in {IDLE_SECONDS} s with nobody logged in", within),
+            Figure("- While the system uses more than reserved-memory", beyond),
             Figure(f"The agent with {USERS} users' slices", ours, "% of a CPU", PEER[0], theirs)]

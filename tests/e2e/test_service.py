@@ -137,11 +137,12 @@ def test_page_cache_within_the_guarantee_survives_a_streaming_borrower(service, 
 
 @pytest.mark.needs("memory-guarantee")
 @pytest.mark.parametrize("protected", [True, False], ids=["shipped", "slice-zeroed"])
-def test_a_machine_short_of_memory_takes_it_from_tasks_before_the_agent(service, alice, protected,
+def test_a_machine_short_of_memory_takes_it_from_tasks_before_the_agent(service, bob, protected,
                                                                         record_property):
     service.reload(two_queues(70))
+    # It is borrowed, since a guaranteed task's cache would be protected too.
     job = service.submit("--mem", "400M", "sh", "-c",
-                         "truncate -s 300M cached && dd if=cached of=/dev/null bs=1M", user=alice)
+                         "truncate -s 300M cached && dd if=cached of=/dev/null bs=1M", user=bob)
     assert service.wait_ended(job)["exit_code"] == 0
     agent = cgroups.TOP / service.unit_property("ControlGroup")[1:]
     tasks = agent.with_name("capsched-tasks.service")
