@@ -226,9 +226,17 @@ int unit_property_set(sd_bus *bus, const char *unit, const char *name, uint64_t 
     int r = check(bus, &property, &object);
     if (r != 0)
         return r;
+    uint64_t current = 0;
+    r = get_value(bus, object, &property, &current);
+    if (r < 0)
+        return r;
+    /* systemd cannot check and write in one step, so each write may replace what an admin sets at
+     * that moment. None is made needlessly, least of all just after their daemon-reload. */
     if (!is_ours(&property))
-        r = get_value(bus, object, &property, &property.record.original);
-    return r < 0 ? r : set_value(bus, &property, value);
+        property.record.original = current;
+    else if (current == value && property.record.value == value && property.record.stamp != 0)
+        return 0;
+    return set_value(bus, &property, value);
 }
 
 bool unit_property_is_ours(const char *unit, const char *name) {
