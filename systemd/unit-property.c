@@ -184,6 +184,28 @@ static int set_value(sd_bus *bus, struct property *property, uint64_t value) {
     return r < 0 ? r : saved;
 }
 
+static int disown(const struct property *property) {
+    return unlink(property->record_path.text) < 0 && errno != ENOENT ? -errno
+                                                                     : UNIT_PROPERTY_IS_ADMINS;
+}
+
+/* systemd cannot check and write in one step, and may be slow to answer. So we look for an admin's
+ * write again at the last moment before ours, and for one that came right after it. */
+static int replace_value(sd_bus *bus, const char *object, struct property *property,
+                         uint64_t value) {
+    const uint64_t checked_stamp = property->stamp;
+    find_drop_in(property);
+    if (*property->drop_in.text && property->stamp != checked_stamp)
+        return disown(property);
+    uint64_t current = 0;
+    int r = set_value(bus, property, value);
+    if (r >= 0)
+        r = get_value(bus, object, property, &current);
+    if (r < 0)
+        return r;
+    return current == value ? 0 : disown(property);
+}
+
 /* Our drop-in hides a value that the admin has since put in the unit file or in a drop-in that
  * sorts earlier. Only systemd can say what those amount to, so in that one case it reads them
  * again. */
@@ -230,13 +252,11 @@ int unit_property_set(sd_bus *bus, const char *unit, const char *name, uint64_t 
     r = get_value(bus, object, &property, &current);
     if (r < 0)
         return r;
-    /* systemd cannot check and write in one step, so each write may replace what an admin sets at
-     * that moment. None is made needlessly, least of all just after their daemon-reload. */
     if (!is_ours(&property))
         property.record.original = current;
     else if (current == value && property.record.value == value && property.record.stamp != 0)
         return 0;
-    return set_value(bus, &property, value);
+    return replace_value(bus, object, &property, value);
 }
 
 bool unit_property_is_ours(const char *unit, const char *name) {
@@ -256,7 +276,7 @@ int unit_property_undo(sd_bus *bus, const char *unit, const char *name) {
     AUTO_FREE char *object = NULL;
     int r = check(bus, &property, &object);
     if (r == 0)
-        r = set_value(bus, &property, property.record.original);
+        r = replace_value(bus, object, &property, property.record.original);
     /* A unit that is gone or masked refuses, and has only the drop-in left. */
     if (r == 0 || r == -ENOENT || r == -ERFKILL || r == -ESHUTDOWN)
         r = forget(&property);

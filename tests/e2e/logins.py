@@ -1,6 +1,7 @@
 """Logging in to the guest with ssh, and out again."""
 
 import contextlib
+import glob
 import json
 import os
 import select
@@ -64,10 +65,10 @@ def list_users() -> str:
 
 
 def properties_left() -> list[Path]:
-    """The drop-ins of runtime properties, and the agent's records of them."""
-    return [*Path("/run/systemd/system.control").glob("*/*"),
-            *Path("/run/systemd/transient").glob("*/50-*"),
-            *Path("/run/capsched/properties").glob("*")]
+    """The drop-ins of runtime properties, and the agent's records of them. Path.glob() would fail
+    if a directory went meanwhile."""
+    patterns = "systemd/system.control/*/*", "systemd/transient/*/50-*", "capsched/properties/*"
+    return [Path(name) for pattern in patterns for name in glob.glob(f"/run/{pattern}")]
 
 
 def reload_logind() -> None:

@@ -1,5 +1,6 @@
 """Each queue has its share of the CPUs, however its work was started. With sshd and logind."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -107,7 +108,9 @@ def test_the_admins_weights_stand_and_ours_all_go(service, logins, alice, bob, a
                    "alice's slice to be weighed")
 
     def check_undone():
-        wait_until(lambda: properties_left() == [admins], "our properties to go")
+        with contextlib.suppress(AssertionError):  # the next line says more
+            wait_until(lambda: set(properties_left()) <= {admins})
+        assert properties_left() == [admins]
         assert service.unit_property("CPUWeight", unit(alice)) == "[not set]"
         assert (weight("user.slice"), weight(slice_of(alice))) == (100, 100)
         assert weight(slice_of(bob)) == 33
