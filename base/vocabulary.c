@@ -29,6 +29,7 @@ const char *const on_reclaim_names[ON_RECLAIM_COUNT] = {
     [ON_RECLAIM_REQUEUE] = "requeue",
     [ON_RECLAIM_CANCEL] = "cancel",
     [ON_RECLAIM_SUSPEND] = "suspend",
+    [ON_RECLAIM_AUTO] = "auto",
 };
 
 const char *const node_state_names[NODE_STATE_COUNT] = {

@@ -51,6 +51,7 @@ enum on_reclaim {
     ON_RECLAIM_REQUEUE,
     ON_RECLAIM_CANCEL,
     ON_RECLAIM_SUSPEND,
+    ON_RECLAIM_AUTO,
     ON_RECLAIM_COUNT,
 };
 

@@ -123,6 +123,10 @@ const struct config_key config_keys[] = {
      .help = "How soon a task that fits the guarantee starts when others have borrowed the room"},
     {SECTION_QUEUE, VALUE_DURATION, "grace", QUEUE(grace), KEY_INHERITED, .initial = "30s",
      .help = "The time that the queue's tasks get between the warning signal and the kill"},
+    {SECTION_QUEUE, VALUE_DURATION, "suspend-after", QUEUE(suspend_after),
+     KEY_NONE_IS_UNLIMITED | KEY_INHERITED, .initial = "10min",
+     .help = "A borrowed task that has run this long is frozen rather than killed, where that "
+             "serves the claim"},
     {SECTION_QUEUE, VALUE_BOOLEAN, "preemptible", QUEUE(preemptible), KEY_INHERITED,
      .initial = "yes",
      .help = "With no, tasks start only within the guarantee and are never reclaimed"},

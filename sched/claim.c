@@ -190,7 +190,7 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
 }
 
 int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
-    assert(run->is_suspended && !run->thaw_claim);
+    assert(run_is_suspended(run) && !run->thaw_claim);
     struct claim *claim = malloc(sizeof(*claim));
     if (!claim)
         return -ENOMEM;
@@ -200,7 +200,7 @@ int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
         .run = run,
         .queue_user = run->queue_user,
         .shape = run->shape,
-        .demand = run_cpus(run),
+        .demand = run_missing(run),
     };
     run->thaw_claim = claim;
     enter(sched, claim, usec_add(sched->now, run->queue->settings.reclaim_within));
@@ -251,6 +251,8 @@ void claim_meet(struct sched *sched, struct claim *claim, const struct sched_nod
     if (planned != node) {
         leave_node_and_replan(sched, claim);
     } else {
+        if (claim->demand.mask & planned->free.devices)
+            node_gain(sched, planned);
         if (claim->is_hopeless || (claim->demand.mask & planned->free.devices))
             plan_invalidate(sched, planned);
         else if (claim->n_victims > 0)

@@ -57,6 +57,11 @@ void node_gain(struct sched *sched, struct sched_node *node) {
         sched->latest_marks = 0;
     if (old)
         *old = (struct gain){.epoch = old->epoch, .cpus_milli = -1};
+    if (!list_is_empty(&node->suspended) && node_thaws(node)) {
+        sched->borrowers_may_fit = true;
+        if (list_is_empty(&node->thaw_link))
+            list_append(&sched->thaw_nodes, &node->thaw_link);
+    }
     if (!node_takes_work(node))
         return;
     if (sched->n_gains >= 2 * sched->n_nodes)
@@ -72,8 +77,6 @@ void node_gain(struct sched *sched, struct sched_node *node) {
     sched->open_marks = SHAPE_MARKS;
     sched->claims_may_fit = sched->borrowers_may_fit = true;
     node_notice(sched, node);
-    if (!list_is_empty(&node->suspended) && list_is_empty(&node->thaw_link))
-        list_append(&sched->thaw_nodes, &node->thaw_link);
 }
 
 /* The first entry that is no older than the cursor. */
@@ -130,6 +133,16 @@ static inline struct sched_node *search(struct sched *sched, struct cursor *curs
     return NULL;
 }
 
+/* While a claim's victims die one by one, a new fraction would go on the very device that they are
+ * leaving. */
+static resource_mask_t devices_being_cleared(const struct sched_node *node, struct demand demand) {
+    resource_mask_t cleared = 0;
+    MASK_FOREACH (r, node->n_killed > node->n_stuck ? demand.mask & node->free.devices : 0)
+        if (node->n_claims_for[r] > 0 && demand.amount[r] < MILLI)
+            cleared |= RESOURCE_BIT(r);
+    return cleared;
+}
+
 /* The node must have enough of each resource free. */
 static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_node *node,
                                              const struct shape *shape,
@@ -138,11 +151,14 @@ static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_n
     if (shape->key.exclusive && !shape_suits(shape, node))
         return WAIT_NO_NODE;
     if (shape->demand.mask & node->free.devices)
-        *ret_resources = free_resources_lack(&node->free, shape->demand, &node->claimed);
+        *ret_resources = free_resources_lack(&node->free, shape->demand, &node->claimed) |
+                         devices_being_cleared(node, shape->demand);
     if (*ret_resources)
         return WAIT_FRAGMENTED;
     if (node->bars_borrowers)
         return WAIT_PRESSURE;
+    if (!list_is_empty(&node->suspended) && (*ret_resources = thaw_denies(node, shape)))
+        return WAIT_SUSPENDED_AHEAD;
     if (node->reservation)
         *ret_resources = reservation_denies(sched, node, shape);
     return *ret_resources ? WAIT_RESERVATION : WAIT_TURN;
@@ -175,7 +191,7 @@ static uint64_t sure_marks(const struct sched *sched) {
     const uint64_t marks = sched->latest_marks & sched->plain_marks & ~sched->earlier_marks;
     const struct sched_node *node = marks ? sched->gains[sched->n_gains - 1].node : NULL;
     return node && !node->reservation && !node->bars_borrowers && node->n_claims == 0 &&
-                   !(node->free.devices & BASIC_RESOURCES)
+                   list_is_empty(&node->suspended) && !(node->free.devices & BASIC_RESOURCES)
                ? marks
                : 0;
 }

@@ -281,7 +281,11 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
  */
 void run_account(struct sched *sched, struct sched_run *run, int times);
 void run_set_borrowed(struct sched *sched, struct sched_run *run, bool borrowed);
-void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended);
+/* This and the next forget what the node's plan wanted of the run. */
+void run_set_state(struct sched *sched, struct sched_run *run, enum run_state state);
+/* Takes over a reference to the shape. */
+void run_set_shape(struct sched *sched, struct sched_run *run, struct shape *shape);
+void run_set_paging(struct sched_run *run, bool is_paging);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);
 void run_set_killed(struct sched *sched, struct sched_run *run);
 /* Sorts the user's guaranteed runs with the first to be demoted first. Demotions are rare, so the
@@ -302,6 +306,22 @@ int settle_queues(struct sched *sched, struct sched_action *action);
 int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action);
 int thaw_borrowers(struct sched *sched, struct sched_action *action);
 int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action);
+
+bool node_thaws(const struct sched_node *node);
+/* Whether only a lack of resources on its node keeps the suspended run from being thawed. */
+bool thaw_is_allowed(const struct sched_run *run);
+/* The suspended run for which the node keeps what comes free, or NULL. */
+const struct sched_run *thaw_next_on(const struct sched_node *node);
+/* The resources in which that run keeps this shape out. */
+resource_mask_t thaw_denies(const struct sched_node *node, const struct shape *shape);
+/* Whether a suspended run of the lane's user needs the same part of the guarantee. */
+bool thaw_goes_before(const struct lane *lane);
+
+/* ---- restart.c ---- */
+
+/* Call this when there are suspended runs and nothing else is left to do. */
+void restart_review(struct sched *sched);
+int restart_on_timer(struct sched *sched, struct sched_action *action);
 
 /* ---- claim.c ---- */
 
@@ -352,6 +372,11 @@ struct lack {
     int64_t amount; /* of the first of them, for all the claims that are still to be served */
     const struct queue *subtree;
     const struct queue *claimant; /* NULL under memory pressure, when any borrower will do */
+    const struct claim *claim;    /* NULL under memory pressure, when a victim is always killed */
+    resource_mask_t all;          /* all that the claim lacks, here or under any ceiling */
+    const struct resources *unserved; /* what those claims ask for... */
+    const struct resources *free;     /* ...and what the plan has for them */
+    int64_t swap_bytes;               /* that the plan has left */
 };
 
 struct candidates {
@@ -368,6 +393,10 @@ usec_t run_gone_at(const struct sched_run *run);
 void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret);
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack);
+/* What the run would give for this lack if it is only frozen or paged out; 0 if it must be killed.
+ */
+resource_mask_t victim_keeping_yield(const struct sched *sched, const struct sched_run *run,
+                                     const struct lack *lack);
 /* Both runs must belong to the same queue. */
 bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
                         const struct sched_run *b);

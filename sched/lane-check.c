@@ -113,7 +113,8 @@ static bool is_entitled(const struct sched *sched, const struct lane *lane) {
     return queue_fits(leaf, queue_unused_guarantee, lane->shape->demand) &&
            (cpus_milli == 0 || cpus_milli + outside_unqueued_part(sched, leaf) <=
                                    queue_unused_guarantee(leaf, RESOURCE_CPUS)) &&
-           !yields_entitlement(sched, lane);
+           !yields_entitlement(sched, lane) &&
+           (lane->queue_user->n_suspended == 0 || !thaw_goes_before(lane));
 }
 
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {
@@ -142,7 +143,7 @@ void lane_check_limits(const struct sched *sched, const struct lane *lane, struc
 static struct sched_node *own_reserved_node(const struct lane *lane, bool is_entitled) {
     const struct reservation *reservation = &lane->queue_user->queue->reservation;
     struct sched_node *node = reservation->lane == lane ? reservation->node : NULL;
-    if (!node || (node->bars_borrowers && !is_entitled))
+    if (!node || (!is_entitled && (node->bars_borrowers || thaw_denies(node, lane->shape))))
         return NULL;
     return free_resources_lack(&node->free, lane->shape->demand, &node->claimed) ? NULL : node;
 }

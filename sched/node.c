@@ -176,6 +176,8 @@ void sched_node_set_state(struct sched *sched, struct sched_node *node, enum nod
     }
     if (was_active != node_is_active(node))
         follow_change(sched, node);
+    else if (!was_active)
+        node_gain(sched, node);
 }
 
 void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_away) {
@@ -222,6 +224,13 @@ void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool 
     node->bars_borrowers = true;
     timer_move(sched, &node->pressure_timer,
                short_of_memory ? now : usec_add(now, PRESSURE_HOLD_OFF));
+}
+
+void sched_node_set_swap(struct sched *sched, struct sched_node *node, int64_t swap_bytes) {
+    if (node->swap_bytes == swap_bytes)
+        return;
+    node->swap_bytes = swap_bytes;
+    plan_invalidate(sched, node);
 }
 
 static struct leftover *leftover_find(const struct sched_node *node, const char *queue) {

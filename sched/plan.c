@@ -11,11 +11,17 @@ enum {
     CHEAP_PLAN_SIZE = 128
 };
 
+/* A page-out begins early enough for a slow disk. One that is done sooner loses no work by it. */
+#define PAGE_OUT_BYTES_PER_SEC (64 * MIB)
+#define PAGE_OUT_BASE (5 * USEC_PER_SEC)
+
 struct planner {
     struct sched *sched;
     struct sched_node *node;
     struct free_resources free;
     struct resources unserved; /* what the claims that are still to come ask for */
+    int64_t swap_bytes;        /* that is left */
+    int64_t paging_bytes;      /* to be written for the claims so far */
     struct candidates candidates;
     struct pick *picks; /* for the present claim */
     size_t n_picks;
@@ -23,6 +29,10 @@ struct planner {
 
 bool plan_is_cheap(const struct sched_node *node) {
     return node->n_runs + node->n_claims <= CHEAP_PLAN_SIZE;
+}
+
+static usec_t page_out_time(int64_t bytes) {
+    return PAGE_OUT_BASE + mul_div(bytes, USEC_PER_SEC, PAGE_OUT_BYTES_PER_SEC);
 }
 
 static void plan_by(struct sched *sched, struct sched_node *node, usec_t moment) {
@@ -36,9 +46,12 @@ void plan_invalidate(struct sched *sched, struct sched_node *node) {
     node->plan_is_stale = true;
     const struct claim *first = TREE_ENTRY(node->claims.first, struct claim, node_link);
     usec_t moment = sched->now;
-    if (first && !plan_is_cheap(node))
-        moment = MAX(moment, first->urgency.due - LONGEST_MARGIN -
-                                 MIN(sched->longest_grace, first->urgency.due));
+    if (first && !plan_is_cheap(node)) {
+        const int64_t paging_bytes = MIN(node->swap_bytes, node->claimed.amount[RESOURCE_MEMORY]);
+        const usec_t lead =
+            MAX(sched->longest_grace, paging_bytes > 0 ? page_out_time(paging_bytes) : 0);
+        moment = MAX(moment, first->urgency.due - LONGEST_MARGIN - MIN(lead, first->urgency.due));
+    }
     plan_by(sched, node, moment);
 }
 
@@ -53,6 +66,9 @@ static void set_victim_plan(struct planner *planner, struct sched_run *run,
                             const struct victim_plan *plan) {
     const struct demand all = run->shape->demand;
     free_resources_book(&planner->free, demand_only(all, run->plan.yield), run->devices, 1);
+    const int64_t paging_bytes = (plan->page_out - run->plan.page_out) * run_memory(run);
+    planner->paging_bytes += paging_bytes;
+    planner->swap_bytes -= run->is_paging ? 0 : paging_bytes;
     run_set_yield(run, plan->yield);
     run->plan = *plan;
     free_resources_book(&planner->free, demand_only(all, run->plan.yield), run->devices, -1);
@@ -84,6 +100,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
         .node = node,
         .free = node->free,
         .unserved = node->claimed,
+        .swap_bytes = node->swap_bytes - node->booked_swap_bytes,
         .picks = sched->scratch.picks,
     };
     if (node->free.loads) {
@@ -121,7 +138,15 @@ static int64_t planned_headroom(const struct queue *queue, size_t r) {
 static resource_mask_t find_lack(const struct planner *planner, const struct claim *claim,
                                  struct lack *ret) {
     resource_mask_t all = free_resources_lack(&planner->free, claim->demand, &NO_RESOURCES);
-    *ret = (struct lack){all, 0, &planner->sched->root, claim->queue_user->queue};
+    *ret = (struct lack){
+        .resources = all,
+        .subtree = &planner->sched->root,
+        .claimant = claim->queue_user->queue,
+        .claim = claim,
+        .unserved = &planner->unserved,
+        .free = &planner->free.total,
+        .swap_bytes = planner->swap_bytes,
+    };
     if (all)
         ret->amount = planner->unserved.amount[first_resource(all)] -
                       planner->free.total.amount[first_resource(all)];
@@ -130,19 +155,19 @@ static resource_mask_t find_lack(const struct planner *planner, const struct cla
             queue->has_ceiling ? queue_lacks(queue, planned_headroom, claim->demand) : 0;
         if (lacking && !ret->subtree->parent) {
             const size_t r = (size_t)first_resource(lacking);
-            *ret = (struct lack){lacking,
-                                 -queue_headroom(queue, r) - queue->account[r].tally[TALLY_LEAVING],
-                                 queue, claim->queue_user->queue};
+            ret->resources = lacking;
+            ret->amount = -queue_headroom(queue, r) - queue->account[r].tally[TALLY_LEAVING];
+            ret->subtree = queue;
         }
         all |= lacking;
     }
+    ret->all = all;
     return all;
 }
 
 static void take(struct planner *planner, struct claim *claim, struct sched_run *run,
-                 const struct lack *lack, resource_mask_t lacking) {
-    const bool freeze = run->job->on_reclaim == ON_RECLAIM_SUSPEND && !run->is_warned &&
-                        run->stops_at == USEC_NEVER && lacking == RESOURCE_BIT(RESOURCE_CPUS);
+                 const struct lack *lack) {
+    const resource_mask_t kept_yield = victim_keeping_yield(planner->sched, run, lack);
     assert(run->is_borrowed && !run->is_killed);
     assert(planner->n_picks < 2 * planner->sched->scratch.capacity);
     struct pick *pick = &planner->picks[planner->n_picks++];
@@ -150,12 +175,13 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     /* A run that an earlier claim would only have suspended keeps that claim's deadline. */
     if (!run->plan.claim)
         pick->after.claim = claim;
-    pick->after.yield = freeze ? lacking : run_booking(run).mask;
+    pick->after.yield = kept_yield ? kept_yield : run_booking(run).mask;
     pick->after.wanted |= lack->resources;
-    pick->after.freeze = freeze;
+    pick->after.freeze = kept_yield;
+    pick->after.page_out = kept_yield & RESOURCE_BIT(RESOURCE_MEMORY);
     pick->after.excess |= lack->resources;
     const resource_mask_t fragmented =
-        lacking & ~demand_exceeds(claim->demand, &planner->free.total);
+        lack->all & ~demand_exceeds(claim->demand, &planner->free.total);
     pick->after.is_essential |= lack->subtree->parent || (fragmented & pick->after.yield);
     set_victim_plan(planner, run, &pick->after);
 }
@@ -178,19 +204,22 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
     int64_t memory_bytes = 0;
     for (size_t i = 0; i < planner->n_picks; i++) {
         const struct sched_run *run = planner->picks[i].run;
-        if (run->plan.yield & RESOURCE_BIT(RESOURCE_MEMORY))
-            memory_bytes = MAX(memory_bytes, run->shape->key.request.amount[RESOURCE_MEMORY]);
+        if (run->plan.yield && (run->plan.page_out || !run->plan.freeze))
+            memory_bytes = MAX(memory_bytes, run_memory(run));
     }
     for (size_t i = 0; i < planner->n_picks; i++) {
         struct sched_run *run = planner->picks[i].run;
         run->plan.is_final = run->plan.yield && !run->plan.freeze;
-        if (run->plan.claim != claim || planner->picks[i].before.claim)
+        if (run->plan.claim == claim && !planner->picks[i].before.claim) {
+            claim->n_victims++;
+            run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
+            /* A deadline that outside use has already cost is no reason to cut a grace short. */
+            if (claim->unblocked > claim->urgency.due)
+                run->kill_at = usec_add(claim->unblocked, run->queue->settings.grace);
+        }
+        if (!run->plan.claim)
             continue;
-        claim->n_victims++;
-        run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
-        /* A deadline that outside use has already cost is no reason to cut a grace short. */
-        if (claim->unblocked > claim->urgency.due)
-            run->kill_at = usec_add(claim->unblocked, run->queue->settings.grace);
+        run->page_out_at = run->kill_at - page_out_time(planner->paging_bytes);
         victim_arm(planner->sched, run);
     }
 }
@@ -205,9 +234,8 @@ static bool is_used_outside(const struct sched_node *node, const struct lack *la
 
 static bool serve(struct planner *planner, struct claim *claim) {
     struct lack lack;
-    resource_mask_t lacking;
     planner->n_picks = 0;
-    while ((lacking = find_lack(planner, claim, &lack))) {
+    while (find_lack(planner, claim, &lack)) {
         struct sched_run *victim = victim_choose(planner->sched, &planner->candidates, &lack);
         if (!victim && !lack.subtree->parent &&
             outside_plan_serve(planner->sched, planner->node, claim, &planner->free))
@@ -219,7 +247,7 @@ static bool serve(struct planner *planner, struct claim *claim) {
                                 &planner->picks[planner->n_picks].before);
             return false;
         }
-        take(planner, claim, victim, &lack, lacking);
+        take(planner, claim, victim, &lack);
     }
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);
@@ -319,8 +347,13 @@ static void publish(struct sched *sched, struct sched_node *node) {
     list_remove(&node->surplus_link);
     RUNS_FOREACH (run, node) {
         const bool was_victim = run->is_warned || timer_is_set(sched, &run->timer);
-        if (was_victim && !run->plan.claim && !run->is_killed)
+        if (was_victim && !run->plan.claim && !run->is_killed) {
             victim_arm(sched, run);
+            if (run_is_suspended(run)) {
+                queue_touch(sched, run->queue);
+                node_gain(sched, node);
+            }
+        }
         if (run->plan.yield && list_is_empty(&node->surplus_link))
             list_prepend(&sched->surplus_nodes, &node->surplus_link);
     }

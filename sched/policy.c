@@ -10,6 +10,7 @@ void queue_policy_init(struct queue_policy *queue) {
         .weight_milli = MILLI,
         .reclaim_within = 300 * USEC_PER_SEC,
         .grace = 30 * USEC_PER_SEC,
+        .suspend_after = 600 * USEC_PER_SEC,
         .preemptible = true,
         .init_jobs_per_user = 2,
         .max_jobs = UNLIMITED,

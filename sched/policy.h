@@ -40,6 +40,7 @@ struct queue_policy {
     int64_t weight_milli;
     usec_t reclaim_within;
     usec_t grace;
+    usec_t suspend_after;
     bool preemptible;
     bool priorities;
     bool stopped;

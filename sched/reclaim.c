@@ -8,16 +8,21 @@
 #define EVICTION_PAUSE (10 * USEC_PER_SEC)
 
 static bool needs_warning(const struct sched *sched, const struct sched_run *run) {
-    return !run->is_warned && !run->plan.freeze && !run->is_suspended &&
+    return !run->is_warned && !run->plan.freeze && !run_is_suspended(run) &&
            run->stops_at == USEC_NEVER && !sched->policy->observe_only &&
            run->queue->settings.grace > 0;
+}
+
+static bool needs_page_out(const struct sched *sched, const struct sched_run *run) {
+    return run->plan.page_out && !run->is_paging && !sched->policy->observe_only;
 }
 
 void victim_arm(struct sched *sched, struct sched_run *run) {
     usec_t moment = USEC_NEVER;
     if (run->plan.claim && !(sched->policy->observe_only && run->is_observed)) {
         const usec_t grace = needs_warning(sched, run) ? run->queue->settings.grace : 0;
-        moment = run->kill_at > grace ? run->kill_at - grace : 0;
+        moment = needs_page_out(sched, run) ? run->page_out_at : run->kill_at - grace;
+        moment = MAX(moment, 0);
     } else if (run->is_warned) {
         moment = run->pardon_at;
     }
@@ -49,6 +54,22 @@ static void name_claimant(const struct sched_run *run, struct sched_action *acti
     action->explanation = explain_victim(run);
 }
 
+/* The plan goes on counting on the run's memory, so that it need not be made again. */
+static void begin_page_out(struct sched *sched, struct sched_run *run) {
+    const struct victim_plan plan = run->plan;
+    operations_note_run(sched, OPERATION_PREEMPTION, run);
+    plan.claim->is_settled = true;
+    if (run->thaw_claim)
+        claim_close(sched, run->thaw_claim);
+    if (!run_is_suspended(run))
+        run_set_state(sched, run, RUN_SUSPENDED);
+    run_set_paging(run, true);
+    run_set_yield(run, RESOURCE_BIT(RESOURCE_MEMORY));
+    run->plan = plan;
+    run->plan.yield = RESOURCE_BIT(RESOURCE_MEMORY);
+    victim_arm(sched, run);
+}
+
 static int act_on_victim(struct sched *sched, struct sched_run *run, struct sched_action *action) {
     (void)action_for_run(run, SCHED_KILL, action);
     name_claimant(run, action);
@@ -56,6 +77,9 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
         action->kind = SCHED_OBSERVE;
         run->is_observed = true;
         victim_arm(sched, run);
+    } else if (run->plan.page_out) {
+        action->kind = SCHED_PAGE_OUT;
+        begin_page_out(sched, run);
     } else if (sched->now < run->kill_at) {
         action->kind = SCHED_WARN;
         run->is_warned = true;
@@ -71,7 +95,7 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
         timer_move(sched, &run->timer, USEC_NEVER);
         if (run->plan.freeze) {
             action->kind = SCHED_SUSPEND;
-            run_set_suspended(sched, run, true);
+            run_set_state(sched, run, RUN_SUSPENDED);
         } else {
             run_set_killed(sched, run);
         }
@@ -104,7 +128,8 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
     if (sched->n_active_nodes > 1 && plan_is_cheap(run->node) &&
         run->node->n_events_at_plan != sched->n_events)
         return false;
-    return (sched->now >= run->kill_at || needs_warning(sched, run)) &&
+    return (sched->now >= run->kill_at || needs_warning(sched, run) ||
+            needs_page_out(sched, run)) &&
            queue_excess(run->queue, run->plan.excess, TALLY_DYING);
 }
 
@@ -116,6 +141,12 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
     }
     if (!run->plan.claim)
         return pardon(sched, run, action);
+    /* The deadline wins. The kill that is needed now may cost less if it is another run's. */
+    if (run->plan.page_out && sched->now >= run->kill_at && !sched->policy->observe_only) {
+        run->plan.claim->is_past_paging = true;
+        plan_make(sched, run->node);
+        return STEP_CHANGED;
+    }
     return claim_node_move_to_surplus(sched, run->plan.claim) ? STEP_CHANGED
                                                               : act_on_victim(sched, run, action);
 }
@@ -181,7 +212,8 @@ static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_
 
 static int evict_for_pressure(struct sched *sched, struct sched_node *node,
                               struct sched_action *action) {
-    const struct lack lack = {RESOURCE_BIT(RESOURCE_MEMORY), 1, &sched->root, NULL};
+    const struct lack lack = {
+        .resources = RESOURCE_BIT(RESOURCE_MEMORY), .amount = 1, .subtree = &sched->root};
     struct candidates candidates;
     /* Whatever claims have planned for them, all borrowed tasks are candidates. */
     plan_forget(node);
@@ -231,6 +263,8 @@ int timers_fire(struct sched *sched, struct sched_action *action) {
     case TIMER_PRESSURE:
         return on_pressure_timer(sched, CONTAINER_OF(timer, struct sched_node, pressure_timer),
                                  action);
+    case TIMER_RESTART:
+        return restart_on_timer(sched, action);
     case TIMER_PLAN:
         plan_make(sched, CONTAINER_OF(timer, struct sched_node, plan_timer));
         break;

@@ -20,6 +20,8 @@ enum sched_wait {
     WAIT_RESERVATION, /* ahead_job: the resources are reserved for that job */
     WAIT_PRESSURE,    /* node: it is short of memory and starts no borrowed task */
     WAIT_OUTSIDE,     /* node, free: the task would fit there but for outside use */
+    WAIT_SUSPENDED_AHEAD, /* node, ahead_job: what is free is kept for a suspended task of that job
+                           */
     WAIT_REASON_COUNT,
 };
 
@@ -49,6 +51,7 @@ struct sched_why {
     const char *node;   /* or NULL */
     job_id_t ahead_job; /* or 0 */
     bool suspended;     /* the task was frozen by a reclaim and waits for its CPUs */
+    bool paged_out;     /* and for its memory */
     bool has_reservation;
     usec_t claim_due;       /* USEC_NEVER without a claim */
     bool claim_has_no_plan; /* no set of victims would free enough for it */

@@ -18,6 +18,9 @@ bool reservation_suits(const struct shape *shape, const struct sched_node *node)
 void reservation_widen(struct sched *sched, struct sched_node *node) {
     struct reservation *reservation = node->reservation;
     node->knows_reserved_start = false;
+    /* The node may now keep its resources for another suspended run, or for none. */
+    if (!list_is_empty(&node->suspended))
+        node_gain(sched, node);
     if (!reservation)
         return;
     const resource_mask_t lacking =
@@ -160,9 +163,9 @@ void reservation_note_overtaking(struct sched_node *node, const struct sched_run
 }
 
 static usec_t run_ends_by(const struct sched_run *run) {
-    if (run->is_stuck || run->is_suspended)
+    if (run->is_stuck || run_is_suspended(run))
         return USEC_NEVER;
-    const usec_t limit = usec_add(run->started, run->shape->key.time_limit);
+    const usec_t limit = usec_add(run->started + run->suspended_for, run->shape->key.time_limit);
     return MIN(limit, run->stops_at);
 }
 

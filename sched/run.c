@@ -156,24 +156,53 @@ static void book(struct sched *sched, struct sched_run *run, int times) {
     if (times > 0)
         node_lose(sched, run->node);
     account_if_active(sched, run, times);
-    if (times > 0 && run->is_suspended) {
+    if (!run_is_suspended(run))
+        return;
+    sched->n_suspended += (size_t)times;
+    run->queue_user->n_suspended += (uint32_t)times;
+    if (times > 0) {
         list_append(&run->node->suspended, &run->suspended_link);
         list_append(&run->queue->suspended, &run->link);
-    } else if (run->is_suspended) {
+    } else {
         list_remove(&run->suspended_link);
         list_remove(&run->link);
     }
 }
 
-void run_set_suspended(struct sched *sched, struct sched_run *run, bool suspended) {
+static void unplan(struct sched *sched, struct sched_run *run) {
     run_set_yield(run, 0);
     run->plan = (struct victim_plan){0};
+    victim_arm(sched, run);
+}
+
+void run_set_paging(struct sched_run *run, bool is_paging) {
+    run->node->booked_swap_bytes += (is_paging - run->is_paging) * run_memory(run);
+    run->is_paging = is_paging;
+}
+
+void run_set_state(struct sched *sched, struct sched_run *run, enum run_state state) {
+    unplan(sched, run);
     book(sched, run, -1);
-    run->is_suspended = suspended;
+    if (state == RUN_RUNNING) {
+        run->suspended_for += sched->now - run->suspended_at;
+        run_set_paging(run, false);
+    } else if (!run_is_suspended(run)) {
+        run->suspended_at = sched->now;
+    }
+    run->state = state;
     book(sched, run, 1);
     reservation_widen(sched, run->node);
-    if (suspended)
-        node_gain(sched, run->node);
+    node_gain(sched, run->node);
+}
+
+void run_set_shape(struct sched *sched, struct sched_run *run, struct shape *shape) {
+    unplan(sched, run);
+    book(sched, run, -1);
+    shape_release(sched, run->shape);
+    run->shape = shape;
+    book(sched, run, 1);
+    reservation_widen(sched, run->node);
+    plan_invalidate(sched, run->node);
 }
 
 static int grow_scratch(struct scratch *scratch, size_t n_runs) {
@@ -336,7 +365,11 @@ int sched_run_restore(struct sched *sched, struct sched_job *job,
     run->task = state->task;
     run->started = state->started;
     run->is_borrowed = state->borrowed || state->suspended;
-    run->is_suspended = state->suspended;
+    if (state->suspended)
+        run->state = state->paged_out ? RUN_PAGED_OUT : RUN_SUSPENDED;
+    run_set_paging(run, state->suspended && (state->paging || state->paged_out));
+    run->suspended_for = state->suspended_for;
+    run->suspended_at = MAX(state->suspended_at, state->started + state->suspended_for);
     run->is_warned = state->warned;
     if (run->devices)
         *run->devices = state->devices;
@@ -367,7 +400,11 @@ void sched_run_get_state(const struct sched_run *run, struct sched_run_state *re
         .devices = run->devices ? *run->devices : NO_DEVICES,
         .started = run->started,
         .borrowed = run->is_borrowed,
-        .suspended = run->is_suspended,
+        .suspended = run_is_suspended(run),
+        .paging = run->is_paging,
+        .paged_out = run->state == RUN_PAGED_OUT,
+        .suspended_for = run->suspended_for,
+        .suspended_at = run->suspended_at,
         .warned = run->is_warned,
         .kill_at = MIN(run->stops_at, run->is_warned ? run->kill_at : USEC_NEVER),
     };
@@ -381,12 +418,22 @@ void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_
     plan_recheck(sched, run->node);
 }
 
+void sched_run_paged_out(struct sched *sched, struct sched_run *run) {
+    if (!run->is_paging || run->state == RUN_PAGED_OUT || run->is_killed)
+        return;
+    if (run->thaw_claim)
+        claim_close(sched, run->thaw_claim);
+    run_set_state(sched, run, RUN_PAGED_OUT);
+    plan_recheck(sched, run->node);
+}
+
 void sched_run_stuck(struct sched *sched, struct sched_run *run) {
     run->node->n_stuck += !run->is_stuck;
     run->is_stuck = true;
     run->node->knows_reserved_start = false;
     run_set_killed(sched, run);
     plan_invalidate(sched, run->node);
+    node_gain(sched, run->node);
 }
 
 void sched_run_end(struct sched *sched, struct sched_run *run) {
@@ -399,6 +446,9 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     book(sched, run, -1);
+    if (run->is_paging)
+        plan_invalidate(sched, node);
+    run_set_paging(run, false);
     node_remove_run(node, run);
     claim_note_task_end(sched, run->queue);
     node->n_killed -= run->is_killed;

@@ -32,6 +32,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         list_init(&sched->classes[i].waiting);
     queue_init(&sched->root);
     sched->nodes_version = sched->round = 1;
+    sched->restart_timer.kind = TIMER_RESTART;
     sched->health.report.last_run = USEC_NEVER;
     const int r = sched_set_policy(sched, policy);
     if (r < 0)
@@ -133,6 +134,8 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
     sched->health.undated = 0;
     if (r == STEP_IDLE) {
         sched->round++;
+        if (sched->n_suspended > 0 && sched->n_nodes > 1)
+            restart_review(sched);
         operations_end_run(sched);
     }
     return r;

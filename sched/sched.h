@@ -50,6 +50,8 @@ void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_a
 /* While short of memory, a node loses its borrowed tasks one at a time and starts none. */
 void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,
                              usec_t now);
+/* How much the tasks that are paged out there may have in swap, all together. 0 until it is set. */
+void sched_node_set_swap(struct sched *sched, struct sched_node *node, int64_t swap_bytes);
 /* Books memory that a queue's ended tasks left behind, replacing the earlier figure. */
 int sched_node_set_leftover(struct sched *sched, struct sched_node *node, const char *queue,
                             int64_t memory_bytes);
@@ -146,7 +148,11 @@ struct sched_run_state {
     struct device_grant devices;
     usec_t started;
     bool borrowed;
-    bool suspended; /* by a reclaim: its CPUs are not booked */
+    bool suspended;       /* by a reclaim: its CPUs are not booked */
+    bool paging;          /* suspended, and told to page out: its memory is booked in swap too */
+    bool paged_out;       /* and that is done: its memory is booked in swap alone */
+    usec_t suspended_for; /* by reclaims, before the present suspension */
+    usec_t suspended_at;
     bool warned;
     const struct sched_run_terms *terms; /* only to restore it; NULL if they are its job's */
     usec_t kill_at; /* only read: when a run that is warned or stopping is killed, or USEC_NEVER */
@@ -164,6 +170,26 @@ void *sched_run_userdata(const struct sched_run *run);
 void sched_run_get_state(const struct sched_run *run, struct sched_run_state *ret_state);
 /* The caller is ending this run for a reason of its own, and kills it at `kill_at`. */
 void sched_run_stopping(struct sched *sched, struct sched_run *run, usec_t kill_at);
+/* Its memory has been measured to be in swap. Does nothing unless it is paging. */
+void sched_run_paged_out(struct sched *sched, struct sched_run *run);
+
+enum sched_growth_verdict {
+    GROWTH_GRANTED, /* memory_bytes is booked now; its vmem may have grown, and it may be borrowed
+                     */
+    GROWTH_SOON, /* tasks that were killed are about to free enough: ask again when one has gone */
+    GROWTH_REQUEUE, /* there is no room now: it should start again with memory_bytes */
+    GROWTH_NEVER,   /* no node, or no limit of its queue or user, would ever allow that much */
+};
+
+struct sched_growth {
+    enum sched_growth_verdict verdict;
+    int64_t memory_bytes;
+};
+
+/* For a task that named no memory and needs at least `needed_bytes` in all. The core grants more
+ * than that where it can. A run that is suspended or killed keeps what it has. */
+int sched_run_grow(struct sched *sched, struct sched_run *run, int64_t needed_bytes,
+                   struct sched_growth *ret);
 /* It was killed and will not go: its resources stay booked, and no claim counts on them. */
 void sched_run_stuck(struct sched *sched, struct sched_run *run);
 /* Its processes are gone. Frees the run. To requeue the task, enqueue it again. */
@@ -172,19 +198,20 @@ void sched_run_end(struct sched *sched, struct sched_run *run);
 /* ---- Actions ---- */
 
 enum sched_action_kind {
-    SCHED_START,   /* run; moment: the deadline, if it had a claim */
-    SCHED_WARN,    /* run, claimant, moment: send the warning; the kill is planned for then */
-    SCHED_KILL,    /* run, reason, and claimant for a reclaim */
-    SCHED_PARDON,  /* run: warned, but its kill is due and no claim needs its resources any more */
-    SCHED_SUSPEND, /* run, claimant: freeze it; its CPUs count as free at once */
-    SCHED_RESUME,  /* run: thaw it */
-    SCHED_OBSERVE, /* run, claimant: it would be reclaimed now, but for observe-only */
-    SCHED_PROMOTE, /* run */
-    SCHED_DEMOTE,  /* run */
-    SCHED_CLAIM,   /* moment: the deadline */
-    SCHED_UNCLAIM, /* the claim is closed, whether met or withdrawn */
-    SCHED_MISS,    /* moment, explanation: the deadline has passed; the claim stays open */
-    SCHED_RESERVE, /* node, resources */
+    SCHED_START,    /* run; moment: the deadline, if it had a claim */
+    SCHED_WARN,     /* run, claimant, moment: send the warning; the kill is planned for then */
+    SCHED_KILL,     /* run, reason; no claimant under pressure, or to restart a suspended run */
+    SCHED_PARDON,   /* run: warned, but its kill is due and no claim needs its resources any more */
+    SCHED_SUSPEND,  /* run, claimant: freeze it; its CPUs count as free at once */
+    SCHED_PAGE_OUT, /* run, claimant, moment: freeze it if need be, and page it out by then */
+    SCHED_RESUME,   /* run: thaw it */
+    SCHED_OBSERVE,  /* run, claimant: it would be reclaimed now, but for observe-only */
+    SCHED_PROMOTE,  /* run */
+    SCHED_DEMOTE,   /* run */
+    SCHED_CLAIM,    /* moment: the deadline */
+    SCHED_UNCLAIM,  /* the claim is closed, whether met or withdrawn */
+    SCHED_MISS,     /* moment, explanation: the deadline has passed; the claim stays open */
+    SCHED_RESERVE,  /* node, resources */
     SCHED_INITIALIZE, /* load this job's command: it is about to run. A start may come without. */
     SCHED_UNLOAD,     /* it has left the window */
     SCHED_RECLAIM_OUTSIDE, /* node: sched_node_outside_orders() has changed */

@@ -71,7 +71,7 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
 }
 
 static bool may_be_promoted(const struct sched_run *run) {
-    return !run->is_warned && !run->is_killed && !run->is_suspended &&
+    return !run->is_warned && !run->is_killed && !run_is_suspended(run) &&
            run->stops_at == USEC_NEVER &&
            queue_fits(run->queue, queue_uncommitted, run->shape->demand);
 }
@@ -141,6 +141,8 @@ static int promote(struct sched *sched, struct sched_run *run, struct sched_acti
     }
     run->is_observed = false;
     run_set_borrowed(sched, run, false);
+    if (!list_is_empty(&run->node->suspended))
+        node_gain(sched, run->node);
     return action_for_run(run, SCHED_PROMOTE, action);
 }
 

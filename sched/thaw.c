@@ -1,17 +1,33 @@
-/* Gives a suspended task its CPUs back. It goes before its queue's waiting tasks, and opens a claim
- * if it is entitled. */
+/* Gives a suspended task its CPUs back, and its memory if it was paged out. It goes before its
+ * user's waiting tasks and before any new borrower, and opens a claim if it is entitled. */
 #include "sched/internal.h"
+
+enum {
+    /* A node keeps resources only for one of the runs that have been suspended longest. */
+    RUNS_CONSIDERED = 8
+};
+
+/* A drain waits for a node's tasks to end, so they must go on there. */
+bool node_thaws(const struct sched_node *node) {
+    return (node_is_active(node) || node->state == NODE_DECOMMISSIONING) && !node->is_away;
+}
 
 static bool wants_thaw(const struct sched_run *run) {
     const struct queue_user *queue_user = run->queue_user;
-    return node_takes_work(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
-           run->stops_at == USEC_NEVER &&
-           !demand_exceeds_rest(run_cpus(run), &queue_user->cap, &queue_user->held);
+    return node_thaws(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
+           !run->plan.page_out && run->stops_at == USEC_NEVER &&
+           (!node_is_active(run->node) ||
+            !demand_exceeds_rest(run_missing(run), &queue_user->cap, &queue_user->held));
 }
 
-static bool cpus_are_free(const struct sched_run *run) {
-    return !free_resources_lack(&run->node->free, run_cpus(run), &run->node->claimed) &&
-           !queue_capping(run->queue, run_cpus(run));
+bool thaw_is_allowed(const struct sched_run *run) {
+    return wants_thaw(run) &&
+           (!node_is_active(run->node) || !queue_capping(run->queue, run_missing(run)));
+}
+
+static bool may_thaw_now(const struct sched_run *run) {
+    return thaw_is_allowed(run) &&
+           !free_resources_lack(&run->node->free, run_missing(run), &run->node->claimed);
 }
 
 static bool is_entitled(const struct sched_run *run) {
@@ -19,16 +35,16 @@ static bool is_entitled(const struct sched_run *run) {
     MASK_FOREACH (r, run_booking(run).mask)
         if (queue_unused_guarantee(leaf, r) < 0)
             return false;
-    return !queue_lacks(leaf, queue_unused_guarantee, run_cpus(run)) &&
+    return !queue_lacks(leaf, queue_unused_guarantee, run_missing(run)) &&
            shape_suits(run->shape, run->node);
 }
 
 int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action) {
-    if (run->plan.yield)
+    if (run->plan.yield || run->is_paging)
         plan_invalidate(sched, run->node);
     if (run->thaw_claim)
         claim_meet(sched, run->thaw_claim, run->node);
-    run_set_suspended(sched, run, false);
+    run_set_state(sched, run, RUN_RUNNING);
     run->queue->may_promote = true;
     return action_for_run(run, SCHED_RESUME, action);
 }
@@ -39,7 +55,7 @@ int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, link) {
         if (!wants_thaw(run) || !is_entitled(run))
             continue;
-        if (cpus_are_free(run))
+        if (may_thaw_now(run))
             return thaw_run(sched, run, action);
         const int r = claim_open_for_thaw(sched, run);
         return r < 0 ? r : STEP_CHANGED;
@@ -47,14 +63,18 @@ int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *
     return STEP_IDLE;
 }
 
+static bool has_free_cpus(const struct sched_node *node) {
+    return node->free.total.amount[RESOURCE_CPUS] > node->claimed.amount[RESOURCE_CPUS];
+}
+
 /* The queue that is served first, and in it the run that was suspended first. */
 static struct sched_run *next_on_node(const struct sched_node *node) {
     struct sched_run *best = NULL;
-    if (node->free.total.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+    if (!has_free_cpus(node))
         return NULL;
     LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link)
-        if ((!best || run->queue->ratio < best->queue_user->queue->ratio) && wants_thaw(run) &&
-            cpus_are_free(run))
+        if ((!best || run->queue->ratio < best->queue->ratio) && may_thaw_now(run) &&
+            !(run->state == RUN_PAGED_OUT && node->bars_borrowers))
             best = run;
     return best;
 }
@@ -66,9 +86,62 @@ int thaw_borrowers(struct sched *sched, struct sched_action *action) {
         struct sched_run *run = next_on_node(node);
         if (run)
             return thaw_run(sched, run, action);
-        if (list_is_empty(&node->suspended) ||
-            node->free.total.amount[RESOURCE_CPUS] <= node->claimed.amount[RESOURCE_CPUS])
+        if (list_is_empty(&node->suspended) || !has_free_cpus(node))
             list_remove(&node->thaw_link);
     }
     return STEP_IDLE;
+}
+
+static bool fits_guarantee(const struct sched_run *run) {
+    return queue_fits(run->queue, queue_guarantee_for_tasks, run->shape->demand);
+}
+
+/* Other people's guaranteed tasks may follow one another for ever, so nothing is kept idle for a
+ * run that needs what they have. */
+static bool would_fit_without_newcomers(const struct sched_run *suspended) {
+    const struct sched_node *node = suspended->node;
+    const bool goes_before_own = fits_guarantee(suspended);
+    struct resources free = node->free.total;
+    RUNS_FOREACH (run, node)
+        if (run->state == RUN_RUNNING && !run->is_stuck &&
+            (run->is_borrowed || (goes_before_own && run->queue_user == suspended->queue_user)))
+            demand_add(&free, run_booking(run), 1);
+    return !demand_exceeds_rest(run_missing(suspended), &free, &node->claimed);
+}
+
+const struct sched_run *thaw_next_on(const struct sched_node *node) {
+    int n_left = RUNS_CONSIDERED;
+    LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link) {
+        if (!thaw_is_allowed(run))
+            continue;
+        if (would_fit_without_newcomers(run))
+            return run;
+        if (--n_left == 0)
+            break;
+    }
+    return NULL;
+}
+
+resource_mask_t thaw_denies(const struct sched_node *node, const struct shape *shape) {
+    const struct sched_run *next = thaw_next_on(node);
+    if (!next)
+        return 0;
+    struct resources kept = node->claimed;
+    demand_add(&kept, run_missing(next), 1);
+    return demand_exceeds_rest(demand_only(shape->demand, run_missing(next).mask),
+                               &node->free.total, &kept);
+}
+
+bool thaw_goes_before(const struct lane *lane) {
+    const struct queue *leaf = lane->queue_user->queue;
+    const struct demand own = lane->shape->demand;
+    LIST_FOREACH (struct sched_run, run, &leaf->suspended, link) {
+        if (run->queue_user != lane->queue_user || !node_is_active(run->node) || !wants_thaw(run) ||
+            !fits_guarantee(run))
+            continue;
+        MASK_FOREACH (r, run_missing(run).mask & own.mask)
+            if (own.amount[r] + run->shape->demand.amount[r] > queue_unused_guarantee(leaf, r))
+                return true;
+    }
+    return false;
 }

@@ -46,6 +46,7 @@ enum timer_kind {
     TIMER_VICTIM,
     TIMER_PRESSURE,
     TIMER_MISS,
+    TIMER_RESTART,
 };
 
 struct timer {
@@ -232,7 +233,8 @@ struct queue_user {
     struct queue *queue;
     struct sorted_array lanes;
     int64_t weight_milli;
-    double share;       /* see weighted_share() */
+    double share; /* see weighted_share() */
+    uint32_t n_suspended;
     uint32_t n_leaving; /* runs that count in `leaving` */
     bool has_cap;
     bool window_is_stale;
@@ -346,6 +348,7 @@ struct claim {
     bool is_hopeless;       /* no set of victims would help */
     bool is_blocked;        /* hopeless because of outside use, so it holds nothing on its node */
     bool lacks_outside_use; /* the latest draft failed it in a resource that is used outside */
+    bool is_past_paging;    /* a page-out for it did not finish in time */
     bool is_missed;
     bool is_served_late; /* a victim was killed late, through the caller's delay */
     bool is_settled; /* a victim has gone for it, or it has moved to spare one, so it stays put */
@@ -358,11 +361,18 @@ struct victim_plan {
     resource_mask_t excess; /* the lacking resources in which its queue was over its guarantee */
     struct claim *claim;    /* may dangle once the plan is stale */
     bool freeze;
+    bool page_out;     /* as well; it is killed after all if that is not done by `kill_at` */
     bool is_final;     /* it is to be killed, so it has nothing more to give */
     bool is_essential; /* needed for a ceiling or a device, not only for amounts */
     bool is_due;       /* chosen by an earlier plan, whose other victims have begun to go */
     bool is_kept;      /* chosen by a first draft of the plan */
     bool is_spare;     /* also chosen by that draft, but other victims make up for it */
+};
+
+enum run_state {
+    RUN_RUNNING,
+    RUN_SUSPENDED,
+    RUN_PAGED_OUT,
 };
 
 struct sched_run {
@@ -372,7 +382,8 @@ struct sched_run {
     struct sched_job *job;
     struct shape *shape;
     bool is_borrowed;
-    bool is_suspended;
+    bool is_paging; /* its memory is booked in swap */
+    enum run_state state;
     bool is_warned;
     bool is_observed;
     bool is_killed;
@@ -389,6 +400,9 @@ struct sched_run {
     struct victim_plan plan;
     struct timer timer;
 
+    usec_t suspended_at;
+    usec_t suspended_for; /* before that */
+    usec_t page_out_at;
     usec_t kill_at;
     usec_t pardon_at;           /* the kill that its warning named; 0 if that is not known */
     struct list suspended_link; /* on its node */
@@ -466,6 +480,8 @@ struct sched_node {
     usec_t last_reclaim;
     struct timer plan_timer;
     struct resources surplus; /* what its plan frees beyond its claims */
+    int64_t swap_bytes;
+    int64_t booked_swap_bytes;
     struct timer pressure_timer;
     usec_t reserved_start; /* when time limits let the reserving task start, if known */
     size_t n_shapes;       /* those that are tied to this node */
@@ -594,6 +610,9 @@ struct sched {
     struct list new_reservations;
     struct list window_queues;
     struct list window_changes;
+    size_t n_suspended;
+    struct timer restart_timer;
+    uint64_t restart_epoch; /* when suspended runs last looked for another node */
     bool claims_may_fit;
     bool borrowers_may_fit;
     uint64_t n_events;         /* changes to any queue's use or claims */
@@ -632,14 +651,28 @@ static inline bool node_takes_work(const struct sched_node *node) {
     return node_is_active(node) && !node->is_away;
 }
 
-/* A suspended run has given its CPUs back. */
-static inline struct demand run_booking(const struct sched_run *run) {
-    return demand_only(run->shape->demand,
-                       run->is_suspended ? ~RESOURCE_BIT(RESOURCE_CPUS) : ALL_RESOURCES);
+static inline bool run_is_suspended(const struct sched_run *run) {
+    return run->state != RUN_RUNNING;
 }
 
-static inline struct demand run_cpus(const struct sched_run *run) {
-    return demand_only(run->shape->demand, RESOURCE_BIT(RESOURCE_CPUS));
+/* What a suspended run has given back. */
+static inline struct demand run_missing(const struct sched_run *run) {
+    static const resource_mask_t GIVEN_BACK[] = {
+        [RUN_SUSPENDED] = RESOURCE_BIT(RESOURCE_CPUS), [RUN_PAGED_OUT] = BASIC_RESOURCES};
+    return demand_only(run->shape->demand, GIVEN_BACK[run->state]);
+}
+
+static inline struct demand run_booking(const struct sched_run *run) {
+    return demand_only(run->shape->demand, ~run_missing(run).mask);
+}
+
+static inline int64_t run_memory(const struct sched_run *run) {
+    return run->shape->demand.amount[RESOURCE_MEMORY];
+}
+
+/* How long it has run by `moment`, if nothing suspends or thaws it until then. */
+static inline usec_t run_worked(const struct sched_run *run, usec_t moment) {
+    return (run_is_suspended(run) ? run->suspended_at : moment) - run->started - run->suspended_for;
 }
 
 /* These are negative for a queue that is past the bound. */

@@ -8,14 +8,22 @@
 #define MARGIN_BASE (600 * USEC_PER_MSEC)
 #define MARGIN_PER_GIB (40 * USEC_PER_MSEC)
 
+/* No page-out begins with less time than this before its victim would have to be killed. */
+#define SHORTEST_PAGE_OUT USEC_PER_SEC
+
+enum {
+    /* Of one user's runs, the newest first. It bounds the cost of a plan with thousands of victims.
+     */
+    LOSSES_COMPARED = 128
+};
+
 usec_t teardown_margin(int64_t memory_bytes) {
     const usec_t margin = MARGIN_BASE + memory_bytes / MIB * MARGIN_PER_GIB / (GIB / MIB);
     return MIN(MAX(margin, SHORTEST_MARGIN), LONGEST_MARGIN);
 }
 
 usec_t run_gone_at(const struct sched_run *run) {
-    return usec_add(run->stops_at,
-                    teardown_margin(run->shape->key.request.amount[RESOURCE_MEMORY]));
+    return usec_add(run->stops_at, teardown_margin(run_memory(run)));
 }
 
 resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resources,
@@ -31,7 +39,9 @@ resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resource
 static int precedence(const struct sched_run *run) {
     if (run->plan.is_kept)
         return 3;
-    return run->stops_at != USEC_NEVER ? 2 : run->is_warned || run->is_observed || run->plan.is_due;
+    if (run->stops_at != USEC_NEVER)
+        return 2;
+    return run->is_warned || run->is_observed || run->plan.is_due;
 }
 
 static int compare_work(const struct sched_run *a, const struct sched_run *b) {
@@ -82,7 +92,57 @@ void candidates_gather(struct sched *sched, struct sched_node *node, struct cand
     }
 }
 
-static struct sched_run *next_victim_of(struct user_candidates *user, const struct lack *lack) {
+static bool may_be_frozen(const struct sched *sched, const struct sched_run *run,
+                          const struct claim *claim) {
+    if (run->is_warned || run->stops_at != USEC_NEVER)
+        return false;
+    if (run->job->on_reclaim != ON_RECLAIM_AUTO)
+        return run->job->on_reclaim == ON_RECLAIM_SUSPEND;
+    return run_is_suspended(run) || run_worked(run, MAX(claim->urgency.due, sched->now)) >=
+                                        run->queue->settings.suspend_after;
+}
+
+/* A run that an earlier claim would freeze keeps that claim's deadline. */
+static bool may_be_paged_out(const struct sched *sched, const struct sched_run *run,
+                             const struct lack *lack) {
+    const struct claim *claim = run->plan.claim ? run->plan.claim : lack->claim;
+    if (claim->is_past_paging)
+        return false;
+    return run->is_paging || (run_memory(run) <= lack->swap_bytes &&
+                              claim->urgency.due - teardown_margin(run_memory(run)) - sched->now >=
+                                  SHORTEST_PAGE_OUT);
+}
+
+resource_mask_t victim_keeping_yield(const struct sched *sched, const struct sched_run *run,
+                                     const struct lack *lack) {
+    const resource_mask_t booked = run_booking(run).mask;
+    const resource_mask_t wanted = lack->all & booked & ~run->plan.yield;
+    if (!lack->claim || (wanted & ~BASIC_RESOURCES) || !may_be_frozen(sched, run, lack->claim))
+        return 0;
+    if (!(wanted & RESOURCE_BIT(RESOURCE_MEMORY)))
+        return RESOURCE_BIT(RESOURCE_CPUS);
+    return may_be_paged_out(sched, run, lack) ? booked & BASIC_RESOURCES : 0;
+}
+
+/* The CPU time that is lost, for each part of the need that the run covers. A page-out that is
+ * under way counts as a gain, so that no other begins beside it. */
+static double loss_of(const struct sched *sched, const struct sched_run *run,
+                      const struct lack *lack) {
+    if (victim_keeping_yield(sched, run, lack))
+        return -run->is_paging;
+    const int64_t *amount = run->shape->demand.amount;
+    double covered = lack->claim ? 0 : 1;
+    MASK_FOREACH (r, lack->claim ? lack->resources & run_booking(run).mask : 0) {
+        const int64_t need = MAX(lack->unserved->amount[r] - lack->free->amount[r],
+                                 lack->subtree->parent ? lack->amount : 1);
+        covered = MAX(covered, need > amount[r] ? (double)amount[r] / (double)need : 1);
+    }
+    const usec_t moment = lack->claim ? MAX(lack->claim->urgency.due, sched->now) : sched->now;
+    return (double)run_worked(run, moment) * (double)MAX(amount[RESOURCE_CPUS], 1) / covered;
+}
+
+static struct sched_run *next_victim_of(const struct sched *sched, struct user_candidates *user,
+                                        const struct lack *lack) {
     /* Skip for good the runs that an earlier claim will kill. */
     while (user->count > 0 && user->runs[0]->plan.is_final) {
         user->runs++;
@@ -92,19 +152,29 @@ static struct sched_run *next_victim_of(struct user_candidates *user, const stru
         return NULL;
     const struct queue *leaf = user->runs[0]->queue;
     const resource_mask_t wanted =
-        lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : ALL_RESOURCES;
+        lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : lack->resources;
     if (lack->subtree->parent && !queue_is_within(leaf, lack->subtree))
         return NULL;
-    for (size_t i = 0; i < user->count; i++) {
+    struct sched_run *best = NULL;
+    double least_loss = 0;
+    int n_left = LOSSES_COMPARED;
+    for (size_t i = 0; i < user->count && n_left > 0; i++) {
         struct sched_run *run = user->runs[i];
         /* A run that a later claim needs anyway may be taken for whatever this claim lacks. */
         const resource_mask_t useful = run->plan.is_kept ? lack->resources : wanted;
-        if (run_booking(run).mask & ~run->plan.yield & useful)
-            return run;
-        if (!useful)
+        if (!useful ||
+            (best && (precedence(run) != precedence(best) || run->priority != best->priority)))
             break;
+        if (!(run_booking(run).mask & ~run->plan.yield & useful))
+            continue;
+        const double loss = loss_of(sched, run, lack);
+        if (!best || loss < least_loss) {
+            best = run;
+            least_loss = loss;
+        }
+        n_left--;
     }
-    return NULL;
+    return best;
 }
 
 static int victim_rank(const struct sched_run *run, const struct lack *lack) {
@@ -113,11 +183,12 @@ static int victim_rank(const struct sched_run *run, const struct lack *lack) {
 
 /* Finds each user's next victim, and keeps only those of the highest rank. False if there is none.
  */
-static bool collect_victims(const struct candidates *candidates, const struct lack *lack) {
+static bool collect_victims(const struct sched *sched, const struct candidates *candidates,
+                            const struct lack *lack) {
     int best = -1;
     for (size_t i = 0; i < candidates->n_users; i++) {
         struct user_candidates *user = &candidates->users[i];
-        user->victim = next_victim_of(user, lack);
+        user->victim = next_victim_of(sched, user, lack);
         if (user->victim && victim_rank(user->victim, lack) > best)
             best = victim_rank(user->victim, lack);
     }
@@ -194,7 +265,7 @@ bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
 
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack) {
-    if (!collect_victims(candidates, lack))
+    if (!collect_victims(sched, candidates, lack))
         return NULL;
     const struct queue *leaf = choose_leaf(sched, candidates, lack);
     struct sched_run *victim = NULL;

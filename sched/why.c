@@ -15,6 +15,7 @@ const char *const sched_wait_names[WAIT_REASON_COUNT] = {
     [WAIT_RESERVATION] = "reservation",
     [WAIT_PRESSURE] = "pressure",
     [WAIT_OUTSIDE] = "outside-use",
+    [WAIT_SUSPENDED_AHEAD] = "suspended-ahead",
 };
 
 static void set_resource(struct sched_why *why, struct demand demand, resource_mask_t resources) {
@@ -108,6 +109,8 @@ static void describe_node(struct sched *sched, const struct sched_node *node,
     why->node = node->name;
     if (why->reason == WAIT_RESERVATION)
         why->ahead_job = lane_head(node->reservation->lane)->job->id;
+    if (why->reason == WAIT_SUSPENDED_AHEAD)
+        why->ahead_job = thaw_next_on(node)->job->id;
     if (why->resource == SCHED_NO_RESOURCE)
         return;
     why->free = node->free.total.amount[why->resource] - held->amount[why->resource];
@@ -243,10 +246,11 @@ static void explain_suspended(struct sched *sched, const struct sched_job *job,
             continue;
         why->task = run->task;
         why->suspended = true;
+        why->paged_out = run->state == RUN_PAGED_OUT;
         if (run->thaw_claim)
             explain_claim(sched, run->thaw_claim, why);
         else
-            explain_shortage(sched, run->queue, run_cpus(run), run->node, NULL, why);
+            explain_shortage(sched, run->queue, run_missing(run), run->node, NULL, why);
         return;
     }
 }

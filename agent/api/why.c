@@ -117,6 +117,12 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
             "With a short --time it could go ahead.",
             needed.text, node, why->ahead_job);
         break;
+    case WAIT_SUSPENDED_AHEAD:
+        say(answer,
+            "It needs %s, and what is free on node %s is kept for job %" PRId64
+            ", which was suspended there and goes on first.",
+            needed.text, node, why->ahead_job);
+        break;
     case WAIT_PRESSURE:
         say(answer,
             "Node %s is short of memory, and starts no borrowed task until it has been clear for a "

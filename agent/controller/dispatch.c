@@ -59,6 +59,7 @@ static void execute(struct controller *controller, const struct sched_action *ac
     case SCHED_KILL:
     case SCHED_PARDON:
     case SCHED_SUSPEND:
+    case SCHED_PAGE_OUT:
     case SCHED_RESUME:
     case SCHED_OBSERVE:
     case SCHED_PROMOTE:

@@ -10,8 +10,8 @@ enum {
 };
 
 static const char *const KIND_NAMES[] = {
-    "start",  "warn",  "kill",    "pardon", "suspend", "resume",     "observe", "promote",
-    "demote", "claim", "unclaim", "miss",   "reserve", "initialize", "unload",
+    "start",   "warn",   "kill",  "pardon",  "suspend", "page out", "resume",     "observe",
+    "promote", "demote", "claim", "unclaim", "miss",    "reserve",  "initialize", "unload",
 };
 
 static struct task *find_task(struct world *world, job_id_t job, uint32_t number) {
@@ -170,9 +170,26 @@ static void on_warn(struct world *world, struct task *task, const struct sched_a
     }
 }
 
+static void check_restart(struct world *world, const struct task *task) {
+    bool fits_elsewhere = false;
+    for (int node = 0; node < world->n_nodes; node++)
+        fits_elsewhere |= node != task->node && may_start_on(world, task, node) &&
+                          fits_beside(task->request, sum_on_node(world, PART_USED, node),
+                                      world->nodes[node].capacity);
+    require(world,
+            task->is_suspended && task->job->spec.on_reclaim == ON_RECLAIM_AUTO && fits_elsewhere &&
+                world->now - task->suspended_at >= work_of(task, world->now),
+            task, "a suspended task starts again only where that is likely to be quicker");
+    world->totals->restarts++;
+}
+
 static void on_kill(struct world *world, struct task *task, const struct sched_action *action) {
-    check_victim(world, task, action, 0);
-    if (action->reason == END_RECLAIMED)
+    const bool is_restart = action->reason == END_RECLAIMED && action->claimant.job == 0;
+    if (is_restart)
+        check_restart(world, task);
+    else
+        check_victim(world, task, action, 0);
+    if (action->reason == END_RECLAIMED && !is_restart)
         note_victim(world, task, booking_of(task));
     else
         world->has_unplanned_loss = true;
@@ -189,27 +206,63 @@ static void on_kill(struct world *world, struct task *task, const struct sched_a
     }
 }
 
-static struct amounts cpus_of(const struct task *task) {
-    return (struct amounts){.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]};
-}
-
-static void on_suspend(struct world *world, struct task *task, const struct sched_action *action) {
-    check_victim(world, task, action, 0);
-    require(world, task->job->spec.on_reclaim == ON_RECLAIM_SUSPEND && !task->is_suspended, task,
-            "only a task that asked for it is suspended");
-    note_victim(world, task, cpus_of(task));
-    world->totals->suspensions++;
+static void freeze(struct world *world, struct task *task, const struct sched_action *action) {
+    const enum on_reclaim wish = task->job->spec.on_reclaim;
+    const bool is_old =
+        task->is_suspended || work_of(task, MAX(action->claimant.due, world->now)) >=
+                                  world->queues[task->queue].suspend_after;
+    require(world, wish == ON_RECLAIM_SUSPEND || (wish == ON_RECLAIM_AUTO && is_old), task,
+            "only a task that asked for it, or has run long enough, is suspended");
+    if (!task->is_suspended)
+        task->suspended_at = world->now;
     task->is_suspended = true;
     task->ends = USEC_NEVER;
 }
 
+static void on_suspend(struct world *world, struct task *task, const struct sched_action *action) {
+    check_victim(world, task, action, 0);
+    require(world, !task->is_suspended, task, "only a running task is suspended");
+    note_victim(world, task,
+                (struct amounts){.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]});
+    freeze(world, task, action);
+    world->totals->suspensions++;
+}
+
+/* Some page-outs are too slow for any deadline. */
+static void on_page_out(struct world *world, struct task *task, const struct sched_action *action) {
+    check_victim(world, task, action, LONGEST_DEADLINE);
+    require(world, !task->is_paging, task, "a task is paged out once");
+    freeze(world, task, action);
+    task->is_paging = true;
+    task->claim_node = ANY;
+    task->paged_out_at =
+        world->now + 1 + draw(world, DRAW_FROM(world, 1, 5, 20, 200) * USEC_PER_SEC);
+    int64_t bytes = 0;
+    TASK_FOREACH (other, world)
+        if (other->is_paging && other->node == task->node)
+            bytes += other->request.of[RESOURCE_MEMORY];
+    require(world, bytes <= world->nodes[task->node].swap_bytes, task, "swap is never overbooked");
+    world->has_unplanned_loss = true;
+    world->totals->page_outs++;
+}
+
 static void on_resume(struct world *world, struct task *task) {
+    const struct node *node = &world->nodes[task->node];
     require(world, task->is_suspended, task, "only a suspended task is thawed");
     if (task->claim_node == ANY)
-        note_windfall(world, task->node, cpus_of(task));
+        note_windfall(world, task->node, missing_of(task));
     task->claim_node = ANY;
-    check_fits(world, task, task->node, cpus_of(task));
-    task->is_suspended = false;
+    if (node->is_active) {
+        check_fits(world, task, task->node, missing_of(task));
+    } else {
+        struct amounts taken = {0};
+        TASK_FOREACH (other, world)
+            amounts_add(&taken, booking_of(other), other->run && other->node == task->node);
+        require(world, fits_beside(missing_of(task), taken, node->capacity), task,
+                "no draining node is overbooked");
+    }
+    task->suspended_for += world->now - task->suspended_at;
+    task->is_suspended = task->is_paging = task->is_paged_out = false;
     task->ends = draw_end(world, task);
 }
 
@@ -274,6 +327,9 @@ static void apply_to_task(struct world *world, struct task *task,
         break;
     case SCHED_SUSPEND:
         on_suspend(world, task, action);
+        break;
+    case SCHED_PAGE_OUT:
+        on_page_out(world, task, action);
         break;
     case SCHED_RESUME:
         on_resume(world, task);

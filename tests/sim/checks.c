@@ -51,13 +51,51 @@ static bool is_reserved_against(const struct world *world, int node, const struc
             (task->request.of[GPU] > 0 && !gpus_fit(world, node, reserver->request.of[GPU])));
 }
 
+static bool is_kept_for_suspended(const struct world *world, int node, const struct task *task,
+                                  struct amounts taken) {
+    TASK_FOREACH (other, world) {
+        struct amounts kept = taken;
+        amounts_add(&kept, missing_of(other), 1);
+        if (other->is_suspended && other->node == node &&
+            !fits_beside(task->request, kept, world->nodes[node].capacity))
+            return true;
+    }
+    return false;
+}
+
+/* A suspended task of the same user needs the same part of the guarantee. */
+static bool follows_own_suspended(const struct world *world, const struct task *task) {
+    TASK_FOREACH (other, world) {
+        if (!other->is_suspended || other->queue != task->queue ||
+            other->job->user != task->job->user)
+            continue;
+        struct amounts taken = sum_in_queue(world, PART_SHARE, task->queue);
+        amounts_add(&taken, missing_of(other), 1);
+        if (!fits_beside(task->request, taken, guarantee_of(world, task->queue)))
+            return true;
+    }
+    return false;
+}
+
+static bool gpus_are_being_cleared(const struct world *world, int node, const struct task *task) {
+    bool has_victim = false;
+    bool has_claim = false;
+    TASK_FOREACH (other, world) {
+        has_victim |= other->is_killed && other->node == node;
+        has_claim |= other->claim_node == node && other->request.of[GPU] > 0;
+    }
+    return task->request.of[GPU] % MILLI != 0 && has_victim && has_claim;
+}
+
 static bool node_would_take(const struct world *world, int node, const struct task *task,
                             struct amounts taken) {
     const struct node *state = &world->nodes[node];
     return may_start_on(world, task, node) && !state->is_short && state->calm_at <= world->now &&
            fits_beside(task->request, taken, state->capacity) &&
            gpus_fit(world, node, task->request.of[GPU]) && outside_cpus_allow(world, task, node) &&
-           !is_reserved_against(world, node, task, taken);
+           !is_reserved_against(world, node, task, taken) &&
+           !is_kept_for_suspended(world, node, task, taken) &&
+           !gpus_are_being_cleared(world, node, task);
 }
 
 static void check_waiting(const struct world *world, const struct task *task,
@@ -65,8 +103,10 @@ static void check_waiting(const struct world *world, const struct task *task,
     const struct amounts guarantee = guarantee_of(world, task->queue);
     if (!has_active_home(world, task) || !caps_allow(world, task))
         return;
-    require(world, !is_entitled(world, task) || must_give_way(world, task, 0), task,
-            "an entitled task starts or claims");
+    require(world,
+            !is_entitled(world, task) || must_give_way(world, task, 0) ||
+                follows_own_suspended(world, task),
+            task, "an entitled task starts or claims");
     for (int node = 0; node < world->n_nodes; node++) {
         if (!node_would_take(world, node, task, taken[node]))
             continue;
@@ -80,18 +120,29 @@ static void check_waiting(const struct world *world, const struct task *task,
     }
 }
 
+static bool has_claim_on(const struct world *world, int node) {
+    TASK_FOREACH (task, world)
+        if (task->claim_node == node)
+            return true;
+    return false;
+}
+
 static void check_running(const struct world *world, const struct task *task,
                           const struct amounts *taken) {
     if (!task->is_borrowed || task->is_killed || task->warned_of != USEC_NEVER ||
         task->stops_at != USEC_NEVER || !world->nodes[task->node].is_active)
         return;
-    const struct amounts cpus = {.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]};
+    const struct amounts missing = missing_of(task);
+    const struct node *node = &world->nodes[task->node];
+    const bool awaits_memory = task->is_paged_out
+                                   ? node->is_short || node->calm_at > world->now
+                                   : task->is_paging && has_claim_on(world, task->node);
     if (task->is_suspended)
         require(world,
-                world->nodes[task->node].is_away ||
-                    !fits_beside(cpus, taken[task->node], world->nodes[task->node].capacity) ||
-                    !ceilings_allow(world, task->queue, cpus, PART_ALL) ||
-                    !user_max_allows(world, task, cpus),
+                node->is_away || awaits_memory ||
+                    !fits_beside(missing, taken[task->node], node->capacity) ||
+                    !ceilings_allow(world, task->queue, missing, PART_ALL) ||
+                    !user_max_allows(world, task, missing),
                 task, "a suspended task is thawed when there is room");
     else
         require(world,

@@ -11,6 +11,10 @@ static void draw_request(struct world *world, struct sched_job_spec *spec) {
     amount[GPU] = DRAW_FROM(world, 0, 0, 0, 0, 0, 1, 1, 2) * MILLI;
     if (world->traits.fractions && one_in(world, 3))
         amount[GPU] = DRAW_FROM(world, 250, 333, 500, 700);
+    if (world->traits.large_memory) {
+        amount[RESOURCE_MEMORY] = amount[RESOURCE_CPUS] * DRAW_FROM(world, 1, 2) * GIB / MILLI;
+        amount[GPU] = one_in(world, 4) ? amount[GPU] : 0;
+    }
     if (world->traits.crowds && !one_in(world, 8)) {
         amount[RESOURCE_CPUS] = DRAW_FROM(world, 50, 100);
         amount[RESOURCE_MEMORY] = 16 * MIB;
@@ -94,9 +98,10 @@ static void submit(struct world *world) {
     spec->time_limit = one_in(world, 2) ? job->runtime : USEC_NEVER;
     spec->at_once = (uint32_t)DRAW_FROM(world, 0, 0, 0, 0, 1, 3);
     spec->priority = (int32_t)DRAW_FROM(world, 0, 0, 0, -1, 1);
-    spec->on_reclaim = world->traits.suspends && one_in(world, 2) ? ON_RECLAIM_SUSPEND
-                       : one_in(world, 8)                         ? ON_RECLAIM_CANCEL
-                                                                  : ON_RECLAIM_REQUEUE;
+    spec->on_reclaim = world->traits.suspends && !one_in(world, 4)
+                           ? DRAW_FROM(world, ON_RECLAIM_SUSPEND, ON_RECLAIM_AUTO, ON_RECLAIM_AUTO)
+                       : one_in(world, 8) ? ON_RECLAIM_CANCEL
+                                          : ON_RECLAIM_REQUEUE;
     spec->no_preempt = one_in(world, 10);
     draw_request(world, spec);
     draw_node(world, job);
@@ -134,6 +139,44 @@ static void cancel_task(struct world *world, struct task *task) {
         task->ends = MIN(task->ends, gone);
         sched_run_stopping(world->sched, task->run, task->stops_at);
     }
+}
+
+static void grow(struct world *world, struct task *task) {
+    const int64_t booked = task->request.of[RESOURCE_MEMORY];
+    const int64_t needed = booked + DRAW_FROM(world, 1, 256, 2048) * MIB;
+    struct sched_growth growth;
+    struct sched_run_state state;
+    if (!task->run || task->is_suspended || task->is_killed || !world->nodes[task->node].is_active)
+        return;
+    CALL(world, sched_run_grow(world->sched, task->run, needed, &growth));
+    sched_run_get_state(task->run, &state);
+    tell(world, "%" PRId64 ".%" PRIu32 " needs %" PRId64 "M and has %" PRId64 "M",
+         task->job->spec.id, task->number, needed / MIB,
+         state.booked.amount[RESOURCE_MEMORY] / MIB);
+    const struct amounts step = {.of[RESOURCE_MEMORY] =
+                                     state.booked.amount[RESOURCE_MEMORY] - booked};
+    const bool is_covered =
+        fits_beside(step, sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue),
+                    guarantee_of(world, task->queue));
+    if (growth.verdict != GROWTH_GRANTED) {
+        require(world, step.of[RESOURCE_MEMORY] == 0, task, "a refusal books nothing");
+        require(world, growth.verdict != GROWTH_REQUEUE || growth.memory_bytes >= needed, task,
+                "a task is requeued with what it has shown that it needs");
+        return;
+    }
+    require(world,
+            booked + step.of[RESOURCE_MEMORY] >= needed &&
+                fits_beside(step, sum_on_node(world, PART_USED, task->node),
+                            world->nodes[task->node].capacity) &&
+                ceilings_allow(world, task->queue, step, PART_USED),
+            task, "a task grows to its need, within its node and its ceilings");
+    require(world, state.borrowed == (task->is_borrowed || !is_covered), task,
+            "a task that grows is borrowed exactly if it passes the guarantee");
+    require(world, task->is_borrowed || !state.borrowed || !is_pinned(world, task), task,
+            "a task that may not be reclaimed never grows past the guarantee");
+    task->is_borrowed = state.borrowed;
+    amounts_add(&task->request, step, 1);
+    world->totals->growths++;
 }
 
 static void cancel(struct world *world, struct task *chosen) {
@@ -273,6 +316,8 @@ void events_happen(struct world *world) {
     struct task *task = &world->tasks[draw(world, MAX(world->n_tasks, 1))];
     if (world->traits.outside_use && one_in(world, 6))
         outside_change(world, &world->nodes[draw(world, world->n_nodes)]);
+    else if (world->traits.growth && task->job && one_in(world, 3))
+        grow(world, task);
     else if (kind < 11)
         submit(world);
     else if (kind < 15 && task->job)

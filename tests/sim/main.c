@@ -37,10 +37,12 @@ static bool play_worlds(uint64_t first, uint64_t count) {
             return false;
     }
     printf("%" PRIu64 " worlds: %" PRIu64 " starts, %" PRIu64 " claims, %" PRIu64 " kills, %" PRIu64
-           " suspensions, %" PRIu64 " reservations, %" PRIu64 " outside reclaims, %" PRIu64
+           " suspensions, %" PRIu64 " page-outs, %" PRIu64 " restarts elsewhere, %" PRIu64
+           " growths, %" PRIu64 " reservations, %" PRIu64 " outside reclaims, %" PRIu64
            " excused misses, %" PRIu64 " failed allocations\n",
            count, totals.starts, totals.claims, totals.reclaims, totals.suspensions,
-           totals.reservations, totals.outside_reclaims, totals.excused_misses, faults_count());
+           totals.page_outs, totals.restarts, totals.growths, totals.reservations,
+           totals.outside_reclaims, totals.excused_misses, faults_count());
     printf("Digest of the actions: %016" PRIx64 "\n", all_actions);
     if (first != 1 || count != DEFAULT_WORLDS || all_actions == PINNED_DIGEST)
         return true;

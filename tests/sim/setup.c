@@ -24,6 +24,7 @@ static void write_queue(struct world *world, FILE *file, const char *path) {
     write_key(world, file, 6, "capacity.gpu", DRAW_FROM(world, 0, 50), "%");
     write_key(world, file, 1, "reclaim-within", DRAW_FROM(world, 0, 1, 5, 30, 60), "s");
     write_key(world, file, 1, "grace", DRAW_FROM(world, 0, 2, 10, 30), "s");
+    write_key(world, file, 1, "suspend-after", DRAW_FROM(world, 0, 10, 60), "s");
     write_key(world, file, 3, "priorities", 1, "");
     write_key(world, file, 12, "preemptible", 0, "");
     write_key(world, file, 3, "min-user-share", DRAW_FROM(world, 25, 50, 100), "%");
@@ -77,9 +78,9 @@ void setup_divide(struct world *world) {
         for (size_t j = 0; j < policy->n_queues; j++)
             if (text_equal(policy->queues[j].path, PATHS[i]) &&
                 world->bounds[j].first_child == QUEUE_NONE)
-                *queue =
-                    (struct queue){(int)j, policy->queues[j].preemptible, policy->queues[j].grace,
-                                   policy->queues[j].user_max.of[RESOURCE_CPUS]};
+                *queue = (struct queue){(int)j, policy->queues[j].preemptible,
+                                        policy->queues[j].grace, policy->queues[j].suspend_after,
+                                        policy->queues[j].user_max.of[RESOURCE_CPUS]};
     }
     world->last_disruption = world->now;
 }
@@ -96,6 +97,7 @@ static void put_node(struct world *world, struct node *node) {
     const struct sched_node_spec spec = {
         .name = node->name, .capacity = resources_of(node->capacity), .is_devices[GPU] = true};
     CALL(world, sched_node_put(world->sched, &spec, &node->handle));
+    sched_node_set_swap(world->sched, node->handle, node->swap_bytes);
 }
 
 void setup_node(struct world *world, struct node *node) {
@@ -114,10 +116,12 @@ void setup_world(struct world *world) {
         &world->traits.stuck_tasks, &world->traits.reloads,       &world->traits.outages,
         &world->traits.pressure,    &world->traits.leftovers,     &world->traits.restarts,
         &world->traits.suspends,    &world->traits.instant_kills, &world->traits.tied_jobs,
-        &world->traits.absences,    &world->traits.outside_use,
+        &world->traits.absences,    &world->traits.outside_use,   &world->traits.growth,
     };
     for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
         *traits[i] = one_in(world, 4);
+    world->traits.suspends |= one_in(world, 3);
+    world->traits.large_memory = world->traits.suspends && one_in(world, 2);
     world->traits.crowds = one_in(world, 24);
     world->config = draw_config(world);
     CALL(world, sched_new(&world->config->policy, &world->sched));
@@ -127,6 +131,7 @@ void setup_world(struct world *world) {
         struct node *node = &world->nodes[i];
         (void)snprintf(node->name, sizeof(node->name), "n%c", '0' + i);
         node->is_active = i == 0 || !world->traits.outages || !one_in(world, 3);
+        node->swap_bytes = DRAW_FROM(world, 0, 4, 32) * GIB;
         node->capacity.of[GPU] = DRAW_FROM(world, 0, 2, GPUS_MAX) * MILLI;
         if (node->is_active)
             setup_node(world, node);
@@ -156,6 +161,10 @@ static void restore_run(struct world *world, struct task *task) {
         .started = task->started,
         .borrowed = task->is_borrowed,
         .suspended = task->is_suspended,
+        .paging = task->is_paging,
+        .paged_out = task->is_paged_out,
+        .suspended_for = task->suspended_for,
+        .suspended_at = task->suspended_at,
         .warned = task->warned_of != USEC_NEVER,
     };
     state.devices.mask[GPU] = task->gpus;
@@ -179,8 +188,10 @@ void setup_restart(struct world *world) {
     /* A new core knows nothing of the settings that a removed queue had. */
     for (int i = 0; i < N_PATHS; i++)
         if (world->queues[i].position == QUEUE_NONE)
-            world->queues[i] = (struct queue){
-                .position = QUEUE_NONE, .preemptible = true, .grace = 30 * USEC_PER_SEC};
+            world->queues[i] = (struct queue){.position = QUEUE_NONE,
+                                              .preemptible = true,
+                                              .grace = 30 * USEC_PER_SEC,
+                                              .suspend_after = 600 * USEC_PER_SEC};
     for (struct job *job = world->jobs; job < world->jobs + JOBS_MAX; job++) {
         job->is_initialized = job->has_started = false;
         if (!job->handle)

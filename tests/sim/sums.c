@@ -27,11 +27,20 @@ bool fits_beside(struct amounts request, struct amounts taken, struct amounts li
     return true;
 }
 
+struct amounts missing_of(const struct task *task) {
+    return (struct amounts){
+        {[RESOURCE_CPUS] = task->is_suspended ? task->request.of[RESOURCE_CPUS] : 0,
+         [RESOURCE_MEMORY] = task->is_paged_out ? task->request.of[RESOURCE_MEMORY] : 0}};
+}
+
 struct amounts booking_of(const struct task *task) {
     struct amounts booking = task->request;
-    if (task->is_suspended)
-        booking.of[RESOURCE_CPUS] = 0;
+    amounts_add(&booking, missing_of(task), -1);
     return booking;
+}
+
+usec_t work_of(const struct task *task, usec_t moment) {
+    return (task->is_suspended ? task->suspended_at : moment) - task->started - task->suspended_for;
 }
 
 struct amounts guarantee_of(const struct world *world, int queue) {
@@ -74,7 +83,7 @@ static void add_task(const struct world *world, const struct selection *selectio
     if (selection->parts & (task->is_borrowed ? PART_BORROWED : PART_GUARANTEED))
         amounts_add(total, booking_of(task), 1);
     if ((selection->parts & PART_CLAIMED) && task->claim_node != ANY)
-        total->of[RESOURCE_CPUS] += task->request.of[RESOURCE_CPUS];
+        amounts_add(total, missing_of(task), 1);
 }
 
 struct amounts sum(const struct world *world, struct selection selection) {

@@ -65,19 +65,30 @@ void require(const struct world *world, bool holds, const struct task *task, con
     _exit(EXIT_FAILURE);
 }
 
+static usec_t page_out_ends(const struct task *task) {
+    return task->is_paging && !task->is_paged_out && !task->is_killed ? task->paged_out_at
+                                                                      : USEC_NEVER;
+}
+
 static usec_t next_moment(const struct world *world) {
     usec_t moment = MIN(sched_wakeup(world->sched), outside_next_end(world));
     TASK_FOREACH (task, world)
         if (task->run)
-            moment = MIN(moment, task->ends);
+            moment = MIN(moment, MIN(task->ends, page_out_ends(task)));
     return moment;
 }
 
 static void step_to(struct world *world, usec_t moment) {
     world->now = moment;
-    TASK_FOREACH (task, world)
-        if (task->run && task->ends <= moment)
+    TASK_FOREACH (task, world) {
+        if (task->run && task->ends <= moment) {
             events_end_run(world, task);
+        } else if (page_out_ends(task) <= moment) {
+            tell(world, "%" PRId64 ".%" PRIu32 " is paged out", task->job->spec.id, task->number);
+            task->is_paged_out = true;
+            sched_run_paged_out(world->sched, task->run);
+        }
+    }
     outside_carry_out_orders(world);
     actions_take_all(world);
     checks_at_rest(world);

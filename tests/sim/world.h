@@ -60,7 +60,12 @@ struct task {
     usec_t stops_at;
     usec_t warned_of; /* the kill that its warning named, or USEC_NEVER */
     bool is_borrowed;
+    usec_t suspended_at;
+    usec_t suspended_for;
+    usec_t paged_out_at; /* when its page-out will be done */
     bool is_suspended;
+    bool is_paging;
+    bool is_paged_out;
     bool is_killed;
     bool is_stuck;
     bool has_cost_on[NODES_MAX]; /* a victim of this round went there while its claim was there */
@@ -103,6 +108,7 @@ struct node {
     bool is_away;
     bool is_short;
     usec_t calm_at;
+    int64_t swap_bytes;
     int64_t leftover_bytes[N_PATHS];
     struct holder holders[N_PATHS]; /* by queue; one that is no leaf stands for no queue */
     struct reserver reserver;
@@ -112,6 +118,7 @@ struct queue {
     int position; /* among the policy's queues; QUEUE_NONE unless it is a leaf there */
     bool preemptible;
     usec_t grace;
+    usec_t suspend_after;
     struct portion user_max; /* of CPUs */
 };
 
@@ -143,7 +150,9 @@ struct traits {
     bool tied_jobs;
     bool absences;
     bool outside_use;
-    bool crowds; /* more tasks on a node than the core plans for at once */
+    bool growth;
+    bool large_memory; /* so that most claims lack memory */
+    bool crowds;       /* more tasks on a node than the core plans for at once */
 };
 
 enum phase {
@@ -157,6 +166,9 @@ struct totals {
     uint64_t claims;
     uint64_t reclaims;
     uint64_t suspensions;
+    uint64_t page_outs;
+    uint64_t restarts;
+    uint64_t growths;
     uint64_t reservations;
     uint64_t outside_reclaims;
     uint64_t excused_misses;
@@ -304,6 +316,9 @@ struct amounts sum_on_node(const struct world *world, unsigned parts, int node);
 struct amounts amounts_of(const struct resources *resources);
 struct resources resources_of(struct amounts amounts);
 struct amounts booking_of(const struct task *task);
+/* What a suspended task has given back. */
+struct amounts missing_of(const struct task *task);
+usec_t work_of(const struct task *task, usec_t moment);
 struct amounts guarantee_of(const struct world *world, int queue);
 void amounts_add(struct amounts *total, struct amounts more, int times);
 /* In each resource that `request` asks for. */
