@@ -130,7 +130,7 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
         return false;
     return (sched->now >= run->kill_at || needs_warning(sched, run) ||
             needs_page_out(sched, run)) &&
-           queue_excess(run->queue, run->plan.excess, TALLY_DYING);
+           (run_is_being_paged_out(run) || queue_excess(run->queue, run->plan.excess, TALLY_DYING));
 }
 
 static int on_victim_timer(struct sched *sched, struct sched_run *run,

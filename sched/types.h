@@ -655,6 +655,10 @@ static inline bool run_is_suspended(const struct sched_run *run) {
     return run->state != RUN_RUNNING;
 }
 
+static inline bool run_is_being_paged_out(const struct sched_run *run) {
+    return run->is_paging && run->state == RUN_SUSPENDED;
+}
+
 /* What a suspended run has given back. */
 static inline struct demand run_missing(const struct sched_run *run) {
     static const resource_mask_t GIVEN_BACK[] = {

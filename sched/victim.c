@@ -160,9 +160,11 @@ static struct sched_run *next_victim_of(const struct sched *sched, struct user_c
     int n_left = LOSSES_COMPARED;
     for (size_t i = 0; i < user->count && n_left > 0; i++) {
         struct sched_run *run = user->runs[i];
-        /* A run that a later claim needs anyway may be taken for whatever this claim lacks. */
-        const resource_mask_t useful = run->plan.is_kept ? lack->resources : wanted;
-        if (!useful ||
+        /* A run that is going anyway, for a later claim or to swap, gives whatever this one lacks.
+         */
+        const resource_mask_t useful =
+            run->plan.is_kept || run_is_being_paged_out(run) ? lack->resources : wanted;
+        if ((!useful && run->queue_user->n_suspended == 0) ||
             (best && (precedence(run) != precedence(best) || run->priority != best->priority)))
             break;
         if (!(run_booking(run).mask & ~run->plan.yield & useful))
@@ -178,7 +180,9 @@ static struct sched_run *next_victim_of(const struct sched *sched, struct user_c
 }
 
 static int victim_rank(const struct sched_run *run, const struct lack *lack) {
-    return 2 * precedence(run) + (run->queue != lack->claimant);
+    const bool serves_already =
+        run_is_being_paged_out(run) && lack->claim && !lack->claim->is_past_paging;
+    return 2 * MAX(precedence(run), serves_already) + (run->queue != lack->claimant);
 }
 
 /* Finds each user's next victim, and keeps only those of the highest rank. False if there is none.

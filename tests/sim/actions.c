@@ -140,8 +140,10 @@ static void check_victim(struct world *world, const struct task *task,
     const struct task *owner = find_task(world, claimant->job, claimant->task);
     require(world, owner && (owner->has_claim || owner->is_suspended), task,
             "demand that was cancelled or met reclaims nothing");
-    require(world, is_over_guarantee(world, task->queue, owner, &claimant->lacking), task,
-            "only a queue that is over its guarantee gives");
+    require(world,
+            (task->is_paging && !task->is_paged_out) ||
+                is_over_guarantee(world, task->queue, owner, &claimant->lacking),
+            task, "only a queue that is over its guarantee gives");
     require(world, world->now >= claimant->due - LONGEST_TEARDOWN - notice, task,
             "borrowers run for as long as the deadline allows");
     world->last_reclaim = world->now;

@@ -146,7 +146,8 @@ static void grow(struct world *world, struct task *task) {
     const int64_t needed = booked + DRAW_FROM(world, 1, 256, 2048) * MIB;
     struct sched_growth growth;
     struct sched_run_state state;
-    if (!task->run || task->is_suspended || task->is_killed || !world->nodes[task->node].is_active)
+    if (!task->run || task->is_suspended || task->is_killed ||
+        !world->nodes[task->node].is_active || booked > 4 * GIB)
         return;
     CALL(world, sched_run_grow(world->sched, task->run, needed, &growth));
     sched_run_get_state(task->run, &state);
