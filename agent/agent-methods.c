@@ -9,7 +9,7 @@ static struct agent *agent_of(const struct call *call) {
 static void get_abilities(struct call *call) {
     static const char *const enforcers[] = {
         [ENFORCED_NOT] = "nothing", [ENFORCED_BY_AGENT] = "agent", [ENFORCED_BY_KERNEL] = "kernel"};
-    const struct node *node = agent_of(call)->node;
+    struct node *node = agent_of(call)->node;
     AUTO_JSON json_t *abilities = json_array();
     struct node_ability ability;
     for (size_t i = 0; abilities && node_get_ability(node, i, &ability); i++)

@@ -114,6 +114,7 @@ struct cgroup_devices {
 struct cgroup_limits {
     int64_t cpus_milli;           /* its weight among the tasks of its queue */
     int64_t memory_bytes;         /* 0 or UNLIMITED for none */
+    bool is_elastic;              /* that is no limit, but a booking that may grow */
     int64_t max_processes;        /* threads count; 0 or UNLIMITED for none */
     struct cgroup_devices denied; /* it may not open these, under any name */
 };
@@ -198,6 +199,31 @@ int cgroup_task_freeze(struct cgroup_task *task, struct cgroup_wait *ret_wait);
 int cgroup_task_kill(struct cgroup_task *task, struct cgroup_wait *ret_wait);
 /* Done when the task is empty, but it only watches. `ret_wait` may be NULL. */
 int cgroup_task_is_empty(struct cgroup_task *task, struct cgroup_wait *ret_wait);
+
+/* Elastic memory */
+
+/* Raises the booking. */
+int cgroup_task_grow(const struct cgroup_task *task, int64_t memory_bytes);
+/* The task's own descriptor, which has EPOLLPRI when it comes up against its booking, also with
+ * page cache. Negative if the task has to be polled. */
+int cgroup_task_growth_fd(struct cgroup_task *task);
+/* The least booking with which it would not be slowed now, or CGROUP_UNKNOWN. This also clears the
+ * descriptor's event. */
+int64_t cgroup_task_needed_memory(struct cgroup_task *task);
+/* How long a task with that booking and that need may go unwatched, however fast it grows. */
+usec_t cgroup_task_growth_pause(const struct cgroup_task *task, int64_t memory_bytes,
+                                int64_t needed_bytes);
+
+/* Paging out */
+
+bool cgroup_tree_can_page_out(const struct cgroup_tree *tree);
+/* Lets a frozen task swap, and returns a new descriptor. Writing a size to it, on any thread,
+ * BLOCKS until that much of the task's memory is freed, and fails once there is less. Removing the
+ * group waits for such a write. */
+int cgroup_task_open_swap(const struct cgroup_task *task);
+/* What is in swap already comes back as the task touches it. */
+int cgroup_task_close_swap(const struct cgroup_task *task);
+int64_t cgroup_task_swapped_memory(const struct cgroup_task *task);
 
 /* Running out of memory */
 

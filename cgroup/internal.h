@@ -35,6 +35,7 @@ struct cgroup_tree {
     bool has_kill;
     bool has_cpu_ceiling;
     bool has_swap_limit;
+    bool has_reclaim;
 
     struct hash_table queues;
     struct queue_plan plan;
@@ -67,7 +68,8 @@ struct cgroup_task {
     usec_t stop_sent;        /* freezing by signal: the last pass, or 0 */
     bool seen_stopped;       /* and whether it found all stopped */
 
-    int oom_fd; /* v1 */
+    int growth_fd; /* v2 */
+    int oom_fd;    /* v1 */
     uint64_t ooms;
     uint64_t outer_ooms_before;
     bool own_oom;
@@ -99,6 +101,9 @@ int queue_restore(struct cgroup_tree *tree, const struct hierarchy *hierarchy, c
 /* Removes the groups above a task's for as long as they are empty and no longer wanted. */
 void queue_prune_above(struct cgroup_tree *tree, const char *task_group);
 void queues_free(struct cgroup_tree *tree);
+
+/* memory.c: for a task that is in the memory hierarchy. */
+int memory_limit_task(struct cgroup_task *task, const struct cgroup_limits *limits);
 
 /* oom.c: for v1, and harmless elsewhere. */
 int oom_watch_tree(struct cgroup_tree *tree);

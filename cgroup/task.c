@@ -22,7 +22,7 @@ static int task_new(struct cgroup_tree *tree, const char *queue, const char *nam
     AUTO(cgroup_task_free) struct cgroup_task *task = malloc(sizeof(*task));
     if (!task)
         return -ENOMEM;
-    *task = (struct cgroup_task){.tree = tree, .events_fd = -1, .oom_fd = -1};
+    *task = (struct cgroup_task){.tree = tree, .events_fd = -1, .oom_fd = -1, .growth_fd = -1};
     task->group = text_format("%s/%s", parent.text, name);
     if (!task->group)
         return -ENOMEM;
@@ -36,6 +36,7 @@ void cgroup_task_free(struct cgroup_task *task) {
     process_tree_end(&task->process_tree);
     close_fd(&task->events_fd);
     close_fd(&task->oom_fd);
+    close_fd(&task->growth_fd);
     for (size_t i = 0; i < HIERARCHIES_MAX; i++)
         free(task->paths[i]);
     free(task->display_path);
@@ -104,45 +105,6 @@ static int set_weight(const struct hierarchy *cpu, const char *group, int64_t cp
     return group_write_number(cpu, group, "cpu.shares", MAX(shares, SHARES_MIN));
 }
 
-int cgroup_task_protect(const struct cgroup_task *task, int64_t memory_bytes) {
-    const struct hierarchy *memory = task->tree->with[CONTROLLER_MEMORY];
-    return memory && hierarchy_is_v2(memory)
-               ? group_write_number(memory, task->group, "memory.low", memory_bytes)
-               : 0;
-}
-
-static int limit_memory_v2(const struct cgroup_task *task, const struct hierarchy *memory,
-                           int64_t bytes) {
-    int r = group_write_number(memory, task->group, "memory.max", bytes);
-    /* Pages are charged here, and without memory_recursiveprot a group gets none of its queue's
-     * protection unless it asks for some. It never gets more than the queue has. */
-    if (r == 0)
-        r = group_write_number(memory, task->group, "memory.low", bytes);
-    if (r == 0 && task->tree->has_swap_limit)
-        r = group_write(memory, task->group, "memory.swap.max", "0");
-    return r;
-}
-
-static int limit_memory_v1(const struct cgroup_task *task, const struct hierarchy *memory,
-                           int64_t bytes) {
-    const int r = group_write_number(memory, task->group, "memory.limit_in_bytes", bytes);
-    if (r < 0)
-        return r;
-    if (task->tree->has_swap_limit) /* this one is of memory and swap together */
-        return group_write_number(memory, task->group, "memory.memsw.limit_in_bytes", bytes);
-    return group_write(memory, task->group, "memory.swappiness", "0");
-}
-
-static int limit_memory(struct cgroup_task *task, const struct hierarchy *memory, int64_t bytes) {
-    const bool limited = bytes > 0 && bytes != UNLIMITED;
-    if (hierarchy_is_v2(memory)) {
-        const int r = limited ? limit_memory_v2(task, memory, bytes) : 0;
-        return r < 0 ? r : group_write(memory, task->group, "memory.oom.group", "1");
-    }
-    const int r = limited ? limit_memory_v1(task, memory, bytes) : 0;
-    return r < 0 ? r : oom_watch_task(task, /* reopened = */ false);
-}
-
 static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierarchy,
                         const struct cgroup_limits *limits) {
     struct cgroup_tree *tree = task->tree;
@@ -151,7 +113,7 @@ static int apply_limits(struct cgroup_task *task, const struct hierarchy *hierar
     if (with[CONTROLLER_CPU] == hierarchy)
         r = set_weight(hierarchy, task->group, limits->cpus_milli);
     if (r == 0 && with[CONTROLLER_MEMORY] == hierarchy)
-        r = limit_memory(task, hierarchy, limits->memory_bytes);
+        r = memory_limit_task(task, limits);
     if (r == 0 && with[CONTROLLER_PIDS] == hierarchy && limits->max_processes > 0 &&
         limits->max_processes < PIDS_MAX)
         r = group_write_number(hierarchy, task->group, "pids.max", limits->max_processes);

@@ -36,6 +36,7 @@ static void probe_features(struct cgroup_tree *tree) {
         memory &&
         group_has(memory, GROUP_QUEUES,
                   hierarchy_is_v2(memory) ? "memory.swap.max" : "memory.memsw.limit_in_bytes");
+    tree->has_reclaim = memory && group_has(memory, GROUP_QUEUES, "memory.reclaim");
 
     tree->containment = tree->unified ?: tree->with[CONTROLLER_FREEZER];
     for (enum controller controller = 0; controller < CONTROLLER_DEVICES; controller++)

@@ -27,6 +27,7 @@ struct node_config {
     struct resources capacity;
     int64_t reserved_cpus_milli;
     int64_t reserved_memory_bytes;
+    int64_t swap_bytes; /* UNLIMITED for all that is free */
     struct outer_limits outer_limits;
     bool follows_outer_limits; /* cpus or memory is not set */
     /* For each resource that consists of devices, its files, one a unit; else NULL. */
@@ -68,6 +69,7 @@ struct config {
     usec_t keep_history;
     int64_t max_state_per_user_bytes; /* UNLIMITED for no bound */
     usec_t wait_for_missing;
+    bool has_elastic_memory;
     bool names_groups; /* some list of people has an @group */
 };
 

@@ -34,6 +34,8 @@ const struct config_key config_keys[] = {
     {SECTION_NODE, VALUE_SIZE_OR_SHARE, "reserved-memory", DRAFT(reserved_memory),
      .help = "Memory that is kept back for the system, as a size or a percentage; 5%, but at least "
              "256M, unless set"},
+    {SECTION_NODE, VALUE_SIZE, "swap", NODE(swap_bytes), KEY_NONE_IS_UNLIMITED,
+     .initial = "unlimited", .help = "The most swap that tasks which are paged out may take"},
     {SECTION_NODE, VALUE_SIZE, "vmem", NODE(capacity.amount[RESOURCE_VMEM]), KEY_NONE_IS_UNSET,
      .help = "Address space that tasks may book; it is not booked unless set"},
     {SECTION_NODE, VALUE_MILLI, "resource", NODE(capacity.amount[0]),
@@ -82,8 +84,10 @@ const struct config_key config_keys[] = {
              "task with more than one CPU may have the default for each"},
     {SECTION_SCHEDULER, VALUE_SIZE, "default-task-memory", POLICY(default_task_memory),
      KEY_NONE_IS_UNSET, .minimum = 1,
-     .help = "The memory of a task that names none; its CPUs times half the node's memory per CPU "
-             "unless set"},
+     .help = "What a task that names no memory starts with; its CPUs times half the node's memory "
+             "per CPU unless set"},
+    {SECTION_SCHEDULER, VALUE_BOOLEAN, "elastic-memory", DRAFT(config.has_elastic_memory),
+     .initial = "yes", .help = "Whether a task that names no memory gets more as it needs more"},
     {SECTION_SCHEDULER, VALUE_MILLI, "vmem-ratio", POLICY(vmem_ratio_milli), KEY_NONE_IS_UNSET,
      .minimum = MILLI, .maximum = MILLI_MAX, .initial = "off",
      .help =
@@ -124,9 +128,9 @@ const struct config_key config_keys[] = {
     {SECTION_QUEUE, VALUE_DURATION, "grace", QUEUE(grace), KEY_INHERITED, .initial = "30s",
      .help = "The time that the queue's tasks get between the warning signal and the kill"},
     {SECTION_QUEUE, VALUE_DURATION, "suspend-after", QUEUE(suspend_after),
-     KEY_NONE_IS_UNLIMITED | KEY_INHERITED, .initial = "10min",
+     KEY_NONE_IS_UNLIMITED | KEY_MAY_BE_NEVER | KEY_INHERITED, .initial = "10min",
      .help = "A borrowed task that has run this long is frozen rather than killed, where that "
-             "serves the claim"},
+             "serves the claim; may be never"},
     {SECTION_QUEUE, VALUE_BOOLEAN, "preemptible", QUEUE(preemptible), KEY_INHERITED,
      .initial = "yes",
      .help = "With no, tasks start only within the guarantee and are never reclaimed"},

@@ -43,6 +43,7 @@ enum key_flag {
     KEY_NONE_IS_UNSET = 1 << 4,
     KEY_INHERITED = 1 << 5, /* a queue has its parent's value unless it sets its own */
     KEY_NOT_IN_DEFAULTS = 1 << 6,
+    KEY_MAY_BE_NEVER = 1 << 7,
 };
 
 struct config_key {

@@ -165,8 +165,9 @@ static bool parse_none(const struct config_key *key, const char *text, struct va
     if (key->flags & KEY_NONE_IS_UNSET)
         return is_unset(key, text);
 
-    if (!(key->flags & KEY_NONE_IS_UNLIMITED) ||
-        !IS_ANY_OF(text, "unlimited", "infinity", "forever"))
+    if (!(key->flags & KEY_NONE_IS_UNLIMITED &&
+          IS_ANY_OF(text, "unlimited", "infinity", "forever")) &&
+        !(key->flags & KEY_MAY_BE_NEVER && IS_ANY_OF(text, "never", "off", "no")))
         return false;
     /* Not unset: it has to override what [defaults], a parent or the plain key says. */
     value->portion = PORTION_SHARE;
@@ -190,7 +191,9 @@ static bool refuse_scalar(struct reader *reader, const struct setting *setting, 
     const char *nearest = key->type == VALUE_STOPPED   ? spelling_nearest(text, states)
                           : key->type == VALUE_BOOLEAN ? spelling_nearest(text, booleans)
                                                        : NULL;
-    const char *hint = key->flags & KEY_NONE_IS_UNLIMITED ? "; for no limit, write unlimited" : "";
+    const char *hint = key->flags & KEY_MAY_BE_NEVER        ? "; to turn it off, write never"
+                       : key->flags & KEY_NONE_IS_UNLIMITED ? "; for no limit, write unlimited"
+                                                            : "";
     if (key->type == VALUE_PORTIONS && setting->resource == NO_RESOURCE && !strchr(text, '%'))
         hint = "; for an amount, add the resource to the key, as in .cpus or .memory";
     reader_error(reader, setting->location, "%s: '%s' %s%s", setting_name(reader, setting).text,

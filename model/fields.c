@@ -21,7 +21,9 @@ const struct job_field job_fields[] = {
     {"resources", FIELD_RESOURCE, 0, 0, FOR_ALL_VERBS, .resource = "cpus",
      OPTION("cpus", 'c', "N", "CPUs for each task, such as 4 or 0.5; a new job has 1")},
     {"resources", FIELD_RESOURCE, 0, 0, FOR_ALL_VERBS, .resource = "memory",
-     OPTION("mem", 0, "SIZE", "Memory for each task, such as 4G; a task that passes it is ended")},
+     OPTION("mem", 0, "SIZE",
+            "A limit on each task's memory, such as 4G; without one, a task gets more as it needs "
+            "more")},
     {"resources", FIELD_RESOURCE, 0, 0, FOR_ALL_VERBS, .resource = "vmem",
      OPTION("vmem", 0, "SIZE", "A limit on the address space of all of a task's processes")},
     {"resources", FIELD_RESOURCE, 0, 0, FOR_ALL_VERBS, .resource = "gpu",
@@ -40,7 +42,7 @@ const struct job_field job_fields[] = {
             "Start only within the queue's guarantee, never to be reclaimed")},
     {"on_reclaim", FIELD_ON_RECLAIM, 1, LIMIT_NAME_BYTES, FOR_NEW | FOR_UPDATE | FOR_EVERYONE,
      SETTING(on_reclaim), .show_position = 7,
-     OPTION("on-reclaim", 0, "requeue|cancel|suspend",
+     OPTION("on-reclaim", 0, "auto|requeue|cancel|suspend",
             "What becomes of a task when the capacity that it borrowed is needed")},
     {"no_preempt", FIELD_NEGATION, 0, 0, FOR_UPDATE,
      OPTION("preempt", 0, NULL, "Undo --no-preempt")},
@@ -52,7 +54,9 @@ const struct job_field job_fields[] = {
      OPTION("after-any", 0, "ID", "Start once this job has ended in any way")},
     {"warn_signal", FIELD_SIGNAL, 1, NSIG - 1, FOR_NEW | FOR_EVERYONE, SETTING(warn_signal),
      .initial = SIGTERM, .show_position = 6,
-     OPTION("warn-signal", 0, "SIGNAL", "The warning before a kill, if not TERM")},
+     OPTION("warn-signal", 0, "SIGNAL",
+            "The signal on which a task saves its work, so that a reclaim warns it; TERM unless "
+            "given")},
     {"exclusive", FIELD_FLAG, 0, 0, FOR_NEW | FOR_EVERYONE, SETTING(exclusive), .show_position = 9,
      OPTION("exclusive", 0, NULL, "Take a whole node")},
     {"array", FIELD_ARRAY, 0, 0, FOR_SUBMIT,
@@ -134,7 +138,7 @@ json_t *job_field_to_json(const struct job_field *field, const void *object) {
 }
 
 struct job_settings job_settings_initial(void) {
-    struct job_settings settings = {.on_reclaim = on_reclaim_names[ON_RECLAIM_REQUEUE]};
+    struct job_settings settings = {.on_reclaim = on_reclaim_names[ON_RECLAIM_AUTO]};
     JOB_FIELD_FOREACH (field)
         if (field->home == HOME_SETTINGS && field->initial != 0)
             job_field_set_number(field, &settings, NULL);

@@ -13,6 +13,7 @@ enum given {
     GIVEN_VMEM = 1 << 0,
     GIVEN_MEMORY = 1 << 1,
     GIVEN_TIME = 1 << 2,
+    GIVEN_WARN_SIGNAL = 1 << 3,
 };
 
 /* The values that are never derived. They are part of the job's row as they stand here, so each has

@@ -5,6 +5,7 @@
 #include "base/resources.h"
 #include "base/vocabulary.h"
 #include "model/launch.h"
+#include "model/suspension.h"
 
 /* What an attempt holds. Positions are those of the current configuration's resource names. */
 struct attempt_booking {
@@ -54,11 +55,13 @@ struct order {
     usec_t time_limit; /* of running, not frozen, time; USEC_NEVER for none */
     usec_t grace;      /* between the time limit's warning and its kill */
     int warn_signal;
-    bool is_fenced; /* it may be run again elsewhere, so it must freeze at the fence */
+    bool is_fenced;  /* it may be run again elsewhere, so it must freeze at the fence */
+    bool is_elastic; /* it named no memory, so its node asks for more when it needs more */
     struct attempt_booking booking;
 
-    /* Only these and `booking.borrowed` change. */
-    bool frozen;
+    /* Only these change, with `booking.borrowed`, and an elastic task's memory and vmem. */
+    bool frozen; /* by a user or a reclaim */
+    struct suspension suspension;
     struct stop stop;
     struct signal_log signals;
 };

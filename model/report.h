@@ -55,10 +55,18 @@ struct report {
      * may have called that off while the report was on its way. */
     enum end_reason stopping;
     usec_t kill_at; /* monotonic */
-    bool is_stuck;  /* it was killed some time ago, and its processes will not go */
-    bool has_ended; /* all its processes are gone, and `outcome` is set */
+    /* 0, or the count of the suspension in which its memory was measured to be in swap. */
+    uint32_t paged_out_in;
+    int64_t needed_memory_bytes; /* 0, or what an elastic task needs, if its memory is tight */
+    bool is_stuck;               /* it was killed some time ago, and its processes will not go */
+    bool has_ended;              /* all its processes are gone, and `outcome` is set */
     struct attempt_outcome outcome;
 };
+
+/* An elastic task gets more before it is at its limit, where it would have no page cache left. */
+static inline bool memory_is_tight(int64_t needed_bytes, int64_t booked_bytes) {
+    return needed_bytes > booked_bytes - booked_bytes / 8;
+}
 
 struct node_status {
     struct resource_names names;
@@ -67,6 +75,7 @@ struct node_status {
     char fault[512];  /* empty, or why it can start no task: "its keeper is not running" */
     bool is_checking; /* its health-command has given no verdict yet */
     bool short_of_memory;
+    int64_t swap_bytes; /* that the tasks which are paged out may have, all together */
     /* NULL, or the bytes that each queue's ended tasks still hold in tmpfs files. The object is
      * replaced, never changed, so a reference to it keeps its value. */
     json_t *leftovers;

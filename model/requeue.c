@@ -1,5 +1,7 @@
 #include "model/requeue.h"
 
+#include "base/macro.h"
+
 bool end_is_interruption(enum end_reason reason) {
     return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
 }
@@ -20,8 +22,9 @@ struct task_decision task_state_after(const struct requeue_terms *terms,
         return (struct task_decision){.state = end->reason == END_NODE_LOST ? JOB_FAILED
                                                                             : JOB_CANCELLED};
     }
-    if (end->reason == END_OUT_OF_MEMORY && terms->retry_memory_bytes > end->memory_bytes)
-        return (struct task_decision){.state = JOB_WAITING, .takes_retry_memory = true};
+    const int64_t memory_bytes = MAX(terms->retry_memory_bytes, end->restart_memory_bytes);
+    if (end->reason == END_OUT_OF_MEMORY && memory_bytes > end->memory_bytes)
+        return (struct task_decision){.state = JOB_WAITING, .memory_bytes = memory_bytes};
     return (struct task_decision){
         .state = end->n_earlier_failures < terms->retries ? JOB_WAITING : JOB_FAILED,
         .counts_as_failure = true,

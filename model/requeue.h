@@ -14,7 +14,8 @@ struct requeue_terms {
 struct attempt_end {
     enum end_reason reason;
     int exit_code;
-    int64_t memory_bytes; /* that the attempt had */
+    int64_t memory_bytes;         /* that the attempt had */
+    int64_t restart_memory_bytes; /* 0, or what an elastic task that could not grow should get */
     uint32_t n_earlier_failures;
     bool is_cancelling;
     bool may_still_run; /* on a lost node, so another attempt could run beside it */
@@ -23,7 +24,7 @@ struct attempt_end {
 struct task_decision {
     enum job_state state;   /* JOB_WAITING to run it again, or a final state */
     bool counts_as_failure; /* against the task's retries */
-    bool takes_retry_memory;
+    int64_t memory_bytes;   /* 0, or what it runs again with */
 };
 
 /* Whether the attempt ended through no fault of its own: a reclaim, or trouble on its node. */

@@ -10,11 +10,19 @@ enum {
     REQUEUE_DIVISOR = 2,
 };
 
-/* With `vmem-ratio`, a limit on address space that the task did not name follows its memory. */
-static bool vmem_follows(const struct sched *sched, const struct resources *request) {
+bool vmem_follows_memory(const struct sched *sched, const struct resources *request) {
     const int64_t ratio_milli = sched->policy->vmem_ratio_milli;
     return ratio_milli > 0 && request->amount[RESOURCE_VMEM] ==
                                   mul_div(request->amount[RESOURCE_MEMORY], ratio_milli, MILLI);
+}
+
+static int64_t largest_vmem(const struct sched *sched, const struct sched_run *run) {
+    const int64_t of_node = run->node->capacity.amount[RESOURCE_VMEM] ?: UNLIMITED;
+    const int64_t of_queue = sched->shares_vmem
+                                 ? MIN(run->queue->bounds.ceiling.amount[RESOURCE_VMEM],
+                                       run->queue_user->cap.amount[RESOURCE_VMEM])
+                                 : UNLIMITED;
+    return MIN(MIN(of_node, of_queue), sched->policy->max_task_vmem);
 }
 
 /* The most that the task could ever start with. */
@@ -29,6 +37,9 @@ static int64_t largest_request(const struct sched *sched, const struct sched_run
     bytes =
         MIN(bytes, MIN(sched->policy->max_task_memory, queue_user->cap.amount[RESOURCE_MEMORY]));
     bytes = MIN(bytes, run->queue->bounds.ceiling.amount[RESOURCE_MEMORY]);
+    if (vmem_follows_memory(sched, &run->job->shape->key.request))
+        bytes =
+            MIN(bytes, mul_div(largest_vmem(sched, run), MILLI, sched->policy->vmem_ratio_milli));
     if (run->shape->key.no_preempt)
         bytes = MIN(bytes, queue_user->user->allotment.amount[RESOURCE_MEMORY]);
     if (run_is_pinned(run))
@@ -67,7 +78,7 @@ static int64_t choose_step(const struct sched *sched, const struct sched_run *ru
     const int64_t wanted = MAX(least + (booked + least) / STEP_DIVISOR, LEAST_STEP_BYTES);
     const int64_t step = MIN(round_to_quantum(sched->policy, booked + wanted) - booked, room);
     /* The task becomes borrowed only for memory that it really needs. */
-    const int64_t guaranteed = queue_uncommitted(run->queue, RESOURCE_MEMORY);
+    const int64_t guaranteed = MAX(queue_uncommitted(run->queue, RESOURCE_MEMORY), 0);
     return !run->is_borrowed && guaranteed >= least ? MIN(step, guaranteed) : step;
 }
 
@@ -75,7 +86,7 @@ static int grow(struct sched *sched, struct sched_run *run, int64_t step) {
     const struct sched_node *node = run->node;
     struct shape_key key = run->shape->key;
     int64_t *amount = key.request.amount;
-    const bool has_vmem_ratio = vmem_follows(sched, &key.request);
+    const bool has_vmem_ratio = vmem_follows_memory(sched, &key.request);
     amount[RESOURCE_MEMORY] += step;
     if (has_vmem_ratio) {
         const int64_t free =
@@ -95,28 +106,33 @@ static int grow(struct sched *sched, struct sched_run *run, int64_t step) {
     return 0;
 }
 
+int64_t sched_run_restart_memory(struct sched *sched, const struct sched_run *run,
+                                 int64_t needed_bytes) {
+    bounds_refresh(sched);
+    const int64_t largest = largest_request(sched, run);
+    const int64_t wanted = needed_bytes + needed_bytes / REQUEUE_DIVISOR;
+    return needed_bytes > largest ? 0 : MIN(round_to_quantum(sched->policy, wanted), largest);
+}
+
 int sched_run_grow(struct sched *sched, struct sched_run *run, int64_t needed_bytes,
                    struct sched_growth *ret) {
     bounds_refresh(sched);
     const int64_t booked = run_memory(run);
-    const int64_t least = needed_bytes - booked;
-    const int64_t room = room_to_grow(sched, run, 0);
+    const int64_t least = MAX(needed_bytes - booked, 0);
+    const int64_t room = MAX(room_to_grow(sched, run, 0), 0);
     *ret = (struct sched_growth){GROWTH_GRANTED, booked};
-    if (least <= 0 || run->state != RUN_RUNNING || run->is_killed)
+    if (run->state != RUN_RUNNING || run->is_killed)
         return 0;
     if (least <= room) {
-        ret->memory_bytes += choose_step(sched, run, least, room);
-        return grow(sched, run, ret->memory_bytes - booked);
+        const int64_t step = choose_step(sched, run, least, room);
+        ret->memory_bytes += step;
+        return step > 0 ? grow(sched, run, step) : 0;
     }
-    const int64_t largest = largest_request(sched, run);
-    if (least <= room_to_grow(sched, run, memory_being_freed(sched, run)))
+    if (least <= room_to_grow(sched, run, memory_being_freed(sched, run))) {
         ret->verdict = GROWTH_SOON;
-    else if (needed_bytes > largest)
-        ret->verdict = GROWTH_NEVER;
-    else
-        *ret = (struct sched_growth){
-            GROWTH_REQUEUE,
-            MIN(round_to_quantum(sched->policy, needed_bytes + needed_bytes / REQUEUE_DIVISOR),
-                largest)};
+        return 0;
+    }
+    ret->memory_bytes = sched_run_restart_memory(sched, run, needed_bytes);
+    ret->verdict = ret->memory_bytes > 0 ? GROWTH_REQUEUE : GROWTH_NEVER;
     return 0;
 }

@@ -317,6 +317,11 @@ resource_mask_t thaw_denies(const struct sched_node *node, const struct shape *s
 /* Whether a suspended run of the lane's user needs the same part of the guarantee. */
 bool thaw_goes_before(const struct lane *lane);
 
+/* ---- growth.c ---- */
+
+/* With `vmem-ratio`, a limit on address space that the task did not name follows its memory. */
+bool vmem_follows_memory(const struct sched *sched, const struct resources *request);
+
 /* ---- restart.c ---- */
 
 /* Call this when there are suspended runs and nothing else is left to do. */

@@ -57,6 +57,7 @@ static void copy_settings(struct sched_job *job, const struct sched_job_spec *sp
     job->priority = spec->priority;
     job->at_once = spec->at_once;
     job->on_reclaim = (uint8_t)spec->on_reclaim;
+    job->saves_work = spec->saves_work;
     job->userdata = spec->userdata;
 }
 
@@ -87,6 +88,7 @@ void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_
         .at_once = job->at_once,
         .priority = job->priority,
         .on_reclaim = job->on_reclaim,
+        .saves_work = job->saves_work,
         .no_preempt = job->shape->key.no_preempt,
         .exclusive = job->shape->key.exclusive,
         .userdata = job->userdata,

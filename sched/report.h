@@ -50,8 +50,7 @@ struct sched_why {
     const char *queue;  /* whose limit it is; else the job's own */
     const char *node;   /* or NULL */
     job_id_t ahead_job; /* or 0 */
-    bool suspended;     /* the task was frozen by a reclaim and waits for its CPUs */
-    bool paged_out;     /* and for its memory */
+    bool suspended;     /* the task was frozen by a reclaim and waits for what it gave back */
     bool has_reservation;
     usec_t claim_due;       /* USEC_NEVER without a claim */
     bool claim_has_no_plan; /* no set of victims would free enough for it */

@@ -73,6 +73,7 @@ struct sched_job_spec {
     uint32_t at_once;         /* 0 for no throttle */
     int32_t priority;
     enum on_reclaim on_reclaim;
+    bool saves_work; /* when it is warned, so with ON_RECLAIM_AUTO it is never frozen instead */
     bool no_preempt;
     bool exclusive;
     void *userdata;
@@ -187,9 +188,13 @@ struct sched_growth {
 };
 
 /* For a task that named no memory and needs at least `needed_bytes` in all. The core grants more
- * than that where it can. A run that is suspended or killed keeps what it has. */
+ * than that where it can. A need within the booking is never refused, though it may be granted
+ * nothing. A run that is suspended or killed keeps what it has. */
 int sched_run_grow(struct sched *sched, struct sched_run *run, int64_t needed_bytes,
                    struct sched_growth *ret);
+/* What a task with that need should start again with, or 0 if it could never have enough. */
+int64_t sched_run_restart_memory(struct sched *sched, const struct sched_run *run,
+                                 int64_t needed_bytes);
 /* It was killed and will not go: its resources stay booked, and no claim counts on them. */
 void sched_run_stuck(struct sched *sched, struct sched_run *run);
 /* Its processes are gone. Frees the run. To requeue the task, enqueue it again. */

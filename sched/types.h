@@ -310,6 +310,7 @@ struct sched_job {
     bool has_closed_claims : 1; /* some may still await SCHED_UNCLAIM */
     bool is_throttled : 1;
     bool has_slot : 1;
+    bool saves_work : 1;
     struct list link;
 };
 

@@ -98,8 +98,9 @@ static bool may_be_frozen(const struct sched *sched, const struct sched_run *run
         return false;
     if (run->job->on_reclaim != ON_RECLAIM_AUTO)
         return run->job->on_reclaim == ON_RECLAIM_SUSPEND;
-    return run_is_suspended(run) || run_worked(run, MAX(claim->urgency.due, sched->now)) >=
-                                        run->queue->settings.suspend_after;
+    const usec_t worked = run_worked(run, MAX(claim->urgency.due, sched->now));
+    return run_is_suspended(run) ||
+           (!run->job->saves_work && worked >= run->queue->settings.suspend_after);
 }
 
 /* A run that an earlier claim would freeze keeps that claim's deadline. */

@@ -7,6 +7,10 @@ static int acquire_with_memory(struct sched *sched, struct shape **shape, int64_
         return 0;
     }
     struct shape_key key = (*shape)->key;
+    if (memory_bytes > key.request.amount[RESOURCE_MEMORY] &&
+        vmem_follows_memory(sched, &key.request))
+        key.request.amount[RESOURCE_VMEM] =
+            mul_div(memory_bytes, sched->policy->vmem_ratio_milli, MILLI);
     key.request.amount[RESOURCE_MEMORY] = memory_bytes;
     return shape_acquire(sched, &key, shape);
 }

@@ -246,7 +246,6 @@ static void explain_suspended(struct sched *sched, const struct sched_job *job,
             continue;
         why->task = run->task;
         why->suspended = true;
-        why->paged_out = run->state == RUN_PAGED_OUT;
         if (run->thaw_claim)
             explain_claim(sched, run->thaw_claim, why);
         else

@@ -1,6 +1,7 @@
 #include "agent/api/job-json.h"
 
 #include "agent/controller/records.h"
+#include "base/clock.h"
 #include "base/output-pattern.h"
 #include "model/fields.h"
 
@@ -86,6 +87,7 @@ json_t *job_json(const struct job_row *row) {
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
         {"attached", json_boolean(row->caller)},
+        {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WARN_SIGNAL)},
     };
     AUTO_JSON json_t *job = JSON_FROM_FIELDS(fields);
     JOB_FIELD_FOREACH (field)
@@ -115,6 +117,11 @@ int attempt_json_set_usage(json_t *attempt, const struct attempt_row *row) {
     return json_set_fields(attempt, fields, ARRAY_SIZE(fields));
 }
 
+static usec_t suspended_time(const struct attempt_row *row) {
+    return MAX(row->suspended_time, 0) +
+           (row->suspended_since == ROW_NULL ? 0 : MAX(now_realtime() - row->suspended_since, 0));
+}
+
 static json_t *attempt_json(const struct attempt_row *row) {
     const struct json_field fields[] = {
         {"attempt", json_integer(row->attempt)},
@@ -133,6 +140,10 @@ static json_t *attempt_json(const struct attempt_row *row) {
         {"resources", resources_json(&row->resources)},
         {"time_limit", seconds_or_null(row->time_limit > 0 ? row->time_limit : ROW_NULL)},
         {"no_preempt", row->no_preempt == ROW_NULL ? json_null() : json_boolean(row->no_preempt)},
+        {"suspensions", json_integer(MAX(row->n_suspensions, 0))},
+        {"suspended_seconds", json_from_usec(suspended_time(row))},
+        {"kept_seconds", json_from_usec(MAX(row->kept_time, 0))},
+        {"unbooked_memory_seconds", json_real((double)MAX(row->unbooked_kib_seconds, 0) * KIB)},
         {"memory", json_null()},
     };
     AUTO_JSON json_t *attempt = JSON_FROM_FIELDS(fields);

@@ -308,6 +308,23 @@ static void print_queue_misses(const struct page *page, const struct statistics 
     }
 }
 
+static void print_queue_work(const struct page *page, const struct statistics *statistics,
+                             bool is_lost) {
+    const char *name = is_lost ? "queue_lost_cpu_seconds_total" : "queue_kept_cpu_seconds_total";
+    print_head(page, name, "counter",
+               is_lost ? "CPU time that was booked by attempts which a reclaim ended."
+                       : "CPU time that other attempts had booked when a reclaim last suspended "
+                         "them, counted at their end.");
+    for (size_t i = 0; i < page->n_queues; i++) {
+        const struct queue_statistics *queue =
+            statistics_find_queue(statistics, page->queues[i].path);
+        const usec_t cpu_time = !queue ? 0 : is_lost ? queue->lost_cpu_time : queue->kept_cpu_time;
+        if (page->queues[i].is_leaf)
+            print_sample(page, name, "", label("queue", page->queues[i].path).text, "",
+                         (double)cpu_time / USEC_PER_SEC);
+    }
+}
+
 static json_t *make_page(const struct call *call) {
     const struct controller *controller = call->controller;
     AUTO_FREE struct sched_queue_report *queues = NULL;
@@ -335,6 +352,8 @@ static json_t *make_page(const struct call *call) {
     print_queue_claims(&page, controller_statistics(controller));
     print_queue_misses(&page, controller_statistics(controller), false);
     print_queue_misses(&page, controller_statistics(controller), true);
+    print_queue_work(&page, controller_statistics(controller), true);
+    print_queue_work(&page, controller_statistics(controller), false);
     const bool is_whole = has_health && has_outside_use && !ferror(page.out);
     return fclose(page.out) == 0 && is_whole ? json_stringn(text, size) : NULL;
 }

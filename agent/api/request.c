@@ -62,7 +62,7 @@ static const char *find_fault(const struct job_spec *spec) {
     if (spec->time_limit == 0)
         return "A time limit of 0 would end the job at once. Leave it out for no limit.";
     if (on_reclaim < 0)
-        return "`on_reclaim` must be requeue, cancel or suspend.";
+        return "`on_reclaim` must be auto, requeue, cancel or suspend.";
     if (spec->is_attached && (on_reclaim == ON_RECLAIM_REQUEUE || settings->retries > 0 ||
                               settings->retry_memory_bytes > 0))
         return "An attached job is never requeued or retried. Use `capsched submit` for that.";

@@ -364,8 +364,8 @@ static struct job_spec default_spec(const struct call *call) {
     };
     spec.settings.at_once =
         json_integer_value(json_member(call_parameter(call, "array"), "at_once"));
-    if (spec.is_attached)
-        spec.settings.on_reclaim = on_reclaim_names[ON_RECLAIM_CANCEL];
+    if (call_parameter(call, "warn_signal"))
+        spec.given |= GIVEN_WARN_SIGNAL;
     return spec;
 }
 

@@ -104,12 +104,7 @@ static void answer_stored(struct call *call) {
         start_wait(call); /* it was retried, or has only now reached the disk */
 }
 
-/* NULL unless it is an attached job whose task has been warned. */
-static json_t *stopping_json(const struct controller *controller, const struct job *job) {
-    const struct task *task = job->attachment ? controller_find_task(controller, job, 0) : NULL;
-    const struct attempt *attempt = task ? task->attempt : NULL;
-    if (!attempt || attempt->stopping == END_NONE || !attempt->run)
-        return NULL;
+static json_t *stopping_json(const struct attempt *attempt) {
     struct sched_run_state run;
     sched_run_get_state(attempt->run, &run);
     return json_pack("{so so so}", "reason", json_string(end_reason_names[attempt->stopping]),
@@ -123,9 +118,16 @@ static json_t *progress_answer(const struct wait *wait) {
     const struct controller *controller = wait->call->controller;
     AUTO_JSON json_t *job = live_job_json(controller, wait->job);
     json_t *answer = job_answer(wait->call, job);
-    json_t *stopping = stopping_json(controller, wait->job);
-    if (stopping)
-        (void)json_object_set_new(answer, "stopping", stopping);
+    const struct task *task =
+        wait->job->attachment ? controller_find_task(controller, wait->job, 0) : NULL;
+    const struct attempt *attempt =
+        task && task->attempt && task->attempt->run ? task->attempt : NULL;
+    if (attempt && attempt->stopping != END_NONE)
+        (void)json_object_set_new(answer, "stopping", stopping_json(attempt));
+    if (attempt && task->suspended_by_reclaim)
+        (void)json_object_set_new(
+            answer, "suspension",
+            json_pack("{so}", "message", json_from_bytes(attempt->suspension_cause)));
     return answer;
 }
 

@@ -2,6 +2,7 @@
 #include "agent/api/access.h"
 #include "agent/api/outside-holders.h"
 #include "agent/controller/attachment.h"
+#include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "agent/controller/obstacle.h"
 #include "base/clock.h"
@@ -286,6 +287,15 @@ static void advise_on_outside_use(struct answer *answer, const struct sched_why 
             spared);
 }
 
+static void say_suspension(struct answer *answer, const struct attempt *attempt) {
+    const struct suspension *suspension = &attempt->order.suspension;
+    say(answer, "It was frozen %s ago to give back what it borrowed, and keeps its %s of work.",
+        format_duration(now_monotonic() - suspension->since).text,
+        format_duration(suspension->kept).text);
+    if (suspension->depth == SUSPENSION_IN_SWAP)
+        say(answer, "Its memory is %s swap.", attempt->is_paged_out ? "in" : "on its way to");
+}
+
 static void explain_decision(struct answer *answer, const struct job *job,
                              const struct sched_why *why) {
     set(answer, "reason", json_string(sched_wait_names[why->reason]));
@@ -297,8 +307,12 @@ static void explain_decision(struct answer *answer, const struct job *job,
         set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
         set(answer, "outside", json_from_amount(why->resource, why->outside));
     }
-    if (why->suspended)
-        say(answer, "It was frozen to give back borrowed CPUs, and has lost no work.");
+    const struct task *task = controller_find_task(answer->controller, job, why->task);
+    if (why->suspended && task && task->attempt)
+        say_suspension(answer, task->attempt);
+    else if (task && task->memory_bytes > 0)
+        say(answer, "It ran out of memory, and starts again with %s.",
+            format_size(task->memory_bytes).text);
     say_reason(answer, why, job);
     if (why->outside > 0 && (why->reason == WAIT_GUARANTEE || why->reason == WAIT_CEILING))
         say(answer, "Outside use takes up %s of that limit.",

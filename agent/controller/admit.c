@@ -20,9 +20,11 @@ enum {
     LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };
 
-/* A leader from before this format of a cluster would take a list for one range. */
+/* A leader from before these formats of a cluster would take a list for one range, and `auto` for
+ * damage. */
 enum {
-    FORMAT_INDEX_LISTS = 2
+    FORMAT_INDEX_LISTS = 2,
+    FORMAT_RECLAIM_AUTO = 2,
 };
 
 bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
@@ -131,13 +133,21 @@ static bool check_request(const struct controller *controller, const struct acto
     return true;
 }
 
+static const char *find_node_without(const struct controller *controller, int format) {
+    return controller->options->require_format
+               ? controller->options->require_format(controller->userdata, format)
+               : NULL;
+}
+
 /* This closes the cluster to earlier releases, so it comes last. */
-static bool check_format(const struct controller *controller, const struct job_spec *spec,
+static bool check_format(const struct controller *controller, struct job_spec *spec,
                          struct admission *admission) {
+    if (text_equal(spec->settings.on_reclaim, on_reclaim_names[ON_RECLAIM_AUTO]) &&
+        find_node_without(controller, FORMAT_RECLAIM_AUTO))
+        spec->settings.on_reclaim =
+            on_reclaim_names[spec->is_attached ? ON_RECLAIM_CANCEL : ON_RECLAIM_REQUEUE];
     const char *node =
-        spec->has_index_list && controller->options->require_format
-            ? controller->options->require_format(controller->userdata, FORMAT_INDEX_LISTS)
-            : NULL;
+        spec->has_index_list ? find_node_without(controller, FORMAT_INDEX_LISTS) : NULL;
     return !node ||
            admission_refuse(admission, ADMISSION_REFUSED,
                             "A list of array indices needs this release on every node, and node %s "
@@ -169,9 +179,10 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
         return check_storage(controller, spec, ret_admission) &&
                check_request(controller, actor, old, spec, ret_admission);
     /* A job's name, or its retries, can change even where the job would no longer be admitted. */
-    return asks_for_the_same(old, spec) ||
-           (check_request(controller, actor, old, spec, ret_admission) &&
-            check_move(actor, old, spec->queue, ret_admission));
+    return (asks_for_the_same(old, spec) ||
+            (check_request(controller, actor, old, spec, ret_admission) &&
+             check_move(actor, old, spec->queue, ret_admission))) &&
+           check_format(controller, spec, ret_admission);
 }
 
 int job_update(struct controller *controller, const struct actor *actor, job_id_t id,

@@ -4,9 +4,11 @@
 #include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/growth.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/private.h"
+#include "agent/controller/reclaim.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/crash.h"
@@ -53,6 +55,7 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
     list_remove(&attempt->save_link);
     free(attempt->cgroup);
     free(attempt->message);
+    free(attempt->suspension_cause);
     free(attempt);
 }
 
@@ -95,9 +98,16 @@ void attempt_set_borrowed(struct controller *controller, struct attempt *attempt
 }
 
 static bool has_terms(const struct attempt *attempt, struct sched_job_spec spec) {
-    int64_t *memory_bytes = &spec.request.amount[RESOURCE_MEMORY];
-    if (attempt->task->memory_bytes > *memory_bytes)
-        *memory_bytes = attempt->task->memory_bytes;
+    const int64_t *booked = attempt->order.booking.resources.amount;
+    int64_t *asked = spec.request.amount;
+    const bool is_given = attempt->job->given & GIVEN_MEMORY;
+    /* The memory of these is not settled by their job. */
+    if (spec.exclusive || (attempt->order.is_elastic && !is_given)) {
+        asked[RESOURCE_MEMORY] = booked[RESOURCE_MEMORY];
+        if (!(attempt->job->given & GIVEN_VMEM))
+            asked[RESOURCE_VMEM] = booked[RESOURCE_VMEM];
+    }
+    asked[RESOURCE_MEMORY] = MAX(asked[RESOURCE_MEMORY], attempt->task->memory_bytes);
     return text_equal(attempt->queue, spec.queue) && attempt->order.time_limit == spec.time_limit &&
            attempt->no_preempt == spec.no_preempt &&
            memcmp(&attempt->order.booking.resources, &spec.request, sizeof(spec.request)) == 0;
@@ -109,6 +119,11 @@ const struct attempt *job_find_earlier_attempt(const struct job *job) {
         if (task->attempt && !has_terms(task->attempt, spec))
             return task->attempt;
     return NULL;
+}
+
+usec_t attempt_time_worked(const struct attempt *attempt) {
+    const usec_t now = now_monotonic();
+    return MAX(now - attempt->order.placed - suspension_time(&attempt->order.suspension, now), 0);
 }
 
 const struct attempt_usage *attempt_sample(struct attempt *attempt) {
@@ -160,6 +175,8 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     order->grace = sched_queue_grace(controller->sched, attempt->queue);
     order->warn_signal = job->warn_signal;
     order->is_fenced = controller->options->fences_attempts && job_is_requeueable(job);
+    order->is_elastic = controller->config->has_elastic_memory && !(job->given & GIVEN_MEMORY) &&
+                        !job_sched_spec(job).exclusive;
     order->start = &start;
     const int r = attempt->host->ops->apply(attempt->host, order);
     order->start = NULL;
@@ -312,7 +329,8 @@ void attempt_apply_suspension(struct controller *controller, struct attempt *att
     const bool is_suspended = task->suspended_by_user || task->suspended_by_reclaim;
     if (attempt->phase != ATTEMPT_RUNNING)
         return; /* attempt_started() comes back here */
-    if (attempt->stopping == END_NONE && attempt->order.frozen != is_suspended) {
+    const bool is_changed = attempt->order.frozen != is_suspended;
+    if (attempt->stopping == END_NONE && (is_changed || attempt->order.suspension.count > 0)) {
         attempt->order.frozen = is_suspended;
         attempt_send_order(attempt);
     }
@@ -380,6 +398,11 @@ static void note_stuck(struct controller *controller, struct attempt *attempt) {
     dispatch_soon(controller);
 }
 
+bool attempt_is_reported_paged_out(const struct attempt *attempt, const struct report *report) {
+    const struct suspension *suspension = &attempt->order.suspension;
+    return suspension->depth == SUSPENSION_IN_SWAP && report->paged_out_in == suspension->count;
+}
+
 void attempt_take_report(struct controller *controller, struct attempt *attempt,
                          const struct report *report) {
     if (attempt->phase == ATTEMPT_ENDED)
@@ -393,6 +416,10 @@ void attempt_take_report(struct controller *controller, struct attempt *attempt,
     attempt->is_stuck = report->is_stuck;
     if (report->has_ended)
         attempt_ended(controller, attempt, &report->outcome);
+    else if (attempt_is_reported_paged_out(attempt, report))
+        reclaim_note_paged_out(controller, attempt);
+    else if (report->needed_memory_bytes > 0)
+        growth_consider(controller, attempt, report->needed_memory_bytes);
 }
 
 const struct attempt_usage *attempt_sample_by_id(const struct controller *controller,

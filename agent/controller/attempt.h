@@ -27,6 +27,7 @@ struct attempt {
     struct findings findings; /* its launch's, which may be dropped before it ends */
     enum end_reason stopping; /* why it is being ended, on our order or by its node; or END_NONE */
     bool is_stuck;
+    bool is_paged_out;
     bool may_still_run;     /* it was given up on a lost node that does not freeze it */
     usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
     usec_t deadline_margin; /* ROW_NULL if it started without a claim */
@@ -38,11 +39,17 @@ struct attempt {
     struct attempt_outcome outcome; /* once it has ended; its message is the one above */
     usec_t sampled;                 /* monotonic; when `outcome.usage` was last read while it ran */
     int64_t recent_cpus_milli;
+    int64_t unbooked_kib_seconds; /* as in its row */
+    int64_t restart_memory_bytes; /* once we have stopped it for memory; -1 if it is not requeued */
+    char *suspension_cause;       /* NULL if another agent suspended it */
     char queue[];
 };
 
 /* The first of the job's attempts that still has the terms from before an update, or NULL. */
 const struct attempt *job_find_earlier_attempt(const struct job *job);
+
+/* How long it has run, without its suspensions by reclaims. */
+usec_t attempt_time_worked(const struct attempt *attempt);
 
 /* A running attempt's latest figures. Also updates `recent_cpus_milli`. */
 const struct attempt_usage *attempt_sample(struct attempt *attempt);

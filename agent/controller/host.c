@@ -255,6 +255,10 @@ int host_take_status(struct host *host, const struct node_status *status) {
     const int r = has_same_capacity ? 0 : set_capacity(host, status);
     if (status->short_of_memory != before.short_of_memory)
         set_pressure(host, status->short_of_memory);
+    if (status->swap_bytes != before.swap_bytes) {
+        sched_node_set_swap(host->controller->sched, host->scheduled, status->swap_bytes);
+        dispatch_soon(host->controller);
+    }
     set_leftovers(host, before.leftovers, status->leftovers);
     const bool keeps_outside = status->outside == before.outside ||
                                json_equal(status->outside, before.outside) ||

@@ -62,8 +62,8 @@ int host_remove(struct host *host);
 struct host *host_find(const struct controller *controller, const char *name);
 struct host *host_of(const struct controller *controller, const struct sched_node *node);
 
-/* Gives the core its capacity, pressure, leftovers and outside use. The caller turns its health
- * into a condition. On failure the capacity stays as it was. */
+/* Gives the core its capacity, swap, pressure, leftovers and outside use. The caller turns its
+ * health into a condition. On failure the capacity stays as it was. */
 int host_take_status(struct host *host, const struct node_status *status);
 /* False if the controller has no such attempt. */
 bool host_take_report(struct host *host, const struct report *report);

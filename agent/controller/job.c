@@ -93,6 +93,7 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
         .at_once = (uint32_t)spec->settings.at_once,
         .priority = (int32_t)spec->settings.priority,
         .on_reclaim = on_reclaim,
+        .saves_work = spec->given & GIVEN_WARN_SIGNAL,
         .no_preempt = spec->settings.no_preempt != 0,
         .exclusive = spec->settings.exclusive != 0,
         .userdata = job,

@@ -77,7 +77,7 @@ struct job {
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
-    enum given given : 3;
+    enum given given : 4;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
     bool is_initialized : 1; /* in the core's window of jobs that are about to run */

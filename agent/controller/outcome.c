@@ -1,6 +1,7 @@
 /* What becomes of a task when its attempt ends. */
 
 #include "agent/controller/dispatch.h"
+#include "agent/controller/growth.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/obstacle.h"
@@ -36,7 +37,8 @@ int outcome_exit_status(enum end_reason reason, int exit_code, int signal) {
 }
 
 /* Applies the rule for requeueing to the task's failures and memory, and returns its next state. */
-static enum job_state decide_task(struct task *task, const struct attempt *attempt) {
+static enum job_state decide_task(struct task *task, const struct attempt *attempt,
+                                  int64_t restart_memory_bytes) {
     const struct job *job = task->job;
     const struct requeue_terms terms = {job_is_requeueable(job), job->retries,
                                         job->retry_memory_bytes};
@@ -44,14 +46,15 @@ static enum job_state decide_task(struct task *task, const struct attempt *attem
         .reason = attempt->outcome.reason,
         .exit_code = attempt->outcome.exit_code,
         .memory_bytes = attempt->order.booking.resources.amount[RESOURCE_MEMORY],
+        .restart_memory_bytes = restart_memory_bytes,
         .n_earlier_failures = task->n_failures,
         .is_cancelling = task->is_cancelling,
         .may_still_run = attempt->may_still_run,
     };
     const struct task_decision decision = task_state_after(&terms, &end);
     task->n_failures += decision.counts_as_failure;
-    if (decision.takes_retry_memory)
-        task->memory_bytes = job->retry_memory_bytes;
+    if (decision.memory_bytes > 0)
+        task->memory_bytes = decision.memory_bytes;
     return decision.state;
 }
 
@@ -113,6 +116,21 @@ static void record(struct attempt *attempt, const struct attempt_outcome *outcom
         attempt->started_realtime = outcome->ended_realtime;
 }
 
+/* A suspension lasts until the attempt's end, which may have come while no agent ran. */
+static void count_work(struct controller *controller, struct attempt *attempt) {
+    struct suspension *suspension = &attempt->order.suspension;
+    const struct attempt_outcome *outcome = &attempt->outcome;
+    const usec_t ended = now_monotonic() - (now_realtime() - outcome->ended_realtime);
+    suspension_set_depth(suspension, SUSPENSION_NONE, attempt->order.placed, ended);
+    const bool is_lost = outcome->reason == END_RECLAIMED || outcome->reason == END_NODE_PRESSURE;
+    const usec_t worked = outcome->ended_realtime - attempt->started_realtime - suspension->earlier;
+    if (!is_lost && suspension->count == 0)
+        return;
+    statistics_count_work(&controller->statistics, attempt->queue, is_lost,
+                          mul_div(is_lost ? MAX(worked, 0) : suspension->kept,
+                                  attempt->order.booking.resources.amount[RESOURCE_CPUS], MILLI));
+}
+
 /* Returns its task. */
 static struct task *release(struct controller *controller, struct attempt *attempt) {
     if (attempt->run)
@@ -155,8 +173,10 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
         return;
     }
     CRASH_POINT("finish-reported");
+    const int64_t restart_memory_bytes = growth_restart_memory(controller, attempt, outcome);
     struct task *task = release(controller, attempt);
     record(attempt, outcome);
+    count_work(controller, attempt);
     const bool is_postponed = !task->is_cancelling && obstacle_postpones(controller, attempt);
     save_attempt(controller, attempt);
     if (!is_postponed && attempt->order.id.attempt > 1)
@@ -171,7 +191,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
         set_state_after(controller, task, JOB_WAITING);
         return;
     }
-    const enum job_state state = decide_task(task, attempt);
+    const enum job_state state = decide_task(task, attempt, restart_memory_bytes);
     if (!job_state_is_final(state))
         log_requeued(attempt, task);
     else if (state != JOB_SUCCEEDED)

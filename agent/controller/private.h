@@ -159,6 +159,7 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
 /* Freezes it while a user or a reclaim has its task suspended, and otherwise thaws it. */
 void attempt_apply_suspension(struct controller *controller, struct attempt *attempt);
 
+bool attempt_is_reported_paged_out(const struct attempt *attempt, const struct report *report);
 /* Acts on what is new in it. It may free the attempt. */
 void attempt_take_report(struct controller *controller, struct attempt *attempt,
                          const struct report *report);

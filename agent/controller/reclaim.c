@@ -1,5 +1,6 @@
 #include "agent/controller/reclaim.h"
 
+#include "agent/controller/dispatch.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -15,6 +16,10 @@ static struct formatted time_until(usec_t moment) {
     /* Round it, so that a grace of 30 s is not logged as 29.998 s. */
     const usec_t grain = remaining > 2 * USEC_PER_SEC ? USEC_PER_SEC / 10 : USEC_PER_MSEC;
     return format_duration(remaining > 0 ? (remaining + grain / 2) / grain * grain : 0);
+}
+
+static struct formatted time_worked(const struct attempt *attempt) {
+    return format_duration(attempt_time_worked(attempt));
 }
 
 void reclaim_note_claim(struct controller *controller, const struct sched_action *action) {
@@ -57,6 +62,8 @@ static struct sentence describe_need(const struct controller *controller,
             claimant->queue,
             format_resources(controller_resource_names(controller), &claimant->lacking).text,
             job_task_label(job, claimant->task).text, claimant->user);
+    else if (!is_for_pressure(action) && claimant->job == 0)
+        need = (struct sentence){"it should finish sooner by starting again on another node"};
     else if (!is_for_pressure(action))
         need = (struct sentence){"its room is needed back"};
     return need;
@@ -73,7 +80,7 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
     const struct formatted label = attempt_label(attempt);
     struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[reason];
-    const struct formatted work = format_duration(now_monotonic() - attempt->order.placed);
+    const struct formatted work = time_worked(attempt);
 
     if (action->kind == SCHED_WARN)
         log_event(EVENT_RECLAIM_WARNED, &fields,
@@ -87,8 +94,11 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
             EVENT_RECLAIM_KILLED, &fields,
             "Freezing and killing %s of %s in queue %s: %s. Chosen because %s. %s of work is lost.",
             label.text, fields.user, fields.queue, need.text, describe_choice(action), work.text);
+    const bool is_paging = !is_for_pressure(action) && !attempt->is_paged_out &&
+                           attempt->order.suspension.depth == SUSPENSION_IN_SWAP;
     free(attempt->message);
-    attempt->message = text_format("It ran on borrowed capacity, and %s.", need.text);
+    attempt->message = text_format("It ran on borrowed capacity, and %s.%s", need.text,
+                                   is_paging ? " It could not be paged out in time." : "");
     /* The core checks the claim again before it orders the kill, so the warning sets no timer. */
     attempt_order_stop(controller, attempt, reason,
                        action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
@@ -107,20 +117,50 @@ static void call_off_reclaim(struct controller *controller, struct attempt *atte
     job_notify_watches(controller, attempt->job, false);
 }
 
-static void set_suspended(struct controller *controller, struct attempt *attempt,
-                          const struct sched_action *action) {
-    const struct log_fields fields = attempt_log_fields(attempt);
-    if (action->kind == SCHED_SUSPEND)
-        log_event(EVENT_TASK_SUSPENDED, &fields,
-                  "Freezing %s of %s in queue %s: %s. Chosen because %s. No work is lost.",
-                  attempt_label(attempt).text, fields.user, fields.queue,
-                  describe_need(controller, action).text, describe_choice(action));
-    else
-        log_event(EVENT_TASK_RESUMED, &fields, "Thawing %s of %s: there are CPUs for it again.",
-                  attempt_label(attempt).text, fields.user);
-    attempt->task->suspended_by_reclaim = action->kind == SCHED_SUSPEND;
+static void set_suspension(struct controller *controller, struct attempt *attempt,
+                           enum suspension_depth depth) {
+    suspension_set_depth(&attempt->order.suspension, depth, attempt->order.placed, now_monotonic());
+    attempt->task->suspended_by_reclaim = depth != SUSPENSION_NONE;
+    attempt->is_paged_out = false;
     attempt_apply_suspension(controller, attempt);
+    if (attempt->phase == ATTEMPT_RUNNING)
+        save_attempt(controller, attempt);
     save_soon(controller);
+}
+
+static void suspend(struct controller *controller, struct attempt *attempt,
+                    const struct sched_action *action) {
+    const struct log_fields fields = attempt_log_fields(attempt);
+    const struct sentence need = describe_need(controller, action);
+    const bool pages_out = action->kind == SCHED_PAGE_OUT;
+    log_event(EVENT_TASK_SUSPENDED, &fields,
+              "%s %s of %s in queue %s: %s. Chosen because %s. Its %s of work is kept%s.",
+              pages_out ? "Freezing and paging out" : "Freezing", attempt_label(attempt).text,
+              fields.user, fields.queue, need.text, describe_choice(action),
+              time_worked(attempt).text, pages_out ? ", if that is done in time" : "");
+    free(attempt->suspension_cause);
+    attempt->suspension_cause = text_format("It runs on borrowed capacity, and %s.", need.text);
+    set_suspension(controller, attempt, pages_out ? SUSPENSION_IN_SWAP : SUSPENSION_FROZEN);
+}
+
+static void resume(struct controller *controller, struct attempt *attempt) {
+    const struct log_fields fields = attempt_log_fields(attempt);
+    log_event(EVENT_TASK_RESUMED, &fields, "Thawing %s of %s after %s: there is room for it again.",
+              attempt_label(attempt).text, fields.user,
+              format_duration(now_monotonic() - attempt->order.suspension.since).text);
+    set_suspension(controller, attempt, SUSPENSION_NONE);
+}
+
+void reclaim_note_paged_out(struct controller *controller, struct attempt *attempt) {
+    if (attempt->is_paged_out || !attempt->run)
+        return;
+    const struct log_fields fields = attempt_log_fields(attempt);
+    log_event(EVENT_TASK_PAGED_OUT, &fields, "The memory of %s of %s is in swap, which frees %s.",
+              attempt_label(attempt).text, fields.user,
+              format_size(attempt->order.booking.resources.amount[RESOURCE_MEMORY]).text);
+    attempt->is_paged_out = true;
+    sched_run_paged_out(controller->sched, attempt->run);
+    dispatch_soon(controller);
 }
 
 static void set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
@@ -148,8 +188,10 @@ void reclaim_act_on_run(struct controller *controller, const struct sched_action
         stop_victim(controller, attempt, action);
     else if (action->kind == SCHED_PARDON)
         call_off_reclaim(controller, attempt);
-    else if (action->kind == SCHED_SUSPEND || action->kind == SCHED_RESUME)
-        set_suspended(controller, attempt, action);
+    else if (action->kind == SCHED_SUSPEND || action->kind == SCHED_PAGE_OUT)
+        suspend(controller, attempt, action);
+    else if (action->kind == SCHED_RESUME)
+        resume(controller, attempt);
     else if (action->kind == SCHED_OBSERVE)
         observe(controller, attempt, action);
     else

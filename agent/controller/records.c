@@ -89,6 +89,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
     const bool has_ended = attempt->phase == ATTEMPT_ENDED;
     const struct attempt_outcome outcome =
         has_ended ? attempt->outcome : attempt_blank_outcome(END_NONE, NULL);
+    const struct suspension *suspension = &attempt->order.suspension;
     *ret_row = (struct attempt_row){
         .job = attempt->order.id.job,
         .task = attempt->order.id.task,
@@ -107,6 +108,13 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .message = outcome.message,
         .time_limit = attempt->order.time_limit == USEC_NEVER ? 0 : attempt->order.time_limit,
         .no_preempt = attempt->no_preempt,
+        .n_suspensions = suspension->count,
+        .suspended_time = suspension->earlier,
+        .suspended_since = suspension->depth == SUSPENSION_NONE
+                               ? ROW_NULL
+                               : now_realtime() - (now_monotonic() - suspension->since),
+        .kept_time = suspension->kept,
+        .unbooked_kib_seconds = attempt->unbooked_kib_seconds,
     };
     usage_to_row(&outcome.usage, ret_row);
     return resources_to_row(controller_resource_names(controller),

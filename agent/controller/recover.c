@@ -137,6 +137,15 @@ static int load_attempt(struct controller *controller, const void *data) {
     attempt->deadline_margin = row->deadline_margin;
     attempt->order.booking.borrowed = row->borrowed != 0;
     job->n_borrowed += attempt->order.booking.borrowed;
+    attempt->unbooked_kib_seconds = MAX(row->unbooked_kib_seconds, 0);
+    /* Its order replaces this, unless the attempt is lost. */
+    attempt->order.suspension = (struct suspension){
+        .depth = row->suspended_since == ROW_NULL ? SUSPENSION_NONE : SUSPENSION_FROZEN,
+        .count = (uint32_t)MAX(row->n_suspensions, 0),
+        .since = now_monotonic() - (now_realtime() - MAX(row->suspended_since, 0)),
+        .earlier = MAX(row->suspended_time, 0),
+        .kept = MAX(row->kept_time, 0),
+    };
     if (row->time_limit != ROW_NULL) {
         attempt->order.time_limit = row->time_limit == 0 ? USEC_NEVER : row->time_limit;
         attempt->no_preempt = row->no_preempt != 0;
@@ -226,6 +235,7 @@ void recovery_free(struct recovery *recovery) {
 
 static int book(struct controller *controller, struct attempt *attempt, usec_t kill_at) {
     const struct task *task = attempt->task;
+    const struct suspension *suspension = &attempt->order.suspension;
     const bool awaits_kill = attempt->stopping == END_RECLAIMED && kill_at == USEC_NEVER;
     const struct sched_run_state state = {
         .node = attempt->host->scheduled,
@@ -235,6 +245,10 @@ static int book(struct controller *controller, struct attempt *attempt, usec_t k
         .started = attempt->order.placed,
         .borrowed = attempt->order.booking.borrowed,
         .suspended = task->suspended_by_reclaim,
+        .paging = suspension->depth == SUSPENSION_IN_SWAP,
+        .paged_out = attempt->is_paged_out,
+        .suspended_for = suspension->earlier,
+        .suspended_at = suspension->since,
         .warned = awaits_kill,
         .terms = &(struct sched_run_terms){attempt->queue, attempt->order.time_limit,
                                            attempt->no_preempt},
@@ -268,6 +282,16 @@ static int make_unsaved_attempt(struct controller *controller, struct job *job, 
     return r;
 }
 
+/* The order is the truth, since the disk is written later. That of an earlier release says only
+ * that the task is frozen. */
+static void recover_suspension(struct attempt *attempt, const struct report *report) {
+    struct order *order = &attempt->order;
+    if (order->suspension.count == 0 && order->frozen && attempt->task->suspended_by_reclaim)
+        suspension_set_depth(&order->suspension, SUSPENSION_FROZEN, order->placed, now_monotonic());
+    attempt->task->suspended_by_reclaim = order->suspension.depth != SUSPENSION_NONE;
+    attempt->is_paged_out = attempt_is_reported_paged_out(attempt, report);
+}
+
 int recover_found(struct controller *controller, struct host *host, const struct order *order,
                   const struct report *report) {
     assert(!controller->has_recovered);
@@ -294,6 +318,7 @@ int recover_found(struct controller *controller, struct host *host, const struct
      * another try, which has the real ones. */
     attempt->findings =
         (struct findings){.were_made = true, .has_output = true, .has_command = true};
+    recover_suspension(attempt, report);
     const bool node_stops_it = report->stopping != END_NONE;
     attempt->stopping = node_stops_it ? report->stopping : order->stop.reason;
     if (report->pid != 0)
@@ -316,6 +341,9 @@ static void settle_attempt(struct controller *controller, struct attempt *attemp
         attempt_order_stop(controller, attempt, END_CANCELLED, usec_add(now_monotonic(), grace));
     }
     attempt_apply_suspension(controller, attempt);
+    if (attempt->phase == ATTEMPT_RUNNING &&
+        (attempt->order.is_elastic || attempt->order.suspension.count > 0))
+        save_attempt(controller, attempt);
 }
 
 static void restore_claim(struct controller *controller, const struct stored_claim *claim) {

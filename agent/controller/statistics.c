@@ -56,6 +56,13 @@ void statistics_count_met_claim(struct statistics *statistics, const char *path,
         histogram_add(&queue->reclaim_latency, latency);
 }
 
+void statistics_count_work(struct statistics *statistics, const char *path, bool is_lost,
+                           usec_t cpu_time) {
+    struct queue_statistics *queue = get_queue(statistics, path);
+    if (queue)
+        *(is_lost ? &queue->lost_cpu_time : &queue->kept_cpu_time) += cpu_time;
+}
+
 void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside) {
     struct queue_statistics *queue = get_queue(statistics, path);
     if (!queue)

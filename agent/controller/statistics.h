@@ -19,6 +19,8 @@ struct histogram {
 struct queue_statistics {
     struct hash_link by_path;
     struct histogram reclaim_latency; /* from a claim's opening to its task's placement */
+    usec_t lost_cpu_time;             /* as booked by attempts that were reclaimed */
+    usec_t kept_cpu_time;             /* by the others, before their last suspension */
     uint64_t n_missed_deadlines;
     uint64_t n_missed_for_outside; /* a part of those */
     usec_t last_miss;              /* monotonic */
@@ -45,6 +47,8 @@ void histogram_add(struct histogram *histogram, usec_t duration);
 const struct queue_statistics *statistics_find_queue(const struct statistics *statistics,
                                                      const char *path);
 void statistics_count_met_claim(struct statistics *statistics, const char *path, usec_t latency);
+void statistics_count_work(struct statistics *statistics, const char *path, bool is_lost,
+                           usec_t cpu_time);
 void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside);
 
 /* To be called on the loop's thread after each iteration. It needs no timer of its own. */

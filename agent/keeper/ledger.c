@@ -100,6 +100,7 @@ int ledger_write(struct ledger *ledger, const struct order *order,
     ledger->grace = order->grace;
     ledger->time_limit_at = usec_add(ledger->started, order->time_limit);
     ledger->usage = usage_unknown;
+    ledger->is_elastic = order->is_elastic;
     return write_booking(ledger, &order->booking, names, device_files);
 }
 
@@ -130,6 +131,23 @@ struct attempt_booking ledger_booking(const struct ledger *ledger,
     return booking;
 }
 
+bool ledger_is_paged_out(const struct ledger *ledger) {
+    return ledger->suspension.depth == SUSPENSION_IN_SWAP &&
+           ledger->paged_out_in == ledger->suspension.count;
+}
+
+int64_t ledger_booked_memory(const struct ledger *ledger) {
+    return ledger->phase == PHASE_LIVE && !ledger_is_paged_out(ledger) ? ledger->memory_bytes : 0;
+}
+
+void ledger_set_suspension(struct ledger *ledger, const struct suspension *suspension) {
+    struct suspension figures = *suspension;
+    figures.depth = ledger->suspension.depth;
+    ledger->suspension = figures;
+    atomic_signal_fence(memory_order_seq_cst);
+    ledger->suspension.depth = suspension->depth;
+}
+
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now) {
     if (frozen == ledger->frozen)
         return;
@@ -142,7 +160,12 @@ void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now) {
 
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now) {
-    ledger_set_frozen(ledger, false, now);
+    if (ledger_is_paged_out(ledger)) {
+        signal = 0;
+        kill_at = 0;
+    } else {
+        ledger_set_frozen(ledger, false, now);
+    }
     if (ledger->stopping == END_NONE || (reason == END_CANCELLED && ledger->stopping != reason))
         ledger->cause_bytes = 0;
     if (ledger->stopping == END_NONE) {

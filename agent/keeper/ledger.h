@@ -73,6 +73,10 @@ struct ledger {
     _Atomic usec_t outlasted_realtime;
     _Atomic int32_t sent_warning; /* the signal, once the first round of a stop's warning is out */
     _Atomic int32_t oom_score;    /* the last that it was given; 0 once no process has one */
+
+    struct suspension suspension;
+    _Atomic uint32_t paged_out_in; /* as in struct report */
+    bool is_elastic;
 };
 
 _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");
@@ -99,8 +103,14 @@ struct attempt_booking ledger_booking(const struct ledger *ledger,
                                       const struct resource_names *names,
                                       char **const device_files[RESOURCE_MAX]);
 
+bool ledger_is_paged_out(const struct ledger *ledger);
+/* The memory that is booked for it now. */
+int64_t ledger_booked_memory(const struct ledger *ledger);
+
 /* These only record what is wanted. The node or the keeper acts on it. */
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
+void ledger_set_suspension(struct ledger *ledger, const struct suspension *suspension);
+/* A task that is paged out is killed at once, since it has no memory to heed a warning in. */
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now);
 /* Records a sentence on why it is being stopped, as much of it as fits, unless there is one. */

@@ -5,6 +5,7 @@ enum {
     POSITION_PRESSURE = CGROUP_ABILITY_COUNT,
     POSITION_ACCOUNTING,
     POSITION_OUTSIDE,
+    POSITION_PAGE_OUT,
     POSITION_GPUS, /* from here on, only those that have advice */
 };
 
@@ -43,6 +44,11 @@ static struct node_ability from_outside(const struct node *node) {
     return ability;
 }
 
+static struct node_ability from_swap(struct node *node) {
+    const char *advice = swap_advice(node);
+    return from_monitor("page-out", advice ? NULL : "memory.reclaim", advice);
+}
+
 static bool get_gpu_ability(const struct node *node, size_t position,
                             struct node_ability *ret_ability) {
     const struct node_ability abilities[] = {
@@ -57,7 +63,7 @@ static bool get_gpu_ability(const struct node *node, size_t position,
     return false;
 }
 
-bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability) {
+bool node_get_ability(struct node *node, size_t position, struct node_ability *ret_ability) {
     if (position < CGROUP_ABILITY_COUNT)
         *ret_ability = from_cgroups(node, (enum cgroup_ability_id)position);
     else if (position == POSITION_PRESSURE)
@@ -68,6 +74,8 @@ bool node_get_ability(const struct node *node, size_t position, struct node_abil
                                     taskstats_advice(node->taskstats));
     else if (position == POSITION_OUTSIDE)
         *ret_ability = from_outside(node);
+    else if (position == POSITION_PAGE_OUT)
+        *ret_ability = from_swap(node);
     else
         return get_gpu_ability(node, position - POSITION_GPUS, ret_ability);
     return true;

@@ -149,12 +149,24 @@ static void follow_freezing(struct execution *execution, usec_t now) {
         execution->freeze_done = is_done(execution, r, &wait, now);
     } else if (!must_be_frozen(execution) && ledger->needs_thaw) {
         CRASH_POINT("node-thaw-recorded");
-        const int r = cgroup_task_thaw(execution->cgroup);
+        int r = cgroup_task_close_swap(execution->cgroup);
+        if (r >= 0 || r == -ENOENT)
+            r = cgroup_task_thaw(execution->cgroup);
         report_fault(execution, r, "thaw");
         execution->freeze_done = false;
         ledger->needs_thaw = r < 0;
         if (r < 0)
             step_again_at(execution, now + FAULT_RETRY_USEC);
+    }
+}
+
+static void follow_page_out(struct execution *execution, usec_t now) {
+    if (!page_out_is_wanted(execution)) {
+        page_out_call_off(execution);
+    } else if (execution->freeze_done) {
+        report_fault(execution, page_out_follow(execution, now), "page out");
+        if (!execution->page_out)
+            step_again_at(execution, execution->next_page_out);
     }
 }
 
@@ -190,9 +202,11 @@ usec_t execution_follow_warning(struct execution *execution, usec_t now) {
  * cgroup: freezing it could hang the keeper, and a signal to the cgroup could miss it. */
 static void act_on_ledger(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
+    step_again_at(execution, growth_follow(execution, now));
     step_again_at(execution, precedence_follow(execution, now));
     if (execution->record->contained) {
         follow_freezing(execution, now);
+        follow_page_out(execution, now);
         send_signals(execution);
         step_again_at(execution, execution_follow_warning(execution, now));
     } else if (must_be_frozen(execution) || ledger->group_signals != 0 ||
@@ -215,6 +229,7 @@ static void watch_for_stuck(struct execution *execution, usec_t now) {
 static bool kill_all(struct execution *execution, usec_t now) {
     if (execution->killed_since == 0)
         execution->killed_since = now;
+    page_out_call_off(execution);
     struct cgroup_wait wait;
     CRASH_POINT("node-kill-due");
     const int r = cgroup_task_kill(execution->cgroup, &wait);
@@ -274,7 +289,7 @@ static void settle(struct execution *execution) {
     execution->record->fenced_name[0] = '\0';
     outcome_settle(execution);
     CRASH_POINT("node-finish-settled");
-    if (execution->cgroup)
+    if (execution->cgroup && !page_out_take_cgroup(execution))
         leftover_cgroups_dispose(execution->node->leftover_cgroups, ledger_queue(execution->ledger),
                                  attempt_name(execution->ledger->id).text,
                                  execution_detach_cgroup(execution));

@@ -47,6 +47,21 @@ static void set_frozen(struct execution *execution, bool frozen) {
     execution_wake(execution);
 }
 
+/* The swap of a task that is thawed stays taken until the task has touched those pages. */
+static void set_suspension(struct execution *execution, const struct suspension *suspension) {
+    const struct suspension before = execution->ledger->suspension;
+    if (execution->ledger->stopping != END_NONE ||
+        (before.depth == suspension->depth && before.count == suspension->count))
+        return;
+    ledger_set_suspension(execution->ledger, suspension);
+    CRASH_POINT("node-suspension-recorded");
+    if (before.depth == SUSPENSION_IN_SWAP) {
+        swap_review_soon(execution->node);
+        shares_refresh(execution->node->shares);
+    }
+    execution_wake(execution);
+}
+
 /* For the process group of its first process, as from a terminal; for all once that has ended. */
 static void queue_signal(struct execution *execution, int signal) {
     if (signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
@@ -77,10 +92,12 @@ int node_apply(struct node *node, const struct order *order) {
     }
     if (!execution_is_live(execution))
         return 0;
+    growth_take_booking(execution, &order->booking.resources);
     if (order->stop.reason != END_NONE) {
         stop(execution, &order->stop);
     } else {
         pardon(execution);
+        set_suspension(execution, &order->suspension);
         set_frozen(execution, order->frozen);
     }
     take_signals(execution, &order->signals);

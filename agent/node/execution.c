@@ -76,6 +76,7 @@ void execution_attach_cgroup(struct execution *execution, struct cgroup_task *cg
 struct cgroup_task *execution_detach_cgroup(struct execution *execution) {
     execution->cgroup_source = sd_event_source_disable_unref(execution->cgroup_source);
     execution->oom_source = sd_event_source_disable_unref(execution->oom_source);
+    growth_clear(&execution->growth);
     taskstats_account_free(MOVE(execution->account));
     list_remove(&execution->polled_link);
     process_set_clear(&execution->processes);
@@ -147,8 +148,10 @@ struct order execution_order(const struct execution *execution) {
         .grace = ledger->grace,
         .warn_signal = ledger->warn_signal,
         .is_fenced = execution->record->fenced_name[0] != '\0',
+        .is_elastic = ledger->is_elastic,
         .booking = execution_booking(execution),
         .frozen = ledger->frozen,
+        .suspension = ledger->suspension,
         .stop = {.reason = reason, .kill_at = reason != END_NONE ? ledger->kill_at : USEC_NEVER},
     };
 }
@@ -164,6 +167,8 @@ struct report execution_report(const struct execution *execution) {
         .started_realtime = ledger->started_realtime,
         .stopping = stopping == END_RECLAIMED ? END_NONE : stopping,
         .kill_at = stopping != END_NONE ? ledger->kill_at : USEC_NEVER,
+        .paged_out_in = ledger->paged_out_in,
+        .needed_memory_bytes = execution->growth.needed_bytes,
         .is_stuck = execution->stuck,
     };
 }

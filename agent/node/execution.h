@@ -36,6 +36,17 @@ struct precedence {
     usec_t next_pass; /* 0 until this agent has looked */
 };
 
+/* What is known of an elastic task's need, and what was done about it. */
+struct growth {
+    int64_t limit_bytes;  /* the booking that the kernel has; 0 until this agent has written it */
+    int64_t needed_bytes; /* as in struct report */
+    int64_t asked_with_bytes; /* the booking at the last report, and its moment */
+    usec_t asked;
+    usec_t next_check;
+    bool is_waiting_for_event;
+    sd_event_source *source;
+};
+
 struct execution {
     struct node *node;
     struct record *record;
@@ -63,6 +74,9 @@ struct execution {
     bool reported;
 
     struct precedence precedence;
+    struct growth growth;
+    struct page_out *page_out; /* the pass that is under way, or NULL */
+    usec_t next_page_out;
     struct warning warning;
     struct activity_watch lingering;
     enum activity_verdict lingering_verdict;

@@ -29,10 +29,10 @@ void fault_note_shortage(struct node *node, int error) {
 }
 
 static int probe(struct node *node, const char *queue) {
-    const struct attempt_booking booking = {.queue = queue,
-                                            .resources.amount = {[RESOURCE_CPUS] = MILLI}};
+    const struct order order = {
+        .id = probe_id, .booking = {.queue = queue, .resources.amount = {[RESOURCE_CPUS] = MILLI}}};
     AUTO(cgroup_task_free) struct cgroup_task *cgroup = NULL;
-    const int r = start_make_cgroup(node, probe_id, &booking, &cgroup);
+    const int r = start_make_cgroup(node, &order, &cgroup);
     return r < 0 ? r : cgroup_task_remove(cgroup);
 }
 

@@ -25,6 +25,14 @@ struct fault {
     sd_event_source *retest_timer;
 };
 
+struct swap {
+    int list_fd; /* /proc/swaps, which has an event for each swapon and swapoff */
+    sd_event_source *list_source;
+    sd_event_source *timer;
+    bool has_any;
+    char advice[512];
+};
+
 struct node {
     sd_event *event;
     const struct config *config;
@@ -58,6 +66,8 @@ struct node {
 
     struct shares *shares;
     struct poller *poller;
+    struct swap swap;
+    struct worker *page_out_worker;
     struct outside *outside;
     struct leftover_cgroups *leftover_cgroups;
     struct pressure_watch *pressure;
@@ -111,8 +121,8 @@ int start_attempt(struct node *node, const struct order *order);
 void start_send_waiting(struct node *node);
 /* Has all that were sent and not answered sent again. */
 void start_resend(struct node *node);
-int start_make_cgroup(struct node *node, struct attempt_id id,
-                      const struct attempt_booking *booking, struct cgroup_task **ret_cgroup);
+int start_make_cgroup(struct node *node, const struct order *order,
+                      struct cgroup_task **ret_cgroup);
 void start_request_free(struct start_request *request);
 
 /* environment.c */
@@ -181,7 +191,10 @@ int shares_new(struct node *node, struct shares **ret_shares);
 void shares_free(struct shares *shares);
 /* Has the settings written soon. */
 void shares_refresh(struct shares *shares);
-/* A booking has ended. Does the same, if bookings kept a setting above its wanted value. */
+/* Does so before it returns, as far as that does not block. */
+void shares_write_now(struct shares *shares);
+/* A booking has ended. Has the settings written soon, if bookings kept a setting above its wanted
+ * value. */
 void shares_on_release(struct shares *shares);
 /* Waits until no thread uses the tree, and forgets what was written to it. */
 void shares_leave_tree(struct shares *shares);
@@ -196,6 +209,43 @@ int precedence_score(const struct node *node, bool borrowed);
 /* Gives its processes that score. Returns when to call it again. */
 usec_t precedence_follow(struct execution *execution, usec_t now);
 booked_memory_t precedence_booked_memory;
+
+/* growth.c: elastic memory */
+
+/* Returns when to call it again. */
+usec_t growth_follow(struct execution *execution, usec_t now);
+/* Takes a measurement. It may call back. */
+void growth_note_need(struct execution *execution, int64_t needed_bytes);
+/* Does nothing unless the booking has grown. */
+void growth_take_booking(struct execution *execution, const struct resources *booking);
+void growth_clear(struct growth *growth);
+
+/* swap.c: the swap that tasks can be paged out to */
+
+/* Needs the cgroup tree. */
+int swap_watch(struct node *node);
+void swap_clear(struct swap *swap);
+/* Calls back if the status has changed. */
+void swap_review(struct node *node);
+void swap_review_soon(const struct node *node);
+/* For when a task starts. An idle node is not woken for this. */
+void swap_review_later(const struct node *node);
+/* NULL if tasks can be paged out. The text lasts until the next call. */
+const char *swap_advice(struct node *node);
+
+/* page-out.c */
+
+bool page_out_is_wanted(const struct execution *execution);
+/* For such an attempt, once it is frozen. Call it again at `next_page_out`, unless a pass is under
+ * way. */
+int page_out_follow(struct execution *execution, usec_t now);
+void page_out_call_off(struct execution *execution);
+/* For an attempt that has ended. True if a pass is under way, which then disposes of the cgroup. */
+bool page_out_take_cgroup(struct execution *execution);
+/* What the tasks that are paged out still have in memory. */
+int64_t page_out_residue_bytes(const struct node *node);
+/* Waits until no thread uses the tree. */
+void page_out_leave_tree(struct node *node);
 
 /* poller.c: the limits that no kernel enforces */
 

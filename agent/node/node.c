@@ -84,6 +84,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
         timer_arm(node->tree_timer, now_monotonic() + TREE_RETRY_USEC);
         return 0;
     }
+    page_out_leave_tree(node);
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         cgroup_task_free(execution_detach_cgroup(execution));
     leftover_cgroups_leave_tree(node->leftover_cgroups);
@@ -92,6 +93,7 @@ static int on_tree_stale(UNUSED sd_event_source *source, UNUSED uint64_t due, vo
     node->tree = MOVE(tree);
     node->tree_is_stale = false;
     status_follow_tree(node);
+    swap_review_soon(node);
     fault_set(node, "", 0);
     leftover_cgroups_sweep(node->leftover_cgroups);
     shares_refresh(node->shares);
@@ -220,6 +222,7 @@ int node_new(sd_event *event, const char *state_directory, const struct config *
                           .userdata = userdata,
                           .state_fd = -1,
                           .proc_fd = -1,
+                          .swap.list_fd = -1,
                           .is_private = !config_is_service()};
     list_init(&node->awake);
     list_init(&node->unsent);
@@ -234,6 +237,9 @@ int node_new(sd_event *event, const char *state_directory, const struct config *
         r = open_tree(node, &node->tree);
     if (r < 0)
         return r;
+    r = swap_watch(node);
+    if (r < 0)
+        return log_errno(r, "Cannot watch the swap");
     r = status_watch_outside(node);
     if (r < 0)
         return log_errno(r, "Cannot count what runs outside capsched");
@@ -252,6 +258,8 @@ void node_free(struct node *node) {
     if (!node)
         return;
     const bool is_last = node->is_private && !has_processes(node);
+    page_out_leave_tree(node);
+    swap_clear(&node->swap);
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
         execution_free(execution);
     hash_clear(&node->executions);
@@ -307,6 +315,7 @@ int node_recover(struct node *node) {
             return r;
     }
     node->recovered = true;
+    swap_review_soon(node);
     leftover_cgroups_sweep(node->leftover_cgroups);
     shares_refresh(node->shares);
     return 0;
@@ -317,6 +326,7 @@ void node_set_config(struct node *node, const struct config *config) {
     status_set_capacity(node);
     outside_set_config(node->outside, config);
     status_take_outside(node);
+    swap_review_soon(node);
     wake_all(node); /* their OOM scores depend on it */
     pressure_watch_set_reserve(node->pressure, config->node.reserved_memory_bytes);
     shares_refresh(node->shares);

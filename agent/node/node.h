@@ -20,7 +20,8 @@ struct node_events {
     /* Only from node_recover(): an attempt on record, and its order as the record has it. If it has
      * ended, a later report says so. */
     void (*found)(void *userdata, const struct order *order, const struct report *report);
-    /* An attempt has started, is being stopped by the node itself, is stuck, or has ended. */
+    /* An attempt has started, is being stopped by the node itself, is paged out, needs more
+     * memory, is stuck, or has ended. */
     void (*report)(void *userdata, const struct report *report);
     /* node_get_status() has changed. A fault comes before the report that it explains. */
     void (*status_changed)(void *userdata);
@@ -89,7 +90,7 @@ enum enforcement {
 struct node_ability {
     /* "containment", "cpu-shares", "cpu-ceiling", "memory-guarantee", "memory-limit",
      * "process-limit", "devices", "memory-pressure", "process-accounting", "outside-use",
-     * "outside-gpus", "other-gpus" */
+     * "page-out", "outside-gpus", "other-gpus" */
     const char *name;
     enum enforcement enforcement;
     const char *mechanism; /* "cpu.weight", "polling /proc"; NULL if there is none */
@@ -97,6 +98,6 @@ struct node_ability {
 };
 
 /* Returns false if there is none at that position. */
-bool node_get_ability(const struct node *node, size_t position, struct node_ability *ret_ability);
+bool node_get_ability(struct node *node, size_t position, struct node_ability *ret_ability);
 /* "v2", "v1", "hybrid" or "none". */
 const char *node_cgroup_layout(const struct node *node);

@@ -4,6 +4,7 @@
 #include "agent/keeper/launch.h"
 #include "agent/node/internal.h"
 #include "agent/node/link.h"
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -71,9 +72,30 @@ static const char *opening(const struct execution *execution) {
     case END_NODE_LOST:
         return ledger_cause(ledger) || execution->record->state == PROCESS_LOST ? NOTE_STOPPED
                                                                                 : NULL;
+    case END_EXITED:
+    case END_SIGNALED:
+        return ledger->suspension.count > 0 ? "" : NULL;
     default:
         return NULL;
     }
+}
+
+/* A suspension is told only at the end, since a line could otherwise come in the middle of one of
+ * the task's own. */
+static const char *describe(const struct execution *execution, struct outcome_message *message) {
+    const struct suspension *suspension = &execution->ledger->suspension;
+    const char *text = outcome_describe(execution, message).message;
+    if (text || suspension->count == 0 || *opening(execution))
+        return text;
+    char times[32] = "once";
+    if (suspension->count > 1)
+        (void)snprintf(times, sizeof(times), "%" PRIu32 " times", suspension->count);
+    (void)snprintf(message->text, sizeof(message->text),
+                   "The task was suspended %s, for %s in all, to give back what it had borrowed. "
+                   "It kept its %s of work.",
+                   times, format_duration(suspension_time(suspension, now_monotonic())).text,
+                   format_duration(suspension->kept).text);
+    return message->text;
 }
 
 bool note_is_owed(const struct execution *execution) {
@@ -87,10 +109,10 @@ static int encode_note(const struct execution *execution, void **ret_data, size_
     const struct ledger *ledger = execution->ledger;
     const void *large = execution->large_note_target;
     struct outcome_message message;
-    return note_encode(execution->record, large ? large : ledger->data + ledger->note_offset,
-                       large ? execution->large_note_target_bytes : ledger->note_bytes,
-                       opening(execution), outcome_describe(execution, &message).message, ret_data,
-                       ret_bytes);
+    return note_encode(
+        execution->record, large ? large : ledger->data + ledger->note_offset,
+        large ? execution->large_note_target_bytes : ledger->note_bytes, opening(execution),
+        opening(execution) ? describe(execution, &message) : NULL, ret_data, ret_bytes);
 }
 
 int note_send(const struct execution *execution) {

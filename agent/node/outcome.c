@@ -204,7 +204,7 @@ static const char *explain(const struct execution *execution, struct outcome_mes
                    ? NULL
                    : say(message, "%.*s", (int)sizeof record->failure, record->failure);
     case END_OUT_OF_MEMORY:
-        return explain_memory(ledger, message);
+        return cause ? say(message, "%s", cause) : explain_memory(ledger, message);
     case END_OVER_VMEM:
         return say(message,
                    "Over its virtual memory limit: the task's processes had mapped %s, and may map "

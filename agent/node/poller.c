@@ -48,7 +48,10 @@ static void enforce_memory_limit(struct execution *execution, struct reading rea
     if (!execution_is_live(execution))
         return;
     raise_peak(&ledger->usage.peak_memory_without_cache_bytes, reading.all_bytes);
-    if (!reading_exceeds(reading, ledger->memory_bytes))
+    const bool is_over = reading_exceeds(reading, ledger->memory_bytes);
+    if (ledger->is_elastic)
+        growth_note_need(execution, is_over ? reading.all_bytes : reading.settled_bytes);
+    if (!is_over || ledger->is_elastic)
         return;
     ledger->memory_verdict = MEMORY_POLLED_LIMIT;
     execution_stop(execution, END_OUT_OF_MEMORY, 0, 0);

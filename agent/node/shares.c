@@ -69,10 +69,9 @@ static int64_t count_bookings(const struct shares *shares) {
     int64_t memory_bytes = leftover_cgroups_memory_bytes(shares->node->leftover_cgroups);
     HASH_FOREACH (struct execution, execution, &shares->node->executions, by_id) {
         const struct ledger *ledger = execution->ledger;
-        if (ledger->phase != PHASE_LIVE)
-            continue;
-        memory_bytes += ledger->memory_bytes;
-        book_with_ancestors(&by_path, ledger);
+        memory_bytes += ledger_booked_memory(ledger);
+        if (ledger->phase == PHASE_LIVE && ledger->suspension.depth == SUSPENSION_NONE)
+            book_with_ancestors(&by_path, ledger);
     }
     hash_clear(&by_path);
     return memory_bytes;
@@ -143,7 +142,8 @@ static void on_memory_limit_lowered(struct work *work, bool abandoned) {
 static void write_memory_limit(struct shares *shares, int64_t booked_bytes) {
     const struct node *node = shares->node;
     const int64_t capacity_bytes = node->config->node.capacity.amount[RESOURCE_MEMORY];
-    const int64_t limit_bytes = MAX(capacity_bytes, booked_bytes);
+    /* What stays of tasks that are paged out must not cost the others what they have booked. */
+    const int64_t limit_bytes = MAX(capacity_bytes, booked_bytes) + page_out_residue_bytes(node);
     shares->is_above_wanted |= limit_bytes > capacity_bytes;
     if (shares->is_lowering || limit_bytes == shares->memory_limit_bytes)
         return;
@@ -172,10 +172,14 @@ static int write_settings(struct shares *shares) {
     return shares->is_known ? write_queues(shares) : 0;
 }
 
-static int on_refresh(UNUSED sd_event_source *source, void *userdata) {
-    const int r = write_settings(userdata);
+void shares_write_now(struct shares *shares) {
+    const int r = write_settings(shares);
     if (r < 0)
         (void)log_errno(r, "Cannot give the queues their shares");
+}
+
+static int on_refresh(UNUSED sd_event_source *source, void *userdata) {
+    shares_write_now(userdata);
     return 0;
 }
 

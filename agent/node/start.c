@@ -116,16 +116,18 @@ static int64_t max_processes(const struct config *config, int64_t cpus_milli) {
     return mul_div(config->max_task_processes, MAX(cpus_milli, MILLI), MILLI);
 }
 
-int start_make_cgroup(struct node *node, struct attempt_id id,
-                      const struct attempt_booking *booking, struct cgroup_task **ret_cgroup) {
+int start_make_cgroup(struct node *node, const struct order *order,
+                      struct cgroup_task **ret_cgroup) {
+    const struct attempt_booking *booking = &order->booking;
     const int64_t cpus_milli = booking->resources.amount[RESOURCE_CPUS];
     struct cgroup_limits limits = {.cpus_milli = cpus_milli,
                                    .memory_bytes = booking->resources.amount[RESOURCE_MEMORY],
+                                   .is_elastic = order->is_elastic,
                                    .max_processes = max_processes(node->config, cpus_milli)};
     int r = devices_find_denied(node, &booking->devices, &limits.denied);
     if (r < 0)
         return r;
-    const struct attempt_name name = attempt_name(id);
+    const struct attempt_name name = attempt_name(order->id);
     leftover_cgroups_drop(node->leftover_cgroups, name.text);
     r = cgroup_task_create(node->tree, booking->queue, name.text, &limits, ret_cgroup);
     free(limits.denied.ranges);
@@ -134,12 +136,13 @@ int start_make_cgroup(struct node *node, struct attempt_id id,
 
 static int give_cgroup(struct execution *execution) {
     struct node *node = execution->node;
-    const struct attempt_booking booking = execution_booking(execution);
+    const struct order order = execution_order(execution);
     struct cgroup_task *cgroup = NULL;
-    const int r = start_make_cgroup(node, execution->ledger->id, &booking, &cgroup);
+    const int r = start_make_cgroup(node, &order, &cgroup);
     if (r < 0)
         return r;
     execution_attach_cgroup(execution, cgroup);
+    execution->growth.limit_bytes = execution->ledger->memory_bytes;
     CRASH_POINT("node-start-cgroup");
     return 0;
 }
@@ -275,6 +278,7 @@ static int record_execution(struct node *node, const struct order *order,
                        attempt_name(order->id).text);
     ledger->phase = PHASE_LIVE;
     outside_note_bookings(node->outside);
+    swap_review_later(node);
     CRASH_POINT("node-start-recorded");
     return 0;
 }
@@ -287,8 +291,7 @@ static bool has_lost_its_memory(const struct node *node, const struct order *ord
         return false;
     booked_bytes += leftover_cgroups_memory_bytes(node->leftover_cgroups);
     HASH_FOREACH (struct execution, execution, &node->executions, by_id)
-        if (execution->ledger->phase == PHASE_LIVE)
-            booked_bytes += execution->ledger->memory_bytes;
+        booked_bytes += ledger_booked_memory(execution->ledger);
     return booked_bytes + order->booking.resources.amount[RESOURCE_MEMORY] >
            node->config->node.capacity.amount[RESOURCE_MEMORY];
 }

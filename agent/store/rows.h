@@ -95,8 +95,13 @@ struct attempt_row {
     int64_t written_bytes;
     int64_t cpu_wait;
     int64_t disk_wait;
-    int64_t time_limit; /* 0 for none; this and the next are ROW_NULL from an earlier release */
+    int64_t time_limit; /* 0 for none; from here on, each is ROW_NULL from an earlier release */
     int64_t no_preempt;
+    int64_t n_suspensions;        /* by reclaims */
+    int64_t suspended_time;       /* in those that are over */
+    int64_t suspended_since;      /* ROW_NULL unless one is not */
+    int64_t kept_time;            /* how long it had run when the last began */
+    int64_t unbooked_kib_seconds; /* what it grew by, times how long it had run by then */
 };
 
 struct claim_row {

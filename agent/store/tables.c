@@ -114,6 +114,11 @@ static const struct column attempt_columns[] = {
     COLUMN(disk_wait),
     COLUMN(time_limit),
     COLUMN(no_preempt),
+    COLUMN(n_suspensions),
+    COLUMN(suspended_time),
+    COLUMN(suspended_since),
+    COLUMN(kept_time),
+    COLUMN(unbooked_kib_seconds),
 };
 #undef ROW
 

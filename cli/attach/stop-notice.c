@@ -41,8 +41,22 @@ static bool has_changed(const struct stop_notice *notice, const char *reason, us
     return !text_equal(reason, notice->reason) || llabs(kill_at - notice->kill_at) > NOTABLE_SHIFT;
 }
 
+static void tell_of_suspension(struct stop_notice *notice, const char *job_id,
+                               const json_t *suspension) {
+    const char *message = member_text(suspension, "message");
+    if (suspension && !notice->is_suspended)
+        show(scratch_format("Job %s is paused, and keeps its work.%s%s It goes on when there is "
+                            "room, and 'capsched cancel %s' ends it.",
+                            job_id, message ? " " : "", or_else(message, ""), job_id));
+    else if (!suspension && notice->is_suspended)
+        show(scratch_format("Job %s goes on.", job_id));
+    notice->is_suspended = suspension != NULL;
+}
+
 void stop_notice_update(struct stop_notice *notice, const char *job_id, const json_t *progress) {
     const json_t *stopping = json_member(progress, "stopping");
+    if (!stopping)
+        tell_of_suspension(notice, job_id, json_member(progress, "suspension"));
     if (!stopping && notice->reason[0]) {
         notice->reason[0] = '\0';
         show(scratch_format("Job %s is spared, and may run on.", job_id));

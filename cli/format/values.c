@@ -182,6 +182,15 @@ double elapsed_seconds(const json_t *job_or_attempt) {
     return MAX(end - member_number(job_or_attempt, "started"), 0);
 }
 
+double worked_seconds(const json_t *attempt) {
+    return MAX(elapsed_seconds(attempt) - member_number(attempt, "suspended_seconds"), 0);
+}
+
+bool was_reclaimed(const json_t *attempt) {
+    return member_equals(attempt, "reason", "reclaimed") ||
+           member_equals(attempt, "reason", "node-pressure");
+}
+
 void print_field(const char *label, const char *value) {
     if (!value)
         return;

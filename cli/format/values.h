@@ -63,6 +63,9 @@ const char *list_with(const char *list, const char *item);
 const char *state_color(const char *state);
 /* From "started" to "ended", or to now. */
 double elapsed_seconds(const json_t *job_or_attempt);
+/* The same without the time for which reclaims had it suspended. */
+double worked_seconds(const json_t *attempt);
+bool was_reclaimed(const json_t *attempt);
 
 /* A line of a label and a value, which wraps to the terminal. Nothing if `value` is NULL. */
 void print_field(const char *label, const char *value);

@@ -38,9 +38,11 @@ static bool read_runtime(const struct history *history, const json_t *task, usec
                                  json_array_get(attempts, json_array_size(attempts) - 1)};
     usec_t started = RUNTIME_UNKNOWN;
     usec_t ended = history->last_moment;
-    if (!member_duration(&last, "started", &started) || !member_duration(&last, "ended", &ended))
+    usec_t suspended = 0;
+    if (!member_duration(&last, "started", &started) || !member_duration(&last, "ended", &ended) ||
+        !member_duration(&last, "suspended_seconds", &suspended))
         return false;
-    *ret = started == RUNTIME_UNKNOWN ? RUNTIME_UNKNOWN : MAX(ended - started, 0);
+    *ret = started == RUNTIME_UNKNOWN ? RUNTIME_UNKNOWN : MAX(ended - started - suspended, 0);
     return true;
 }
 
@@ -95,17 +97,28 @@ static void read_dependencies(const struct workload *workload, const json_t *ids
 static bool read_options(const struct members *members, struct workload_job *job) {
     const struct members array = {members->workload, json_member(members->object, "array")};
     int64_t at_once = 0;
-    bool is_attached = false;
     if (!member_job_options(members, job) || !member_resources(members, "request", &job->request) ||
         !member_duration(members, "time_limit", &job->time_limit) ||
         !member_integer(&array, "at_once", 0, UINT32_MAX, &at_once) ||
-        !member_boolean(members, "attached", &is_attached))
+        !member_boolean(members, "attached", &job->is_attached))
         return false;
     job->at_once = (uint32_t)at_once;
-    if (is_attached && job->on_reclaim == ON_RECLAIM_REQUEUE)
-        job->on_reclaim = ON_RECLAIM_CANCEL;
     read_dependencies(members->workload, json_member(members->object, "after"), job);
     read_dependencies(members->workload, json_member(members->object, "after_any"), job);
+    return true;
+}
+
+/* A replayed task does not grow, so it asks for the most that any of its job's came to have. */
+static bool read_growth(struct workload *workload, const json_t *tasks, struct workload_job *job) {
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        const json_t *attempts = json_member(json_array_get(tasks, i), "attempts");
+        const json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
+        int64_t bytes = 0;
+        if (!member_amount(&(struct members){workload, json_member(last, "resources")}, "memory",
+                           RESOURCE_MEMORY, &bytes))
+            return false;
+        job->request.amount[RESOURCE_MEMORY] = MAX(job->request.amount[RESOURCE_MEMORY], bytes);
+    }
     return true;
 }
 
@@ -133,7 +146,7 @@ static bool read_job(const struct history *history, const struct record *record)
         workload_add_job(workload, record->submitted - history->first_moment, id, user);
     job->n_tasks = n_tasks;
     job->tasks = MOVE(tasks);
-    return read_options(&members, job);
+    return read_options(&members, job) && read_growth(workload, objects, job);
 }
 
 /* A parsed array has no line numbers, so a fault is placed by the job's position in it. */

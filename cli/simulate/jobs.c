@@ -15,6 +15,7 @@ static void admit(const struct player *player, const struct workload_job *source
         .at_once = source->at_once,
         .priority = source->priority,
         .on_reclaim = source->on_reclaim,
+        .saves_work = source->saves_work,
         .no_preempt = source->no_preempt,
         .exclusive = source->exclusive,
     };
@@ -145,6 +146,12 @@ void play_run_pause(struct player *player, struct played_run *run) {
     run->since = USEC_NEVER;
 }
 
+void play_run_suspend(struct player *player, struct played_run *run) {
+    run->job->queue->n_suspensions += run->since != USEC_NEVER;
+    play_run_pause(player, run);
+    run->kept = run->has_run;
+}
+
 void play_run_start(struct player *player, struct played_job *job,
                     const struct sched_action *action) {
     struct sched_run_state state;
@@ -156,6 +163,7 @@ void play_run_start(struct player *player, struct played_job *job,
         .task = state.task,
         .cpus = (double)state.booked.amount[RESOURCE_CPUS] / MILLI,
     };
+    list_init(&run->in_paging);
     sched_run_set_userdata(run->core, run);
     list_append(&job->runs, &run->in_job);
     play_run_proceed(player, run);
@@ -173,6 +181,8 @@ static double run_free(struct player *player, struct played_run *run) {
     play_run_pause(player, run);
     const double cpu_seconds = run->cpus * (double)run->has_run / USEC_PER_SEC;
     run->job->queue->cpu_seconds += cpu_seconds;
+    run->job->queue->kept_cpu_seconds += run->cpus * (double)run->kept / USEC_PER_SEC;
+    play_page_out_drop(player, run);
     sched_run_end(player->sched, run->core);
     list_remove(&run->in_job);
     free(run);
@@ -182,8 +192,8 @@ static double run_free(struct player *player, struct played_run *run) {
 /* A workload has no exit codes and no retries. */
 static void end_attempt(struct player *player, struct played_job *job, uint32_t task,
                         enum end_reason reason) {
-    const struct requeue_terms terms = {.is_requeueable =
-                                            may_requeue(job->source->on_reclaim, false)};
+    const struct requeue_terms terms = {
+        .is_requeueable = may_requeue(job->source->on_reclaim, job->source->is_attached)};
     const enum job_state state =
         task_state_after(&terms, &(struct attempt_end){.reason = reason}).state;
     if (state == JOB_WAITING) {
@@ -219,6 +229,7 @@ void play_run_evict(struct player *player, struct played_run *run,
     event_add_claimant(event, claimant);
     event_print(event);
     job->queue->n_evictions++;
+    run->kept = 0;
     job->queue->lost_cpu_seconds += run_free(player, run);
     end_attempt(player, job, task, END_RECLAIMED);
 }

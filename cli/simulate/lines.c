@@ -14,9 +14,14 @@ static bool read_amounts(const struct members *members, struct resources *ret) {
 }
 
 static bool read_node(const struct members *members, usec_t at, const char *name) {
-    struct resources *capacity = &workload_add_node(members->workload, at, name)->capacity;
-    if (!read_amounts(members, capacity))
+    struct workload_node *node = workload_add_node(members->workload, at, name);
+    struct resources *capacity = &node->capacity;
+    if (!read_amounts(members, capacity) ||
+        !member_amount(members, "swap", RESOURCE_MEMORY, &node->swap_bytes) ||
+        !member_amount(members, "swap_speed", RESOURCE_MEMORY, &node->swap_bytes_per_sec))
         return false;
+    if (node->swap_bytes_per_sec == 0)
+        return workload_fail(members->workload, "swap_speed must be more than 0");
     return (capacity->amount[RESOURCE_CPUS] > 0 && capacity->amount[RESOURCE_MEMORY] > 0) ||
            workload_fail(members->workload,
                          "a node needs cpus and mem, as in \"cpus\":4,\"mem\":\"4G\"");
@@ -123,12 +128,12 @@ static const struct line_kind {
     bool (*read)(const struct members *members, usec_t at, const char *name);
 } line_kinds[] = {
     {KEYS("submit", "queue", "user", "groups", "tasks", "at_once", "cpus", "mem", "vmem",
-          "resources", "runtime", "time", "priority", "no_preempt", "on_reclaim", "exclusive",
-          "after", "after_any"),
+          "resources", "runtime", "time", "priority", "no_preempt", "on_reclaim", "saves_work",
+          "exclusive", "after", "after_any"),
      read_submit},
     {KEYS("outside", "unit", "queue", "groups", "node", "runtime", "cpus", "mem", "gpus"),
      read_outside},
-    {KEYS("node", "cpus", "mem", "vmem", "resources"), read_node},
+    {KEYS("node", "cpus", "mem", "vmem", "resources", "swap", "swap_speed"), read_node},
     {KEYS("finish"), read_ending},
     {KEYS("cancel"), read_ending},
 };

@@ -106,17 +106,18 @@ bool member_name(const struct members *members, const char *key, const char **re
 
 bool member_job_options(const struct members *members, struct workload_job *job) {
     const char *queue = NULL;
-    const char *on_reclaim = on_reclaim_names[ON_RECLAIM_REQUEUE];
+    const char *on_reclaim = on_reclaim_names[ON_RECLAIM_AUTO];
     int64_t priority = 0;
     if (!member_name(members, "queue", &queue) ||
         !member_name(members, "on_reclaim", &on_reclaim) ||
         !member_integer(members, "priority", INT32_MIN, INT32_MAX, &priority) ||
+        !member_boolean(members, "saves_work", &job->saves_work) ||
         !member_boolean(members, "no_preempt", &job->no_preempt) ||
         !member_boolean(members, "exclusive", &job->exclusive))
         return false;
     const int manner = WORD_FIND(on_reclaim_names, on_reclaim);
     if (manner < 0)
-        return refuse(members, "on_reclaim", "is not requeue, cancel or suspend");
+        return refuse(members, "on_reclaim", "is not auto, requeue, cancel or suspend");
     job->queue = queue ? must(strdup(queue)) : NULL;
     job->on_reclaim = manner;
     job->priority = (int32_t)priority;

@@ -137,7 +137,7 @@ static device_mask_t choose_gpus(const struct player *player, const struct playe
 }
 
 void play_use_start(struct player *player, struct played_use *use) {
-    use->node = play_find_node(player, use->node_name);
+    use->node = play_find_node(player, use->node_name)->core;
     use->gpus = use->source->n_gpus > 0 ? choose_gpus(player, use) : 0;
     use->started = player->now;
     use->is_running = true;

@@ -1,5 +1,6 @@
 /* Private to cli/simulate/. replay.c has the clock and the core's actions, jobs.c submits, runs and
- * ends jobs, outside.c does so for outside use, and events.c has what --events prints. */
+ * ends jobs, outside.c does so for outside use, swap.c pages tasks out, and events.c has what
+ * --events prints. */
 #pragma once
 
 #include "base/json.h"
@@ -36,6 +37,15 @@ struct played_run {
     usec_t has_run; /* before `since` */
     usec_t since;   /* USEC_NEVER while suspended */
     usec_t ends;
+    usec_t kept; /* what it had run when it was last suspended */
+    struct list in_paging;
+};
+
+struct played_node {
+    struct sched_node *core;
+    int64_t swap_bytes_per_sec;
+    struct list paging; /* of runs; the first is being written */
+    usec_t first_paged_out_at;
 };
 
 struct played_use {
@@ -59,7 +69,8 @@ struct player {
     usec_t now;
     json_t *queue_positions; /* by path */
     json_t *node_positions;  /* by name */
-    struct sched_node **nodes;
+    struct played_node *nodes;
+    size_t n_paging;
     int64_t cpus_milli;
     struct played_job *jobs; /* as the workload has them */
     job_id_t last_id;
@@ -72,7 +83,7 @@ struct player {
 
 /* replay.c. The first two give NULL if there is none. */
 struct queue_summary *play_find_queue(const struct player *player, const char *path);
-struct sched_node *play_find_node(const struct player *player, const char *name);
+struct played_node *play_find_node(const struct player *player, const char *name);
 /* Whether a node with this many GPUs has them as devices. */
 bool play_is_devices(int64_t gpus_milli);
 
@@ -89,6 +100,14 @@ void play_uses_warn(struct player *player);
 bool play_uses_reclaim_one(struct player *player);
 usec_t play_uses_next_reclaim(const struct player *player);
 
+/* swap.c */
+void play_page_out_begin(struct player *player, struct played_run *run);
+/* Harmless if the run is not being paged out. */
+void play_page_out_drop(struct player *player, struct played_run *run);
+/* Tells the core of those that are done. */
+void play_page_outs_finish(struct player *player);
+usec_t play_page_outs_next(const struct player *player);
+
 /* jobs.c */
 void play_job_submit(struct player *player, struct played_job *job);
 void play_job_finish_oldest(struct player *player, struct played_job *job);
@@ -101,6 +120,7 @@ void play_job_abandon(struct player *player, struct played_job *job);
 void play_run_start(struct player *player, struct played_job *job,
                     const struct sched_action *action);
 void play_run_pause(struct player *player, struct played_run *run);
+void play_run_suspend(struct player *player, struct played_run *run);
 void play_run_proceed(struct player *player, struct played_run *run);
 /* Ends a run that has reached its runtime or its time limit. */
 void play_run_expire(struct player *player, struct played_run *run);

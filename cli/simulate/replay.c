@@ -9,36 +9,41 @@ struct queue_summary *play_find_queue(const struct player *player, const char *p
     return position ? &player->summary->queues[json_integer_value(position)] : NULL;
 }
 
-struct sched_node *play_find_node(const struct player *player, const char *name) {
+struct played_node *play_find_node(const struct player *player, const char *name) {
     const json_t *position = json_object_get(player->node_positions, name);
-    return position ? player->nodes[json_integer_value(position)] : NULL;
+    return position ? &player->nodes[json_integer_value(position)] : NULL;
 }
 
 bool play_is_devices(int64_t gpus_milli) {
     return gpus_milli % MILLI == 0 && gpus_milli <= DEVICES_MAX * MILLI;
 }
 
-static void put_node(struct player *player, const struct sched_node_spec *spec) {
-    struct sched_node *node = play_find_node(player, spec->name);
+static void put_node(struct player *player, const struct sched_node_spec *spec, int64_t swap_bytes,
+                     int64_t swap_bytes_per_sec) {
+    struct played_node *node = play_find_node(player, spec->name);
     struct sched_node_report before = {0};
-    if (node)
-        sched_report_node(node, &before);
+    if (node) {
+        sched_report_node(node->core, &before);
+    } else {
+        const size_t position = json_object_size(player->node_positions);
+        (void)json_object_set_new_nocheck(player->node_positions, spec->name,
+                                          json_integer((json_int_t)position));
+        node = &player->nodes[position];
+        list_init(&node->paging);
+    }
     player->cpus_milli +=
         spec->capacity.amount[RESOURCE_CPUS] - before.capacity.amount[RESOURCE_CPUS];
-    must_succeed(sched_node_put(player->sched, spec, &node));
-    if (before.name)
-        return;
-    const size_t position = json_object_size(player->node_positions);
-    player->nodes[position] = node;
-    (void)json_object_set_new_nocheck(player->node_positions, spec->name,
-                                      json_integer((json_int_t)position));
+    must_succeed(sched_node_put(player->sched, spec, &node->core));
+    sched_node_set_swap(player->sched, node->core, swap_bytes);
+    node->swap_bytes_per_sec = swap_bytes_per_sec;
 }
 
 static void put_configured_node(struct player *player, const struct node_config *node) {
     struct sched_node_spec spec = {.name = node->name, .capacity = node->capacity};
     for (int i = 0; i < RESOURCE_MAX; i++)
         spec.is_devices[i] = node->device_files[i];
-    put_node(player, &spec);
+    put_node(player, &spec, node->swap_bytes == UNLIMITED ? 0 : node->swap_bytes,
+             WORKLOAD_SWAP_BYTES_PER_SEC);
 }
 
 static void put_workload_node(struct player *player, const struct workload_node *node) {
@@ -46,7 +51,7 @@ static void put_workload_node(struct player *player, const struct workload_node 
     const int gpu = resource_find(&player->policy->resource_names, "gpu");
     if (gpu >= 0)
         spec.is_devices[gpu] = play_is_devices(spec.capacity.amount[gpu]);
-    put_node(player, &spec);
+    put_node(player, &spec, node->swap_bytes, node->swap_bytes_per_sec);
 }
 
 static void apply_step(struct player *player, const struct step *step) {
@@ -91,14 +96,20 @@ static void apply_action(struct player *player, const struct sched_action *actio
         print_reclaim(player, "warn", action);
         break;
     case SCHED_KILL:
-        play_run_evict(player, sched_run_userdata(action->run), &action->claimant);
+        play_run_evict(player, sched_run_userdata(action->run),
+                       action->claimant.queue ? &action->claimant : NULL);
         break;
     case SCHED_SUSPEND:
-        job->queue->n_suspensions++;
-        play_run_pause(player, sched_run_userdata(action->run));
+        play_run_suspend(player, sched_run_userdata(action->run));
         print_reclaim(player, "suspend", action);
         break;
+    case SCHED_PAGE_OUT:
+        play_run_suspend(player, sched_run_userdata(action->run));
+        play_page_out_begin(player, sched_run_userdata(action->run));
+        print_reclaim(player, "page-out", action);
+        break;
     case SCHED_RESUME:
+        play_page_out_drop(player, sched_run_userdata(action->run));
         play_run_proceed(player, sched_run_userdata(action->run));
         event_print(event_of_run(player, "resume", sched_run_userdata(action->run)));
         break;
@@ -128,6 +139,7 @@ static void play_moment(struct player *player, size_t *next_step) {
     const struct workload *workload = player->workload;
     for (struct played_run *run; (run = next_to_end(player)) && run->ends <= player->now;)
         play_run_expire(player, run);
+    play_page_outs_finish(player);
     for (; *next_step < workload->n_steps && workload->steps[*next_step].at <= player->now;
          ++*next_step)
         apply_step(player, &workload->steps[*next_step]);
@@ -147,7 +159,7 @@ static void play_moment(struct player *player, size_t *next_step) {
 
 static usec_t next_moment(const struct player *player, size_t next_step) {
     const usec_t wakeup = MIN(sched_wakeup(player->sched), play_uses_next_reclaim(player));
-    usec_t next = MAX(wakeup, player->now + 1);
+    usec_t next = MAX(MIN(wakeup, play_page_outs_next(player)), player->now + 1);
     const struct played_run *run = next_to_end(player);
     if (run)
         next = MIN(next, run->ends);
@@ -216,7 +228,7 @@ bool replay(struct config *config, const struct workload *workload, struct repla
         .summary = ret_summary,
         .queue_positions = json_object(),
         .node_positions = json_object(),
-        .nodes = must(calloc(workload->n_nodes + 1, sizeof(struct sched_node *))),
+        .nodes = must(calloc(workload->n_nodes + 1, sizeof(struct played_node))),
         .all_uses = must(calloc(workload->n_uses + 1, sizeof(struct played_use))),
         .jobs = must(calloc(workload->n_jobs + 1, sizeof(struct played_job))),
     };

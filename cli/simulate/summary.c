@@ -57,6 +57,7 @@ static struct queue_summary add_up(const struct summary *summary) {
         total.n_deadlines_missed += queue->n_deadlines_missed;
         total.cpu_seconds += queue->cpu_seconds;
         total.lost_cpu_seconds += queue->lost_cpu_seconds;
+        total.kept_cpu_seconds += queue->kept_cpu_seconds;
         total.outside.cpu_seconds += queue->outside.cpu_seconds;
         total.outside.memory_byte_seconds += queue->outside.memory_byte_seconds;
         total.outside.gpu_seconds += queue->outside.gpu_seconds;
@@ -114,6 +115,7 @@ static json_t *describe(const struct summary *summary, struct queue_summary *que
         {"suspensions", json_from_count(queue->n_suspensions)},
         {"observed_reclaims", json_from_count(queue->n_observed)},
         {"lost_cpu_seconds", json_real(queue->lost_cpu_seconds)},
+        {"kept_cpu_seconds", json_real(queue->kept_cpu_seconds)},
         {"deadlines_missed", json_from_count(queue->n_deadlines_missed)},
         {"outside", summary->has_outside_use ? describe_outside(&queue->outside) : NULL},
     };
@@ -189,7 +191,9 @@ static void add_row(struct table *table, const struct summary *summary,
               wait_text(queue, waits.longest),
               scratch_format("%.1f%%", use_percent(summary, queue)), count_text(queue->n_evictions),
               count_if_any(queue->n_suspensions), count_if_any(queue->n_observed),
-              cpu_time_text(queue->lost_cpu_seconds), count_text(queue->n_deadlines_missed));
+              cpu_time_text(queue->lost_cpu_seconds),
+              queue->kept_cpu_seconds > 0 ? cpu_time_text(queue->kept_cpu_seconds) : NULL,
+              count_text(queue->n_deadlines_missed));
 }
 
 void summary_print(struct summary *summary) {
@@ -209,6 +213,7 @@ void summary_print(struct summary *summary) {
         {"SUSPENDED", if_used},
         {"OBSERVED", if_used},
         {"CPU-LOST", COLUMN_RIGHT},
+        {"CPU-KEPT", if_used},
         {"MISSED", COLUMN_RIGHT},
     };
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));

@@ -25,6 +25,7 @@ struct queue_summary {
     uint64_t n_deadlines_missed;
     double cpu_seconds; /* with those that were lost */
     double lost_cpu_seconds;
+    double kept_cpu_seconds;
     struct outside_summary outside;
     usec_t *waits; /* of each task, until it first started */
     size_t n_waits;

@@ -51,6 +51,7 @@ struct workload_job *workload_add_job(struct workload *workload, usec_t at, cons
         .n_tasks = 1,
         .runtime = USEC_NEVER,
         .time_limit = USEC_NEVER,
+        .on_reclaim = ON_RECLAIM_AUTO,
     };
     must_succeed(ARRAY_RESERVE(workload->jobs, workload->jobs_capacity, workload->n_jobs + 1));
     workload->jobs[workload->n_jobs++] = job;
@@ -63,7 +64,8 @@ struct workload_node *workload_add_node(struct workload *workload, usec_t at, co
     must_succeed(ARRAY_RESERVE(workload->nodes, workload->nodes_capacity, workload->n_nodes + 1));
     workload_add_step(workload, at, STEP_NODE, workload->n_nodes);
     struct workload_node *node = &workload->nodes[workload->n_nodes++];
-    *node = (struct workload_node){.name = must(strdup(name))};
+    *node = (struct workload_node){.name = must(strdup(name)),
+                                   .swap_bytes_per_sec = WORKLOAD_SWAP_BYTES_PER_SEC};
     return node;
 }
 

@@ -16,6 +16,8 @@ enum {
 #define WORKLOAD_USEC_MAX (INT64_C(10000000000) * USEC_PER_SEC)
 #define WORKLOAD_MILLI_MAX (INT64_C(100000000) * MILLI)
 #define WORKLOAD_BYTES_MAX (256 * KIB * GIB)
+/* About what one NVMe drive takes from the kernel's swapping. */
+#define WORKLOAD_SWAP_BYTES_PER_SEC GIB
 
 enum workload_format {
     WORKLOAD_LINES,
@@ -48,6 +50,8 @@ struct workload_job {
     uint32_t at_once;
     int32_t priority;
     enum on_reclaim on_reclaim;
+    bool saves_work;
+    bool is_attached;
     bool no_preempt;
     bool exclusive;
     struct dependency *after;
@@ -57,6 +61,8 @@ struct workload_job {
 struct workload_node {
     char *name;
     struct resources capacity;
+    int64_t swap_bytes;
+    int64_t swap_bytes_per_sec;
 };
 
 /* Something that runs outside capsched. */

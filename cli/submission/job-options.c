@@ -105,7 +105,7 @@ static const char *set_signal(json_t *object, const char *key, const char *text)
 
 static const char *set_on_reclaim(json_t *object, const char *key, const char *text) {
     if (WORD_FIND(on_reclaim_names, text) < 0)
-        return "is none of requeue, cancel and suspend";
+        return "is none of auto, requeue, cancel and suspend";
     return set_text(object, key, text);
 }
 

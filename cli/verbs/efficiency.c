@@ -21,7 +21,7 @@ static bool raise_to(struct figure *figure, const json_t *attempt, const char *k
 void efficiency_add(struct efficiency *efficiency, const json_t *attempt) {
     const json_t *booked = json_member(attempt, "resources");
     if (add(&efficiency->cpu_seconds, attempt, "cpu_seconds"))
-        efficiency->booked_cpu_seconds += member_number(booked, "cpus") * elapsed_seconds(attempt);
+        efficiency->booked_cpu_seconds += member_number(booked, "cpus") * worked_seconds(attempt);
     if (raise_to(&efficiency->peak_memory, attempt, "peak_memory"))
         efficiency->booked_at_peak = member_number(booked, "memory");
     if (raise_to(&efficiency->peak_without_cache, attempt, "peak_memory_without_cache"))

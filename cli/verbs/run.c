@@ -42,7 +42,7 @@ struct attachment {
     struct stop_notice notice;
     int signal_fd;
     sigset_t undelivered; /* came before the id, or while the agent was away */
-    int cancelled_by;     /* the signal that came before the start, or 0 */
+    int cancelled_by;     /* the signal that came while the task did not run, or 0 */
     bool saw_interrupt_key;
     bool hears_of_stops; /* the holder of the task's terminal reports them */
     bool passed_on_stop; /* we got TSTP, so the rest of our group got it too */
@@ -74,12 +74,14 @@ static int deliver(struct attachment *attachment, int number) {
     AUTO_JSON json_t *answer = NULL;
     const int r = client_call_quietly(&attachment->control, "Signal",
                                       json_pack("{s:O, s:i}", "id", id, "signal", number), &answer);
-    if (r < 0 || member_is_true(answer, "delivered") || !signal_asks_to_end(number))
+    const bool is_delivered = member_is_true(answer, "delivered");
+    /* A task that a reclaim has frozen might not get to the signal for hours. */
+    if (r < 0 || (is_delivered && !attachment->notice.is_suspended) || !signal_asks_to_end(number))
         return r;
     attachment->cancelled_by = number;
     AUTO_JSON json_t *cancelled = NULL;
     return client_call_quietly(&attachment->control, "Cancel",
-                               json_pack("{s:O, s:b}", "id", id, "now", true), &cancelled);
+                               json_pack("{s:O, s:b}", "id", id, "now", !is_delivered), &cancelled);
 }
 
 static void deliver_later_signals(struct attachment *attachment) {

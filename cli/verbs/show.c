@@ -54,7 +54,9 @@ static const char *show_ids(const char *label, const json_t *ids) {
 static const char *show_option(const json_t *job, const struct job_field *field) {
     const char *name = field->option.name;
     const json_t *value = json_member(job, field->key);
-    if (!value || (json_is_integer(value) && json_integer_value(value) == field->initial))
+    const bool is_given = field->type == FIELD_SIGNAL && member_is_true(job, "saves_work");
+    if (!value ||
+        (json_is_integer(value) && json_integer_value(value) == field->initial && !is_given))
         return NULL;
     switch (field->type) {
     case FIELD_FLAG:
@@ -68,7 +70,7 @@ static const char *show_option(const json_t *job, const struct job_field *field)
     case FIELD_SIGNAL:
         return scratch_format("%s %s", name, format_signal((int)json_integer_value(value)).text);
     case FIELD_ON_RECLAIM:
-        if (member_equals(job, field->key, "requeue") || member_is_true(job, "attached"))
+        if (member_equals(job, field->key, on_reclaim_names[ON_RECLAIM_AUTO]))
             return NULL;
         break;
     default:
@@ -160,7 +162,7 @@ static const struct column attempt_columns[] = {
 
 static void add_attempt(struct table *table, const char *task_id, const json_t *attempt) {
     TABLE_ADD(table, NULL, task_id, member_text(attempt, "attempt"), show_outcome(attempt),
-              show_seconds(elapsed_seconds(attempt)),
+              show_seconds(worked_seconds(attempt)),
               or_else(member_seconds(attempt, "cpu_seconds"), UNKNOWN),
               or_else(member_size(attempt, "peak_memory"), UNKNOWN), member_text(attempt, "node"),
               member_moment(attempt, "started"));
@@ -173,6 +175,26 @@ static void print_attempts(const json_t *attempts) {
         add_attempt(table, NULL, json_array_get(attempts, i));
     putchar('\n');
     table_print(table);
+}
+
+static const char *show_suspensions(const json_t *attempt) {
+    const int64_t count = member_integer(attempt, "suspensions");
+    if (count == 0)
+        return NULL;
+    const char *text = scratch_format("%s by a reclaim, for %s in all", show_count(count, "time"),
+                                      member_seconds(attempt, "suspended_seconds"));
+    return was_reclaimed(attempt) ? text
+                                  : scratch_format("%s, which kept %s of work", text,
+                                                   member_seconds(attempt, "kept_seconds"));
+}
+
+static const char *show_growth(const json_t *job, const json_t *attempt) {
+    const json_t *booked = json_member(attempt, "resources");
+    const json_t *request = json_member(job, "request");
+    if (member_number(booked, "memory") <= member_number(request, "memory"))
+        return NULL;
+    return scratch_format("raised from %s to %s", member_size(request, "memory"),
+                          member_size(booked, "memory"));
 }
 
 static void print_attempt(const json_t *job, const json_t *attempt) {
@@ -192,7 +214,9 @@ static void print_attempt(const json_t *job, const json_t *attempt) {
     }
     if (!json_equal(json_member(attempt, "message"), json_member(job, "message")))
         print_field("", member_text(attempt, "message"));
-    print_field("Run time", show_seconds(elapsed_seconds(attempt)));
+    print_field("Run time", show_seconds(worked_seconds(attempt)));
+    print_field("Suspended", show_suspensions(attempt));
+    print_field("Memory", show_growth(job, attempt));
 }
 
 static void print_task(const json_t *job, const struct summary *summary) {

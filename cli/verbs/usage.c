@@ -22,8 +22,8 @@ static void add_real(json_t *object, const char *key, double amount) {
     (void)json_object_set_new(object, key, json_real(member_number(object, key) + amount));
 }
 
-static void count(json_t *object, const char *key) {
-    (void)json_object_set_new(object, key, json_integer(member_integer(object, key) + 1));
+static void count(json_t *object, const char *key, int64_t more) {
+    (void)json_object_set_new(object, key, json_integer(member_integer(object, key) + more));
 }
 
 /* `whose` has the user, or the unit. */
@@ -37,13 +37,24 @@ static json_t *account_for(struct totals *totals, const json_t *whose, const jso
     if (!json_object_get(totals->accounts, key))
         (void)json_object_set_new(
             totals->accounts, key,
-            json_pack(
-                "{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i, s:O?, s:{s:f, s:f}}",
-                "queue", queue, "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0,
-                "memory", 0.0, "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds", 0.0,
-                "deadlines_met", 0, "deadlines_missed", 0, "unit", unit, "outside_seconds", "cpus",
-                0.0, "memory", 0.0));
+            json_pack("{s:O?, s:O?, s:i, s:{s:f, s:f}, s:n, s:i, s:f, s:i, s:i, s:O?, s:{s:f, "
+                      "s:f}, s:i, s:f}",
+                      "queue", queue, "user", user, "attempts", 0, "booked_seconds", "cpus", 0.0,
+                      "memory", 0.0, "cpu_seconds", "reclaimed_attempts", 0, "lost_cpu_seconds",
+                      0.0, "deadlines_met", 0, "deadlines_missed", 0, "unit", unit,
+                      "outside_seconds", "cpus", 0.0, "memory", 0.0, "suspensions", 0,
+                      "kept_cpu_seconds", 0.0));
     return json_object_get(totals->accounts, key);
+}
+
+/* A task books no CPUs while it is suspended, and books more memory only from when it grows. */
+static double booked_seconds(const json_t *attempt, const char *resource) {
+    const double amount = member_number(json_member(attempt, "resources"), resource);
+    if (text_equal(resource, "cpus"))
+        return amount * worked_seconds(attempt);
+    const double unbooked =
+        text_equal(resource, "memory") ? member_number(attempt, "unbooked_memory_seconds") : 0;
+    return MAX(amount * elapsed_seconds(attempt) - unbooked, 0);
 }
 
 static void add_attempt(const json_t *job, UNUSED const json_t *task, json_t *attempt,
@@ -52,25 +63,28 @@ static void add_attempt(const json_t *job, UNUSED const json_t *task, json_t *at
     json_t *account = account_for(totals, job, attempt);
     const double whole = elapsed_seconds(attempt);
     const double before = MAX(totals->since - member_number(attempt, "started"), 0);
-    const double within = MAX(whole - before, 0);
+    const double part = whole > 0 ? MAX(whole - before, 0) / whole : 1;
     json_t *booked = json_member(attempt, "resources");
-    const char *name;
-    const json_t *amount;
-    json_object_foreach (booked, name, amount) {
-        add_real(json_member(account, "booked_seconds"), name, json_number_value(amount) * within);
+    for (void *next = json_object_iter(booked); next; next = json_object_iter_next(booked, next)) {
+        const char *name = json_object_iter_key(next);
+        add_real(json_member(account, "booked_seconds"), name,
+                 booked_seconds(attempt, name) * part);
     }
-    count(account, "attempts");
+    count(account, "attempts", 1);
+    count(account, "suspensions", member_integer(attempt, "suspensions"));
     if (json_member(attempt, "cpu_seconds"))
-        add_real(account, "cpu_seconds",
-                 member_number(attempt, "cpu_seconds") * (whole > 0 ? within / whole : 1));
-    if (member_equals(attempt, "reason", "reclaimed") ||
-        member_equals(attempt, "reason", "node-pressure")) {
-        count(account, "reclaimed_attempts");
-        add_real(account, "lost_cpu_seconds", member_number(booked, "cpus") * within);
+        add_real(account, "cpu_seconds", member_number(attempt, "cpu_seconds") * part);
+    if (was_reclaimed(attempt)) {
+        count(account, "reclaimed_attempts", 1);
+        add_real(account, "lost_cpu_seconds", booked_seconds(attempt, "cpus") * part);
+    } else {
+        add_real(account, "kept_cpu_seconds",
+                 member_number(booked, "cpus") * member_number(attempt, "kept_seconds") * part);
     }
     if (json_member(attempt, "deadline_margin") && before <= 0)
         count(account,
-              member_number(attempt, "deadline_margin") < 0 ? "deadlines_missed" : "deadlines_met");
+              member_number(attempt, "deadline_margin") < 0 ? "deadlines_missed" : "deadlines_met",
+              1);
 }
 
 static void add_outside_use(struct totals *totals, const json_t *use) {
@@ -141,6 +155,8 @@ static void add_hours(json_t *account) {
     add_real(account, "outside_gpu_hours", member_number(outside, "gpu") / SECONDS_PER_HOUR);
     add_real(account, "lost_cpu_hours",
              member_number(account, "lost_cpu_seconds") / SECONDS_PER_HOUR);
+    add_real(account, "kept_cpu_hours",
+             member_number(account, "kept_cpu_seconds") / SECONDS_PER_HOUR);
     if (json_member(account, "cpu_seconds"))
         add_real(account, "used_cpu_hours",
                  member_number(account, "cpu_seconds") / SECONDS_PER_HOUR);
@@ -163,6 +179,8 @@ static void print_as_csv(const json_t *accounts) {
         "outside_cpu_hours",
         "outside_memory_gib_hours",
         "outside_gpu_hours",
+        "suspensions",
+        "kept_cpu_hours",
         NULL,
     };
     csv_print_heading(keys);
@@ -192,6 +210,7 @@ static void print_as_table(const json_t *accounts) {
         {"GIB-H", COLUMN_RIGHT},
         {"GPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
         {"LOST CPU-H", COLUMN_RIGHT},
+        {"KEPT CPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
         {"OUTSIDE CPU-H", COLUMN_RIGHT | COLUMN_IF_USED},
         {"OUTSIDE GIB-H", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
         {"OUTSIDE GPU-H", COLUMN_RIGHT | COLUMN_IF_USED | COLUMN_EXTRA},
@@ -210,7 +229,8 @@ static void print_as_table(const json_t *accounts) {
             or_else(member_text(account, "user"), member_text(account, "unit")),
             member_text(account, "attempts"), show_hours(account, "cpu_hours"),
             show_hours(account, "memory_gib_hours"), show_hours_if_any(account, "gpu_hours"),
-            show_hours(account, "lost_cpu_hours"), show_hours_if_any(account, "outside_cpu_hours"),
+            show_hours(account, "lost_cpu_hours"), show_hours_if_any(account, "kept_cpu_hours"),
+            show_hours_if_any(account, "outside_cpu_hours"),
             show_hours_if_any(account, "outside_memory_gib_hours"),
             show_hours_if_any(account, "outside_gpu_hours"), member_text(account, "deadlines_met"),
             member_text(account, "deadlines_missed"), member_text(account, "reclaimed_attempts"),
@@ -254,7 +274,8 @@ const struct verb verb_usage = {
     .summary = "Sum up CPU, memory and GPU hours by queue and user",
     .description =
         "Hours are what was booked times how long, but for USED CPU-H. LOST CPU-H is the "
-        "part that went to attempts which were reclaimed. MET and MISSED count the "
+        "part that went to attempts which a reclaim ended, and KEPT CPU-H what the others had done "
+        "when a reclaim last suspended them. MET and MISSED count the "
         "deadlines of tasks that had capacity reclaimed for them. An attempt that began "
         "before --since counts in proportion. OUTSIDE is what was measured of logins and units "
         "outside capsched; --state and --name leave it out.",

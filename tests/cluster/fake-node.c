@@ -249,7 +249,7 @@ int node_set_shares(UNUSED struct node *node, UNUSED const struct queue_share *s
     return 0;
 }
 
-bool node_get_ability(UNUSED const struct node *node, UNUSED size_t position,
+bool node_get_ability(UNUSED struct node *node, UNUSED size_t position,
                       UNUSED struct node_ability *ret_ability) {
     return false;
 }

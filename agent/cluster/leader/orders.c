@@ -160,10 +160,14 @@ static int apply(struct host *host, const struct order *order) {
     if (order->start)
         return start(remote, order);
     struct order_key *key = find(remote, order->id);
-    if (key && !key->is_over) {
-        key->order = *order;
-        publish(remote, key);
-    }
+    if (!key || key->is_over)
+        return 0;
+    const struct resources *resources = &order->booking.resources;
+    if (resources->amount[RESOURCE_MEMORY] > key->order.booking.resources.amount[RESOURCE_MEMORY] &&
+        terms_set_resources(key->terms, context_names(remote->leader->context), resources) < 0)
+        session_end_errno(remote->leader->session, -ENOMEM);
+    key->order = *order;
+    publish(remote, key);
     return 0;
 }
 

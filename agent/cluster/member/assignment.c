@@ -58,10 +58,12 @@ static void assignment_free(struct member *member, struct assignment *assignment
 static void put_report(const struct member *member, const char *name, const struct report *report) {
     const struct key key =
         session_key(member->session, "from/%s/run/%s", member->context->node_name, name);
-    /* The leader needs an end at once, to start the next task. A start can wait, and then a short
-     * task needs only one report. */
-    (report->has_ended ? outbox_put : outbox_put_delayed)(member->session->outbox, key,
-                                                          report_to_json(report));
+    /* A task waits for each of these. A start can wait, and then a short task needs only one
+     * report. */
+    const bool is_urgent =
+        report->has_ended || report->paged_out_in > 0 || report->needed_memory_bytes > 0;
+    (is_urgent ? outbox_put : outbox_put_delayed)(member->session->outbox, key,
+                                                  report_to_json(report));
 }
 
 static void publish(const struct member *member, const struct assignment *assignment) {

@@ -3,7 +3,7 @@
  * stores something that an earlier release would get wrong.
  *
  *     1    the first; it stops at a table that it lacks, so a new table needs 2
- *     2    lists of array indices, and the table of outside use
+ *     2    lists of array indices, the table of outside use, and `auto` for on_reclaim
  */
 #pragma once
 

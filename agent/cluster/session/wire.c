@@ -3,6 +3,7 @@
 #include "agent/cluster/session/format.h"
 #include "base/clock.h"
 #include "base/macro.h"
+#include "model/limits.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -73,6 +74,7 @@ json_t *profile_to_json(const struct profile *profile, const struct node_status 
         {"is_checking", json_boolean(status->is_checking)},
         {"config_refused", json_boolean(profile->config_refused)},
         {"short_of_memory", json_boolean(status->short_of_memory)},
+        {"swap", json_integer(status->swap_bytes)},
         {"leftovers", status->leftovers ? json_incref(status->leftovers) : json_object()},
         {"outside", status->outside ? json_incref(status->outside) : json_null()},
     };
@@ -99,6 +101,7 @@ int profile_parse(const char *text, const struct resource_names *names, struct p
         .names = *names,
         .is_checking = flag_of(object, "is_checking"),
         .short_of_memory = flag_of(object, "short_of_memory"),
+        .swap_bytes = MAX(integer_of(object, "swap"), 0),
         .leftovers = json_incref(json_member(object, "leftovers")),
         .outside = json_incref(json_member(object, "outside")),
     };
@@ -135,6 +138,7 @@ json_t *order_terms_to_json(const struct order *order, const struct resource_nam
         {"attempt", json_integer(order->id.attempt)},
         {"incarnation", json_integer((json_int_t)incarnation)},
         {"fenced", json_boolean(order->is_fenced)},
+        {"elastic", json_boolean(order->is_elastic)},
         {"placed", json_integer(now_realtime())},
         {"queue", json_string(booking->queue)},
         {"resources", vector_json(names, booking->resources.amount)},
@@ -150,17 +154,50 @@ json_t *order_terms_to_json(const struct order *order, const struct resource_nam
     return JSON_FROM_FIELDS(fields);
 }
 
+int terms_set_resources(json_t *terms, const struct resource_names *names,
+                        const struct resources *resources) {
+    return json_object_set_new(terms, "resources", vector_json(names, resources->amount)) < 0
+               ? -ENOMEM
+               : 0;
+}
+
+static json_t *suspension_json(const struct suspension *suspension) {
+    if (suspension->count == 0)
+        return json_null();
+    return json_pack(
+        "{si sI sI sI sI}", "depth", (int)suspension->depth, "count", (json_int_t)suspension->count,
+        "since", (json_int_t)(now_realtime() - (now_monotonic() - suspension->since)), "earlier",
+        (json_int_t)suspension->earlier, "kept", (json_int_t)suspension->kept);
+}
+
+/* From the wall clock, which is all that two machines share. */
+static usec_t past_moment_of(const json_t *object, const char *key) {
+    return now_monotonic() - MAX(now_realtime() - integer_of(object, key), 0);
+}
+
+static struct suspension suspension_of(const json_t *object) {
+    const int64_t depth = integer_of(object, "depth");
+    return (struct suspension){
+        .depth = (enum suspension_depth)MIN(MAX(depth, SUSPENSION_NONE), SUSPENSION_IN_SWAP),
+        .count = (uint32_t)integer_of(object, "count"),
+        .since = object ? past_moment_of(object, "since") : 0,
+        .earlier = integer_of(object, "earlier"),
+        .kept = integer_of(object, "kept"),
+    };
+}
+
 json_t *order_to_json(const struct order *order, json_t *terms) {
     const struct stop *stop = &order->stop;
     AUTO_JSON json_t *signals = json_array();
     for (int64_t i = 0; i < MIN(order->signals.count, SIGNALS_KEPT); i++)
         if (json_array_append_new(signals, json_integer(order->signals.latest[i])) < 0)
             return NULL;
-    return json_pack("{sO sb sb ss? so si so sI sO}", "terms", terms, "borrowed",
+    return json_pack("{sO sb sb ss? so si so sI sO so}", "terms", terms, "borrowed",
                      order->booking.borrowed, "frozen", order->frozen, "stop",
                      end_reason_names[stop->reason], "stop_cause", json_from_bytes(stop->cause),
                      "stop_signal", stop->signal, "kill_in", time_left_json(stop->kill_at),
-                     "n_signals", (json_int_t)order->signals.count, "signals", signals);
+                     "n_signals", (json_int_t)order->signals.count, "signals", signals,
+                     "suspension", suspension_json(&order->suspension));
 }
 
 int order_parse(const char *text, struct order *ret_order, json_t **ret_terms) {
@@ -175,14 +212,16 @@ int order_parse(const char *text, struct order *ret_order, json_t **ret_terms) {
     *ret_order = (struct order){
         .id = {integer_of(terms, "job"), (uint32_t)integer_of(terms, "task"),
                (uint32_t)integer_of(terms, "attempt")},
-        .placed = now_monotonic() - MAX(now_realtime() - integer_of(terms, "placed"), 0),
+        .placed = past_moment_of(terms, "placed"),
         .time_limit = integer_of(terms, "time_limit"),
         .grace = integer_of(terms, "grace"),
         .warn_signal = (int)integer_of(terms, "warn_signal"),
         .is_fenced = flag_of(terms, "fenced"),
+        .is_elastic = flag_of(terms, "elastic"),
         .booking = {.queue = json_member_text(terms, "queue"),
                     .borrowed = flag_of(object, "borrowed")},
         .frozen = flag_of(object, "frozen"),
+        .suspension = suspension_of(json_member(object, "suspension")),
         .stop = {.reason = reason_of(object, "stop"),
                  .signal = (int)integer_of(object, "stop_signal"),
                  .kill_at = moment_of(object, "kill_in")},
@@ -294,11 +333,12 @@ bool outside_order_from_json(const json_t *object, struct outside_order *ret_ord
 }
 
 json_t *report_to_json(const struct report *report) {
-    return json_pack("{si so sI ss? so sb so}", "pid", (int)report->pid, "cgroup",
+    return json_pack("{si so sI ss? so sI sI sb so}", "pid", (int)report->pid, "cgroup",
                      json_from_bytes(report->cgroup), "started",
                      (json_int_t)report->started_realtime, "stopping",
                      end_reason_names[report->stopping], "kill_in", time_left_json(report->kill_at),
-                     "stuck", report->is_stuck, "outcome",
+                     "paged_out_in", (json_int_t)report->paged_out_in, "needed_memory",
+                     (json_int_t)report->needed_memory_bytes, "stuck", report->is_stuck, "outcome",
                      report->has_ended ? outcome_json(&report->outcome) : json_null());
 }
 
@@ -312,6 +352,8 @@ int report_parse(const char *text, struct report *ret) {
         .started_realtime = integer_of(object, "started"),
         .stopping = reason_of(object, "stopping"),
         .kill_at = moment_of(object, "kill_in"),
+        .paged_out_in = (uint32_t)integer_of(object, "paged_out_in"),
+        .needed_memory_bytes = MIN(integer_of(object, "needed_memory"), LIMIT_AMOUNT),
         .is_stuck = flag_of(object, "stuck"),
         .has_ended = outcome != NULL,
         .outcome = {.reason = reason == END_NONE ? END_SIGNALED : reason, /* a later release's */
