@@ -310,20 +310,28 @@ static size_t count_promised(const struct sched_node *node) {
     return count;
 }
 
+static size_t count_victims(const struct sched_node *node) {
+    size_t count = 0;
+    RUNS_FOREACH (run, node)
+        count += run->plan.claim != NULL;
+    return count;
+}
+
 static void clear_hints(const struct sched_node *node) {
     RUNS_FOREACH (run, node)
         run->plan.is_kept = run->plan.is_spare = false;
 }
 
-/* Returns false, with the first draft back in place, if a claim turns out to need them after all.
- */
+/* Returns false, with the first draft back in place, if a claim turns out to need them after all,
+ * or others in their place. */
 static bool drop_spare_victims(struct planner *planner, resource_mask_t keep) {
     struct sched_node *node = planner->node;
     if (!mark_spare_victims(planner, keep))
         return true;
     const size_t n_promised = count_promised(node);
+    const size_t n_victims = count_victims(node);
     draft(planner, planner->sched, node);
-    if (count_promised(node) >= n_promised)
+    if (count_promised(node) >= n_promised && count_victims(node) < n_victims)
         return true;
     clear_hints(node);
     draft(planner, planner->sched, node);

@@ -97,7 +97,7 @@ static void apply_action(struct player *player, const struct sched_action *actio
         break;
     case SCHED_KILL:
         play_run_evict(player, sched_run_userdata(action->run),
-                       action->claimant.queue ? &action->claimant : NULL);
+                       action->claimant.job != 0 ? &action->claimant : NULL);
         break;
     case SCHED_SUSPEND:
         play_run_suspend(player, sched_run_userdata(action->run));

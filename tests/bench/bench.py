@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import borrowing
 import clustering
 import footprint
 import launching
@@ -20,9 +21,9 @@ from report import Figure, table
 from rig import Rig
 
 ROWS = {row.__name__: row for row in (
-    launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines, storing.submit,
-    storing.backlog, placing.core, footprint.idle, footprint.memory, footprint.vmem,
-    footprint.outside, clustering.cluster, clustering.hundred)}
+    launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines,
+    borrowing.borrowing, storing.submit, storing.backlog, placing.core, footprint.idle,
+    footprint.memory, footprint.vmem, footprint.outside, clustering.cluster, clustering.hundred)}
 
 
 def parse_options() -> argparse.Namespace:

@@ -9,7 +9,7 @@ import pytest
 
 HALVES = "[defaults]\nreclaim-within = 60\ngrace = 10\n[queue a]\n[queue b]\n"
 NODE = {"at": 0, "node": "n1", "cpus": 4, "mem": "4G"}
-PINNED_EVENTS = "37095fe00d406e6a"
+PINNED_EVENTS = "eac3bf18dc593a51"
 
 
 def lines(*steps):
@@ -108,6 +108,22 @@ def test_a_suspended_task_loses_no_work(offline):
     assert len(moments(happened, "suspend", "borrower")) == 2
     assert moments(happened, "resume", "borrower") == moments(happened, "finish", "owner")
     assert moments(happened, "finish", "borrower") == pytest.approx([1000, 1000, 1050, 1050])
+
+
+@pytest.mark.parametrize("node, job, kept", [
+    ({"swap": "4G"}, {}, True),
+    ({}, {}, False),
+    ({"swap": "4G", "swap_speed": "10M"}, {}, False),
+    ({"swap": "4G"}, {"saves_work": True}, False),
+    ({"swap": "4G"}, {"on_reclaim": "requeue"}, False)])
+def test_long_work_is_kept_in_swap_if_that_is_quick_enough(offline, node, job, kept):
+    workload = lines({**NODE, **node}, submit(0, "borrower", "a", mem="4G", runtime=5000, **job),
+                     submit(1000, "owner", "b", mem="1G", runtime=50))
+    total = summary(offline, HALVES, workload)["total"]
+    assert (total["finished"], total["deadlines_missed"]) == (2, 0)
+    assert (total["kept_cpu_seconds"] >= 1000, total["lost_cpu_seconds"] >= 1000) == (kept, not kept)
+    happened = events(offline, HALVES, workload)
+    assert moments(happened, "paged-out", "borrower") == [1004] * kept
 
 
 def test_a_task_that_is_cancelled_on_reclaim_does_not_return(offline):

@@ -60,6 +60,7 @@ struct staged_job *stage_submit(struct stage *stage, const struct order *order) 
         .at_once = order->at_once,
         .priority = order->priority,
         .on_reclaim = order->on_reclaim,
+        .saves_work = order->saves_work,
         .no_preempt = order->no_preempt,
         .exclusive = order->exclusive,
         .userdata = job,

@@ -35,6 +35,7 @@ struct order {
     uint32_t at_once;
     int32_t priority;
     enum on_reclaim on_reclaim;
+    bool saves_work;
     bool no_preempt;
     bool exclusive;
     bool default_memory;
