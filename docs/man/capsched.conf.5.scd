@@ -115,6 +115,9 @@ can reach.
 *reserved-memory*
 	Memory that is kept back for the system, as a size or a percentage; 5%, but at least 256M, unless set.
 
+*swap* (unlimited)
+	The most swap that tasks which are paged out may take.
+
 *vmem*
 	Address space that tasks may book; it is not booked unless set.
 
@@ -166,7 +169,10 @@ can reach.
 	The most processes and threads that a task may have at once; unless this is set, a task with more than one CPU may have the default for each.
 
 *default-task-memory*
-	The memory of a task that names none; its CPUs times half the node's memory per CPU unless set.
+	What a task that names no memory starts with; its CPUs times half the node's memory per CPU unless set.
+
+*elastic-memory* (yes)
+	Whether a task that names no memory gets more as it needs more.
 
 *vmem-ratio* (off)
 	Limits the address space of a task that names no vmem to this multiple of its memory.
@@ -208,6 +214,9 @@ can reach.
 
 *grace* (30s)
 	The time that the queue's tasks get between the warning signal and the kill. Inherited.
+
+*suspend-after* (10min)
+	A borrowed task that has run this long is frozen rather than killed, where that serves the claim; may be never. Inherited.
 
 *preemptible* (yes)
 	With no, tasks start only within the guarantee and are never reclaimed. Inherited.

@@ -32,7 +32,8 @@ static void an_inherited_order_is_written_again_as_it_was_read(UNUSED void **sta
     static const char text[] =
         "{\"terms\":{\"job\":7,\"task\":2,\"attempt\":3,\"queue\":\"a\",\"of_a_later_release\":1},"
         "\"borrowed\":true,\"frozen\":true,\"stop\":\"reclaimed\",\"stop_cause\":\"Why.\","
-        "\"stop_signal\":15,\"kill_in\":null,\"n_signals\":2,\"signals\":[10,12]}";
+        "\"stop_signal\":15,\"kill_in\":null,\"n_signals\":2,\"signals\":[10,12],"
+        "\"suspension\":null}";
     struct order order;
     AUTO_JSON json_t *terms = NULL;
     assert_int_equal(order_parse(text, &order, &terms), 0);
