@@ -210,20 +210,19 @@ int cgroup_task_growth_fd(struct cgroup_task *task);
 /* The least booking with which it would not be slowed now, or CGROUP_UNKNOWN. This also clears the
  * descriptor's event. */
 int64_t cgroup_task_needed_memory(struct cgroup_task *task);
-/* How long a task with that booking and that need may go unwatched, however fast it grows. */
-usec_t cgroup_task_growth_pause(const struct cgroup_task *task, int64_t memory_bytes,
-                                int64_t needed_bytes);
 
 /* Paging out */
 
 bool cgroup_tree_can_page_out(const struct cgroup_tree *tree);
-/* Lets a frozen task swap, and returns a new descriptor. Writing a size to it, on any thread,
- * BLOCKS until that much of the task's memory is freed, and fails once there is less. Removing the
- * group waits for such a write. */
-int cgroup_task_open_swap(const struct cgroup_task *task);
+/* Lets a frozen task have that much in swap, and returns a new descriptor. Writing a size to it, on
+ * any thread, BLOCKS until that much of the task's memory is freed, or fails. Removing the group
+ * waits for such a write. */
+int cgroup_task_open_swap(const struct cgroup_task *task, int64_t swap_bytes);
 /* What is in swap already comes back as the task touches it. */
 int cgroup_task_close_swap(const struct cgroup_task *task);
 int64_t cgroup_task_swapped_memory(const struct cgroup_task *task);
+/* What is on its way to a disk. Not even a kill frees that before it is there. */
+int64_t cgroup_task_memory_in_transit(const struct cgroup_task *task);
 
 /* Running out of memory */
 

@@ -139,26 +139,19 @@ int64_t cgroup_task_needed_memory(struct cgroup_task *task) {
     return figure_of(text, "total_rss") + figure_of(text, "total_shmem");
 }
 
-usec_t cgroup_task_growth_pause(const struct cgroup_task *task, int64_t memory_bytes,
-                                int64_t needed_bytes) {
-    const int64_t fastest_bytes_per_sec = 4 * GIB;
-    const int64_t limit_bytes = v2_memory_of(task) ? memory_bytes : elastic_limit(memory_bytes);
-    return mul_div(MAX(limit_bytes - needed_bytes, 0), USEC_PER_SEC, fastest_bytes_per_sec);
-}
-
 /* ---- Paging out ---- */
 
 bool cgroup_tree_can_page_out(const struct cgroup_tree *tree) {
     return tree->has_swap_limit && tree->has_reclaim;
 }
 
-int cgroup_task_open_swap(const struct cgroup_task *task) {
+int cgroup_task_open_swap(const struct cgroup_task *task, int64_t swap_bytes) {
     const struct hierarchy *memory = v2_memory_of(task);
     if (!memory || !cgroup_tree_can_page_out(task->tree))
         return -EOPNOTSUPP;
     /* zswap would keep the pages in memory. A kernel without it has no such file. */
     (void)group_write(memory, task->group, "memory.zswap.max", "0");
-    const int r = group_write(memory, task->group, "memory.swap.max", "max");
+    const int r = group_write_number(memory, task->group, "memory.swap.max", swap_bytes);
     return r < 0 ? r : group_open(memory, task->group, "memory.reclaim", O_WRONLY);
 }
 
@@ -172,4 +165,12 @@ int cgroup_task_close_swap(const struct cgroup_task *task) {
 int64_t cgroup_task_swapped_memory(const struct cgroup_task *task) {
     const struct hierarchy *memory = v2_memory_of(task);
     return memory ? MAX(group_read_number(memory, task->group, "memory.swap.current"), 0) : 0;
+}
+
+int64_t cgroup_task_memory_in_transit(const struct cgroup_task *task) {
+    const struct hierarchy *memory = v2_memory_of(task);
+    char text[4096];
+    if (!memory || group_read(memory, task->group, "memory.stat", text, sizeof(text)) < 0)
+        return 0;
+    return figure_of(text, "file_writeback"); /* which counts pages for swap too */
 }

@@ -162,10 +162,10 @@ static void follow_freezing(struct execution *execution, usec_t now) {
 
 static void follow_page_out(struct execution *execution, usec_t now) {
     if (!page_out_is_wanted(execution)) {
-        page_out_call_off(execution);
+        page_out_leave_line(execution);
     } else if (execution->freeze_done) {
         report_fault(execution, page_out_follow(execution, now), "page out");
-        if (!execution->page_out)
+        if (execution->next_page_out > now)
             step_again_at(execution, execution->next_page_out);
     }
 }
@@ -229,7 +229,7 @@ static void watch_for_stuck(struct execution *execution, usec_t now) {
 static bool kill_all(struct execution *execution, usec_t now) {
     if (execution->killed_since == 0)
         execution->killed_since = now;
-    page_out_call_off(execution);
+    page_out_leave_line(execution);
     struct cgroup_wait wait;
     CRASH_POINT("node-kill-due");
     const int r = cgroup_task_kill(execution->cgroup, &wait);

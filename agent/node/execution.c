@@ -22,6 +22,7 @@ int execution_new(struct node *node, uint32_t slot, struct execution **ret_execu
         return r;
     list_init(&execution->awake_link);
     list_init(&execution->polled_link);
+    list_init(&execution->page_out_link);
     hash_insert(&node->executions, &execution->by_id, attempt_id_hash(execution->ledger->id));
     node->slots.executions[slot] = execution;
     *ret_execution = MOVE(execution);
@@ -77,6 +78,7 @@ struct cgroup_task *execution_detach_cgroup(struct execution *execution) {
     execution->cgroup_source = sd_event_source_disable_unref(execution->cgroup_source);
     execution->oom_source = sd_event_source_disable_unref(execution->oom_source);
     growth_clear(&execution->growth);
+    page_out_leave_line(execution);
     taskstats_account_free(MOVE(execution->account));
     list_remove(&execution->polled_link);
     process_set_clear(&execution->processes);

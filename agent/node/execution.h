@@ -76,6 +76,7 @@ struct execution {
     struct precedence precedence;
     struct growth growth;
     struct page_out *page_out; /* the pass that is under way, or NULL */
+    struct list page_out_link;
     usec_t next_page_out;
     struct warning warning;
     struct activity_watch lingering;

@@ -8,6 +8,7 @@
 /* A task that ends sooner costs nothing here, and one that fills its booking sooner waits. */
 #define FIRST_CHECK_USEC (100 * USEC_PER_MSEC)
 #define SHORTEST_PAUSE_USEC (20 * USEC_PER_MSEC)
+#define FASTEST_BYTES_PER_SEC (4 * GIB)
 /* A report is repeated, since room may have come free. */
 #define ASK_AGAIN_USEC (250 * USEC_PER_MSEC)
 #define ASK_AGAIN_WITHIN_BOOKING_USEC (10 * USEC_PER_SEC)
@@ -63,8 +64,9 @@ static void check(struct execution *execution, usec_t now) {
     struct growth *growth = &execution->growth;
     const int fd = cgroup_task_growth_fd(execution->cgroup);
     const int64_t needed_bytes = cgroup_task_needed_memory(execution->cgroup);
-    const usec_t pause =
-        cgroup_task_growth_pause(execution->cgroup, execution->ledger->memory_bytes, needed_bytes);
+    /* What a task takes beyond its booking may be another's, so it is seen before it gets there. */
+    const usec_t pause = mul_div(MAX(execution->ledger->memory_bytes - needed_bytes, 0),
+                                 USEC_PER_SEC, FASTEST_BYTES_PER_SEC);
     growth->next_check =
         now + MIN(MAX(pause, SHORTEST_PAUSE_USEC), execution->node->config->node.monitor_interval);
     growth->is_waiting_for_event =

@@ -68,6 +68,7 @@ struct node {
     struct poller *poller;
     struct swap swap;
     struct worker *page_out_worker;
+    struct list page_out_line; /* of executions; only the first is worked on */
     struct outside *outside;
     struct leftover_cgroups *leftover_cgroups;
     struct pressure_watch *pressure;
@@ -235,11 +236,15 @@ const char *swap_advice(struct node *node);
 
 /* page-out.c */
 
+/* The most that is on its way to swap at once, and so the most that outlasts a kill. The kernel
+ * would hand a slow disk the whole task. */
+#define PAGE_OUT_TRANSIT_BYTES (64 * MIB)
+
 bool page_out_is_wanted(const struct execution *execution);
-/* For such an attempt, once it is frozen. Call it again at `next_page_out`, unless a pass is under
- * way. */
+/* For such an attempt, once it is frozen. Call it again when the attempt is woken, and at
+ * `next_page_out`. */
 int page_out_follow(struct execution *execution, usec_t now);
-void page_out_call_off(struct execution *execution);
+void page_out_leave_line(struct execution *execution);
 /* For an attempt that has ended. True if a pass is under way, which then disposes of the cgroup. */
 bool page_out_take_cgroup(struct execution *execution);
 /* What the tasks that are paged out still have in memory. */

@@ -225,6 +225,7 @@ int node_new(sd_event *event, const char *state_directory, const struct config *
                           .swap.list_fd = -1,
                           .is_private = !config_is_service()};
     list_init(&node->awake);
+    list_init(&node->page_out_line);
     list_init(&node->unsent);
     list_init(&node->sent);
     int r = make_parts(node, state_directory);

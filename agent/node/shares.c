@@ -143,8 +143,9 @@ static void write_memory_limit(struct shares *shares, int64_t booked_bytes) {
     const struct node *node = shares->node;
     const int64_t capacity_bytes = node->config->node.capacity.amount[RESOURCE_MEMORY];
     /* What stays of tasks that are paged out must not cost the others what they have booked. */
-    const int64_t limit_bytes = MAX(capacity_bytes, booked_bytes) + page_out_residue_bytes(node);
-    shares->is_above_wanted |= limit_bytes > capacity_bytes;
+    const int64_t held_bytes = MAX(capacity_bytes, booked_bytes) + page_out_residue_bytes(node);
+    const int64_t limit_bytes = held_bytes + (node->swap.has_any ? PAGE_OUT_TRANSIT_BYTES : 0);
+    shares->is_above_wanted |= held_bytes > capacity_bytes;
     if (shares->is_lowering || limit_bytes == shares->memory_limit_bytes)
         return;
     const bool is_raise =

@@ -85,7 +85,11 @@ static bool measure(struct node *node) {
 }
 
 void swap_review(struct node *node) {
-    if (measure(node))
+    const bool had_any = node->swap.has_any;
+    const bool has_changed = measure(node);
+    if (node->swap.has_any != had_any)
+        shares_refresh(node->shares);
+    if (has_changed)
         node->events.status_changed(node->userdata);
 }
 
