@@ -202,6 +202,8 @@ int cgroup_task_is_empty(struct cgroup_task *task, struct cgroup_wait *ret_wait)
 
 /* Elastic memory */
 
+/* False if an elastic task can run far ahead of its booking before it is noticed. */
+bool cgroup_tree_brakes_growth(const struct cgroup_tree *tree);
 /* Raises the booking. */
 int cgroup_task_grow(const struct cgroup_task *task, int64_t memory_bytes);
 /* The task's own descriptor, which has EPOLLPRI when it comes up against its booking, also with

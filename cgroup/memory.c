@@ -77,6 +77,11 @@ int memory_limit_task(struct cgroup_task *task, const struct cgroup_limits *limi
 
 /* ---- Growing ---- */
 
+bool cgroup_tree_brakes_growth(const struct cgroup_tree *tree) {
+    const struct hierarchy *memory = tree->with[CONTROLLER_MEMORY];
+    return memory && hierarchy_is_v2(memory);
+}
+
 int cgroup_task_grow(const struct cgroup_task *task, int64_t memory_bytes) {
     const struct hierarchy *memory = memory_of(task);
     const int64_t limit_bytes = elastic_limit(memory_bytes);

@@ -34,7 +34,7 @@ static void stop_for_memory(struct controller *controller, struct attempt *attem
     const bool is_requeued = growth.verdict == GROWTH_REQUEUE && job_is_requeueable(attempt->job);
     const struct formatted booked =
         format_size(attempt->order.booking.resources.amount[RESOURCE_MEMORY]);
-    const struct formatted next = format_size(growth.memory_bytes);
+    const struct formatted next = format_size((growth.memory_bytes + MIB - 1) / MIB * MIB);
     free(attempt->message);
     if (growth.verdict == GROWTH_NEVER)
         attempt->message = text_format(

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
-/* A task that ends sooner costs nothing here, and one that fills its booking sooner waits. */
+/* A task that ends sooner costs nothing here. */
 #define FIRST_CHECK_USEC (100 * USEC_PER_MSEC)
 #define SHORTEST_PAUSE_USEC (20 * USEC_PER_MSEC)
 #define FASTEST_BYTES_PER_SEC (4 * GIB)
@@ -59,16 +59,20 @@ static bool wait_for_event(struct execution *execution, int fd) {
     return sd_event_source_set_enabled(*source, SD_EVENT_ONESHOT) >= 0;
 }
 
+/* What a task takes beyond its booking may be another's, so it is seen before it gets there. */
+static usec_t safe_pause(const struct ledger *ledger, int64_t needed_bytes) {
+    const int64_t unused_bytes = MAX(ledger->memory_bytes - needed_bytes, 0);
+    return MAX(mul_div(unused_bytes, USEC_PER_SEC, FASTEST_BYTES_PER_SEC), SHORTEST_PAUSE_USEC);
+}
+
 /* Page cache raises events all the time, so they too are heeded only after a pause. */
 static void check(struct execution *execution, usec_t now) {
     struct growth *growth = &execution->growth;
     const int fd = cgroup_task_growth_fd(execution->cgroup);
     const int64_t needed_bytes = cgroup_task_needed_memory(execution->cgroup);
-    /* What a task takes beyond its booking may be another's, so it is seen before it gets there. */
-    const usec_t pause = mul_div(MAX(execution->ledger->memory_bytes - needed_bytes, 0),
-                                 USEC_PER_SEC, FASTEST_BYTES_PER_SEC);
+    const usec_t pause = safe_pause(execution->ledger, needed_bytes);
     growth->next_check =
-        now + MIN(MAX(pause, SHORTEST_PAUSE_USEC), execution->node->config->node.monitor_interval);
+        now + MIN(pause, execution->node->config->node.monitor_interval);
     growth->is_waiting_for_event =
         needed_bytes <= execution->ledger->memory_bytes && wait_for_event(execution, fd);
     growth_note_need(execution, needed_bytes);
@@ -79,8 +83,9 @@ usec_t growth_follow(struct execution *execution, usec_t now) {
     struct growth *growth = &execution->growth;
     if (!ledger->is_elastic || ledger->frozen || !node_kernel_limits_memory(execution->node))
         return USEC_NEVER;
-    if (now < ledger->started + FIRST_CHECK_USEC)
-        return ledger->started + FIRST_CHECK_USEC;
+    const usec_t first_check = ledger->started + MIN(safe_pause(ledger, 0), FIRST_CHECK_USEC);
+    if (now < first_check)
+        return first_check;
     if (growth->limit_bytes != ledger->memory_bytes) {
         if (cgroup_task_grow(execution->cgroup, ledger->memory_bytes) < 0)
             return now + ASK_AGAIN_USEC;

@@ -139,12 +139,20 @@ static void on_memory_limit_lowered(struct work *work, bool abandoned) {
         shares_refresh(shares);
 }
 
+/* What one task may hold for a moment beyond its booking comes out of the reserve. At the limit on
+ * all tasks the kernel would kill the largest, whoever had caused it. */
+static int64_t leeway_bytes(const struct node *node) {
+    if (node->config->has_elastic_memory && !cgroup_tree_brakes_growth(node->tree))
+        return node->config->node.reserved_memory_bytes;
+    return node->swap.has_any ? PAGE_OUT_TRANSIT_BYTES : 0;
+}
+
 static void write_memory_limit(struct shares *shares, int64_t booked_bytes) {
     const struct node *node = shares->node;
     const int64_t capacity_bytes = node->config->node.capacity.amount[RESOURCE_MEMORY];
     /* What stays of tasks that are paged out must not cost the others what they have booked. */
     const int64_t held_bytes = MAX(capacity_bytes, booked_bytes) + page_out_residue_bytes(node);
-    const int64_t limit_bytes = held_bytes + (node->swap.has_any ? PAGE_OUT_TRANSIT_BYTES : 0);
+    const int64_t limit_bytes = held_bytes + leeway_bytes(node);
     shares->is_above_wanted |= held_bytes > capacity_bytes;
     if (shares->is_lowering || limit_bytes == shares->memory_limit_bytes)
         return;

@@ -150,7 +150,6 @@ def test_page_cache_causes_no_growth(start_agent):
 
 
 @pytest.mark.crash
-@pytest.mark.guest
 def test_a_crash_at_any_point_of_a_growth_loses_nothing(start_agent):
     agent = start_agent(NODE, start=False)
     require_crash_points(agent)
