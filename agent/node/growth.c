@@ -71,8 +71,7 @@ static void check(struct execution *execution, usec_t now) {
     const int fd = cgroup_task_growth_fd(execution->cgroup);
     const int64_t needed_bytes = cgroup_task_needed_memory(execution->cgroup);
     const usec_t pause = safe_pause(execution->ledger, needed_bytes);
-    growth->next_check =
-        now + MIN(pause, execution->node->config->node.monitor_interval);
+    growth->next_check = now + MIN(pause, execution->node->config->node.monitor_interval);
     growth->is_waiting_for_event =
         needed_bytes <= execution->ledger->memory_bytes && wait_for_event(execution, fd);
     growth_note_need(execution, needed_bytes);

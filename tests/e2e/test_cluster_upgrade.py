@@ -158,11 +158,14 @@ def test_a_list_of_indices_waits_for_the_last_upgrade_and_then_keeps_old_agents_
     refusal = new.cli(*arguments, check=False)
     assert refusal.returncode != 0 and f"node {old.name}" in refusal.stderr
     assert new.json("jobs", "--all") == []
-    new.cli("wait", new.submit("--array", "1,3,5", "true"))
+    regular = new.submit("--array", "1,3,5", "true")
+    new.cli("wait", regular)
+    assert new.job(regular)["on_reclaim"] == "requeue"
 
     upgrade(cluster, old, programs)
     job = int(new.cli(*arguments).stdout)
     new.cli("wait", job)
+    assert new.job(job)["on_reclaim"] == "auto"
     new.stop()
     assert [task["index"] for task in old.job(job)["tasks"]] == [1, 6, 7, 12]
     late = cluster.add_node(programs=previous_programs)

@@ -68,32 +68,31 @@ def finish(agent, owner):
     return assert_unharmed(agent, owner)
 
 
-def test_a_task_is_paged_out_for_an_owner_and_ends_with_its_checksum(add_swap, service,
-                                                                    record_property):
-    agent = service
-    agent.reload(config("1G", 22))
-    assert agent.enforcement("page-out") == "nothing"
+def test_a_task_is_paged_out_and_ends_with_its_checksum(add_swap, service, record_property):
+    service.reload(config("1G", 22))
+    assert service.enforcement("page-out") == "nothing"
     add_swap("1100M")
-    assert agent.enforcement("page-out") == "kernel"
-    borrower = borrow(agent, 1024, 500)
-    cgroup = cgroup_of(agent, borrower)
+    assert service.enforcement("page-out") == "kernel"
+    borrower = borrow(service, 1024, 500)
+    cgroup = cgroup_of(service, borrower)
     before = figure(cgroup, "current")
     assert before > 500 * MIB and figure(cgroup, "swap.max") == 0
 
-    owner = start_owner(agent, 1024, 640)
+    owner = start_owner(service, 1024, 640)
     left = figure(cgroup, "current")
     assert left < 32 * MIB and figure(cgroup, "swap.current") > 480 * MIB
-    assert "Its memory is in swap" in why(agent, borrower)
-    assert [figure(cgroup_of(agent, owner), f"swap.{name}") for name in ("current", "max")] == [0, 0]
-    agent.restart()
-    assert agent.job(borrower)["state"] == "suspended"
+    assert "Its memory is in swap" in why(service, borrower)
+    owners = cgroup_of(service, owner)
+    assert figure(owners, "swap.current") == figure(owners, "swap.max") == 0
+    service.restart()
+    assert service.job(borrower)["state"] == "suspended"
     assert "oom_kill 0\n" in (cgroup.parents[1] / "memory.events").read_text()
 
-    claimed = finish(agent, owner)
+    claimed = finish(service, owner)
     wait_until(lambda: figure(cgroup, "swap.max") == 0, "the thawed task's swap to be closed")
-    (agent.work / "go").touch()
-    attempt = assert_unharmed(agent, borrower)
-    assert "was suspended once" in agent.output(borrower)
+    (service.work / "go").touch()
+    attempt = assert_unharmed(service, borrower)
+    assert "was suspended once" in service.output(borrower)
     record_property("mib_before", before // MIB)
     record_property("mib_after", round(left / MIB, 1))
     record_property("page_out_seconds",
@@ -101,8 +100,7 @@ def test_a_task_is_paged_out_for_an_owner_and_ends_with_its_checksum(add_swap, s
     record_property("deadline_margin_seconds", round(claimed["deadline_margin"], 1))
 
 
-def test_the_deadline_holds_with_no_swap_and_with_swap_that_is_too_slow(add_swap, start_agent,
-                                                                       record_property):
+def test_the_deadline_holds_with_no_swap_and_with_slow_swap(add_swap, start_agent, record_property):
     agent = start_agent(config("300M", 4))
     borrower = borrow(agent, 280, 250)
     owner = start_owner(agent, 300, 270, KILL_LATENESS)

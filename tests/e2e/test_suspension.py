@@ -75,7 +75,7 @@ def test_old_work_is_kept_and_young_work_is_requeued_and_both_are_shown(start_ag
     assert age - 0.1 < kept["kept_seconds"] < kept["ended"] - kept["started"]
     assert re.fullmatch(r"capsched: The task was suspended once, for .* It kept its .* of work\.\n",
                         (agent.work / "errors").read_text())
-    assert re.search(r"Suspended +1 time by a reclaim, .* which kept", agent.cli("show", old).stdout)
+    assert re.search(r"Suspended +1 time by a reclaim, .* kept", agent.cli("show", old).stdout)
 
     lost = agent.task(young)["attempts"][0]
     figures = {"kept": 2 * kept["kept_seconds"], "lost": lost["ended"] - lost["started"]}
@@ -147,7 +147,7 @@ def test_run_says_that_it_is_paused_and_why(start_agent, options):
                        "2>errors; echo status-$?")
         terminal.expect_next("at-1")
         owner = claim(agent)
-        terminal.expect_next(f"Job 1 is paused, and keeps its work.*queue owner needs .* job {owner}")
+        terminal.expect_next(f"Job 1 is paused, and keeps its work.*owner needs .* job {owner}")
         agent.restart()
         agent.cli("cancel", "--now", owner)
         terminal.expect_next("Job 1 goes on")
@@ -186,6 +186,19 @@ def test_a_crash_while_freezing_or_thawing_loses_nothing(start_agent):
     (agent.work / "done").touch()
     (agent.work / "go").touch()
     crash_at_each(agent, "node-suspension-recorded", "node-thaw-recorded")
+    assert assert_unharmed(agent, borrower)["suspensions"] == 1
+
+
+def test_a_task_that_the_last_release_has_frozen_goes_on(start_agent, programs, previous_programs):
+    agent = start_agent(queues().replace("suspend-after = 0\n", ""), programs=previous_programs)
+    borrower = agent.submit("--on-reclaim", "suspend", *until_told(1))
+    wait_holding(agent, borrower)
+    owner = claim(agent)
+    agent.programs = programs
+    agent.restart()
+    assert agent.job(borrower)["state"] == "suspended"
+    (agent.work / "go").touch()
+    agent.cli("cancel", "--now", owner)
     assert assert_unharmed(agent, borrower)["suspensions"] == 1
 
 

@@ -43,10 +43,35 @@ static void an_inherited_order_is_written_again_as_it_was_read(UNUSED void **sta
     assert_string_equal(written, text);
 }
 
+static void a_page_out_and_its_report_reach_the_other_side(UNUSED void **state) {
+    const struct order sent = {
+        .frozen = true,
+        .suspension = {.depth = SUSPENSION_IN_SWAP, .count = 2, .earlier = 5, .kept = 7},
+        .stop.kill_at = USEC_NEVER};
+    AUTO_JSON json_t *sent_terms = json_pack("{si si ss}", "job", 7, "attempt", 1, "queue", "a");
+    AUTO_JSON json_t *object = order_to_json(&sent, sent_terms);
+    AUTO_FREE char *text = json_dumps(object, JSON_COMPACT);
+    struct order order;
+    AUTO_JSON json_t *terms = NULL;
+    assert_int_equal(order_parse(text, &order, &terms), 0);
+    assert_int_equal(order.suspension.depth, SUSPENSION_IN_SWAP);
+    assert_int_equal(order.suspension.earlier, 5);
+    assert_int_equal(order.suspension.kept, 7);
+
+    AUTO_JSON json_t *answer =
+        report_to_json(&(struct report){.paged_out_in = order.suspension.count});
+    AUTO_FREE char *answer_text = json_dumps(answer, JSON_COMPACT);
+    struct report report;
+    assert_int_equal(report_parse(answer_text, &report), 0);
+    assert_int_equal(report.paged_out_in, 2);
+    report_clear(&report);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_cancel_replaces_a_stop_and_only_a_reclaim_is_pardoned),
         cmocka_unit_test(an_inherited_order_is_written_again_as_it_was_read),
+        cmocka_unit_test(a_page_out_and_its_report_reach_the_other_side),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
