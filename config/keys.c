@@ -110,6 +110,8 @@ const struct config_key config_keys[] = {
      KEY_NONE_IS_UNLIMITED, .initial = "1h",
      .help = "How long a job is tried again when a directory, command or account of its has gone "
              "missing"},
+    {SECTION_SCHEDULER, VALUE_DURATION, "half-life", POLICY(half_life), .minimum = USEC_PER_SEC,
+     .initial = "7d", .help = "After this long, use counts half as much toward whose turn it is"},
     {SECTION_SCHEDULER, VALUE_BOOLEAN, "observe-only", POLICY(observe_only), .initial = "no",
      .help = "Whether reclaims are only logged, and not done"},
 
@@ -131,6 +133,13 @@ const struct config_key config_keys[] = {
      KEY_NONE_IS_UNLIMITED | KEY_MAY_BE_NEVER | KEY_INHERITED, .initial = "10min",
      .help = "A borrowed task that has run this long is frozen rather than killed, where that "
              "serves the claim; may be never"},
+    {SECTION_QUEUE, VALUE_DURATION, "least-turn", QUEUE(least_turn), KEY_INHERITED,
+     .minimum = USEC_PER_SEC, .initial = "2h",
+     .help = "How long a task runs before it can be interrupted for someone else's turn"},
+    {SECTION_QUEUE, VALUE_BOOLEAN, "kill-to-share", QUEUE(kill_to_share), KEY_INHERITED,
+     .initial = "no",
+     .help = "Whether a task that freezing would not help, such as one on a GPU, is requeued for a "
+             "teammate's part or for a turn"},
     {SECTION_QUEUE, VALUE_BOOLEAN, "preemptible", QUEUE(preemptible), KEY_INHERITED,
      .initial = "yes",
      .help = "With no, tasks start only within the guarantee and are never reclaimed"},

@@ -33,7 +33,7 @@ static struct resources claimed_ahead(const struct sched_node *node, const struc
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         if (!claim_before(claim, own))
             break;
-        demand_add(&claimed, claim->demand, !claim->is_hopeless);
+        demand_add(&claimed, claim->demand, !claim->is_hopeless && !claim_is_sharing(claim));
     }
     return claimed;
 }
@@ -169,7 +169,7 @@ static int scarcest_resource(const struct sched *sched, struct demand demand) {
 
 static struct sched_node *find_surplus(const struct sched *sched, const struct claim *claim) {
     int n_left = SURPLUSES_CONSIDERED;
-    if (claim->run || claim_exceeded_ceiling(claim))
+    if (claim->run || claim_is_sharing(claim) || claim_exceeded_ceiling(claim))
         return NULL;
     LIST_FOREACH (struct sched_node, node, &sched->surplus_nodes, surplus_link) {
         if (n_left-- == 0)
@@ -276,7 +276,9 @@ static void retry_hopeless(struct sched *sched, bool only_urgent) {
 
 int claim_node_choose(struct sched *sched) {
     struct claim *claim = LIST_FIRST(&sched->new_claims, struct claim, link);
-    if (claim) {
+    if (claim && claim_is_sharing(claim)) {
+        sharing_withdraw(sched, claim);
+    } else if (claim) {
         choose_node(sched, claim);
     } else if (retry_moment(sched, &sched->retry) <= sched->now) {
         retry_hopeless(sched, false);

@@ -5,6 +5,12 @@
 /* Even a deadline of zero leaves this long for the kill before it counts as missed. */
 #define SHORTEST_DEADLINE USEC_PER_SEC
 
+const char *const claim_ground_names[GROUND_COUNT] = {
+    [GROUND_GUARANTEE] = "guarantee",   [GROUND_PART] = "part",
+    [GROUND_USER_TURN] = "user-turn",   [GROUND_UNIT] = "unit",
+    [GROUND_QUEUE_TURN] = "queue-turn",
+};
+
 /* Orders by `late_after` first. Otherwise a new claim with a deadline of zero would take the
  * resources of one that is nearly due, for which no other victim could be gone in time. */
 bool claim_before(const struct claim *a, const struct claim *b) {
@@ -59,6 +65,7 @@ static void count_on_node(const struct claim *claim, int times) {
     struct sched_node *node = claim->node;
     demand_add(&node->claimed, claim->demand, claim->is_blocked ? 0 : times);
     node->n_claims += (uint32_t)times;
+    node->n_sharing_claims += claim_is_sharing(claim) ? (uint32_t)times : 0;
     MASK_FOREACH (r, claim->demand.mask)
         node->n_claims_for[r] += (uint32_t)times;
     node->knows_reserved_start = false;
@@ -112,9 +119,14 @@ void claim_move(struct sched *sched, struct claim *claim, struct sched_node *nod
 }
 
 void claim_note_task_end(const struct sched *sched, struct queue *leaf) {
-    const struct claim *first = TREE_ENTRY(leaf->claims.first, struct claim, queue_link);
-    if (first && leaf->inherited_deadline.round != sched->round)
-        leaf->inherited_deadline = (struct inherited_deadline){sched->round, first->urgency.due};
+    if (leaf->inherited_deadline.round == sched->round)
+        return;
+    TREE_FOREACH (struct claim, claim, &leaf->claims, queue_link)
+        if (!claim_is_sharing(claim)) {
+            leaf->inherited_deadline =
+                (struct inherited_deadline){sched->round, claim->urgency.due};
+            return;
+        }
 }
 
 static usec_t inherit(const struct sched *sched,
@@ -135,8 +147,9 @@ struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim) {
     struct claim *oldest =
         LIST_FIRST(&claim->queue_user->queue->claims_by_age, struct claim, age_link);
     if (claim->urgency.due == claim->deadline || claim->is_settled || oldest == claim ||
-        oldest->run || claim->run || oldest->shape != claim->shape || oldest->node != claim->node ||
-        oldest->is_hopeless || claim->is_hopeless || oldest->urgency.due > claim->deadline)
+        claim_is_sharing(claim) || claim_is_sharing(oldest) || oldest->run || claim->run ||
+        oldest->shape != claim->shape || oldest->node != claim->node || oldest->is_hopeless ||
+        claim->is_hopeless || oldest->urgency.due > claim->deadline)
         return claim;
     const struct urgency later = oldest->urgency;
     set_urgency(oldest, claim->urgency);
@@ -145,9 +158,24 @@ struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim) {
     return oldest;
 }
 
+static void count_in_queue(struct sched *sched, const struct claim *claim, int times) {
+    struct queue_user *queue_user = claim->queue_user;
+    queue_user_count(queue_user, COUNT_CLAIMS, times);
+    queue_user_charge(sched, queue_user, claim->shape,
+                      claim_is_sharing(claim) ? TALLY_SHARING : TALLY_CLAIMED, claim->demand,
+                      times);
+    if (!claim_is_sharing(claim))
+        return;
+    queue_user->n_sharing_claims += (uint32_t)times;
+    queue_user->queue->n_sharing_claims += (uint32_t)times;
+}
+
 static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
     struct queue *leaf = claim->queue_user->queue;
-    const usec_t due = inherit(sched, &leaf->inherited_deadline, deadline);
+    const usec_t due = inherit(sched,
+                               claim_is_sharing(claim) ? &claim->queue_user->inherited_deadline
+                                                       : &leaf->inherited_deadline,
+                               deadline);
     claim->opened = sched->now;
     claim->deadline = deadline;
     claim->urgency =
@@ -156,17 +184,18 @@ static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
     claim->miss.kind = TIMER_MISS;
     list_init(&claim->link);
     tree_insert(&leaf->claims, &claim->queue_link, before_in_queue);
-    queue_user_count(claim->queue_user, COUNT_CLAIMS, 1);
-    queue_user_charge(sched, claim->queue_user, claim->shape, TALLY_CLAIMED, claim->demand, 1);
+    count_in_queue(sched, claim, 1);
 }
 
-int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim) {
+int claim_open(struct sched *sched, struct range *range, enum claim_ground ground, usec_t due,
+               struct claim **ret_claim) {
     assert(!range->is_claimed);
     AUTO_FREE struct claim *claim = malloc(sizeof(*claim));
     if (!claim || range_split(sched, range, 1) < 0)
         return -ENOMEM;
     struct shape *shape = range->lane->shape;
     *claim = (struct claim){
+        .ground = ground,
         .job = range->job,
         .task = range->first,
         .range = range,
@@ -182,19 +211,30 @@ int claim_open(struct sched *sched, struct range *range, usec_t due, struct clai
     if (!shape->claims.first)
         list_append(&sched->claimed_shapes, &shape->claimed_link);
     tree_insert(&shape->claims, &claim->shape_link, before_in_shape);
-    timer_move(sched, &claim->miss, usec_add(MAX(due, sched->now + SHORTEST_DEADLINE), 1));
+    if (!claim_is_sharing(claim))
+        timer_move(sched, &claim->miss, usec_add(MAX(due, sched->now + SHORTEST_DEADLINE), 1));
     claim_move(sched, claim, NULL);
     window_admit(sched, claim->job);
     *ret_claim = MOVE(claim);
     return 0;
 }
 
-int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
+int claim_announce_open(const struct claim *claim, struct sched_action *action) {
+    (void)action_for_task(claim->job, claim->task, SCHED_CLAIM, action);
+    action->resources = claim->shape->key.request;
+    action->moment = claim->deadline;
+    action->claimant.ground = claim->ground;
+    return STEP_ACTED;
+}
+
+int claim_open_for_thaw(struct sched *sched, struct sched_run *run, enum claim_ground ground,
+                        usec_t due) {
     assert(run_is_suspended(run) && !run->thaw_claim);
     struct claim *claim = malloc(sizeof(*claim));
     if (!claim)
         return -ENOMEM;
     *claim = (struct claim){
+        .ground = ground,
         .job = run->job,
         .task = run->task,
         .run = run,
@@ -203,7 +243,7 @@ int claim_open_for_thaw(struct sched *sched, struct sched_run *run) {
         .demand = run_missing(run),
     };
     run->thaw_claim = claim;
-    enter(sched, claim, usec_add(sched->now, run->queue->settings.reclaim_within));
+    enter(sched, claim, due);
     claim_move(sched, claim, run->node);
     return 0;
 }
@@ -225,8 +265,7 @@ static void finish(struct sched *sched, struct claim *claim) {
     timer_move(sched, &claim->miss, USEC_NEVER);
     tree_remove(&leaf->claims, &claim->queue_link);
     list_remove(&claim->age_link);
-    queue_user_charge(sched, claim->queue_user, claim->shape, TALLY_CLAIMED, claim->demand, -1);
-    queue_user_count(claim->queue_user, COUNT_CLAIMS, -1);
+    count_in_queue(sched, claim, -1);
     if (claim->range) {
         release_task(sched, claim);
     } else {
@@ -248,6 +287,12 @@ void claim_close(struct sched *sched, struct claim *claim) {
  * claims is not planned again for each. */
 void claim_meet(struct sched *sched, struct claim *claim, const struct sched_node *node) {
     struct sched_node *planned = claim->node;
+    /* A user of short tasks would otherwise meet each claim with their own, and never get more. */
+    if (claim->ground == GROUND_PART) {
+        claim->queue_user->inherited_deadline =
+            (struct inherited_deadline){sched->round, claim->urgency.due};
+        sharing_review_now(sched, claim->queue_user->queue);
+    }
     if (planned != node) {
         leave_node_and_replan(sched, claim);
     } else {
@@ -277,7 +322,9 @@ int claim_announce_closed(struct sched *sched, struct sched_action *action) {
     if (!claim)
         return STEP_IDLE;
     list_remove(&claim->link);
-    return action_for_task(claim->job, claim->task, SCHED_UNCLAIM, action);
+    (void)action_for_task(claim->job, claim->task, SCHED_UNCLAIM, action);
+    action->claimant.ground = claim->ground;
+    return STEP_ACTED;
 }
 
 int sched_claim_restore(struct sched *sched, struct sched_job *job, uint32_t task, usec_t due) {
@@ -294,7 +341,7 @@ int sched_claim_restore(struct sched *sched, struct sched_job *job, uint32_t tas
         range = job->ranges;
     }
     struct claim *claim;
-    const int r = claim_open(sched, range, due, &claim);
+    const int r = claim_open(sched, range, GROUND_GUARANTEE, due, &claim);
     if (r < 0)
         return r;
     struct queue *leaf = claim->queue_user->queue;

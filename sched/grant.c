@@ -58,6 +58,8 @@ static struct claim *first_that_fits(struct sched *sched, struct sched_node *nod
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
         if (is_exhausted(node, claim, &walk))
             break;
+        if (claim_is_sharing(claim) && !sharing_may_use(node))
+            continue;
         if (!free_resources_lack(&node->free, claim->demand, &walk.passed)) {
             if (fits_ceilings(claim, &walk))
                 return claim;
@@ -85,9 +87,13 @@ int grant_on_changed_nodes(struct sched *sched, struct sched_action *action) {
     return STEP_IDLE;
 }
 
-static struct claim *first_under_ceilings(const struct shape *shape) {
+/* A sharing claim goes before others only on its own node. */
+static struct claim *first_for(struct sched *sched, const struct shape *shape,
+                               struct sched_node *node) {
+    resource_mask_t ignored;
     TREE_FOREACH (struct claim, claim, &shape->claims, shape_link)
-        if (!claim_exceeded_ceiling(claim))
+        if (!claim_exceeded_ceiling(claim) &&
+            (!claim_is_sharing(claim) || node_obstacle(sched, node, shape, &ignored) == WAIT_TURN))
             return claim;
     return NULL;
 }
@@ -97,7 +103,8 @@ int grant_elsewhere(struct sched *sched, struct sched_action *action) {
         return STEP_IDLE;
     struct claim *first = NULL;
     LIST_FOREACH (struct shape, shape, &sched->claimed_shapes, claimed_link) {
-        struct claim *claim = fit_entitled(sched, shape) ? first_under_ceilings(shape) : NULL;
+        struct sched_node *node = fit_entitled(sched, shape);
+        struct claim *claim = node ? first_for(sched, shape, node) : NULL;
         if (claim && (!first || claim_before(claim, first)))
             first = claim;
     }

@@ -15,13 +15,35 @@ static inline bool timer_is_set(const struct sched *sched, const struct timer *t
     return tree_contains(&sched->timers, &timer->link);
 }
 
+/* ---- recent.c ---- */
+
+/* Finds or makes a record. Only sched_recent_use_visit() and sched_free() free one. */
+int record_acquire(struct sched *sched, const char *queue, const char *user, struct record **ret);
+void record_free(struct sched *sched, struct record *record);
+
+/* Call this when the use that the record follows has changed. */
+static inline void record_touch(struct sched *sched, struct record *record) {
+    if (list_is_empty(&record->changed_link))
+        list_append(&sched->changed_records, &record->changed_link);
+}
+
+/* Call this, and record_touch(), before the run is freed. */
+void record_note_end(const struct sched_run *run);
+void records_update(struct sched *sched);
+/* These averages count up from 0, so they are only for comparing with each other. */
+double record_average(const struct sched *sched, const struct record *record, size_t resource);
+double queue_recent(const struct sched *sched, const struct queue *queue, size_t resource);
+/* Such an average as an amount: the same part of the present capacity as it is of what was offered.
+ */
+double recent_amount(const struct sched *sched, double average, size_t resource);
+
 /* ---- queue.c ---- */
 
 void queue_init(struct queue *queue);
 struct queue *queue_find(const struct sched *sched, const char *path, bool is_leaf);
 /* If the policy has no leaf of this path, this adds one that drains. */
 int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret_leaf);
-struct queue *queue_new(const char *path, bool is_leaf);
+struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf);
 void queue_free(struct sched *sched, struct queue *queue);
 bool queue_has_drained(const struct queue *queue);
 struct resources queue_total(const struct queue *queue, enum tally tally);
@@ -66,6 +88,8 @@ void outside_unbook(struct sched *sched, struct sched_node *node);
 void outside_book(struct sched *sched, struct sched_node *node);
 /* Adds the node's outside use to the queues' accounts, or subtracts it. */
 void outside_account(struct sched *sched, const struct sched_node *node, int times);
+/* Gives a new user what they use outside already. */
+void outside_find_user(const struct sched *sched, struct queue_user *queue_user);
 void outside_clear(struct node_outside *outside);
 /* Any resource but CPUs and memory is taken to be the GPUs. */
 int64_t outside_amount(const struct outside_holder *holder, int resource);
@@ -113,7 +137,7 @@ int queue_user_acquire(struct sched *sched, const char *queue, const char *user,
 void queue_user_release(struct sched *sched, struct queue_user *queue_user);
 void queue_user_refresh_limits(const struct sched *sched, struct queue_user *queue_user);
 void queue_user_count(struct queue_user *queue_user, enum count count, int64_t change);
-/* Adds to TALLY_USED or TALLY_CLAIMED of the leaf and its ancestors, and to what the user holds. */
+/* Adds to the use or the claims of the leaf and its ancestors, and to what the user holds. */
 void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
                        const struct shape *shape, enum tally tally, struct demand demand,
                        int times);
@@ -246,6 +270,69 @@ typedef bool lane_filter_t(struct sched *sched, const struct lane *lane, void *u
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
                             lane_filter_t *accepts, void *userdata);
 
+/* Whether a teammate's task that passes the filter has become more due than this one, by recent
+ * use. */
+bool next_task_passes_from(struct sched *sched, const struct lane *lane, lane_filter_t *accepts);
+
+/* ---- part.c ---- */
+
+enum {
+    /* A task this many times smaller than a share misses it by too little to take turns for. */
+    FINE_GRAIN = 8
+};
+
+/* Sets the leaf's `is_coarse`. */
+void part_note_grain(const struct sched *sched, struct queue *leaf);
+/* Whether the user would stay within their part in all that the demand asks for. */
+bool part_holds(const struct queue_user *queue_user, struct demand demand);
+/* A resource in which the user is below their part, and the demand would take them well past it; or
+ * SCHED_NO_RESOURCE. */
+int part_straddled(const struct queue_user *queue_user, struct demand demand);
+/* Sets what the leaf's users divide. */
+void part_divide(const struct sched *sched, struct queue *leaf);
+/* The user's part of that. */
+int64_t part_amount(const struct queue_user *queue_user, size_t resource);
+/* The user's recent use, for comparing with a teammate's. */
+double part_standing(const struct sched *sched, const struct queue_user *queue_user,
+                     size_t resource);
+
+/* ---- turn.c ---- */
+
+/* A resource in which the leaf is below its guarantee, and the demand would take it well past it;
+ * or SCHED_NO_RESOURCE. */
+int turn_straddled(const struct queue *leaf, struct demand demand);
+/* Whether the first leaf has had less of its guarantee lately than the second, even if its own use
+ * counts `factor` times. */
+bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int resource,
+                    const struct queue *other, int other_resource, double factor);
+/* The leaf's next task among those that straddle its guarantee and pass its limits, or NULL. */
+struct lane *turn_lane(struct sched *sched, const struct queue *leaf);
+/* Of those tasks that ask for one of the resources, the one whose turn it is, or NULL. */
+const struct lane *turn_next(struct sched *sched, resource_mask_t resources);
+/* Whether the node keeps none of the demand for a queue that is further behind. */
+bool turn_is_first_on(struct sched *sched, struct sched_node *node, const struct queue *leaf,
+                      const struct shape *shape, int resource);
+/* Call this when the leaf has settled. */
+void turn_note_change(struct sched *sched, struct queue *leaf);
+int turn_place(struct sched *sched, struct sched_action *action);
+
+/* ---- sharing.c ---- */
+
+/* Call this when the leaf has settled. */
+void sharing_note_change(struct sched *sched, struct queue *leaf);
+/* Whether the node takes borrowers, and every claim there that a guarantee backs has a plan. */
+bool sharing_may_use(const struct sched_node *node);
+/* For a sharing claim that has lost its node or its plan. */
+void sharing_withdraw(struct sched *sched, struct claim *claim);
+/* Has the leaf reviewed before the core next rests. */
+void sharing_review_now(struct sched *sched, struct queue *leaf);
+int sharing_review(struct sched *sched, struct sched_action *action);
+/* Opens a claim on that node for a task that straddles its queue's guarantee, if it has a plan. */
+int sharing_claim_turn(struct sched *sched, struct lane *lane, struct sched_node *node,
+                       struct sched_action *action);
+/* USEC_NEVER if no leaf is in that state. */
+usec_t sharing_wakeup(const struct sched *sched, enum review_state state);
+
 /* ---- reserve.c ---- */
 
 /* Outside use may stay for weeks, so no task reserves where it could not fit beside that. */
@@ -268,6 +355,11 @@ int reservation_announce(struct sched *sched, struct sched_action *action);
 
 /* ---- place.c ---- */
 
+/* Starts the lane's head there, or opens a claim for it if `node` is NULL. */
+int place_lane(struct sched *sched, const struct lane *lane, struct sched_node *node,
+               struct sched_action *action);
+/* Whether the lane's head could start if a node had room for it. */
+bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata);
 int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action);
 int place_entitled(struct sched *sched, struct sched_action *action);
 int place_borrowers(struct sched *sched, struct sched_action *action);
@@ -287,6 +379,7 @@ void run_set_state(struct sched *sched, struct sched_run *run, enum run_state st
 void run_set_shape(struct sched *sched, struct sched_run *run, struct shape *shape);
 void run_set_paging(struct sched_run *run, bool is_paging);
 void run_set_yield(struct sched_run *run, resource_mask_t yield);
+void run_set_plan(struct sched_run *run, const struct victim_plan *plan);
 void run_set_killed(struct sched *sched, struct sched_run *run);
 /* Sorts the user's guaranteed runs with the first to be demoted first. Demotions are rare, so the
  * list is not kept sorted. */
@@ -307,6 +400,9 @@ int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *
 int thaw_borrowers(struct sched *sched, struct sched_action *action);
 int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action);
 
+/* Whether nothing but resources and ceilings keeps the suspended run from being thawed. */
+bool thaw_is_wanted(const struct sched_run *run);
+bool thaw_is_entitled(const struct sched_run *run);
 bool node_thaws(const struct sched_node *node);
 /* Whether only a lack of resources on its node keeps the suspended run from being thawed. */
 bool thaw_is_allowed(const struct sched_run *run);
@@ -314,7 +410,8 @@ bool thaw_is_allowed(const struct sched_run *run);
 const struct sched_run *thaw_next_on(const struct sched_node *node);
 /* The resources in which that run keeps this shape out. */
 resource_mask_t thaw_denies(const struct sched_node *node, const struct shape *shape);
-/* Whether a suspended run of the lane's user needs the same part of the guarantee. */
+/* Whether a suspended run of the lane's user, or one whose turn it is, needs the same part of the
+ * guarantee. */
 bool thaw_goes_before(const struct lane *lane);
 
 /* ---- growth.c ---- */
@@ -332,8 +429,11 @@ int restart_on_timer(struct sched *sched, struct sched_action *action);
 
 bool claim_before(const struct claim *a, const struct claim *b);
 /* Opens a claim for the range's first task. */
-int claim_open(struct sched *sched, struct range *range, usec_t due, struct claim **ret_claim);
-int claim_open_for_thaw(struct sched *sched, struct sched_run *run);
+int claim_open(struct sched *sched, struct range *range, enum claim_ground ground, usec_t due,
+               struct claim **ret_claim);
+int claim_open_for_thaw(struct sched *sched, struct sched_run *run, enum claim_ground ground,
+                        usec_t due);
+int claim_announce_open(const struct claim *claim, struct sched_action *action);
 struct claim *claim_find(const struct sched *sched, const struct sched_job *job, uint32_t task);
 /* Call this when one of the leaf's tasks ends. See struct inherited_deadline. */
 void claim_note_task_end(const struct sched *sched, struct queue *leaf);
@@ -395,7 +495,8 @@ struct candidates {
 usec_t teardown_margin(int64_t memory_bytes);
 usec_t run_gone_at(const struct sched_run *run);
 /* The result points into `sched->scratch`, and is valid until that is next used. */
-void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret);
+void candidates_gather(struct sched *sched, struct sched_node *node, bool with_guaranteed,
+                       struct candidates *ret);
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack);
 /* What the run would give for this lack if it is only frozen or paged out; 0 if it must be killed.
@@ -409,12 +510,28 @@ bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
  * the lack. */
 size_t victim_choose_sibling(struct queue *const *siblings, size_t count, int resource,
                              int64_t *amount);
-/* Those of `resources` in which the queue is over its guarantee once `gone` has gone. */
+/* Those of `resources` in which the queue is over its guarantee once `gone` has gone. What is yet
+ * to go for sharing claims counts as staying, since a guarantee has the better right to it. */
 resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resources, enum tally gone);
+
+/* ---- sharing-victim.c ---- */
+
+/* The lacking resources that the sharing claim may take from the run. */
+resource_mask_t sharing_may_take(const struct sched *sched, const struct sched_run *run,
+                                 const struct lack *lack);
+/* What the user keeps of the resource once the planned victims have gone, over their part. */
+double sharing_surplus(const struct queue_user *queue_user, size_t resource);
+
+/* Such a run is only ever frozen or paged out. */
+static inline bool run_keeps_work(const struct sched_run *run) {
+    return !run->is_borrowed && !run->queue->settings.kill_to_share;
+}
 
 /* ---- plan.c ---- */
 
 void plan_make(struct sched *sched, struct sched_node *node);
+/* Makes the plan, and says whether it could also serve a sharing claim that is not open yet. */
+bool plan_try(struct sched *sched, struct sched_node *node, struct claim *claim);
 void plan_forget(struct sched_node *node);
 /* Call this when fewer victims may be enough. The plan is made again before it next warns or kills.
  */

@@ -110,11 +110,11 @@ bool lane_may_limit_overtaking(const struct sched *sched, const struct lane *lan
 static bool is_entitled(const struct sched *sched, const struct lane *lane) {
     const struct queue *leaf = lane->queue_user->queue;
     const int64_t cpus_milli = lane->shape->demand.amount[RESOURCE_CPUS];
-    return queue_fits(leaf, queue_unused_guarantee, lane->shape->demand) &&
+    return queue_fits(leaf, queue_entitlement, lane->shape->demand) &&
            (cpus_milli == 0 || cpus_milli + outside_unqueued_part(sched, leaf) <=
-                                   queue_unused_guarantee(leaf, RESOURCE_CPUS)) &&
+                                   queue_entitlement(leaf, RESOURCE_CPUS)) &&
            !yields_entitlement(sched, lane) &&
-           (lane->queue_user->n_suspended == 0 || !thaw_goes_before(lane));
+           (list_is_empty(&leaf->suspended) || !thaw_goes_before(lane));
 }
 
 void lane_check_limits(const struct sched *sched, const struct lane *lane, struct verdict *ret) {

@@ -1,5 +1,5 @@
 /* Chooses a queue's next task: the first job of a user who is below their limit, or else that of
- * the user who holds least. */
+ * the user who holds least. Where that job does not fit its user's part, teammates take turns. */
 #include "sched/internal.h"
 
 /* Saves a walk through all the lanes of a user who is at their cap. */
@@ -39,6 +39,42 @@ static bool holds_less(const struct sched *sched, const struct lane *lane,
     return own != theirs ? own < theirs : is_earlier(lane, other);
 }
 
+/* Of teammates' tasks of no lower priority, the one that goes before a task that straddles its
+ * user's part: the first that fits its own user's part, if those count, or else that of the user
+ * who has had least lately. */
+static struct lane *more_due(struct sched *sched, const struct lane *own, uint64_t marks,
+                             bool fitting_count, lane_filter_t *accepts, void *userdata) {
+    const int resource = part_straddled(own->queue_user, own->shape->demand);
+    if (resource == SCHED_NO_RESOURCE)
+        return NULL;
+    struct lane *best = NULL;
+    double least = part_standing(sched, own->queue_user, (size_t)resource);
+    SORTED_ARRAY_FOREACH (struct queue_user, queue_user, &own->queue_user->queue->waiting_users,
+                          marks) {
+        struct lane *lane = queue_user == own->queue_user
+                                ? NULL
+                                : first_accepted(sched, queue_user, marks, accepts, userdata);
+        if (!lane || lane_head(lane)->rank < lane_head(own)->rank ||
+            !(lane->shape->demand.mask & RESOURCE_BIT(resource)) || !is_below_limit(sched, lane))
+            continue;
+        if (part_holds(queue_user, lane->shape->demand)) {
+            if (fitting_count)
+                return lane;
+            continue;
+        }
+        const double standing = part_standing(sched, queue_user, (size_t)resource);
+        if (standing < least) {
+            best = lane;
+            least = standing;
+        }
+    }
+    return best;
+}
+
+bool next_task_passes_from(struct sched *sched, const struct lane *lane, lane_filter_t *accepts) {
+    return is_below_limit(sched, lane) && more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL);
+}
+
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
                             lane_filter_t *accepts, void *userdata) {
     struct lane *first = NULL;
@@ -56,5 +92,7 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
             least_served = lane;
         }
     }
+    if (first && leaf->is_coarse && leaf->waiting_users.count > 1)
+        return more_due(sched, first, marks, true, accepts, userdata) ?: first;
     return first ? first : least_served;
 }

@@ -3,6 +3,7 @@
  * Memory and GPUs are taken from what is free on the node. CPUs are not, because the kernel's
  * weights take them back for a queue that is owed them; they only keep borrowers out. All three
  * count as their queue's use. */
+#include "base/text.h"
 #include "sched/internal.h"
 
 #include <string.h>
@@ -75,7 +76,46 @@ static void book_gpus(struct sched_node *node, int gpu) {
     free_resources_set_busy(&node->free, gpu, busy);
 }
 
+/* A holder has the same part of what is booked for its queue as it has of what was measured. */
+static void charge_user(struct queue_user *queue_user, const struct outside_holder *holder,
+                        const struct outside_charge *charge, int times) {
+    MASK_FOREACH (r, demand_of(&charge->booked).mask) {
+        const int64_t measured = charge->measured.amount[r];
+        const int64_t amount = mul_div(MIN(outside_amount(holder, (int)r), measured),
+                                       charge->booked.amount[r], measured);
+        queue_user->outside.amount[r] += times * (r == RESOURCE_CPUS ? whole_cpus(amount) : amount);
+    }
+    queue_user->has_outside = demand_of(&queue_user->outside).mask;
+    queue_user->share = SHARE_UNKNOWN;
+}
+
+void outside_find_user(const struct sched *sched, struct queue_user *queue_user) {
+    for (size_t i = 0; sched->n_nodes_with_outside > 0 && i < sched->n_nodes; i++) {
+        const struct node_outside *outside = &sched->nodes[i]->outside;
+        if (!outside->booked_mask || !node_is_active(sched->nodes[i]))
+            continue;
+        for (size_t j = 0; j < outside->use.n_holders; j++)
+            if (outside->plans[j].charge->leaf == queue_user->queue &&
+                text_equal(outside->use.holders[j].name, queue_user->user->name))
+                charge_user(queue_user, &outside->use.holders[j], outside->plans[j].charge, 1);
+    }
+}
+
+static void account_users(struct sched *sched, const struct node_outside *outside, int times) {
+    for (size_t i = 0; outside->booked_mask && i < outside->use.n_holders; i++) {
+        const struct outside_holder *holder = &outside->use.holders[i];
+        const struct outside_charge *charge = outside->plans[i].charge;
+        struct queue_user *queue_user =
+            queue_user_find(user_find(sched, holder->name), charge->leaf);
+        if (!queue_user)
+            continue;
+        charge_user(queue_user, holder, charge, times);
+        record_touch(sched, queue_user->record);
+    }
+}
+
 void outside_account(struct sched *sched, const struct sched_node *node, int times) {
+    account_users(sched, &node->outside, times);
     for (size_t i = 0; i < node->outside.n_charges; i++) {
         const struct outside_charge *charge = &node->outside.charges[i];
         if (!charge->leaf) {

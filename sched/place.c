@@ -15,8 +15,7 @@ static bool accepts_entitled(struct sched *sched, const struct lane *lane, void 
     return verdict.is_entitled;
 }
 
-static bool accepts_within_limits(struct sched *sched, const struct lane *lane,
-                                  void *userdata UNUSED) {
+bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
     struct verdict verdict;
     lane_check_limits(sched, lane, &verdict);
     if (verdict.wait != WAIT_TURN || verdict.is_entitled || sched->n_nodes_with_outside == 0)
@@ -67,27 +66,22 @@ static void note_overtaking(struct sched *sched, const struct lane *lane) {
     leaf->limits_may_stop = true;
 }
 
-static int start_or_claim(struct sched *sched, const struct lane *lane,
-                          const struct verdict *verdict, struct sched_action *action) {
+int place_lane(struct sched *sched, const struct lane *lane, struct sched_node *node,
+               struct sched_action *action) {
     note_overtaking(sched, lane);
-    if (verdict->node)
-        return run_begin(sched, lane_head(lane), verdict->node, NULL, action);
+    if (node)
+        return run_begin(sched, lane_head(lane), node, NULL, action);
 
     struct claim *claim;
     const usec_t due = usec_add(sched->now, lane->queue_user->queue->settings.reclaim_within);
-    const int r = claim_open(sched, lane_head(lane), due, &claim);
-    if (r < 0)
-        return r;
-    (void)action_for_task(claim->job, claim->task, SCHED_CLAIM, action);
-    action->resources = claim->shape->key.request;
-    action->moment = due;
-    return STEP_ACTED;
+    const int r = claim_open(sched, lane_head(lane), GROUND_GUARANTEE, due, &claim);
+    return r < 0 ? r : claim_announce_open(claim, action);
 }
 
 /* The queue's next task starts, claims or reserves before any later task is considered. */
 static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->waiting_users.marks);
-    struct lane *lane = next_task_pick(sched, leaf, marks, accepts_within_limits, NULL);
+    struct lane *lane = next_task_pick(sched, leaf, marks, place_accepts, NULL);
     if (!lane) {
         leaf->own_marks &= ~MARK_UNRESERVED;
         return STEP_IDLE;
@@ -95,7 +89,7 @@ static int serve_first(struct sched *sched, struct queue *leaf, struct sched_act
     struct verdict verdict;
     lane_check_start(sched, lane, &verdict);
     if (is_ready(&verdict))
-        return start_or_claim(sched, lane, &verdict, action);
+        return place_lane(sched, lane, verdict.node, action);
     reservation_open(sched, lane);
     leaf->own_marks &= ~MARK_UNRESERVED;
     queue_refresh_marks(leaf);
@@ -120,7 +114,7 @@ static int serve_leaf(struct sched *sched, struct queue *leaf, uint64_t marks,
     }
     struct verdict verdict;
     lane_check_start(sched, lane, &verdict);
-    return start_or_claim(sched, lane, &verdict, action);
+    return place_lane(sched, lane, verdict.node, action);
 }
 
 int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action) {

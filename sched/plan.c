@@ -25,6 +25,7 @@ struct planner {
     struct candidates candidates;
     struct pick *picks; /* for the present claim */
     size_t n_picks;
+    bool serves_sharing;
 };
 
 bool plan_is_cheap(const struct sched_node *node) {
@@ -69,8 +70,7 @@ static void set_victim_plan(struct planner *planner, struct sched_run *run,
     const int64_t paging_bytes = (plan->page_out - run->plan.page_out) * run_memory(run);
     planner->paging_bytes += paging_bytes;
     planner->swap_bytes -= run->is_paging ? 0 : paging_bytes;
-    run_set_yield(run, plan->yield);
-    run->plan = *plan;
+    run_set_plan(run, plan);
     free_resources_book(&planner->free, demand_only(all, run->plan.yield), run->devices, -1);
 }
 
@@ -102,6 +102,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
         .unserved = node->claimed,
         .swap_bytes = node->swap_bytes - node->booked_swap_bytes,
         .picks = sched->scratch.picks,
+        .serves_sharing = planner->serves_sharing,
     };
     if (node->free.loads) {
         sched->scratch.loads = *node->free.loads;
@@ -111,7 +112,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
         if (run->is_killed)
             free_resources_book(&planner->free, demand_only(run->shape->demand, run->plan.yield),
                                 run->devices, -1);
-    candidates_gather(sched, node, &planner->candidates);
+    candidates_gather(sched, node, planner->serves_sharing, &planner->candidates);
 }
 
 /* Counts as free the runs that the caller is stopping and that will be gone by `due`. */
@@ -168,13 +169,15 @@ static resource_mask_t find_lack(const struct planner *planner, const struct cla
 static void take(struct planner *planner, struct claim *claim, struct sched_run *run,
                  const struct lack *lack) {
     const resource_mask_t kept_yield = victim_keeping_yield(planner->sched, run, lack);
-    assert(run->is_borrowed && !run->is_killed);
+    assert((run->is_borrowed || claim_is_among_users(claim)) && !run->is_killed);
     assert(planner->n_picks < 2 * planner->sched->scratch.capacity);
     struct pick *pick = &planner->picks[planner->n_picks++];
     *pick = (struct pick){run, run->plan, run->plan};
     /* A run that an earlier claim would only have suspended keeps that claim's deadline. */
-    if (!run->plan.claim)
+    if (!run->plan.claim) {
         pick->after.claim = claim;
+        pick->after.is_for_sharing = claim_is_sharing(claim);
+    }
     pick->after.yield = kept_yield ? kept_yield : run_booking(run).mask;
     pick->after.wanted |= lack->resources;
     pick->after.freeze = kept_yield;
@@ -232,23 +235,35 @@ static bool is_used_outside(const struct sched_node *node, const struct lack *la
     return false;
 }
 
-static bool serve(struct planner *planner, struct claim *claim) {
+static void undo_picks(struct planner *planner) {
+    while (planner->n_picks > 0) {
+        const struct pick *pick = &planner->picks[--planner->n_picks];
+        set_victim_plan(planner, pick->run, &pick->before);
+    }
+}
+
+static bool pick_victims(struct planner *planner, struct claim *claim) {
+    const bool may_use_outside = !claim_is_sharing(claim);
     struct lack lack;
     planner->n_picks = 0;
     while (find_lack(planner, claim, &lack)) {
         struct sched_run *victim = victim_choose(planner->sched, &planner->candidates, &lack);
-        if (!victim && !lack.subtree->parent &&
+        if (!victim && may_use_outside && !lack.subtree->parent &&
             outside_plan_serve(planner->sched, planner->node, claim, &planner->free))
             continue;
         if (!victim) {
-            claim->lacks_outside_use = is_used_outside(planner->node, &lack);
-            while (planner->n_picks-- > 0)
-                set_victim_plan(planner, planner->picks[planner->n_picks].run,
-                                &planner->picks[planner->n_picks].before);
+            claim->lacks_outside_use = may_use_outside && is_used_outside(planner->node, &lack);
+            undo_picks(planner);
             return false;
         }
         take(planner, claim, victim, &lack);
     }
+    return true;
+}
+
+static bool serve(struct planner *planner, struct claim *claim) {
+    if ((claim_is_sharing(claim) && !planner->serves_sharing) || !pick_victims(planner, claim))
+        return false;
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);
     if (claim->is_blocked)
@@ -264,7 +279,8 @@ static bool serve(struct planner *planner, struct claim *claim) {
 
 static bool is_alike(const struct claim *claim, const struct claim *other) {
     return other && claim->shape == other->shape && claim->demand.mask == other->demand.mask &&
-           claim->queue_user->queue == other->queue_user->queue;
+           claim->queue_user->queue == other->queue_user->queue && !claim_is_sharing(claim) &&
+           !claim_is_sharing(other);
 }
 
 static void draft(struct planner *planner, struct sched *sched, struct sched_node *node) {
@@ -296,7 +312,7 @@ static bool mark_spare_victims(const struct planner *planner, resource_mask_t ke
             continue;
         run->plan.is_spare =
             !run->plan.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
-        run->plan.is_kept = !run->plan.is_spare;
+        run->plan.is_kept = !run->plan.is_spare && !run->plan.is_for_sharing;
         demand_add(&left, yield, -run->plan.is_spare);
         found |= run->plan.is_spare;
     }
@@ -338,20 +354,29 @@ static bool drop_spare_victims(struct planner *planner, resource_mask_t keep) {
     return false;
 }
 
-static void draft_without_spare_victims(struct sched *sched, struct sched_node *node) {
-    struct planner planner;
-    draft(&planner, sched, node);
+static void draft_without_spare_victims(struct planner *planner, struct sched *sched,
+                                        struct sched_node *node) {
+    draft(planner, sched, node);
     /* What is left over of devices may be in pieces that are too small to serve anyone. */
-    if (node->n_claims > 1 && !drop_spare_victims(&planner, 0) && node->free.devices)
-        (void)drop_spare_victims(&planner, node->free.devices);
+    if (node->n_claims > 1 && !drop_spare_victims(planner, 0) && node->free.devices)
+        (void)drop_spare_victims(planner, node->free.devices);
     clear_hints(node);
-    node->surplus = planner.free.total;
+    node->surplus = planner->free.total;
+}
+
+/* Outside use aside, for which it makes no difference what else is claimed. */
+static bool serves_all_guarantees(const struct sched_node *node) {
+    TREE_FOREACH (struct claim, claim, &node->claims, node_link)
+        if (!claim->is_promised && !claim_is_sharing(claim) && !claim->lacks_outside_use)
+            return false;
+    return true;
 }
 
 static void publish(struct sched *sched, struct sched_node *node) {
     node->has_plan = node->n_claims > 0;
     node->has_hopeless_claims = false;
     node->n_events_at_plan = sched->n_events;
+    node->round_at_plan = sched->round;
     list_remove(&node->surplus_link);
     RUNS_FOREACH (run, node) {
         const bool was_victim = run->is_warned || timer_is_set(sched, &run->timer);
@@ -372,7 +397,9 @@ static void publish(struct sched *sched, struct sched_node *node) {
             continue;
         claim->is_hopeless = !claim->is_promised;
         list_remove(&claim->link);
-        if (claim->is_hopeless) {
+        if (claim->is_hopeless && claim_is_sharing(claim)) {
+            list_append(&sched->new_claims, &claim->link);
+        } else if (claim->is_hopeless) {
             list_append(&sched->hopeless_claims, &claim->link);
             claim_node_note_hopeless(sched, claim);
         }
@@ -380,12 +407,30 @@ static void publish(struct sched *sched, struct sched_node *node) {
     }
 }
 
-void plan_make(struct sched *sched, struct sched_node *node) {
+bool plan_try(struct sched *sched, struct sched_node *node, struct claim *claim) {
+    struct planner planner = {.serves_sharing =
+                                  (claim || node->n_sharing_claims > 0) && !node->bars_borrowers};
     node->plan_is_stale = false;
     timer_move(sched, &node->plan_timer, USEC_NEVER);
     RUNS_FOREACH (run, node)
         run->plan.is_due = run->plan.claim && run->kill_at <= node->last_reclaim;
-    draft_without_spare_victims(sched, node);
+    draft_without_spare_victims(&planner, sched, node);
+    if (planner.serves_sharing && !serves_all_guarantees(node)) {
+        planner.serves_sharing = false;
+        if (node->n_sharing_claims > 0)
+            draft_without_spare_victims(&planner, sched, node);
+    }
+    bool would_serve = false;
+    if (claim && planner.serves_sharing) {
+        demand_add(&planner.unserved, claim->demand, 1);
+        would_serve = pick_victims(&planner, claim);
+        undo_picks(&planner);
+    }
     publish(sched, node);
     plan_by(sched, node, outside_plan_publish(sched, node));
+    return would_serve;
+}
+
+void plan_make(struct sched *sched, struct sched_node *node) {
+    (void)plan_try(sched, node, NULL);
 }

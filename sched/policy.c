@@ -11,6 +11,7 @@ void queue_policy_init(struct queue_policy *queue) {
         .reclaim_within = 300 * USEC_PER_SEC,
         .grace = 30 * USEC_PER_SEC,
         .suspend_after = 600 * USEC_PER_SEC,
+        .least_turn = 7200 * USEC_PER_SEC,
         .preemptible = true,
         .init_jobs_per_user = 2,
         .max_jobs = UNLIMITED,
@@ -25,6 +26,7 @@ void policy_init(struct policy *policy) {
         .resource_names = RESOURCE_NAMES_BUILTIN,
         .max_task_memory = UNLIMITED,
         .max_task_vmem = UNLIMITED,
+        .half_life = USEC_PER_SEC * 7 * 24 * 3600,
     };
 }
 

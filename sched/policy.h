@@ -41,6 +41,8 @@ struct queue_policy {
     usec_t reclaim_within;
     usec_t grace;
     usec_t suspend_after;
+    usec_t least_turn;
+    bool kill_to_share; /* its tasks may lose work for a teammate's part, or for a turn */
     bool preemptible;
     bool priorities;
     bool stopped;
@@ -77,6 +79,7 @@ struct policy {
     int64_t vmem_ratio_milli;    /* 0 when off */
     int64_t memory_quantum;      /* 0 when unset */
     struct portions allotment;
+    usec_t half_life; /* of recent use */
     bool observe_only;
 };
 

@@ -81,7 +81,9 @@ static struct user *user_new(struct sched *sched, const char *name) {
 
 static struct queue_user *queue_user_new(struct sched *sched, struct queue *leaf, struct user *user,
                                          const char *name) {
-    if (sorted_array_reserve(&leaf->waiting_users, leaf->n_users + 1) < 0)
+    struct record *record;
+    if (sorted_array_reserve(&leaf->waiting_users, leaf->n_users + 1) < 0 ||
+        record_acquire(sched, leaf->path, name, &record) < 0)
         return NULL;
     struct queue_user *queue_user = calloc(1, sizeof(*queue_user));
     if (!queue_user)
@@ -102,6 +104,10 @@ static struct queue_user *queue_user_new(struct sched *sched, struct queue *leaf
     list_init(&queue_user->window_link);
     list_init(&queue_user->window);
     queue_user_refresh_limits(sched, queue_user);
+    queue_user->record = record;
+    record->queue_user = queue_user;
+    outside_find_user(sched, queue_user);
+    record_touch(sched, record);
     return queue_user;
 }
 
@@ -143,6 +149,8 @@ void queue_user_release(struct sched *sched, struct queue_user *queue_user) {
         free(queue_user->user);
     }
     queue_user->queue->n_users--;
+    queue_user->record->queue_user = NULL;
+    record_touch(sched, queue_user->record);
     sorted_array_free(&queue_user->lanes);
     sorted_array_free(&queue_user->borrowed);
     free(queue_user);
@@ -154,6 +162,8 @@ bool queue_user_is_active(const struct queue_user *queue_user) {
 
 void queue_user_count(struct queue_user *queue_user, enum count count, int64_t change) {
     const bool was_active = queue_user_is_active(queue_user);
+    if (!was_active)
+        queue_user->active_serial = ++queue_user->queue->turn_serial;
     queue_user->count[count] += change;
     queue_count(queue_user->queue, count, change);
     queue_user->queue->active_weight_milli +=
@@ -185,6 +195,10 @@ void queue_user_charge(struct sched *sched, struct queue_user *queue_user,
                        const struct shape *shape, enum tally tally, struct demand demand,
                        int times) {
     demand_add(&queue_user->held, demand, times);
+    if (tally == TALLY_USED)
+        record_touch(sched, queue_user->record);
+    else
+        demand_add(&queue_user->claimed, demand, times);
     queue_user->share = SHARE_UNKNOWN;
     if (shape->key.no_preempt)
         demand_add(&queue_user->user->pinned, demand, times);
@@ -225,8 +239,8 @@ double queue_user_fraction(const struct sched *sched, const struct queue_user *q
                            struct demand next) {
     double share = 0;
     MASK_FOREACH (r, sched->resources_in_use) {
-        const double part =
-            fraction_of_queue(queue_user->queue, r, queue_user->held.amount[r], next.amount[r]);
+        const double part = fraction_of_queue(queue_user->queue, r,
+                                              queue_user_holding(queue_user, r), next.amount[r]);
         share = MAX(share, part);
     }
     return share;
@@ -235,7 +249,7 @@ double queue_user_fraction(const struct sched *sched, const struct queue_user *q
 double weighted_share_compute(const struct sched *sched, const struct queue_user *queue_user) {
     double share = 0;
     MASK_FOREACH (r, sched->resources_in_use) {
-        const int64_t staying = queue_user->held.amount[r] -
+        const int64_t staying = queue_user_holding(queue_user, r) -
                                 (queue_user->n_leaving > 0 ? queue_user->leaving.amount[r] : 0);
         const double part = (double)staying / (double)sched->capacity.amount[r];
         share = MAX(share, part);

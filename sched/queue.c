@@ -9,6 +9,8 @@
 void queue_init(struct queue *queue) {
     list_init(&queue->touched_link);
     list_init(&queue->window_link);
+    list_init(&queue->review_link);
+    list_init(&queue->turn_link);
     list_init(&queue->reservation.link);
     list_init(&queue->all_users);
     list_init(&queue->borrowers);
@@ -18,13 +20,19 @@ void queue_init(struct queue *queue) {
     queue_policy_init(&queue->settings);
 }
 
-struct queue *queue_new(const char *path, bool is_leaf) {
+struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf) {
+    struct record *record = NULL;
+    if (is_leaf && record_acquire(sched, path, "", &record) < 0)
+        return NULL;
     AUTO_FREE char *copy = strdup(path);
     struct queue *queue = copy ? calloc(1, sizeof(*queue)) : NULL;
     if (!queue)
         return NULL;
     queue->path = MOVE(copy);
     queue->is_leaf = is_leaf;
+    queue->record = record;
+    if (record)
+        record->leaf = queue;
     queue_init(queue);
     return queue;
 }
@@ -32,6 +40,12 @@ struct queue *queue_new(const char *path, bool is_leaf) {
 void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
     list_remove(&queue->window_link);
+    list_remove(&queue->review_link);
+    list_remove(&queue->turn_link);
+    if (queue->record) {
+        queue->record->leaf = NULL;
+        record_touch(sched, queue->record);
+    }
     operations_release_name(sched, queue->path);
     sorted_array_free(&queue->waiting_users);
     sorted_array_free(&queue->children);
@@ -52,7 +66,7 @@ int queue_acquire_leaf(struct sched *sched, const char *path, struct queue **ret
         if (ARRAY_RESERVE(sched->queues, sched->queues_capacity, sched->n_queues + 1) < 0 ||
             sorted_array_reserve(&sched->root.children, sched->n_queues + 1) < 0)
             return -ENOMEM;
-        leaf = queue_new(path, true);
+        leaf = queue_new(sched, path, true);
         if (!leaf)
             return -ENOMEM;
         leaf->parent = &sched->root;

@@ -7,6 +7,14 @@
 /* Pressure averages need time to show what an eviction has done. */
 #define EVICTION_PAUSE (10 * USEC_PER_SEC)
 
+/* No kill can stand in for the page-out of a task that keeps its work, so that may run late. */
+#define PAGE_OUT_PATIENCE (600 * USEC_PER_SEC)
+
+/* When the planned victim is frozen or killed, or its page-out is given up. */
+static usec_t last_moment(const struct sched_run *run) {
+    return run->kill_at + (run->plan.page_out && run_keeps_work(run) ? PAGE_OUT_PATIENCE : 0);
+}
+
 static bool needs_warning(const struct sched *sched, const struct sched_run *run) {
     return !run->is_warned && !run->plan.freeze && !run_is_suspended(run) &&
            run->stops_at == USEC_NEVER && !sched->policy->observe_only &&
@@ -21,7 +29,7 @@ void victim_arm(struct sched *sched, struct sched_run *run) {
     usec_t moment = USEC_NEVER;
     if (run->plan.claim && !(sched->policy->observe_only && run->is_observed)) {
         const usec_t grace = needs_warning(sched, run) ? run->queue->settings.grace : 0;
-        moment = needs_page_out(sched, run) ? run->page_out_at : run->kill_at - grace;
+        moment = needs_page_out(sched, run) ? run->page_out_at : last_moment(run) - grace;
         moment = MAX(moment, 0);
     } else if (run->is_warned) {
         moment = run->pardon_at;
@@ -30,8 +38,16 @@ void victim_arm(struct sched *sched, struct sched_run *run) {
 }
 
 static const char *explain_victim(const struct sched_run *run) {
+    static const char *const FOR_SHARING[GROUND_COUNT] = {
+        [GROUND_PART] = "its user is furthest above their part of the queue",
+        [GROUND_USER_TURN] = "it has had its turn, and its user has had far more lately",
+        [GROUND_UNIT] = "its queue keeps its guarantee without it",
+        [GROUND_QUEUE_TURN] = "it has had its turn, and its queue has had far more lately",
+    };
     if (run->stops_at != USEC_NEVER)
         return "it was already being stopped, but would have gone too late";
+    if (claim_is_sharing(run->plan.claim))
+        return FOR_SHARING[run->plan.claim->ground];
     if (run->queue == run->plan.claim->queue_user->queue)
         return "it runs on borrowed capacity, and no other queue had any of that to give";
     return "its queue is over its guarantee, and it is the borrowed task there that comes first by "
@@ -42,6 +58,7 @@ static void name_claimant(const struct sched_run *run, struct sched_action *acti
     assert(!run->node->plan_is_stale);
     const struct claim *claim = run->plan.claim;
     action->claimant = (struct sched_claimant){
+        .ground = claim->ground,
         .job = claim->job->id,
         .task = claim->task,
         .queue = claim->queue_user->queue->path,
@@ -50,13 +67,13 @@ static void name_claimant(const struct sched_run *run, struct sched_action *acti
         .due = claim->urgency.due,
     };
     action->reason = END_RECLAIMED;
-    action->moment = run->kill_at;
+    action->moment = last_moment(run);
     action->explanation = explain_victim(run);
 }
 
 /* The plan goes on counting on the run's memory, so that it need not be made again. */
 static void begin_page_out(struct sched *sched, struct sched_run *run) {
-    const struct victim_plan plan = run->plan;
+    struct victim_plan plan = run->plan;
     operations_note_run(sched, OPERATION_PREEMPTION, run);
     plan.claim->is_settled = true;
     if (run->thaw_claim)
@@ -64,9 +81,8 @@ static void begin_page_out(struct sched *sched, struct sched_run *run) {
     if (!run_is_suspended(run))
         run_set_state(sched, run, RUN_SUSPENDED);
     run_set_paging(run, true);
-    run_set_yield(run, RESOURCE_BIT(RESOURCE_MEMORY));
-    run->plan = plan;
-    run->plan.yield = RESOURCE_BIT(RESOURCE_MEMORY);
+    plan.yield = RESOURCE_BIT(RESOURCE_MEMORY);
+    run_set_plan(run, &plan);
     victim_arm(sched, run);
 }
 
@@ -97,6 +113,7 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
             action->kind = SCHED_SUSPEND;
             run_set_state(sched, run, RUN_SUSPENDED);
         } else {
+            run->job->has_lost_work_to_turn |= claim_is_for_turn(run->plan.claim);
             run_set_killed(sched, run);
         }
     }
@@ -128,9 +145,12 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
     if (sched->n_active_nodes > 1 && plan_is_cheap(run->node) &&
         run->node->n_events_at_plan != sched->n_events)
         return false;
-    return (sched->now >= run->kill_at || needs_warning(sched, run) ||
-            needs_page_out(sched, run)) &&
-           (run_is_being_paged_out(run) || queue_excess(run->queue, run->plan.excess, TALLY_DYING));
+    if (sched->now < last_moment(run) && !needs_warning(sched, run) && !needs_page_out(sched, run))
+        return false;
+    /* Parts and turns change with much that makes no plan stale. */
+    if (run->plan.is_for_sharing)
+        return run->node->round_at_plan == sched->round;
+    return run_is_being_paged_out(run) || queue_excess(run->queue, run->plan.excess, TALLY_DYING);
 }
 
 static int on_victim_timer(struct sched *sched, struct sched_run *run,
@@ -142,8 +162,11 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
     if (!run->plan.claim)
         return pardon(sched, run, action);
     /* The deadline wins. The kill that is needed now may cost less if it is another run's. */
-    if (run->plan.page_out && sched->now >= run->kill_at && !sched->policy->observe_only) {
-        run->plan.claim->is_past_paging = true;
+    if (run->plan.page_out && sched->now >= last_moment(run) && !sched->policy->observe_only) {
+        if (run_keeps_work(run))
+            run->is_unpageable = true;
+        else
+            run->plan.claim->is_past_paging = true;
         plan_make(sched, run->node);
         return STEP_CHANGED;
     }
@@ -218,7 +241,7 @@ static int evict_for_pressure(struct sched *sched, struct sched_node *node,
     /* Whatever claims have planned for them, all borrowed tasks are candidates. */
     plan_forget(node);
     plan_invalidate(sched, node);
-    candidates_gather(sched, node, &candidates);
+    candidates_gather(sched, node, false, &candidates);
     struct sched_run *victim = victim_choose(sched, &candidates, &lack);
     if (!victim || (sched->policy->observe_only && victim->is_observed)) {
         timer_move(sched, &node->pressure_timer, USEC_NEVER);

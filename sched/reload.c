@@ -57,6 +57,7 @@ static void review_leaf(struct sched *sched, struct queue *leaf) {
     LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link) {
         queue_user_refresh_limits(sched, queue_user);
         window_touch(sched, queue_user);
+        record_touch(sched, queue_user->record);
     }
     leaf->may_promote = leaf->may_be_overcommitted = true;
     leaf->ratio_is_stale = leaf->limits_may_stop = true;
@@ -68,6 +69,7 @@ static void rebalance(struct sched *sched) {
     sched->bounds_are_stale = false;
     sched->n_events++;
     total_nodes(sched);
+    record_touch(sched, sched->root.record);
     policy_divide(sched->policy, &sched->capacity, sched->bounds);
     policy_divide(sched->policy, &sched->known_capacity, sched->known_bounds);
     set_bounds(sched, &sched->root);
@@ -127,7 +129,7 @@ static int reload_prepare(struct sched *sched, const struct policy *policy, stru
     for (size_t i = 0; i < policy->n_queues; i++) {
         const bool is_leaf = reload->bounds[i].first_child == QUEUE_NONE;
         struct queue *old = queue_find(sched, policy->queues[i].path, is_leaf);
-        reload->queues[i] = old ? old : queue_new(policy->queues[i].path, is_leaf);
+        reload->queues[i] = old ? old : queue_new(sched, policy->queues[i].path, is_leaf);
         if (!reload->queues[i] || sorted_array_reserve(&reload->queues[i]->children,
                                                        count_children(reload->bounds, i)) < 0)
             return -ENOMEM;

@@ -1,6 +1,8 @@
 /* The state of queues, users, claims and nodes, as plain data. */
 #include "sched/internal.h"
 
+#include <math.h>
+
 /* A removed queue is shown until it has drained. */
 static const struct queue *queue_at(const struct sched *sched, size_t position) {
     bounds_refresh(sched);
@@ -37,6 +39,8 @@ bool sched_report_queue(const struct sched *sched, size_t position,
     const struct resources guaranteed = queue_total(queue, TALLY_GUARANTEED);
     demand_add(&ret->borrowed, demand_of(&guaranteed), -1);
     ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
+    MASK_FOREACH (r, sched->resources_in_use)
+        ret->recent.amount[r] = llround(recent_amount(sched, queue_recent(sched, queue, r), r));
     if (!sched->shares_vmem)
         ret->bounds.guarantee.amount[RESOURCE_VMEM] = ret->bounds.ceiling.amount[RESOURCE_VMEM] = 0;
     return true;
@@ -80,15 +84,15 @@ static void describe_user(const struct sched *sched, const struct queue_user *qu
         .n_running_tasks = (uint64_t)queue_user->count[COUNT_RUNNING],
         .n_waiting_tasks = (uint64_t)queue_user->count[COUNT_WAITING],
     };
-    if (queue_user->count[COUNT_CLAIMS] > 0)
-        TREE_FOREACH (struct claim, claim, &leaf->claims, queue_link)
-            demand_add(&ret->used, claim->demand, -(claim->queue_user == queue_user));
+    demand_add(&ret->used, demand_of(&queue_user->claimed), -1);
     const double limit = queue_user_limit(queue_user);
     const share_t share = limit >= 1 ? SHARE_WHOLE : (share_t)(limit * (double)SHARE_WHOLE) + 1;
     MASK_FOREACH (r, sched->resources_in_use) {
         const int64_t unused = queue_unused_guarantee(leaf, r);
         const int64_t whole = leaf->bounds.guarantee.amount[r] - MIN(unused, 0);
         ret->limit.amount[r] = mul_div(whole, share, SHARE_WHOLE);
+        ret->recent.amount[r] =
+            llround(recent_amount(sched, record_average(sched, queue_user->record, r), r));
     }
     for (int r = 0; r < RESOURCE_MAX; r++)
         ret->cap.amount[r] =
@@ -121,6 +125,7 @@ int sched_report_claims(const struct sched *sched, size_t position,
         return 0;
     TREE_FOREACH (struct claim, claim, &queue->claims, queue_link) {
         const struct sched_claim_report report = {
+            .ground = claim->ground,
             .job = claim->job->id,
             .job_userdata = claim->job->userdata,
             .task = claim->task,

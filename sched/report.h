@@ -52,6 +52,7 @@ struct sched_why {
     job_id_t ahead_job; /* or 0 */
     bool suspended;     /* the task was frozen by a reclaim and waits for what it gave back */
     bool has_reservation;
+    enum claim_ground claim_ground;
     usec_t claim_due;       /* USEC_NEVER without a claim */
     bool claim_has_no_plan; /* no set of victims would free enough for it */
     int64_t stuck;          /* of the resource, held on the node by tasks that will not die */
@@ -64,14 +65,41 @@ struct sched_why {
 /* For the job's first waiting task. It changes no decision. */
 void sched_why(struct sched *sched, const struct sched_job *job, struct sched_why *ret);
 
+/* What an estimate rests on, from the surest to the least sure. */
+enum sched_basis {
+    BASIS_DEADLINE,    /* its claim */
+    BASIS_TIME_LIMITS, /* of the tasks before it */
+    BASIS_PAST_RUNS,   /* of their users */
+    BASIS_AGE,         /* some of them have neither, and are taken to run as long again */
+    BASIS_COUNT,
+};
+
+/* Stable names, such as "past-runs". */
+extern const char *const sched_basis_names[BASIS_COUNT];
+
+struct sched_outlook {
+    usec_t start; /* USEC_NEVER if the end of no task would let it start */
+    enum sched_basis basis;
+    uint64_t n_ahead;       /* the tasks that are expected to start before it */
+    const char *turn_queue; /* who gets what it waits for next, maybe itself; NULL if unknown */
+    const char *turn_user;
+    job_id_t turn_job;
+    bool is_by_recent_use; /* they cannot all have their share at once, so they take turns */
+};
+
+/* For the task that `why` explains, which must be what sched_why() has just said of the job. */
+void sched_outlook(struct sched *sched, const struct sched_job *job, const struct sched_why *why,
+                   usec_t now, struct sched_outlook *ret);
+
 /* ---- One queue's users and claims ---- */
 
 struct sched_user_report {
     const char *user;
     int64_t weight_milli;
     struct resources used;
-    struct resources limit; /* at or above it, other users' waiting tasks go first */
-    struct resources cap;   /* `user-max`; UNLIMITED where there is none */
+    struct resources recent; /* as a queue's */
+    struct resources limit;  /* at or above it, other users' waiting tasks go first */
+    struct resources cap;    /* `user-max`; UNLIMITED where there is none */
     uint64_t n_jobs;
     uint64_t n_initialized_jobs;
     uint64_t n_running_tasks;
@@ -79,6 +107,7 @@ struct sched_user_report {
 };
 
 struct sched_claim_report {
+    enum claim_ground ground;
     job_id_t job;
     void *job_userdata;
     uint32_t task;

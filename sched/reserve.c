@@ -136,7 +136,23 @@ static void review_limits(struct sched *sched, struct queue *leaf) {
         (reserving && (lane_has_limits(reserving) || (overtaken && overtaken != reserving)));
 }
 
+static bool accepts_for_limit(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
+    return lane_may_limit_overtaking(sched, lane);
+}
+
+/* Without this, teammates would take turns task by task, however long their tasks are. */
+static void review_turn(struct sched *sched, struct queue *leaf) {
+    if (leaf->overtake_limit.lane &&
+        next_task_passes_from(sched, leaf->overtake_limit.lane, accepts_for_limit))
+        leaf->overtake_limit.lane = NULL;
+    if (leaf->reservation.lane &&
+        next_task_passes_from(sched, leaf->reservation.lane, place_accepts))
+        reservation_close(sched, leaf);
+}
+
 void reservation_review(struct sched *sched, struct queue *leaf) {
+    if (leaf->is_coarse && leaf->waiting_users.count > 1)
+        review_turn(sched, leaf);
     if (leaf->limits_may_stop)
         review_limits(sched, leaf);
     if (leaf->reservation.firm)

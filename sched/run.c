@@ -103,6 +103,8 @@ static void account_yield(const struct sched_run *run, int times) {
     run->queue_user->share = SHARE_UNKNOWN;
     if (run->is_killed)
         queue_tally(run->queue, TALLY_DYING, yield, times);
+    else if (run->plan.is_for_sharing)
+        queue_tally(run->queue, TALLY_SHARED, yield, times);
 }
 
 static void account_by_kind(struct sched_run *run, int times) {
@@ -140,6 +142,13 @@ void run_set_yield(struct sched_run *run, resource_mask_t yield) {
         account_yield(run, 1);
 }
 
+void run_set_plan(struct sched_run *run, const struct victim_plan *plan) {
+    run_set_yield(run, 0);
+    run->plan = *plan;
+    run->plan.yield = 0;
+    run_set_yield(run, plan->yield);
+}
+
 void run_set_killed(struct sched *sched, struct sched_run *run) {
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
@@ -162,16 +171,15 @@ static void book(struct sched *sched, struct sched_run *run, int times) {
     run->queue_user->n_suspended += (uint32_t)times;
     if (times > 0) {
         list_append(&run->node->suspended, &run->suspended_link);
-        list_append(&run->queue->suspended, &run->link);
+        list_append(&run->queue->suspended, &run->queue_link);
     } else {
         list_remove(&run->suspended_link);
-        list_remove(&run->link);
+        list_remove(&run->queue_link);
     }
 }
 
 static void unplan(struct sched *sched, struct sched_run *run) {
-    run_set_yield(run, 0);
-    run->plan = (struct victim_plan){0};
+    run_set_plan(run, &(struct victim_plan){0});
     victim_arm(sched, run);
 }
 
@@ -180,12 +188,19 @@ void run_set_paging(struct sched_run *run, bool is_paging) {
     run->is_paging = is_paging;
 }
 
+static void begin_turn(const struct sched *sched, struct sched_run *run) {
+    run->turn_began = sched->now;
+    run->turn_serial = ++run->queue->turn_serial;
+    run->has_turn = false;
+}
+
 void run_set_state(struct sched *sched, struct sched_run *run, enum run_state state) {
     unplan(sched, run);
     book(sched, run, -1);
     if (state == RUN_RUNNING) {
         run->suspended_for += sched->now - run->suspended_at;
         run_set_paging(run, false);
+        begin_turn(sched, run);
     } else if (!run_is_suspended(run)) {
         run->suspended_at = sched->now;
     }
@@ -290,7 +305,7 @@ static int acquire_run_shape(struct sched *sched, const struct range *range,
     struct shape_key key = shape->key;
     const int64_t least = key.request.amount[RESOURCE_MEMORY];
     int64_t left = queue_user_memory_left(queue_user, shape);
-    if (claim || !lane_may_borrow(range->lane))
+    if (claim ? !claim_is_sharing(claim) : !lane_may_borrow(range->lane))
         left = MIN(left, queue_uncommitted(queue_user->queue, RESOURCE_MEMORY));
     const int64_t most = MIN(MIN(range->job->shape->key.request.amount[RESOURCE_MEMORY],
                                  node->free.total.amount[RESOURCE_MEMORY]),
@@ -312,19 +327,22 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
         return -ENOMEM;
     run->task = range->first;
     run->started = sched->now;
+    begin_turn(sched, run);
     if (run->devices)
         free_resources_choose_devices(&node->free, run->shape->demand, run->devices);
     (void)action_for_run(run, SCHED_START, action);
     operations_note_run(sched, OPERATION_ALLOCATION, run);
+    const bool is_covered = claim && !claim_is_sharing(claim);
     if (claim) {
+        action->claimant.ground = claim->ground;
         action->claim_opened = claim->opened;
         action->moment = claim->deadline;
         claim_meet(sched, claim, node);
     } else if (leaf->reservation.lane == lane && leaf->reservation.resources) {
         operations_note_run(sched, OPERATION_FULFILLED_RESERVATION, run);
     }
-    run->is_borrowed =
-        !claim && !run_is_pinned(run) && !queue_fits(leaf, queue_uncommitted, run->shape->demand);
+    run->is_borrowed = !is_covered && !run_is_pinned(run) &&
+                       !queue_fits(leaf, queue_uncommitted, run->shape->demand);
     range_drop_first(sched, range, 1);
     reservation_note_overtaking(node, run);
     run_enter(sched, run);
@@ -364,7 +382,8 @@ int sched_run_restore(struct sched *sched, struct sched_job *job,
 
     run->task = state->task;
     run->started = state->started;
-    run->is_borrowed = state->borrowed || state->suspended;
+    run->is_borrowed = state->borrowed;
+    run->turn_began = state->started + state->suspended_for;
     if (state->suspended)
         run->state = state->paged_out ? RUN_PAGED_OUT : RUN_SUSPENDED;
     run_set_paging(run, state->suspended && (state->paging || state->paged_out));
@@ -445,6 +464,8 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
+    record_note_end(run);
+    record_touch(sched, run->queue_user->record);
     book(sched, run, -1);
     if (run->is_paging)
         plan_invalidate(sched, node);

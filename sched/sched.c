@@ -25,18 +25,23 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
         &sched->new_reservations,
         &sched->window_queues,
         &sched->window_changes,
+        &sched->all_records,
+        &sched->changed_records,
+        &sched->turn_queues,
     };
     for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
         list_init(lists[i]);
     for (size_t i = 0; i < SHAPE_CLASSES; i++)
         list_init(&sched->classes[i].waiting);
+    for (size_t i = 0; i < ARRAY_SIZE(sched->reviews); i++)
+        list_init(&sched->reviews[i]);
     queue_init(&sched->root);
     sched->nodes_version = sched->round = 1;
     sched->restart_timer.kind = TIMER_RESTART;
     sched->health.report.last_run = USEC_NEVER;
-    const int r = sched_set_policy(sched, policy);
-    if (r < 0)
-        return r;
+    if (record_acquire(sched, "", "", &sched->root.record) < 0 ||
+        sched_set_policy(sched, policy) < 0)
+        return -ENOMEM;
     *ret_sched = MOVE(sched);
     return 0;
 }
@@ -57,11 +62,13 @@ void sched_free(struct sched *sched) {
         node_discard(sched, sched->nodes[i]);
     for (size_t i = 0; i < sched->n_queues; i++)
         queue_free(sched, sched->queues[i]);
+    LIST_FOREACH (struct record, record, &sched->all_records, all_link)
+        record_free(sched, record);
     for (size_t i = 0; i < ARRAY_SIZE(sched->health.gone_names); i++)
         free(sched->health.gone_names[i]);
     struct hash_table *const tables[] = {
         &sched->queues_by_path, &sched->nodes_by_name, &sched->shapes, &sched->users,
-        &sched->lanes,          &sched->claims,        &sched->slots,
+        &sched->lanes,          &sched->claims,        &sched->slots,  &sched->records,
     };
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
         hash_clear(tables[i]);
@@ -100,6 +107,8 @@ static int take_step(struct sched *sched, struct sched_action *action) {
         r = reservation_announce(sched, action);
     if (r == STEP_IDLE && (sched->root.children.marks & MARK_ENTITLED))
         r = place_entitled(sched, action);
+    if (r == STEP_IDLE && sched->borrowers_may_fit && !list_is_empty(&sched->turn_queues))
+        r = turn_place(sched, action);
     if (r == STEP_IDLE && !list_is_empty(&sched->reserved_nodes))
         r = grant_reservations(sched, action);
     if (r == STEP_IDLE && timer_is_due(sched))
@@ -112,6 +121,8 @@ static int take_step(struct sched *sched, struct sched_action *action) {
         r = outside_plan_announce(sched, action);
     if (r == STEP_IDLE && has_hopeless_claims)
         r = claim_node_retry_urgent(sched);
+    if (r == STEP_IDLE)
+        r = sharing_review(sched, action);
     return r == STEP_IDLE ? window_follow(sched, action) : r;
 }
 
@@ -134,6 +145,7 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
     sched->health.undated = 0;
     if (r == STEP_IDLE) {
         sched->round++;
+        records_update(sched);
         if (sched->n_suspended > 0 && sched->n_nodes > 1)
             restart_review(sched);
         operations_end_run(sched);
@@ -141,8 +153,19 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
     return r;
 }
 
-usec_t sched_wakeup(const struct sched *sched) {
+static usec_t wakeup_without_turns(const struct sched *sched) {
     const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
     const usec_t retry = claim_node_wakeup(sched);
-    return timer ? MIN(timer->moment, retry) : retry;
+    const usec_t review = sharing_wakeup(sched, REVIEW_SOON);
+    return MIN(timer ? timer->moment : USEC_NEVER, MIN(retry, review));
+}
+
+usec_t sched_wakeup(const struct sched *sched) {
+    const usec_t turn = sharing_wakeup(sched, REVIEW_LATER);
+    const usec_t other = wakeup_without_turns(sched);
+    return MIN(turn, other);
+}
+
+bool sched_only_takes_turns(const struct sched *sched) {
+    return wakeup_without_turns(sched) == USEC_NEVER;
 }

@@ -149,7 +149,7 @@ struct sched_run_state {
     struct device_grant devices;
     usec_t started;
     bool borrowed;
-    bool suspended;       /* by a reclaim: its CPUs are not booked */
+    bool suspended;       /* by a reclaim: its CPUs are not booked. It need not be borrowed. */
     bool paging;          /* suspended, and told to page out: its memory is booked in swap too */
     bool paged_out;       /* and that is done: its memory is booked in swap alone */
     usec_t suspended_for; /* by reclaims, before the present suspension */
@@ -203,18 +203,18 @@ void sched_run_end(struct sched *sched, struct sched_run *run);
 /* ---- Actions ---- */
 
 enum sched_action_kind {
-    SCHED_START,    /* run; moment: the deadline, if it had a claim */
+    SCHED_START,    /* run; claimant.ground and moment, the deadline, if it had a claim */
     SCHED_WARN,     /* run, claimant, moment: send the warning; the kill is planned for then */
     SCHED_KILL,     /* run, reason; no claimant under pressure, or to restart a suspended run */
     SCHED_PARDON,   /* run: warned, but its kill is due and no claim needs its resources any more */
     SCHED_SUSPEND,  /* run, claimant: freeze it; its CPUs count as free at once */
     SCHED_PAGE_OUT, /* run, claimant, moment: freeze it if need be, and page it out by then */
-    SCHED_RESUME,   /* run: thaw it */
+    SCHED_RESUME,   /* run: thaw it; one that was guaranteed may be borrowed now */
     SCHED_OBSERVE,  /* run, claimant: it would be reclaimed now, but for observe-only */
     SCHED_PROMOTE,  /* run */
     SCHED_DEMOTE,   /* run */
-    SCHED_CLAIM,    /* moment: the deadline */
-    SCHED_UNCLAIM,  /* the claim is closed, whether met or withdrawn */
+    SCHED_CLAIM,    /* claimant.ground, moment: the deadline */
+    SCHED_UNCLAIM,  /* the claim is closed, whether met or withdrawn; claimant.ground */
     SCHED_MISS,     /* moment, explanation: the deadline has passed; the claim stays open */
     SCHED_RESERVE,  /* node, resources */
     SCHED_INITIALIZE, /* load this job's command: it is about to run. A start may come without. */
@@ -222,7 +222,22 @@ enum sched_action_kind {
     SCHED_RECLAIM_OUTSIDE, /* node: sched_node_outside_orders() has changed */
 };
 
+/* What gives a claim its right. All but the first are sharing claims: no guarantee backs them, so
+ * they are withdrawn once they have no plan, are never missed, and are not restored. */
+enum claim_ground {
+    GROUND_GUARANTEE,
+    GROUND_PART,       /* its user's part of the queue, which teammates give */
+    GROUND_USER_TURN,  /* more than that part, for a user who is far behind a teammate */
+    GROUND_UNIT,       /* one unit of a resource of which its queue has none */
+    GROUND_QUEUE_TURN, /* more than the guarantee, for a queue that is far behind another */
+    GROUND_COUNT,
+};
+
+/* Stable names, such as "user-turn". */
+extern const char *const claim_ground_names[GROUND_COUNT];
+
 struct sched_claimant {
+    enum claim_ground ground;
     job_id_t job;
     uint32_t task;
     const char *queue;
@@ -252,6 +267,8 @@ struct sched_action {
 /* Returns 1 with an action, which the core has already applied to its own state, or 0. */
 int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_action);
 usec_t sched_wakeup(const struct sched *sched);
+/* Whether the core wakes only to see if it has become someone's turn, which can go on for ever. */
+bool sched_only_takes_turns(const struct sched *sched);
 
 /* ---- Reports ---- */
 
@@ -264,6 +281,7 @@ struct sched_queue_report {
     struct resources borrowed;
     struct resources waiting;
     struct resources outside; /* as measured; no part of `used` */
+    struct resources recent;  /* average use, outside use included, of the present capacity */
     int64_t leftover_bytes;
     uint64_t n_jobs;
     uint64_t n_initialized_jobs;

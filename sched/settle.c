@@ -61,7 +61,7 @@ static struct sched_run *next_to_demote(const struct sched *sched, const struct 
     LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link) {
         queue_user_sort_guaranteed(sched, queue_user);
         LIST_FOREACH (struct sched_run, run, &queue_user->guaranteed, link)
-            if ((run->shape->demand.mask & over) && !run_is_pinned(run)) {
+            if ((run_booking(run).mask & over) && !run_is_pinned(run)) {
                 if (!worst || is_promoted_before(sched, worst, run))
                     worst = run;
                 break;
@@ -162,6 +162,7 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
         return promote(sched, run, action);
     leaf->may_promote = false;
 
+    part_note_grain(sched, leaf);
     reservation_review(sched, leaf);
     leaf->own_marks = 0;
     if (shape_marks_within(sched, leaf->waiting_users.marks, leaf, queue_unused_guarantee) ||
@@ -170,6 +171,9 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
     if (leaf->waiting_users.count > 0 && !leaf->reservation.lane)
         leaf->own_marks |= MARK_UNRESERVED;
     queue_uncap(leaf);
+    record_touch(sched, leaf->record);
+    turn_note_change(sched, leaf);
+    sharing_note_change(sched, leaf);
     sched->borrowers_may_fit = true;
     list_remove(&leaf->touched_link);
     return STEP_IDLE;

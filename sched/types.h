@@ -19,6 +19,7 @@
 #include "base/tree.h"
 #include "sched/free-resources.h"
 #include "sched/outside.h"
+#include "sched/recent.h"
 #include "sched/report.h"
 
 #include <assert.h>
@@ -120,12 +121,14 @@ struct thresholds {
 
 enum tally {
     TALLY_USED,       /* on active nodes, leftover memory and outside use included */
-    TALLY_CLAIMED,    /* by open claims */
+    TALLY_CLAIMED,    /* by open claims that the guarantee backs */
+    TALLY_SHARING,    /* by sharing claims */
     TALLY_GUARANTEED, /* the part of `used` that guaranteed tasks hold */
     TALLY_WAITING,    /* claims included */
     TALLY_LEAVING,    /* the part of `used` that plans count on */
     TALLY_DYING,      /* the part of `leaving` that has been killed */
-    TALLY_PROMISED,   /* the part of `claimed` that has a plan */
+    TALLY_SHARED,     /* the part of `leaving` that is yet to go for sharing claims */
+    TALLY_PROMISED,   /* by the claims of any kind that have a plan */
     TALLY_OUTSIDE,    /* the part of `used` that is outside capsched */
     TALLY_MEASURED,   /* that use as it was measured */
     TALLY_COUNT,
@@ -172,6 +175,35 @@ struct inherited_deadline {
     usec_t due;
 };
 
+/* Recent use by a leaf or by one of its users, or what the nodes have offered. It outlives their
+ * jobs. */
+struct record {
+    struct list changed_link;
+    const struct queue_user *queue_user; /* whose it is, for as long as that exists... */
+    const struct queue *leaf;            /* ...or this */
+    usec_t moment;                       /* of the averages; USEC_NEVER before the first */
+    resource_mask_t resources;           /* all that it has ever counted */
+    uint32_t n_ended;                    /* runs, since that moment */
+    double ended_starts;                 /* the sum of when those began */
+    usec_t typical_run;
+    struct recent {
+        double average;
+        double present; /* the use since that moment */
+    } of[RESOURCE_MAX];
+    struct hash_link link;
+    struct list all_link;
+    const char *user; /* empty for a leaf */
+    char queue[];     /* empty for the nodes */
+};
+
+/* Which of the core's lists a leaf waits in for a review of its users' parts and its turn. */
+enum review_state {
+    REVIEW_NONE,
+    REVIEW_LATER, /* someone there is short, and only time may help */
+    REVIEW_SOON,
+    REVIEW_NOW,
+};
+
 struct queue {
     struct queue *parent;
     struct sorted_array waiting_users; /* those with lanes */
@@ -184,6 +216,7 @@ struct queue {
     bool is_leaf;
     bool has_ceiling;      /* a ceiling lower than its parent's */
     bool is_under_ceiling; /* its own or an ancestor's */
+    bool is_coarse;        /* a waiting task may be large for its user's part */
     bool ratio_is_stale;
     bool limits_may_stop; /* the task with its reservation or overtake limit */
     bool may_promote;
@@ -200,7 +233,18 @@ struct queue {
     char *path;
     struct list window; /* users with initialized jobs */
     size_t n_users;
+    struct record *record; /* NULL for a parent; the root has the nodes' */
+    struct list review_link;
+    struct list turn_link; /* while it may have a task that straddles its guarantee */
+    enum review_state review_state;
+    uint32_t n_sharing_claims;
+    usec_t unreviewed_since;
+    uint64_t turn_serial;     /* orders its users' arrivals and its runs' turns */
+    struct resources largest; /* none of its waiting tasks asks for more */
     struct account account[RESOURCE_MAX];
+
+    struct resources divided; /* among its users, as of the latest review */
+    usec_t sharing_after;     /* no sharing claim opens before this */
 
     struct queue_bounds bounds;
     struct sorted_array children;
@@ -237,6 +281,7 @@ struct queue_user {
     uint32_t n_suspended;
     uint32_t n_leaving; /* runs that count in `leaving` */
     bool has_cap;
+    bool has_outside;
     bool window_is_stale;
     bool guaranteed_are_sorted;
     struct sorted_array borrowed; /* runs on active nodes, in the order of promotion */
@@ -247,10 +292,16 @@ struct queue_user {
     struct list guaranteed; /* the other runs on active nodes; see queue_user_sort_guaranteed() */
     int64_t count[COUNT_COUNT];
     struct list window_link;
-    struct list window;    /* slots */
-    struct resources held; /* used or claimed */
+    struct list window; /* slots */
+    struct record *record;
+    uint64_t active_serial; /* drawn when it last came to have a task */
+    struct resources held;  /* used or claimed */
 
     struct resources leaving;
+    struct resources claimed;
+    struct resources outside;                     /* what counts of the user's outside use */
+    struct inherited_deadline inherited_deadline; /* from a claim for its part that was met */
+    uint32_t n_sharing_claims;
     struct user *user;
     size_t n_lanes;
     uint64_t serial;
@@ -311,6 +362,7 @@ struct sched_job {
     bool is_throttled : 1;
     bool has_slot : 1;
     bool saves_work : 1;
+    bool has_lost_work_to_turn : 1;
     struct list link;
 };
 
@@ -321,9 +373,9 @@ struct urgency {
     uint64_t serial;
 };
 
-/* The right of one entitled task to start by a deadline, or of a suspended run to get its CPUs
- * back. */
+/* The right of one task to start by a deadline, or of a suspended run to get its CPUs back. */
 struct claim {
+    enum claim_ground ground;
     struct tree_link node_link;
     struct tree_link queue_link;
     struct tree_link shape_link;
@@ -350,6 +402,7 @@ struct claim {
     bool is_blocked;        /* hopeless because of outside use, so it holds nothing on its node */
     bool lacks_outside_use; /* the latest draft failed it in a resource that is used outside */
     bool is_past_paging;    /* a page-out for it did not finish in time */
+    bool was_covered;       /* a sharing claim that had to wait although the guarantee had room */
     bool is_missed;
     bool is_served_late; /* a victim was killed late, through the caller's delay */
     bool is_settled; /* a victim has gone for it, or it has moved to spare one, so it stays put */
@@ -362,12 +415,13 @@ struct victim_plan {
     resource_mask_t excess; /* the lacking resources in which its queue was over its guarantee */
     struct claim *claim;    /* may dangle once the plan is stale */
     bool freeze;
-    bool page_out;     /* as well; it is killed after all if that is not done by `kill_at` */
-    bool is_final;     /* it is to be killed, so it has nothing more to give */
-    bool is_essential; /* needed for a ceiling or a device, not only for amounts */
-    bool is_due;       /* chosen by an earlier plan, whose other victims have begun to go */
-    bool is_kept;      /* chosen by a first draft of the plan */
-    bool is_spare;     /* also chosen by that draft, but other victims make up for it */
+    bool page_out;       /* as well; it is killed after all if that is not done by `kill_at` */
+    bool is_for_sharing; /* its claim is a sharing claim */
+    bool is_final;       /* it is to be killed, so it has nothing more to give */
+    bool is_essential;   /* needed for a ceiling or a device, not only for amounts */
+    bool is_due;         /* chosen by an earlier plan, whose other victims have begun to go */
+    bool is_kept;        /* chosen by a first draft of the plan */
+    bool is_spare;       /* also chosen by that draft, but other victims make up for it */
 };
 
 enum run_state {
@@ -397,7 +451,7 @@ struct sched_run {
     void *userdata;
     struct device_grant *devices; /* or NULL */
     struct claim *thaw_claim;
-    struct list link; /* among its user's guaranteed runs, or its queue's suspended ones */
+    struct list link; /* among its user's guaranteed runs */
     struct victim_plan plan;
     struct timer timer;
 
@@ -407,6 +461,11 @@ struct sched_run {
     usec_t kill_at;
     usec_t pardon_at;           /* the kill that its warning named; 0 if that is not known */
     struct list suspended_link; /* on its node */
+    struct list queue_link;     /* among its queue's suspended runs */
+    usec_t turn_began;          /* when it started or was last thawed */
+    uint64_t turn_serial;       /* drawn then */
+    bool has_turn;              /* suspended for so long that teammates' tasks now wait for it */
+    bool is_unpageable;         /* a page-out for a teammate did not finish */
 };
 
 struct leftover {
@@ -454,6 +513,7 @@ struct sched_node {
     bool has_hopeless_claims;
     bool knows_reserved_start;
     uint32_t n_claims;
+    uint32_t n_sharing_claims; /* among those */
     struct reservation *reservation;
     char *name;
     size_t gain_position;
@@ -478,6 +538,7 @@ struct sched_node {
     struct list capped_link;
     struct list surplus_link;
     uint64_t n_events_at_plan;
+    uint64_t round_at_plan;
     usec_t last_reclaim;
     struct timer plan_timer;
     struct resources surplus; /* what its plan frees beyond its claims */
@@ -593,6 +654,8 @@ struct sched {
     struct hash_table lanes;
     struct hash_table claims;
     struct hash_table slots;
+    struct hash_table records;
+    struct list all_records;
     struct tree timers;
 
     /* What is left to do. */
@@ -611,6 +674,11 @@ struct sched {
     struct list new_reservations;
     struct list window_queues;
     struct list window_changes;
+    struct list changed_records;
+    struct list turn_queues;
+    struct list reviews[REVIEW_NOW + 1]; /* leaves, by their state */
+    usec_t review_soon_at;
+    usec_t review_later_at;
     size_t n_suspended;
     struct timer restart_timer;
     uint64_t restart_epoch; /* when suspended runs last looked for another node */
@@ -642,6 +710,24 @@ static inline struct range *lane_head(const struct lane *lane) {
 /* The key that orders a range among all that wait in its queue. */
 static inline sorted_array_key_t range_place(const struct range *range) {
     return sorted_array_key(range->rank, (int64_t)range->job->id, range->first);
+}
+
+static inline bool claim_is_sharing(const struct claim *claim) {
+    return claim->ground != GROUND_GUARANTEE;
+}
+
+static inline bool claim_is_among_users(const struct claim *claim) {
+    return claim->ground == GROUND_PART || claim->ground == GROUND_USER_TURN;
+}
+
+static inline bool claim_is_for_turn(const struct claim *claim) {
+    return claim->ground == GROUND_USER_TURN || claim->ground == GROUND_QUEUE_TURN;
+}
+
+/* What counts toward the user's part. */
+static inline int64_t queue_user_holding(const struct queue_user *queue_user, size_t resource) {
+    return queue_user->held.amount[resource] +
+           (queue_user->has_outside ? queue_user->outside.amount[resource] : 0);
 }
 
 static inline bool node_is_active(const struct sched_node *node) {
@@ -686,6 +772,11 @@ static inline int64_t queue_unused_guarantee(const struct queue *queue, size_t r
            queue->account[resource].tally[TALLY_CLAIMED];
 }
 
+/* What comes free for a sharing claim entitles no other task of its queue. */
+static inline int64_t queue_entitlement(const struct queue *queue, size_t resource) {
+    return queue_unused_guarantee(queue, resource) - queue->account[resource].tally[TALLY_SHARING];
+}
+
 /* Outside use of CPUs gives way to the kernel's weights, so it fills no ceiling, and stops no task
  * that may not borrow. */
 static inline int64_t queue_yielding(const struct queue *queue, size_t resource) {
@@ -698,7 +789,8 @@ static inline int64_t queue_unused_ceiling(const struct queue *queue, size_t res
 }
 
 static inline int64_t queue_headroom(const struct queue *queue, size_t resource) {
-    return queue_unused_ceiling(queue, resource) - queue->account[resource].tally[TALLY_CLAIMED];
+    const int64_t *tally = queue->account[resource].tally;
+    return queue_unused_ceiling(queue, resource) - tally[TALLY_CLAIMED] - tally[TALLY_SHARING];
 }
 
 /* What the guarantee leaves beside guaranteed tasks, claims and outside use, whatever is borrowed.

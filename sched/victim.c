@@ -1,4 +1,4 @@
-/* Which borrowed task on a node goes next. */
+/* Which task on a node goes next. */
 #include "sched/internal.h"
 
 /* How long before a deadline a victim is killed. A loaded machine takes about half a second to
@@ -29,9 +29,12 @@ usec_t run_gone_at(const struct sched_run *run) {
 resource_mask_t queue_excess(const struct queue *queue, resource_mask_t resources,
                              enum tally gone) {
     resource_mask_t over = 0;
-    MASK_FOREACH (r, resources)
-        if (queue_unused_guarantee(queue, r) + queue->account[r].tally[gone] < 0)
+    MASK_FOREACH (r, resources) {
+        const int64_t *tally = queue->account[r].tally;
+        const int64_t going = tally[gone] - (gone == TALLY_LEAVING ? tally[TALLY_SHARED] : 0);
+        if (queue_unused_guarantee(queue, r) + going < 0)
             over |= RESOURCE_BIT(r);
+    }
     return over;
 }
 
@@ -54,6 +57,8 @@ static int compare_candidates(const void *a_pointer, const void *b_pointer) {
     const struct sched_run *b = *(struct sched_run *const *)b_pointer;
     if (a->queue_user != b->queue_user)
         return COMPARE(a->queue_user->serial, b->queue_user->serial);
+    if (a->is_borrowed != b->is_borrowed)
+        return b->is_borrowed - a->is_borrowed;
     if (precedence(a) != precedence(b))
         return precedence(b) - precedence(a);
     return a->priority != b->priority ? COMPARE(a->priority, b->priority) : compare_work(a, b);
@@ -67,7 +72,8 @@ static int compare_stopping(const void *a_pointer, const void *b_pointer) {
     return a_gone != b_gone ? COMPARE(a_gone, b_gone) : COMPARE(a->serial, b->serial);
 }
 
-void candidates_gather(struct sched *sched, struct sched_node *node, struct candidates *ret) {
+void candidates_gather(struct sched *sched, struct sched_node *node, bool with_guaranteed,
+                       struct candidates *ret) {
     *ret = (struct candidates){.users = sched->scratch.users};
     if (node->n_runs == 0)
         return;
@@ -76,7 +82,7 @@ void candidates_gather(struct sched *sched, struct sched_node *node, struct cand
     size_t count = 0;
     ret->stopping = runs + node->n_runs;
     RUNS_FOREACH (run, node) {
-        if (run->is_borrowed && !run->is_killed && !run->plan.is_spare)
+        if ((run->is_borrowed || with_guaranteed) && !run->is_killed && !run->plan.is_spare)
             runs[count++] = run;
         if (run->stops_at != USEC_NEVER && !run->is_killed)
             ret->stopping[ret->n_stopping++] = run;
@@ -96,6 +102,8 @@ static bool may_be_frozen(const struct sched *sched, const struct sched_run *run
                           const struct claim *claim) {
     if (run->is_warned || run->stops_at != USEC_NEVER)
         return false;
+    if (!run->is_borrowed)
+        return true;
     if (run->job->on_reclaim != ON_RECLAIM_AUTO)
         return run->job->on_reclaim == ON_RECLAIM_SUSPEND;
     const usec_t worked = run_worked(run, MAX(claim->urgency.due, sched->now));
@@ -107,6 +115,8 @@ static bool may_be_frozen(const struct sched *sched, const struct sched_run *run
 static bool may_be_paged_out(const struct sched *sched, const struct sched_run *run,
                              const struct lack *lack) {
     const struct claim *claim = run->plan.claim ? run->plan.claim : lack->claim;
+    if (run_keeps_work(run))
+        return !run->is_unpageable && (run->is_paging || run_memory(run) <= lack->swap_bytes);
     if (claim->is_past_paging)
         return false;
     return run->is_paging || (run_memory(run) <= lack->swap_bytes &&
@@ -142,6 +152,27 @@ static double loss_of(const struct sched *sched, const struct sched_run *run,
     return (double)run_worked(run, moment) * (double)MAX(amount[RESOURCE_CPUS], 1) / covered;
 }
 
+static bool is_for_sharing(const struct lack *lack) {
+    return lack->claim && claim_is_sharing(lack->claim);
+}
+
+/* Among one user's runs, only the loss decides between these two. */
+static bool are_peers(const struct sched_run *a, const struct sched_run *b) {
+    return a->is_borrowed == b->is_borrowed && precedence(a) == precedence(b) &&
+           a->priority == b->priority;
+}
+
+/* The lacking resources that the run may have to give. `excess` is its queue's. */
+static resource_mask_t may_take(const struct sched *sched, const struct sched_run *run,
+                                const struct lack *lack, resource_mask_t excess) {
+    if (is_for_sharing(lack))
+        return sharing_may_take(sched, run, lack);
+    if (!run->is_borrowed)
+        return 0;
+    /* A run that is going anyway, for a later claim or to swap, gives whatever this one lacks. */
+    return run->plan.is_kept || run_is_being_paged_out(run) ? lack->resources : excess;
+}
+
 static struct sched_run *next_victim_of(const struct sched *sched, struct user_candidates *user,
                                         const struct lack *lack) {
     /* Skip for good the runs that an earlier claim will kill. */
@@ -152,7 +183,7 @@ static struct sched_run *next_victim_of(const struct sched *sched, struct user_c
     if (user->count == 0)
         return NULL;
     const struct queue *leaf = user->runs[0]->queue;
-    const resource_mask_t wanted =
+    const resource_mask_t excess =
         lack->claimant ? queue_excess(leaf, lack->resources, TALLY_LEAVING) : lack->resources;
     if (lack->subtree->parent && !queue_is_within(leaf, lack->subtree))
         return NULL;
@@ -161,12 +192,10 @@ static struct sched_run *next_victim_of(const struct sched *sched, struct user_c
     int n_left = LOSSES_COMPARED;
     for (size_t i = 0; i < user->count && n_left > 0; i++) {
         struct sched_run *run = user->runs[i];
-        /* A run that is going anyway, for a later claim or to swap, gives whatever this one lacks.
-         */
-        const resource_mask_t useful =
-            run->plan.is_kept || run_is_being_paged_out(run) ? lack->resources : wanted;
-        if ((!useful && run->queue_user->n_suspended == 0) ||
-            (best && (precedence(run) != precedence(best) || run->priority != best->priority)))
+        if (best && !are_peers(run, best))
+            break;
+        const resource_mask_t useful = may_take(sched, run, lack, excess);
+        if (!useful && !is_for_sharing(lack) && run->queue_user->n_suspended == 0)
             break;
         if (!(run_booking(run).mask & ~run->plan.yield & useful))
             continue;
@@ -268,10 +297,23 @@ bool victim_goes_before(const struct sched *sched, const struct sched_run *a,
     return a_share != b_share ? a_share > b_share : compare_work(a, b) < 0;
 }
 
+static struct sched_run *furthest_above_part(const struct candidates *candidates, size_t resource) {
+    struct sched_run *victim = NULL;
+    for (size_t i = 0; i < candidates->n_users; i++) {
+        struct sched_run *run = candidates->users[i].victim;
+        if (run && (!victim || sharing_surplus(run->queue_user, resource) >
+                                   sharing_surplus(victim->queue_user, resource)))
+            victim = run;
+    }
+    return victim;
+}
+
 struct sched_run *victim_choose(struct sched *sched, struct candidates *candidates,
                                 const struct lack *lack) {
     if (!collect_victims(sched, candidates, lack))
         return NULL;
+    if (lack->claim && claim_is_among_users(lack->claim))
+        return furthest_above_part(candidates, (size_t)first_resource(lack->resources));
     const struct queue *leaf = choose_leaf(sched, candidates, lack);
     struct sched_run *victim = NULL;
     for (size_t i = 0; i < candidates->n_users; i++) {

@@ -95,6 +95,9 @@ static void follow_head(struct sched *sched, struct lane *lane) {
     relist(lane);
     if (was_listed != lane->is_listed)
         shape_count_lanes(sched, lane->shape, was_listed ? -1 : 1);
+    int64_t *largest = lane->queue_user->queue->largest.amount;
+    MASK_FOREACH (r, was_listed ? 0 : lane->shape->demand.mask)
+        largest[r] = MAX(largest[r], lane->shape->demand.amount[r]);
     queue_touch(sched, lane->queue_user->queue);
 }
 

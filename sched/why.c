@@ -233,6 +233,7 @@ static void explain_shortage(struct sched *sched, const struct queue *leaf, stru
 
 static void explain_claim(struct sched *sched, const struct claim *claim, struct sched_why *why) {
     why->reason = WAIT_TURN;
+    why->claim_ground = claim->ground;
     why->claim_due = claim->deadline;
     why->claim_has_no_plan = claim->is_hopeless;
     if (claim->node)
@@ -241,7 +242,7 @@ static void explain_claim(struct sched *sched, const struct claim *claim, struct
 
 static void explain_suspended(struct sched *sched, const struct sched_job *job,
                               struct sched_why *why) {
-    LIST_FOREACH (struct sched_run, run, &job->queue_user->queue->suspended, link) {
+    LIST_FOREACH (struct sched_run, run, &job->queue_user->queue->suspended, queue_link) {
         if (run->job != job)
             continue;
         why->task = run->task;

@@ -1,0 +1,74 @@
+/* A user's part of a queue, as an amount. */
+#include "sched/internal.h"
+
+/* Keeps rounding from putting a user who has exactly their part above it. */
+#define ROUNDING (1 + 1e-9)
+
+/* The part of the guarantee, or of the queue's use with `more` started if that is larger. */
+static double part_with(const struct queue_user *queue_user, size_t resource, int64_t more) {
+    const int64_t guarantee = queue_user->queue->account[resource].guarantee;
+    const int64_t use = guarantee - queue_unused_guarantee(queue_user->queue, resource);
+    return queue_user_limit(queue_user) * (double)MAX(guarantee, use + more) * ROUNDING;
+}
+
+void part_note_grain(const struct sched *sched, struct queue *leaf) {
+    if (leaf->waiting_users.count == 0)
+        leaf->largest = NO_RESOURCES;
+    leaf->is_coarse = false;
+    MASK_FOREACH (r, sched->resources_in_use)
+        leaf->is_coarse |= leaf->largest.amount[r] >
+                           leaf->account[r].guarantee / FINE_GRAIN / (int64_t)(leaf->n_users + 1);
+}
+
+bool part_holds(const struct queue_user *queue_user, struct demand demand) {
+    MASK_FOREACH (r, demand.mask)
+        if ((double)(queue_user_holding(queue_user, r) + demand.amount[r]) >
+            part_with(queue_user, r, demand.amount[r]))
+            return false;
+    return true;
+}
+
+/* The last such resource is taken, since a GPU is scarcer than the CPUs that go with it. */
+int part_straddled(const struct queue_user *queue_user, struct demand demand) {
+    int straddled = SCHED_NO_RESOURCE;
+    MASK_FOREACH (r, demand.mask) {
+        const double part = part_with(queue_user, r, demand.amount[r]);
+        const double held = (double)queue_user_holding(queue_user, r);
+        const double asked = (double)demand.amount[r];
+        if (held < part && held + asked > part && asked * FINE_GRAIN > part)
+            straddled = (int)r;
+    }
+    return straddled;
+}
+
+/* It stands still while sharing claims are open, so that a part does not shrink between a victim's
+ * end and the claimant's start. People with no tasks are not among the users, so what they use
+ * outside is not divided. */
+void part_divide(const struct sched *sched, struct queue *leaf) {
+    if (leaf->n_sharing_claims > 0)
+        return;
+    MASK_FOREACH (r, sched->resources_in_use) {
+        const struct account *account = &leaf->account[r];
+        const int64_t use =
+            account->guarantee - queue_unused_guarantee(leaf, r) - account->tally[TALLY_LEAVING];
+        int64_t of_others = account->tally[TALLY_OUTSIDE];
+        if (of_others > 0)
+            LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
+                of_others -= queue_user_is_active(queue_user) ? queue_user->outside.amount[r] : 0;
+        leaf->divided.amount[r] = MAX(account->guarantee, use) - MAX(of_others, 0);
+    }
+    if (!sched->shares_vmem)
+        leaf->divided.amount[RESOURCE_VMEM] = PLENTY;
+}
+
+int64_t part_amount(const struct queue_user *queue_user, size_t resource) {
+    const double limit = queue_user_limit(queue_user);
+    if (limit >= 1)
+        return PLENTY;
+    return (int64_t)(limit * (double)queue_user->queue->divided.amount[resource] * ROUNDING);
+}
+
+double part_standing(const struct sched *sched, const struct queue_user *queue_user,
+                     size_t resource) {
+    return record_average(sched, queue_user->record, resource) / (double)queue_user->weight_milli;
+}

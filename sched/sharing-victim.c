@@ -1,0 +1,114 @@
+/* Which tasks a sharing claim may take. */
+#include "sched/internal.h"
+
+/* Someone is far behind who has had less than half as much of their share lately. */
+#define FAR_BEHIND 2.0
+
+static int64_t staying(const struct queue_user *queue_user, size_t resource) {
+    return queue_user_holding(queue_user, resource) - queue_user->leaving.amount[resource];
+}
+
+double sharing_surplus(const struct queue_user *queue_user, size_t resource) {
+    return (double)staying(queue_user, resource) /
+           (double)MAX(part_amount(queue_user, resource), 1);
+}
+
+static bool has_had_turn(const struct sched *sched, const struct sched_run *run) {
+    return sched->now - run->turn_began >= run->queue->settings.least_turn;
+}
+
+/* A job loses work to a turn once at most, so that a long one finishes. */
+static bool may_be_interrupted(const struct sched *sched, const struct sched_run *run,
+                               const struct lack *lack) {
+    const struct sched_job *job = run->job;
+    if (!has_had_turn(sched, run))
+        return false;
+    if (victim_keeping_yield(sched, run, lack))
+        return true;
+    return job->on_reclaim != ON_RECLAIM_CANCEL &&
+           (job->saves_work || (run->queue->settings.kill_to_share && !job->has_lost_work_to_turn));
+}
+
+/* A large task may leave its user below their own part. It is not taken if that would only swap who
+ * is short, and it keeps a turn that it was given while the claimant was there. */
+static bool gives_for_part(const struct sched *sched, const struct sched_run *run,
+                           const struct queue_user *claimant, size_t r) {
+    const int64_t left = staying(run->queue_user, r) - run->shape->demand.amount[r];
+    const int64_t as_claimant =
+        mul_div(left, claimant->weight_milli, run->queue_user->weight_milli);
+    const int64_t running = queue_user_holding(claimant, r) - claimant->claimed.amount[r];
+    if (left >= part_amount(run->queue_user, r) || as_claimant > running)
+        return true;
+    return as_claimant == running &&
+           (run->turn_serial < claimant->active_serial || has_had_turn(sched, run));
+}
+
+static resource_mask_t take_from_teammate(const struct sched *sched, const struct sched_run *run,
+                                          const struct lack *lack, resource_mask_t wanted) {
+    const struct queue_user *claimant = lack->claim->queue_user;
+    const struct queue_user *giver = run->queue_user;
+    resource_mask_t given = 0;
+    if (giver == claimant || giver->queue != claimant->queue)
+        return 0;
+    MASK_FOREACH (r, wanted) {
+        /* Its user is no longer above their part once a page-out has frozen it. */
+        if (!run_is_being_paged_out(run) && staying(giver, r) <= part_amount(giver, r))
+            continue;
+        if (run_is_being_paged_out(run) ||
+            (lack->claim->ground == GROUND_PART ? gives_for_part(sched, run, claimant, r)
+                                                : part_standing(sched, claimant, r) * FAR_BEHIND <
+                                                          part_standing(sched, giver, r) &&
+                                                      may_be_interrupted(sched, run, lack)))
+            given |= RESOURCE_BIT(r);
+    }
+    return given && run_keeps_work(run) && !victim_keeping_yield(sched, run, lack) ? 0 : given;
+}
+
+static int64_t excess_staying(const struct queue *leaf, size_t resource) {
+    return -queue_unused_guarantee(leaf, resource) - leaf->account[resource].tally[TALLY_LEAVING];
+}
+
+/* Beyond the claimant's guarantee, a queue gives only a unit that it can spare, or at the end of
+ * its turn. */
+static bool gives_beyond(const struct sched *sched, const struct sched_run *run,
+                         const struct lack *lack, size_t r) {
+    const int64_t excess = excess_staying(run->queue, r);
+    if (lack->claim->ground == GROUND_UNIT && r >= RESOURCE_FIRST_NAMED &&
+        excess >= run->shape->demand.amount[r])
+        return true;
+    return excess > 0 &&
+           turn_is_behind(sched, lack->claimant, (int)r, run->queue, (int)r, FAR_BEHIND) &&
+           may_be_interrupted(sched, run, lack);
+}
+
+static resource_mask_t take_from_queue(const struct sched *sched, const struct sched_run *run,
+                                       const struct lack *lack, resource_mask_t wanted) {
+    if (!run->is_borrowed || run->queue == lack->claimant)
+        return 0;
+    if (run_is_being_paged_out(run) && !(lack->all & run_booking(run).mask & ~BASIC_RESOURCES))
+        return wanted;
+    const resource_mask_t beyond =
+        queue_lacks(lack->claimant, queue_unused_guarantee, lack->claim->demand) &
+        run_booking(run).mask;
+    resource_mask_t given = 0;
+    MASK_FOREACH (r, beyond & lack->all)
+        if (!gives_beyond(sched, run, lack, r))
+            return 0;
+    /* Another queue's turn must not end merely because the claimant lacks CPUs beside it. */
+    if (!(beyond & lack->all) &&
+        (run_booking(run).mask & ~BASIC_RESOURCES & ~RESOURCE_BIT(RESOURCE_VMEM)))
+        return 0;
+    MASK_FOREACH (r, wanted)
+        if (excess_staying(run->queue, r) > 0)
+            given |= RESOURCE_BIT(r);
+    return given;
+}
+
+resource_mask_t sharing_may_take(const struct sched *sched, const struct sched_run *run,
+                                 const struct lack *lack) {
+    const resource_mask_t wanted = lack->resources & run_booking(run).mask & ~run->plan.yield;
+    if (!wanted || run_is_pinned(run))
+        return 0;
+    return claim_is_among_users(lack->claim) ? take_from_teammate(sched, run, lack, wanted)
+                                             : take_from_queue(sched, run, lack, wanted);
+}

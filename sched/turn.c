@@ -1,0 +1,169 @@
+/* Queues take turns at what their guarantees cover only in part, such as one GPU among three.
+ *
+ * A task straddles its queue's guarantee if the queue is below it, and would be well past it with
+ * the task. Such a task is never entitled. When resources come free, it goes before the tasks of
+ * any queue that has had more of its own guarantee lately. */
+#include "sched/internal.h"
+
+#include <math.h>
+
+enum {
+    /* Bounds the cost of a start where hundreds of queues take turns. */
+    CONTENDERS_MAX = 32
+};
+
+struct contender {
+    struct lane *lane;
+    int resource;
+};
+
+static bool straddles(const struct queue *leaf, size_t resource, int64_t amount) {
+    const int64_t unused = queue_entitlement(leaf, resource);
+    return unused > 0 && amount > unused && amount > leaf->account[resource].guarantee / FINE_GRAIN;
+}
+
+/* The last such resource is taken, since a GPU is scarcer than the CPUs that go with it. */
+int turn_straddled(const struct queue *leaf, struct demand demand) {
+    int straddled = SCHED_NO_RESOURCE;
+    MASK_FOREACH (r, demand.mask)
+        if (straddles(leaf, r, demand.amount[r]))
+            straddled = (int)r;
+    return straddled;
+}
+
+void turn_note_change(struct sched *sched, struct queue *leaf) {
+    list_remove(&leaf->turn_link);
+    const struct demand largest = {leaf->largest.amount, sched->resources_in_use};
+    if (leaf->is_coarse && turn_straddled(leaf, largest) != SCHED_NO_RESOURCE)
+        list_append(&sched->turn_queues, &leaf->turn_link);
+}
+
+static double standing(const struct sched *sched, const struct queue *queue, int resource) {
+    const int64_t guarantee = queue->account[resource].guarantee;
+    return guarantee > 0 ? queue_recent(sched, queue, (size_t)resource) / (double)guarantee
+                         : HUGE_VAL;
+}
+
+/* The branches are compared where they part, so that a parent's share is kept within it. */
+bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int resource,
+                    const struct queue *other, int other_resource, double factor) {
+    if (leaf == other)
+        return false;
+    while (!queue_is_within(other, leaf->parent))
+        leaf = leaf->parent;
+    return standing(sched, leaf, resource) * factor <
+           standing(sched, queue_child_toward(leaf->parent, other), other_resource);
+}
+
+static bool accepts_straddling(struct sched *sched, const struct lane *lane,
+                               void *userdata UNUSED) {
+    struct verdict verdict;
+    if (!lane_may_borrow(lane) ||
+        turn_straddled(lane->queue_user->queue, lane->shape->demand) == SCHED_NO_RESOURCE)
+        return false;
+    lane_check_limits(sched, lane, &verdict);
+    return verdict.wait == WAIT_TURN;
+}
+
+struct lane *turn_lane(struct sched *sched, const struct queue *leaf) {
+    return next_task_pick(sched, leaf, SHAPE_MARKS, accepts_straddling, NULL);
+}
+
+/* Between equals, the larger guarantee goes first. */
+static bool goes_before(const struct sched *sched, const struct contender *a,
+                        const struct contender *b) {
+    const struct queue *own = a->lane->queue_user->queue;
+    const struct queue *other = b->lane->queue_user->queue;
+    if (turn_is_behind(sched, own, a->resource, other, b->resource, 1))
+        return true;
+    if (turn_is_behind(sched, other, b->resource, own, a->resource, 1))
+        return false;
+    const int64_t own_guarantee = own->account[a->resource].guarantee;
+    const int64_t other_guarantee = other->account[a->resource].guarantee;
+    return own_guarantee != other_guarantee ? own_guarantee > other_guarantee
+                                            : own->position < other->position;
+}
+
+/* Returns how many there are, the one whose turn it is first. */
+static size_t gather(struct sched *sched, struct contender ret[CONTENDERS_MAX]) {
+    size_t count = 0;
+    LIST_FOREACH (struct queue, leaf, &sched->turn_queues, turn_link) {
+        struct lane *lane = turn_lane(sched, leaf);
+        if (!lane)
+            continue;
+        const struct contender contender = {lane, turn_straddled(leaf, lane->shape->demand)};
+        size_t i = count++;
+        for (; i > 0 && goes_before(sched, &contender, &ret[i - 1]); i--)
+            ret[i] = ret[i - 1];
+        ret[i] = contender;
+        if (count == CONTENDERS_MAX)
+            break;
+    }
+    return count;
+}
+
+const struct lane *turn_next(struct sched *sched, resource_mask_t resources) {
+    struct contender contenders[CONTENDERS_MAX];
+    const size_t count = gather(sched, contenders);
+    for (size_t i = 0; i < count; i++)
+        if (RESOURCE_BIT(contenders[i].resource) & resources)
+            return contenders[i].lane;
+    return NULL;
+}
+
+static bool passes(const struct sched *sched, const struct queue *leaf, int resource,
+                   const struct queue *other, resource_mask_t denied) {
+    const int contested = denied & RESOURCE_BIT(resource) ? resource : first_resource(denied);
+    return turn_is_behind(sched, leaf, resource, other, contested, 1);
+}
+
+/* A suspended run gives way only if it takes turns itself. */
+bool turn_is_first_on(struct sched *sched, struct sched_node *node, const struct queue *leaf,
+                      const struct shape *shape, int resource) {
+    resource_mask_t denied = thaw_denies(node, shape);
+    const struct sched_run *run = denied ? thaw_next_on(node) : NULL;
+    if (run && (turn_straddled(run->queue, run_missing(run)) == SCHED_NO_RESOURCE ||
+                !passes(sched, leaf, resource, run->queue, denied)))
+        return false;
+    const struct lane *reserving = node->reservation ? node->reservation->lane : NULL;
+    if (!reserving || (reserving->shape == shape && reserving->queue_user->queue == leaf))
+        return true;
+    denied = reservation_denies(sched, node, shape);
+    return !denied || passes(sched, leaf, resource, reserving->queue_user->queue, denied);
+}
+
+static struct sched_node *find_node(struct sched *sched, const struct contender *contender) {
+    const struct lane *lane = contender->lane;
+    struct sched_node *node = fit_entitled(sched, lane->shape);
+    if (!node)
+        return NULL;
+    resource_mask_t ignored;
+    const enum sched_wait obstacle = node_obstacle(sched, node, lane->shape, &ignored);
+    if ((obstacle == WAIT_RESERVATION || obstacle == WAIT_SUSPENDED_AHEAD) &&
+        !outside_keeps_cpus(sched, node, lane) &&
+        turn_is_first_on(sched, node, lane->queue_user->queue, lane->shape, contender->resource))
+        return node;
+    struct verdict verdict;
+    lane_check_start(sched, lane, &verdict);
+    return verdict.node;
+}
+
+int turn_place(struct sched *sched, struct sched_action *action) {
+    struct contender contenders[CONTENDERS_MAX];
+    const size_t count = gather(sched, contenders);
+    for (size_t i = 0; i < count; i++) {
+        struct sched_node *node = find_node(sched, &contenders[i]);
+        if (!node)
+            continue;
+        /* One whose turn comes first may lack only CPUs or memory that others have borrowed. */
+        for (size_t j = 0; j < i; j++) {
+            const int r = contenders[j].resource == contenders[i].resource
+                              ? sharing_claim_turn(sched, contenders[j].lane, node, action)
+                              : STEP_IDLE;
+            if (r != STEP_IDLE)
+                return r;
+        }
+        return place_lane(sched, contenders[i].lane, node, action);
+    }
+    return STEP_IDLE;
+}
