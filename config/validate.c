@@ -229,6 +229,8 @@ static void check_holds_a_task(const struct validation *validation, const struct
 
     const struct resources *guarantee = &validation->bounds[section->position].guarantee;
     const int resource = guarantee->amount[RESOURCE_CPUS] < MILLI ? RESOURCE_CPUS : RESOURCE_MEMORY;
+    const bool takes_turns =
+        guarantee->amount[RESOURCE_CPUS] > 0 && guarantee->amount[RESOURCE_MEMORY] > 0;
     if (guarantee->amount[resource] < task.amount[resource])
         reader_warning(
             validation->reader, section->location,
@@ -237,9 +239,10 @@ static void check_holds_a_task(const struct validation *validation, const struct
             section->name,
             format_resource(&policy->resource_names, resource, guarantee->amount[resource]).text,
             format_resources(&policy->resource_names, &task).text,
-            policy->queues[section->position].preemptible
-                ? "can only borrow, and can never reclaim"
-                : "is refused, since the queue may not borrow");
+            !policy->queues[section->position].preemptible
+                ? "is refused, since the queue may not borrow"
+            : takes_turns ? "borrows, and must wait for its queue's turn while others want the room"
+                          : "can only borrow, and can never reclaim");
 }
 
 static void check_queue(const struct validation *validation, const struct section *section) {

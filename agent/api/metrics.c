@@ -204,7 +204,7 @@ static void print_scheduler(const struct page *page, const struct controller *co
     sched_report_health(controller_sched(controller), &health);
     print_single(page, "tasks_assigned_total", "counter", "Tasks placed on a node.",
                  (double)health.operations[OPERATION_ALLOCATION].total);
-    print_single(page, "tasks_preempted_total", "counter", "Borrowed tasks that had to give way.",
+    print_single(page, "tasks_preempted_total", "counter", "Tasks that had to give way.",
                  (double)health.operations[OPERATION_PREEMPTION].total);
 }
 
@@ -243,6 +243,8 @@ static void print_queue_vectors(const struct page *page) {
          offsetof(struct sched_queue_report, waiting)},
         {"queue_outside", "used outside capsched that count toward them",
          offsetof(struct sched_queue_report, outside)},
+        {"queue_recent", "that they have used lately, on the average that decides turns",
+         offsetof(struct sched_queue_report, recent)},
     };
     for (size_t v = 0; v < ARRAY_SIZE(vectors); v++) {
         for (size_t k = 0; k < ARRAY_SIZE(vector_parts); k++) {
@@ -280,7 +282,8 @@ static void print_queue_counts(const struct page *page) {
 
 static void print_queue_claims(const struct page *page, const struct statistics *statistics) {
     static const char latency[] = "queue_reclaim_latency_seconds";
-    print_head(page, latency, "histogram", "From a claim's opening to its task's placement.");
+    print_head(page, latency, "histogram",
+               "From the opening of a guarantee's claim to its task's placement.");
     for (size_t i = 0; i < page->n_queues; i++) {
         const struct queue_statistics *queue =
             statistics_find_queue(statistics, page->queues[i].path);

@@ -1,6 +1,8 @@
 /* Why: the scheduling core's own reason for a job's wait, or what keeps the job from the core. */
 #include "agent/api/access.h"
 #include "agent/api/outside-holders.h"
+#include "agent/api/why-answer.h"
+#include "agent/api/why-outlook.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
@@ -11,35 +13,6 @@
 #include "sched/report.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-
-/* Any failure to add to it leaves `object` NULL. */
-struct answer {
-    const struct context *context;
-    struct controller *controller;
-    json_t *object;
-    bool may_name_paths;
-};
-
-static void set(struct answer *answer, const char *key, json_t *value) {
-    if (json_object_set_new(answer->object, key, value) < 0)
-        json_decref(MOVE(answer->object));
-}
-
-static void append(struct answer *answer, const char *key, json_t *value) {
-    if (json_array_append_new(json_member(answer->object, key), value) < 0)
-        json_decref(MOVE(answer->object));
-}
-
-PRINTF_LIKE(2) static void say(struct answer *answer, const char *format, ...) {
-    char sentence[1024];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(sentence, sizeof(sentence), format, arguments);
-    va_end(arguments);
-    append(answer, "sentences", json_from_bytes(sentence));
-}
 
 static struct formatted_resources amount(const struct answer *answer, const struct sched_why *why,
                                          int64_t value) {
@@ -62,14 +35,16 @@ static void say_no_node(struct answer *answer, const struct sched_why *why, cons
         if (host->state == NODE_ACTIVE)
             n_active++;
         else if (++n_absent <= ABSENT_NODES_NAMED)
-            say(answer, "Node %s starts no task, because %s.", host->name, host_cause(host).text);
+            answer_say(answer, "Node %s starts no task, because %s.", host->name,
+                       host_cause(host).text);
     }
     if (n_absent > ABSENT_NODES_NAMED)
-        say(answer, "`capsched nodes` lists %zu more that start none.",
-            n_absent - ABSENT_NODES_NAMED);
+        answer_say(answer, "`capsched nodes` lists %zu more that start none.",
+                   n_absent - ABSENT_NODES_NAMED);
     if (n_active > 0)
-        say(answer, "It needs %s, and the largest active node has %s.",
-            amount(answer, why, why->needed).text, amount(answer, why, MAX(why->free, 0)).text);
+        answer_say(answer, "It needs %s, and the largest active node has %s.",
+                   amount(answer, why, why->needed).text,
+                   amount(answer, why, MAX(why->free, 0)).text);
 }
 
 static void say_reason(struct answer *answer, const struct sched_why *why, const struct job *job) {
@@ -78,54 +53,58 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     const char *node = why->node ? why->node : answer->context->node_name;
     switch (why->reason) {
     case WAIT_THROTTLE:
-        say(answer, "Its array may run only %" PRId64 " at once.", why->needed);
+        answer_say(answer, "Its array may run only %" PRId64 " at once.", why->needed);
         break;
     case WAIT_NO_NODE:
         say_no_node(answer, why, job);
         break;
     case WAIT_USER_MAX:
-        say(answer, "It needs %s, and user-max leaves %s only %s in queue %s.", needed.text,
-            job->owner->name, left.text, why->queue);
+        answer_say(answer, "It needs %s, and user-max leaves %s only %s in queue %s.", needed.text,
+                   job->owner->name, left.text, why->queue);
         break;
     case WAIT_ALLOTMENT:
-        say(answer, "It needs %s, and the allotment for --no-preempt work leaves %s only %s.",
-            needed.text, job->owner->name, left.text);
+        answer_say(answer,
+                   "It needs %s, and the allotment for --no-preempt work leaves %s only %s.",
+                   needed.text, job->owner->name, left.text);
         break;
     case WAIT_GUARANTEE:
-        say(answer, "It may not borrow. It needs %s, and the guarantee of queue %s has %s left.",
-            needed.text, why->queue, left.text);
+        answer_say(answer,
+                   "It may not borrow. It needs %s, and the guarantee of queue %s has %s left.",
+                   needed.text, why->queue, left.text);
         break;
     case WAIT_CEILING:
-        say(answer, "It needs %s, and max-capacity leaves queue %s only %s.", needed.text,
-            why->queue, left.text);
+        answer_say(answer, "It needs %s, and max-capacity leaves queue %s only %s.", needed.text,
+                   why->queue, left.text);
         break;
     case WAIT_OUTSIDE:
-        say(answer, "It needs %s, and outside use leaves only %s free on node %s.", needed.text,
-            left.text, node);
+        answer_say(answer, "It needs %s, and outside use leaves only %s free on node %s.",
+                   needed.text, left.text, node);
         break;
     case WAIT_RESOURCES:
-        say(answer, "It needs %s, and node %s has %s free.", needed.text, node, left.text);
+        answer_say(answer, "It needs %s, and node %s has %s free.", needed.text, node, left.text);
         break;
     case WAIT_FRAGMENTED:
-        say(answer,
+        answer_say(
+            answer,
             "It needs %s. Node %s has %s free, but spread over devices that are partly in use.",
             needed.text, node, left.text);
         break;
     case WAIT_RESERVATION:
-        say(answer,
-            "It needs %s, and what is free on node %s is reserved for job %" PRId64
-            ", which is first in line. "
-            "With a short --time it could go ahead.",
-            needed.text, node, why->ahead_job);
+        answer_say(answer,
+                   "It needs %s, and what is free on node %s is reserved for job %" PRId64
+                   ", which is first in line. "
+                   "With a short --time it could go ahead.",
+                   needed.text, node, why->ahead_job);
         break;
     case WAIT_SUSPENDED_AHEAD:
-        say(answer,
-            "It needs %s, and what is free on node %s is kept for job %" PRId64
-            ", which was suspended there and goes on first.",
-            needed.text, node, why->ahead_job);
+        answer_say(answer,
+                   "It needs %s, and what is free on node %s is kept for job %" PRId64
+                   ", which was suspended there and goes on first.",
+                   needed.text, node, why->ahead_job);
         break;
     case WAIT_PRESSURE:
-        say(answer,
+        answer_say(
+            answer,
             "Node %s is short of memory, and starts no borrowed task until it has been clear for a "
             "minute.",
             node);
@@ -133,23 +112,23 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
     case WAIT_NONE:
     case WAIT_TURN:
     case WAIT_REASON_COUNT:
-        say(answer, "%s",
-            controller_pause_notice(answer->controller)
-                ? controller_pause_notice(answer->controller)
-                : "Nothing is in its way: it is about to start.");
+        answer_say(answer, "%s",
+                   controller_pause_notice(answer->controller)
+                       ? controller_pause_notice(answer->controller)
+                       : "Nothing is in its way: it is about to start.");
         break;
     }
 }
 
 static void add_outside_holder(struct answer *answer, const struct sched_why *why,
                                const struct sched_holder *holder, const char *where) {
-    say(answer, "%s uses %s outside capsched%s, which counts toward %s%s.", holder->user,
-        amount(answer, why, holder->amount).text, where, holder->queue ? "queue " : "no queue",
-        holder->queue ? holder->queue : "");
-    append(answer, "outside_holders",
-           json_pack("{so so so}", "name", json_from_bytes(holder->user), "queue",
-                     json_from_bytes(holder->queue), "amount",
-                     json_from_amount(why->resource, holder->amount)));
+    answer_say(answer, "%s uses %s outside capsched%s, which counts toward %s%s.", holder->user,
+               amount(answer, why, holder->amount).text, where,
+               holder->queue ? "queue " : "no queue", holder->queue ? holder->queue : "");
+    answer_append(answer, "outside_holders",
+                  json_pack("{so so so}", "name", json_from_bytes(holder->user), "queue",
+                            json_from_bytes(holder->queue), "amount",
+                            json_from_amount(why->resource, holder->amount)));
 }
 
 static void add_holders(struct answer *answer, const struct sched_why *why) {
@@ -161,25 +140,27 @@ static void add_holders(struct answer *answer, const struct sched_why *why) {
             continue;
         }
         const struct formatted held = format_amount(why->resource, holder->borrowed);
-        say(answer, "%s holds %s in queue %s%s, %s of it borrowed.", holder->user,
-            amount(answer, why, holder->amount).text, holder->queue,
-            names_node ? " on that node" : "",
-            holder->borrowed == 0                ? "none"
-            : holder->borrowed == holder->amount ? "all"
-                                                 : held.text);
-        append(answer, "holders",
-               json_pack("{so ss so so}", "user", json_from_bytes(holder->user), "queue",
-                         holder->queue, "amount", json_from_amount(why->resource, holder->amount),
-                         "borrowed", json_from_amount(why->resource, holder->borrowed)));
+        answer_say(answer, "%s holds %s in queue %s%s, %s of it borrowed.", holder->user,
+                   amount(answer, why, holder->amount).text, holder->queue,
+                   names_node ? " on that node" : "",
+                   holder->borrowed == 0                ? "none"
+                   : holder->borrowed == holder->amount ? "all"
+                                                        : held.text);
+        answer_append(answer, "holders",
+                      json_pack("{so ss so so}", "user", json_from_bytes(holder->user), "queue",
+                                holder->queue, "amount",
+                                json_from_amount(why->resource, holder->amount), "borrowed",
+                                json_from_amount(why->resource, holder->borrowed)));
     }
     if (why->stuck > 0)
-        say(answer,
+        answer_say(
+            answer,
             "A task that was killed but is stuck in the kernel withholds %s until its processes "
             "go.",
             amount(answer, why, why->stuck).text);
     if (why->leftover_bytes > 0 && why->resource == RESOURCE_MEMORY)
-        say(answer, "Files that ended tasks left in memory, as in /dev/shm, hold %s.",
-            format_size(why->leftover_bytes).text);
+        answer_say(answer, "Files that ended tasks left in memory, as in /dev/shm, hold %s.",
+                   format_size(why->leftover_bytes).text);
 }
 
 static bool has_booked_outside_use(const struct controller *controller, int resource) {
@@ -204,38 +185,62 @@ static void say_outside_use_of_guarantee(struct answer *answer, const struct sch
         for (size_t i = 0; i < holders.count; i++)
             sum += holders.all[i].used.amount[r];
         if (sum > 0 && has_booked_outside_use(answer->controller, r))
-            say(answer, "Outside use of %s counts toward that guarantee, and %s has %s of it.",
-                format_resource(names, r, sum).text, holders.all[0].name,
-                format_amount(r, holders.all[0].used.amount[r]).text);
+            answer_say(answer,
+                       "Outside use of %s counts toward that guarantee, and %s has %s of it.",
+                       format_resource(names, r, sum).text, holders.all[0].name,
+                       format_amount(r, holders.all[0].used.amount[r]).text);
     }
+}
+
+static void say_sharing_claim(struct answer *answer, enum claim_ground ground, usec_t remaining) {
+    static const char *const rights[GROUND_COUNT] = {
+        [GROUND_PART] = "Its user is below their part of the queue, so teammates give way",
+        [GROUND_USER_TURN] =
+            "Its user has had far less than a teammate lately, so it is their turn",
+        [GROUND_UNIT] = "Its queue has a share of this resource and holds none, so it is due one "
+                        "whole unit",
+        [GROUND_QUEUE_TURN] = "Its queue has had less of its share than another lately, so it is "
+                              "its turn",
+    };
+    if (remaining >= 0)
+        answer_say(answer, "%s. It has claimed the room: its deadline is in %s.", rights[ground],
+                   format_duration(remaining).text);
+    else
+        answer_say(answer, "%s. It has claimed the room, which was due %s ago.", rights[ground],
+                   format_duration(-remaining).text);
 }
 
 static void add_claim(struct answer *answer, const struct sched_why *why) {
     if (why->has_reservation)
-        say(answer, "It is first in line, and what comes free is reserved for it.");
+        answer_say(answer, "It is first in line, and what comes free is reserved for it.");
     if (why->claim_due == USEC_NEVER) {
         if (why->reason == WAIT_RESOURCES || why->reason == WAIT_OUTSIDE) {
-            say(answer,
+            answer_say(
+                answer,
                 "It has no deadline, because its queue's guarantee is used up or too small for it. "
-                "It starts when there is room to borrow, or when the queue's own tasks end.");
+                "It starts when there is room to borrow, when the queue's own tasks end, or when "
+                "its turn comes.");
             say_outside_use_of_guarantee(answer, why);
         }
         return;
     }
     const usec_t remaining = why->claim_due - now_monotonic();
-    set(answer, "deadline", json_from_usec(now_realtime() + remaining));
-    if (remaining >= 0)
-        say(answer,
-            "It fits its queue's guarantee and has claimed the room: its deadline is in %s.",
-            format_duration(remaining).text);
+    answer_set(answer, "deadline", json_from_usec(now_realtime() + remaining));
+    answer_set(answer, "claim_ground", json_string(claim_ground_names[why->claim_ground]));
+    if (why->claim_ground != GROUND_GUARANTEE)
+        say_sharing_claim(answer, why->claim_ground, remaining);
+    else if (remaining >= 0)
+        answer_say(answer,
+                   "It fits its queue's guarantee and has claimed the room: its deadline is in %s.",
+                   format_duration(remaining).text);
     else
-        say(answer, "It fits its queue's guarantee, and its deadline passed %s ago.",
-            format_duration(-remaining).text);
+        answer_say(answer, "It fits its queue's guarantee, and its deadline passed %s ago.",
+                   format_duration(-remaining).text);
     if (answer->context->config->policy.observe_only)
-        say(answer, "observe-only is set, so nothing will be reclaimed for it.");
+        answer_say(answer, "observe-only is set, so nothing will be reclaimed for it.");
     else if (why->claim_has_no_plan)
-        say(answer, "No set of borrowed tasks would make room for it%s.",
-            why->outside > 0 ? " while that outside use lasts" : "");
+        answer_say(answer, "No set of borrowed tasks would make room for it%s.",
+                   why->outside > 0 ? " while that outside use lasts" : "");
 }
 
 /* Returns whether any outside use is to be ended for the job. */
@@ -249,8 +254,9 @@ static bool say_outside_orders(struct answer *answer, const struct sched_why *wh
         if (orders[i].for_job != job->id)
             continue;
         has_order = true;
-        say(answer, "%s has been warned, and must give the room back within %s.", orders[i].name,
-            format_duration(MAX(orders[i].end_at - now_monotonic(), 0)).text);
+        answer_say(answer, "%s has been warned, and must give the room back within %s.",
+                   orders[i].name,
+                   format_duration(MAX(orders[i].end_at - now_monotonic(), 0)).text);
     }
     return has_order;
 }
@@ -274,14 +280,16 @@ static void advise_on_outside_use(struct answer *answer, const struct sched_why 
                                   const struct job *job) {
     if (say_outside_orders(answer, why, job) || why->outside == 0)
         return;
-    say(answer,
+    answer_say(
+        answer,
         "To start sooner, ask whoever runs that outside use to end some of it, or ask for less "
         "with "
         "`capsched update %" PRId64 "`.",
         job->id);
     const char *spared = why->claim_has_no_plan ? find_spared_queue(answer, why) : NULL;
     if (spared)
-        say(answer,
+        answer_say(
+            answer,
             "An admin can set reclaim-outside for queue %s, so that its outside use beyond its "
             "guarantee gives way.",
             spared);
@@ -289,49 +297,54 @@ static void advise_on_outside_use(struct answer *answer, const struct sched_why 
 
 static void say_suspension(struct answer *answer, const struct attempt *attempt) {
     const struct suspension *suspension = &attempt->order.suspension;
-    say(answer, "It was frozen %s ago to give back what it borrowed, and keeps its %s of work.",
-        format_duration(now_monotonic() - suspension->since).text,
-        format_duration(suspension->kept).text);
+    answer_say(answer, "It was frozen %s ago to make room, and keeps its %s of work.",
+               format_duration(now_monotonic() - suspension->since).text,
+               format_duration(suspension->kept).text);
+    if (attempt->suspension_cause)
+        answer_say(answer, "%s", attempt->suspension_cause);
     if (suspension->depth == SUSPENSION_IN_SWAP)
-        say(answer, "Its memory is %s swap.", attempt->is_paged_out ? "in" : "on its way to");
+        answer_say(answer, "Its memory is %s swap.",
+                   attempt->is_paged_out ? "in" : "on its way to");
 }
 
 static void explain_decision(struct answer *answer, const struct job *job,
                              const struct sched_why *why) {
-    set(answer, "reason", json_string(sched_wait_names[why->reason]));
-    set(answer, "task", json_integer(task_index(job->indices, why->task)));
+    answer_set(answer, "reason", json_string(sched_wait_names[why->reason]));
+    answer_set(answer, "task", json_integer(task_index(job->indices, why->task)));
     if (why->resource != SCHED_NO_RESOURCE) {
-        set(answer, "resource",
-            json_string(controller_resource_names(answer->controller)->name[why->resource]));
-        set(answer, "needed", json_from_amount(why->resource, why->needed));
-        set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
-        set(answer, "outside", json_from_amount(why->resource, why->outside));
+        answer_set(answer, "resource",
+                   json_string(controller_resource_names(answer->controller)->name[why->resource]));
+        answer_set(answer, "needed", json_from_amount(why->resource, why->needed));
+        answer_set(answer, "free", json_from_amount(why->resource, MAX(why->free, 0)));
+        answer_set(answer, "outside", json_from_amount(why->resource, why->outside));
     }
     const struct task *task = controller_find_task(answer->controller, job, why->task);
     if (why->suspended && task && task->attempt)
         say_suspension(answer, task->attempt);
     else if (task && task->memory_bytes > 0)
-        say(answer, "It ran out of memory, and starts again with %s.",
-            format_size(task->memory_bytes).text);
+        answer_say(answer, "It ran out of memory, and starts again with %s.",
+                   format_size(task->memory_bytes).text);
     say_reason(answer, why, job);
     if (why->outside > 0 && (why->reason == WAIT_GUARANTEE || why->reason == WAIT_CEILING))
-        say(answer, "Outside use takes up %s of that limit.",
-            amount(answer, why, why->outside).text);
+        answer_say(answer, "Outside use takes up %s of that limit.",
+                   amount(answer, why, why->outside).text);
     else if (why->reason == WAIT_GUARANTEE)
         say_outside_use_of_guarantee(answer, why);
     add_holders(answer, why);
     add_claim(answer, why);
     advise_on_outside_use(answer, why, job);
+    why_add_outlook(answer, job, why);
 }
 
 static void explain_obstacle(struct answer *answer, struct obstacle_wait wait) {
-    set(answer, "reason", json_string("missing"));
-    say(answer, "It cannot start for now. %s",
-        answer->may_name_paths ? wait.cause : "Something that it needs is missing.");
-    say(answer, "It is tried again in %s.", format_duration(wait.next_try_in).text);
+    answer_set(answer, "reason", json_string("missing"));
+    answer_say(answer, "It cannot start for now. %s",
+               answer->may_name_paths ? wait.cause : "Something that it needs is missing.");
+    answer_say(answer, "It is tried again in %s.", format_duration(wait.next_try_in).text);
     if (wait.fails_in != USEC_NEVER)
-        say(answer, "If that is still missing in %s, it fails.",
-            format_duration(wait.fails_in).text);
+        answer_say(answer, "If that is still missing in %s, it fails.",
+                   format_duration(wait.fails_in).text);
+    why_say_no_estimate(answer, "nothing tells when that will be back");
 }
 
 static void explain_state(struct answer *answer, const struct job *job, enum job_state state) {
@@ -340,46 +353,54 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
         return;
     }
     if (state == JOB_WAITING && job->n_unmet_dependencies > 0) {
-        set(answer, "reason", json_string("dependency"));
-        say(answer,
-            "It runs after other jobs, of which %" PRIu32 " %s not ended. `capsched show %" PRId64
-            "` lists them.",
-            job->n_unmet_dependencies, job->n_unmet_dependencies == 1 ? "has" : "have", job->id);
+        answer_set(answer, "reason", json_string("dependency"));
+        answer_say(answer,
+                   "It runs after other jobs, of which %" PRIu32
+                   " %s not ended. `capsched show %" PRId64 "` lists them.",
+                   job->n_unmet_dependencies, job->n_unmet_dependencies == 1 ? "has" : "have",
+                   job->id);
+        why_add_outlook_after_others(answer, job);
         return;
     }
     if (state == JOB_WAITING && job->suspended_by != AUTHORITY_NONE)
         state = JOB_SUSPENDED;
-    set(answer, "reason",
+    answer_set(
+        answer, "reason",
         json_string(state == JOB_WAITING ? sched_wait_names[WAIT_TURN] : job_state_names[state]));
     const enum authority holder = change_holder(job, ALL_TASKS, CHANGE_RELEASE);
     const enum authority suspender = change_holder(job, ALL_TASKS, CHANGE_RESUME);
     if (state == JOB_HELD && suspender != AUTHORITY_NONE && job->counts[JOB_SUSPENDED] == 0)
-        say(answer,
+        answer_say(
+            answer,
             "It was suspended by %s, and then its processes were ended, as by a reboot. So it is "
             "held. `capsched resume %" PRId64 "` starts it again.",
             authority_name(suspender), job->id);
     else if (state == JOB_HELD)
-        say(answer, "It is held by %s. `capsched release %" PRId64 "` lets it start.",
-            authority_name(holder), job->id);
+        answer_say(answer, "It is held by %s. `capsched release %" PRId64 "` lets it start.",
+                   authority_name(holder), job->id);
     else if (state == JOB_SUSPENDED)
-        say(answer, "It was suspended by %s. `capsched resume %" PRId64 "` lets it go on.",
-            authority_name(suspender), job->id);
+        answer_say(answer, "It was suspended by %s. `capsched resume %" PRId64 "` lets it go on.",
+                   authority_name(suspender), job->id);
     else if (state == JOB_WAITING && job->attachment &&
              attachment_awaits_streams(job->attachment) && !job->is_offered)
-        say(answer, "It waits for its `capsched run` to connect to the agent again.");
+        answer_say(answer, "It waits for its `capsched run` to connect to the agent again.");
     else if (state == JOB_WAITING)
-        say(answer, "It has its room and is starting.");
+        answer_say(answer, "It has its room and is starting.");
     else
-        say(answer, "It does not wait: it %s.", state == JOB_RUNNING ? "is running" : "has ended");
+        answer_say(answer, "It does not wait: it %s.",
+                   state == JOB_RUNNING ? "is running" : "has ended");
+    if (state == JOB_HELD || state == JOB_SUSPENDED)
+        why_say_no_estimate(answer, "that is up to whoever lets it go on");
 }
 
 static struct answer answer_new(const struct call *call, const char *state) {
     return (struct answer){.context = call->context,
                            .controller = call->controller,
-                           .object = json_pack("{ss ss sn sn sn sn s[] sn s[] sn s[]}", "state",
-                                               state, "reason", state, "task", "resource", "needed",
-                                               "free", "holders", "outside", "outside_holders",
-                                               "deadline", "sentences")};
+                           .object = json_pack("{ss ss sn sn sn sn s[] sn s[] sn sn sn sn s[]}",
+                                               "state", state, "reason", state, "task", "resource",
+                                               "needed", "free", "holders", "outside",
+                                               "outside_holders", "deadline", "claim_ground",
+                                               "turn", "estimate", "sentences")};
 }
 
 static void answer_stored(struct call *call) {
@@ -390,10 +411,11 @@ static void answer_stored(struct call *call) {
     struct answer answer = answer_new(call, json_member_text(job, "state"));
     const char *reason = json_member_text(job, "reason");
     const bool is_news = reason && !text_equal(reason, json_member_text(job, "state"));
-    say(&answer,
-        "It does not wait: it has ended as %s%s%s%s. `capsched show %" PRId64 "` has the details.",
-        json_member_text(job, "state"), is_news ? " (" : "", is_news ? reason : "",
-        is_news ? ")" : "", call_integer(call, "id", 0));
+    answer_say(&answer,
+               "It does not wait: it has ended as %s%s%s%s. `capsched show %" PRId64
+               "` has the details.",
+               json_member_text(job, "state"), is_news ? " (" : "", is_news ? reason : "",
+               is_news ? ")" : "", call_integer(call, "id", 0));
     call_reply(call, answer.object);
 }
 

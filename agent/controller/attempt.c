@@ -276,11 +276,15 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     attempt->order.booking.resources = placement.booked;
     attempt->order.booking.devices = placement.devices;
     attempt->order.placed = placement.started;
-    attempt->claim_due = action->claim_opened == USEC_NEVER ? USEC_NEVER : action->moment;
+    /* The figures of deadlines show whether guarantees are kept. A sharing claim that would be late
+     * is withdrawn, so it could only flatter them. */
+    const bool had_deadline =
+        action->claim_opened != USEC_NEVER && action->claimant.ground == GROUND_GUARANTEE;
+    attempt->claim_due = had_deadline ? action->moment : USEC_NEVER;
     attempt_set_borrowed(controller, attempt, placement.borrowed);
     histogram_add(&controller->statistics.allocation_delay,
                   now_realtime() - MAX(task->requeued, job->submitted));
-    if (action->claim_opened != USEC_NEVER)
+    if (had_deadline)
         statistics_count_met_claim(&controller->statistics, attempt->queue,
                                    attempt->order.placed - action->claim_opened);
     if (!is_announced) {

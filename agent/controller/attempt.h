@@ -29,8 +29,8 @@ struct attempt {
     bool is_stuck;
     bool is_paged_out;
     bool may_still_run;     /* it was given up on a lost node that does not freeze it */
-    usec_t claim_due;       /* monotonic; USEC_NEVER if it started without a claim */
-    usec_t deadline_margin; /* ROW_NULL if it started without a claim */
+    usec_t claim_due;       /* monotonic; USEC_NEVER unless a guarantee had claimed its room */
+    usec_t deadline_margin; /* ROW_NULL likewise */
     usec_t ordered;         /* monotonic; 0 if another agent launched it */
     usec_t started_realtime;
     pid_t pid;
@@ -41,7 +41,7 @@ struct attempt {
     int64_t recent_cpus_milli;
     int64_t unbooked_kib_seconds; /* as in its row */
     int64_t restart_memory_bytes; /* once we have stopped it for memory; -1 if it is not requeued */
-    char *suspension_cause;       /* NULL if another agent suspended it */
+    char *suspension_cause;       /* a sentence on its latest suspension, or NULL */
     char queue[];
 };
 

@@ -6,6 +6,7 @@
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/private.h"
+#include "agent/controller/recent-use.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
 #include "agent/controller/tokens.h"
@@ -25,6 +26,8 @@ static int make_parts(struct controller *controller) {
         r = storage_new(controller);
     if (r == 0)
         r = account_checks_new(controller);
+    if (r == 0)
+        r = recent_use_init(controller);
     return r < 0 ? r : tokens_new(&controller->tokens);
 }
 
@@ -83,6 +86,7 @@ void controller_free(struct controller *controller) {
     outside_sums_clear(&controller->outside_history.sums);
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
+    sd_event_source_disable_unref(controller->recent_use_timer);
     launch_loader_free(controller->launch_loader);
     saver_free(controller->saver);
     dispatcher_free(controller->dispatcher);

@@ -2,6 +2,7 @@
 
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/recent-use.h"
 #include "agent/controller/reclaim.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
@@ -92,6 +93,7 @@ static void run_pass(struct controller *controller) {
               r < 0 ? began + OUT_OF_MEMORY_PAUSE_USEC : sched_wakeup(controller->sched));
     launch_loader_sweep(controller);
     hosts_review(controller);
+    recent_use_review(controller);
     summary_review(controller);
 }
 

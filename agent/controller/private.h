@@ -46,6 +46,8 @@ struct controller {
     bool is_busy; /* something has happened since that timer last fired */
     struct statistics statistics;
     struct outside_history outside_history;
+    sd_event_source *recent_use_timer;
+    usec_t recent_use_saved_at; /* monotonic */
 
     /* The arrays that have left memory and that the core's health record still names. */
     struct ended_array {

@@ -1,5 +1,6 @@
 #include "agent/controller/reclaim.h"
 
+#include "agent/controller/announce.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
@@ -38,17 +39,50 @@ void reclaim_note_claim(struct controller *controller, const struct sched_action
                   label.text, fields.user, action->explanation);
         return;
     }
-    save_claim(controller, job->id, fields.task,
-               action->kind == SCHED_CLAIM ? action->moment : USEC_NEVER);
+    static const char *const rights[GROUND_COUNT] = {
+        [GROUND_GUARANTEE] = "of its share",     [GROUND_PART] = "as a user's part",
+        [GROUND_USER_TURN] = "as a user's turn", [GROUND_UNIT] = "as its one whole unit",
+        [GROUND_QUEUE_TURN] = "as its turn",
+    };
+    const enum claim_ground ground = action->claimant.ground;
+    const usec_t due = action->kind == SCHED_CLAIM ? action->moment : USEC_NEVER;
+    /* A sharing claim is found again after a restart, if it still has its ground. */
+    if (ground == GROUND_GUARANTEE)
+        save_claim(controller, job->id, fields.task, due);
+    else
+        announce_claim(controller, job->id, fields.task, due);
+    fields.reason = claim_ground_names[ground];
     if (action->kind == SCHED_CLAIM)
-        log_event(EVENT_CLAIM_OPENED, &fields,
-                  "Queue %s claims %s of its share for %s of %s, due in %s.", fields.queue,
+        log_event(EVENT_CLAIM_OPENED, &fields, "Queue %s claims %s %s for %s of %s, due in %s.",
+                  fields.queue,
                   format_resources(controller_resource_names(controller), &spec.request).text,
-                  label.text, fields.user, time_until(action->moment).text);
+                  rights[ground], label.text, fields.user, time_until(due).text);
 }
 
 static bool is_for_pressure(const struct sched_action *action) {
     return action->reason == END_NODE_PRESSURE;
+}
+
+static struct sentence describe_claim(const struct controller *controller, const struct job *job,
+                                      const struct sched_claimant *claimant) {
+    static const struct {
+        const char *before_queue;
+        const char *after_queue;
+    } words[GROUND_COUNT] = {
+        [GROUND_GUARANTEE] = {"", ""},
+        [GROUND_PART] = {"a teammate is below their part of ", " and"},
+        [GROUND_USER_TURN] = {"it is the turn of a teammate in ", ", who"},
+        [GROUND_UNIT] = {"", " is due one whole unit of what it has none of, and"},
+        [GROUND_QUEUE_TURN] = {"it is the turn of ", ", which"},
+    };
+    struct sentence need;
+    (void)snprintf(need.text, sizeof(need.text), "%squeue %s%s needs %.256s%s for %s of %s",
+                   words[claimant->ground].before_queue, claimant->queue,
+                   words[claimant->ground].after_queue,
+                   format_resources(controller_resource_names(controller), &claimant->lacking).text,
+                   claimant->ground == GROUND_GUARANTEE ? " back" : "",
+                   job_task_label(job, claimant->task).text, claimant->user);
+    return need;
 }
 
 static struct sentence describe_need(const struct controller *controller,
@@ -57,11 +91,7 @@ static struct sentence describe_need(const struct controller *controller,
     const struct sched_claimant *claimant = &action->claimant;
     const struct job *job = is_for_pressure(action) ? NULL : job_find(controller, claimant->job);
     if (job)
-        (void)snprintf(
-            need.text, sizeof(need.text), "queue %s needs %.256s back for %s of %s",
-            claimant->queue,
-            format_resources(controller_resource_names(controller), &claimant->lacking).text,
-            job_task_label(job, claimant->task).text, claimant->user);
+        need = describe_claim(controller, job, claimant);
     else if (!is_for_pressure(action) && claimant->job == 0)
         need = (struct sentence){"it should finish sooner by starting again on another node"};
     else if (!is_for_pressure(action))
@@ -97,8 +127,11 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
     const bool is_paging = !is_for_pressure(action) && !attempt->is_paged_out &&
                            attempt->order.suspension.depth == SUSPENSION_IN_SWAP;
     free(attempt->message);
-    attempt->message = text_format("It ran on borrowed capacity, and %s.%s", need.text,
-                                   is_paging ? " It could not be paged out in time." : "");
+    attempt->message =
+        text_format("%s, and %s.%s",
+                    attempt->order.booking.borrowed ? "It ran on borrowed capacity"
+                                                    : "Its queue has kill-to-share set",
+                    need.text, is_paging ? " It could not be paged out in time." : "");
     /* The core checks the claim again before it orders the kill, so the warning sets no timer. */
     attempt_order_stop(controller, attempt, reason,
                        action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
@@ -139,8 +172,20 @@ static void suspend(struct controller *controller, struct attempt *attempt,
               fields.user, fields.queue, need.text, describe_choice(action),
               time_worked(attempt).text, pages_out ? ", if that is done in time" : "");
     free(attempt->suspension_cause);
-    attempt->suspension_cause = text_format("It runs on borrowed capacity, and %s.", need.text);
+    attempt->suspension_cause = text_format(
+        "It %s %s.",
+        attempt->order.booking.borrowed ? "runs on borrowed capacity, and" : "gives way because",
+        need.text);
     set_suspension(controller, attempt, pages_out ? SUSPENSION_IN_SWAP : SUSPENSION_FROZEN);
+}
+
+static void set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
+    const struct log_fields fields = attempt_log_fields(attempt);
+    log_event(borrowed ? EVENT_TASK_DEMOTED : EVENT_TASK_PROMOTED, &fields,
+              "The guarantee of queue %s %s %s of %s.", fields.queue,
+              borrowed ? "no longer covers" : "now covers", attempt_label(attempt).text,
+              fields.user);
+    attempt_set_borrowed(controller, attempt, borrowed);
 }
 
 static void resume(struct controller *controller, struct attempt *attempt) {
@@ -148,6 +193,11 @@ static void resume(struct controller *controller, struct attempt *attempt) {
     log_event(EVENT_TASK_RESUMED, &fields, "Thawing %s of %s after %s: there is room for it again.",
               attempt_label(attempt).text, fields.user,
               format_duration(now_monotonic() - attempt->order.suspension.since).text);
+    struct sched_run_state state;
+    sched_run_get_state(attempt->run, &state);
+    /* First, so that a crash between the two never leaves more guaranteed than the queue has. */
+    if (state.borrowed != attempt->order.booking.borrowed)
+        set_borrowed(controller, attempt, state.borrowed);
     set_suspension(controller, attempt, SUSPENSION_NONE);
 }
 
@@ -161,15 +211,6 @@ void reclaim_note_paged_out(struct controller *controller, struct attempt *attem
     attempt->is_paged_out = true;
     sched_run_paged_out(controller->sched, attempt->run);
     dispatch_soon(controller);
-}
-
-static void set_borrowed(struct controller *controller, struct attempt *attempt, bool borrowed) {
-    const struct log_fields fields = attempt_log_fields(attempt);
-    log_event(borrowed ? EVENT_TASK_DEMOTED : EVENT_TASK_PROMOTED, &fields,
-              "The guarantee of queue %s %s %s of %s.", fields.queue,
-              borrowed ? "no longer covers" : "now covers", attempt_label(attempt).text,
-              fields.user);
-    attempt_set_borrowed(controller, attempt, borrowed);
 }
 
 static void observe(struct controller *controller, const struct attempt *attempt,

@@ -1,4 +1,4 @@
-/* Private to the controller: carries out the core's decisions about claims and borrowed tasks, and
+/* Private to the controller: carries out the core's decisions about claims and their victims, and
  * logs who needed what, why a task was chosen, and how much work was lost. */
 #pragma once
 

@@ -5,6 +5,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/private.h"
+#include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "agent/controller/scan.h"
@@ -146,6 +147,8 @@ static int load_attempt(struct controller *controller, const void *data) {
         .earlier = MAX(row->suspended_time, 0),
         .kept = MAX(row->kept_time, 0),
     };
+    if (row->suspended_since != ROW_NULL && row->message)
+        attempt->suspension_cause = strdup(row->message);
     if (row->time_limit != ROW_NULL) {
         attempt->order.time_limit = row->time_limit == 0 ? USEC_NEVER : row->time_limit;
         attempt->no_preempt = row->no_preempt != 0;
@@ -390,6 +393,7 @@ static int offer_jobs(struct controller *controller) {
 int recover_finish(struct controller *controller, uint64_t incarnation) {
     assert(controller->recovery && controller->recovery->result == 0);
     hosts_load_drains(controller);
+    recent_use_recover(controller);
     int r = announcements_recover(controller, incarnation);
     int n_missing = 0;
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {

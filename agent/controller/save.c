@@ -5,6 +5,7 @@
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/private.h"
+#include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
 #include "agent/controller/stamp.h"
 #include "agent/runtime/timer.h"
@@ -34,6 +35,7 @@ struct change_set {
     bool has_hosts;
     bool has_announcements;
     bool has_outside_history;
+    bool has_recent_use;
 };
 
 struct saver {
@@ -58,6 +60,7 @@ static void change_set_init(struct change_set *set) {
     set->has_hosts = false;
     set->has_announcements = false;
     set->has_outside_history = false;
+    set->has_recent_use = false;
 }
 
 static void change_set_append(struct change_set *set, struct change_set *source) {
@@ -72,12 +75,14 @@ static void change_set_append(struct change_set *set, struct change_set *source)
     source->has_announcements = false;
     set->has_outside_history |= source->has_outside_history;
     source->has_outside_history = false;
+    set->has_recent_use |= source->has_recent_use;
+    source->has_recent_use = false;
 }
 
 /* Marking a task or an attempt marks its job too. */
 static bool change_set_is_empty(const struct change_set *set) {
     return list_is_empty(&set->jobs) && list_is_empty(&set->claims) && !set->has_hosts &&
-           !set->has_announcements && !set->has_outside_history;
+           !set->has_announcements && !set->has_outside_history && !set->has_recent_use;
 }
 
 static void arm(struct saver *saver) {
@@ -132,6 +137,11 @@ void save_announcements(struct controller *controller) {
 
 void save_outside_history(struct controller *controller) {
     controller->saver->marked.has_outside_history = true;
+    arm(controller->saver);
+}
+
+void save_recent_use(struct controller *controller) {
+    controller->saver->marked.has_recent_use = true;
     arm(controller->saver);
 }
 
@@ -227,6 +237,8 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole && announcements_put(controller, batch) == 0;
     if (set->has_outside_history)
         is_whole = is_whole && outside_history_put(controller, batch) == 0;
+    if (set->has_recent_use)
+        is_whole = is_whole && recent_use_put(controller, batch) == 0;
     if (needs_sync(set))
         is_whole = is_whole && stamp_put(controller->saver->stamp, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
@@ -412,6 +424,7 @@ void save_last(struct controller *controller) {
     announcements_close(controller);
     saver->marked.has_outside_history =
         outside_history_count_all(controller, now_monotonic())->count > 0;
+    saver->marked.has_recent_use = true;
     change_set_append(&saver->under_way, &saver->marked);
     const bool is_saved =
         !controller->options->commit &&

@@ -22,6 +22,7 @@ void save_claim(struct controller *controller, job_id_t job, uint32_t task, usec
 void save_hosts(struct controller *controller);
 void save_announcements(struct controller *controller);
 void save_outside_history(struct controller *controller);
+void save_recent_use(struct controller *controller);
 /* Deletes what has left the history, without waiting for the hour. */
 void save_prune(struct controller *controller);
 /* Someone waits for what is marked. */

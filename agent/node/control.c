@@ -58,6 +58,7 @@ static void set_suspension(struct execution *execution, const struct suspension 
     if (before.depth == SUSPENSION_IN_SWAP) {
         swap_review_soon(execution->node);
         shares_refresh(execution->node->shares);
+        outside_note_bookings(execution->node->outside);
     }
     execution_wake(execution);
 }

@@ -67,6 +67,7 @@ static void note_done(struct execution *execution) {
     execution->ledger->paged_out_in = execution->ledger->suspension.count;
     CRASH_POINT("node-page-out-recorded");
     shares_write_now(execution->node->shares);
+    outside_note_bookings(execution->node->outside);
     execution_send_report(execution);
 }
 

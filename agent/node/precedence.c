@@ -30,7 +30,7 @@ int64_t precedence_booked_memory(void *userdata, const char *queue) {
         const struct ledger *ledger = execution->ledger;
         if (ledger->phase == PHASE_LIVE && !ledger->borrowed &&
             (!queue || text_equal(queue, ledger_queue(ledger))))
-            bytes += ledger->memory_bytes;
+            bytes += ledger_booked_memory(ledger);
     }
     return bytes;
 }

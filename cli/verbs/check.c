@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/format/table.h"
+#include "cli/verbs/fractions.h"
 #include "cli/verbs/verbs.h"
 #include "config/files.h"
 
@@ -74,10 +75,13 @@ static int print_as_json(const struct config *config, const struct queue_bounds 
     json_t *queues = json_array();
     for (size_t i = 0; i < policy->n_queues; i++)
         (void)json_array_append_new(queues, describe_queue(config, &policy->queues[i], &bounds[i]));
-    AUTO_JSON json_t *result = json_pack(
-        "{so s{so so} so so}", "queues", queues, "node", "name", json_from_bytes(config->node.name),
-        "capacity", json_from_resources(&policy->resource_names, &config->node.capacity), "cluster",
-        describe_cluster(&config->cluster), "warnings", json_from_strings(warnings));
+    AUTO(strings_free) char **notes = fractions_explain(config, bounds);
+    AUTO_JSON json_t *result =
+        json_pack("{so s{so so} so so so}", "queues", queues, "node", "name",
+                  json_from_bytes(config->node.name), "capacity",
+                  json_from_resources(&policy->resource_names, &config->node.capacity), "cluster",
+                  describe_cluster(&config->cluster), "warnings", json_from_strings(warnings),
+                  "notes", json_from_strings(notes));
     return print_json(must(result));
 }
 
@@ -131,6 +135,11 @@ static int print_as_table(const struct config *config, const struct queue_bounds
     }
     print_heading(config);
     table_print(table);
+    AUTO(strings_free) char **notes = fractions_explain(config, bounds);
+    if (notes)
+        putchar('\n');
+    for (char **note = notes; note && *note; note++)
+        print_wrapped(*note, 0, prose_width());
     return EXIT_SUCCESS;
 }
 
@@ -160,7 +169,8 @@ const struct verb verb_check = {
         "Reads FILE, or " CONFIG_PATH_DEFAULT ", and then the .conf files in FILE.d, as the "
         "agent would. It lists every error with its file and line, and exits 1 if there "
         "is one. Warnings, such as of a user or group that this machine does not know, do not "
-        "change the exit status. Shares are of the whole machine, or of the whole cluster.",
+        "change the exit status. Shares are of the whole machine, or of the whole cluster. "
+        "Where a queue is guaranteed a fraction of a GPU or the like, it says what that will mean.",
     .example = "capsched check\ncapsched check --json new.conf",
     .run = run_check,
 };

@@ -26,6 +26,7 @@ static void print_amounts(const json_t *queue) {
     static const struct column columns[] = {
         {"RESOURCE", 0},
         {"GUARANTEED", COLUMN_RIGHT},
+        {"RECENT", COLUMN_RIGHT | COLUMN_IF_USED},
         {"CEILING", COLUMN_RIGHT},
         {"USED", COLUMN_RIGHT},
         {"BORROWED", COLUMN_RIGHT},
@@ -37,10 +38,12 @@ static void print_amounts(const json_t *queue) {
     (void)json_object_update_missing(names, json_member(queue, "used"));
     (void)json_object_update_missing(names, json_member(queue, "waiting"));
     const json_t *outside = json_member(queue, "outside");
+    const json_t *recent = json_member(queue, "recent"); /* an earlier release's leader has none */
     const char *name;
     const json_t *amount;
     json_object_foreach (names, name, amount) {
         TABLE_ADD(table, NULL, name, show_amount(json_member(queue, "guaranteed"), name),
+                  recent ? show_amount(recent, name) : NULL,
                   show_amount(json_member(queue, "ceiling"), name),
                   show_amount(json_member(queue, "used"), name),
                   show_amount(json_member(queue, "borrowed"), name),
@@ -68,6 +71,8 @@ static void print_settings(const json_t *queue, const json_t *settings) {
         {"preemptible", member_is_true(settings, "preemptible") ? "yes" : "no"},
         {"priorities", member_is_true(settings, "priorities") ? "yes" : "no"},
         {"min-user-share", show_percent(member_number(settings, "min_user_percent"))},
+        {"least-turn", member_seconds(settings, "least_turn")},
+        {"kill-to-share", member_is_true(settings, "kill_to_share") ? "yes" : "no"},
         {"init-jobs-per-user", member_text(settings, "init_jobs_per_user")},
         {"max-jobs", member_text(settings, "max_jobs")},
         {"max-jobs-per-user", member_text(settings, "max_jobs_per_user")},
@@ -105,6 +110,7 @@ static void print_users(const json_t *users, const json_t *queue) {
         {"RUN", COLUMN_RIGHT},
         {"WAIT", COLUMN_RIGHT},
         {"USED", COLUMN_TRUNCATE},
+        {"RECENT", COLUMN_IF_USED | COLUMN_TRUNCATE},
         {"FAIR LIMIT", COLUMN_EXTRA | COLUMN_TRUNCATE},
         {"WEIGHT", COLUMN_RIGHT | COLUMN_EXTRA},
         {"USER-MAX", COLUMN_EXTRA | COLUMN_IF_USED},
@@ -117,6 +123,7 @@ static void print_users(const json_t *users, const json_t *queue) {
                   member_text(user, "jobs"), member_text(user, "initialized_jobs"),
                   member_text(user, "running_tasks"), member_text(user, "waiting_tasks"),
                   show_resources(json_member(user, "used")),
+                  show_resources(json_member(user, "recent")),
                   show_resources(json_member(user, "limit")), member_text(user, "weight"),
                   show_resources(json_member(user, "cap")));
     }
@@ -150,16 +157,20 @@ static const char *show_due(const json_t *claim) {
 
 static void print_claims(const json_t *claims) {
     static const struct column columns[] = {
-        {"CLAIM FOR", 0}, {"USER", COLUMN_TRUNCATE},  {"NEEDS", COLUMN_TRUNCATE},
-        {"DUE", 0},       {"DEADLINE", COLUMN_EXTRA},
+        {"CLAIM FOR", 0},
+        {"USER", COLUMN_TRUNCATE},
+        {"NEEDS", COLUMN_TRUNCATE},
+        {"GROUND", COLUMN_IF_USED},
+        {"DUE", 0},
+        {"DEADLINE", COLUMN_EXTRA},
     };
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
     size_t i;
     const json_t *claim;
     json_array_foreach (claims, i, claim) {
         TABLE_ADD(table, NULL, show_task_id(claim), member_text(claim, "user"),
-                  show_resources(json_member(claim, "resources")), show_due(claim),
-                  member_moment(claim, "deadline"));
+                  show_resources(json_member(claim, "resources")), member_text(claim, "ground"),
+                  show_due(claim), member_moment(claim, "deadline"));
     }
     putchar('\n');
     table_print(table);

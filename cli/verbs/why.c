@@ -29,8 +29,11 @@ const struct verb verb_why = {
     .max_arguments = 1,
     .reports = true,
     .summary = "Explain why a job waits",
-    .description = "It names the resource or rule in the way, how much is needed and free, who "
-                   "holds the rest, and the deadline if capacity is being reclaimed for the job.",
+    .description =
+        "It names the resource or rule in the way, how much is needed and free, who "
+        "holds the rest, and the deadline if capacity is being reclaimed for the job. It "
+        "says whose turn it is, and estimates the start from time limits and past run "
+        "times. The estimate promises nothing: later jobs and early ends move it.",
     .example = "capsched why 7",
     .run = run_why,
 };

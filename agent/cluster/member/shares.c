@@ -31,12 +31,18 @@ static int add(struct share_list *list, const char *path, size_t length,
 }
 
 /* The queue is the leader's, and need not be in this node's file. */
-static int add_with_ancestors(struct share_list *list, const struct attempt_booking *booking) {
-    const struct resources *booked = booking->borrowed ? &nothing : &booking->resources;
+static int add_with_ancestors(struct share_list *list, const struct order *order) {
+    const struct attempt_booking *booking = &order->booking;
+    struct resources booked = booking->borrowed ? nothing : booking->resources;
+    /* A guaranteed task that is suspended has given these to a teammate's. */
+    if (order->suspension.depth != SUSPENSION_NONE)
+        booked.amount[RESOURCE_CPUS] = 0;
+    if (order->suspension.depth == SUSPENSION_IN_SWAP)
+        booked.amount[RESOURCE_MEMORY] = 0;
     int r = 0;
     for (size_t length = strlen(booking->queue); r == 0 && length > 0; length--)
         if (booking->queue[length] == '.' || booking->queue[length] == '\0')
-            r = add(list, booking->queue, length, booked);
+            r = add(list, booking->queue, length, &booked);
     return r;
 }
 
@@ -71,7 +77,7 @@ int member_set_shares(const struct member *member) {
         r = add(&list, policy->queues[i].path, strlen(policy->queues[i].path), &nothing);
     HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name)
         if (r == 0 && !assignment->report.has_ended)
-            r = add_with_ancestors(&list, &assignment->order.booking);
+            r = add_with_ancestors(&list, &assignment->order);
     sum_by_path(&list);
     return r < 0 ? r : node_set_shares(member->node, list.shares, list.count);
 }
