@@ -362,6 +362,7 @@ static json_t *make_page(const struct call *call) {
 }
 
 static void get_metrics(struct call *call) {
+    controller_catch_up(call->controller);
     call_reply(call, json_pack("{so}", "text", make_page(call)));
 }
 

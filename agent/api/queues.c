@@ -59,6 +59,7 @@ static json_t *queue_json(const struct resource_names *names,
 }
 
 static void list_queues(struct call *call) {
+    controller_catch_up(call->controller);
     AUTO_JSON json_t *queues = json_array();
     struct sched_queue_report queue;
     for (size_t i = 0; queues && sched_report_queue(controller_sched(call->controller), i, &queue);
@@ -159,6 +160,7 @@ static json_t *detail_json(const struct controller *controller, size_t position,
 }
 
 static void get_queue(struct call *call) {
+    controller_catch_up(call->controller);
     const char *path = json_member_text(call->parameters, "path");
     struct sched_queue_report queue;
     for (size_t i = 0; sched_report_queue(controller_sched(call->controller), i, &queue); i++) {

@@ -58,6 +58,9 @@ void controller_set_paused(struct controller *controller, bool is_paused, const 
 /* New jobs get higher ids than this one. */
 void controller_reserve_job_ids(struct controller *controller, job_id_t last_id);
 
+/* Before a report of recent use, since the core learns the time only when it is asked to act. */
+void controller_catch_up(struct controller *controller);
+
 /* What the rest of the agent may look at. */
 const struct controller_options *controller_options(const struct controller *controller);
 const struct resource_names *controller_resource_names(const struct controller *controller);

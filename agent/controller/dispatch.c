@@ -11,13 +11,15 @@
 /* A pass that has more to do than this lets requests and exits in before it goes on. */
 #define PASS_BUDGET_USEC (5 * USEC_PER_MSEC)
 #define PASS_PAUSE_USEC (USEC_PER_MSEC / 2)
+#define STALE_AFTER_USEC USEC_PER_SEC
 #define OUT_OF_MEMORY_PAUSE_USEC USEC_PER_SEC
 
 struct dispatcher {
     sd_event_source *soon;
     sd_event_source *wakeup;
     sd_event_source *offer_again;
-    bool is_passing; /* a pass is under way, or has paused and will go on */
+    usec_t last_pass; /* monotonic */
+    bool is_passing;  /* a pass is under way, or has paused and will go on */
 };
 
 static void set_initialized(struct controller *controller, struct job *job, bool is_initialized) {
@@ -78,6 +80,7 @@ static void run_pass(struct controller *controller) {
     dispatcher->is_passing = controller->has_recovered && !controller->is_paused;
     if (!dispatcher->is_passing)
         return;
+    dispatcher->last_pass = began;
     while ((r = sched_next_action(controller->sched, began, &action)) > 0) {
         execute(controller, &action);
         const usec_t now = now_monotonic();
@@ -140,6 +143,14 @@ void dispatcher_free(struct dispatcher *dispatcher) {
     sd_event_source_disable_unref(dispatcher->wakeup);
     sd_event_source_disable_unref(dispatcher->offer_again);
     free(dispatcher);
+}
+
+/* With no change pending, this is no different from a timer that goes off early. */
+void controller_catch_up(struct controller *controller) {
+    const struct dispatcher *dispatcher = controller->dispatcher;
+    if (!dispatcher->is_passing && !timer_is_armed(dispatcher->soon) &&
+        now_monotonic() - dispatcher->last_pass > STALE_AFTER_USEC)
+        run_pass(controller);
 }
 
 void dispatch_soon(struct controller *controller) {

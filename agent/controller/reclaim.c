@@ -161,11 +161,21 @@ static void set_suspension(struct controller *controller, struct attempt *attemp
     save_soon(controller);
 }
 
+static enum suspension_purpose purpose_of(enum claim_ground ground) {
+    static const enum suspension_purpose purposes[GROUND_COUNT] = {
+        [GROUND_GUARANTEE] = SUSPENDED_FOR_GUARANTEE, [GROUND_PART] = SUSPENDED_FOR_PART,
+        [GROUND_USER_TURN] = SUSPENDED_FOR_TURN,      [GROUND_UNIT] = SUSPENDED_FOR_UNIT,
+        [GROUND_QUEUE_TURN] = SUSPENDED_FOR_TURN,
+    };
+    return purposes[ground];
+}
+
 static void suspend(struct controller *controller, struct attempt *attempt,
                     const struct sched_action *action) {
     const struct log_fields fields = attempt_log_fields(attempt);
     const struct sentence need = describe_need(controller, action);
     const bool pages_out = action->kind == SCHED_PAGE_OUT;
+    attempt->order.suspension.purpose = purpose_of(action->claimant.ground);
     log_event(EVENT_TASK_SUSPENDED, &fields,
               "%s %s of %s in queue %s: %s. Chosen because %s. Its %s of work is kept%s.",
               pages_out ? "Freezing and paging out" : "Freezing", attempt_label(attempt).text,

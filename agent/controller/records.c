@@ -105,7 +105,8 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .reason = end_reason_names[outcome.reason],
         .exit_code = null_if(outcome.exit_code, -1),
         .signal = null_if(outcome.signal, 0),
-        .message = outcome.message,
+        .message =
+            suspension->depth == SUSPENSION_NONE ? outcome.message : attempt->suspension_cause,
         .time_limit = attempt->order.time_limit == USEC_NEVER ? 0 : attempt->order.time_limit,
         .no_preempt = attempt->no_preempt,
         .n_suspensions = suspension->count,

@@ -87,13 +87,20 @@ static const char *describe(const struct execution *execution, struct outcome_me
     const char *text = outcome_describe(execution, message).message;
     if (text || suspension->count == 0 || *opening(execution))
         return text;
+    static const char *const purposes[SUSPENSION_PURPOSE_COUNT] = {
+        [SUSPENDED_FOR_GUARANTEE] = "to give back what it had borrowed",
+        [SUSPENDED_FOR_PART] = "to give a teammate their part of the queue",
+        [SUSPENDED_FOR_TURN] = "to give someone else their turn",
+        [SUSPENDED_FOR_UNIT] = "to make room for another queue's one whole unit of a resource",
+    };
     char times[32] = "once";
     if (suspension->count > 1)
         (void)snprintf(times, sizeof(times), "%" PRIu32 " times", suspension->count);
     (void)snprintf(message->text, sizeof(message->text),
-                   "The task was suspended %s, for %s in all, to give back what it had borrowed. "
-                   "It kept its %s of work.",
-                   times, format_duration(suspension_time(suspension, now_monotonic())).text,
+                   "The task was suspended %s, for %s in all, %s%s. It kept its %s of work.", times,
+                   format_duration(suspension_time(suspension, now_monotonic())).text,
+                   suspension->count > 1 ? "the last time " : "",
+                   purposes[suspension->purpose % SUSPENSION_PURPOSE_COUNT],
                    format_duration(suspension->kept).text);
     return message->text;
 }

@@ -82,11 +82,11 @@ struct attempt_row {
     struct resources_row resources;
     int64_t started;
     int64_t ended;
-    int64_t deadline_margin; /* how long before its claim's deadline it started; ROW_NULL if none */
+    int64_t deadline_margin; /* how long before its guarantee's deadline it started, or ROW_NULL */
     const char *reason;
     int64_t exit_code;
     int64_t signal;
-    const char *message;
+    const char *message; /* why it ended, or why it is suspended */
     int64_t cpu_time;
     int64_t peak_memory;
     int64_t peak_memory_without_cache;

@@ -47,8 +47,10 @@ def test_every_error_of_every_file_is_listed(offline):
 
 
 def test_a_warning_leaves_the_file_valid(offline):
-    write(offline, "a.conf", NODE + "[queue small]\ncapacity = 5\n")
-    assert "warning: a.conf:4: the guarantee of small" in offline.cli("check", "a.conf").stderr
+    write(offline, "a.conf", NODE + "[queue small]\ncapacity = 5\n[queue none]\ncapacity = 0\n")
+    warnings = " ".join(offline.cli("check", "a.conf").stderr.split())
+    assert re.search("warning: a.conf:4: the guarantee of small .* wait for its queue's turn .*"
+                     "warning: a.conf:6: the guarantee of none .* can never reclaim", warnings)
 
 
 def test_files_that_cannot_be_read_say_why(offline):
@@ -78,3 +80,22 @@ def test_a_drop_in_takes_a_node_out_of_its_cluster(offline):
     assert "ca-file: /nonexistent does not exist" in offline.cli("check", "a.conf").stderr
     write(offline, "a.conf.d/alone.conf", "[cluster]\netcd = none\n")
     assert offline.json("check", "a.conf")["cluster"] is None
+
+
+def test_a_fraction_of_a_gpu_is_explained(offline):
+    write(offline, "a.conf", NODE + "resource.gpu = 3\nresource.licence = 100\n"
+          "[queue a]\ncapacity = 50\n[queue b]\ncapacity = 20\n"
+          "[queue c]\ncapacity = 15\npreemptible = no\n"
+          "[queue d]\ncapacity = 15\nmax-capacity = 20\n")
+    notes = offline.json("check", "a.conf")["notes"]
+    assert notes == [
+        "a is guaranteed 1.5 of 3 gpu: it can always have 1, and takes turns at one more, which it "
+        "has about 50% of the time while others want it too.",
+        "b is guaranteed 0.6 of 3 gpu: it takes turns, and has a whole one about 60% of the time "
+        "while others want it too.",
+        "c is guaranteed 0.45 of 3 gpu: it may not borrow, so tasks that need whole ones get none.",
+        "d is guaranteed 0.45 of 3 gpu: under its max-capacity, tasks that need whole ones get "
+        "none."]
+    assert " ".join(notes) in " ".join(offline.cli("check", "a.conf").stdout.split())
+    write(offline, "b.conf", NODE + "resource.gpu = 2\n[queue a]\n[queue b]\n")
+    assert offline.json("check", "b.conf")["notes"] == []

@@ -164,10 +164,11 @@ int terms_set_resources(json_t *terms, const struct resource_names *names,
 static json_t *suspension_json(const struct suspension *suspension) {
     if (suspension->count == 0)
         return json_null();
-    return json_pack(
-        "{si sI sI sI sI}", "depth", (int)suspension->depth, "count", (json_int_t)suspension->count,
-        "since", (json_int_t)(now_realtime() - (now_monotonic() - suspension->since)), "earlier",
-        (json_int_t)suspension->earlier, "kept", (json_int_t)suspension->kept);
+    return json_pack("{si sI sI sI sI si}", "depth", (int)suspension->depth, "count",
+                     (json_int_t)suspension->count, "since",
+                     (json_int_t)(now_realtime() - (now_monotonic() - suspension->since)),
+                     "earlier", (json_int_t)suspension->earlier, "kept",
+                     (json_int_t)suspension->kept, "purpose", (int)suspension->purpose);
 }
 
 /* From the wall clock, which is all that two machines share. */
@@ -177,12 +178,14 @@ static usec_t past_moment_of(const json_t *object, const char *key) {
 
 static struct suspension suspension_of(const json_t *object) {
     const int64_t depth = integer_of(object, "depth");
+    const int64_t purpose = integer_of(object, "purpose");
     return (struct suspension){
         .depth = (enum suspension_depth)MIN(MAX(depth, SUSPENSION_NONE), SUSPENSION_IN_SWAP),
         .count = (uint32_t)integer_of(object, "count"),
         .since = object ? past_moment_of(object, "since") : 0,
         .earlier = integer_of(object, "earlier"),
         .kept = integer_of(object, "kept"),
+        .purpose = (enum suspension_purpose)MIN(MAX(purpose, 0), SUSPENSION_PURPOSE_COUNT - 1),
     };
 }
 
