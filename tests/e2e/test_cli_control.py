@@ -71,8 +71,8 @@ def test_why_and_one_queues_detail_show_an_open_claim(start_agent):
     assert agent.cli("why", job).stdout.splitlines()[0] == why["sentences"][0]
     detail = agent.cli("queues", "owner").stdout
     user = agent.job(job)["user"]
-    for line in (r"Queue +team\.owner", r"cpus +2 +4 +0 +0 +1$", "reclaim-within = 1h$",
-                 rf"{user} +0% +1 +\d +0 +1 ", rf"{job}\.0 +{user} +1 CPU.* in \d+min"):
+    for line in (r"Queue +team\.owner", r"cpus +2 +0 +4 +0 +0 +1$", "reclaim-within = 1h$",
+                 rf"{user} +0% +1 +\d +0 +1 ", rf"{job}\.0 +{user} +1 CPU.* guarantee +in \d+min"):
         assert re.search(f"^{line}", detail, re.MULTILINE), detail
 
 

@@ -229,7 +229,8 @@ def test_a_start_is_estimated_from_time_limits_also_after_other_jobs(agent):
     running = start(agent, "default", "-c", 4, "--time", "1h")
     began = agent.wait_running(running)["started"]
     second, third = (agent.submit("-c", 4, "--time", "30min", *FOREVER) for _ in range(2))
-    assert "It may start in about 1h." in assert_estimate(agent, second, "time-limits", began + 3600)
+    text = assert_estimate(agent, second, "time-limits", began + 3600)
+    assert "It may start in about 1h." in text
     text = assert_estimate(agent, third, "time-limits", began + 5400)
     assert "after about 1 other waiting task." in text and f"for job {second}" in text
 

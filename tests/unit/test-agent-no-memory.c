@@ -90,6 +90,19 @@ static void drop_numbers(const char *answer, char out[static ANSWER_SIZE]) {
     *out = '\0';
 }
 
+/* What an estimate rests on changes as tasks age, and so do the words after each of these. */
+static void drop_estimate(char *answer) {
+    static const char *const openings[] = {"\"basis\":\"", "It may start in", "It rests on"};
+    for (size_t i = 0; i < ARRAY_SIZE(openings); i++) {
+        char *found = strstr(answer, openings[i]);
+        if (!found)
+            continue;
+        char *words = found + strlen(openings[i]);
+        const char *rest = words + strcspn(words, "\"");
+        memmove(words, rest, strlen(rest) + 1);
+    }
+}
+
 /* Some answers may do without a detail: a retry's notes, a failure's reason, a job's use. A reload
  * may warn of a part that it could not do. */
 static bool may_differ(const char *answer) {
@@ -104,6 +117,7 @@ static void compare_with_model(const char *method, const char *answer) {
     char *model = series.models[series.position++];
     char plain[ANSWER_SIZE];
     drop_numbers(answer, series.round == 0 ? model : plain);
+    drop_estimate(series.round == 0 ? model : plain);
     if (series.round > 0 && !text_equal(plain, model) && !(has_failed() && may_differ(answer)))
         fail_msg("Round %ld: %s gave\n%s\nin place of\n%s", series.round, method, plain, model);
 }

@@ -258,7 +258,8 @@ static void test_errors_name_the_line_and_the_cause(UNUSED void **state) {
 
 static void test_warnings_leave_the_file_valid(UNUSED void **state) {
     static const struct complaint warnings[] = {
-        {"[queue a]\n[queue b]\ncapacity = 5%", "f:2:", "can never reclaim"},
+        {"[queue a]\n[queue b]\ncapacity = 5%", "f:2:", "must wait for its queue's turn"},
+        {"[queue a]\n[queue b]\ncapacity = 0%", "f:2:", "can never reclaim"},
         {"[queue a]\ncapacity.gpu = 1", "f:2:", "no GPU was detected"},
         {"[queue a]\ncapacity.cpus = 9", "f:2:", "scaled down"},
         {"[queue a]\nmax-capacity.cpus = 2", "f:2:", "cut to that on this machine"},
