@@ -71,6 +71,15 @@ static void count_on_node(const struct claim *claim, int times) {
     node->knows_reserved_start = false;
 }
 
+void claim_count_on_trial(struct claim *claim, struct sched_node *node, int times) {
+    claim->node = node;
+    count_on_node(claim, times);
+    if (times > 0)
+        tree_insert(&node->claims, &claim->node_link, before_on_node);
+    else
+        tree_remove(&node->claims, &claim->node_link);
+}
+
 void claim_set_blocked(struct sched *sched, struct claim *claim, bool blocked) {
     if (blocked == claim->is_blocked)
         return;
@@ -140,7 +149,21 @@ static void set_urgency(struct claim *claim, struct urgency urgency) {
     claim->urgency = urgency;
     tree_update(&claim->node->claims, &claim->node_link, before_on_node);
     tree_update(&claim->queue_user->queue->claims, &claim->queue_link, before_in_queue);
-    tree_update(&claim->shape->claims, &claim->shape_link, before_in_shape);
+    if (claim->range)
+        tree_update(&claim->shape->claims, &claim->shape_link, before_in_shape);
+}
+
+void claim_move_sharing_back(struct sched *sched, struct sched_node *node) {
+    struct tree_link *previous;
+    for (struct tree_link *link = node->claims.last; link; link = previous) {
+        struct claim *claim = CONTAINER_OF(link, struct claim, node_link);
+        previous = tree_previous(link);
+        if (claim_is_sharing(claim))
+            set_urgency(claim,
+                        (struct urgency){claim->urgency.due, USEC_NEVER, claim->urgency.serial});
+    }
+    plan_invalidate(sched, node);
+    node_notice(sched, node);
 }
 
 struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim) {
@@ -170,16 +193,21 @@ static void count_in_queue(struct sched *sched, const struct claim *claim, int t
     queue_user->queue->n_sharing_claims += (uint32_t)times;
 }
 
-static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
-    struct queue *leaf = claim->queue_user->queue;
+void claim_set_deadline(struct sched *sched, struct claim *claim, usec_t deadline) {
+    const struct queue_user *queue_user = claim->queue_user;
     const usec_t due = inherit(sched,
-                               claim_is_sharing(claim) ? &claim->queue_user->inherited_deadline
-                                                       : &leaf->inherited_deadline,
+                               claim_is_sharing(claim) ? &queue_user->inherited_deadline
+                                                       : &queue_user->queue->inherited_deadline,
                                deadline);
     claim->opened = sched->now;
     claim->deadline = deadline;
     claim->urgency =
         (struct urgency){due, MAX(due, sched->now + SHORTEST_DEADLINE), ++sched->serial};
+}
+
+static void enter(struct sched *sched, struct claim *claim, usec_t deadline) {
+    struct queue *leaf = claim->queue_user->queue;
+    claim_set_deadline(sched, claim, deadline);
     list_append(&leaf->claims_by_age, &claim->age_link);
     claim->miss.kind = TIMER_MISS;
     list_init(&claim->link);

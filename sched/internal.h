@@ -305,7 +305,9 @@ int turn_straddled(const struct queue *leaf, struct demand demand);
  * counts `factor` times. */
 bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int resource,
                     const struct queue *other, int other_resource, double factor);
-/* The leaf's next task among those that straddle its guarantee and pass its limits, or NULL. */
+/* Whether the lane's head straddles its queue's guarantee, and passes its limits. */
+bool turn_accepts(struct sched *sched, const struct lane *lane, void *userdata);
+/* The leaf's next such task, or NULL. */
 struct lane *turn_lane(struct sched *sched, const struct queue *leaf);
 /* Of those tasks that ask for one of the resources, the one whose turn it is, or NULL. */
 const struct lane *turn_next(struct sched *sched, resource_mask_t resources);
@@ -314,7 +316,17 @@ bool turn_is_first_on(struct sched *sched, struct sched_node *node, const struct
                       const struct shape *shape, int resource);
 /* Call this when the leaf has settled. */
 void turn_note_change(struct sched *sched, struct queue *leaf);
+/* Before the leaf gets the resource on that node, lets each queue that is further behind claim it.
+ * One may lack only CPUs or memory that others have borrowed. */
+int turn_offer(struct sched *sched, struct sched_node *node, const struct queue *leaf, int resource,
+               struct sched_action *action);
 int turn_place(struct sched *sched, struct sched_action *action);
+
+/* ---- long-wait.c ---- */
+
+/* Gives or takes away the turn of one of the leaf's tasks, and returns whether it did. It sets
+ * `*is_short` if one may get its turn later. */
+bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short);
 
 /* ---- sharing.c ---- */
 
@@ -324,6 +336,7 @@ void sharing_note_change(struct sched *sched, struct queue *leaf);
 bool sharing_may_use(const struct sched_node *node);
 /* For a sharing claim that has lost its node or its plan. */
 void sharing_withdraw(struct sched *sched, struct claim *claim);
+void sharing_review_soon(struct sched *sched, struct queue *leaf);
 /* Has the leaf reviewed before the core next rests. */
 void sharing_review_now(struct sched *sched, struct queue *leaf);
 int sharing_review(struct sched *sched, struct sched_action *action);
@@ -350,6 +363,8 @@ void reservation_note_overtaking(struct sched_node *node, const struct sched_run
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape);
+/* Makes the node's reservation firm if it would then keep this shape out. */
+void reservation_contest(struct sched *sched, struct sched_node *node, const struct shape *shape);
 /* Reports the first of `new_reservations` as an action. */
 int reservation_announce(struct sched *sched, struct sched_action *action);
 
@@ -358,7 +373,7 @@ int reservation_announce(struct sched *sched, struct sched_action *action);
 /* Starts the lane's head there, or opens a claim for it if `node` is NULL. */
 int place_lane(struct sched *sched, const struct lane *lane, struct sched_node *node,
                struct sched_action *action);
-/* Whether the lane's head could start if a node had room for it. */
+/* Whether the lane's head may start, claim or reserve. */
 bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata);
 int place_reserved(struct sched *sched, struct sched_node *node, struct sched_action *action);
 int place_entitled(struct sched *sched, struct sched_action *action);
@@ -428,6 +443,8 @@ int restart_on_timer(struct sched *sched, struct sched_action *action);
 /* ---- claim.c ---- */
 
 bool claim_before(const struct claim *a, const struct claim *b);
+/* Gives a claim that is not open yet its place in that order. */
+void claim_set_deadline(struct sched *sched, struct claim *claim, usec_t deadline);
 /* Opens a claim for the range's first task. */
 int claim_open(struct sched *sched, struct range *range, enum claim_ground ground, usec_t due,
                struct claim **ret_claim);
@@ -440,6 +457,8 @@ void claim_note_task_end(const struct sched *sched, struct queue *leaf);
 /* Gives a claim's inherited deadline to its queue's oldest claim, so that equal tasks still start
  * in order. Returns the claim that is now the more urgent. */
 struct claim *claim_swap_with_oldest(struct sched *sched, struct claim *claim);
+/* Puts the node's sharing claims after the others, which must not wait for one that may be late. */
+void claim_move_sharing_back(struct sched *sched, struct sched_node *node);
 /* Withdraws the claim. Its task goes back to its lane. */
 void claim_close(struct sched *sched, struct claim *claim);
 /* Closes the claim because its task is about to start, or to thaw, on `node`. */
@@ -448,6 +467,8 @@ void claim_meet(struct sched *sched, struct claim *claim, const struct sched_nod
 void claim_move(struct sched *sched, struct claim *claim, struct sched_node *node);
 /* The lowest queue whose use and claims exceed its ceiling in a resource of this claim, or NULL. */
 const struct queue *claim_exceeded_ceiling(const struct claim *claim);
+/* Puts a claim that is not open among the node's for one draft, or takes it out again. */
+void claim_count_on_trial(struct claim *claim, struct sched_node *node, int times);
 void claim_set_blocked(struct sched *sched, struct claim *claim, bool blocked);
 void claim_set_promised(struct claim *claim, bool promised);
 void claim_forget_job(struct sched *sched, const struct sched_job *job);

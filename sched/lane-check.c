@@ -68,6 +68,8 @@ static bool yields_entitlement(const struct sched *sched, const struct lane *lan
     }
     const struct reservation *reservation = &leaf->reservation;
     const struct lane *ahead = reservation->lane;
+    if (reservation->has_turn && ahead->queue_user != lane->queue_user)
+        return contested(lane, ahead, reservation->resources);
     return reservation->node && ahead != lane && lane_fits_guarantee(ahead) &&
            (reservation->firm || beyond_guarantee(ahead)) &&
            contested(lane, ahead, reservation->resources);

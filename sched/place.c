@@ -18,6 +18,8 @@ static bool accepts_entitled(struct sched *sched, const struct lane *lane, void 
 bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
     struct verdict verdict;
     lane_check_limits(sched, lane, &verdict);
+    if (lane->is_kept_out)
+        return verdict.is_entitled;
     if (verdict.wait != WAIT_TURN || verdict.is_entitled || sched->n_nodes_with_outside == 0)
         return is_ready(&verdict);
     /* A reservation would not get it the CPUs that are busy outside. */

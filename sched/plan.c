@@ -82,6 +82,7 @@ void plan_forget(struct sched_node *node) {
             run_set_yield(run, 0);
         run->plan = (struct victim_plan){
             .excess = run->plan.is_kept ? run->plan.excess : 0,
+            .is_for_sharing = run->plan.is_kept && run->plan.is_for_sharing,
             .is_due = run->plan.is_due,
             .is_kept = run->plan.is_kept,
             .is_spare = run->plan.is_spare,
@@ -312,7 +313,7 @@ static bool mark_spare_victims(const struct planner *planner, resource_mask_t ke
             continue;
         run->plan.is_spare =
             !run->plan.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
-        run->plan.is_kept = !run->plan.is_spare && !run->plan.is_for_sharing;
+        run->plan.is_kept = !run->plan.is_spare;
         demand_add(&left, yield, -run->plan.is_spare);
         found |= run->plan.is_spare;
     }
@@ -365,9 +366,10 @@ static void draft_without_spare_victims(struct planner *planner, struct sched *s
 }
 
 /* Outside use aside, for which it makes no difference what else is claimed. */
-static bool serves_all_guarantees(const struct sched_node *node) {
+static bool serves_all(const struct sched_node *node, bool with_sharing) {
     TREE_FOREACH (struct claim, claim, &node->claims, node_link)
-        if (!claim->is_promised && !claim_is_sharing(claim) && !claim->lacks_outside_use)
+        if (!claim->is_promised && (with_sharing || !claim_is_sharing(claim)) &&
+            !claim->lacks_outside_use)
             return false;
     return true;
 }
@@ -407,30 +409,38 @@ static void publish(struct sched *sched, struct sched_node *node) {
     }
 }
 
-bool plan_try(struct sched *sched, struct sched_node *node, struct claim *claim) {
-    struct planner planner = {.serves_sharing =
-                                  (claim || node->n_sharing_claims > 0) && !node->bars_borrowers};
-    node->plan_is_stale = false;
-    timer_move(sched, &node->plan_timer, USEC_NEVER);
+static void note_due_victims(const struct sched_node *node) {
     RUNS_FOREACH (run, node)
         run->plan.is_due = run->plan.claim && run->kill_at <= node->last_reclaim;
+}
+
+static void make(struct sched *sched, struct sched_node *node) {
+    struct planner planner = {.serves_sharing =
+                                  node->n_sharing_claims > 0 && !node->bars_borrowers};
+    node->plan_is_stale = false;
+    timer_move(sched, &node->plan_timer, USEC_NEVER);
     draft_without_spare_victims(&planner, sched, node);
-    if (planner.serves_sharing && !serves_all_guarantees(node)) {
+    if (planner.serves_sharing && !serves_all(node, false)) {
         planner.serves_sharing = false;
-        if (node->n_sharing_claims > 0)
-            draft_without_spare_victims(&planner, sched, node);
-    }
-    bool would_serve = false;
-    if (claim && planner.serves_sharing) {
-        demand_add(&planner.unserved, claim->demand, 1);
-        would_serve = pick_victims(&planner, claim);
-        undo_picks(&planner);
+        draft_without_spare_victims(&planner, sched, node);
     }
     publish(sched, node);
     plan_by(sched, node, outside_plan_publish(sched, node));
-    return would_serve;
 }
 
 void plan_make(struct sched *sched, struct sched_node *node) {
-    (void)plan_try(sched, node, NULL);
+    note_due_victims(node);
+    make(sched, node);
+}
+
+bool plan_try(struct sched *sched, struct sched_node *node, struct claim *claim) {
+    struct planner planner = {.serves_sharing = true};
+    note_due_victims(node);
+    claim_count_on_trial(claim, node, 1);
+    draft(&planner, sched, node);
+    const bool would_serve = serves_all(node, true);
+    plan_forget(node);
+    claim_count_on_trial(claim, node, -1);
+    make(sched, node);
+    return would_serve;
 }

@@ -71,11 +71,20 @@ static void name_claimant(const struct sched_run *run, struct sched_action *acti
     action->explanation = explain_victim(run);
 }
 
+/* Which victims a sharing claim may take depends on their order, so it keeps those that it has. */
+static void settle_claim(struct claim *claim) {
+    if (claim_is_sharing(claim))
+        RUNS_FOREACH (run, claim->node)
+            if (run->plan.claim == claim)
+                run->bound_to = claim->urgency.serial;
+    claim->is_settled = true;
+}
+
 /* The plan goes on counting on the run's memory, so that it need not be made again. */
 static void begin_page_out(struct sched *sched, struct sched_run *run) {
     struct victim_plan plan = run->plan;
     operations_note_run(sched, OPERATION_PREEMPTION, run);
-    plan.claim->is_settled = true;
+    settle_claim(plan.claim);
     if (run->thaw_claim)
         claim_close(sched, run->thaw_claim);
     if (!run_is_suspended(run))
@@ -84,6 +93,8 @@ static void begin_page_out(struct sched *sched, struct sched_run *run) {
     plan.yield = RESOURCE_BIT(RESOURCE_MEMORY);
     run_set_plan(run, &plan);
     victim_arm(sched, run);
+    if (run_keeps_work(run))
+        claim_move_sharing_back(sched, run->node);
 }
 
 static int act_on_victim(struct sched *sched, struct sched_run *run, struct sched_action *action) {
@@ -104,7 +115,7 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
     } else {
         operations_note_run(sched, OPERATION_PREEMPTION, run);
         run->plan.claim->n_victims--;
-        run->plan.claim->is_settled = true;
+        settle_claim(run->plan.claim);
         run->plan.claim->is_served_late |=
             sched->late_until > MAX(run->kill_at, run->plan.claim->opened);
         run->node->last_reclaim = sched->now;

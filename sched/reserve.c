@@ -37,9 +37,12 @@ static void take_node(struct sched *sched, struct reservation *reservation,
                       struct sched_node *node) {
     assert(!reservation->node && !node->reservation);
     reservation->node = node;
+    reservation->since = reservation->last_had_way = sched->now;
     node->reservation = reservation;
     list_remove(&reservation->link);
     reservation_widen(sched, node);
+    if (queue_of(reservation)->is_coarse)
+        sharing_review_soon(sched, queue_of(reservation));
 }
 
 /* The largest part of the request that is missing. */
@@ -97,7 +100,7 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
     reservation->lane = NULL;
     reservation->node = NULL;
     reservation->resources = 0;
-    reservation->firm = false;
+    reservation->firm = reservation->has_turn = false;
     queue_touch(sched, leaf);
     if (!node)
         return;
@@ -234,6 +237,13 @@ resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
             node->free.total.amount[r] - node->claimed.amount[r])
             denied |= RESOURCE_BIT(r);
     return denied && lacking && ends_in_time(sched, node, shape) ? 0 : denied;
+}
+
+void reservation_contest(struct sched *sched, struct sched_node *node, const struct shape *shape) {
+    if (node->reservation->firm)
+        return;
+    node->reservation->firm = true;
+    node->reservation->firm = reservation_denies(sched, node, shape);
 }
 
 int reservation_announce(struct sched *sched, struct sched_action *action) {

@@ -24,6 +24,8 @@ static bool claim_is_void(const struct sched *sched, const struct claim *claim) 
     if (!shape_suitable_node(sched, claim->shape) || (overcommitted(queue_user->queue) & asked) ||
         exceeds(&queue_user->held, &queue_user->cap, asked))
         return true;
+    if (claim_is_sharing(claim) && !queue_user->queue->settings.preemptible)
+        return true;
     if (claim->shape->key.no_preempt &&
         exceeds(&queue_user->user->pinned, &queue_user->user->allotment, asked))
         return true;

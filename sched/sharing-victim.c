@@ -43,24 +43,39 @@ static bool gives_for_part(const struct sched *sched, const struct sched_run *ru
            (run->turn_serial < claimant->active_serial || has_had_turn(sched, run));
 }
 
-static resource_mask_t take_from_teammate(const struct sched *sched, const struct sched_run *run,
-                                          const struct lack *lack, resource_mask_t wanted) {
+/* The victim would be entitled to what it gave, and its claim would go before this one. */
+static bool would_take_it_back(const struct claim *claim, size_t r) {
+    const struct queue *leaf = claim->queue_user->queue;
+    return claim->urgency.late_after == USEC_NEVER &&
+           queue_entitlement(leaf, r) + leaf->account[r].tally[TALLY_LEAVING] >= 0;
+}
+
+static bool teammate_gives(const struct sched *sched, const struct sched_run *run,
+                           const struct lack *lack, size_t r) {
     const struct queue_user *claimant = lack->claim->queue_user;
     const struct queue_user *giver = run->queue_user;
+    /* Its user may no longer be above their part once a page-out has frozen it. */
+    if (run_is_being_paged_out(run))
+        return true;
+    if (would_take_it_back(lack->claim, r))
+        return false;
+    const bool is_bound = run->bound_to == lack->claim->urgency.serial;
+    if (!is_bound && staying(giver, r) <= part_amount(giver, r))
+        return false;
+    if (lack->claim->ground == GROUND_PART)
+        return is_bound || gives_for_part(sched, run, claimant, r);
+    return part_standing(sched, claimant, r) * FAR_BEHIND < part_standing(sched, giver, r) &&
+           may_be_interrupted(sched, run, lack);
+}
+
+static resource_mask_t take_from_teammate(const struct sched *sched, const struct sched_run *run,
+                                          const struct lack *lack, resource_mask_t wanted) {
     resource_mask_t given = 0;
-    if (giver == claimant || giver->queue != claimant->queue)
+    if (run->queue_user == lack->claim->queue_user || run->queue != lack->claimant)
         return 0;
-    MASK_FOREACH (r, wanted) {
-        /* Its user is no longer above their part once a page-out has frozen it. */
-        if (!run_is_being_paged_out(run) && staying(giver, r) <= part_amount(giver, r))
-            continue;
-        if (run_is_being_paged_out(run) ||
-            (lack->claim->ground == GROUND_PART ? gives_for_part(sched, run, claimant, r)
-                                                : part_standing(sched, claimant, r) * FAR_BEHIND <
-                                                          part_standing(sched, giver, r) &&
-                                                      may_be_interrupted(sched, run, lack)))
+    MASK_FOREACH (r, wanted)
+        if (teammate_gives(sched, run, lack, r))
             given |= RESOURCE_BIT(r);
-    }
     return given && run_keeps_work(run) && !victim_keeping_yield(sched, run, lack) ? 0 : given;
 }
 
@@ -107,8 +122,10 @@ static resource_mask_t take_from_queue(const struct sched *sched, const struct s
 resource_mask_t sharing_may_take(const struct sched *sched, const struct sched_run *run,
                                  const struct lack *lack) {
     const resource_mask_t wanted = lack->resources & run_booking(run).mask & ~run->plan.yield;
-    if (!wanted || run_is_pinned(run))
+    if (!wanted)
         return 0;
-    return claim_is_among_users(lack->claim) ? take_from_teammate(sched, run, lack, wanted)
-                                             : take_from_queue(sched, run, lack, wanted);
+    const resource_mask_t given = claim_is_among_users(lack->claim)
+                                      ? take_from_teammate(sched, run, lack, wanted)
+                                      : take_from_queue(sched, run, lack, wanted);
+    return given && !run_is_pinned(run) ? given : 0;
 }

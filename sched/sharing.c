@@ -5,10 +5,13 @@
  * victims for it, so it never holds resources in vain. */
 #include "sched/internal.h"
 
-/* A busy queue is reviewed no more often than this. Deadlines count from the change itself. */
-#define REVIEW_PAUSE (250 * USEC_PER_MSEC)
+/* One changed leaf is reviewed in this time, however many tasks come and go. Deadlines count from
+ * the change itself. */
+#define REVIEW_PAUSE (100 * USEC_PER_MSEC)
 /* Someone may have fallen far behind, or a least turn may have ended. */
 #define TURN_PAUSE (60 * USEC_PER_SEC)
+/* A change in one leaf may help someone who is short in another. */
+#define CHANGE_PAUSE USEC_PER_SEC
 /* After a claim has lost its plan, so that it is not opened and withdrawn over and over. */
 #define RETRY_PAUSE (5 * USEC_PER_SEC)
 
@@ -29,7 +32,9 @@ struct trial {
     struct lane *lane; /* NULL for a suspended run */
     struct claim claim;
     resource_mask_t above; /* the resources in which a teammate is above their part */
+    usec_t late_after;
     uint64_t stamp;
+    int n_runs_left;
     int n_plans_left;
 };
 
@@ -49,17 +54,18 @@ void sharing_review_now(struct sched *sched, struct queue *leaf) {
         set_state(sched, leaf, REVIEW_NOW);
 }
 
-static void review_soon(struct sched *sched, struct queue *leaf) {
+void sharing_review_soon(struct sched *sched, struct queue *leaf) {
     if (leaf->review_state < REVIEW_SOON)
         set_state(sched, leaf, REVIEW_SOON);
 }
 
 void sharing_note_change(struct sched *sched, struct queue *leaf) {
+    sched->review_later_at = MIN(sched->review_later_at, sched->now + CHANGE_PAUSE);
     if (leaf->n_sharing_claims > 0)
         sharing_review_now(sched, leaf);
     else if (!list_is_empty(&leaf->suspended) || !list_is_empty(&leaf->turn_link) ||
              (leaf->n_users > 1 && leaf->waiting_users.count > 0))
-        review_soon(sched, leaf);
+        sharing_review_soon(sched, leaf);
 }
 
 usec_t sharing_wakeup(const struct sched *sched, enum review_state state) {
@@ -112,38 +118,48 @@ static bool may_take_idle(const struct trial *trial, struct sched_node *node) {
     return denied & trial->above;
 }
 
+static bool has_claims_at_back(const struct sched_node *node) {
+    const struct claim *last = TREE_ENTRY(node->claims.last, struct claim, node_link);
+    return last && last->urgency.late_after == USEC_NEVER;
+}
+
 static bool try_node(struct trial *trial, struct sched_node *node) {
     const struct claim *claim = &trial->claim;
     const struct queue *leaf = claim->queue_user->queue;
     if (node->stamp == trial->stamp || !shape_suits(claim->shape, node) || !sharing_may_use(node) ||
         node->n_sharing_claims >= CLAIMS_PER_NODE)
         return false;
+    /* More than one task at a time is only for a part, which has a measure. */
+    if (claim->ground != GROUND_PART && claim->queue_user->n_sharing_claims > 0)
+        return false;
     node->stamp = trial->stamp;
     const resource_mask_t lacking = lacking_on(claim, node);
     if (lacking ? !has_givers(trial, node, lacking) : !may_take_idle(trial, node))
         return false;
-    if (trial->lane && !claim_is_among_users(claim) &&
-        !turn_is_first_on(trial->sched, node, leaf, claim->shape,
-                          turn_straddled(leaf, claim->demand)))
+    const int straddled = trial->lane && !claim_is_among_users(claim)
+                              ? turn_straddled(leaf, claim->demand)
+                              : SCHED_NO_RESOURCE;
+    if (straddled != SCHED_NO_RESOURCE && !(lacking & RESOURCE_BIT(straddled)) &&
+        !turn_is_first_on(trial->sched, node, leaf, claim->shape, straddled))
         return false;
     trial->n_plans_left--;
+    trial->claim.urgency.late_after = has_claims_at_back(node) ? USEC_NEVER : trial->late_after;
     return plan_try(trial->sched, node, &trial->claim);
 }
 
+/* Only a run that holds what its user has too much of leads to a node worth trying. */
+static bool try_run(struct trial *trial, const struct sched_run *run) {
+    return (run_booking(run).mask & trial->above & trial->claim.demand.mask) &&
+           trial->n_runs_left-- > 0 && trial->n_plans_left > 0 && try_node(trial, run->node);
+}
+
 static struct sched_node *try_runs_of(struct trial *trial, const struct queue_user *teammate) {
-    int n_left = RUNS_CONSIDERED;
-    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &teammate->borrowed, SHAPE_MARKS) {
-        if (try_node(trial, run->node))
+    SORTED_ARRAY_FOREACH_BACKWARD (struct sched_run, run, &teammate->borrowed, SHAPE_MARKS)
+        if (try_run(trial, run))
             return run->node;
-        if (--n_left == 0 || trial->n_plans_left == 0)
-            return NULL;
-    }
-    LIST_FOREACH (struct sched_run, run, &teammate->guaranteed, link) {
-        if (try_node(trial, run->node))
+    LIST_FOREACH (struct sched_run, run, &teammate->guaranteed, link)
+        if (try_run(trial, run))
             return run->node;
-        if (--n_left == 0 || trial->n_plans_left == 0)
-            break;
-    }
     return NULL;
 }
 
@@ -176,26 +192,32 @@ static struct sched_node *find_node(struct trial *trial) {
         claim_is_among_users(&trial->claim) && trial->sched->n_nodes > 1 ? furthest_above(trial)
                                                                          : NULL;
     struct sched_node *node = teammate ? try_runs_of(trial, teammate) : NULL;
-    return node ? node : try_each_node(trial);
+    return node || (teammate && trial->sched->n_nodes > NODES_CONSIDERED) ? node
+                                                                          : try_each_node(trial);
 }
 
 /* `lane` or `run` is NULL. */
-static struct trial trial_of(struct sched *sched, struct lane *lane, struct sched_run *run) {
+static struct trial trial_of(struct sched *sched, struct lane *lane, struct sched_run *run,
+                             enum claim_ground ground) {
     struct queue_user *queue_user = lane ? lane->queue_user : run->queue_user;
     const struct queue *leaf = queue_user->queue;
     const usec_t since = leaf->review_state >= REVIEW_SOON ? leaf->unreviewed_since : sched->now;
     const usec_t due = usec_add(since, leaf->settings.reclaim_within);
-    return (struct trial){
+    struct trial trial = {
         .sched = sched,
         .lane = lane,
-        .claim = {.run = run,
+        .claim = {.ground = ground,
+                  .run = run,
                   .queue_user = queue_user,
                   .shape = lane ? lane->shape : run->shape,
-                  .demand = lane ? lane->shape->demand : run_missing(run),
-                  .urgency.due = MAX(due, sched->now)},
+                  .demand = lane ? lane->shape->demand : run_missing(run)},
         .stamp = ++sched->serial,
+        .n_runs_left = RUNS_CONSIDERED,
         .n_plans_left = PLANS_TRIED,
     };
+    claim_set_deadline(sched, &trial.claim, MAX(due, sched->now));
+    trial.late_after = trial.claim.urgency.late_after;
+    return trial;
 }
 
 /* Whether the guarantee has room for the open claim, beside its queue's other sharing claims. */
@@ -217,14 +239,16 @@ static int open_on(const struct trial *trial, struct sched_node *node,
         return STEP_IDLE;
     const int r =
         tried->run
-            ? claim_open_for_thaw(sched, tried->run, tried->ground, tried->urgency.due)
-            : claim_open(sched, lane_head(trial->lane), tried->ground, tried->urgency.due, &claim);
+            ? claim_open_for_thaw(sched, tried->run, tried->ground, tried->deadline)
+            : claim_open(sched, lane_head(trial->lane), tried->ground, tried->deadline, &claim);
     if (r < 0)
         return r;
     if (tried->run)
         claim = tried->run->thaw_claim;
     else
         claim_move(sched, claim, node);
+    if (has_claims_at_back(node))
+        claim_move_sharing_back(sched, node);
     claim->was_covered = guarantee_covers(sched, claim);
     plan_make(sched, node);
     return tried->run ? STEP_CHANGED : claim_announce_open(claim, action);
@@ -240,10 +264,10 @@ static enum claim_ground ground_among_queues(const struct queue *leaf, struct de
 int sharing_claim_turn(struct sched *sched, struct lane *lane, struct sched_node *node,
                        struct sched_action *action) {
     const struct queue *leaf = lane->queue_user->queue;
-    struct trial trial = trial_of(sched, lane, NULL);
+    struct trial trial =
+        trial_of(sched, lane, NULL, ground_among_queues(leaf, lane->shape->demand));
     if (sched->now < leaf->sharing_after)
         return STEP_IDLE;
-    trial.claim.ground = ground_among_queues(leaf, trial.claim.demand);
     return open_on(&trial, try_node(&trial, node) ? node : NULL, action);
 }
 
@@ -256,7 +280,9 @@ struct review {
     struct sched_action *action;
 };
 
-/* GROUND_GUARANTEE if the user has no right to this from their teammates. */
+/* GROUND_GUARANTEE if the user has no right to this from their teammates. As in the order of tasks,
+ * a user who has their part of any resource has their part. Only the memory of frozen tasks does
+ * not count against thawing them. */
 static enum claim_ground ground_among_users(const struct review *review,
                                             const struct queue_user *queue_user,
                                             struct demand demand) {
@@ -264,9 +290,14 @@ static enum claim_ground ground_among_users(const struct review *review,
                            queue_user->inherited_deadline.round == review->sched->round;
     bool is_short = false;
     bool fits = true;
-    MASK_FOREACH (r, demand.mask) {
-        const int64_t part = part_amount(queue_user, r);
+    MASK_FOREACH (r, demand.mask | (review->sched->resources_in_use & ~BASIC_RESOURCES)) {
+        const int64_t part = MIN(part_amount(queue_user, r), review->leaf->divided.amount[r]);
         const int64_t held = queue_user_holding(queue_user, r);
+        if (!(demand.mask & RESOURCE_BIT(r))) {
+            if (held > 0 && held >= part && r != RESOURCE_VMEM)
+                return GROUND_GUARANTEE;
+            continue;
+        }
         if (held >= part)
             return GROUND_GUARANTEE;
         fits &= demand.amount[r] <= part - held;
@@ -297,8 +328,7 @@ static int try_among_users(struct review *review, struct lane *lane, struct sche
     if (ground == GROUND_GUARANTEE ||
         !(lane ? lane_may_claim(review->sched, lane) : run_may_claim(run)))
         return STEP_IDLE;
-    struct trial trial = trial_of(review->sched, lane, run);
-    trial.claim.ground = ground;
+    struct trial trial = trial_of(review->sched, lane, run, ground);
     trial.above = review->above;
     review->is_short = true;
     --*n_left;
@@ -354,10 +384,16 @@ static int review_users(struct review *review) {
 }
 
 static int try_among_queues(struct review *review, struct lane *lane, struct sched_run *run) {
-    struct trial trial = trial_of(review->sched, lane, run);
-    trial.claim.ground = ground_among_queues(review->leaf, trial.claim.demand);
+    struct trial trial =
+        trial_of(review->sched, lane, run,
+                 ground_among_queues(review->leaf, lane ? lane->shape->demand : run_missing(run)));
     review->is_short = true;
-    return open_on(&trial, find_node(&trial), review->action);
+    struct sched_node *node = find_node(&trial);
+    const int r = node
+                      ? turn_offer(review->sched, node, review->leaf,
+                                   turn_straddled(review->leaf, trial.claim.demand), review->action)
+                      : STEP_IDLE;
+    return r == STEP_IDLE ? open_on(&trial, node, review->action) : r;
 }
 
 static int review_queue(struct review *review) {
@@ -369,31 +405,26 @@ static int review_queue(struct review *review) {
                 return r;
             break;
         }
-    struct lane *lane =
-        list_is_empty(&review->leaf->turn_link) ? NULL : turn_lane(review->sched, review->leaf);
-    return lane ? try_among_queues(review, lane, NULL) : STEP_IDLE;
-}
-
-/* A run that is larger than its user's part would otherwise give way to teammates for ever. */
-static bool give_turn(struct review *review) {
-    struct sched *sched = review->sched;
-    LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link) {
-        const struct queue_user *queue_user = run->queue_user;
-        const int64_t part = part_amount(queue_user, RESOURCE_CPUS);
-        if (run->has_turn || queue_user->held.amount[RESOURCE_CPUS] > 0 || part == PLENTY ||
-            !thaw_is_wanted(run))
-            continue;
-        review->is_short = true;
-        const double recent = record_average(sched, queue_user->record, RESOURCE_CPUS);
-        if (sched->now - run->suspended_at >= run->queue->settings.least_turn &&
-            recent_amount(sched, recent, RESOURCE_CPUS) < (double)part) {
-            run->has_turn = true;
-            queue_touch(sched, run->queue);
-            node_gain(sched, run->node);
-            return true;
+    if (list_is_empty(&review->leaf->turn_link))
+        return STEP_IDLE;
+    struct lane *next = turn_lane(review->sched, review->leaf);
+    int r = next ? try_among_queues(review, next, NULL) : STEP_IDLE;
+    if (r != STEP_IDLE)
+        return r;
+    /* The next task may be too large for what can be had. */
+    int n_left = next ? 2 * TASKS_TRIED : 0;
+    SORTED_ARRAY_FOREACH_ALL (struct queue_user, queue_user, &review->leaf->waiting_users)
+        SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
+            if (n_left == 0)
+                return STEP_IDLE;
+            if (lane == next || !turn_accepts(review->sched, lane, NULL) ||
+                ground_among_queues(review->leaf, lane->shape->demand) != GROUND_UNIT)
+                continue;
+            n_left--;
+            if ((r = try_among_queues(review, lane, NULL)) != STEP_IDLE)
+                return r;
         }
-    }
-    return false;
+    return STEP_IDLE;
 }
 
 static bool is_past_part(const struct claim *claim) {
@@ -409,14 +440,13 @@ static bool is_past_part(const struct claim *claim) {
 static bool withdraw_one(struct sched *sched, struct queue *leaf) {
     for (struct tree_link *link = leaf->claims.last; link; link = tree_previous(link)) {
         struct claim *claim = CONTAINER_OF(link, struct claim, queue_link);
-        if (!claim_is_sharing(claim))
+        if (!claim_is_sharing(claim) || claim->is_settled)
             continue;
         const bool is_covered = !claim->was_covered && guarantee_covers(sched, claim);
         if (is_covered)
             leaf->inherited_deadline =
                 (struct inherited_deadline){sched->round, claim->urgency.due};
-        if (is_covered ||
-            (claim_is_among_users(claim) && !claim->is_settled && is_past_part(claim))) {
+        if (is_covered || (claim_is_among_users(claim) && is_past_part(claim))) {
             claim_close(sched, claim);
             return true;
         }
@@ -427,7 +457,8 @@ static bool withdraw_one(struct sched *sched, struct queue *leaf) {
 static int review_leaf(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     struct review review = {.sched = sched, .leaf = leaf, .action = action};
     part_divide(sched, leaf);
-    if ((leaf->n_sharing_claims > 0 && withdraw_one(sched, leaf)) || give_turn(&review))
+    if ((leaf->n_sharing_claims > 0 && withdraw_one(sched, leaf)) ||
+        long_wait_review(sched, leaf, &review.is_short))
         return STEP_CHANGED;
     if (sched->now < leaf->sharing_after) {
         set_state(sched, leaf, REVIEW_SOON);
@@ -442,18 +473,15 @@ static int review_leaf(struct sched *sched, struct queue *leaf, struct sched_act
     return r;
 }
 
-static void take_due(struct sched *sched, enum review_state state) {
-    LIST_FOREACH (struct queue, leaf, &sched->reviews[state], review_link)
-        set_state(sched, leaf, REVIEW_NOW);
-}
-
 int sharing_review(struct sched *sched, struct sched_action *action) {
+    if (sharing_wakeup(sched, REVIEW_LATER) <= sched->now)
+        LIST_FOREACH (struct queue, leaf, &sched->reviews[REVIEW_LATER], review_link)
+            sharing_review_soon(sched, leaf);
     if (sharing_wakeup(sched, REVIEW_SOON) <= sched->now) {
         sched->review_soon_at = usec_add(sched->now, REVIEW_PAUSE);
-        take_due(sched, REVIEW_SOON);
+        sharing_review_now(sched,
+                           LIST_FIRST(&sched->reviews[REVIEW_SOON], struct queue, review_link));
     }
-    if (sharing_wakeup(sched, REVIEW_LATER) <= sched->now)
-        take_due(sched, REVIEW_LATER);
     const struct list *due = &sched->reviews[REVIEW_NOW];
     if (list_is_empty(due))
         return STEP_IDLE;

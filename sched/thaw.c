@@ -138,6 +138,15 @@ static struct sched_run *next_on_node(const struct sched_node *node) {
     return best;
 }
 
+/* A ceiling or a cap can end a node's keeping without any change on the node itself. */
+static void note_kept_for(struct sched *sched, struct sched_node *node) {
+    const struct sched_run *next = thaw_next_on(node);
+    const uint64_t serial = next ? next->serial : 0;
+    if (serial != node->kept_for)
+        node_gain(sched, node);
+    node->kept_for = serial;
+}
+
 /* A node stays listed for as long as it has a suspended run and a free CPU, since a ceiling or a
  * cap may be all that is in the way. */
 int thaw_borrowers(struct sched *sched, struct sched_action *action) {
@@ -145,6 +154,7 @@ int thaw_borrowers(struct sched *sched, struct sched_action *action) {
         struct sched_run *run = next_on_node(node);
         if (run)
             return serve_run(sched, run, false, action);
+        note_kept_for(sched, node);
         if (list_is_empty(&node->suspended) || !has_free_cpus(node))
             list_remove(&node->thaw_link);
     }
@@ -163,7 +173,7 @@ static bool goes_before(const struct sched_run *run, const struct queue_user *qu
  * run that needs what they have. */
 static bool would_fit_without_newcomers(const struct sched_run *suspended) {
     const struct sched_node *node = suspended->node;
-    const bool goes_before_own = fits_guarantee(suspended);
+    const bool goes_before_own = suspended->has_turn || fits_guarantee(suspended);
     struct resources free = node->free.total;
     RUNS_FOREACH (run, node)
         if (run->state == RUN_RUNNING && !run->is_stuck &&
@@ -200,7 +210,7 @@ bool thaw_goes_before(const struct lane *lane) {
     const struct demand own = lane->shape->demand;
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link) {
         if (!goes_before(run, lane->queue_user) || !node_is_active(run->node) ||
-            !thaw_is_wanted(run) || !fits_guarantee(run))
+            !thaw_is_wanted(run) || !(run->has_turn || fits_guarantee(run)))
             continue;
         MASK_FOREACH (r, run_missing(run).mask & own.mask)
             if (own.amount[r] + run->shape->demand.amount[r] > queue_unused_guarantee(leaf, r))

@@ -7,6 +7,9 @@
 
 #include <math.h>
 
+/* Of its guarantee. A queue that always has work gets all of it in time. */
+#define STARVED 0.25
+
 enum {
     /* Bounds the cost of a start where hundreds of queues take turns. */
     CONTENDERS_MAX = 32
@@ -22,20 +25,26 @@ static bool straddles(const struct queue *leaf, size_t resource, int64_t amount)
     return unused > 0 && amount > unused && amount > leaf->account[resource].guarantee / FINE_GRAIN;
 }
 
-/* The last such resource is taken, since a GPU is scarcer than the CPUs that go with it. */
+/* The last such resource is taken, since a GPU is scarcer than the CPUs that go with it. For the
+ * same reason, a turn at CPUs is none at a GPU. */
 int turn_straddled(const struct queue *leaf, struct demand demand) {
     int straddled = SCHED_NO_RESOURCE;
-    MASK_FOREACH (r, demand.mask)
+    MASK_FOREACH (r, demand.mask) {
+        if (r >= RESOURCE_FIRST_NAMED && queue_entitlement(leaf, r) <= 0)
+            return SCHED_NO_RESOURCE;
         if (straddles(leaf, r, demand.amount[r]))
             straddled = (int)r;
+    }
     return straddled;
 }
 
 void turn_note_change(struct sched *sched, struct queue *leaf) {
     list_remove(&leaf->turn_link);
-    const struct demand largest = {leaf->largest.amount, sched->resources_in_use};
-    if (leaf->is_coarse && turn_straddled(leaf, largest) != SCHED_NO_RESOURCE)
-        list_append(&sched->turn_queues, &leaf->turn_link);
+    MASK_FOREACH (r, leaf->is_coarse ? sched->resources_in_use : 0)
+        if (straddles(leaf, r, leaf->largest.amount[r])) {
+            list_append(&sched->turn_queues, &leaf->turn_link);
+            return;
+        }
 }
 
 static double standing(const struct sched *sched, const struct queue *queue, int resource) {
@@ -44,21 +53,28 @@ static double standing(const struct sched *sched, const struct queue *queue, int
                          : HUGE_VAL;
 }
 
-/* The branches are compared where they part, so that a parent's share is kept within it. */
+static bool is_starved(const struct sched *sched, const struct queue *leaf, int resource) {
+    return recent_amount(sched, standing(sched, leaf, resource), (size_t)resource) < STARVED;
+}
+
+/* The branches are compared where they part, so that a parent's share is kept within it. A starved
+ * leaf is not made to pay for what its siblings have had. */
 bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int resource,
                     const struct queue *other, int other_resource, double factor) {
     if (leaf == other)
         return false;
+    if (leaf->parent != other->parent &&
+        (is_starved(sched, leaf, resource) || is_starved(sched, other, other_resource)))
+        return standing(sched, leaf, resource) * factor < standing(sched, other, other_resource);
     while (!queue_is_within(other, leaf->parent))
         leaf = leaf->parent;
     return standing(sched, leaf, resource) * factor <
            standing(sched, queue_child_toward(leaf->parent, other), other_resource);
 }
 
-static bool accepts_straddling(struct sched *sched, const struct lane *lane,
-                               void *userdata UNUSED) {
+bool turn_accepts(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
     struct verdict verdict;
-    if (!lane_may_borrow(lane) ||
+    if (!lane_may_borrow(lane) || lane->is_kept_out ||
         turn_straddled(lane->queue_user->queue, lane->shape->demand) == SCHED_NO_RESOURCE)
         return false;
     lane_check_limits(sched, lane, &verdict);
@@ -66,7 +82,10 @@ static bool accepts_straddling(struct sched *sched, const struct lane *lane,
 }
 
 struct lane *turn_lane(struct sched *sched, const struct queue *leaf) {
-    return next_task_pick(sched, leaf, SHAPE_MARKS, accepts_straddling, NULL);
+    struct lane *reserving = leaf->reservation.lane;
+    if (reserving && turn_accepts(sched, reserving, NULL))
+        return reserving;
+    return next_task_pick(sched, leaf, SHAPE_MARKS, turn_accepts, NULL);
 }
 
 /* Between equals, the larger guarantee goes first. */
@@ -114,7 +133,8 @@ const struct lane *turn_next(struct sched *sched, resource_mask_t resources) {
 static bool passes(const struct sched *sched, const struct queue *leaf, int resource,
                    const struct queue *other, resource_mask_t denied) {
     const int contested = denied & RESOURCE_BIT(resource) ? resource : first_resource(denied);
-    return turn_is_behind(sched, leaf, resource, other, contested, 1);
+    return other->account[contested].guarantee == 0 ||
+           turn_is_behind(sched, leaf, resource, other, contested, 1);
 }
 
 /* A suspended run gives way only if it takes turns itself. */
@@ -137,6 +157,8 @@ static struct sched_node *find_node(struct sched *sched, const struct contender 
     struct sched_node *node = fit_entitled(sched, lane->shape);
     if (!node)
         return NULL;
+    if (node->reservation && node->reservation->lane != lane)
+        reservation_contest(sched, node, lane->shape);
     resource_mask_t ignored;
     const enum sched_wait obstacle = node_obstacle(sched, node, lane->shape, &ignored);
     if ((obstacle == WAIT_RESERVATION || obstacle == WAIT_SUSPENDED_AHEAD) &&
@@ -148,6 +170,19 @@ static struct sched_node *find_node(struct sched *sched, const struct contender 
     return verdict.node;
 }
 
+int turn_offer(struct sched *sched, struct sched_node *node, const struct queue *leaf, int resource,
+               struct sched_action *action) {
+    struct contender contenders[CONTENDERS_MAX];
+    const size_t count = gather(sched, contenders);
+    int r = STEP_IDLE;
+    for (size_t i = 0; i < count && r == STEP_IDLE; i++)
+        if (contenders[i].resource == resource &&
+            turn_is_behind(sched, contenders[i].lane->queue_user->queue, resource, leaf, resource,
+                           1))
+            r = sharing_claim_turn(sched, contenders[i].lane, node, action);
+    return r;
+}
+
 int turn_place(struct sched *sched, struct sched_action *action) {
     struct contender contenders[CONTENDERS_MAX];
     const size_t count = gather(sched, contenders);
@@ -155,15 +190,18 @@ int turn_place(struct sched *sched, struct sched_action *action) {
         struct sched_node *node = find_node(sched, &contenders[i]);
         if (!node)
             continue;
-        /* One whose turn comes first may lack only CPUs or memory that others have borrowed. */
-        for (size_t j = 0; j < i; j++) {
-            const int r = contenders[j].resource == contenders[i].resource
-                              ? sharing_claim_turn(sched, contenders[j].lane, node, action)
-                              : STEP_IDLE;
-            if (r != STEP_IDLE)
-                return r;
-        }
-        return place_lane(sched, contenders[i].lane, node, action);
+        const struct lane *lane = contenders[i].lane;
+        const int r =
+            i > 0 ? turn_offer(sched, node, lane->queue_user->queue, contenders[i].resource, action)
+                  : STEP_IDLE;
+        if (r != STEP_IDLE)
+            return r;
+        const struct lane *reserving = node->reservation ? node->reservation->lane : lane;
+        /* A reservation that is passed goes to the back, or it could keep the node for ever. */
+        if (reserving->queue_user->queue != lane->queue_user->queue &&
+            reservation_denies(sched, node, lane->shape))
+            reservation_close(sched, reserving->queue_user->queue);
+        return place_lane(sched, lane, node, action);
     }
     return STEP_IDLE;
 }

@@ -157,6 +157,9 @@ struct reservation {
     struct sched_node *node; /* NULL while every suitable node has another reservation */
     resource_mask_t resources;
     bool firm;
+    usec_t since;        /* when it got its node */
+    usec_t last_had_way; /* when guaranteed tasks were last seen to leave enough for it there */
+    bool has_turn;    /* teammates' tasks wait for it, although it is larger than the guarantee */
     struct list link; /* among those that wait for a node, or for their announcement */
 };
 
@@ -218,7 +221,8 @@ struct queue {
     bool is_under_ceiling; /* its own or an ancestor's */
     bool is_coarse;        /* a waiting task may be large for its user's part */
     bool ratio_is_stale;
-    bool limits_may_stop; /* the task with its reservation or overtake limit */
+    bool limits_may_stop;   /* the task with its reservation or overtake limit */
+    bool may_have_kept_out; /* lanes */
     bool may_promote;
     bool may_be_overcommitted;
     struct list touched_link;
@@ -325,6 +329,7 @@ struct lane {
     struct tree ranges; /* marked if their job has not started */
     uint32_t n_references;
     bool is_listed;
+    bool is_kept_out;          /* by guaranteed tasks, for so long that it does not reserve */
     struct bookmark unstarted; /* the first marked range */
     struct bookmark window_cursor;
     struct hash_link key_link;
@@ -464,8 +469,9 @@ struct sched_run {
     struct list queue_link;     /* among its queue's suspended runs */
     usec_t turn_began;          /* when it started or was last thawed */
     uint64_t turn_serial;       /* drawn then */
-    bool has_turn;              /* suspended for so long that teammates' tasks now wait for it */
-    bool is_unpageable;         /* a page-out for a teammate did not finish */
+    uint64_t bound_to;  /* the serial of a sharing claim whose other victims have begun to go */
+    bool has_turn;      /* suspended for so long that teammates' tasks now wait for it */
+    bool is_unpageable; /* a page-out for a teammate did not finish */
 };
 
 struct leftover {
@@ -539,6 +545,7 @@ struct sched_node {
     struct list surplus_link;
     uint64_t n_events_at_plan;
     uint64_t round_at_plan;
+    uint64_t kept_for; /* the serial of the suspended run that it last kept resources for, or 0 */
     usec_t last_reclaim;
     struct timer plan_timer;
     struct resources surplus; /* what its plan frees beyond its claims */

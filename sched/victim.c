@@ -170,7 +170,9 @@ static resource_mask_t may_take(const struct sched *sched, const struct sched_ru
     if (!run->is_borrowed)
         return 0;
     /* A run that is going anyway, for a later claim or to swap, gives whatever this one lacks. */
-    return run->plan.is_kept || run_is_being_paged_out(run) ? lack->resources : excess;
+    return (run->plan.is_kept && !run->plan.is_for_sharing) || run_is_being_paged_out(run)
+               ? lack->resources
+               : excess;
 }
 
 static struct sched_run *next_victim_of(const struct sched *sched, struct user_candidates *user,

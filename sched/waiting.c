@@ -64,6 +64,7 @@ static void list_lane(struct lane *lane) {
     struct sorted_array_entry *entry =
         lane->is_listed ? sorted_array_find(lanes, lane->head, lane) : NULL;
     lane->is_listed = lane->ranges.first;
+    lane->is_kept_out &= lane->is_listed;
     if (lane->is_listed)
         lane->head = range_place(lane_head(lane));
     if (!entry)

@@ -30,7 +30,7 @@ static int find_node(const struct world *world, const struct sched_node *handle)
 
 static bool fits_as_guaranteed(const struct world *world, const struct task *task) {
     const bool is_starting_pinned = !task->run && is_pinned(world, task);
-    const unsigned committed = (is_starting_pinned ? PART_ALL : PART_SHARE) & ~PART_BORROWED;
+    const unsigned committed = (is_starting_pinned ? PART_ALL : PART_SHARE) & ~PART_UNCOVERED;
     return fits_beside(task->request, sum_in_queue(world, committed, task->queue),
                        guarantee_of(world, task->queue));
 }
@@ -78,12 +78,13 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     sched_run_get_state(action->run, &state);
     const int node = find_node(world, action->node);
     const bool had_claim = task->has_claim;
+    const bool is_covered = had_claim && task->ground == GROUND_GUARANTEE;
     require(world, !task->run, task, "only a waiting task starts");
     task->has_claim = false;
     task->claim_node = ANY;
     check_fits(world, task, node, task->request);
     require(world, caps_allow(world, task), task, "throttles and allotments hold");
-    require(world, state.borrowed == (!had_claim && !fits_as_guaranteed(world, task)), task,
+    require(world, state.borrowed == (!is_covered && !fits_as_guaranteed(world, task)), task,
             "a task is guaranteed exactly if it fits the guarantee");
     require(world, had_claim || is_entitled(world, task) || outside_cpus_allow(world, task, node),
             task, "CPUs that are busy outside are not lent");
@@ -102,7 +103,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
         note_windfall(world, node, task->request);
     for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
         c->is_outdated |= c->node != node && task->has_cost_on[c->node];
-    task->started = world->now;
+    task->started = task->turn_began = world->now;
+    task->owed = GROUND_GUARANTEE;
     task->ends = draw_end(world, task);
     task->job->has_started = true;
     task->job->is_initialized = false;
@@ -112,7 +114,7 @@ static void on_start(struct world *world, struct task *task, const struct sched_
 
 static bool is_over_guarantee(const struct world *world, int queue, const struct task *owner,
                               const struct resources *lacking) {
-    struct selection staying = select_parts(PART_SHARE);
+    struct selection staying = select_parts(PART_SHARE & ~PART_SHARING);
     staying.queue = queue;
     staying.without_dying = true;
     const struct amounts held = sum(world, staying);
@@ -130,7 +132,10 @@ static bool is_over_guarantee(const struct world *world, int queue, const struct
 static void check_victim(struct world *world, const struct task *task,
                          const struct sched_action *action, usec_t notice) {
     const struct sched_claimant *claimant = &action->claimant;
-    require(world, task->is_borrowed, task, "a guaranteed task is never reclaimed");
+    require(world,
+            task->is_borrowed || claimant->ground == GROUND_PART ||
+                claimant->ground == GROUND_USER_TURN,
+            task, "a guaranteed task gives way only to a teammate");
     require(world, !world->nodes[task->node].is_away, task, "a node that is away has no victims");
     if (action->reason == END_NODE_PRESSURE) {
         require(world, world->nodes[task->node].is_short, task,
@@ -140,8 +145,10 @@ static void check_victim(struct world *world, const struct task *task,
     const struct task *owner = find_task(world, claimant->job, claimant->task);
     require(world, owner && (owner->has_claim || owner->is_suspended), task,
             "demand that was cancelled or met reclaims nothing");
+    if (claimant->ground)
+        sharing_check_victim(world, task, owner, action);
     require(world,
-            (task->is_paging && !task->is_paged_out) ||
+            claimant->ground || (task->is_paging && !task->is_paged_out) ||
                 is_over_guarantee(world, task->queue, owner, &claimant->lacking),
             task, "only a queue that is over its guarantee gives");
     require(world, world->now >= claimant->due - LONGEST_TEARDOWN - notice, task,
@@ -149,17 +156,23 @@ static void check_victim(struct world *world, const struct task *task,
     world->last_reclaim = world->now;
 }
 
-static void note_victim(struct world *world, const struct task *task, struct amounts yield) {
+/* A suspended task's claim opens without an action. */
+static void note_victim(struct world *world, const struct task *task,
+                        const struct sched_claimant *claimant, struct amounts yield) {
+    const bool is_for_thaw = find_task(world, claimant->job, claimant->task)->is_suspended;
     checks_find_claim_nodes(world);
     TASK_FOREACH (other, world)
         other->has_cost_on[task->node] |= other->claim_node == task->node;
     for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
-        c->is_outdated |= c->node == task->node && c->precedes_claim;
+        c->is_outdated |= c->node == task->node &&
+                          (c->precedes_claim || is_for_thaw || c->ground != claimant->ground);
     const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
     const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
     if (world->n_victims < TASKS_MAX)
-        world->victims[world->n_victims++] =
-            (struct victim){.node = task->node, .yield = yield, .was_under_ceiling = is_capped};
+        world->victims[world->n_victims++] = (struct victim){.node = task->node,
+                                                             .ground = claimant->ground,
+                                                             .yield = yield,
+                                                             .was_under_ceiling = is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -179,7 +192,8 @@ static void check_restart(struct world *world, const struct task *task) {
                           fits_beside(task->request, sum_on_node(world, PART_USED, node),
                                       world->nodes[node].capacity);
     require(world,
-            task->is_suspended && task->job->spec.on_reclaim == ON_RECLAIM_AUTO && fits_elsewhere &&
+            task->is_suspended && task->is_borrowed &&
+                task->job->spec.on_reclaim == ON_RECLAIM_AUTO && fits_elsewhere &&
                 world->now - task->suspended_at >= work_of(task, world->now),
             task, "a suspended task starts again only where that is likely to be quicker");
     world->totals->restarts++;
@@ -192,7 +206,7 @@ static void on_kill(struct world *world, struct task *task, const struct sched_a
     else
         check_victim(world, task, action, 0);
     if (action->reason == END_RECLAIMED && !is_restart)
-        note_victim(world, task, booking_of(task));
+        note_victim(world, task, &action->claimant, booking_of(task));
     else
         world->has_unplanned_loss = true;
     world->totals->reclaims++;
@@ -213,8 +227,9 @@ static void freeze(struct world *world, struct task *task, const struct sched_ac
     const bool is_old =
         task->is_suspended || work_of(task, MAX(action->claimant.due, world->now)) >=
                                   world->queues[task->queue].suspend_after;
-    require(world, wish == ON_RECLAIM_SUSPEND || (wish == ON_RECLAIM_AUTO && is_old), task,
-            "only a task that asked for it, or has run long enough, is suspended");
+    require(world,
+            !task->is_borrowed || wish == ON_RECLAIM_SUSPEND || (wish == ON_RECLAIM_AUTO && is_old),
+            task, "a borrowed task is suspended only if it asked for it, or has run long enough");
     if (!task->is_suspended)
         task->suspended_at = world->now;
     task->is_suspended = true;
@@ -224,7 +239,7 @@ static void freeze(struct world *world, struct task *task, const struct sched_ac
 static void on_suspend(struct world *world, struct task *task, const struct sched_action *action) {
     check_victim(world, task, action, 0);
     require(world, !task->is_suspended, task, "only a running task is suspended");
-    note_victim(world, task,
+    note_victim(world, task, &action->claimant,
                 (struct amounts){.of[RESOURCE_CPUS] = task->request.of[RESOURCE_CPUS]});
     freeze(world, task, action);
     world->totals->suspensions++;
@@ -232,7 +247,9 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
 
 /* Some page-outs are too slow for any deadline. */
 static void on_page_out(struct world *world, struct task *task, const struct sched_action *action) {
-    check_victim(world, task, action, LONGEST_DEADLINE);
+    check_victim(world, task, action,
+                 world->queues[find_task(world, action->claimant.job, action->claimant.task)->queue]
+                     .reclaim_within);
     require(world, !task->is_paging, task, "a task is paged out once");
     freeze(world, task, action);
     task->is_paging = true;
@@ -253,7 +270,7 @@ static void on_resume(struct world *world, struct task *task) {
     require(world, task->is_suspended, task, "only a suspended task is thawed");
     if (task->claim_node == ANY)
         note_windfall(world, task->node, missing_of(task));
-    task->claim_node = ANY;
+    checks_find_claim_nodes(world);
     if (node->is_active) {
         check_fits(world, task, task->node, missing_of(task));
     } else {
@@ -263,19 +280,37 @@ static void on_resume(struct world *world, struct task *task) {
         require(world, fits_beside(missing_of(task), taken, node->capacity), task,
                 "no draining node is overbooked");
     }
+    struct sched_run_state state;
+    sched_run_get_state(task->run, &state);
+    const bool is_covered =
+        !node->is_active ||
+        fits_beside(missing_of(task),
+                    sum_in_queue(world, PART_SHARE & ~PART_UNCOVERED, task->queue),
+                    guarantee_of(world, task->queue));
+    require(world, state.borrowed == (task->is_borrowed || !is_covered), task,
+            "a guaranteed task is thawed as borrowed exactly if the guarantee has no room");
+    task->is_borrowed = state.borrowed;
+    task->turn_began = world->now;
     task->suspended_for += world->now - task->suspended_at;
     task->is_suspended = task->is_paging = task->is_paged_out = false;
     task->ends = draw_end(world, task);
+    if (task->ends != USEC_NEVER)
+        task->ends = MAX(task->ends - work_of(task, world->now), world->now + 1);
 }
 
 static void on_claim(struct world *world, struct task *task, const struct sched_action *action) {
-    const int position = world->queues[task->queue].position;
+    const enum claim_ground ground = action->claimant.ground;
+    const usec_t due = world->now + world->queues[task->queue].reclaim_within;
     require(world,
-            !task->run && !task->has_claim && caps_allow(world, task) && is_entitled(world, task),
-            task, "only an entitled task claims");
-    require(world,
-            action->moment == world->now + world->config->policy.queues[position].reclaim_within,
-            task, "a claim is due reclaim-within later");
+            !task->run && !task->has_claim && caps_allow(world, task) &&
+                (ground || is_entitled(world, task)),
+            task, "only an entitled task claims the guarantee");
+    require(world, ground ? action->moment <= due : action->moment == due, task,
+            "a claim is due reclaim-within later");
+    if (ground)
+        sharing_check_claim(world, task, ground);
+    task->ground = ground;
+    task->owed = GROUND_GUARANTEE;
     task->has_claim = true;
     task->is_excused = task->is_blocked = false;
     task->claim_opened = world->now;
@@ -370,9 +405,10 @@ static void apply(struct world *world, const struct sched_action *action) {
         on_window(world, job, action->kind == SCHED_INITIALIZE);
         return;
     }
-    tell(world, "  %s %" PRId64 ".%" PRIu32 " node %d, moment %.3f, for %" PRId64 ".%" PRIu32,
+    tell(world, "  %s %" PRId64 ".%" PRIu32 " node %d, moment %.3f, for %" PRId64 ".%" PRIu32 " %s",
          KIND_NAMES[action->kind], job->spec.id, action->task, node,
-         (double)action->moment / USEC_PER_SEC, action->claimant.job, action->claimant.task);
+         (double)action->moment / USEC_PER_SEC, action->claimant.job, action->claimant.task,
+         action->claimant.ground ? claim_ground_names[action->claimant.ground] : "");
     struct task *task = find_task(world, job->spec.id, action->task);
     require(world, task || action->kind == SCHED_UNCLAIM, NULL, "actions name tasks that exist");
     if (task)
@@ -394,7 +430,7 @@ void actions_take_all(struct world *world) {
     excuses_note(world);
     for (int count = 0; next_action(world, &action); count++) {
         require(world, count < MOST_ACTIONS, NULL, "a round of actions ends");
-        if (world->traits.suspends && action.kind != SCHED_RESUME)
+        if (action.kind != SCHED_RESUME)
             checks_find_claim_nodes(world);
         if (action.kind == SCHED_RECLAIM_OUTSIDE)
             outside_take_orders(world, &world->nodes[find_node(world, action.node)]);

@@ -5,33 +5,48 @@
 static int note_claim_node(const struct sched_claim_report *claim, void *userdata) {
     struct world *world = userdata;
     TASK_FOREACH (task, world)
-        if (task->job == claim->job_userdata && task->number == claim->task && claim->node)
+        if (task->job == claim->job_userdata && task->number == claim->task && claim->node) {
             task->claim_node = claim->node[1] - '0';
+            task->ground = claim->ground;
+        }
     return 0;
 }
 
 void checks_find_claim_nodes(struct world *world) {
     TASK_FOREACH (task, world)
         task->claim_node = ANY;
-    for (size_t i = 0; i < world->config->policy.n_queues; i++)
+    for (size_t i = 0; i < world->config->policy.n_queues + (world->traits.reloads ? N_PATHS : 0);
+         i++)
         (void)sched_report_claims(world->sched, i, note_claim_node, world);
 }
 
 static void check_claim(const struct world *world, const struct task *task) {
     const usec_t late_after = MAX(task->claim_due, task->claim_opened + LONGEST_TEARDOWN);
-    require(world, world->now <= late_after || task->is_excused, task,
-            "an entitled task starts by its deadline");
+    if (task->ground)
+        require(world, world->now <= late_after || sharing_may_be_late(world, task), task,
+                "a sharing claim is met by its deadline, or withdrawn");
+    else
+        require(world, world->now <= late_after || task->is_excused, task,
+                "an entitled task starts by its deadline");
 }
 
-/* Another waiting task of the queue fits the whole guarantee, but not beside this one. */
-static bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait) {
+static bool may_have_turn(const struct world *world, const struct task *task,
+                          const struct task *teammate) {
+    return task->job->user != teammate->job->user &&
+           world->now - task->waiting_since >= world->queues[task->queue].least_turn;
+}
+
+/* Another waiting task of the queue fits the whole guarantee or has its turn, and does not fit
+ * beside this one. */
+bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait) {
     const struct amounts guarantee = guarantee_of(world, task->queue);
     struct amounts taken = sum_in_queue(world, PART_SHARE, task->queue);
     amounts_add(&taken, task->request, 1);
     TASK_FOREACH (other, world)
         if (other->queue == task->queue && other->job != task->job && !other->run &&
             !other->has_claim && world->now - other->waiting_since >= least_wait &&
-            fits_beside(other->request, (struct amounts){0}, guarantee) &&
+            (fits_beside(other->request, (struct amounts){0}, guarantee) ||
+             may_have_turn(world, other, task)) &&
             !fits_beside(other->request, taken, guarantee))
             return true;
     return false;
@@ -63,11 +78,13 @@ static bool is_kept_for_suspended(const struct world *world, int node, const str
     return false;
 }
 
-/* A suspended task of the same user needs the same part of the guarantee. */
+/* A suspended task of the same user, or a teammate's that may have its turn, needs the same part of
+ * the guarantee. */
 static bool follows_own_suspended(const struct world *world, const struct task *task) {
     TASK_FOREACH (other, world) {
         if (!other->is_suspended || other->queue != task->queue ||
-            other->job->user != task->job->user)
+            (other->job->user != task->job->user &&
+             world->now - other->suspended_at < world->queues[task->queue].least_turn))
             continue;
         struct amounts taken = sum_in_queue(world, PART_SHARE, task->queue);
         amounts_add(&taken, missing_of(other), 1);
@@ -111,7 +128,7 @@ static void check_waiting(const struct world *world, const struct task *task,
         if (!node_would_take(world, node, task, taken[node]))
             continue;
         const struct amounts committed =
-            sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue);
+            sum_in_queue(world, PART_ALL & ~PART_UNCOVERED, task->queue);
         require(world,
                 (is_pinned(world, task) && !fits_beside(task->request, committed, guarantee)) ||
                     !ceilings_allow(world, task->queue, task->request, PART_ALL) ||
@@ -129,8 +146,9 @@ static bool has_claim_on(const struct world *world, int node) {
 
 static void check_running(const struct world *world, const struct task *task,
                           const struct amounts *taken) {
-    if (!task->is_borrowed || task->is_killed || task->warned_of != USEC_NEVER ||
-        task->stops_at != USEC_NEVER || !world->nodes[task->node].is_active)
+    if ((!task->is_borrowed && !task->is_suspended) || task->is_killed ||
+        task->warned_of != USEC_NEVER || task->stops_at != USEC_NEVER ||
+        !world->nodes[task->node].is_active)
         return;
     const struct amounts missing = missing_of(task);
     const struct node *node = &world->nodes[task->node];
@@ -147,7 +165,7 @@ static void check_running(const struct world *world, const struct task *task,
     else
         require(world,
                 !fits_beside(task->request,
-                             sum_in_queue(world, PART_SHARE & ~PART_BORROWED, task->queue),
+                             sum_in_queue(world, PART_SHARE & ~PART_UNCOVERED, task->queue),
                              guarantee_of(world, task->queue)),
                 task, "a borrowed task is promoted as soon as it fits");
 }
@@ -179,6 +197,9 @@ static void check_job(const struct world *world, const struct job *job) {
     require(world,
             why.reason != WAIT_NONE && why.reason != WAIT_TURN && why.task == waiting->number,
             waiting, "every waiting job has a reason");
+    struct sched_outlook outlook;
+    sched_outlook(world->sched, job->handle, &why, world->now, &outlook);
+    require(world, outlook.start >= world->now, waiting, "no start is expected in the past");
 }
 
 static void check_window(const struct world *world, int queue, int user) {
@@ -210,6 +231,7 @@ static void check_report(const struct world *world, int queue) {
             memcmp(&used, &report.used, sizeof(used)) == 0 &&
                 memcmp(&borrowed, &report.borrowed, sizeof(borrowed)) == 0,
             NULL, "a queue's report is true");
+    recent_check_report(world, queue, &report.recent);
 }
 
 void checks_at_rest(struct world *world) {
@@ -227,6 +249,7 @@ void checks_at_rest(struct world *world) {
         else
             check_waiting(world, task, taken);
     }
+    sharing_check_owed(world);
     for (int i = 0; i < world->n_victims && !world->has_unplanned_loss; i++)
         check_victim_was_needed(world, &world->victims[i]);
 

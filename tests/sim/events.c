@@ -67,12 +67,13 @@ static void drop_if_empty(struct world *world, struct job *job) {
     job->handle = NULL;
 }
 
-static void add_tasks(struct world *world, struct job *job) {
-    const int64_t wanted =
-        DRAW_FROM(world, 1, 1, 2, 4, 8) * (world->traits.crowds ? 16 : world->n_nodes);
+void events_submit(struct world *world, struct job *job, int64_t n_tasks) {
+    if (!admit(world, job, NULL))
+        return;
+    CALL(world, sched_job_add(world->sched, &job->spec, &job->handle));
     const int most = world->traits.crowds ? TASKS_MAX : TASKS_MAX / NODES_MAX * world->n_nodes;
     uint32_t count = 0;
-    for (int i = 0; i < most && count < wanted; i++)
+    for (int i = 0; i < most && count < n_tasks; i++)
         if (!world->tasks[i].job) {
             make_wait(world, &world->tasks[i], job, count++);
             world->n_tasks = MAX(world->n_tasks, i + 1);
@@ -105,10 +106,8 @@ static void submit(struct world *world) {
     spec->no_preempt = one_in(world, 10);
     draw_request(world, spec);
     draw_node(world, job);
-    if (!admit(world, job, NULL))
-        return;
-    CALL(world, sched_job_add(world->sched, spec, &job->handle));
-    add_tasks(world, job);
+    events_submit(world, job,
+                  DRAW_FROM(world, 1, 1, 2, 4, 8) * (world->traits.crowds ? 16 : world->n_nodes));
 }
 
 void events_end_run(struct world *world, struct task *task) {
@@ -116,8 +115,8 @@ void events_end_run(struct world *world, struct task *task) {
     const bool was_reclaimed = task->is_killed || task->warned_of != USEC_NEVER;
     tell(world, "end %" PRId64 ".%" PRIu32, job->spec.id, task->number);
     sched_run_end(world->sched, task->run);
-    if (was_reclaimed && task->stops_at == USEC_NEVER &&
-        job->spec.on_reclaim != ON_RECLAIM_CANCEL) {
+    if (world->phase == PHASE_BACKLOG || (was_reclaimed && task->stops_at == USEC_NEVER &&
+                                          job->spec.on_reclaim != ON_RECLAIM_CANCEL)) {
         make_wait(world, task, job, task->number);
         CALL(world, sched_job_enqueue(world->sched, job->handle, task->number, 1, 0));
     } else {
@@ -157,7 +156,7 @@ static void grow(struct world *world, struct task *task) {
     const struct amounts step = {.of[RESOURCE_MEMORY] =
                                      state.booked.amount[RESOURCE_MEMORY] - booked};
     const bool is_covered =
-        fits_beside(step, sum_in_queue(world, PART_ALL & ~PART_BORROWED, task->queue),
+        fits_beside(step, sum_in_queue(world, PART_ALL & ~PART_UNCOVERED, task->queue),
                     guarantee_of(world, task->queue));
     if (growth.verdict != GROWTH_GRANTED) {
         require(world, step.of[RESOURCE_MEMORY] == 0, task, "a refusal books nothing");

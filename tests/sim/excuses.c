@@ -2,7 +2,7 @@
 #include "tests/sim/world.h"
 
 static bool holds_more_than_guaranteed(const struct world *world, int queue) {
-    const struct amounts held = sum_in_queue(world, PART_ALL & ~PART_BORROWED, queue);
+    const struct amounts held = sum_in_queue(world, PART_ALL & ~PART_UNCOVERED, queue);
     return !fits_beside(held, (struct amounts){0}, guarantee_of(world, queue));
 }
 
@@ -54,7 +54,7 @@ static bool has_rival(const struct world *world, const struct task *task, int no
  * of it first. */
 static struct amounts sure_yield(const struct world *world, const struct task *task, int queue,
                                  int node) {
-    struct amounts excess = sum_staying(world, PART_ALL, queue, ANY);
+    struct amounts excess = sum_staying(world, PART_ALL & ~PART_SHARING, queue, ANY);
     amounts_add(&excess, guarantee_of(world, queue), -1);
     TASK_FOREACH (other, world)
         if (other->run && other->queue == queue && other->node != node && !other->is_killed &&
@@ -114,10 +114,10 @@ static bool fractions_block(const struct world *world, const struct task *task, 
  * with all borrowed tasks gone. */
 static bool node_can_serve(const struct world *world, const struct task *task, int node) {
     const struct amounts capacity = world->nodes[node].capacity;
-    const struct amounts fixed = sum_staying(world, PART_USED & ~PART_BORROWED, ANY, node);
-    struct amounts taken = sum_staying(world, PART_ALL, ANY, node);
+    const struct amounts fixed = sum_staying(world, PART_USED & ~PART_UNCOVERED, ANY, node);
+    struct amounts taken = sum_staying(world, PART_ALL & ~PART_SHARING, ANY, node);
     TASK_FOREACH (other, world)
-        if (other->has_claim && other->claim_node == node &&
+        if (other->has_claim && !other->ground && other->claim_node == node &&
             (other == task || !fits_beside(other->request, fixed, capacity)))
             amounts_add(&taken, other->request, -1);
     for (int queue = 0; queue < N_PATHS; queue++)
@@ -169,7 +169,7 @@ static bool is_blocked(const struct world *world, const struct task *task) {
 void excuses_note(struct world *world) {
     const bool may_slip = deadlines_may_slip(world);
     TASK_FOREACH (task, world) {
-        if (!task->has_claim)
+        if (!task->has_claim || task->ground)
             continue;
         const bool was_blocked = task->is_blocked;
         task->is_blocked = is_blocked(world, task);

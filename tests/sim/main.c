@@ -43,7 +43,10 @@ static bool play_worlds(uint64_t first, uint64_t count) {
            count, totals.starts, totals.claims, totals.reclaims, totals.suspensions,
            totals.page_outs, totals.restarts, totals.growths, totals.reservations,
            totals.outside_reclaims, totals.excused_misses, faults_count());
-    printf("Digest of the actions: %016" PRIx64 "\n", all_actions);
+    (void)fputs("Victims of sharing claims:", stdout);
+    for (int ground = GROUND_PART; ground < GROUND_COUNT; ground++)
+        printf(" %s %" PRIu64, claim_ground_names[ground], totals.sharing_victims[ground]);
+    printf("\nDigest of the actions: %016" PRIx64 "\n", all_actions);
     if (first != 1 || count != DEFAULT_WORLDS || all_actions == PINNED_DIGEST)
         return true;
     puts(

@@ -11,7 +11,7 @@ void outside_tell(struct world *world, struct node *node) {
     struct outside_holder holders[N_PATHS];
     for (int i = 0; i < N_PATHS; i++)
         holders[i] = (struct outside_holder){HOLDER_USER,
-                                             PATHS[i],
+                                             USERS[i % N_USERS],
                                              PATHS[i],
                                              node->holders[i].cpus_milli,
                                              node->holders[i].memory_bytes,
@@ -137,6 +137,7 @@ void outside_add(const struct world *world, const struct selection *selection,
             const struct holder *holder = &world->nodes[node].holders[queue];
             if (!(holder->cpus_milli || holder->memory_bytes || holder->gpus) ||
                 !selects_place(world, selection, queue, node) ||
+                (selection->user != ANY && selection->user != queue % N_USERS) ||
                 (selection->queue != ANY && world->queues[queue].position == QUEUE_NONE))
                 continue;
             const struct amounts held = amounts_held(holder);
@@ -174,11 +175,13 @@ bool outside_cpus_allow(const struct world *world, const struct task *task, int 
     if (!world->traits.outside_use ||
         sum_on_node(world, PART_OUTSIDE_CPUS, node).of[RESOURCE_CPUS] == 0)
         return true;
-    const int64_t of_tasks = sum_in_queue(world, PART_ALL, task->queue).of[RESOURCE_CPUS];
+    const int64_t of_tasks =
+        sum_in_queue(world, PART_ALL & ~PART_SHARING, task->queue).of[RESOURCE_CPUS];
     if (guarantee_of(world, task->queue).of[RESOURCE_CPUS] > 0 &&
         (of_tasks == 0 || of_tasks < usable_guarantee(world, task->queue).of[RESOURCE_CPUS]))
         return true;
-    const unsigned parts = PART_USED | PART_OUTSIDE_CPUS | (world->is_at_rest ? PART_CLAIMED : 0);
+    const unsigned parts =
+        PART_USED | PART_OUTSIDE_CPUS | (world->is_at_rest ? PART_CLAIMED | PART_SHARING : 0);
     return sum_on_node(world, parts, node).of[RESOURCE_CPUS] + task->request.of[RESOURCE_CPUS] <=
            world->nodes[node].capacity.of[RESOURCE_CPUS];
 }

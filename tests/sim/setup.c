@@ -26,6 +26,11 @@ static void write_queue(struct world *world, FILE *file, const char *path) {
     write_key(world, file, 1, "grace", DRAW_FROM(world, 0, 2, 10, 30), "s");
     write_key(world, file, 1, "suspend-after", DRAW_FROM(world, 0, 10, 60), "s");
     write_key(world, file, 3, "priorities", 1, "");
+    write_key(world, file, 6, "kill-to-share", 1, "");
+    if (world->traits.turns)
+        write_key(world, file, 1, "least-turn", DRAW_FROM(world, 60, 150), "s");
+    if (world->traits.backlog)
+        return;
     write_key(world, file, 12, "preemptible", 0, "");
     write_key(world, file, 3, "min-user-share", DRAW_FROM(world, 25, 50, 100), "%");
     if (world->traits.outside_use)
@@ -38,8 +43,11 @@ static void write_queue(struct world *world, FILE *file, const char *path) {
 
 static void write_policy(struct world *world, FILE *file) {
     (void)fputs("[node]\nresource.gpu = 4\n", file);
+    (void)fputs("[scheduler]\n", file);
+    if (world->traits.turns && !world->traits.one_gpu)
+        (void)fputs("half-life = 300s\n", file);
     if (world->traits.caps)
-        (void)fputs("[scheduler]\nallotment.cpus = 2\n[user u1]\nweight = 2\n", file);
+        (void)fputs("allotment.cpus = 2\n[user u1]\nweight = 2\n", file);
     for (int i = 0; i < N_PATHS; i++)
         if (one_in(world, strchr(PATHS[i], '.') ? 4 : 2) || text_equal(PATHS[i], "d"))
             write_queue(world, file, PATHS[i]);
@@ -78,8 +86,14 @@ void setup_divide(struct world *world) {
         for (size_t j = 0; j < policy->n_queues; j++)
             if (text_equal(policy->queues[j].path, PATHS[i]) &&
                 world->bounds[j].first_child == QUEUE_NONE)
-                *queue = (struct queue){(int)j, policy->queues[j].preemptible,
-                                        policy->queues[j].grace, policy->queues[j].suspend_after,
+                *queue = (struct queue){(int)j,
+                                        policy->queues[j].preemptible,
+                                        policy->queues[j].reclaim_within,
+                                        policy->queues[j].grace,
+                                        policy->queues[j].suspend_after,
+                                        policy->queues[j].least_turn,
+                                        policy->queues[j].kill_to_share,
+                                        policy->queues[j].min_user_share,
                                         policy->queues[j].user_max.of[RESOURCE_CPUS]};
     }
     world->last_disruption = world->now;
@@ -117,22 +131,30 @@ void setup_world(struct world *world) {
         &world->traits.pressure,    &world->traits.leftovers,     &world->traits.restarts,
         &world->traits.suspends,    &world->traits.instant_kills, &world->traits.tied_jobs,
         &world->traits.absences,    &world->traits.outside_use,   &world->traits.growth,
+        &world->traits.turns,
     };
     for (size_t i = 0; i < ARRAY_SIZE(traits); i++)
         *traits[i] = one_in(world, 4);
     world->traits.suspends |= one_in(world, 3);
     world->traits.large_memory = world->traits.suspends && one_in(world, 2);
     world->traits.crowds = one_in(world, 24);
+    if (one_in(world, 10))
+        world->traits = (struct traits){.suspends = world->traits.suspends,
+                                        .turns = true,
+                                        .backlog = true,
+                                        .one_gpu = one_in(world, 3)};
     world->config = draw_config(world);
     CALL(world, sched_new(&world->config->policy, &world->sched));
-    world->n_nodes = one_in(world, 3) ? 2 + (int)draw(world, NODES_MAX - 1) : 1;
+    world->n_nodes =
+        !world->traits.backlog && one_in(world, 3) ? 2 + (int)draw(world, NODES_MAX - 1) : 1;
     world->traits.outages |= world->n_nodes > 1 && one_in(world, 3);
     for (int i = 0; i < world->n_nodes; i++) {
         struct node *node = &world->nodes[i];
         (void)snprintf(node->name, sizeof(node->name), "n%c", '0' + i);
         node->is_active = i == 0 || !world->traits.outages || !one_in(world, 3);
         node->swap_bytes = DRAW_FROM(world, 0, 4, 32) * GIB;
-        node->capacity.of[GPU] = DRAW_FROM(world, 0, 2, GPUS_MAX) * MILLI;
+        node->capacity.of[GPU] =
+            world->traits.one_gpu ? MILLI : DRAW_FROM(world, 0, 2, GPUS_MAX) * MILLI;
         if (node->is_active)
             setup_node(world, node);
     }
@@ -179,9 +201,12 @@ static void restore_run(struct world *world, struct task *task) {
 }
 
 void setup_restart(struct world *world) {
+    struct stored_use stored;
     tell(world, "restart");
+    recent_store(world, &stored);
     sched_free(world->sched);
     CALL(world, sched_new(&world->config->policy, &world->sched));
+    recent_restore(world, &stored);
     for (int i = 0; i < world->n_nodes; i++)
         if (world->nodes[i].handle)
             restore_node(world, &world->nodes[i]);
@@ -190,8 +215,10 @@ void setup_restart(struct world *world) {
         if (world->queues[i].position == QUEUE_NONE)
             world->queues[i] = (struct queue){.position = QUEUE_NONE,
                                               .preemptible = true,
+                                              .reclaim_within = 300 * USEC_PER_SEC,
                                               .grace = 30 * USEC_PER_SEC,
-                                              .suspend_after = 600 * USEC_PER_SEC};
+                                              .suspend_after = 600 * USEC_PER_SEC,
+                                              .least_turn = 7200 * USEC_PER_SEC};
     for (struct job *job = world->jobs; job < world->jobs + JOBS_MAX; job++) {
         job->is_initialized = job->has_started = false;
         if (!job->handle)
@@ -201,6 +228,8 @@ void setup_restart(struct world *world) {
     }
     TASK_FOREACH (task, world) {
         task->job->has_started |= task->run != NULL;
+        task->has_claim &= task->ground == GROUND_GUARANTEE;
+        task->turn_began = task->started + task->suspended_for;
         if (task->run)
             restore_run(world, task);
         else

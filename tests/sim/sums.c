@@ -73,8 +73,9 @@ static void add_task(const struct world *world, const struct selection *selectio
         (selection->only_pinned && !task->job->spec.no_preempt) ||
         (selection->only_stuck && !task->is_stuck))
         return;
+    const bool wants_claim = selection->parts & (task->ground ? PART_SHARING : PART_CLAIMED);
     if (!task->run) {
-        amounts_add(total, task->request, (selection->parts & PART_CLAIMED) != 0);
+        amounts_add(total, task->request, wants_claim);
         return;
     }
     if (!world->nodes[task->node].is_active ||
@@ -82,7 +83,7 @@ static void add_task(const struct world *world, const struct selection *selectio
         return;
     if (selection->parts & (task->is_borrowed ? PART_BORROWED : PART_GUARANTEED))
         amounts_add(total, booking_of(task), 1);
-    if ((selection->parts & PART_CLAIMED) && task->claim_node != ANY)
+    if (wants_claim && task->claim_node != ANY)
         amounts_add(total, missing_of(task), 1);
 }
 
@@ -149,7 +150,7 @@ static bool cpus_within(const struct world *world, struct selection selection,
 }
 
 bool user_max_allows(const struct world *world, const struct task *task, struct amounts request) {
-    struct selection selection = select_parts(PART_RUNNING | PART_CLAIMED);
+    struct selection selection = select_parts(PART_RUNNING | PART_CLAIMED | PART_SHARING);
     selection.queue = task->queue;
     selection.user = task->job->user;
     return cpus_within(world, selection, request, world->queues[task->queue].user_max);
@@ -164,7 +165,7 @@ bool caps_allow(const struct world *world, const struct task *task) {
         if (n_active >= job->spec.at_once)
             return false;
     }
-    struct selection pinned = select_parts(PART_RUNNING | PART_CLAIMED);
+    struct selection pinned = select_parts(PART_RUNNING | PART_CLAIMED | PART_SHARING);
     pinned.user = job->user;
     pinned.only_pinned = true;
     return user_max_allows(world, task, task->request) &&

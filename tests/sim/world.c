@@ -1,4 +1,5 @@
-/* Plays one world: a busy time, a time of fixed demand, and then time for all work to finish. */
+/* Plays one world: a busy time and a time of fixed demand, or else a backlog, and then time for all
+ * work to finish. */
 #include "tests/sim/world.h"
 
 #include "base/hash.h"
@@ -78,8 +79,13 @@ static usec_t next_moment(const struct world *world) {
     return moment;
 }
 
+static void advance(struct world *world, usec_t moment) {
+    backlog_note(world, moment);
+    recent_advance(world, moment);
+}
+
 static void step_to(struct world *world, usec_t moment) {
-    world->now = moment;
+    advance(world, moment);
     TASK_FOREACH (task, world) {
         if (task->run && task->ends <= moment) {
             events_end_run(world, task);
@@ -107,12 +113,21 @@ static void play_busy(struct world *world) {
         const usec_t pause = DRAW_FROM(world, 1, 200, 1000, 5000, 20000) * USEC_PER_MSEC;
         const usec_t moment = world->now + draw(world, pause);
         play_until(world, moment);
-        world->now = moment;
+        advance(world, moment);
         do
             events_happen(world);
         while (one_in(world, 3));
         step_to(world, moment);
     }
+}
+
+static void play_backlog(struct world *world) {
+    world->phase = PHASE_BACKLOG;
+    backlog_submit(world);
+    step_to(world, world->now);
+    play_until(world, world->backlog_ends);
+    step_to(world, world->backlog_ends);
+    backlog_check(world);
 }
 
 static bool is_leaving(const struct task *task) {
@@ -129,9 +144,9 @@ static void play_fixed_demand(struct world *world) {
             task->ends = USEC_NEVER;
     step_to(world, start);
     play_until(world, start + 2 * SETTLING_TIME);
-    require(world, world->last_reclaim < start + SETTLING_TIME, NULL,
+    require(world, world->last_reclaim < start + SETTLING_TIME || world->traits.turns, NULL,
             "evictions stop under fixed demand");
-    world->now = start + 2 * SETTLING_TIME;
+    step_to(world, start + 2 * SETTLING_TIME);
 }
 
 static void play_drain(struct world *world) {
@@ -186,8 +201,13 @@ uint64_t world_play(uint64_t seed, bool is_verbose, struct totals *totals) {
     name_seed_on_crash(seed);
     faults_arm(seed % FAULTY_EVERY == 0, seed);
     setup_world(&world);
-    play_busy(&world);
-    play_fixed_demand(&world);
+    step_to(&world, 0);
+    if (world.traits.backlog) {
+        play_backlog(&world);
+    } else {
+        play_busy(&world);
+        play_fixed_demand(&world);
+    }
     play_drain(&world);
     sched_free(world.sched);
     config_free(world.config);

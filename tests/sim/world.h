@@ -7,6 +7,7 @@
 #include "base/macro.h"
 #include "config/config.h"
 #include "sched/outside.h"
+#include "sched/recent.h"
 #include "sched/report.h"
 
 enum {
@@ -36,6 +37,15 @@ struct amounts {
     int64_t of[N_RESOURCES];
 };
 
+struct averages {
+    double of[N_RESOURCES];
+};
+
+struct stored_use {
+    struct sched_recent_use at[1 + N_PATHS * (1 + N_USERS)];
+    size_t count;
+};
+
 struct job;
 struct selection;
 
@@ -44,6 +54,9 @@ struct task {
     uint32_t number;
     usec_t waiting_since;
     bool has_claim;
+    enum claim_ground ground; /* of its claim, or of its claim to be thawed */
+    enum claim_ground owed;   /* a sharing claim that it must get soon, or GROUND_GUARANTEE */
+    usec_t owed_since;
     usec_t claim_opened;
     usec_t claim_due;
     int claim_node;  /* the node of its claim, or ANY */
@@ -56,6 +69,7 @@ struct task {
     struct amounts request;
     device_mask_t gpus;
     usec_t started;
+    usec_t turn_began;
     usec_t ends;
     usec_t stops_at;
     usec_t warned_of; /* the kill that its warning named, or USEC_NEVER */
@@ -80,6 +94,8 @@ struct job {
     usec_t runtime;
     bool is_initialized;
     bool has_started;
+    usec_t ran_for;   /* by all its tasks, while a backlog is measured */
+    bool is_kept_out; /* at some time then, by other queues' guarantees */
 };
 
 /* Who last reserved a node. Any waiting task that is just like it may have taken over. */
@@ -107,6 +123,7 @@ struct node {
     bool is_active;
     bool is_away;
     bool is_short;
+    bool has_claims_at_back;
     usec_t calm_at;
     int64_t swap_bytes;
     int64_t leftover_bytes[N_PATHS];
@@ -117,19 +134,24 @@ struct node {
 struct queue {
     int position; /* among the policy's queues; QUEUE_NONE unless it is a leaf there */
     bool preemptible;
+    usec_t reclaim_within;
     usec_t grace;
     usec_t suspend_after;
+    usec_t least_turn;
+    bool kill_to_share;
+    share_t min_user_share;
     struct portion user_max; /* of CPUs */
 };
 
 /* A victim of this round of actions. */
 struct victim {
     int node;
+    enum claim_ground ground;
     struct amounts yield;
     struct amounts started_since; /* what tasks there have got since, without a claim */
     bool precedes_claim;          /* a claim has opened since */
     /* Nobody could know that it would be spare: a claim there started on resources freed
-     * elsewhere, or one that opened later needed a victim there too. */
+     * elsewhere, or one that opened later, or on another ground, needed a victim there too. */
     bool is_outdated;
     bool was_under_ceiling; /* a ceiling too low for all the claims below it */
 };
@@ -151,13 +173,17 @@ struct traits {
     bool absences;
     bool outside_use;
     bool growth;
+    bool turns;        /* they are short enough to come round */
+    bool backlog;      /* in place of a busy time, with none of the traits that disturb it */
+    bool one_gpu;      /* which all of that backlog wants */
     bool large_memory; /* so that most claims lack memory */
     bool crowds;       /* more tasks on a node than the core plans for at once */
 };
 
 enum phase {
     PHASE_BUSY,
-    PHASE_FIXED, /* no task comes or goes by itself */
+    PHASE_BACKLOG, /* a task that ends waits again */
+    PHASE_FIXED,   /* no task comes or goes by itself */
     PHASE_DRAIN
 };
 
@@ -171,6 +197,7 @@ struct totals {
     uint64_t growths;
     uint64_t reservations;
     uint64_t outside_reclaims;
+    uint64_t sharing_victims[GROUND_COUNT];
     uint64_t excused_misses;
 };
 
@@ -186,6 +213,10 @@ struct world {
     usec_t last_absence;    /* a node went away or came back */
     usec_t last_outside_change;
     usec_t last_reclaim;
+    usec_t backlog_ends;
+    struct averages recent_offered;
+    struct averages recent_of_queues[N_PATHS];
+    struct averages recent_of_users[N_PATHS][N_USERS];
     uint64_t digest;
     struct totals *totals;
 
@@ -253,6 +284,8 @@ void setup_restart(struct world *world);
 /* ---- events.c ---- */
 
 void events_happen(struct world *world);
+/* Does nothing if the job is refused. */
+void events_submit(struct world *world, struct job *job, int64_t n_tasks);
 void events_end_run(struct world *world, struct task *task);
 /* A node that the core does not know joins first. */
 void events_set_state(struct world *world, struct node *node, enum node_state state);
@@ -290,9 +323,11 @@ enum part {
     PART_LEFTOVER = 1 << 3,
     PART_OUTSIDE = 1 << 4,      /* memory and GPUs */
     PART_OUTSIDE_CPUS = 1 << 5, /* these count for a guarantee, but fill no node and no ceiling */
+    PART_SHARING = 1 << 6,      /* claims that no guarantee backs */
+    PART_UNCOVERED = PART_BORROWED | PART_SHARING,
     PART_RUNNING = PART_GUARANTEED | PART_BORROWED,
     PART_USED = PART_RUNNING | PART_LEFTOVER | PART_OUTSIDE,
-    PART_ALL = PART_USED | PART_CLAIMED,
+    PART_ALL = PART_USED | PART_CLAIMED | PART_SHARING,
     PART_SHARE = PART_ALL | PART_OUTSIDE_CPUS,
 };
 
@@ -333,6 +368,32 @@ bool is_pinned(const struct world *world, const struct task *task);
 bool may_start_on(const struct world *world, const struct task *task, int node);
 bool has_active_home(const struct world *world, const struct task *task);
 
+/* ---- recent.c ---- */
+
+/* Moves the clock on. */
+void recent_advance(struct world *world, usec_t moment);
+/* A leaf's recent use over its guarantee, for comparing with the other's. */
+double recent_standing(const struct world *world, int queue, int other, int resource);
+void recent_check_report(const struct world *world, int queue, const struct resources *reported);
+void recent_store(const struct world *world, struct stored_use *ret);
+void recent_restore(const struct world *world, const struct stored_use *stored);
+
+/* ---- sharing.c ---- */
+
+void sharing_check_claim(const struct world *world, const struct task *task,
+                         enum claim_ground ground);
+void sharing_check_victim(struct world *world, const struct task *victim, const struct task *owner,
+                          const struct sched_action *action);
+void sharing_check_owed(struct world *world);
+bool sharing_may_be_late(const struct world *world, const struct task *task);
+
+/* ---- backlog.c ---- */
+
+void backlog_submit(struct world *world);
+/* Call this before the clock moves on. */
+void backlog_note(struct world *world, usec_t until);
+void backlog_check(const struct world *world);
+
 /* ---- excuses.c ---- */
 
 /* Notes the claims that may miss their deadlines through no fault of the core. */
@@ -342,5 +403,7 @@ void excuses_note(struct world *world);
 
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
+/* Whether the task may have to wait for one of its queue that has waited at least so long. */
+bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait);
 /* Looks up each claim's node, which no action reports. */
 void checks_find_claim_nodes(struct world *world);

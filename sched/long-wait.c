@@ -1,0 +1,129 @@
+/* Tasks that guaranteed tasks could keep out for ever.
+ *
+ * If those are its teammates', such a task gets a turn: once it has waited for the least turn, and
+ * its user has had less than their part lately, their tasks wait for it instead. If they are
+ * another queue's, nothing can be done for it, and it stops keeping others out by its reservation.
+ */
+#include "sched/internal.h"
+
+/* One of the resources of which the user has a part and holds nothing, or SCHED_NO_RESOURCE. */
+static int shut_out_of(const struct queue_user *queue_user, resource_mask_t resources) {
+    MASK_FOREACH (r, resources)
+        if (queue_user->held.amount[r] == 0 && part_amount(queue_user, r) < PLENTY)
+            return (int)r;
+    return SCHED_NO_RESOURCE;
+}
+
+/* Once the borrowed tasks have ended, and the teammates' if the user can have a turn. */
+static bool could_get_in(const struct sched_node *node, const struct queue_user *queue_user,
+                         struct demand demand) {
+    struct resources free = node->free.total;
+    struct resources of_teammates = {0};
+    RUNS_FOREACH (run, node) {
+        if (run->state != RUN_RUNNING || run->is_stuck)
+            continue;
+        if (run->is_borrowed)
+            demand_add(&free, run_booking(run), 1);
+        else if (run->queue == queue_user->queue && run->queue_user != queue_user)
+            demand_add(&of_teammates, run_booking(run), 1);
+    }
+    if (shut_out_of(queue_user, demand_exceeds(demand, &free)) != SCHED_NO_RESOURCE)
+        demand_add(&free, demand_of(&of_teammates), 1);
+    return !demand_exceeds(demand, &free);
+}
+
+static bool has_waited(const struct sched *sched, const struct queue *leaf, usec_t since) {
+    return sched->now - since >= leaf->settings.least_turn;
+}
+
+static bool is_due(const struct sched *sched, const struct queue_user *queue_user, int resource,
+                   usec_t since) {
+    const size_t r = (size_t)resource;
+    return has_waited(sched, queue_user->queue, since) &&
+           recent_amount(sched, record_average(sched, queue_user->record, r), r) <
+               (double)part_amount(queue_user, r);
+}
+
+static bool review_run(struct sched *sched, struct sched_run *run, bool *is_short) {
+    const int resource = shut_out_of(run->queue_user, RESOURCE_BIT(RESOURCE_CPUS));
+    const bool may_have_turn =
+        resource != SCHED_NO_RESOURCE && node_takes_work(run->node) && thaw_is_wanted(run);
+    *is_short |= may_have_turn && run->queue->account[resource].tally[TALLY_USED] > 0;
+    const bool has_turn =
+        may_have_turn &&
+        (run->has_turn || is_due(sched, run->queue_user, resource, run->suspended_at)) &&
+        could_get_in(run->node, run->queue_user, run_missing(run));
+    if (has_turn == run->has_turn)
+        return false;
+    run->has_turn = has_turn;
+    node_gain(sched, run->node);
+    return true;
+}
+
+static bool someone_has_nothing(const struct sched *sched, const struct queue_user *own) {
+    for (size_t i = 0; i < sched->n_queues; i++)
+        SORTED_ARRAY_FOREACH_ALL (const struct queue_user, other, &sched->queues[i]->waiting_users)
+            if (other != own && other->held.amount[RESOURCE_CPUS] == 0)
+                return true;
+    return false;
+}
+
+/* A task that fits the guarantee needs none of this, since it comes to be entitled. */
+static bool review_reservation(struct sched *sched, struct queue *leaf, bool *is_short) {
+    struct reservation *reservation = &leaf->reservation;
+    struct lane *lane = reservation->lane;
+    if (!reservation->node || lane_fits_guarantee(lane))
+        return false;
+    *is_short = true;
+    const bool has_way = could_get_in(reservation->node, lane->queue_user, lane->shape->demand);
+    if (has_way)
+        reservation->last_had_way = sched->now;
+    if (has_waited(sched, leaf, reservation->last_had_way) &&
+        someone_has_nothing(sched, lane->queue_user)) {
+        lane->is_kept_out = leaf->may_have_kept_out = true;
+        reservation_close(sched, leaf);
+        return true;
+    }
+    const int resource = shut_out_of(lane->queue_user, reservation->resources);
+    const bool has_turn =
+        has_way && resource != SCHED_NO_RESOURCE &&
+        (reservation->has_turn || is_due(sched, lane->queue_user, resource, reservation->since));
+    if (has_turn == reservation->has_turn)
+        return false;
+    reservation->has_turn = has_turn;
+    return true;
+}
+
+static bool could_get_in_anywhere(const struct sched *sched, const struct lane *lane) {
+    const struct node_span nodes = nodes_allowed(sched, &lane->shape->key.node);
+    for (size_t i = 0; i < nodes.count; i++)
+        if (shape_suits(lane->shape, nodes.at[i]) &&
+            could_get_in(nodes.at[i], lane->queue_user, lane->shape->demand))
+            return true;
+    return !shape_suitable_node(sched, lane->shape) || lane_fits_guarantee(lane);
+}
+
+static bool review_kept_out(const struct sched *sched, struct queue *leaf, bool *is_short) {
+    bool has_changed = false;
+    leaf->may_have_kept_out = false;
+    LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
+        SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
+            if (lane->is_kept_out && could_get_in_anywhere(sched, lane)) {
+                lane->is_kept_out = false;
+                has_changed = true;
+            }
+            leaf->may_have_kept_out |= lane->is_kept_out;
+        }
+    *is_short |= leaf->may_have_kept_out;
+    return has_changed;
+}
+
+bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short) {
+    bool has_changed = leaf->may_have_kept_out && review_kept_out(sched, leaf, is_short);
+    has_changed |= review_reservation(sched, leaf, is_short);
+    LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link)
+        has_changed |= review_run(sched, run, is_short);
+    if (has_changed)
+        queue_touch(sched, leaf);
+    return has_changed;
+}
