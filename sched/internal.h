@@ -336,6 +336,8 @@ void sharing_note_change(struct sched *sched, struct queue *leaf);
 bool sharing_may_use(const struct sched_node *node);
 /* For a sharing claim that has lost its node or its plan. */
 void sharing_withdraw(struct sched *sched, struct claim *claim);
+/* Call this after a change that may help those who are short in any leaf. */
+void sharing_note_gain(struct sched *sched);
 void sharing_review_soon(struct sched *sched, struct queue *leaf);
 /* Has the leaf reviewed before the core next rests. */
 void sharing_review_now(struct sched *sched, struct queue *leaf);
@@ -359,7 +361,8 @@ void reservation_forget(struct sched *sched, const struct lane *lane);
 /* Extends the node's reservation to all that its task now lacks. Call it after each booking on the
  * node, and when a run's end becomes known. */
 void reservation_widen(struct sched *sched, struct sched_node *node);
-void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run);
+void reservation_note_overtaking(struct sched *sched, struct sched_node *node,
+                                 const struct sched_run *run);
 /* The resources in which the node's reservation keeps this shape out. */
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,
                                    const struct shape *shape);

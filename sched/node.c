@@ -222,6 +222,8 @@ void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool 
         return;
     node->is_short = short_of_memory;
     node->bars_borrowers = true;
+    if (node->n_sharing_claims > 0)
+        plan_invalidate(sched, node);
     timer_move(sched, &node->pressure_timer,
                short_of_memory ? now : usec_add(now, PRESSURE_HOLD_OFF));
 }

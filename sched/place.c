@@ -15,7 +15,8 @@ static bool accepts_entitled(struct sched *sched, const struct lane *lane, void 
     return verdict.is_entitled;
 }
 
-bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata UNUSED) {
+static bool accepts_within_limits(struct sched *sched, const struct lane *lane,
+                                  void *userdata UNUSED) {
     struct verdict verdict;
     lane_check_limits(sched, lane, &verdict);
     if (lane->is_kept_out)
@@ -25,6 +26,16 @@ bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata 
     /* A reservation would not get it the CPUs that are busy outside. */
     lane_check_start(sched, lane, &verdict);
     return verdict.wait != WAIT_OUTSIDE;
+}
+
+/* A task for a resource of which its queue has no share could keep the queue's one reservation for
+ * ever, so it comes after those that take turns. */
+bool place_accepts(struct sched *sched, const struct lane *lane, void *userdata) {
+    const struct queue *leaf = lane->queue_user->queue;
+    MASK_FOREACH (r, list_is_empty(&leaf->turn_link) ? 0 : lane->shape->demand.mask)
+        if (leaf->account[r].guarantee == 0)
+            return false;
+    return accepts_within_limits(sched, lane, userdata);
 }
 
 static bool accepts_for_overtake_limit(struct sched *sched, const struct lane *lane,
@@ -84,6 +95,8 @@ int place_lane(struct sched *sched, const struct lane *lane, struct sched_node *
 static int serve_first(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     const uint64_t marks = marks_under_ceiling(sched, leaf, leaf->waiting_users.marks);
     struct lane *lane = next_task_pick(sched, leaf, marks, place_accepts, NULL);
+    if (!lane)
+        lane = next_task_pick(sched, leaf, marks, accepts_within_limits, NULL);
     if (!lane) {
         leaf->own_marks &= ~MARK_UNRESERVED;
         return STEP_IDLE;

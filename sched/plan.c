@@ -203,6 +203,17 @@ static void drop_spare_picks(struct planner *planner, const struct claim *claim)
     }
 }
 
+/* The first that has not passed, of the later claims, which may count on this one's victims. */
+static usec_t next_deadline(const struct planner *planner, const struct claim *claim) {
+    for (const struct tree_link *link = tree_next(&claim->node_link); link;
+         link = tree_next(link)) {
+        const struct claim *later = CONTAINER_OF(link, const struct claim, node_link);
+        if (later->urgency.late_after > planner->sched->now && !claim_is_sharing(later))
+            return later->urgency.due;
+    }
+    return USEC_NEVER;
+}
+
 /* A claim's victims go together, with the margin that the largest of them needs. */
 static void time_picks(const struct planner *planner, struct claim *claim) {
     int64_t memory_bytes = 0;
@@ -219,7 +230,8 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
             run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
             /* A deadline that outside use has already cost is no reason to cut a grace short. */
             if (claim->unblocked > claim->urgency.due)
-                run->kill_at = usec_add(claim->unblocked, run->queue->settings.grace);
+                run->kill_at = MIN(usec_add(claim->unblocked, run->queue->settings.grace),
+                                   next_deadline(planner, claim) - teardown_margin(memory_bytes));
         }
         if (!run->plan.claim)
             continue;

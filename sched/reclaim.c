@@ -282,6 +282,7 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
     }
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     node->bars_borrowers = false;
+    sharing_note_gain(sched);
     node_gain(sched, node);
     return STEP_CHANGED;
 }

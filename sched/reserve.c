@@ -164,8 +164,9 @@ void reservation_review(struct sched *sched, struct queue *leaf) {
 
 /* Makes the reservation firm if its task was overtaken in a resource of which its queue or user has
  * too little. Queues and users are ordered by their dominant resource, so that could otherwise go
- * on for ever. */
-void reservation_note_overtaking(struct sched_node *node, const struct sched_run *run) {
+ * on for ever. If it is not firm even so, it must not keep the node from those who wait for one. */
+void reservation_note_overtaking(struct sched *sched, struct sched_node *node,
+                                 const struct sched_run *run) {
     const struct queue_user *overtaker = run->queue_user;
     struct reservation *reservation = node->reservation;
     if (!reservation || !(reservation->resources & run->shape->demand.mask))
@@ -179,6 +180,8 @@ void reservation_note_overtaking(struct sched_node *node, const struct sched_run
     else if (overtaker != queue_user)
         reservation->firm |=
             queue_user->held.amount[resource] == 0 && overtaker->held.amount[resource] > 0;
+    if (!reservation->firm && run->is_borrowed && !list_is_empty(&sched->nodeless_reservations))
+        reservation_close(sched, queue_user->queue);
 }
 
 static usec_t run_ends_by(const struct sched_run *run) {
@@ -244,6 +247,8 @@ void reservation_contest(struct sched *sched, struct sched_node *node, const str
         return;
     node->reservation->firm = true;
     node->reservation->firm = reservation_denies(sched, node, shape);
+    if (node->reservation->firm)
+        node_notice(sched, node);
 }
 
 int reservation_announce(struct sched *sched, struct sched_action *action) {

@@ -344,7 +344,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     run->is_borrowed = !is_covered && !run_is_pinned(run) &&
                        !queue_fits(leaf, queue_uncommitted, run->shape->demand);
     range_drop_first(sched, range, 1);
-    reservation_note_overtaking(node, run);
+    reservation_note_overtaking(sched, node, run);
     run_enter(sched, run);
     return STEP_ACTED;
 }

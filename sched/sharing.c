@@ -19,7 +19,7 @@ enum {
     /* Users of a large queue always differ by a task or two, which ends put right at no cost. */
     PART_TOLERANCE = 16,
     /* These bound the cost of a review. What they leave out is found by a later one. */
-    TASKS_TRIED = 4,
+    TASKS_TRIED = 8,
     RUNS_CONSIDERED = 64,
     NODES_CONSIDERED = 64,
     PLANS_TRIED = 8,
@@ -59,8 +59,12 @@ void sharing_review_soon(struct sched *sched, struct queue *leaf) {
         set_state(sched, leaf, REVIEW_SOON);
 }
 
-void sharing_note_change(struct sched *sched, struct queue *leaf) {
+void sharing_note_gain(struct sched *sched) {
     sched->review_later_at = MIN(sched->review_later_at, sched->now + CHANGE_PAUSE);
+}
+
+void sharing_note_change(struct sched *sched, struct queue *leaf) {
+    sharing_note_gain(sched);
     if (leaf->n_sharing_claims > 0)
         sharing_review_now(sched, leaf);
     else if (!list_is_empty(&leaf->suspended) || !list_is_empty(&leaf->turn_link) ||
@@ -115,7 +119,8 @@ static bool may_take_idle(const struct trial *trial, struct sched_node *node) {
         return false;
     if (node_obstacle(trial->sched, node, trial->claim.shape, &denied) == WAIT_TURN)
         denied = trial->claim.demand.mask;
-    return denied & trial->above;
+    /* The memory of frozen tasks alone is no reason. */
+    return (denied | RESOURCE_BIT(RESOURCE_CPUS)) & trial->above;
 }
 
 static bool has_claims_at_back(const struct sched_node *node) {
@@ -320,36 +325,39 @@ static bool run_may_claim(const struct sched_run *run) {
     return node_takes_work(run->node) && thaw_is_wanted(run) && !run->plan.yield;
 }
 
+/* `lane` or `run` is NULL. */
 static int try_among_users(struct review *review, struct lane *lane, struct sched_run *run,
-                           int *n_left) {
+                           int n_tried[GROUND_COUNT]) {
     const enum claim_ground ground =
         lane ? ground_among_users(review, lane->queue_user, lane->shape->demand)
              : ground_among_users(review, run->queue_user, run_missing(run));
-    if (ground == GROUND_GUARANTEE ||
+    if (ground == GROUND_GUARANTEE || n_tried[ground] == TASKS_TRIED ||
         !(lane ? lane_may_claim(review->sched, lane) : run_may_claim(run)))
         return STEP_IDLE;
     struct trial trial = trial_of(review->sched, lane, run, ground);
     trial.above = review->above;
     review->is_short = true;
-    --*n_left;
+    n_tried[ground]++;
     return open_on(&trial, find_node(&trial), review->action);
 }
 
 static int review_user(struct review *review, const struct queue_user *queue_user) {
-    int r = STEP_IDLE;
-    int n_left = TASKS_TRIED;
+    int n_runs_tried[GROUND_COUNT] = {0};
+    int n_lanes_tried[GROUND_COUNT] = {0};
     if (queue_user->n_suspended > 0)
-        LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link)
-            if (run->queue_user == queue_user &&
-                ((r = try_among_users(review, NULL, run, &n_left)) != STEP_IDLE || n_left == 0))
-                break;
-    if (r != STEP_IDLE)
-        return r;
-    n_left = TASKS_TRIED;
-    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes)
-        if ((r = try_among_users(review, lane, NULL, &n_left)) != STEP_IDLE || n_left == 0)
-            break;
-    return r;
+        LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link) {
+            const int r = run->queue_user == queue_user
+                              ? try_among_users(review, NULL, run, n_runs_tried)
+                              : STEP_IDLE;
+            if (r != STEP_IDLE)
+                return r;
+        }
+    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
+        const int r = try_among_users(review, lane, NULL, n_lanes_tried);
+        if (r != STEP_IDLE)
+            return r;
+    }
+    return STEP_IDLE;
 }
 
 static resource_mask_t above_parts(const struct sched *sched, const struct queue *leaf) {
@@ -412,7 +420,7 @@ static int review_queue(struct review *review) {
     if (r != STEP_IDLE)
         return r;
     /* The next task may be too large for what can be had. */
-    int n_left = next ? 2 * TASKS_TRIED : 0;
+    int n_left = next ? TASKS_TRIED : 0;
     SORTED_ARRAY_FOREACH_ALL (struct queue_user, queue_user, &review->leaf->waiting_users)
         SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
             if (n_left == 0)

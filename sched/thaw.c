@@ -16,7 +16,7 @@ bool node_thaws(const struct sched_node *node) {
 bool thaw_is_wanted(const struct sched_run *run) {
     const struct queue_user *queue_user = run->queue_user;
     return node_thaws(run->node) && !run->thaw_claim && !run->is_warned && !run->is_killed &&
-           !(run->plan.page_out && run->is_paging) && run->stops_at == USEC_NEVER &&
+           !(run->plan.claim && run_is_being_paged_out(run)) && run->stops_at == USEC_NEVER &&
            (!node_is_active(run->node) ||
             !demand_exceeds_rest(run_missing(run), &queue_user->cap, &queue_user->held));
 }

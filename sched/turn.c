@@ -203,5 +203,6 @@ int turn_place(struct sched *sched, struct sched_action *action) {
             reservation_close(sched, reserving->queue_user->queue);
         return place_lane(sched, lane, node, action);
     }
-    return STEP_IDLE;
+    /* A reservation may have become firm. */
+    return list_is_empty(&sched->changed_nodes) ? STEP_IDLE : STEP_CHANGED;
 }

@@ -165,14 +165,21 @@ static void note_victim(struct world *world, const struct task *task,
         other->has_cost_on[task->node] |= other->claim_node == task->node;
     for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
         c->is_outdated |= c->node == task->node &&
-                          (c->precedes_claim || is_for_thaw || c->ground != claimant->ground);
+                          (c->precedes_claim || is_for_thaw ||
+                           ((c->ground || claimant->ground) &&
+                            (c->claimant != claimant->job || c->ground != claimant->ground)));
     const struct amounts crumb = {{1, 1, 0, world->capacity.of[GPU] > 0}};
     const bool is_capped = !ceilings_allow(world, task->queue, crumb, PART_ALL);
     if (world->n_victims < TASKS_MAX)
-        world->victims[world->n_victims++] = (struct victim){.node = task->node,
-                                                             .ground = claimant->ground,
-                                                             .yield = yield,
-                                                             .was_under_ceiling = is_capped};
+        world->victims[world->n_victims++] = (struct victim){
+            .node = task->node,
+            .ground = claimant->ground,
+            .claimant = claimant->job,
+            .is_frozen = !yield.of[RESOURCE_MEMORY],
+            .yield = yield,
+            .is_outdated = !claimant->ground &&
+                           sum_on_node(world, PART_SHARING, task->node).of[RESOURCE_CPUS] > 0,
+            .was_under_ceiling = is_capped};
 }
 
 static void on_warn(struct world *world, struct task *task, const struct sched_action *action) {
@@ -247,9 +254,7 @@ static void on_suspend(struct world *world, struct task *task, const struct sche
 
 /* Some page-outs are too slow for any deadline. */
 static void on_page_out(struct world *world, struct task *task, const struct sched_action *action) {
-    check_victim(world, task, action,
-                 world->queues[find_task(world, action->claimant.job, action->claimant.task)->queue]
-                     .reclaim_within);
+    check_victim(world, task, action, REMOVED_QUEUE_DEADLINE);
     require(world, !task->is_paging, task, "a task is paged out once");
     freeze(world, task, action);
     task->is_paging = true;
@@ -379,6 +384,8 @@ static void apply_to_task(struct world *world, struct task *task,
         on_claim(world, task, action);
         break;
     case SCHED_UNCLAIM:
+        for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
+            c->is_outdated |= c->ground && c->is_frozen && task->has_claim;
         task->has_claim = false;
         task->claim_node = ANY;
         break;

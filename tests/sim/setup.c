@@ -215,7 +215,7 @@ void setup_restart(struct world *world) {
         if (world->queues[i].position == QUEUE_NONE)
             world->queues[i] = (struct queue){.position = QUEUE_NONE,
                                               .preemptible = true,
-                                              .reclaim_within = 300 * USEC_PER_SEC,
+                                              .reclaim_within = REMOVED_QUEUE_DEADLINE,
                                               .grace = 30 * USEC_PER_SEC,
                                               .suspend_after = 600 * USEC_PER_SEC,
                                               .least_turn = 7200 * USEC_PER_SEC};

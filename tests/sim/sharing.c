@@ -109,8 +109,9 @@ void sharing_check_victim(struct world *world, const struct task *victim, const 
     require(world, !is_pinned(world, victim), victim, "a task that may not be reclaimed stays");
     require(world, victim->is_borrowed || !is_killed || world->queues[victim->queue].kill_to_share,
             victim, "a guaranteed task loses no work to a teammate");
-    /* A victim of several claims names the first, and one that is half paged out serves any. */
-    bool is_justified = victim->is_paging && !victim->is_paged_out;
+    /* A victim of several claims names the first, and one that is going anyway serves any. */
+    bool is_justified =
+        (victim->is_paging && !victim->is_paged_out) || victim->stops_at != USEC_NEVER;
     const bool serves_others =
         sum_on_node(world, PART_CLAIMED | PART_SHARING, victim->node).of[RESOURCE_CPUS] >
         owner->request.of[RESOURCE_CPUS];
@@ -247,6 +248,9 @@ bool sharing_may_be_late(const struct world *world, const struct task *task) {
         if (other->run && other->node == task->claim_node && !is_steady(other) &&
             (!other->is_suspended || other->is_killed || other->stops_at != USEC_NEVER ||
              (other->is_paging && !other->is_paged_out)))
+            return true;
+    for (int i = 0; i < N_PATHS; i++)
+        if (world->nodes[task->claim_node].holders[i].is_ordered)
             return true;
     return world->nodes[task->claim_node].has_claims_at_back;
 }

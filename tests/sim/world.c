@@ -19,7 +19,7 @@ enum {
 };
 
 /* Each reclaim under fixed demand may let another claim open, but the chain is short. */
-#define SETTLING_TIME (12 * LONGEST_DEADLINE)
+#define SETTLING_TIME (16 * LONGEST_DEADLINE)
 
 int64_t draw(struct world *world, int64_t bound) {
     return (int64_t)(hash_u64(++world->random_state) % (uint64_t)bound);

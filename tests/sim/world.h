@@ -29,6 +29,8 @@ enum {
 /* For tasks of the sizes that the world makes. */
 #define LONGEST_TEARDOWN USEC_PER_SEC
 #define LONGEST_DEADLINE (60 * USEC_PER_SEC)
+/* A new core gives it the default. */
+#define REMOVED_QUEUE_DEADLINE (300 * USEC_PER_SEC)
 
 extern const char *const PATHS[N_PATHS];
 extern const char *const USERS[N_USERS];
@@ -147,11 +149,14 @@ struct queue {
 struct victim {
     int node;
     enum claim_ground ground;
+    job_id_t claimant;
+    bool is_frozen;
     struct amounts yield;
     struct amounts started_since; /* what tasks there have got since, without a claim */
     bool precedes_claim;          /* a claim has opened since */
-    /* Nobody could know that it would be spare: a claim there started on resources freed
-     * elsewhere, or one that opened later, or on another ground, needed a victim there too. */
+    /* Nobody could know that it would be spare: a claim there started on resources freed elsewhere,
+     * or one that opened later or has other rights needed a victim there too, or it was only frozen
+     * for a sharing claim that was then withdrawn. */
     bool is_outdated;
     bool was_under_ceiling; /* a ceiling too low for all the claims below it */
 };
