@@ -252,5 +252,7 @@ bool sharing_may_be_late(const struct world *world, const struct task *task) {
     for (int i = 0; i < N_PATHS; i++)
         if (world->nodes[task->claim_node].holders[i].is_ordered)
             return true;
-    return world->nodes[task->claim_node].has_claims_at_back;
+    /* As for any claim, room under a ceiling may have to come from another node. */
+    return world->nodes[task->claim_node].has_claims_at_back ||
+           (world->n_nodes > 1 && !ceilings_allow(world, task->queue, task->request, PART_USED));
 }
