@@ -195,6 +195,9 @@ can reach.
 *wait-for-missing* (1h)
 	How long a job is tried again when a directory, command or account of its has gone missing.
 
+*half-life* (7d)
+	After this long, use counts half as much toward whose turn it is.
+
 *observe-only* (no)
 	Whether reclaims are only logged, and not done.
 
@@ -217,6 +220,12 @@ can reach.
 
 *suspend-after* (10min)
 	A borrowed task that has run this long is frozen rather than killed, where that serves the claim; may be never. Inherited.
+
+*least-turn* (2h)
+	How long a task runs before it can be interrupted for someone else's turn. Inherited.
+
+*kill-to-share* (no)
+	Whether a task that freezing would not help, such as one on a GPU, is requeued for a teammate's part or for a turn. Inherited.
 
 *preemptible* (yes)
 	With no, tasks start only within the guarantee and are never reclaimed. Inherited.

@@ -12,7 +12,7 @@ import pytest
 import gpus
 from etcd_driver import Driver
 from harness import IN_GUEST, Agent, Client, Cluster, Etcd, Network, Service, User
-from harness.machine import Programs
+from harness.machine import SWAP_FILE, Programs
 from harness.network import require_networks
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -223,6 +223,21 @@ def service(request: pytest.FixtureRequest, guest: str, programs: Programs,
     installed.start_afresh()
     require_marked(request, installed)
     return installed
+
+
+@pytest.fixture
+def add_swap(guest: str) -> Iterator[Callable[[str], None]]:
+    if guest != "v2":
+        pytest.skip("needs the memory controller of cgroup v2")
+
+    def add(size: str) -> None:
+        subprocess.run(f"umask 077; fallocate -l {size} {SWAP_FILE} && mkswap -q {SWAP_FILE} && "
+                       f"swapon {SWAP_FILE}", shell=True, check=True)
+
+    yield add
+    if SWAP_FILE.exists():
+        subprocess.run(["swapoff", SWAP_FILE], check=True)
+        SWAP_FILE.unlink()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,9 +9,9 @@ import pytest
 from borrowing import (FOREVER, assert_unharmed, crash_at_each, reasons_of, require_crash_points,
                        until_told, wait_holding, why)
 from harness import scaled, wait_until
+from harness.machine import SWAP_FILE
 from tasks import MIB, hold_memory
 
-SWAP_FILE = Path("/var/tmp/swap")
 # An emulator on a busy host can take seconds to end a task, which is more than the kill's margin.
 KILL_LATENESS = scaled(1) - 1
 
@@ -23,21 +22,6 @@ def config(memory, within):
     return (f"[node]\ncpus = 4\nmemory = {memory}\noutside-use = no\n"
             f"[defaults]\nreclaim-within = {within}s\nsuspend-after = 0\ngrace = 1s\n"
             "[queue owner]\ncapacity = 100%\n[queue default]\ncapacity = 0%\n")
-
-
-@pytest.fixture
-def add_swap(guest):
-    if guest != "v2":
-        pytest.skip("needs the memory controller of cgroup v2")
-
-    def add(size):
-        subprocess.run(f"umask 077; fallocate -l {size} {SWAP_FILE} && mkswap -q {SWAP_FILE} && "
-                       f"swapon {SWAP_FILE}", shell=True, check=True)
-
-    yield add
-    if SWAP_FILE.exists():
-        subprocess.run(["swapoff", SWAP_FILE], check=True)
-        SWAP_FILE.unlink()
 
 
 def cgroup_of(agent, job):

@@ -63,7 +63,7 @@ def test_old_work_is_kept_and_young_work_is_requeued_and_both_are_shown(start_ag
     agent.wait_running(young)
     owner = claim(agent)
     assert [agent.job(job)["state"] for job in (old, young)] == ["suspended", "waiting"]
-    assert re.search(r"frozen .* ago to give back what it borrowed, and keeps its \S+ of work",
+    assert re.search(r"frozen .* ago to make room, and keeps its \S+ of work. It runs on borrowed",
                      why(agent, old))
     wait_until(lambda: f"queue owner needs 4 CPUs back for job {owner}" in agent.log())
 

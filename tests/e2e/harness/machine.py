@@ -12,6 +12,7 @@ from typing import Any, Iterator, Optional
 # The cgroup layout of the throwaway guest, in which tests may change anything; None elsewhere.
 IN_GUEST = os.environ.get("CAPSCHED_TEST_GUEST")
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+SWAP_FILE = Path("/var/tmp/swap")  # made only in the guest
 
 
 @dataclass(frozen=True)
