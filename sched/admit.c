@@ -295,12 +295,14 @@ static bool check_guarantee(const struct check *check, const struct resources *g
                     leaf->path);
     const struct resource_names *names = &check->sched->policy->resource_names;
     const int r = first_resource(over);
+    const bool has_share = !(over & ~demand_of(guarantee).mask);
     check->admission->borrows_only = true;
     say(check, ADMIT_OK,
         "Each task asks for %s, but queue %s is guaranteed %s. The job will run only on "
-        "borrowed capacity, and may be reclaimed.",
+        "borrowed capacity%s, and may be reclaimed.",
         format_resource(names, r, demand.amount[r]).text, leaf->path,
-        format_resource(names, r, guarantee->amount[r]).text);
+        format_resource(names, r, guarantee->amount[r]).text,
+        has_share ? ", by turns while others want it" : "");
     return true;
 }
 

@@ -319,7 +319,7 @@ void claim_meet(struct sched *sched, struct claim *claim, const struct sched_nod
     if (claim->ground == GROUND_PART) {
         claim->queue_user->inherited_deadline =
             (struct inherited_deadline){sched->round, claim->urgency.due};
-        sharing_review_now(sched, claim->queue_user->queue);
+        review_now(sched, claim->queue_user->queue);
     }
     if (planned != node) {
         leave_node_and_replan(sched, claim);

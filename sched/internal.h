@@ -36,6 +36,7 @@ double queue_recent(const struct sched *sched, const struct queue *queue, size_t
 /* Such an average as an amount: the same part of the present capacity as it is of what was offered.
  */
 double recent_amount(const struct sched *sched, double average, size_t resource);
+int64_t recent_rounded(const struct sched *sched, double average, size_t resource);
 
 /* ---- queue.c ---- */
 
@@ -305,6 +306,8 @@ int turn_straddled(const struct queue *leaf, struct demand demand);
  * counts `factor` times. */
 bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int resource,
                     const struct queue *other, int other_resource, double factor);
+bool turn_comes_before(const struct sched *sched, const struct queue *leaf, int resource,
+                       const struct queue *other, int other_resource);
 /* Whether the lane's head straddles its queue's guarantee, and passes its limits. */
 bool turn_accepts(struct sched *sched, const struct lane *lane, void *userdata);
 /* The leaf's next such task, or NULL. */
@@ -328,25 +331,40 @@ int turn_place(struct sched *sched, struct sched_action *action);
  * `*is_short` if one may get its turn later. */
 bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short);
 
-/* ---- sharing.c ---- */
+/* ---- review.c ---- */
 
 /* Call this when the leaf has settled. */
-void sharing_note_change(struct sched *sched, struct queue *leaf);
+void review_note_change(struct sched *sched, struct queue *leaf);
+/* Call this after a change that may help those who are short in any leaf. */
+void review_note_gain(struct sched *sched);
+void review_soon(struct sched *sched, struct queue *leaf);
+/* Has the leaf reviewed before the core next rests. */
+void review_now(struct sched *sched, struct queue *leaf);
+int review_next(struct sched *sched, struct sched_action *action);
+/* USEC_NEVER if no leaf is in that state. */
+usec_t review_wakeup(const struct sched *sched, enum review_state state);
+
+/* ---- sharing.c ---- */
+
 /* Whether the node takes borrowers, and every claim there that a guarantee backs has a plan. */
 bool sharing_may_use(const struct sched_node *node);
+/* Whether the demand is for at most one unit of a resource of which the leaf has a share and none.
+ */
+bool sharing_is_unit(const struct queue *leaf, struct demand demand);
+/* These open a claim for the lane's head or the suspended run, of which the other is NULL, if a
+ * node has a plan for it. `above` has the resources in which a teammate is above their part. */
+int sharing_claim_among_users(struct sched *sched, struct lane *lane, struct sched_run *run,
+                              enum claim_ground ground, resource_mask_t above,
+                              struct sched_action *action);
+int sharing_claim_among_queues(struct sched *sched, struct lane *lane, struct sched_run *run,
+                               struct sched_action *action);
+int sharing_claim_turn_on(struct sched *sched, struct lane *lane, struct sched_node *node,
+                          struct sched_action *action);
 /* For a sharing claim that has lost its node or its plan. */
 void sharing_withdraw(struct sched *sched, struct claim *claim);
-/* Call this after a change that may help those who are short in any leaf. */
-void sharing_note_gain(struct sched *sched);
-void sharing_review_soon(struct sched *sched, struct queue *leaf);
-/* Has the leaf reviewed before the core next rests. */
-void sharing_review_now(struct sched *sched, struct queue *leaf);
-int sharing_review(struct sched *sched, struct sched_action *action);
-/* Opens a claim on that node for a task that straddles its queue's guarantee, if it has a plan. */
-int sharing_claim_turn(struct sched *sched, struct lane *lane, struct sched_node *node,
-                       struct sched_action *action);
-/* USEC_NEVER if no leaf is in that state. */
-usec_t sharing_wakeup(const struct sched *sched, enum review_state state);
+/* Withdraws one of the leaf's sharing claims that has lost its ground, and returns whether it did.
+ */
+bool sharing_withdraw_outdated(struct sched *sched, struct queue *leaf);
 
 /* ---- reserve.c ---- */
 

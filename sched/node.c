@@ -232,6 +232,7 @@ void sched_node_set_swap(struct sched *sched, struct sched_node *node, int64_t s
     if (node->swap_bytes == swap_bytes)
         return;
     node->swap_bytes = swap_bytes;
+    review_note_gain(sched);
     plan_invalidate(sched, node);
 }
 

@@ -198,7 +198,7 @@ static double amount_ahead(const struct forecast *forecast, double own, sorted_a
             continue;
         const double share = of_queue * (double)other->account[r].guarantee /
                                  (double)MAX(leaf->account[r].guarantee, 1) +
-                             task * turn_is_behind(sched, other, (int)r, leaf, (int)r, 1);
+                             task * turn_comes_before(sched, other, (int)r, leaf, (int)r);
         ahead += MIN(waiting, share);
     }
     return ahead;
@@ -214,7 +214,9 @@ static void estimate(struct forecast *forecast, const struct range *range,
     double amount = amount_suspended(forecast);
     if (forecast->why->reason != WAIT_THROTTLE)
         amount += amount_waiting(forecast->queue_user, forecast->resource, place);
-    if (range && !is_stopped_by_limit(forecast->why) && !forecast->why->has_reservation)
+    const bool is_next = outlook->is_by_recent_use ? outlook->turn_job == forecast->job->id
+                                                   : forecast->why->has_reservation;
+    if (range && !is_stopped_by_limit(forecast->why) && !is_next)
         amount = amount_ahead(forecast, amount, place);
     outlook->n_ahead = (uint64_t)MIN(amount / (double)forecast->needed, (double)UINT32_MAX);
 

@@ -12,6 +12,10 @@
 /* The weight of the latest run in a user's typical one. */
 #define LATEST_RUN_WEIGHT 0.125
 
+enum {
+    ALL_FORGOTTEN = 64 /* half-lives */
+};
+
 static uint64_t hash_names(const char *queue, const char *user) {
     return hash_u64(hash_string(queue) + 3 * hash_string(user));
 }
@@ -45,11 +49,19 @@ void record_free(struct sched *sched, struct record *record) {
     free(record);
 }
 
-/* What is left at `now` of the weight that the record had when it was last brought up to date. */
+/* What is left at `now` of the weight that the record had when it was last brought up to date. This
+ * is exp2() to within a thousandth, without making every command load the math library. */
 static double weight_left(const struct sched *sched, const struct record *record, usec_t now) {
-    return now > record->moment
-               ? exp2((double)(record->moment - now) / (double)sched->policy->half_life)
-               : 1;
+    if (now <= record->moment)
+        return 1;
+    const double halvings = (double)(now - record->moment) / (double)sched->policy->half_life;
+    if (halvings >= ALL_FORGOTTEN)
+        return 0;
+    const unsigned whole = (unsigned)halvings;
+    const double x = (halvings - whole) * M_LN2;
+    const double growth =
+        1 + x * (1 + x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120)))));
+    return 1 / (growth * (double)(UINT64_C(1) << whole));
 }
 
 static double blend(const struct recent *recent, double left) {
@@ -114,6 +126,10 @@ double queue_recent(const struct sched *sched, const struct queue *queue, size_t
 double recent_amount(const struct sched *sched, double average, size_t resource) {
     const double offered = record_average(sched, sched->root.record, resource);
     return offered > 0 ? average / offered * (double)sched->capacity.amount[resource] : 0;
+}
+
+int64_t recent_rounded(const struct sched *sched, double average, size_t resource) {
+    return (int64_t)(2 * recent_amount(sched, average, resource) + 1) / 2;
 }
 
 static bool has_faded(const struct sched *sched, const struct record *record,

@@ -164,6 +164,18 @@ static bool plan_still_holds(const struct sched *sched, const struct sched_run *
     return run_is_being_paged_out(run) || queue_excess(run->queue, run->plan.excess, TALLY_DYING);
 }
 
+/* The deadline wins, and the kill that is needed now may cost less if it is another run's. Where
+ * there can be no kill, a new claim tries another run. */
+static void give_up_page_out(struct sched *sched, struct sched_run *run) {
+    if (run_keeps_work(run)) {
+        run->is_unpageable = run->is_paging;
+        sharing_withdraw(sched, run->plan.claim);
+    } else {
+        run->plan.claim->is_past_paging = true;
+    }
+    plan_make(sched, run->node);
+}
+
 static int on_victim_timer(struct sched *sched, struct sched_run *run,
                            struct sched_action *action) {
     if (!plan_still_holds(sched, run)) {
@@ -172,13 +184,8 @@ static int on_victim_timer(struct sched *sched, struct sched_run *run,
     }
     if (!run->plan.claim)
         return pardon(sched, run, action);
-    /* The deadline wins. The kill that is needed now may cost less if it is another run's. */
     if (run->plan.page_out && sched->now >= last_moment(run) && !sched->policy->observe_only) {
-        if (run_keeps_work(run))
-            run->is_unpageable = true;
-        else
-            run->plan.claim->is_past_paging = true;
-        plan_make(sched, run->node);
+        give_up_page_out(sched, run);
         return STEP_CHANGED;
     }
     return claim_node_move_to_surplus(sched, run->plan.claim) ? STEP_CHANGED
@@ -282,7 +289,7 @@ static int on_pressure_timer(struct sched *sched, struct sched_node *node,
     }
     timer_move(sched, &node->pressure_timer, USEC_NEVER);
     node->bars_borrowers = false;
-    sharing_note_gain(sched);
+    review_note_gain(sched);
     node_gain(sched, node);
     return STEP_CHANGED;
 }

@@ -1,8 +1,6 @@
 /* The state of queues, users, claims and nodes, as plain data. */
 #include "sched/internal.h"
 
-#include <math.h>
-
 /* A removed queue is shown until it has drained. */
 static const struct queue *queue_at(const struct sched *sched, size_t position) {
     bounds_refresh(sched);
@@ -40,7 +38,7 @@ bool sched_report_queue(const struct sched *sched, size_t position,
     demand_add(&ret->borrowed, demand_of(&guaranteed), -1);
     ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
     MASK_FOREACH (r, sched->resources_in_use)
-        ret->recent.amount[r] = llround(recent_amount(sched, queue_recent(sched, queue, r), r));
+        ret->recent.amount[r] = recent_rounded(sched, queue_recent(sched, queue, r), r);
     if (!sched->shares_vmem)
         ret->bounds.guarantee.amount[RESOURCE_VMEM] = ret->bounds.ceiling.amount[RESOURCE_VMEM] = 0;
     return true;
@@ -92,7 +90,7 @@ static void describe_user(const struct sched *sched, const struct queue_user *qu
         const int64_t whole = leaf->bounds.guarantee.amount[r] - MIN(unused, 0);
         ret->limit.amount[r] = mul_div(whole, share, SHARE_WHOLE);
         ret->recent.amount[r] =
-            llround(recent_amount(sched, record_average(sched, queue_user->record, r), r));
+            recent_rounded(sched, record_average(sched, queue_user->record, r), r);
     }
     for (int r = 0; r < RESOURCE_MAX; r++)
         ret->cap.amount[r] =

@@ -42,7 +42,7 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     list_remove(&reservation->link);
     reservation_widen(sched, node);
     if (queue_of(reservation)->is_coarse)
-        sharing_review_soon(sched, queue_of(reservation));
+        review_soon(sched, queue_of(reservation));
 }
 
 /* The largest part of the request that is missing. */

@@ -122,7 +122,7 @@ static int take_step(struct sched *sched, struct sched_action *action) {
     if (r == STEP_IDLE && has_hopeless_claims)
         r = claim_node_retry_urgent(sched);
     if (r == STEP_IDLE)
-        r = sharing_review(sched, action);
+        r = review_next(sched, action);
     return r == STEP_IDLE ? window_follow(sched, action) : r;
 }
 
@@ -156,12 +156,12 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
 static usec_t wakeup_without_turns(const struct sched *sched) {
     const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
     const usec_t retry = claim_node_wakeup(sched);
-    const usec_t review = sharing_wakeup(sched, REVIEW_SOON);
+    const usec_t review = review_wakeup(sched, REVIEW_SOON);
     return MIN(timer ? timer->moment : USEC_NEVER, MIN(retry, review));
 }
 
 usec_t sched_wakeup(const struct sched *sched) {
-    const usec_t turn = sharing_wakeup(sched, REVIEW_LATER);
+    const usec_t turn = review_wakeup(sched, REVIEW_LATER);
     const usec_t other = wakeup_without_turns(sched);
     return MIN(turn, other);
 }

@@ -176,7 +176,7 @@ static int settle(struct sched *sched, struct queue *leaf, struct sched_action *
     queue_uncap(leaf);
     record_touch(sched, leaf->record);
     turn_note_change(sched, leaf);
-    sharing_note_change(sched, leaf);
+    review_note_change(sched, leaf);
     sched->borrowers_may_fit = true;
     list_remove(&leaf->touched_link);
     return STEP_IDLE;

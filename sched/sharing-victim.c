@@ -88,9 +88,8 @@ static int64_t excess_staying(const struct queue *leaf, size_t resource) {
 static bool gives_beyond(const struct sched *sched, const struct sched_run *run,
                          const struct lack *lack, size_t r) {
     const int64_t excess = excess_staying(run->queue, r);
-    if (lack->claim->ground == GROUND_UNIT && r >= RESOURCE_FIRST_NAMED &&
-        excess >= run->shape->demand.amount[r])
-        return true;
+    if (lack->claim->ground == GROUND_UNIT)
+        return r >= RESOURCE_FIRST_NAMED && excess >= run->shape->demand.amount[r];
     return excess > 0 &&
            turn_is_behind(sched, lack->claimant, (int)r, run->queue, (int)r, FAR_BEHIND) &&
            may_be_interrupted(sched, run, lack);

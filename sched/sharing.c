@@ -1,25 +1,14 @@
-/* Reviews a changed leaf, and opens the claims that no guarantee backs: for a user's part, for a
- * whole unit, and for a turn.
+/* Opens the claims that no guarantee backs: for a user's part, for a whole unit, and for a turn.
  *
- * This comes after all that can start has started. A claim opens only where a trial has found
- * victims for it, so it never holds resources in vain. */
+ * A claim opens only where a trial has found victims for it, so it never holds resources in vain.
+ */
 #include "sched/internal.h"
 
-/* One changed leaf is reviewed in this time, however many tasks come and go. Deadlines count from
- * the change itself. */
-#define REVIEW_PAUSE (100 * USEC_PER_MSEC)
-/* Someone may have fallen far behind, or a least turn may have ended. */
-#define TURN_PAUSE (60 * USEC_PER_SEC)
-/* A change in one leaf may help someone who is short in another. */
-#define CHANGE_PAUSE USEC_PER_SEC
 /* After a claim has lost its plan, so that it is not opened and withdrawn over and over. */
 #define RETRY_PAUSE (5 * USEC_PER_SEC)
 
 enum {
-    /* Users of a large queue always differ by a task or two, which ends put right at no cost. */
-    PART_TOLERANCE = 16,
-    /* These bound the cost of a review. What they leave out is found by a later one. */
-    TASKS_TRIED = 8,
+    /* These bound the cost of a search. What they leave out is found by a later one. */
     RUNS_CONSIDERED = 64,
     NODES_CONSIDERED = 64,
     PLANS_TRIED = 8,
@@ -37,46 +26,6 @@ struct trial {
     int n_runs_left;
     int n_plans_left;
 };
-
-static void set_state(struct sched *sched, struct queue *leaf, enum review_state state) {
-    list_remove(&leaf->review_link);
-    if (state == REVIEW_LATER && list_is_empty(&sched->reviews[state]))
-        sched->review_later_at = usec_add(sched->now, TURN_PAUSE);
-    if (state != REVIEW_NONE)
-        list_append(&sched->reviews[state], &leaf->review_link);
-    if (leaf->review_state < REVIEW_SOON)
-        leaf->unreviewed_since = sched->now;
-    leaf->review_state = state;
-}
-
-void sharing_review_now(struct sched *sched, struct queue *leaf) {
-    if (leaf->review_state != REVIEW_NOW)
-        set_state(sched, leaf, REVIEW_NOW);
-}
-
-void sharing_review_soon(struct sched *sched, struct queue *leaf) {
-    if (leaf->review_state < REVIEW_SOON)
-        set_state(sched, leaf, REVIEW_SOON);
-}
-
-void sharing_note_gain(struct sched *sched) {
-    sched->review_later_at = MIN(sched->review_later_at, sched->now + CHANGE_PAUSE);
-}
-
-void sharing_note_change(struct sched *sched, struct queue *leaf) {
-    sharing_note_gain(sched);
-    if (leaf->n_sharing_claims > 0)
-        sharing_review_now(sched, leaf);
-    else if (!list_is_empty(&leaf->suspended) || !list_is_empty(&leaf->turn_link) ||
-             (leaf->n_users > 1 && leaf->waiting_users.count > 0))
-        sharing_review_soon(sched, leaf);
-}
-
-usec_t sharing_wakeup(const struct sched *sched, enum review_state state) {
-    if (list_is_empty(&sched->reviews[state]))
-        return USEC_NEVER;
-    return state == REVIEW_SOON ? sched->review_soon_at : sched->review_later_at;
-}
 
 bool sharing_may_use(const struct sched_node *node) {
     if (node->has_hopeless_claims)
@@ -254,189 +203,61 @@ static int open_on(const struct trial *trial, struct sched_node *node,
         claim_move(sched, claim, node);
     if (has_claims_at_back(node))
         claim_move_sharing_back(sched, node);
+    claim->contested = trial->above & claim->demand.mask;
     claim->was_covered = guarantee_covers(sched, claim);
     plan_make(sched, node);
     return tried->run ? STEP_CHANGED : claim_announce_open(claim, action);
 }
 
-static enum claim_ground ground_among_queues(const struct queue *leaf, struct demand demand) {
-    const size_t r = (size_t)turn_straddled(leaf, demand);
-    const bool holds_none = queue_entitlement(leaf, r) == leaf->account[r].guarantee;
-    return r >= RESOURCE_FIRST_NAMED && holds_none && demand.amount[r] <= MILLI ? GROUND_UNIT
-                                                                                : GROUND_QUEUE_TURN;
+int sharing_claim_among_users(struct sched *sched, struct lane *lane, struct sched_run *run,
+                              enum claim_ground ground, resource_mask_t above,
+                              struct sched_action *action) {
+    struct trial trial = trial_of(sched, lane, run, ground);
+    trial.above = above;
+    return open_on(&trial, find_node(&trial), action);
 }
 
-int sharing_claim_turn(struct sched *sched, struct lane *lane, struct sched_node *node,
-                       struct sched_action *action) {
-    const struct queue *leaf = lane->queue_user->queue;
-    struct trial trial =
-        trial_of(sched, lane, NULL, ground_among_queues(leaf, lane->shape->demand));
-    if (sched->now < leaf->sharing_after)
-        return STEP_IDLE;
-    return open_on(&trial, try_node(&trial, node) ? node : NULL, action);
+bool sharing_is_unit(const struct queue *leaf, struct demand demand) {
+    const int r = turn_straddled(leaf, demand);
+    return r >= RESOURCE_FIRST_NAMED && demand.amount[r] <= MILLI &&
+           queue_entitlement(leaf, (size_t)r) == leaf->account[r].guarantee;
 }
 
-/* What one review of a leaf has found so far. */
-struct review {
-    struct sched *sched;
-    struct queue *leaf;
-    resource_mask_t above; /* the resources in which a user is above their part */
-    bool is_short;         /* someone is left who may have a claim later */
-    struct sched_action *action;
-};
-
-/* GROUND_GUARANTEE if the user has no right to this from their teammates. As in the order of tasks,
- * a user who has their part of any resource has their part. Only the memory of frozen tasks does
- * not count against thawing them. */
-static enum claim_ground ground_among_users(const struct review *review,
-                                            const struct queue_user *queue_user,
-                                            struct demand demand) {
-    const bool has_begun = queue_user->n_sharing_claims > 0 ||
-                           queue_user->inherited_deadline.round == review->sched->round;
-    bool is_short = false;
-    bool fits = true;
-    MASK_FOREACH (r, demand.mask | (review->sched->resources_in_use & ~BASIC_RESOURCES)) {
-        const int64_t part = MIN(part_amount(queue_user, r), review->leaf->divided.amount[r]);
-        const int64_t held = queue_user_holding(queue_user, r);
-        if (!(demand.mask & RESOURCE_BIT(r))) {
-            if (held > 0 && held >= part && r != RESOURCE_VMEM)
-                return GROUND_GUARANTEE;
+/* A unit that can be spared ends nobody's turn, so it is tried first. */
+static struct sched_node *try_among_queues(struct trial *trial, struct sched_node *only) {
+    const struct claim *claim = &trial->claim;
+    for (enum claim_ground ground = GROUND_UNIT; ground <= GROUND_QUEUE_TURN; ground++) {
+        if (ground == GROUND_UNIT && !sharing_is_unit(claim->queue_user->queue, claim->demand))
             continue;
-        }
-        if (held >= part)
-            return GROUND_GUARANTEE;
-        fits &= demand.amount[r] <= part - held;
-        is_short |=
-            (review->above & RESOURCE_BIT(r)) && (has_begun || held < part - part / PART_TOLERANCE);
+        *trial = trial_of(trial->sched, trial->lane, claim->run, ground);
+        struct sched_node *node = only ? (try_node(trial, only) ? only : NULL) : find_node(trial);
+        if (node)
+            return node;
     }
-    if (!is_short)
-        return GROUND_GUARANTEE;
-    return fits ? GROUND_PART : GROUND_USER_TURN;
+    return NULL;
 }
 
-static bool lane_may_claim(const struct sched *sched, const struct lane *lane) {
-    struct verdict verdict;
-    lane_check_limits(sched, lane, &verdict);
-    return lane_may_borrow(lane) && (verdict.wait == WAIT_TURN || verdict.wait == WAIT_CEILING ||
-                                     verdict.wait == WAIT_RESERVATION);
-}
-
-static bool run_may_claim(const struct sched_run *run) {
-    return node_takes_work(run->node) && thaw_is_wanted(run) && !run->plan.yield;
-}
-
-/* `lane` or `run` is NULL. */
-static int try_among_users(struct review *review, struct lane *lane, struct sched_run *run,
-                           int n_tried[GROUND_COUNT]) {
-    const enum claim_ground ground =
-        lane ? ground_among_users(review, lane->queue_user, lane->shape->demand)
-             : ground_among_users(review, run->queue_user, run_missing(run));
-    if (ground == GROUND_GUARANTEE || n_tried[ground] == TASKS_TRIED ||
-        !(lane ? lane_may_claim(review->sched, lane) : run_may_claim(run)))
+int sharing_claim_turn_on(struct sched *sched, struct lane *lane, struct sched_node *node,
+                          struct sched_action *action) {
+    if (sched->now < lane->queue_user->queue->sharing_after)
         return STEP_IDLE;
-    struct trial trial = trial_of(review->sched, lane, run, ground);
-    trial.above = review->above;
-    review->is_short = true;
-    n_tried[ground]++;
-    return open_on(&trial, find_node(&trial), review->action);
+    struct trial trial = trial_of(sched, lane, NULL, GROUND_QUEUE_TURN);
+    return open_on(&trial, try_among_queues(&trial, node), action);
 }
 
-static int review_user(struct review *review, const struct queue_user *queue_user) {
-    int n_runs_tried[GROUND_COUNT] = {0};
-    int n_lanes_tried[GROUND_COUNT] = {0};
-    if (queue_user->n_suspended > 0)
-        LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link) {
-            const int r = run->queue_user == queue_user
-                              ? try_among_users(review, NULL, run, n_runs_tried)
-                              : STEP_IDLE;
-            if (r != STEP_IDLE)
-                return r;
-        }
-    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
-        const int r = try_among_users(review, lane, NULL, n_lanes_tried);
-        if (r != STEP_IDLE)
-            return r;
-    }
-    return STEP_IDLE;
-}
-
-static resource_mask_t above_parts(const struct sched *sched, const struct queue *leaf) {
-    resource_mask_t above = 0;
-    LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
-        MASK_FOREACH (r, queue_user->count[COUNT_RUNNING] > 0 ? sched->resources_in_use : 0)
-            if (queue_user_holding(queue_user, r) - queue_user->claimed.amount[r] >
-                part_amount(queue_user, r))
-                above |= RESOURCE_BIT(r);
-    return above;
-}
-
-/* The user who has least goes first, so that a few victims are shared out evenly. */
-static int review_users(struct review *review) {
-    const uint64_t stamp = ++review->sched->serial;
-    for (review->above = above_parts(review->sched, review->leaf); review->above;) {
-        struct queue_user *least = NULL;
-        LIST_FOREACH (struct queue_user, queue_user, &review->leaf->all_users, queue_link)
-            if (queue_user->stamp != stamp &&
-                (queue_user->lanes.count > 0 || queue_user->n_suspended > 0) &&
-                (!least ||
-                 weighted_share(review->sched, queue_user) < weighted_share(review->sched, least)))
-                least = queue_user;
-        if (!least)
-            break;
-        least->stamp = stamp;
-        const int r = review_user(review, least);
-        if (r != STEP_IDLE)
-            return r;
-    }
-    return STEP_IDLE;
-}
-
-static int try_among_queues(struct review *review, struct lane *lane, struct sched_run *run) {
-    struct trial trial =
-        trial_of(review->sched, lane, run,
-                 ground_among_queues(review->leaf, lane ? lane->shape->demand : run_missing(run)));
-    review->is_short = true;
-    struct sched_node *node = find_node(&trial);
-    const int r = node
-                      ? turn_offer(review->sched, node, review->leaf,
-                                   turn_straddled(review->leaf, trial.claim.demand), review->action)
-                      : STEP_IDLE;
-    return r == STEP_IDLE ? open_on(&trial, node, review->action) : r;
-}
-
-static int review_queue(struct review *review) {
-    LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link)
-        if (turn_straddled(review->leaf, run_missing(run)) != SCHED_NO_RESOURCE &&
-            run_may_claim(run) && thaw_is_allowed(run)) {
-            const int r = try_among_queues(review, NULL, run);
-            if (r != STEP_IDLE)
-                return r;
-            break;
-        }
-    if (list_is_empty(&review->leaf->turn_link))
+int sharing_claim_among_queues(struct sched *sched, struct lane *lane, struct sched_run *run,
+                               struct sched_action *action) {
+    struct trial trial = trial_of(sched, lane, run, GROUND_QUEUE_TURN);
+    const struct queue *leaf = trial.claim.queue_user->queue;
+    struct sched_node *node = try_among_queues(&trial, NULL);
+    if (!node)
         return STEP_IDLE;
-    struct lane *next = turn_lane(review->sched, review->leaf);
-    int r = next ? try_among_queues(review, next, NULL) : STEP_IDLE;
-    if (r != STEP_IDLE)
-        return r;
-    /* The next task may be too large for what can be had. */
-    int n_left = next ? TASKS_TRIED : 0;
-    SORTED_ARRAY_FOREACH_ALL (struct queue_user, queue_user, &review->leaf->waiting_users)
-        SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
-            if (n_left == 0)
-                return STEP_IDLE;
-            if (lane == next || !turn_accepts(review->sched, lane, NULL) ||
-                ground_among_queues(review->leaf, lane->shape->demand) != GROUND_UNIT)
-                continue;
-            n_left--;
-            if ((r = try_among_queues(review, lane, NULL)) != STEP_IDLE)
-                return r;
-        }
-    return STEP_IDLE;
+    const int r = turn_offer(sched, node, leaf, turn_straddled(leaf, trial.claim.demand), action);
+    return r == STEP_IDLE ? open_on(&trial, node, action) : r;
 }
 
 static bool is_past_part(const struct claim *claim) {
-    MASK_FOREACH (r, claim->demand.mask)
+    MASK_FOREACH (r, claim->contested)
         if (queue_user_holding(claim->queue_user, r) -
                 (claim->ground == GROUND_PART ? 0 : claim->demand.amount[r] - 1) >
             part_amount(claim->queue_user, r))
@@ -445,7 +266,7 @@ static bool is_past_part(const struct claim *claim) {
 }
 
 /* A task that the guarantee has room for by now gets the better claim, with the same deadline. */
-static bool withdraw_one(struct sched *sched, struct queue *leaf) {
+bool sharing_withdraw_outdated(struct sched *sched, struct queue *leaf) {
     for (struct tree_link *link = leaf->claims.last; link; link = tree_previous(link)) {
         struct claim *claim = CONTAINER_OF(link, struct claim, queue_link);
         if (!claim_is_sharing(claim) || claim->is_settled)
@@ -460,40 +281,4 @@ static bool withdraw_one(struct sched *sched, struct queue *leaf) {
         }
     }
     return false;
-}
-
-static int review_leaf(struct sched *sched, struct queue *leaf, struct sched_action *action) {
-    struct review review = {.sched = sched, .leaf = leaf, .action = action};
-    part_divide(sched, leaf);
-    if ((leaf->n_sharing_claims > 0 && withdraw_one(sched, leaf)) ||
-        long_wait_review(sched, leaf, &review.is_short))
-        return STEP_CHANGED;
-    if (sched->now < leaf->sharing_after) {
-        set_state(sched, leaf, REVIEW_SOON);
-        leaf->unreviewed_since = sched->now;
-        return STEP_IDLE;
-    }
-    int r = review_users(&review);
-    if (r == STEP_IDLE)
-        r = review_queue(&review);
-    if (r == STEP_IDLE)
-        set_state(sched, leaf, review.is_short ? REVIEW_LATER : REVIEW_NONE);
-    return r;
-}
-
-int sharing_review(struct sched *sched, struct sched_action *action) {
-    if (sharing_wakeup(sched, REVIEW_LATER) <= sched->now)
-        LIST_FOREACH (struct queue, leaf, &sched->reviews[REVIEW_LATER], review_link)
-            sharing_review_soon(sched, leaf);
-    if (sharing_wakeup(sched, REVIEW_SOON) <= sched->now) {
-        sched->review_soon_at = usec_add(sched->now, REVIEW_PAUSE);
-        sharing_review_now(sched,
-                           LIST_FIRST(&sched->reviews[REVIEW_SOON], struct queue, review_link));
-    }
-    const struct list *due = &sched->reviews[REVIEW_NOW];
-    if (list_is_empty(due))
-        return STEP_IDLE;
-    const int r = review_leaf(sched, LIST_FIRST(due, struct queue, review_link), action);
-    /* A trial may have changed a node's plan. */
-    return r == STEP_IDLE ? STEP_CHANGED : r;
 }

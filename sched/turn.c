@@ -89,18 +89,15 @@ struct lane *turn_lane(struct sched *sched, const struct queue *leaf) {
 }
 
 /* Between equals, the larger guarantee goes first. */
-static bool goes_before(const struct sched *sched, const struct contender *a,
-                        const struct contender *b) {
-    const struct queue *own = a->lane->queue_user->queue;
-    const struct queue *other = b->lane->queue_user->queue;
-    if (turn_is_behind(sched, own, a->resource, other, b->resource, 1))
+bool turn_comes_before(const struct sched *sched, const struct queue *leaf, int resource,
+                       const struct queue *other, int other_resource) {
+    if (turn_is_behind(sched, leaf, resource, other, other_resource, 1))
         return true;
-    if (turn_is_behind(sched, other, b->resource, own, a->resource, 1))
+    if (turn_is_behind(sched, other, other_resource, leaf, resource, 1))
         return false;
-    const int64_t own_guarantee = own->account[a->resource].guarantee;
-    const int64_t other_guarantee = other->account[a->resource].guarantee;
-    return own_guarantee != other_guarantee ? own_guarantee > other_guarantee
-                                            : own->position < other->position;
+    const int64_t own = leaf->account[resource].guarantee;
+    const int64_t theirs = other->account[resource].guarantee;
+    return own != theirs ? own > theirs : leaf->position < other->position;
 }
 
 /* Returns how many there are, the one whose turn it is first. */
@@ -112,7 +109,9 @@ static size_t gather(struct sched *sched, struct contender ret[CONTENDERS_MAX]) 
             continue;
         const struct contender contender = {lane, turn_straddled(leaf, lane->shape->demand)};
         size_t i = count++;
-        for (; i > 0 && goes_before(sched, &contender, &ret[i - 1]); i--)
+        for (; i > 0 && turn_comes_before(sched, leaf, contender.resource,
+                                          ret[i - 1].lane->queue_user->queue, ret[i - 1].resource);
+             i--)
             ret[i] = ret[i - 1];
         ret[i] = contender;
         if (count == CONTENDERS_MAX)
@@ -179,7 +178,7 @@ int turn_offer(struct sched *sched, struct sched_node *node, const struct queue 
         if (contenders[i].resource == resource &&
             turn_is_behind(sched, contenders[i].lane->queue_user->queue, resource, leaf, resource,
                            1))
-            r = sharing_claim_turn(sched, contenders[i].lane, node, action);
+            r = sharing_claim_turn_on(sched, contenders[i].lane, node, action);
     return r;
 }
 

@@ -401,7 +401,8 @@ struct claim {
     struct list age_link;
     usec_t outside_ends; /* when outside use is ended for it; 0 until a plan has needed that */
     usec_t unblocked;    /* when outside use last stopped blocking it, or 0 */
-    size_t n_victims;    /* yet to be killed */
+    resource_mask_t contested; /* of a claim among users: what teammates had too much of */
+    size_t n_victims;          /* yet to be killed */
     bool is_promised;
     bool is_hopeless;       /* no set of victims would help */
     bool is_blocked;        /* hopeless because of outside use, so it holds nothing on its node */

@@ -157,8 +157,18 @@ static void play_moment(struct player *player, size_t *next_step) {
     }
 }
 
+/* Tasks with no end could take turns for ever. */
+static bool only_turns_are_left(const struct player *player, size_t next_step) {
+    const struct played_run *run = next_to_end(player);
+    return player->options.until == USEC_NEVER && next_step == player->workload->n_steps &&
+           (!run || run->ends == USEC_NEVER) && play_page_outs_next(player) == USEC_NEVER &&
+           sched_only_takes_turns(player->sched);
+}
+
 static usec_t next_moment(const struct player *player, size_t next_step) {
-    const usec_t wakeup = MIN(sched_wakeup(player->sched), play_uses_next_reclaim(player));
+    const usec_t own =
+        only_turns_are_left(player, next_step) ? USEC_NEVER : sched_wakeup(player->sched);
+    const usec_t wakeup = MIN(own, play_uses_next_reclaim(player));
     usec_t next = MAX(MIN(wakeup, play_page_outs_next(player)), player->now + 1);
     const struct played_run *run = next_to_end(player);
     if (run)

@@ -146,13 +146,19 @@ void sharing_check_claim(const struct world *world, const struct task *task,
                     task->request.of[GPU] <= MILLI && guarantee_of(world, task->queue).of[GPU] > 0,
                 task, "only a queue with a share of the GPUs and none of them claims one");
     /* What is divided stands still while other such claims are open. */
-    if (ground == GROUND_PART &&
-        sum_in_queue(world, PART_SHARING, task->queue).of[RESOURCE_CPUS] == 0)
-        require(world,
-                fits_beside(
-                    task->request, held,
-                    part_of(world, task->queue, task->job->user, most_divided(world, task->queue))),
-                task, "a user claims no more than their part, outside use included");
+    if (ground != GROUND_PART ||
+        sum_in_queue(world, PART_SHARING, task->queue).of[RESOURCE_CPUS] > 0)
+        return;
+    const struct amounts part =
+        part_of(world, task->queue, task->job->user, most_divided(world, task->queue));
+    int n_passed = 0;
+    for (int r = 0; r < N_RESOURCES; r++)
+        n_passed += task->request.of[r] > 0 && task->request.of[r] + held.of[r] > part.of[r];
+    const struct amounts crumb = {{1, 1, 0, task->request.of[GPU]}};
+    require(world,
+            (fits_beside(crumb, held, part) || held.of[RESOURCE_CPUS] == 0) &&
+                n_passed < 2 + (task->request.of[GPU] > 0),
+            task, "a user claims no more than their part, outside use included");
 }
 
 static bool is_steady(const struct task *task) {

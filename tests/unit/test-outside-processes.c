@@ -26,7 +26,7 @@ static void expect_chosen(int64_t excess_mebibytes, const char *on_gpu, const ch
         items[i].is_on_wanted_gpu = strcmp(items[i].stat.name, on_gpu) == 0;
     struct holder_processes processes = {items, ARRAY_SIZE(items)};
     holder_processes_choose(&processes, excess_mebibytes * MIB);
-    char names[128] = "";
+    char names[ARRAY_SIZE(items) * sizeof(items[0]) + 1] = "";
     for (size_t i = 0; i < processes.count; i++)
         (void)snprintf(names + strlen(names), sizeof(names) - strlen(names), "%s%s", i ? " " : "",
                        items[i].stat.name);

@@ -87,7 +87,7 @@ static void a_newcomer_gets_the_next_free_slots(void **state) {
     struct staged_job *old = RUN(stage, .user = "ann", .tasks = 20);
     const struct staged_job *new = RUN(stage, .user = "bob", .tasks = 20);
     for (int i = 1; i <= 4; i++) {
-        stage_pass(stage, SECONDS(1000));
+        stage_pass(stage, SECONDS(10));
         stage_finish(stage, old);
         assert_int_equal(new->n_running, MIN(i, 2));
     }

@@ -95,7 +95,8 @@ static void a_subtree_within_its_guarantee_gives_last(void **state) {
 }
 
 static void victims_go_by_priority_then_user_then_work_lost(void **state) {
-    struct stage *stage = stage_open(state, 5, 0, TIMES "[queue a]\ncapacity = 100%\n[queue b]\n");
+    struct stage *stage = stage_open(
+        state, 5, 0, TIMES "[queue a]\ncapacity = 100%\n[queue b]\nmin-user-share = 100%\n");
     const struct staged_job *low = RUN(stage, .queue = "b", .user = "cat", .priority = -1);
     const struct staged_job *old = RUN(stage, .queue = "b", .user = "ann", .tasks = 2);
     stage_pass(stage, SECONDS(1));
