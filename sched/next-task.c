@@ -39,31 +39,42 @@ static bool holds_less(const struct sched *sched, const struct lane *lane,
     return own != theirs ? own < theirs : is_earlier(lane, other);
 }
 
+static struct lane *first_asking(struct sched *sched, const struct queue_user *queue_user,
+                                 uint64_t marks, int resource, lane_filter_t *accepts,
+                                 void *userdata) {
+    SORTED_ARRAY_FOREACH (struct lane, lane, &queue_user->lanes, marks)
+        if ((lane->shape->demand.mask & RESOURCE_BIT(resource)) && accepts(sched, lane, userdata))
+            return lane;
+    return NULL;
+}
+
 /* Of teammates' tasks of no lower priority, the one that goes before a task that straddles its
  * user's part: the first that fits its own user's part, if those count, or else that of the user
  * who has had least lately. */
 static struct lane *more_due(struct sched *sched, const struct lane *own, uint64_t marks,
                              bool fitting_count, lane_filter_t *accepts, void *userdata) {
+    const struct queue *leaf = own->queue_user->queue;
     const int resource = part_straddled(own->queue_user, own->shape->demand);
     if (resource == SCHED_NO_RESOURCE)
         return NULL;
     struct lane *best = NULL;
     double least = part_standing(sched, own->queue_user, (size_t)resource);
-    SORTED_ARRAY_FOREACH (struct queue_user, queue_user, &own->queue_user->queue->waiting_users,
-                          marks) {
-        struct lane *lane = queue_user == own->queue_user
-                                ? NULL
-                                : first_accepted(sched, queue_user, marks, accepts, userdata);
-        if (!lane || lane_head(lane)->rank < lane_head(own)->rank ||
-            !(lane->shape->demand.mask & RESOURCE_BIT(resource)) || !is_below_limit(sched, lane))
+    if (resource >= RESOURCE_FIRST_NAMED)
+        marks &= ~sched->plain_marks;
+    SORTED_ARRAY_FOREACH (struct queue_user, queue_user, &leaf->waiting_users, marks) {
+        if (queue_user == own->queue_user)
             continue;
-        if (part_holds(queue_user, lane->shape->demand)) {
-            if (fitting_count)
-                return lane;
-            continue;
-        }
         const double standing = part_standing(sched, queue_user, (size_t)resource);
-        if (standing < least) {
+        struct lane *lane =
+            fitting_count || standing < least
+                ? first_asking(sched, queue_user, marks, resource, accepts, userdata)
+                : NULL;
+        if (!lane || lane_head(lane)->rank < lane_head(own)->rank || !is_below_limit(sched, lane))
+            continue;
+        const bool fits = part_holds(queue_user, lane->shape->demand);
+        if (fits && fitting_count)
+            return lane;
+        if (!fits && standing < least) {
             best = lane;
             least = standing;
         }
@@ -72,7 +83,7 @@ static struct lane *more_due(struct sched *sched, const struct lane *own, uint64
 }
 
 bool next_task_passes_from(struct sched *sched, const struct lane *lane, lane_filter_t *accepts) {
-    return is_below_limit(sched, lane) && more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL);
+    return more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL) && is_below_limit(sched, lane);
 }
 
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,

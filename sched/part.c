@@ -5,34 +5,45 @@
 #define ROUNDING (1 + 1e-9)
 
 /* The part of the guarantee, or of the queue's use with `more` started if that is larger. */
-static double part_with(const struct queue_user *queue_user, size_t resource, int64_t more) {
-    const int64_t guarantee = queue_user->queue->account[resource].guarantee;
-    const int64_t use = guarantee - queue_unused_guarantee(queue_user->queue, resource);
-    return queue_user_limit(queue_user) * (double)MAX(guarantee, use + more) * ROUNDING;
+static double part_with(const struct queue *leaf, double limit, size_t resource, int64_t more) {
+    const int64_t guarantee = leaf->account[resource].guarantee;
+    const int64_t use = guarantee - queue_unused_guarantee(leaf, resource);
+    return limit * (double)MAX(guarantee, use + more) * ROUNDING;
+}
+
+/* A quick test that goes by equal parts of the guarantee. */
+static bool may_be_coarse(const struct queue *leaf, struct demand demand) {
+    MASK_FOREACH (r, demand.mask)
+        if ((__int128)demand.amount[r] * FINE_GRAIN * (leaf->n_users + 1) >
+            leaf->account[r].guarantee)
+            return true;
+    return false;
 }
 
 void part_note_grain(const struct sched *sched, struct queue *leaf) {
     if (leaf->waiting_users.count == 0)
         leaf->largest = NO_RESOURCES;
-    leaf->is_coarse = false;
-    MASK_FOREACH (r, sched->resources_in_use)
-        leaf->is_coarse |= leaf->largest.amount[r] >
-                           leaf->account[r].guarantee / FINE_GRAIN / (int64_t)(leaf->n_users + 1);
+    leaf->is_coarse =
+        may_be_coarse(leaf, (struct demand){leaf->largest.amount, sched->resources_in_use});
 }
 
 bool part_holds(const struct queue_user *queue_user, struct demand demand) {
+    const double limit = queue_user_limit(queue_user);
     MASK_FOREACH (r, demand.mask)
         if ((double)(queue_user_holding(queue_user, r) + demand.amount[r]) >
-            part_with(queue_user, r, demand.amount[r]))
+            part_with(queue_user->queue, limit, r, demand.amount[r]))
             return false;
     return true;
 }
 
 /* The last such resource is taken, since a GPU is scarcer than the CPUs that go with it. */
 int part_straddled(const struct queue_user *queue_user, struct demand demand) {
+    if (!may_be_coarse(queue_user->queue, demand))
+        return SCHED_NO_RESOURCE;
+    const double limit = queue_user_limit(queue_user);
     int straddled = SCHED_NO_RESOURCE;
     MASK_FOREACH (r, demand.mask) {
-        const double part = part_with(queue_user, r, demand.amount[r]);
+        const double part = part_with(queue_user->queue, limit, r, demand.amount[r]);
         const double held = (double)queue_user_holding(queue_user, r);
         const double asked = (double)demand.amount[r];
         if (held < part && held + asked > part && asked * FINE_GRAIN > part)

@@ -9,7 +9,7 @@
 
 enum {
     /* These bound the cost of a search. What they leave out is found by a later one. */
-    RUNS_CONSIDERED = 64,
+    RUNS_CONSIDERED = 32,
     NODES_CONSIDERED = 64,
     PLANS_TRIED = 8,
     CLAIMS_PER_NODE = 256,
@@ -46,16 +46,21 @@ static resource_mask_t lacking_on(const struct claim *claim, const struct sched_
            (capping ? queue_lacks(capping, queue_headroom, claim->demand) : 0);
 }
 
-/* Saves a plan where no run could give what the task lacks. */
-static bool has_givers(const struct trial *trial, const struct sched_node *node,
+static bool could_give(const struct trial *trial, const struct sched_run *run,
                        resource_mask_t lacking) {
     const struct lack lack = {.resources = lacking,
                               .all = lacking,
                               .claimant = trial->claim.queue_user->queue,
                               .claim = &trial->claim,
-                              .swap_bytes = node->swap_bytes};
+                              .swap_bytes = run->node->swap_bytes};
+    return run->plan.yield || sharing_may_take(trial->sched, run, &lack);
+}
+
+/* Saves a plan where no run could give what the task lacks. */
+static bool has_givers(const struct trial *trial, const struct sched_node *node,
+                       resource_mask_t lacking) {
     RUNS_FOREACH (run, node)
-        if (run->plan.yield || sharing_may_take(trial->sched, run, &lack))
+        if (could_give(trial, run, lacking))
             return true;
     return false;
 }
@@ -101,10 +106,13 @@ static bool try_node(struct trial *trial, struct sched_node *node) {
     return plan_try(trial->sched, node, &trial->claim);
 }
 
-/* Only a run that holds what its user has too much of leads to a node worth trying. */
+/* Only a run that could give what its user has too much of leads to a node worth trying. */
 static bool try_run(struct trial *trial, const struct sched_run *run) {
-    return (run_booking(run).mask & trial->above & trial->claim.demand.mask) &&
-           trial->n_runs_left-- > 0 && trial->n_plans_left > 0 && try_node(trial, run->node);
+    const resource_mask_t contested = trial->above & trial->claim.demand.mask;
+    return trial->n_plans_left > 0 && (run_booking(run).mask & contested) &&
+           trial->n_runs_left-- > 0 &&
+           could_give(trial, run, RESOURCE_BIT(first_resource(contested))) &&
+           try_node(trial, run->node);
 }
 
 static struct sched_node *try_runs_of(struct trial *trial, const struct queue_user *teammate) {
