@@ -66,17 +66,21 @@ void part_divide(const struct sched *sched, struct queue *leaf) {
         if (of_others > 0)
             LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
                 of_others -= queue_user_is_active(queue_user) ? queue_user->outside.amount[r] : 0;
-        leaf->divided.amount[r] = MAX(account->guarantee, use) - MAX(of_others, 0);
+        leaf->divided.amount[r] = MAX(MAX(account->guarantee, use) - MAX(of_others, 0), 0);
     }
     if (!sched->shares_vmem)
         leaf->divided.amount[RESOURCE_VMEM] = PLENTY;
 }
 
 int64_t part_amount(const struct queue_user *queue_user, size_t resource) {
-    const double limit = queue_user_limit(queue_user);
-    if (limit >= 1)
+    const struct queue *leaf = queue_user->queue;
+    if (queue_user_limit(queue_user) >= 1)
         return PLENTY;
-    return (int64_t)(limit * (double)queue_user->queue->divided.amount[resource] * ROUNDING);
+    const int64_t divided = leaf->divided.amount[resource];
+    const int64_t equal = mul_div(divided, queue_user->weight_milli, leaf->active_weight_milli);
+    const int64_t least = mul_div(mul_div(divided, leaf->settings.min_user_share, SHARE_WHOLE),
+                                  queue_user->weight_milli, MILLI);
+    return MAX(equal, least);
 }
 
 double part_standing(const struct sched *sched, const struct queue_user *queue_user,

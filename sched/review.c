@@ -93,6 +93,8 @@ static enum claim_ground ground_among_users(const struct review *review,
     MASK_FOREACH (r, demand.mask & (review->above | ~BASIC_RESOURCES)) {
         const int64_t part = MIN(part_amount(queue_user, r), review->leaf->divided.amount[r]);
         const int64_t held = queue_user_holding(queue_user, r);
+        if (part == 0)
+            return GROUND_GUARANTEE;
         fits &= demand.amount[r] <= part - held;
         is_short |=
             (review->above & RESOURCE_BIT(r)) && (has_begun || held < part - part / PART_TOLERANCE);

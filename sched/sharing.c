@@ -277,7 +277,7 @@ static bool is_past_part(const struct claim *claim) {
 bool sharing_withdraw_outdated(struct sched *sched, struct queue *leaf) {
     for (struct tree_link *link = leaf->claims.last; link; link = tree_previous(link)) {
         struct claim *claim = CONTAINER_OF(link, struct claim, queue_link);
-        if (!claim_is_sharing(claim) || claim->is_settled)
+        if (!claim_is_sharing(claim) || claim->is_settled || claim->opened == sched->now)
             continue;
         const bool is_covered = !claim->was_covered && guarantee_covers(sched, claim);
         if (is_covered)

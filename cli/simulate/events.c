@@ -16,6 +16,8 @@ void event_add_claimant(json_t *event, const struct sched_claimant *claimant) {
         return;
     event_add_text(event, "for_queue", claimant->queue);
     event_add_seconds(event, "due", claimant->due);
+    if (claimant->ground != GROUND_GUARANTEE)
+        event_add_text(event, "ground", claim_ground_names[claimant->ground]);
 }
 
 static json_t *event_new(const struct player *player, const char *name,

@@ -278,3 +278,32 @@ def test_a_malformed_workload_is_reported_with_its_place(offline, workload, comp
     result = run(offline, "", workload, check=False)
     assert (result.returncode, result.stdout) == (1, "")
     assert complaint in result.stderr
+
+
+def test_a_second_user_gets_half_and_no_work_is_lost(offline):
+    workload = lines({**NODE, "cpus": 12},
+                     submit(0, "first", user="ann", tasks=40, runtime="1d"),
+                     submit(3600, "second", user="bob", tasks=40, runtime="1d"))
+    happened = events(offline, "", workload, "--until", "7200")
+    assert moments(happened, "start", "second") == pytest.approx([3899.1] * 6)
+    assert [each["ground"] for each in happened if each["event"] == "suspend"] == ["part"] * 6
+    total = summary(offline, "", workload)["total"]
+    assert (total["finished"], total["evictions"], total["suspensions"]) == (2, 0, 6)
+
+
+def test_a_month_of_one_gpu_follows_the_guarantees(offline):
+    shares = {"a": 50, "b": 30, "c": 20}
+    config = "".join(f"[queue {name}]\ncapacity = {share}%\n" for name, share in shares.items())
+    month = 30 * 24 * 3600
+    workload = lines({**NODE, "resources": {"gpu": 1}}, *(
+        submit(0, name, name, tasks=1000, runtime="1h", resources={"gpu": 1}) for name in shares))
+    result = summary(offline, config, workload, "--until", str(month))
+    for name, share in shares.items():
+        assert 100 * result[name]["cpu_seconds"] / month == pytest.approx(share, abs=1)
+    assert (result["total"]["cpu_seconds"], result["total"]["evictions"]) == (month, 0)
+
+
+def test_tasks_that_never_end_take_turns_only_until_a_given_time(offline):
+    workload = lines(NODE, submit(0, "one", "a", cpus=4), submit(0, "other", "b", cpus=4))
+    assert summary(offline, HALVES, workload)["total"]["suspensions"] == 0
+    assert summary(offline, HALVES, workload, "--until", "86400")["total"]["suspensions"] > 1
