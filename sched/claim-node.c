@@ -175,8 +175,8 @@ static struct sched_node *find_surplus(const struct sched *sched, const struct c
         if (n_left-- == 0)
             break;
         if (node != claim->node && !node->plan_is_stale && node->n_claims > 0 &&
-            plan_is_cheap(node) && !demand_exceeds(claim->demand, &node->surplus) &&
-            shape_suits(claim->shape, node))
+            node->n_sharing_claims == 0 && plan_is_cheap(node) &&
+            !demand_exceeds(claim->demand, &node->surplus) && shape_suits(claim->shape, node))
             return node;
     }
     return NULL;

@@ -265,6 +265,8 @@ static inline bool lane_fits_guarantee(const struct lane *lane) {
 
 /* ---- next-task.c ---- */
 
+/* Whether the lane's user has less than their part of every resource. */
+bool next_task_is_below_limit(const struct sched *sched, const struct lane *lane);
 typedef bool lane_filter_t(struct sched *sched, const struct lane *lane, void *userdata);
 /* The lane whose turn is next, of the leaf's lanes that have one of the marks and pass the filter.
  */

@@ -36,16 +36,20 @@ bool lane_has_limits(const struct lane *lane) {
            lane->queue_user->queue->is_under_ceiling;
 }
 
-/* Those of `resources` in which the guarantee cannot hold both tasks. */
-static resource_mask_t contested(const struct lane *lane, const struct lane *ahead,
-                                 resource_mask_t resources) {
+/* Those of `resources` in which the guarantee cannot hold both tasks. A user who has their part
+ * keeps nothing from a teammate who is owed theirs. */
+static resource_mask_t contested(const struct sched *sched, const struct lane *lane,
+                                 const struct lane *ahead, resource_mask_t resources) {
     const struct demand own = lane->shape->demand;
     const struct demand other = ahead->shape->demand;
     resource_mask_t both = 0;
     MASK_FOREACH (r, resources & own.mask & other.mask)
         if (own.amount[r] + other.amount[r] > queue_unused_guarantee(lane->queue_user->queue, r))
             both |= RESOURCE_BIT(r);
-    return both;
+    return both && lane->queue_user != ahead->queue_user && part_holds(lane->queue_user, own) &&
+                   !next_task_is_below_limit(sched, ahead)
+               ? 0
+               : both;
 }
 
 static const struct lane *protected_lane(const struct sched *sched, const struct queue *leaf) {
@@ -63,16 +67,16 @@ static bool yields_entitlement(const struct sched *sched, const struct lane *lan
         return false;
     if (overtaken) {
         const resource_mask_t beyond = beyond_guarantee(overtaken);
-        if (contested(lane, overtaken, beyond ? beyond : ALL_RESOURCES))
+        if (contested(sched, lane, overtaken, beyond ? beyond : ALL_RESOURCES))
             return true;
     }
     const struct reservation *reservation = &leaf->reservation;
     const struct lane *ahead = reservation->lane;
     if (reservation->has_turn && ahead->queue_user != lane->queue_user)
-        return contested(lane, ahead, reservation->resources);
+        return contested(sched, lane, ahead, reservation->resources);
     return reservation->node && ahead != lane && lane_fits_guarantee(ahead) &&
            (reservation->firm || beyond_guarantee(ahead)) &&
-           contested(lane, ahead, reservation->resources);
+           contested(sched, lane, ahead, reservation->resources);
 }
 
 /* The resources that the overtaken task is short of; all of them if that is unclear. */
@@ -98,7 +102,7 @@ static void check_overtake_limit(const struct sched *sched, const struct lane *l
         (overtaken == leaf->reservation.lane && leaf->reservation.node))
         return;
     if (stop(verdict, WAIT_RESERVATION,
-             contested(lane, overtaken, overtaken_lacks(sched, overtaken))))
+             contested(sched, lane, overtaken, overtaken_lacks(sched, overtaken))))
         verdict->ahead = overtaken;
 }
 

@@ -21,7 +21,7 @@ static struct lane *first_accepted(struct sched *sched, const struct queue_user 
     return NULL;
 }
 
-static bool is_below_limit(const struct sched *sched, const struct lane *lane) {
+bool next_task_is_below_limit(const struct sched *sched, const struct lane *lane) {
     const double limit = queue_user_limit(lane->queue_user);
     return limit >= 1 || queue_user_fraction(sched, lane->queue_user, lane->shape->demand) < limit;
 }
@@ -69,7 +69,8 @@ static struct lane *more_due(struct sched *sched, const struct lane *own, uint64
             fitting_count || standing < least
                 ? first_asking(sched, queue_user, marks, resource, accepts, userdata)
                 : NULL;
-        if (!lane || lane_head(lane)->rank < lane_head(own)->rank || !is_below_limit(sched, lane))
+        if (!lane || lane_head(lane)->rank < lane_head(own)->rank ||
+            !next_task_is_below_limit(sched, lane))
             continue;
         const bool fits = part_holds(queue_user, lane->shape->demand);
         if (fits && fitting_count)
@@ -83,7 +84,8 @@ static struct lane *more_due(struct sched *sched, const struct lane *own, uint64
 }
 
 bool next_task_passes_from(struct sched *sched, const struct lane *lane, lane_filter_t *accepts) {
-    return more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL) && is_below_limit(sched, lane);
+    return more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL) &&
+           next_task_is_below_limit(sched, lane);
 }
 
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
@@ -96,7 +98,7 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
         struct lane *lane = first_accepted(sched, queue_user, marks, accepts, userdata);
         if (!lane)
             continue;
-        if (is_below_limit(sched, lane)) {
+        if (next_task_is_below_limit(sched, lane)) {
             if (is_earlier(lane, first))
                 first = lane;
         } else if (!first && holds_less(sched, lane, least_served)) {

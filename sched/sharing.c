@@ -79,6 +79,9 @@ static bool may_take_idle(const struct trial *trial, struct sched_node *node) {
 
 static bool has_claims_at_back(const struct sched_node *node) {
     const struct claim *last = TREE_ENTRY(node->claims.last, struct claim, node_link);
+    LIST_FOREACH (struct sched_run, run, &node->suspended, suspended_link)
+        if (run_is_being_paged_out(run) && run_keeps_work(run))
+            return true;
     return last && last->urgency.late_after == USEC_NEVER;
 }
 

@@ -9,7 +9,7 @@ import pytest
 
 HALVES = "[defaults]\nreclaim-within = 60\ngrace = 10\n[queue a]\n[queue b]\n"
 NODE = {"at": 0, "node": "n1", "cpus": 4, "mem": "4G"}
-PINNED_EVENTS = "eac3bf18dc593a51"
+PINNED_EVENTS = "3f3a64768f102f56"
 
 
 def lines(*steps):

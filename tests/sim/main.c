@@ -16,7 +16,7 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0x36c533bb200bbc5c)
+#define PINNED_DIGEST UINT64_C(0xee17b3f41b109411)
 
 static bool replays(uint64_t seed, uint64_t digest) {
     if (world_play(seed, false, &(struct totals){0}) == digest)
