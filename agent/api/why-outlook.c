@@ -30,8 +30,8 @@ static void say_basis(struct answer *answer, enum sched_basis basis) {
         [BASIS_DEADLINE] = "the deadline of its claim",
         [BASIS_TIME_LIMITS] = "the time limits of the tasks before it",
         [BASIS_PAST_RUNS] = "how long earlier tasks of the same users ran",
-        [BASIS_AGE] = "little: tasks before it have no time limit and no past runs to go by, and "
-                      "are taken to run as long again as they have so far",
+        [BASIS_AGE] = ("little: tasks before it have no time limit and no past runs to go by, and "
+                       "are taken to run as long again as they have so far"),
     };
     answer_say(answer, "That is an estimate, not a promise. It rests on %s.", words[basis]);
 }
