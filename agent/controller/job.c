@@ -125,10 +125,8 @@ struct job_spec job_get_spec(const struct job *job) {
     };
 }
 
-/* The tasks that wait with the old --retry-mem take the new one. */
+/* The tasks that wait with more memory than their job's take the new --retry-mem, or the job's. */
 static void set_retry_memory(struct controller *controller, struct job *job, int64_t bytes) {
-    if (bytes == job->retry_memory_bytes)
-        return;
     const bool was_offered = job->is_offered;
     job->retry_memory_bytes = bytes;
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
@@ -147,8 +145,11 @@ static void set_own_settings(struct controller *controller, struct job *job,
                              const struct job_spec *spec) {
     job->warn_signal = (uint8_t)spec->settings.warn_signal;
     job->retries = (uint32_t)spec->settings.retries;
+    /* What a task had grown to must not outlast a --mem, which is a hard limit. */
+    const bool gains_limit = spec->given & ~job->given & GIVEN_MEMORY;
     job->given = spec->given;
-    set_retry_memory(controller, job, spec->settings.retry_memory_bytes);
+    if (gains_limit || spec->settings.retry_memory_bytes != job->retry_memory_bytes)
+        set_retry_memory(controller, job, spec->settings.retry_memory_bytes);
 }
 
 int job_new(struct controller *controller, const struct job_spec *spec, struct task_indices indices,

@@ -65,6 +65,16 @@ def test_two_such_tasks_both_finish(start_agent):
     assert "--mem" not in first["message"] and first["message"] in agent.output(loser)
 
 
+def test_a_limit_given_later_replaces_what_a_task_had_grown_to(start_agent):
+    agent = start_agent(NODE)
+    agent.wait_running(agent.submit("--mem", "300M", *shell(until_exists("go"))))
+    job = agent.submit(*shell(f"[ -e again ] || {{ touch again; {shlex.join(until_told(MOST))}; }}"))
+    wait_until(lambda: "starts again with" in why(agent, job), "the task to be requeued")
+    agent.cli("update", job, "--mem", "100M")
+    assert agent.wait_ended(job)["exit_code"] == 0
+    assert booked(agent, job) == 100 * MIB
+
+
 @pytest.mark.parametrize("limit", [
     pytest.param(NODE.replace("512M", "200M"), marks=pytest.mark.guest),
     f"{NODE}[queue default]\ncapacity = 25%\nmax-capacity.memory = 200M\n",
