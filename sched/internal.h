@@ -319,6 +319,9 @@ const struct lane *turn_next(struct sched *sched, resource_mask_t resources);
 /* Whether the node keeps none of the demand for a queue that is further behind. */
 bool turn_is_first_on(struct sched *sched, struct sched_node *node, const struct queue *leaf,
                       const struct shape *shape, int resource);
+void turn_note_start(const struct sched *sched, const struct sched_run *run);
+/* Call this before the run gives its resources back. */
+void turn_note_end(const struct sched_run *run);
 /* Call this when the leaf has settled. */
 void turn_note_change(struct sched *sched, struct queue *leaf);
 /* Before the leaf gets the resource on that node, lets each queue that is further behind claim it.

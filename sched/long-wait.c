@@ -60,10 +60,22 @@ static bool review_run(struct sched *sched, struct sched_run *run, bool *is_shor
     return true;
 }
 
-static bool someone_has_nothing(const struct sched *sched, const struct queue_user *own) {
+/* New guaranteed tasks have come since it reserved, so there may be no end to them. */
+static bool is_overtaken(const struct reservation *reservation) {
+    RUNS_FOREACH (run, reservation->node)
+        if (!run->is_borrowed && run->started > reservation->since)
+            return true;
+    return false;
+}
+
+/* Waiting for a few long tasks is worth idle resources, unless someone is left with nothing. */
+static bool costs_others(const struct sched *sched, const struct reservation *reservation) {
+    const bool may_be_endless = is_overtaken(reservation);
     for (size_t i = 0; i < sched->n_queues; i++)
         SORTED_ARRAY_FOREACH_ALL (const struct queue_user, other, &sched->queues[i]->waiting_users)
-            if (other != own && other->held.amount[RESOURCE_CPUS] == 0)
+            if (other == reservation->lane->queue_user
+                    ? may_be_endless && other->lanes.count > 1
+                    : may_be_endless || other->held.amount[RESOURCE_CPUS] == 0)
                 return true;
     return false;
 }
@@ -78,8 +90,7 @@ static bool review_reservation(struct sched *sched, struct queue *leaf, bool *is
     const bool has_way = could_get_in(reservation->node, lane->queue_user, lane->shape->demand);
     if (has_way)
         reservation->last_had_way = sched->now;
-    if (has_waited(sched, leaf, reservation->last_had_way) &&
-        someone_has_nothing(sched, lane->queue_user)) {
+    if (has_waited(sched, leaf, reservation->last_had_way) && costs_others(sched, reservation)) {
         lane->is_kept_out = leaf->may_have_kept_out = true;
         reservation_close(sched, leaf);
         return true;

@@ -69,13 +69,12 @@ static struct lane *more_due(struct sched *sched, const struct lane *own, uint64
             fitting_count || standing < least
                 ? first_asking(sched, queue_user, marks, resource, accepts, userdata)
                 : NULL;
-        if (!lane || lane_head(lane)->rank < lane_head(own)->rank ||
-            !next_task_is_below_limit(sched, lane))
+        if (!lane || lane_head(lane)->rank < lane_head(own)->rank)
             continue;
-        const bool fits = part_holds(queue_user, lane->shape->demand);
-        if (fits && fitting_count)
+        if (fitting_count && part_holds(queue_user, lane->shape->demand) &&
+            next_task_is_below_limit(sched, lane))
             return lane;
-        if (!fits && standing < least) {
+        if (standing < least) {
             best = lane;
             least = standing;
         }
@@ -86,6 +85,21 @@ static struct lane *more_due(struct sched *sched, const struct lane *own, uint64
 bool next_task_passes_from(struct sched *sched, const struct lane *lane, lane_filter_t *accepts) {
     return more_due(sched, lane, SHAPE_MARKS, false, accepts, NULL) &&
            next_task_is_below_limit(sched, lane);
+}
+
+/* A teammate who has nothing, and has had less lately, keeps the place that their task reserved. */
+static bool reserving_goes_first(struct sched *sched, const struct lane *first, uint64_t marks,
+                                 lane_filter_t *accepts, void *userdata) {
+    const struct lane *lane = first->queue_user->queue->reservation.lane;
+    if (!lane || lane->queue_user == first->queue_user || !(lane->shape->mark & marks) ||
+        lane_head(lane)->rank < lane_head(first)->rank)
+        return false;
+    const int r = part_straddled(lane->queue_user, lane->shape->demand);
+    return r != SCHED_NO_RESOURCE && (first->shape->demand.mask & RESOURCE_BIT(r)) &&
+           lane->queue_user->held.amount[r] == 0 &&
+           part_standing(sched, lane->queue_user, (size_t)r) <
+               part_standing(sched, first->queue_user, (size_t)r) &&
+           accepts(sched, lane, userdata);
 }
 
 struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint64_t marks,
@@ -105,7 +119,9 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
             least_served = lane;
         }
     }
-    if (first && leaf->is_coarse && leaf->waiting_users.count > 1)
-        return more_due(sched, first, marks, true, accepts, userdata) ?: first;
-    return first ? first : least_served;
+    if (!first || !leaf->is_coarse || leaf->waiting_users.count < 2)
+        return first ? first : least_served;
+    first = more_due(sched, first, marks, true, accepts, userdata) ?: first;
+    return reserving_goes_first(sched, first, marks, accepts, userdata) ? leaf->reservation.lane
+                                                                        : first;
 }

@@ -231,6 +231,24 @@ static void estimate(struct forecast *forecast, const struct range *range,
     outlook->basis = rounds > 0 ? MAX(first.basis, length.basis) : first.basis;
 }
 
+/* Whether guaranteed tasks of other queues that have more work leave too little on every node. */
+static bool is_kept_out(const struct forecast *forecast, struct demand demand) {
+    for (size_t i = 0; i < forecast->sched->n_nodes; i++) {
+        const struct sched_node *node = forecast->sched->nodes[i];
+        struct resources left = node->capacity;
+        if (forecast->suspended ? node != forecast->suspended->node
+                                : !shape_suits(forecast->shape, node))
+            continue;
+        RUNS_FOREACH (run, node)
+            if (!run->is_borrowed && run->queue != forecast->queue_user->queue &&
+                run->queue->count[COUNT_WAITING] > 0)
+                demand_add(&left, run_booking(run), -1);
+        if (!demand_exceeds(demand, &left))
+            return false;
+    }
+    return true;
+}
+
 static bool accepts_asking(struct sched *sched, const struct lane *lane, void *userdata) {
     const size_t *resource = userdata;
     struct verdict verdict;
@@ -300,6 +318,12 @@ void sched_outlook(struct sched *sched, const struct sched_job *job, const struc
     };
     forecast.needed = shape->demand.amount[forecast.resource];
     if (forecast.needed == 0)
+        return;
+    ret->is_kept_out =
+        why->claim_due == USEC_NEVER &&
+        queue_lacks(job->queue_user->queue, queue_guarantee_for_tasks, shape->demand) &&
+        is_kept_out(&forecast, shape->demand);
+    if (ret->is_kept_out)
         return;
     if (!is_stopped_by_limit(why))
         name_turn(&forecast, ret);

@@ -115,17 +115,45 @@ static usec_t end_for(const struct sched *sched, const struct claim *claim, usec
     return MAX(claim->urgency.due - OUTSIDE_MARGIN, usec_add(sched->now, notice));
 }
 
+static bool gives_more(const struct holder_plan *plan) {
+    return plan->tried.memory_bytes != plan->yield.memory_bytes ||
+           plan->tried.gpus != plan->yield.gpus;
+}
+
+/* A holder has one order at a time. A later claim joins it only if it is due soon after, and there
+ * is still time for a whole warning. Otherwise it waits for that order to be carried out, and this
+ * returns 0. */
+static usec_t choose_end(const struct sched *sched, const struct node_outside *outside,
+                         const struct claim *claim) {
+    usec_t end = USEC_NEVER;
+    for (size_t i = 0; i < outside->use.n_holders; i++) {
+        const struct holder_plan *plan = &outside->plans[i];
+        if (!gives_more(plan))
+            continue;
+        const usec_t grace = plan->charge->leaf->settings.grace;
+        const usec_t own = claim->outside_ends ?: MAX(end_for(sched, claim, grace), 1);
+        const usec_t ordered = plan->claim ? plan->claim->outside_ends : own;
+        if (own > ordered &&
+            (own - ordered > usec_add(grace, OUTSIDE_MARGIN) || ordered - sched->now < grace))
+            return 0;
+        end = MIN(end, MIN(own, ordered));
+    }
+    return end;
+}
+
 static void commit(const struct sched *sched, struct node_outside *outside, struct claim *claim) {
+    claim->needs_outside_use = true;
+    claim->outside_ends = choose_end(sched, outside, claim);
     for (size_t i = 0; i < outside->use.n_holders; i++) {
         struct holder_plan *plan = &outside->plans[i];
-        if (plan->tried.memory_bytes == plan->yield.memory_bytes &&
-            plan->tried.gpus == plan->yield.gpus)
+        if (!gives_more(plan))
             continue;
-        if (claim->outside_ends == 0)
-            claim->outside_ends = MAX(end_for(sched, claim, plan->charge->leaf->settings.grace), 1);
+        if (claim->outside_ends > 0) {
+            plan->ordered.memory_bytes += plan->tried.memory_bytes - plan->yield.memory_bytes;
+            plan->ordered.gpus |= plan->tried.gpus & ~plan->yield.gpus;
+            plan->claim = plan->claim ?: claim;
+        }
         plan->yield = plan->tried;
-        if (!plan->claim)
-            plan->claim = claim;
     }
 }
 
@@ -158,12 +186,12 @@ usec_t outside_plan_publish(struct sched *sched, struct sched_node *node) {
         const struct holder_plan *plan = &outside->plans[i];
         if (!plan->claim)
             continue;
-        const int64_t bytes = plan->yield.memory_bytes;
+        const int64_t bytes = plan->ordered.memory_bytes;
         outside->orders[outside->n_orders] = (struct outside_order){
             .kind = holder->kind,
             .name = holder->name,
             .keep_memory_bytes = bytes > 0 ? holder->memory_bytes - bytes : UNLIMITED,
-            .gpus = plan->yield.gpus,
+            .gpus = plan->ordered.gpus,
             .end_at = plan->claim->outside_ends,
             .for_job = plan->claim->job->id,
             .for_queue = plan->claim->queue_user->queue->path,

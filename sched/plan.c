@@ -26,6 +26,7 @@ struct planner {
     struct pick *picks; /* for the present claim */
     size_t n_picks;
     bool serves_sharing;
+    bool is_trial; /* then it arms no victim */
 };
 
 bool plan_is_cheap(const struct sched_node *node) {
@@ -104,6 +105,7 @@ static void planner_init(struct planner *planner, struct sched *sched, struct sc
         .swap_bytes = node->swap_bytes - node->booked_swap_bytes,
         .picks = sched->scratch.picks,
         .serves_sharing = planner->serves_sharing,
+        .is_trial = planner->is_trial,
     };
     if (node->free.loads) {
         sched->scratch.loads = *node->free.loads;
@@ -224,7 +226,6 @@ static void time_picks(const struct planner *planner, struct claim *claim) {
     }
     for (size_t i = 0; i < planner->n_picks; i++) {
         struct sched_run *run = planner->picks[i].run;
-        run->plan.is_final = run->plan.yield && !run->plan.freeze;
         if (run->plan.claim == claim && !planner->picks[i].before.claim) {
             claim->n_victims++;
             run->kill_at = claim->urgency.due - teardown_margin(memory_bytes);
@@ -281,7 +282,12 @@ static bool serve(struct planner *planner, struct claim *claim) {
         drop_spare_picks(planner, claim);
     if (claim->is_blocked)
         claim->unblocked = planner->sched->now;
-    time_picks(planner, claim);
+    for (size_t i = 0; i < planner->n_picks; i++) {
+        struct victim_plan *plan = &planner->picks[i].run->plan;
+        plan->is_final = plan->yield && !plan->freeze;
+    }
+    if (!planner->is_trial)
+        time_picks(planner, claim);
 
     struct device_grant devices = {0};
     free_resources_choose_devices(&planner->free, claim->demand, &devices);
@@ -446,7 +452,7 @@ void plan_make(struct sched *sched, struct sched_node *node) {
 }
 
 bool plan_try(struct sched *sched, struct sched_node *node, struct claim *claim) {
-    struct planner planner = {.serves_sharing = true};
+    struct planner planner = {.serves_sharing = true, .is_trial = true};
     note_due_victims(node);
     claim_count_on_trial(claim, node, 1);
     draft(&planner, sched, node);

@@ -11,6 +11,7 @@ void queue_init(struct queue *queue) {
     list_init(&queue->window_link);
     list_init(&queue->review_link);
     list_init(&queue->turn_link);
+    queue->pace.contending_since = USEC_NEVER;
     list_init(&queue->reservation.link);
     list_init(&queue->all_users);
     list_init(&queue->borrowers);

@@ -124,7 +124,8 @@ static int act_on_victim(struct sched *sched, struct sched_run *run, struct sche
             action->kind = SCHED_SUSPEND;
             run_set_state(sched, run, RUN_SUSPENDED);
         } else {
-            run->job->has_lost_work_to_turn |= claim_is_for_turn(run->plan.claim);
+            run->job->has_lost_work_to_turn |=
+                claim_is_sharing(run->plan.claim) && run->plan.claim->ground != GROUND_UNIT;
             run_set_killed(sched, run);
         }
     }
@@ -245,7 +246,7 @@ static int on_miss_timer(struct sched *sched, struct claim *claim, struct sched_
     action->node = claim->node;
     action->resources = claim->shape->key.request;
     action->moment = claim->deadline;
-    action->is_for_outside = claim->is_blocked || claim->outside_ends > 0;
+    action->is_for_outside = claim->is_blocked || claim->needs_outside_use;
     action->explanation =
         action->is_for_outside ? explain_outside(sched, claim) : explain_miss(sched, claim);
     return STEP_ACTED;

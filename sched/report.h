@@ -84,6 +84,7 @@ struct sched_outlook {
     const char *turn_queue; /* who gets what it waits for next, maybe itself; NULL if unknown */
     const char *turn_user;
     job_id_t turn_job;
+    bool is_kept_out; /* by other queues' guaranteed tasks, of which more wait; it has no start */
     bool is_by_recent_use; /* they cannot all have their share at once, so they take turns */
 };
 

@@ -53,9 +53,11 @@ void review_note_gain(struct sched *sched) {
 
 void review_note_change(struct sched *sched, struct queue *leaf) {
     review_note_gain(sched);
-    if (leaf->n_sharing_claims > 0)
+    /* A review must not bring on another unless it has changed something. */
+    if (leaf->n_sharing_claims > 0 && leaf->n_events_at_review != sched->n_events)
         review_now(sched, leaf);
-    else if (!list_is_empty(&leaf->suspended) || !list_is_empty(&leaf->turn_link) ||
+    else if (leaf->n_sharing_claims > 0 || !list_is_empty(&leaf->suspended) ||
+             !list_is_empty(&leaf->turn_link) ||
              (leaf->n_users > 1 && leaf->waiting_users.count > 0))
         review_soon(sched, leaf);
 }
@@ -221,6 +223,7 @@ static int review_queue(struct review *review) {
 
 static int review_leaf(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     struct review review = {.sched = sched, .leaf = leaf, .action = action};
+    leaf->n_events_at_review = sched->n_events;
     part_divide(sched, leaf);
     if ((leaf->n_sharing_claims > 0 && sharing_withdraw_outdated(sched, leaf)) ||
         long_wait_review(sched, leaf, &review.is_short))

@@ -189,6 +189,7 @@ void run_set_paging(struct sched_run *run, bool is_paging) {
 }
 
 static void begin_turn(const struct sched *sched, struct sched_run *run) {
+    turn_note_start(sched, run);
     run->turn_began = sched->now;
     run->turn_serial = ++run->queue->turn_serial;
     run->has_turn = false;
@@ -327,7 +328,6 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
         return -ENOMEM;
     run->task = range->first;
     run->started = sched->now;
-    begin_turn(sched, run);
     if (run->devices)
         free_resources_choose_devices(&node->free, run->shape->demand, run->devices);
     (void)action_for_run(run, SCHED_START, action);
@@ -343,6 +343,7 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     }
     run->is_borrowed = !is_covered && !run_is_pinned(run) &&
                        !queue_fits(leaf, queue_uncommitted, run->shape->demand);
+    begin_turn(sched, run);
     range_drop_first(sched, range, 1);
     reservation_note_overtaking(sched, node, run);
     run_enter(sched, run);
@@ -465,6 +466,7 @@ void sched_run_end(struct sched *sched, struct sched_run *run) {
         claim_close(sched, run->thaw_claim);
     timer_move(sched, &run->timer, USEC_NEVER);
     record_note_end(run);
+    turn_note_end(run);
     record_touch(sched, run->queue_user->record);
     book(sched, run, -1);
     if (run->is_paging)

@@ -30,9 +30,11 @@ static bool may_be_interrupted(const struct sched *sched, const struct sched_run
 }
 
 /* A large task may leave its user below their own part. It is not taken if that would only swap who
- * is short, and it keeps a turn that it was given while the claimant was there. */
+ * is short. If it began while the claimant was there, it was its user's turn, which lasts until
+ * they have caught up. */
 static bool gives_for_part(const struct sched *sched, const struct sched_run *run,
-                           const struct queue_user *claimant, size_t r) {
+                           const struct lack *lack, size_t r) {
+    const struct queue_user *claimant = lack->claim->queue_user;
     const int64_t left = staying(run->queue_user, r) - run->shape->demand.amount[r];
     const int64_t as_claimant =
         mul_div(left, claimant->weight_milli, run->queue_user->weight_milli);
@@ -40,7 +42,9 @@ static bool gives_for_part(const struct sched *sched, const struct sched_run *ru
     if (left >= part_amount(run->queue_user, r) || as_claimant > running)
         return true;
     return as_claimant == running &&
-           (run->turn_serial < claimant->active_serial || has_had_turn(sched, run));
+           (run->turn_serial < claimant->active_serial ||
+            (part_standing(sched, claimant, r) <= part_standing(sched, run->queue_user, r) &&
+             may_be_interrupted(sched, run, lack)));
 }
 
 /* The victim would be entitled to what it gave, and its claim would go before this one. */
@@ -63,7 +67,7 @@ static bool teammate_gives(const struct sched *sched, const struct sched_run *ru
     if (!is_bound && staying(giver, r) <= part_amount(giver, r))
         return false;
     if (lack->claim->ground == GROUND_PART)
-        return is_bound || gives_for_part(sched, run, claimant, r);
+        return is_bound || gives_for_part(sched, run, lack, r);
     return part_standing(sched, claimant, r) * FAR_BEHIND < part_standing(sched, giver, r) &&
            may_be_interrupted(sched, run, lack);
 }

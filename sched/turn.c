@@ -9,6 +9,8 @@
 
 /* Of its guarantee. A queue that always has work gets all of it in time. */
 #define STARVED 0.25
+/* Keeps the times in struct pace from overflowing. */
+#define LONGEST_STRETCH 1000.0
 
 enum {
     /* Bounds the cost of a start where hundreds of queues take turns. */
@@ -38,13 +40,66 @@ int turn_straddled(const struct queue *leaf, struct demand demand) {
     return straddled;
 }
 
-void turn_note_change(struct sched *sched, struct queue *leaf) {
-    list_remove(&leaf->turn_link);
-    MASK_FOREACH (r, leaf->is_coarse ? sched->resources_in_use : 0)
-        if (straddles(leaf, r, leaf->largest.amount[r])) {
-            list_append(&sched->turn_queues, &leaf->turn_link);
-            return;
+void turn_note_start(const struct sched *sched, const struct sched_run *run) {
+    if (!list_is_empty(&run->queue->turn_link) && run->is_borrowed)
+        run->queue->pace.contending_since = sched->now;
+}
+
+void turn_note_end(const struct sched_run *run) {
+    struct queue *leaf = run->queue;
+    if (!run->is_borrowed || run->is_killed || run_is_suspended(run))
+        return;
+    MASK_FOREACH (r, run->shape->demand.mask) {
+        const struct account *account = &leaf->account[r];
+        const int64_t amount = run->shape->demand.amount[r];
+        const int64_t rest = account->guarantee - (account->tally[TALLY_USED] - amount);
+        if (rest > 0 && amount > rest && amount > account->guarantee / FINE_GRAIN) {
+            leaf->pace.ended_start = run->started + run->suspended_for;
+            leaf->pace.ended_stretch = (double)amount / (double)rest;
         }
+    }
+}
+
+/* A rest makes up only for the time in which another queue waited, and only where recent use would
+ * forget much of that. */
+static void take_ended(const struct sched *sched, struct queue *leaf) {
+    struct pace *pace = &leaf->pace;
+    const struct list *all = &sched->turn_queues;
+    const bool has_rival =
+        !list_is_empty(all) && (all->next != &leaf->turn_link || all->previous != &leaf->turn_link);
+    const usec_t contested_since = has_rival ? sched->turns_since : sched->now;
+    const double stretch = MIN(pace->ended_stretch, LONGEST_STRETCH);
+    const usec_t contested = sched->now - MAX(contested_since, pace->ended_start);
+    pace->period = (usec_t)((double)(sched->now - pace->ended_start) * stretch);
+    if (contested > sched->policy->half_life / FINE_GRAIN)
+        pace->rests_until = sched->now + (usec_t)((double)contested * (stretch - 1));
+    pace->ended_stretch = 0;
+}
+
+void turn_note_change(struct sched *sched, struct queue *leaf) {
+    bool contends = false;
+    MASK_FOREACH (r, leaf->is_coarse ? sched->resources_in_use : 0)
+        contends |= straddles(leaf, r, leaf->largest.amount[r]);
+    if (contends && list_is_empty(&leaf->turn_link)) {
+        if (list_is_empty(&sched->turn_queues))
+            sched->turns_since = sched->now;
+        list_append(&sched->turn_queues, &leaf->turn_link);
+        leaf->pace.contending_since = sched->now;
+    } else if (!contends && !list_is_empty(&leaf->turn_link)) {
+        list_remove(&leaf->turn_link);
+        leaf->pace.contending_since = USEC_NEVER;
+    }
+    if (leaf->pace.ended_stretch > 0)
+        take_ended(sched, leaf);
+}
+
+/* -1 if its turn is overdue, 1 while it rests, and otherwise 0. */
+static int compare_pace(const struct sched *sched, const struct queue *leaf) {
+    const struct pace *pace = &leaf->pace;
+    if (sched->now < pace->rests_until)
+        return 1;
+    const usec_t longest = MAX(2 * pace->period, leaf->settings.least_turn);
+    return -(pace->period > 0 && sched->now - longest >= pace->contending_since);
 }
 
 static double standing(const struct sched *sched, const struct queue *queue, int resource) {
@@ -63,6 +118,10 @@ bool turn_is_behind(const struct sched *sched, const struct queue *leaf, int res
                     const struct queue *other, int other_resource, double factor) {
     if (leaf == other)
         return false;
+    /* The pace decides who starts next, but interrupts nobody. */
+    const int pace = compare_pace(sched, leaf) - compare_pace(sched, other);
+    if (pace > 0 || (pace < 0 && factor == 1))
+        return pace < 0;
     if (leaf->parent != other->parent &&
         (is_starved(sched, leaf, resource) || is_starved(sched, other, other_resource)))
         return standing(sched, leaf, resource) * factor < standing(sched, other, other_resource);
@@ -148,6 +207,11 @@ bool turn_is_first_on(struct sched *sched, struct sched_node *node, const struct
     if (!reserving || (reserving->shape == shape && reserving->queue_user->queue == leaf))
         return true;
     denied = reservation_denies(sched, node, shape);
+    /* What that queue got beyond its guarantee would be claimed as a unit at once. */
+    if (sharing_is_unit(leaf, shape->demand) &&
+        queue_entitlement(reserving->queue_user->queue, (size_t)resource) <= 0 &&
+        (denied & RESOURCE_BIT(resource)))
+        return true;
     return !denied || passes(sched, leaf, resource, reserving->queue_user->queue, denied);
 }
 

@@ -207,6 +207,16 @@ enum review_state {
     REVIEW_NOW,
 };
 
+/* Recent use alone would shut a queue out for days after it has had an idle machine to itself, and
+ * would forget most of a week-long task. So a leaf's last large task also bounds its next turn. */
+struct pace {
+    usec_t contending_since; /* or since its last turn; USEC_NEVER while it takes no turns */
+    usec_t period;           /* in which it should start one such task; 0 if that is not known */
+    usec_t rests_until;
+    usec_t ended_start;   /* of one that has ended since the leaf last settled */
+    double ended_stretch; /* how many times its guarantee the leaf had with that; 0 for none */
+};
+
 struct queue {
     struct queue *parent;
     struct sorted_array waiting_users; /* those with lanes */
@@ -243,10 +253,12 @@ struct queue {
     enum review_state review_state;
     uint32_t n_sharing_claims;
     usec_t unreviewed_since;
+    uint64_t n_events_at_review;
     uint64_t turn_serial;     /* orders its users' arrivals and its runs' turns */
     struct resources largest; /* none of its waiting tasks asks for more */
     struct account account[RESOURCE_MAX];
 
+    struct pace pace;
     struct resources divided; /* among its users, as of the latest review */
     usec_t sharing_after;     /* no sharing claim opens before this */
 
@@ -399,14 +411,15 @@ struct claim {
     usec_t deadline; /* what its task was promised */
     struct urgency urgency;
     struct list age_link;
-    usec_t outside_ends; /* when outside use is ended for it; 0 until a plan has needed that */
-    usec_t unblocked;    /* when outside use last stopped blocking it, or 0 */
+    usec_t outside_ends;       /* when outside use is ended for it; 0 until that has been ordered */
+    usec_t unblocked;          /* when outside use last stopped blocking it, or 0 */
     resource_mask_t contested; /* of a claim among users: what teammates had too much of */
     size_t n_victims;          /* yet to be killed */
     bool is_promised;
     bool is_hopeless;       /* no set of victims would help */
     bool is_blocked;        /* hopeless because of outside use, so it holds nothing on its node */
     bool lacks_outside_use; /* the latest draft failed it in a resource that is used outside */
+    bool needs_outside_use; /* a plan has counted on ending some */
     bool is_past_paging;    /* a page-out for it did not finish in time */
     bool was_covered;       /* a sharing claim that had to wait although the guarantee had room */
     bool is_missed;
@@ -495,7 +508,7 @@ struct holder_plan {
     struct holder_yield {
         int64_t memory_bytes;
         device_mask_t gpus;
-    } yield, tried;
+    } yield, tried, ordered;   /* the last is the part of `yield` that it is told of now */
     const struct claim *claim; /* the first that it serves; may dangle once the plan is stale */
 };
 
@@ -684,6 +697,7 @@ struct sched {
     struct list window_changes;
     struct list changed_records;
     struct list turn_queues;
+    usec_t turns_since;                  /* when that was last empty */
     struct list reviews[REVIEW_NOW + 1]; /* leaves, by their state */
     usec_t review_soon_at;
     usec_t review_later_at;
@@ -726,10 +740,6 @@ static inline bool claim_is_sharing(const struct claim *claim) {
 
 static inline bool claim_is_among_users(const struct claim *claim) {
     return claim->ground == GROUND_PART || claim->ground == GROUND_USER_TURN;
-}
-
-static inline bool claim_is_for_turn(const struct claim *claim) {
-    return claim->ground == GROUND_USER_TURN || claim->ground == GROUND_QUEUE_TURN;
 }
 
 /* What counts toward the user's part. */

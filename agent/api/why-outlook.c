@@ -54,8 +54,8 @@ static void add_turn(struct answer *answer, const struct job *job, const struct 
         answer_say(answer, "Not all who wait can have their share at once, so they take turns: "
                            "whoever has had least of theirs lately goes first.");
     if (outlook->turn_job == job->id)
-        answer_say(answer, "The next turn%s is its own.",
-                   outlook->is_by_recent_use ? "" : " in its queue");
+        answer_say(answer, outlook->is_by_recent_use ? "The next turn is its own."
+                                                     : "It is next in its queue.");
     else
         answer_say(answer, "The next turn is that of %s in queue %s, for job %" PRId64 ".",
                    outlook->turn_user, outlook->turn_queue, outlook->turn_job);

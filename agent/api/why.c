@@ -91,8 +91,7 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
         break;
     case WAIT_RESERVATION:
         answer_say(answer,
-                   "It needs %s, and what is free on node %s is reserved for job %" PRId64
-                   ", which is first in line. "
+                   "It needs %s, and what is free on node %s is reserved for job %" PRId64 ". "
                    "With a short --time it could go ahead.",
                    needed.text, node, why->ahead_job);
         break;
@@ -212,7 +211,7 @@ static void say_sharing_claim(struct answer *answer, enum claim_ground ground, u
 
 static void add_claim(struct answer *answer, const struct sched_why *why) {
     if (why->has_reservation)
-        answer_say(answer, "It is first in line, and what comes free is reserved for it.");
+        answer_say(answer, "What comes free is reserved for it, unless another job is owed it.");
     if (why->claim_due == USEC_NEVER) {
         if (why->reason == WAIT_RESOURCES || why->reason == WAIT_OUTSIDE) {
             answer_say(

@@ -20,11 +20,12 @@ enum {
     LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };
 
-/* A leader from before these formats of a cluster would take a list for one range, and `auto` for
- * damage. */
+/* A leader from before these formats of a cluster would take a list for one range and `auto` for
+ * damage, and would never let a task grow. */
 enum {
     FORMAT_INDEX_LISTS = 2,
     FORMAT_RECLAIM_AUTO = 2,
+    FORMAT_ELASTIC_MEMORY = 2,
 };
 
 bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
@@ -137,6 +138,11 @@ static const char *find_node_without(const struct controller *controller, int fo
     return controller->options->require_format
                ? controller->options->require_format(controller->userdata, format)
                : NULL;
+}
+
+bool admit_growth(const struct controller *controller) {
+    return controller->config->has_elastic_memory &&
+           !find_node_without(controller, FORMAT_ELASTIC_MEMORY);
 }
 
 /* This closes the cluster to earlier releases, so it comes last. */

@@ -22,6 +22,9 @@ struct admission {
  * returns whether it is admitted. */
 bool job_admit(const struct controller *controller, const struct actor *actor, enum field_use use,
                const struct job *old, struct job_spec *spec, struct admission *ret_admission);
+/* Whether a task that starts now may be elastic. If so, the cluster is closed to earlier releases.
+ */
+bool admit_growth(const struct controller *controller);
 /* Returns false. */
 bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
                       const char *format, ...) PRINTF_LIKE(3);

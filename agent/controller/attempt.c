@@ -1,6 +1,7 @@
 #include "agent/controller/attempt.h"
 
 #include "agent/controller/account-check.h"
+#include "agent/controller/admit.h"
 #include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/dispatch.h"
@@ -175,8 +176,8 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     order->grace = sched_queue_grace(controller->sched, attempt->queue);
     order->warn_signal = job->warn_signal;
     order->is_fenced = controller->options->fences_attempts && job_is_requeueable(job);
-    order->is_elastic = controller->config->has_elastic_memory && !(job->given & GIVEN_MEMORY) &&
-                        !job_sched_spec(job).exclusive;
+    order->is_elastic =
+        !(job->given & GIVEN_MEMORY) && !job_sched_spec(job).exclusive && admit_growth(controller);
     order->start = &start;
     const int r = attempt->host->ops->apply(attempt->host, order);
     order->start = NULL;

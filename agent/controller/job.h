@@ -98,6 +98,7 @@ struct task {
     uint32_t number;
     uint32_t n_attempts;
     uint32_t n_failures;
+    uint32_t n_kernel_kills; /* in a row, since the agent started */
     enum job_state state;
     enum authority held_by; /* or suspended by; this outlasts the attempt, and the task's end */
     bool is_cancelling;     /* someone has cancelled it */

@@ -36,6 +36,18 @@ int outcome_exit_status(enum end_reason reason, int exit_code, int signal) {
     return exit_code > 0 || (exit_code == 0 && reason == END_EXITED) ? exit_code : 1;
 }
 
+/* A borrowed task that the kernel kills for want of memory is requeued at no cost. But it may be
+ * the cause itself, as when it is bound to one NUMA node, and would then never end. */
+static enum end_reason blame(struct task *task, const struct attempt *attempt) {
+    enum {
+        KERNEL_KILLS_IN_A_ROW_MAX = 5
+    };
+    const enum end_reason reason = attempt->outcome.reason;
+    const bool is_kernel_kill = reason == END_NODE_PRESSURE && attempt->order.stop.reason != reason;
+    task->n_kernel_kills = is_kernel_kill ? task->n_kernel_kills + 1 : 0;
+    return task->n_kernel_kills >= KERNEL_KILLS_IN_A_ROW_MAX ? END_OUT_OF_MEMORY : reason;
+}
+
 /* Applies the rule for requeueing to the task's failures and memory, and returns its next state. */
 static enum job_state decide_task(struct task *task, const struct attempt *attempt,
                                   int64_t restart_memory_bytes) {
@@ -43,7 +55,7 @@ static enum job_state decide_task(struct task *task, const struct attempt *attem
     const struct requeue_terms terms = {job_is_requeueable(job), job->retries,
                                         job->retry_memory_bytes};
     const struct attempt_end end = {
-        .reason = attempt->outcome.reason,
+        .reason = blame(task, attempt),
         .exit_code = attempt->outcome.exit_code,
         .memory_bytes = attempt->order.booking.resources.amount[RESOURCE_MEMORY],
         .restart_memory_bytes = restart_memory_bytes,

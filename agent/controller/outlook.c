@@ -19,6 +19,9 @@ const char *outlook_of_waiting(const struct controller *controller, const struct
         return "nothing starts for now";
     if (why->reason == WAIT_NO_NODE)
         return "no active node can hold it";
+    if (ret_outlook->is_kept_out)
+        return "it does not fit beside the guaranteed tasks of other queues, which go first for as "
+               "long as they keep coming";
     if (why->reason == WAIT_PRESSURE)
         return "nothing tells how long the node will be short of memory";
     if (why->claim_due != USEC_NEVER && !why->claim_has_no_plan && why->reason != WAIT_TURN &&

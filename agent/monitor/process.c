@@ -112,14 +112,14 @@ int64_t process_count_sleeps(int proc_fd, pid_t pid) {
                : number_after(text, "\nvoluntary_ctxt_switches:");
 }
 
-int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes) {
+int process_read_owned_memory(int proc_fd, pid_t pid, bool with_swap, int64_t *ret_bytes) {
     char text[2048];
     ssize_t length = read_file(proc_fd, pid, "smaps_rollup", text, sizeof text);
     if (length == -ESRCH)
         length = read_file(proc_fd, other_thread(pid), "smaps_rollup", text, sizeof text);
     if (length > 0 && strstr(text, "\nPss_Anon:")) {
         *ret_bytes = (number_after(text, "\nPss_Anon:") + number_after(text, "\nPss_Shmem:") +
-                      number_after(text, "\nSwapPss:")) *
+                      (with_swap ? number_after(text, "\nSwapPss:") : 0)) *
                      KIB;
         return 0;
     }

@@ -39,4 +39,4 @@ int64_t process_count_sleeps(int proc_fd, pid_t pid);
 
 /* Its part of the memory that dropping the page cache would not free, with each shared page
  * divided among the sharers. The kernel walks its page tables for this, which BLOCKS. */
-int process_read_owned_memory(int proc_fd, pid_t pid, int64_t *ret_bytes);
+int process_read_owned_memory(int proc_fd, pid_t pid, bool with_swap, int64_t *ret_bytes);

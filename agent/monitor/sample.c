@@ -69,7 +69,7 @@ struct reading sample_owned_memory(int proc_fd, const struct process_set *curren
     struct reading reading = {0};
     for (size_t i = 0; i < current->count; i++) {
         int64_t bytes;
-        if (process_read_owned_memory(proc_fd, current->pids[i], &bytes) == 0)
+        if (process_read_owned_memory(proc_fd, current->pids[i], true, &bytes) == 0)
             add(&reading, bytes, contains(previous, current->pids[i]));
     }
     return reading;

@@ -106,12 +106,17 @@ void node_set_outside_orders(struct node *node, const struct outside_order *orde
     outside_set_orders(node->outside, orders, n_orders);
 }
 
+static int64_t get_residue_bytes(void *userdata) {
+    return page_out_residue_bytes(userdata);
+}
+
 int status_watch_outside(struct node *node) {
     const struct outside_options options = {
         .state_directory = node->state_directory,
         .is_private = node->is_private,
         .changed = on_outside_changed,
         .booked_memory = precedence_booked_memory,
+        .get_residue_bytes = get_residue_bytes,
         .get_task_gpus = get_task_gpus,
         .gpus_known = on_gpus_known,
         .weighing = {shares_list_queues, shares_on_weights_changed},

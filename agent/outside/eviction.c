@@ -14,6 +14,8 @@
 #include <signal.h>
 #include <stdio.h>
 
+/* Readings move an order by less than this, which is not worth another warning. */
+#define SMALL_CHANGE_BYTES (256 * MIB)
 #define TERM_GRACE_USEC (2 * USEC_PER_SEC)
 /* How often it looks whether those that it has signalled are gone. */
 #define EXIT_CHECK_USEC (200 * USEC_PER_MSEC)
@@ -43,6 +45,7 @@ struct eviction {
 
     char *cgroup; /* these two are NULL until it is warned */
     char **inner;
+    int64_t warned_to_keep_bytes;
     usec_t warned_of;  /* the `end_at` that it was told */
     usec_t next_round; /* not by a reading from before this */
     bool is_measuring;
@@ -305,8 +308,10 @@ static int advance(struct eviction *eviction, const struct holder_reading *holde
     int r = note_cgroups(eviction, holder, reading);
     /* In a cluster the same moment comes out a little different each time that it is sent. */
     if (r >= 0 && llabs(order->end_at - eviction->warned_of) > USEC_PER_SEC &&
-        !eviction->has_ended_some && (r = warn(eviction, config)) >= 0)
+        !eviction->has_ended_some && (r = warn(eviction, config)) >= 0) {
         eviction->warned_of = order->end_at;
+        eviction->warned_to_keep_bytes = order->keep_memory_bytes;
+    }
     const usec_t due = MAX(order->end_at, eviction->next_round);
     if (r < 0 || reading->taken < due) {
         timer_arm(eviction->timer, r < 0 ? now_monotonic() + SETTLE_USEC : due);
@@ -351,13 +356,20 @@ static struct eviction *get_eviction(struct evictions *evictions,
     return NULL;
 }
 
+/* What is wanted for another job or a later time, is another GPU, or is much more than was said. */
+static bool needs_own_warning(const struct eviction *eviction, const struct outside_order *order) {
+    const int64_t told_bytes = eviction->warned_to_keep_bytes;
+    return order->for_job != eviction->order.for_job || (order->gpus & ~eviction->order.gpus) ||
+           order->end_at - eviction->order.end_at > USEC_PER_SEC ||
+           order->keep_memory_bytes < told_bytes - MAX(told_bytes / 8, SMALL_CHANGE_BYTES);
+}
+
 static int take_order(struct evictions *evictions, const struct outside_order *order) {
     AUTO_FREE char *queue = strdup(order->for_queue);
     struct eviction *eviction = queue ? get_eviction(evictions, order) : NULL;
     if (!eviction)
         return -ENOMEM;
-    /* What is wanted for another job, or is another GPU, needs a warning of its own. */
-    if (order->for_job != eviction->order.for_job || (order->gpus & ~eviction->order.gpus)) {
+    if (needs_own_warning(eviction, order)) {
         eviction->warned_of = 0;
         eviction->has_ended_some = false;
     }

@@ -14,6 +14,8 @@
 
 /* Nothing announces that a process has left a GPU. */
 #define BUSY_INTERVAL_USEC (2 * USEC_PER_SEC)
+/* A driver that hangs must not hold up every task that has a GPU. */
+#define PATIENCE_USEC (10 * USEC_PER_SEC)
 /* Opening the library costs far more than a question. */
 #define STAY_OPEN_USEC (60 * USEC_PER_SEC)
 
@@ -122,11 +124,40 @@ static void ask(struct gpu_watch *watch) {
     question->watched = watch->watched;
     question->tasks = watch->events.get_task_gpus(watch->events.userdata);
     watch->is_asking = worker_submit(watch->worker, &question->work) >= 0;
-    timer_arm(watch->timer, watch->is_asking ? USEC_NEVER : question->asked + BUSY_INTERVAL_USEC);
+    timer_arm(watch->timer,
+              question->asked + (watch->is_asking ? PATIENCE_USEC : BUSY_INTERVAL_USEC));
+}
+
+static bool is_overdue(const struct gpu_watch *watch) {
+    return watch->is_asking && now_monotonic() >= watch->question.asked + PATIENCE_USEC;
+}
+
+/* `failure` is empty if there is none. */
+static void advise(struct gpu_watch *watch, const char *failure, bool is_loaded) {
+    const bool is_news = !watch->advice[0];
+    watch->advice[0] = '\0';
+    if (!failure[0])
+        return;
+    (void)snprintf(watch->advice, sizeof(watch->advice),
+                   "A GPU that is in use outside capsched may be given to a task, since NVML "
+                   "cannot be asked: %s. %s",
+                   failure,
+                   is_loaded ? "Check that nvidia-smi works."
+                             : "Install the driver's libnvidia-ml.so.1.");
+    if (is_news)
+        log_message(LOG_WARNING, "%s", watch->advice);
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    ask(userdata);
+    struct gpu_watch *watch = userdata;
+    if (!watch->is_asking) {
+        ask(watch);
+    } else if (!is_overdue(watch)) {
+        timer_arm(watch->timer, watch->question.asked + PATIENCE_USEC);
+    } else {
+        advise(watch, "it does not answer", true);
+        watch->events.answered(watch->events.userdata, false);
+    }
     return 0;
 }
 
@@ -148,21 +179,6 @@ static bool users_equal(const struct gpu_users *a, const struct gpu_users *b) {
     return is_equal;
 }
 
-static void note_failure(struct gpu_watch *watch, const struct nvml *nvml) {
-    const bool is_news = !watch->advice[0];
-    watch->advice[0] = '\0';
-    if (!nvml->failure[0])
-        return;
-    (void)snprintf(watch->advice, sizeof(watch->advice),
-                   "A GPU that is in use outside capsched may be given to a task, since NVML "
-                   "cannot be asked: %s. %s",
-                   nvml->failure,
-                   nvml->is_loaded ? "Check that nvidia-smi works."
-                                   : "Install the driver's libnvidia-ml.so.1.");
-    if (is_news)
-        log_message(LOG_WARNING, "%s", watch->advice);
-}
-
 static void take_answer(struct work *work, bool abandoned) {
     struct gpu_watch *watch = CONTAINER_OF(work, struct gpu_watch, question.work);
     struct question *question = &watch->question;
@@ -176,18 +192,20 @@ static void take_answer(struct work *work, bool abandoned) {
     watch->users = question->users;
     question->users = (struct gpu_users){0};
     watch->asked = question->asked;
-    note_failure(watch, &question->nvml);
+    advise(watch, question->nvml.failure, question->nvml.is_loaded);
 
     if (watch->asked < watch->wanted)
         timer_arm(watch->timer, 0);
     else if (question->nvml.is_open)
         timer_arm(watch->timer,
                   now_monotonic() + (watch->users.count > 0 ? BUSY_INTERVAL_USEC : STAY_OPEN_USEC));
+    else
+        timer_arm(watch->timer, USEC_NEVER);
     watch->events.answered(watch->events.userdata, has_changed);
 }
 
 bool gpu_watch_refresh(struct gpu_watch *watch, usec_t since) {
-    if (!watch->watched.mask || watch->asked >= since)
+    if (!watch->watched.mask || watch->asked >= since || is_overdue(watch))
         return true;
     watch->wanted = MAX(watch->wanted, since);
     ask(watch);

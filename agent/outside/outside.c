@@ -158,6 +158,7 @@ static bool has_systemd_on_v2(void) {
 
 /* Returns whether the summary was replaced. */
 static bool summarize(struct outside *outside) {
+    outside->reading.residue_bytes = outside->options.get_residue_bytes(outside->options.userdata);
     const int r = summary_update(&outside->summary, &outside->reading, &outside->config->node,
                                  outside->owes_summary);
     if (r < 0)

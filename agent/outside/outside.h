@@ -18,6 +18,8 @@ struct outside_options {
     /* outside_get_use() has changed. Never called from within one of these functions. */
     void (*changed)(void *userdata);
     booked_memory_t *booked_memory;
+    /* What paged-out tasks still have of the node's reserve. */
+    int64_t (*get_residue_bytes)(void *userdata);
     struct task_gpus (*get_task_gpus)(void *userdata);
     /* outside_knows_gpus() may have become true. */
     void (*gpus_known)(void *userdata);

@@ -53,10 +53,11 @@ int holder_processes_find(const char *cgroup, char *const *inner,
     return 0;
 }
 
+/* To end a process frees none of the memory that it has in swap. */
 void holder_processes_measure(struct holder_processes *processes) {
     AUTO_CLOSE int proc_fd = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (size_t i = 0; i < processes->count; i++)
-        (void)process_read_owned_memory(proc_fd, processes->items[i].pid,
+        (void)process_read_owned_memory(proc_fd, processes->items[i].pid, false,
                                         &processes->items[i].memory_bytes);
 }
 

@@ -23,6 +23,7 @@ struct outside_reading {
     int64_t machine_cpus_milli;
     int64_t machine_memory_bytes;
     int64_t available_memory_bytes; /* the page cache included */
+    int64_t residue_bytes;          /* that paged-out tasks still have of the node's reserve */
 };
 
 /* The memory that guaranteed tasks have booked on this node: a leaf queue's, or with NULL all. */

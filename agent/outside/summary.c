@@ -119,7 +119,7 @@ int summary_update(struct summary *summary, const struct outside_reading *readin
         .memory_bytes = MAX(MEMORY_STEP_BYTES, reading->machine_memory_bytes / MEMORY_STEPS_MAX),
     };
     const int64_t *capacity = node->capacity.amount;
-    const struct outside_use use = {
+    struct outside_use use = {
         .holders = holders,
         .n_holders = fold(holders, reading->n_holders, &step),
         .spare_cpus_milli =
@@ -127,6 +127,10 @@ int summary_update(struct summary *summary, const struct outside_reading *readin
         .spare_memory_bytes = MAX(reading->machine_memory_bytes - capacity[RESOURCE_MEMORY],
                                   node->reserved_memory_bytes),
     };
+    /* In whole steps, since any change of the spare amount is reported. */
+    const int64_t residue_bytes =
+        (reading->residue_bytes + MEMORY_STEP_BYTES - 1) / MEMORY_STEP_BYTES * MEMORY_STEP_BYTES;
+    use.spare_memory_bytes = MAX(use.spare_memory_bytes - residue_bytes, 0);
     if (!is_forced && !matters(summary, &use, reading->taken, &step))
         return 0;
     struct summary made = {.json = outside_use_to_json(&use), .made = reading->taken};

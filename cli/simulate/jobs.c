@@ -98,7 +98,7 @@ void play_job_submit(struct player *player, struct played_job *job) {
 
 static void job_end(struct player *player, struct played_job *job) {
     sched_job_remove(player->sched, MOVE(job->core));
-    free(MOVE(job->has_started));
+    free(MOVE(job->evicted));
     if (job->is_cancelled)
         job->queue->n_cancelled++;
     else
@@ -122,7 +122,8 @@ void play_jobs_settle(struct player *player) {
 
 static usec_t runtime_of(const struct played_run *run) {
     const struct workload_job *source = run->job->source;
-    return source->tasks ? source->tasks[run->task].runtime : source->runtime;
+    const usec_t saved = run->job->evicted ? run->job->evicted[run->task].saved : 0;
+    return (source->tasks ? source->tasks[run->task].runtime : source->runtime) - saved;
 }
 
 static bool ends_before(const struct tree_link *a, const struct tree_link *b) {
@@ -169,7 +170,7 @@ void play_run_start(struct player *player, struct played_job *job,
     play_run_proceed(player, run);
 
     struct queue_summary *queue = job->queue;
-    if (!job->has_started || !job->has_started[run->task]) {
+    if (!job->evicted || !job->evicted[run->task].has_started) {
         must_succeed(ARRAY_RESERVE(queue->waits, queue->waits_capacity, queue->n_waits + 1));
         queue->waits[queue->n_waits++] = player->now - job->released;
     }
@@ -189,6 +190,12 @@ static double run_free(struct player *player, struct played_run *run) {
     return cpu_seconds;
 }
 
+static struct evicted_task *evicted_task(struct played_job *job, uint32_t task) {
+    if (!job->evicted)
+        job->evicted = must(calloc(job->source->n_tasks, sizeof(*job->evicted)));
+    return &job->evicted[task];
+}
+
 /* A workload has no exit codes and no retries. */
 static void end_attempt(struct player *player, struct played_job *job, uint32_t task,
                         enum end_reason reason) {
@@ -197,9 +204,7 @@ static void end_attempt(struct player *player, struct played_job *job, uint32_t 
     const enum job_state state =
         task_state_after(&terms, &(struct attempt_end){.reason = reason}).state;
     if (state == JOB_WAITING) {
-        if (!job->has_started)
-            job->has_started = must(calloc(job->source->n_tasks, sizeof(bool)));
-        job->has_started[task] = true;
+        evicted_task(job, task)->has_started = true;
         must_succeed(sched_job_enqueue(player->sched, job->core, task, 1, 0));
         return;
     }
@@ -224,13 +229,19 @@ void play_run_evict(struct player *player, struct played_run *run,
     struct played_job *job = run->job;
     const uint32_t task = run->task;
     play_run_pause(player, run);
+    struct sched_run_state state;
+    sched_run_get_state(run->core, &state);
+    const bool has_saved = job->source->saves_work && state.warned;
+    if (has_saved && runtime_of(run) != USEC_NEVER)
+        evicted_task(job, task)->saved += run->has_run;
     json_t *event = event_of_run(player, "evict", run);
-    event_add_seconds(event, "lost", run->has_run);
+    event_add_seconds(event, "lost", has_saved ? 0 : run->has_run);
     event_add_claimant(event, claimant);
     event_print(event);
     job->queue->n_evictions++;
     run->kept = 0;
-    job->queue->lost_cpu_seconds += run_free(player, run);
+    const double cpu_seconds = run_free(player, run);
+    job->queue->lost_cpu_seconds += has_saved ? 0 : cpu_seconds;
     end_attempt(player, job, task, END_RECLAIMED);
 }
 
@@ -271,6 +282,6 @@ void play_job_cancel(struct player *player, struct played_job *job) {
 void play_job_abandon(struct player *player, struct played_job *job) {
     LIST_FOREACH (struct played_run, run, &job->runs, in_job)
         (void)run_free(player, run);
-    free(job->has_started);
+    free(job->evicted);
     free(job->dependents);
 }

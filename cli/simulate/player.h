@@ -9,6 +9,11 @@
 #include "cli/simulate/replay.h"
 #include "sched/sched.h"
 
+struct evicted_task {
+    bool has_started;
+    usec_t saved; /* the work that it need not do again */
+};
+
 struct played_job {
     const struct workload_job *source;
     struct sched_job *core; /* NULL before its submission and after its end */
@@ -18,8 +23,8 @@ struct played_job {
     uint32_t n_unended;
     bool has_failed;
     bool is_cancelled;
-    bool *has_started; /* by task; made at the first eviction */
-    struct list runs;  /* the oldest first */
+    struct evicted_task *evicted; /* by task; made at the first eviction */
+    struct list runs;             /* the oldest first */
     size_t n_awaited;
     struct dependency *dependents; /* the jobs that wait for this one */
     size_t n_dependents;

@@ -67,6 +67,20 @@ def test_a_gpu_that_was_taken_a_moment_ago_is_not_handed_out(start_agent, nvml, 
 
 
 @without_driver
+def test_a_driver_that_hangs_holds_up_no_task_for_long(start_agent, nvml):
+    agent = start_agent(NODE + "resource.gpu = 2\n", env=nvml.env)
+    pipe = nvml.file.with_suffix(".pipe")
+    os.mkfifo(pipe)
+    with open(pipe, "r+b", buffering=0):
+        pipe.rename(nvml.file)
+        try:
+            assert gpu_of(agent, agent.submit(*GPU_JOB)) in nvidia(0, 1)
+            assert "NVML cannot be asked: it does not answer" in agent.log()
+        finally:
+            nvml.compute()
+
+
+@without_driver
 def test_what_may_be_a_tasks_is_not_outside_use(start_agent, nvml):
     agent = start_agent(NODE + "resource.gpu = 1\n", env=nvml.env)
     half = ("--mem", "32M", "--gpus", "0.5", "sleep", "600")

@@ -9,7 +9,7 @@ import pytest
 
 HALVES = "[defaults]\nreclaim-within = 60\ngrace = 10\n[queue a]\n[queue b]\n"
 NODE = {"at": 0, "node": "n1", "cpus": 4, "mem": "4G"}
-PINNED_EVENTS = "3f3a64768f102f56"
+PINNED_EVENTS = "efc78a931a3a6a4f"
 
 
 def lines(*steps):
@@ -307,3 +307,9 @@ def test_tasks_that_never_end_take_turns_only_until_a_given_time(offline):
     workload = lines(NODE, submit(0, "one", "a", cpus=4), submit(0, "other", "b", cpus=4))
     assert summary(offline, HALVES, workload)["total"]["suspensions"] == 0
     assert summary(offline, HALVES, workload, "--until", "86400")["total"]["suspensions"] > 1
+
+
+def test_a_task_that_saves_its_work_goes_on_from_there(offline):
+    happened = events(offline, HALVES, reclaim(saves_work=True))
+    assert [each["lost"] for each in happened if each["event"] == "evict"] == [0, 0]
+    assert max(moments(happened, "finish", "borrower")) == pytest.approx(1050)

@@ -16,13 +16,20 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0xee17b3f41b109411)
+#define PINNED_DIGEST UINT64_C(0x0ad4bc87f8e697ce)
 
 static bool replays(uint64_t seed, uint64_t digest) {
     if (world_play(seed, false, &(struct totals){0}) == digest)
         return true;
     printf("Seed %" PRIu64 ": it is not true that a seed gives the same run.\n", seed);
     return false;
+}
+
+static bool covers_everything(const struct totals *totals) {
+    for (int ground = GROUND_PART; ground < GROUND_COUNT; ground++)
+        if (totals->sharing_victims[ground] == 0)
+            return false;
+    return totals->page_outs > 0 && totals->growths > 0 && totals->outside_reclaims > 0;
 }
 
 static bool play_worlds(uint64_t first, uint64_t count) {
@@ -47,7 +54,14 @@ static bool play_worlds(uint64_t first, uint64_t count) {
     for (int ground = GROUND_PART; ground < GROUND_COUNT; ground++)
         printf(" %s %" PRIu64, claim_ground_names[ground], totals.sharing_victims[ground]);
     printf("\nDigest of the actions: %016" PRIx64 "\n", all_actions);
-    if (first != 1 || count != DEFAULT_WORLDS || all_actions == PINNED_DIGEST)
+    if (first != 1 || count != DEFAULT_WORLDS)
+        return true;
+    if (!covers_everything(&totals)) {
+        puts("The default worlds no longer have every kind of reclaim, so some promises go "
+             "unchecked.");
+        return false;
+    }
+    if (all_actions == PINNED_DIGEST)
         return true;
     puts(
         "The core's decisions, or the worlds, have changed. If that is meant, set PINNED_DIGEST in "

@@ -7,11 +7,16 @@
 /* From an order's end until the core hears what it has freed. */
 #define READING_DELAY (3 * USEC_PER_SEC)
 
+/* Each user logs in for one queue. The other holders have no jobs. */
+static const char *holder_name(int queue) {
+    return queue >= N_PATHS - N_USERS ? USERS[N_PATHS - 1 - queue] : PATHS[queue];
+}
+
 void outside_tell(struct world *world, struct node *node) {
     struct outside_holder holders[N_PATHS];
     for (int i = 0; i < N_PATHS; i++)
         holders[i] = (struct outside_holder){HOLDER_USER,
-                                             USERS[i % N_USERS],
+                                             holder_name(i),
                                              PATHS[i],
                                              node->holders[i].cpus_milli,
                                              node->holders[i].memory_bytes,
@@ -66,7 +71,7 @@ static void check_order(const struct world *world, const struct node *node, int 
     const int position = world->queues[queue].position;
     require(world, position != QUEUE_NONE && world->config->policy.queues[position].reclaim_outside,
             NULL, "outside use is ended only where the admin allows it");
-    struct amounts excess = sum_in_queue(world, PART_ALL, queue);
+    struct amounts excess = sum_in_queue(world, PART_ALL & ~PART_SHARING, queue);
     amounts_add(&excess, guarantee_of(world, queue), -1);
     const int64_t bytes = node->holders[queue].memory_bytes - order->keep_memory_bytes;
     require(world,
@@ -75,7 +80,8 @@ static void check_order(const struct world *world, const struct node *node, int 
             NULL, "outside use within the guarantee is never ended");
     bool has_claim = false;
     TASK_FOREACH (task, world)
-        has_claim |= task->job->spec.id == order->for_job && task->has_claim;
+        has_claim |=
+            task->job->spec.id == order->for_job && (task->has_claim || task->claim_node != ANY);
     require(world, has_claim, NULL, "outside use is ended only for a claim");
 }
 
@@ -85,7 +91,7 @@ void outside_take_orders(struct world *world, struct node *node) {
     for (int queue = 0; queue < N_PATHS; queue++) {
         node->holders[queue].is_ordered = false;
         for (size_t i = 0; i < count; i++) {
-            if (strcmp(orders[i].name, PATHS[queue]) != 0)
+            if (strcmp(orders[i].name, holder_name(queue)) != 0)
                 continue;
             tell(world, "  %s on %s must give way outside, at %.3f", PATHS[queue], node->name,
                  (double)orders[i].end_at / USEC_PER_SEC);
@@ -137,7 +143,7 @@ void outside_add(const struct world *world, const struct selection *selection,
             const struct holder *holder = &world->nodes[node].holders[queue];
             if (!(holder->cpus_milli || holder->memory_bytes || holder->gpus) ||
                 !selects_place(world, selection, queue, node) ||
-                (selection->user != ANY && selection->user != queue % N_USERS) ||
+                (selection->user != ANY && USERS[selection->user] != holder_name(queue)) ||
                 (selection->queue != ANY && world->queues[queue].position == QUEUE_NONE))
                 continue;
             const struct amounts held = amounts_held(holder);

@@ -165,6 +165,22 @@ static void an_order_is_called_off_with_its_claim(void **state) {
     assert_int_equal(stage->n_outside_orders, 0);
 }
 
+static void a_later_claim_does_not_swell_an_order_that_is_nearly_due(void **state) {
+    struct stage *stage = open_node(state, HALVES "reclaim-outside = yes\n");
+    USE(stage, LOGIN("bob", "b", .memory_bytes = 16 * GIB));
+    RUN(stage, .queue = "a", .memory = GIB);
+    stage_pass(stage, DEADLINE - SECONDS(15));
+    RUN(stage, .queue = "a", .memory = 6 * GIB);
+    const struct outside_order *orders;
+    assert_int_equal(sched_node_outside_orders(stage->node, &orders), 1);
+    assert_int_equal(orders[0].keep_memory_bytes, 15 * GIB);
+    stage_pass(stage, SECONDS(8));
+    USE(stage, LOGIN("bob", "b", .memory_bytes = 15 * GIB));
+    assert_int_equal(sched_node_outside_orders(stage->node, &orders), 1);
+    assert_int_equal(orders[0].keep_memory_bytes, 9 * GIB);
+    assert_int_equal(orders[0].end_at, 2 * DEADLINE - SECONDS(25));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         STAGE_TEST(a_job_waits_for_a_login_that_came_first),
@@ -179,6 +195,7 @@ int main(void) {
         STAGE_TEST(a_busy_gpu_is_not_handed_out),
         STAGE_TEST(an_admin_may_have_the_excess_ended),
         STAGE_TEST(an_order_is_called_off_with_its_claim),
+        STAGE_TEST(a_later_claim_does_not_swell_an_order_that_is_nearly_due),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -178,6 +178,57 @@ static void one_gpu_goes_round_by_the_guarantees(void **state) {
     assert_in_range(stage_queue(stage, "b").recent.amount[GPU], 270, 330);
 }
 
+static void week_long_tasks_get_no_more_than_their_share(void **state) {
+    struct stage *stage = stage_open(state, 12, 1, THREE_TEAMS);
+    SUBMIT(stage, .queue = "a", .tasks = 1000, .gpus_milli = MILLI);
+    SUBMIT(stage, .queue = "b", .tasks = 1000, .gpus_milli = MILLI);
+    SUBMIT(stage, .queue = "c", .tasks = 1000, .gpus_milli = MILLI);
+    int hours[3] = {0};
+    play_month(stage, (const int[]){1, 1, 7 * 24}, hours);
+    assert_int_equal(hours[2], 7 * 24);
+}
+
+static void using_an_idle_gpu_does_not_shut_a_queue_out(void **state) {
+    struct stage *stage = stage_open(state, 12, 1, THREE_TEAMS);
+    const struct staged_job *early =
+        SUBMIT(stage, .queue = "a", .tasks = 2000, .gpus_milli = MILLI);
+    int hours[1] = {0};
+    play_month(stage, (const int[]){1}, hours);
+    struct staged_job *late = RUN(stage, .queue = "b", .tasks = 1000, .gpus_milli = MILLI);
+    const int n_before = early->seen[SCHED_START];
+    for (int hour = 0; hour < 24; hour++) {
+        stage_pass(stage, HOUR);
+        stage_finish(stage, late->n_running > 0 ? late : &stage->jobs[0]);
+    }
+    assert_in_range(early->seen[SCHED_START] - n_before, 4, 6);
+}
+
+static void no_turn_is_given_that_a_unit_would_take_back(void **state) {
+    struct stage *stage = stage_open(state, 12, 2, THREE_TEAMS);
+    const struct staged_job *large = RUN(stage, .queue = "a", .tasks = 9, .gpus_milli = MILLI);
+    struct staged_job *small = RUN(stage, .queue = "c", .tasks = 1000, .gpus_milli = MILLI);
+    for (int hour = 0; hour < 100; hour++) {
+        stage_pass(stage, HOUR);
+        stage_finish(stage, small);
+    }
+    assert_int_equal(large->seen[SCHED_KILL], 1);
+}
+
+static void a_teammate_s_large_tasks_wait_until_small_ones_have_had_as_much(void **state) {
+    struct stage *stage = stage_open(state, 12, 4, "");
+    struct staged_job *large = RUN(stage, .tasks = 9, .gpus_milli = 4 * MILLI);
+    struct staged_job *small = RUN(stage, .user = "bob", .tasks = 1000, .gpus_milli = MILLI);
+    stage_pass(stage, DAY);
+    stage_finish(stage, large);
+    int hours = 0;
+    for (; large->n_running == 0; hours++) {
+        stage_pass(stage, HOUR);
+        for (int left = small->n_running; left > 0; left--)
+            stage_finish(stage, small);
+    }
+    assert_in_range(hours, 21, 24);
+}
+
 static void teammates_share_one_gpu_by_time_and_not_by_tasks(void **state) {
     struct stage *stage = stage_open(state, 12, 1, "[user bob]\nweight = 3\n");
     SUBMIT(stage, .tasks = 1000, .gpus_milli = MILLI);
@@ -232,6 +283,22 @@ static void a_task_that_guarantees_keep_out_stops_reserving(void **state) {
     stage_finish(stage, steady);
     stage_finish(stage, other);
     assert_int_equal(whole->n_running, 1);
+}
+
+static void nothing_stays_idle_for_a_task_that_new_guaranteed_ones_keep_out(void **state) {
+    struct stage *stage = stage_open(state, 12, 0, "[queue a]\n[queue b]\n");
+    struct staged_job *small = RUN(stage, .queue = "a", .tasks = 1000);
+    const struct staged_job *large = RUN(stage, .queue = "b", .cpus = 8);
+    for (int i = 0; i < 36; i++) {
+        stage_pass(stage, DEADLINE);
+        stage_finish(stage, small);
+    }
+    assert_int_equal(small->n_running, 12);
+    const struct sched_why why = stage_why(stage, large);
+    struct sched_outlook outlook;
+    sched_outlook(stage->sched, large->handle, &why, stage->now, &outlook);
+    assert_true(outlook.is_kept_out);
+    assert_int_equal(outlook.start, USEC_NEVER);
 }
 
 static struct sched_outlook outlook_of(const struct stage *stage, const struct staged_job *job) {
@@ -303,11 +370,16 @@ int main(void) {
         STAGE_TEST(a_gpu_comes_from_a_teammate_only_with_the_key),
         STAGE_TEST(a_queue_with_no_gpu_gets_one_that_can_be_spared),
         STAGE_TEST(one_gpu_goes_round_by_the_guarantees),
+        STAGE_TEST(week_long_tasks_get_no_more_than_their_share),
+        STAGE_TEST(using_an_idle_gpu_does_not_shut_a_queue_out),
+        STAGE_TEST(no_turn_is_given_that_a_unit_would_take_back),
+        STAGE_TEST(a_teammate_s_large_tasks_wait_until_small_ones_have_had_as_much),
         STAGE_TEST(teammates_share_one_gpu_by_time_and_not_by_tasks),
         STAGE_TEST(a_turn_ends_only_late_and_only_where_work_is_kept),
         STAGE_TEST(with_the_key_a_job_loses_work_to_a_turn_once),
         STAGE_TEST(endless_whole_node_tasks_take_long_turns_frozen),
         STAGE_TEST(a_task_that_guarantees_keep_out_stops_reserving),
+        STAGE_TEST(nothing_stays_idle_for_a_task_that_new_guaranteed_ones_keep_out),
         STAGE_TEST(the_estimate_follows_time_limits_and_then_past_runs),
         STAGE_TEST(the_outlook_names_whose_turn_it_is),
         STAGE_TEST(a_user_s_record_outlives_their_jobs_until_it_has_faded),
