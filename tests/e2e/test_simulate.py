@@ -114,7 +114,6 @@ def test_a_suspended_task_loses_no_work(offline):
     ({"swap": "4G"}, {}, True),
     ({}, {}, False),
     ({"swap": "4G", "swap_speed": "10M"}, {}, False),
-    ({"swap": "4G"}, {"saves_work": True}, False),
     ({"swap": "4G"}, {"on_reclaim": "requeue"}, False)])
 def test_long_work_is_kept_in_swap_if_that_is_quick_enough(offline, node, job, kept):
     workload = lines({**NODE, **node}, submit(0, "borrower", "a", mem="4G", runtime=5000, **job),

@@ -94,7 +94,8 @@ def test_a_damaged_record_is_left_out(start_agent, damage):
         assert database.execute("UPDATE settings SET value = ? WHERE name = 'recent use'",
                                 [damage]).rowcount == 1
     agent.start()
-    assert "Cannot load the record of recent use: it is damaged" in agent.log()
+    wait_until(lambda: "Cannot load the record of recent use: it is damaged" in agent.log(),
+               "the damage to be logged")
     start(agent, "a", *CARD)
     wait_until(lambda: recent(agent, "a") > 0, "use to be counted")
     agent.restart()
