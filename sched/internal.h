@@ -356,12 +356,30 @@ bool sharing_may_use(const struct sched_node *node);
 /* Whether the demand is for at most one unit of a resource of which the leaf has a share and none.
  */
 bool sharing_is_unit(const struct queue *leaf, struct demand demand);
-/* These open a claim for the lane's head or the suspended run, of which the other is NULL, if a
- * node has a plan for it. `above` has the resources in which a teammate is above their part. */
-int sharing_claim_among_users(struct sched *sched, struct lane *lane, struct sched_run *run,
+
+/* A lane's head, or a suspended run. */
+struct applicant {
+    struct lane *lane;
+    struct sched_run *run;
+    struct queue_user *queue_user;
+    struct shape *shape;
+    struct demand demand;
+};
+
+static inline struct applicant applicant_of_lane(struct lane *lane) {
+    return (struct applicant){lane, NULL, lane->queue_user, lane->shape, lane->shape->demand};
+}
+
+static inline struct applicant applicant_of_run(struct sched_run *run) {
+    return (struct applicant){NULL, run, run->queue_user, run->shape, run_missing(run)};
+}
+
+/* These open a claim if a node has a plan for it. `above` has the resources in which a teammate is
+ * above their part. */
+int sharing_claim_among_users(struct sched *sched, struct applicant applicant,
                               enum claim_ground ground, resource_mask_t above,
                               struct sched_action *action);
-int sharing_claim_among_queues(struct sched *sched, struct lane *lane, struct sched_run *run,
+int sharing_claim_among_queues(struct sched *sched, struct applicant applicant,
                                struct sched_action *action);
 int sharing_claim_turn_on(struct sched *sched, struct lane *lane, struct sched_node *node,
                           struct sched_action *action);

@@ -188,16 +188,19 @@ static void take(struct planner *planner, struct claim *claim, struct sched_run 
     pick->after.excess |= lack->resources;
     const resource_mask_t fragmented =
         lack->all & ~demand_exceeds(claim->demand, &planner->free.total);
-    pick->after.is_essential |= lack->subtree->parent || (fragmented & pick->after.yield);
+    pick->after.is_essential |= lack->subtree->parent || (pick->after.page_out && run->is_paging) ||
+                                (fragmented & pick->after.yield);
     set_victim_plan(planner, run, &pick->after);
 }
 
-/* A later and larger victim may have made an earlier one needless. */
+/* A later and larger victim may have made an earlier one needless. A page-out that has begun stays,
+ * or the next plan could choose it again. */
 static void drop_spare_picks(struct planner *planner, const struct claim *claim) {
     struct lack lack;
     for (size_t i = planner->n_picks; i-- > 0;) {
         struct pick *pick = &planner->picks[i];
-        if (pick->run->plan.yield != pick->after.yield)
+        if (pick->run->plan.yield != pick->after.yield ||
+            (pick->after.page_out && pick->run->is_paging))
             continue;
         set_victim_plan(planner, pick->run, &pick->before);
         if (find_lack(planner, claim, &lack))

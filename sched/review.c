@@ -117,18 +117,17 @@ static bool run_may_claim(const struct sched_run *run) {
     return node_takes_work(run->node) && thaw_is_wanted(run) && !run->plan.yield;
 }
 
-/* `lane` or `run` is NULL. */
-static int try_among_users(struct review *review, struct lane *lane, struct sched_run *run,
+static int try_among_users(struct review *review, struct applicant applicant,
                            int n_tried[GROUND_COUNT]) {
     const enum claim_ground ground =
-        lane ? ground_among_users(review, lane->queue_user, lane->shape->demand)
-             : ground_among_users(review, run->queue_user, run_missing(run));
+        ground_among_users(review, applicant.queue_user, applicant.demand);
     if (ground == GROUND_GUARANTEE || n_tried[ground] == TASKS_TRIED ||
-        !(lane ? lane_may_claim(review->sched, lane) : run_may_claim(run)))
+        (applicant.lane && !lane_may_claim(review->sched, applicant.lane)) ||
+        (applicant.run && !run_may_claim(applicant.run)))
         return STEP_IDLE;
     review->is_short = true;
     n_tried[ground]++;
-    return sharing_claim_among_users(review->sched, lane, run, ground, review->above,
+    return sharing_claim_among_users(review->sched, applicant, ground, review->above,
                                      review->action);
 }
 
@@ -138,13 +137,13 @@ static int review_user(struct review *review, const struct queue_user *queue_use
     if (queue_user->n_suspended > 0)
         LIST_FOREACH (struct sched_run, run, &review->leaf->suspended, queue_link) {
             const int r = run->queue_user == queue_user
-                              ? try_among_users(review, NULL, run, n_runs_tried)
+                              ? try_among_users(review, applicant_of_run(run), n_runs_tried)
                               : STEP_IDLE;
             if (r != STEP_IDLE)
                 return r;
         }
     SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
-        const int r = try_among_users(review, lane, NULL, n_lanes_tried);
+        const int r = try_among_users(review, applicant_of_lane(lane), n_lanes_tried);
         if (r != STEP_IDLE)
             return r;
     }
@@ -182,9 +181,9 @@ static int review_users(struct review *review) {
     return STEP_IDLE;
 }
 
-static int try_among_queues(struct review *review, struct lane *lane, struct sched_run *run) {
+static int try_among_queues(struct review *review, struct applicant applicant) {
     review->is_short = true;
-    return sharing_claim_among_queues(review->sched, lane, run, review->action);
+    return sharing_claim_among_queues(review->sched, applicant, review->action);
 }
 
 /* For when the queue's next task is too large for what can be had. */
@@ -195,7 +194,7 @@ static int try_other_units(struct review *review, const struct lane *tried) {
             if (lane == tried || !sharing_is_unit(review->leaf, lane->shape->demand) ||
                 !turn_accepts(review->sched, lane, NULL))
                 continue;
-            const int r = try_among_queues(review, lane, NULL);
+            const int r = try_among_queues(review, applicant_of_lane(lane));
             if (r != STEP_IDLE || --n_left == 0)
                 return r;
         }
@@ -212,12 +211,12 @@ static struct sched_run *first_straddling_run(const struct queue *leaf) {
 
 static int review_queue(struct review *review) {
     struct sched_run *run = first_straddling_run(review->leaf);
-    int r = run ? try_among_queues(review, NULL, run) : STEP_IDLE;
+    int r = run ? try_among_queues(review, applicant_of_run(run)) : STEP_IDLE;
     if (r != STEP_IDLE || list_is_empty(&review->leaf->turn_link))
         return r;
     struct lane *next = turn_lane(review->sched, review->leaf);
     if (next)
-        r = try_among_queues(review, next, NULL);
+        r = try_among_queues(review, applicant_of_lane(next));
     return next && r == STEP_IDLE ? try_other_units(review, next) : r;
 }
 

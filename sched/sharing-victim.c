@@ -17,7 +17,11 @@ static bool has_had_turn(const struct sched *sched, const struct sched_run *run)
     return sched->now - run->turn_began >= run->queue->settings.least_turn;
 }
 
-/* A job loses work to a turn once at most, so that a long one finishes. */
+static bool is_bound(const struct sched_run *run, const struct lack *lack) {
+    return run->bound_to == lack->claim->urgency.serial;
+}
+
+/* A job loses work to one turn at most, so that a long one finishes. */
 static bool may_be_interrupted(const struct sched *sched, const struct sched_run *run,
                                const struct lack *lack) {
     const struct sched_job *job = run->job;
@@ -26,7 +30,8 @@ static bool may_be_interrupted(const struct sched *sched, const struct sched_run
     if (victim_keeping_yield(sched, run, lack))
         return true;
     return job->on_reclaim != ON_RECLAIM_CANCEL &&
-           (job->saves_work || (run->queue->settings.kill_to_share && !job->has_lost_work_to_turn));
+           (job->saves_work || (run->queue->settings.kill_to_share &&
+                                (!job->has_lost_work_to_turn || is_bound(run, lack))));
 }
 
 /* A large task may leave its user below their own part. It is not taken if that would only swap who
@@ -63,11 +68,10 @@ static bool teammate_gives(const struct sched *sched, const struct sched_run *ru
         return true;
     if (would_take_it_back(lack->claim, r))
         return false;
-    const bool is_bound = run->bound_to == lack->claim->urgency.serial;
-    if (!is_bound && staying(giver, r) <= part_amount(giver, r))
+    if (!is_bound(run, lack) && staying(giver, r) <= part_amount(giver, r))
         return false;
     if (lack->claim->ground == GROUND_PART)
-        return is_bound || gives_for_part(sched, run, lack, r);
+        return is_bound(run, lack) || gives_for_part(sched, run, lack, r);
     return part_standing(sched, claimant, r) * FAR_BEHIND < part_standing(sched, giver, r) &&
            may_be_interrupted(sched, run, lack);
 }

@@ -18,7 +18,7 @@ enum {
 /* A waiting or suspended task for which a claim is sought. */
 struct trial {
     struct sched *sched;
-    struct lane *lane; /* NULL for a suspended run */
+    struct applicant applicant;
     struct claim claim;
     resource_mask_t above; /* the resources in which a teammate is above their part */
     usec_t late_after;
@@ -98,7 +98,7 @@ static bool try_node(struct trial *trial, struct sched_node *node) {
     const resource_mask_t lacking = lacking_on(claim, node);
     if (lacking ? !has_givers(trial, node, lacking) : !may_take_idle(trial, node))
         return false;
-    const int straddled = trial->lane && !claim_is_among_users(claim)
+    const int straddled = trial->applicant.lane && !claim_is_among_users(claim)
                               ? turn_straddled(leaf, claim->demand)
                               : SCHED_NO_RESOURCE;
     if (straddled != SCHED_NO_RESOURCE && !(lacking & RESOURCE_BIT(straddled)) &&
@@ -161,21 +161,19 @@ static struct sched_node *find_node(struct trial *trial) {
                                                                           : try_each_node(trial);
 }
 
-/* `lane` or `run` is NULL. */
-static struct trial trial_of(struct sched *sched, struct lane *lane, struct sched_run *run,
+static struct trial trial_of(struct sched *sched, struct applicant applicant,
                              enum claim_ground ground) {
-    struct queue_user *queue_user = lane ? lane->queue_user : run->queue_user;
-    const struct queue *leaf = queue_user->queue;
+    const struct queue *leaf = applicant.queue_user->queue;
     const usec_t since = leaf->review_state >= REVIEW_SOON ? leaf->unreviewed_since : sched->now;
     const usec_t due = usec_add(since, leaf->settings.reclaim_within);
     struct trial trial = {
         .sched = sched,
-        .lane = lane,
+        .applicant = applicant,
         .claim = {.ground = ground,
-                  .run = run,
-                  .queue_user = queue_user,
-                  .shape = lane ? lane->shape : run->shape,
-                  .demand = lane ? lane->shape->demand : run_missing(run)},
+                  .run = applicant.run,
+                  .queue_user = applicant.queue_user,
+                  .shape = applicant.shape,
+                  .demand = applicant.demand},
         .stamp = ++sched->serial,
         .n_runs_left = RUNS_CONSIDERED,
         .n_plans_left = PLANS_TRIED,
@@ -202,10 +200,10 @@ static int open_on(const struct trial *trial, struct sched_node *node,
     struct claim *claim = NULL;
     if (!node)
         return STEP_IDLE;
-    const int r =
-        tried->run
-            ? claim_open_for_thaw(sched, tried->run, tried->ground, tried->deadline)
-            : claim_open(sched, lane_head(trial->lane), tried->ground, tried->deadline, &claim);
+    const int r = tried->run
+                      ? claim_open_for_thaw(sched, tried->run, tried->ground, tried->deadline)
+                      : claim_open(sched, lane_head(trial->applicant.lane), tried->ground,
+                                   tried->deadline, &claim);
     if (r < 0)
         return r;
     if (tried->run)
@@ -220,10 +218,10 @@ static int open_on(const struct trial *trial, struct sched_node *node,
     return tried->run ? STEP_CHANGED : claim_announce_open(claim, action);
 }
 
-int sharing_claim_among_users(struct sched *sched, struct lane *lane, struct sched_run *run,
+int sharing_claim_among_users(struct sched *sched, struct applicant applicant,
                               enum claim_ground ground, resource_mask_t above,
                               struct sched_action *action) {
-    struct trial trial = trial_of(sched, lane, run, ground);
+    struct trial trial = trial_of(sched, applicant, ground);
     trial.above = above;
     return open_on(&trial, find_node(&trial), action);
 }
@@ -240,7 +238,7 @@ static struct sched_node *try_among_queues(struct trial *trial, struct sched_nod
     for (enum claim_ground ground = GROUND_UNIT; ground <= GROUND_QUEUE_TURN; ground++) {
         if (ground == GROUND_UNIT && !sharing_is_unit(claim->queue_user->queue, claim->demand))
             continue;
-        *trial = trial_of(trial->sched, trial->lane, claim->run, ground);
+        *trial = trial_of(trial->sched, trial->applicant, ground);
         struct sched_node *node = only ? (try_node(trial, only) ? only : NULL) : find_node(trial);
         if (node)
             return node;
@@ -252,13 +250,13 @@ int sharing_claim_turn_on(struct sched *sched, struct lane *lane, struct sched_n
                           struct sched_action *action) {
     if (sched->now < lane->queue_user->queue->sharing_after)
         return STEP_IDLE;
-    struct trial trial = trial_of(sched, lane, NULL, GROUND_QUEUE_TURN);
+    struct trial trial = trial_of(sched, applicant_of_lane(lane), GROUND_QUEUE_TURN);
     return open_on(&trial, try_among_queues(&trial, node), action);
 }
 
-int sharing_claim_among_queues(struct sched *sched, struct lane *lane, struct sched_run *run,
+int sharing_claim_among_queues(struct sched *sched, struct applicant applicant,
                                struct sched_action *action) {
-    struct trial trial = trial_of(sched, lane, run, GROUND_QUEUE_TURN);
+    struct trial trial = trial_of(sched, applicant, GROUND_QUEUE_TURN);
     const struct queue *leaf = trial.claim.queue_user->queue;
     struct sched_node *node = try_among_queues(&trial, NULL);
     if (!node)

@@ -112,11 +112,21 @@ static int serve_run(struct sched *sched, struct sched_run *run, bool is_entitle
     return place_lane(sched, lane, verdict.is_entitled ? verdict.node : run->node, action);
 }
 
+/* A claim of its own would undo the sharing claim that it was frozen for, whose other victims may
+ * be dead already. */
+static bool is_making_room(const struct sched_run *run) {
+    if (run->bound_to != 0 && run->node->n_sharing_claims > 0)
+        TREE_FOREACH (struct claim, claim, &run->node->claims, node_link)
+            if (claim->urgency.serial == run->bound_to)
+                return true;
+    return false;
+}
+
 int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     if (list_is_empty(&leaf->suspended) || queue_unused_guarantee(leaf, RESOURCE_CPUS) <= 0)
         return STEP_IDLE;
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link) {
-        if (thaw_is_wanted(run) && thaw_is_entitled(run))
+        if (thaw_is_wanted(run) && thaw_is_entitled(run) && !is_making_room(run))
             return serve_run(sched, run, true, action);
     }
     return STEP_IDLE;

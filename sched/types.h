@@ -437,7 +437,7 @@ struct victim_plan {
     bool page_out;       /* as well; it is killed after all if that is not done by `kill_at` */
     bool is_for_sharing; /* its claim is a sharing claim */
     bool is_final;       /* it is to be killed, so it has nothing more to give */
-    bool is_essential;   /* needed for a ceiling or a device, not only for amounts */
+    bool is_essential;   /* needed for a ceiling or a device, or half paged out */
     bool is_due;         /* chosen by an earlier plan, whose other victims have begun to go */
     bool is_kept;        /* chosen by a first draft of the plan */
     bool is_spare;       /* also chosen by that draft, but other victims make up for it */

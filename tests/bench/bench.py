@@ -10,10 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import borrowing
 import clustering
 import footprint
 import launching
+import lost_work
 import placing
 import reclaiming
 import storing
@@ -22,7 +22,7 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines,
-    borrowing.borrowing, storing.submit, storing.backlog, placing.core, footprint.idle,
+    lost_work.borrowing, storing.submit, storing.backlog, placing.core, footprint.idle,
     footprint.memory, footprint.vmem, footprint.outside, clustering.cluster, clustering.hundred)}
 
 

@@ -120,7 +120,8 @@ def test_long_work_is_kept_in_swap_if_that_is_quick_enough(offline, node, job, k
                      submit(1000, "owner", "b", mem="1G", runtime=50))
     total = summary(offline, HALVES, workload)["total"]
     assert (total["finished"], total["deadlines_missed"]) == (2, 0)
-    assert (total["kept_cpu_seconds"] >= 1000, total["lost_cpu_seconds"] >= 1000) == (kept, not kept)
+    assert (total["kept_cpu_seconds"] >= 1000) == kept
+    assert (total["lost_cpu_seconds"] >= 1000) == (not kept)
     happened = events(offline, HALVES, workload)
     assert moments(happened, "paged-out", "borrower") == [1004] * kept
 
