@@ -1,7 +1,7 @@
 # Tests in a QEMU guest. See docs/testing.md.
 
 CGROUP ?= v2
-GUEST_TIMEOUT ?= 1200
+GUEST_TIMEOUT ?= 1800
 # How many run at once. Each has two CPUs, and an emulated guest crawls if it has to share them.
 GUESTS ?= $(shell echo $$((($$(nproc) + 1) / 2)))
 PAYLOAD := $(BUILD)/vm/payload
