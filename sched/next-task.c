@@ -121,7 +121,7 @@ struct lane *next_task_pick(struct sched *sched, const struct queue *leaf, uint6
     }
     if (!first || !leaf->is_coarse || leaf->waiting_users.count < 2)
         return first ? first : least_served;
-    first = more_due(sched, first, marks, true, accepts, userdata) ?: first;
-    return reserving_goes_first(sched, first, marks, accepts, userdata) ? leaf->reservation.lane
-                                                                        : first;
+    struct lane *next = more_due(sched, first, marks, true, accepts, userdata) ?: first;
+    return reserving_goes_first(sched, next, marks, accepts, userdata) ? leaf->reservation.lane
+                                                                       : next;
 }

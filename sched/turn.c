@@ -164,9 +164,10 @@ static size_t gather(struct sched *sched, struct contender ret[CONTENDERS_MAX]) 
     size_t count = 0;
     LIST_FOREACH (struct queue, leaf, &sched->turn_queues, turn_link) {
         struct lane *lane = turn_lane(sched, leaf);
-        if (!lane)
+        const struct contender contender = {lane, lane ? turn_straddled(leaf, lane->shape->demand)
+                                                       : SCHED_NO_RESOURCE};
+        if (contender.resource < 0)
             continue;
-        const struct contender contender = {lane, turn_straddled(leaf, lane->shape->demand)};
         size_t i = count++;
         for (; i > 0 && turn_comes_before(sched, leaf, contender.resource,
                                           ret[i - 1].lane->queue_user->queue, ret[i - 1].resource);

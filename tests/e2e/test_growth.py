@@ -68,7 +68,8 @@ def test_two_such_tasks_both_finish(start_agent):
 def test_a_limit_given_later_replaces_what_a_task_had_grown_to(start_agent):
     agent = start_agent(NODE)
     agent.wait_running(agent.submit("--mem", "300M", *shell(until_exists("go"))))
-    job = agent.submit(*shell(f"[ -e again ] || {{ touch again; {shlex.join(until_told(MOST))}; }}"))
+    grow = shlex.join(until_told(MOST))
+    job = agent.submit(*shell(f"[ -e again ] || {{ touch again; {grow}; }}"))
     wait_until(lambda: "starts again with" in why(agent, job), "the task to be requeued")
     agent.cli("update", job, "--mem", "100M")
     assert agent.wait_ended(job)["exit_code"] == 0

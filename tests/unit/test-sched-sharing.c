@@ -149,14 +149,14 @@ static void a_queue_with_no_gpu_gets_one_that_can_be_spared(void **state) {
 }
 
 /* Each job's tasks last so many hours. */
-static void play_month(struct stage *stage, const int *lengths, int *ret_hours) {
+static void play_month(struct stage *stage, const int lengths[3], int ret_hours[3]) {
     int left = 0;
     stage_pass(stage, 0);
     for (int hour = 0; hour < 30 * 24; hour++) {
         size_t i = 0;
-        while (i < stage->n_jobs && stage->jobs[i].n_running == 0)
+        while (i < 2 && stage->jobs[i].n_running == 0)
             i++;
-        assert_true(i < stage->n_jobs);
+        assert_int_equal(stage->jobs[i].n_running, 1);
         left = (left > 0 ? left : lengths[i]) - 1;
         ret_hours[i]++;
         stage_pass(stage, HOUR);
@@ -171,7 +171,7 @@ static void one_gpu_goes_round_by_the_guarantees(void **state) {
     SUBMIT(stage, .queue = "b", .tasks = 1000, .gpus_milli = MILLI);
     SUBMIT(stage, .queue = "c", .tasks = 1000, .gpus_milli = MILLI);
     int hours[3] = {0};
-    play_month(stage, (const int[]){1, 3, 12}, hours);
+    play_month(stage, (const int[3]){1, 3, 12}, hours);
     assert_in_range(hours[0] * 100 / 720, 48, 52);
     assert_in_range(hours[1] * 100 / 720, 28, 32);
     assert_in_range(hours[2] * 100 / 720, 18, 22);
@@ -184,7 +184,7 @@ static void week_long_tasks_get_no_more_than_their_share(void **state) {
     SUBMIT(stage, .queue = "b", .tasks = 1000, .gpus_milli = MILLI);
     SUBMIT(stage, .queue = "c", .tasks = 1000, .gpus_milli = MILLI);
     int hours[3] = {0};
-    play_month(stage, (const int[]){1, 1, 7 * 24}, hours);
+    play_month(stage, (const int[3]){1, 1, 7 * 24}, hours);
     assert_int_equal(hours[2], 7 * 24);
 }
 
@@ -192,8 +192,8 @@ static void using_an_idle_gpu_does_not_shut_a_queue_out(void **state) {
     struct stage *stage = stage_open(state, 12, 1, THREE_TEAMS);
     const struct staged_job *early =
         SUBMIT(stage, .queue = "a", .tasks = 2000, .gpus_milli = MILLI);
-    int hours[1] = {0};
-    play_month(stage, (const int[]){1}, hours);
+    int hours[3] = {0};
+    play_month(stage, (const int[3]){1}, hours);
     struct staged_job *late = RUN(stage, .queue = "b", .tasks = 1000, .gpus_milli = MILLI);
     const int n_before = early->seen[SCHED_START];
     for (int hour = 0; hour < 24; hour++) {
@@ -233,8 +233,8 @@ static void teammates_share_one_gpu_by_time_and_not_by_tasks(void **state) {
     struct stage *stage = stage_open(state, 12, 1, "[user bob]\nweight = 3\n");
     SUBMIT(stage, .tasks = 1000, .gpus_milli = MILLI);
     SUBMIT(stage, .user = "bob", .tasks = 1000, .gpus_milli = MILLI);
-    int hours[2] = {0};
-    play_month(stage, (const int[]){10, 1}, hours);
+    int hours[3] = {0};
+    play_month(stage, (const int[3]){10, 1}, hours);
     assert_in_range(hours[0] * 100 / 720, 23, 27);
 }
 
