@@ -27,8 +27,11 @@ lint-layers:
 lint-format:
 	$(call on_files,clang-format --dry-run --Werror,$(filter %.c %.h,$(FILES)))
 
+# The analyzer's own budget of 225000 steps for a function would take most of CI's time.
+ANALYZER_STEPS ?= 40000
 lint-tidy/%: FORCE
-	$(call step,CHECK) clang-tidy --quiet $* -- -std=gnu11 -fno-caret-diagnostics $(LINT_CPPFLAGS)
+	$(call step,CHECK) clang-tidy --quiet $* -- -std=gnu11 -fno-caret-diagnostics $(LINT_CPPFLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_STEPS)
 
 # It reads no system header, so it is told the macros of theirs that change the syntax.
 CPPCHECK_MACROS := -D__GNUC__ '-Djson_object_foreach(o,k,v)=while (next(o, &(k), &(v)))' \

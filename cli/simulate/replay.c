@@ -4,6 +4,8 @@
 #include "cli/format/output.h"
 #include "cli/simulate/player.h"
 
+#include <assert.h>
+
 struct queue_summary *play_find_queue(const struct player *player, const char *path) {
     const json_t *position = path ? json_object_get(player->queue_positions, path) : NULL;
     return position ? &player->summary->queues[json_integer_value(position)] : NULL;
@@ -20,17 +22,18 @@ bool play_is_devices(int64_t gpus_milli) {
 
 static void put_node(struct player *player, const struct sched_node_spec *spec, int64_t swap_bytes,
                      int64_t swap_bytes_per_sec) {
+    const bool is_new = !json_object_get(player->node_positions, spec->name);
+    if (is_new)
+        (void)json_object_set_new_nocheck(
+            player->node_positions, spec->name,
+            json_integer((json_int_t)json_object_size(player->node_positions)));
     struct played_node *node = play_find_node(player, spec->name);
+    assert(node);
     struct sched_node_report before = {0};
-    if (node) {
-        sched_report_node(node->core, &before);
-    } else {
-        const size_t position = json_object_size(player->node_positions);
-        (void)json_object_set_new_nocheck(player->node_positions, spec->name,
-                                          json_integer((json_int_t)position));
-        node = &player->nodes[position];
+    if (is_new)
         list_init(&node->paging);
-    }
+    else
+        sched_report_node(node->core, &before);
     player->cpus_milli +=
         spec->capacity.amount[RESOURCE_CPUS] - before.capacity.amount[RESOURCE_CPUS];
     must_succeed(sched_node_put(player->sched, spec, &node->core));

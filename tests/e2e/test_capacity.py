@@ -32,10 +32,17 @@ def test_the_limit_on_processes_grows_with_a_tasks_cpus_unless_it_is_set(start_a
     assert limit(64) == 4096
 
 
+def lift_limits(unit):
+    """Later tests would take the drop-ins for the agent's."""
+    systemctl("set-property", "--runtime", unit, "MemoryMax=infinity", "CPUQuota=")
+    for name in "50-MemoryMax.conf", "50-CPUQuota.conf":
+        for drop_in in Path("/run/systemd").glob(f"*/{unit}.d/{name}"):
+            drop_in.unlink()
+
+
 def test_limits_around_the_tasks_are_the_capacity_and_the_agents_own_are_not(service, afterwards):
     def set_limits(unit, memory, quota):
-        afterwards.callback(systemctl, "set-property", "--runtime", unit, "MemoryMax=infinity",
-                            "CPUQuota=")
+        afterwards.callback(lift_limits, unit)
         systemctl("set-property", "--runtime", unit, f"MemoryMax={memory}", f"CPUQuota={quota}")
         service.cli("reload")
 
@@ -53,8 +60,7 @@ def test_limits_around_the_tasks_are_the_capacity_and_the_agents_own_are_not(ser
 def test_a_private_agent_takes_the_limits_of_the_cgroup_that_it_was_given(guest, start_agent,
                                                                           afterwards):
     scope = Path(cgroups.DELEGATED).name
-    afterwards.callback(systemctl, "set-property", "--runtime", scope, "MemoryMax=infinity",
-                        "CPUQuota=")
+    afterwards.callback(lift_limits, scope)
     systemctl("set-property", "--runtime", scope, "MemoryMax=1G", "CPUQuota=150%")
     agent = start_agent("[node]\n")
     assert capacity(agent) == (1.5, 768 * MIB)

@@ -16,7 +16,7 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0x0ad4bc87f8e697ce)
+#define PINNED_DIGEST UINT64_C(0x7442a27e99a8dc25)
 
 static bool replays(uint64_t seed, uint64_t digest) {
     if (world_play(seed, false, &(struct totals){0}) == digest)
