@@ -40,7 +40,7 @@ LINK = $(CC) $(ALL_CFLAGS) $(STATIC_SANITIZERS) $(ALL_LDFLAGS)
 
 # Everything but the entry points goes into one archive, from which each program and each unit
 # test takes what it uses.
-MAINS := agent/main.c agent/keeper/main.c cli/main.c
+MAINS := agent/main.c agent/keeper/main.c cli/main.c cli/slurm/main.c
 CODE_ROOTS := $(wildcard agent base cgroup cli config model sched systemd)
 SOURCES := $(sort $(shell find $(CODE_ROOTS) -name '*.c'))
 ARCHIVE := $(BUILD)/obj/libcapsched.a

@@ -40,3 +40,13 @@ uint32_t task_index(struct task_indices indices, uint32_t number);
 /* False if there is no such task. */
 bool task_number(struct task_indices indices, int64_t index, uint32_t *ret_number);
 uint32_t task_count_below(struct task_indices indices, int64_t index);
+
+/* An array takes as many ids as it has tasks. The last task has the job's own, so that one of the
+ * tasks that still wait can always stand for them all. */
+static inline int64_t task_id(int64_t job, uint32_t n_tasks, uint32_t number) {
+    return number == n_tasks - 1 ? job : job + 1 + number;
+}
+
+static inline uint32_t task_number_of_id(int64_t job, uint32_t n_tasks, int64_t id) {
+    return id == job ? n_tasks - 1 : (uint32_t)(id - job - 1);
+}

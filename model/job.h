@@ -22,6 +22,7 @@ struct job_settings {
     int64_t priority;
     int64_t at_once; /* 0 for no throttle */
     int64_t no_preempt;
+    int64_t no_requeue; /* negative in a row from an earlier release */
     int64_t exclusive;
     const char *on_reclaim; /* one of on_reclaim_names */
     int64_t warn_signal;

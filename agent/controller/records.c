@@ -50,6 +50,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
         .suspended_by = job->suspended_by,
+        .last_id = ROW_NULL,
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         ret_row->counts[state] = job->counts[state];

@@ -46,6 +46,7 @@ struct job_row {
     int64_t cancelled_for;         /* the prerequisite whose failure cancelled it */
     int64_t weight_kib;
     int64_t suspended_by; /* an enum authority */
+    int64_t last_id; /* of the ids that it and its tasks have; ROW_NULL if its tasks have none */
 };
 
 /* What stays on disk until a job is about to run. */

@@ -58,6 +58,8 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD COLUMN cancelled_for INTEGER;"
     "ALTER TABLE jobs ADD COLUMN weight_kib INTEGER;"
     "ALTER TABLE jobs ADD COLUMN suspended_by INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN last_id INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN no_requeue INTEGER;"
     "ALTER TABLE tasks ADD COLUMN held_by INTEGER;"
     "ALTER TABLE attempts ADD COLUMN time_limit INTEGER;"
     "ALTER TABLE attempts ADD COLUMN no_preempt INTEGER;"

@@ -59,6 +59,8 @@ static const struct column job_columns[] = {
     COLUMN(cancelled_for),
     COLUMN(weight_kib),
     COLUMN(suspended_by),
+    COLUMN(last_id),
+    COLUMN_AS("no_requeue", settings.no_requeue),
 };
 #undef ROW
 

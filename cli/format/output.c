@@ -20,6 +20,12 @@ static struct {
     size_t capacity;
 } scratch;
 
+static const char *program = "capsched";
+
+void output_set_program(const char *name) {
+    program = name;
+}
+
 void *must(void *allocated) {
     if (!allocated) {
         (void)fputs("capsched: Out of memory.\n", stderr);
@@ -100,8 +106,8 @@ void print_status_line(const char *text) {
     is_on_screen = text != NULL;
 }
 
-__attribute__((format(printf, 3, 0))) static void
-print_escaped(FILE *stream, const char *prefix, const char *format, va_list arguments) {
+__attribute__((format(printf, 2, 0))) static void print_escaped(FILE *stream, const char *format,
+                                                                va_list arguments) {
     const size_t mark = scratch_mark();
     const char *escaped = scratch_keep(text_escape(scratch_vformat(format, arguments)));
     /* Keeps the order where both streams go to one place. */
@@ -110,29 +116,29 @@ print_escaped(FILE *stream, const char *prefix, const char *format, va_list argu
         print_status_line(NULL);
     }
     /* A terminal that a task has made raw does not return to the margin by itself. */
-    (void)fprintf(stream, "%s%s%s\n", prefix, escaped,
-                  stream == stderr && is_raw(STDERR_FILENO) ? "\r" : "");
+    (void)fprintf(stream, "%s%s%s\n", stream == stderr ? scratch_format("%s: ", program) : "",
+                  escaped, stream == stderr && is_raw(STDERR_FILENO) ? "\r" : "");
     scratch_release(mark);
 }
 
 void print_line(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_escaped(stdout, "", format, arguments);
+    print_escaped(stdout, format, arguments);
     va_end(arguments);
 }
 
 void print_note(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_escaped(stderr, "capsched: ", format, arguments);
+    print_escaped(stderr, format, arguments);
     va_end(arguments);
 }
 
 int print_failure(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_escaped(stderr, "capsched: ", format, arguments);
+    print_escaped(stderr, format, arguments);
     va_end(arguments);
     return EXIT_FAILURE;
 }

@@ -13,6 +13,8 @@
 /* First and last in main(). output_end() returns `status`, or a failure if output was lost. */
 void output_begin(void);
 int output_end(int status);
+/* The name that notes begin with, in place of "capsched". It is borrowed. */
+void output_set_program(const char *name);
 
 __attribute__((returns_nonnull)) void *must(void *allocated);
 

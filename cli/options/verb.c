@@ -113,7 +113,7 @@ static int parse_short_options(struct invocation *invocation, char *const **curs
     return 0;
 }
 
-static void add_argument(struct invocation *invocation, char *word) {
+void invocation_add_argument(struct invocation *invocation, char *word) {
     invocation->arguments = must(
         reallocarray(invocation->arguments, (size_t)invocation->n_arguments + 2, sizeof(char *)));
     invocation->arguments[invocation->n_arguments++] = word;
@@ -128,7 +128,7 @@ int invocation_parse(struct invocation *invocation, char *const *words) {
         char *word = *words;
         int status = 0;
         if (options_ended || word[0] != '-' || !word[1]) {
-            add_argument(invocation, word);
+            invocation_add_argument(invocation, word);
             options_ended |= invocation->verb->takes_command;
         } else if (text_equal(word, "--")) {
             options_ended = true;

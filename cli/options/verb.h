@@ -52,6 +52,7 @@ const struct verb_option *verb_option_at(const struct verb *verb, size_t positio
 /* Adds `words`, which end with NULL, to an invocation whose `verb` is set. Returns 0, or
  * EXIT_USAGE after saying why. */
 int invocation_parse(struct invocation *invocation, char *const *words);
+void invocation_add_argument(struct invocation *invocation, char *word);
 int invocation_check_arguments(const struct invocation *invocation);
 void invocation_clear(struct invocation *invocation);
 #define AUTO_INVOCATION __attribute__((cleanup(invocation_clear)))
