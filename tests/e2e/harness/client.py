@@ -61,12 +61,13 @@ class Client:
         }
 
     def popen(self, *arguments: object, user: Optional[User] = None,
-              env: Optional[dict[str, str]] = None, **options: Any) -> subprocess.Popen:
+              env: Optional[dict[str, str]] = None, program: Optional[Path] = None,
+              **options: Any) -> subprocess.Popen:
         """Starts capsched. `env` adds to the environment; `options` are subprocess.Popen's."""
         defaults: dict[str, Any] = {"cwd": self.work, "stdin": subprocess.DEVNULL, "text": True,
                                     "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [word if isinstance(word, bytes) else os.fsencode(str(word))
-                   for word in (self.programs.capsched, *arguments)]
+                   for word in (program or self.programs.capsched, *arguments)]
         child = subprocess.Popen(
             command, env=self.environment(env),
             **{**defaults, **machine.popen_identity(user or self.user), **options})
@@ -81,8 +82,19 @@ class Client:
         child = self.popen(*arguments, **options)
         stdout, stderr = child.communicate(input, scaled(timeout))
         assert not check or child.returncode == 0, \
-            f"capsched {arguments} exited {child.returncode}:\n{stdout}{stderr}"
+            f"{options.get('program', 'capsched')} {arguments} exited " \
+            f"{child.returncode}:\n{stdout}{stderr}"
         return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
+
+    def slurm_path(self) -> dict[str, str]:
+        """For `env`: Slurm's commands and capsched are on this PATH."""
+        return {"PATH": f"{self.programs.slurm}:{machine.SYSTEM_PATH}"}
+
+    def slurm(self, command: str, *arguments: object, env: Optional[dict[str, str]] = None,
+              **options: Any) -> subprocess.CompletedProcess:
+        """As cli(), for one of Slurm's commands."""
+        return self.cli(*arguments, program=self.programs.slurm / command,
+                        env={**self.slurm_path(), **(env or {})}, **options)
 
     def json(self, verb: str, *arguments: object, **options: Any) -> Any:
         return json.loads(self.cli(verb, "--json", *arguments, **options).stdout)

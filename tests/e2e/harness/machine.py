@@ -55,17 +55,24 @@ class Programs:
     capsched: Path
     capschedd: Path
     keeper: Path
+    slurm: Path  # the directory of Slurm's commands
 
     @staticmethod
     def installed(prefix: Path) -> "Programs":
         return Programs(prefix / "bin/capsched", prefix / "sbin/capschedd",
-                        prefix / "libexec/capsched/capsched-keeper")
+                        prefix / "libexec/capsched/capsched-keeper", prefix / "bin")
 
     @staticmethod
     def copied(source: Path, target: Path) -> "Programs":
         """Copies can be run by any user, and a build cannot change them under a test."""
-        programs = Programs(target / "capsched", target / "capschedd", target / "capsched-keeper")
-        for program in (programs.capsched, programs.capschedd, programs.keeper):
+        programs = Programs(target / "capsched", target / "capschedd", target / "capsched-keeper",
+                            target / "slurm")
+        if (source / "slurm").exists():
+            shutil.copytree(source / "slurm", programs.slurm, symlinks=True)
+            (programs.slurm / "capsched").symlink_to(programs.capsched)
+            programs.slurm.chmod(0o755)
+        for program in (programs.capsched, programs.capschedd, programs.keeper,
+                        target / "capsched-slurm"):
             if (source / program.name).exists():
                 shutil.copyfile(source / program.name, program)
                 program.chmod(0o755)
