@@ -13,7 +13,7 @@
 /* Once the call is sent, the job may exist. Wait longer for the answer than for a connection. */
 #define ANSWER_PATIENCE (60 * USEC_PER_SEC)
 
-static int add_process_state(json_t *request) {
+int submission_add_process_state(json_t *request) {
     AUTO_FREE char *directory = get_current_dir_name();
     if (!directory)
         return print_failure("Cannot find the current directory: %s. Change to one that exists.",
@@ -75,7 +75,7 @@ int submission_build(const struct invocation *invocation, bool attached, json_t 
     if (status == 0 && attached)
         status = drop_batch_options(invocation, request);
     if (status == 0)
-        status = add_process_state(request);
+        status = submission_add_process_state(request);
     if (status == 0 && !attached)
         (void)json_object_set_new(request, "findings", findings_for(request));
     if (status == 0)

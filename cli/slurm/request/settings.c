@@ -1,0 +1,257 @@
+/* The options that say when and how a job runs. */
+#include "base/text.h"
+#include "cli/format/output.h"
+#include "cli/format/values.h"
+#include "cli/slurm/request/private.h"
+#include "cli/slurm/syntax/values.h"
+#include "cli/submission/array.h"
+
+#include <time.h>
+
+#define DIGITS "0123456789"
+#define NO_ARRAY_INDEX "4294967294" /* what Slurm makes of %a outside an array */
+
+enum {
+    NICE_DEFAULT = 100,
+    SIGNAL_LEAD_DEFAULT_SECONDS = 60,
+    SIGNAL_LEAD_MAX_SECONDS = 65535,
+    SUBMITIT_ALWAYS_TIMEOUT_SECONDS = 600,
+    WIDTH_MAX = 10,
+};
+
+const char *take_without_effect(struct slurm_request *request, const struct slurm_choice *choice) {
+    request->without_effect =
+        list_with(request->without_effect, scratch_format("--%s", choice->row->option.name));
+    return NULL;
+}
+
+const char *take_refusal(struct slurm_request *request, const struct slurm_choice *choice) {
+    (void)request;
+    return treatment_of(choice)->text;
+}
+
+/* An empty value undoes the option. */
+const char *take_text(struct slurm_request *request, const struct slurm_choice *choice) {
+    return *choice->value
+               ? request_set(request, treatment_of(choice)->text, json_from_bytes(choice->value))
+               : NULL;
+}
+
+const char *take_flag(struct slurm_request *request, const struct slurm_choice *choice) {
+    return request_set(request, treatment_of(choice)->text, json_true());
+}
+
+const char *take_label(struct slurm_request *request, const struct slurm_choice *choice) {
+    if (*choice->value)
+        request_add_label(request, choice->row->option.name, choice->value);
+    return NULL;
+}
+
+const char *take_site_label(struct slurm_request *request, const struct slurm_choice *choice) {
+    (void)take_label(request, choice);
+    return take_without_effect(request, choice);
+}
+
+const char *take_time(struct slurm_request *request, const struct slurm_choice *choice) {
+    usec_t limit;
+    const char *why = slurm_parse_time_limit(choice->value, &limit);
+    return why || limit == USEC_NEVER ? why
+                                      : request_set(request, "time_limit", json_from_usec(limit));
+}
+
+const char *take_begin(struct slurm_request *request, const struct slurm_choice *choice) {
+    int64_t seconds;
+    const char *why = slurm_parse_moment(choice->value, true, &seconds);
+    return why || seconds <= time(NULL) ? why
+                                        : request_set(request, "start_at", json_integer(seconds));
+}
+
+const char *take_nice(struct slurm_request *request, const struct slurm_choice *choice) {
+    int64_t nice = NICE_DEFAULT;
+    if (choice->value && parse_integer(choice->value, -INT32_MAX, INT32_MAX, &nice))
+        return "is no whole number";
+    return nice == 0 ? NULL : request_set(request, "priority", json_integer(-nice));
+}
+
+const char *take_priority(struct slurm_request *request, const struct slurm_choice *choice) {
+    int64_t priority = INT32_MAX;
+    if (strcasecmp(choice->value, "top") != 0 &&
+        parse_integer(choice->value, 0, UINT32_MAX, &priority))
+        return "is neither a whole number nor TOP";
+    return request_set(request, "priority", json_integer(MIN(priority, INT32_MAX)));
+}
+
+static const char *add_prerequisite(struct slurm_request *request, const char *key, char *text) {
+    char *index = strchr(text, '_');
+    if (index && text_equal(index, "_*"))
+        *index = '\0';
+    int64_t id;
+    int64_t task;
+    if (strchr(text, '+'))
+        return "cannot be honoured: no job here waits for minutes after another. Use --begin";
+    if (slurm_parse_job_id(text, &id, &task))
+        return "needs a job's id after each colon, as in afterok:7:8";
+    if (task != SLURM_NO_INDEX)
+        return "cannot be honoured: a job here waits for a whole array, or with aftercorr task by "
+               "task";
+    request_append(request, key, json_integer(id));
+    return NULL;
+}
+
+static const char *add_dependency(struct slurm_request *request, char *text) {
+    static const struct {
+        const char *kind;
+        const char *key;
+    } kinds[] = {
+        {"afterok", "after"},     {"afterany", "after_any"},   {"afternotok", "after_failure"},
+        {"after", "after_start"}, {"aftercorr", "after_each"}, {"afterburstbuffer", "after_any"}};
+    if (strcasecmp(text, "singleton") == 0)
+        return request_set(request, "singleton", json_true());
+    if (strspn(text, DIGITS) > 0)
+        return add_prerequisite(request, "after_any", text);
+    const char *kind = strsep(&text, ":");
+    for (size_t i = 0; text && i < ARRAY_SIZE(kinds); i++) {
+        if (strcasecmp(kind, kinds[i].kind) != 0)
+            continue;
+        const char *why = NULL;
+        for (char *id; !why && (id = strsep(&text, ":"));)
+            why = add_prerequisite(request, kinds[i].key, id);
+        return why;
+    }
+    return "is none of after:ID, afterany:ID, afterok:ID, afternotok:ID, aftercorr:ID and "
+           "singleton";
+}
+
+const char *take_dependency(struct slurm_request *request, const struct slurm_choice *choice) {
+    if (strchr(choice->value, '?'))
+        return "cannot be honoured: a job here waits for all of its dependencies, not for any one";
+    char *rest = text_equal(choice->value, "0") ? NULL : scratch_format("%s", choice->value);
+    const char *why = NULL;
+    for (char *part; !why && (part = strsep(&rest, ","));)
+        why = *part ? add_dependency(request, part) : NULL;
+    return why;
+}
+
+/* A job whose dependency can never be met is always cancelled. */
+const char *take_invalid_dependency(struct slurm_request *request,
+                                    const struct slurm_choice *choice) {
+    if (strcasecmp(choice->value, "no") == 0)
+        return take_without_effect(request, choice);
+    return strcasecmp(choice->value, "yes") == 0 ? NULL : "is neither yes nor no";
+}
+
+const char *take_signal(struct slurm_request *request, const struct slurm_choice *choice) {
+    char *lead = scratch_format("%s", choice->value);
+    const char *name = strsep(&lead, "@");
+    const size_t n_flags = strspn(name, "BRbr");
+    const bool has_flags = n_flags > 0 && name[n_flags] == ':';
+    const bool is_for_script = has_flags && strcspn(name, "Bb") < n_flags;
+    int number;
+    int64_t seconds = SIGNAL_LEAD_DEFAULT_SECONDS;
+    if (parse_signal(has_flags ? name + n_flags + 1 : name, &number) ||
+        (lead && parse_integer(lead, 0, SIGNAL_LEAD_MAX_SECONDS, &seconds)))
+        return "is no signal such as USR1, USR1@90 or B:TERM@300";
+    (void)request_set(request, "limit_signal", json_integer(number));
+    (void)request_set(request, "limit_signal_before", json_integer(MAX(seconds, 1)));
+    return request_set(request, "limit_signal_to", json_string(is_for_script ? "script" : "steps"));
+}
+
+/* The signal runs the job's checkpoint handler at a reclaim too, unless the job would fail by it:
+ * one that is never requeued is better frozen, and submitit takes the signal for a timeout whenever
+ * its limit is short. */
+void settle_reclaim_signal(struct slurm_request *request) {
+    json_t *signal = json_member(request->submit, "limit_signal");
+    const int64_t limit_seconds = member_integer(request->submit, "time_limit");
+    const bool means_timeout =
+        text_equal(or_else(slurm_request_value(request, "wckey"), ""), "submitit") &&
+        limit_seconds > 0 && limit_seconds <= SUBMITIT_ALWAYS_TIMEOUT_SECONDS;
+    if (signal && !means_timeout && !slurm_request_has(request, "no-requeue"))
+        (void)request_set(request, "reclaim_signal", json_incref(signal));
+}
+
+/* Slurm lets brackets enclose the indices, and takes %0 for no limit. */
+const char *take_array(struct slurm_request *request, const struct slurm_choice *choice) {
+    char *at_once = scratch_format("%s", choice->value);
+    char *indices = strsep(&at_once, "%");
+    if (indices[0] == '[' && indices[strlen(indices) - 1] == ']') {
+        indices[strlen(indices) - 1] = '\0';
+        indices++;
+    }
+    json_t *array;
+    const char *why = array_parse(
+        at_once && !text_equal(at_once, "0") ? scratch_format("%s%%%s", indices, at_once) : indices,
+        &array);
+    return why ? why : request_set(request, "array", array);
+}
+
+const char *take_open_mode(struct slurm_request *request, const struct slurm_choice *choice) {
+    if (!*choice->value || !strchr("aAtT", *choice->value))
+        return "is neither append nor truncate";
+    return request_set(request, "output_mode",
+                       json_string(strchr("aA", *choice->value) ? "append" : "truncate"));
+}
+
+static bool is_null_file(const char *name) {
+    return strcasecmp(name, "none") == 0 || text_equal(name, "/dev/null");
+}
+
+const char *take_input(struct slurm_request *request, const struct slurm_choice *choice) {
+    (void)request;
+    return is_null_file(choice->value)
+               ? NULL
+               : "cannot be honoured: a job's input is empty. Put 'exec <FILE' in the script";
+}
+
+/* What the agent is given for one of Slurm's letters, or NULL if Slurm leaves it as it is. */
+static const char *translate_letter(char letter, int width, bool is_array) {
+    const char *mark = width > 0 ? scratch_format("%%%d", width) : "%";
+    switch (letter) {
+    case 'j':
+    case 'J':
+        return scratch_format("%si", mark);
+    case 'A':
+        return scratch_format("%sj", mark);
+    case 'a':
+        return is_array ? scratch_format("%sa", mark) : NO_ARRAY_INDEX;
+    case 'n':
+    case 't':
+        return scratch_format("%0*d", width, 0);
+    case 's':
+        return "batch";
+    case 'N':
+    case 'u':
+    case 'x':
+    case '%':
+        return scratch_format("%%%c", letter);
+    default:
+        return NULL;
+    }
+}
+
+/* A backslash anywhere switches all the letters off. */
+const char *take_output(struct slurm_request *request, const struct slurm_choice *choice) {
+    const char *name = is_null_file(choice->value) ? "/dev/null" : choice->value;
+    const bool is_literal = strchr(name, '\\');
+    AUTO_FREE char *pattern = NULL;
+    size_t size;
+    FILE *out = must(open_memstream(&pattern, &size));
+    for (const char *next = name; *next; next++) {
+        const size_t n_digits = *next == '%' ? strspn(next + 1, DIGITS) : 0;
+        const int width = n_digits > 0 ? (int)MIN(strtoul(next + 1, NULL, 10), WIDTH_MAX) : 0;
+        const char *translated =
+            *next == '%' && !is_literal
+                ? translate_letter(next[1 + n_digits], width, slurm_request_has(request, "array"))
+                : NULL;
+        if (translated)
+            next += 1 + n_digits;
+        if (translated || *next == '%')
+            (void)fputs(or_else(translated, "%%"), out);
+        else if (*next != '\\')
+            (void)fputc(*next, out);
+        else if (next[1] == '\\')
+            (void)fputc(*++next, out);
+    }
+    (void)must(fclose(out) == 0 ? pattern : NULL);
+    return *pattern ? request_set(request, treatment_of(choice)->text, json_from_bytes(pattern))
+                    : NULL;
+}

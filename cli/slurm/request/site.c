@@ -1,0 +1,132 @@
+/* The options whose meaning depends on the queues and nodes that there are. The agent is asked only
+ * if one of them is given. */
+#include "base/text.h"
+#include "cli/format/output.h"
+#include "cli/format/values.h"
+#include "cli/slurm/request/private.h"
+
+#define DIGITS "0123456789"
+
+static bool queue_is_called(const json_t *queue, const char *name) {
+    const char *path = show_member(queue, "path");
+    const char *dot = strrchr(path, '.');
+    size_t i;
+    const json_t *alias;
+    json_array_foreach (json_member(queue, "aliases"), i, alias)
+        if (strcasecmp(show_json(alias), name) == 0)
+            return true;
+    return strcasecmp(path, name) == 0 || (dot && strcasecmp(dot + 1, name) == 0);
+}
+
+/* The first in a list of names that is a queue's, or NULL after saying why. */
+static const char *choose_queue(const struct slurm_request *request, struct client *client) {
+    const char *names = show_member(request->submit, "queue");
+    AUTO_JSON json_t *answer = client_call(client, "ListQueues", NULL);
+    if (!answer)
+        return NULL;
+    size_t i;
+    const json_t *queue;
+    char *rest = scratch_format("%s", names);
+    for (const char *name; (name = strsep(&rest, ","));)
+        json_array_foreach (json_member(answer, "queues"), i, queue)
+            if (member_is_true(queue, "leaf") && queue_is_called(queue, name))
+                return name;
+    const char *list = NULL;
+    json_array_foreach (json_member(answer, "queues"), i, queue)
+        if (member_is_true(queue, "leaf"))
+            list = list_with(list, show_member(queue, "path"));
+    const struct slurm_choice *choice = choice_find(request, "partition");
+    (void)slurm_error("%sinvalid partition specified: %s. The queues here are: %s.",
+                      choice ? choice->origin : "", names, or_else(list, "none"));
+    return NULL;
+}
+
+bool site_lacks_queue(const struct slurm_request *request, struct client *client) {
+    return json_member(request->submit, "queue") && !choose_queue(request, client);
+}
+
+/* Whether the digits at `name` are among ranges such as "01-04,7]". */
+static bool ranges_have(const char *ranges, const char *name, size_t n_digits) {
+    const unsigned long number = strtoul(scratch_format("%.*s", (int)n_digits, name), NULL, 10);
+    for (char *end;; ranges = end + 1) {
+        const unsigned long first = strtoul(ranges, &end, 10);
+        const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+        if (number >= first && number <= last)
+            return true;
+        if (*end != ',')
+            return false;
+    }
+}
+
+/* For a list such as "login,gpu[01-04,7]". */
+static bool host_list_has(const char *list, const char *name) {
+    const char *rest = name; /* NULL once this entry has failed to match */
+    for (const char *next = list;; next++) {
+        if (*next == ',' || !*next) {
+            if ((rest && !*rest) || !*next)
+                return rest && !*rest;
+            rest = name;
+        } else if (*next == '[' && strchr(next, ']')) {
+            const size_t n_digits = rest ? strspn(rest, DIGITS) : 0;
+            rest = n_digits > 0 && ranges_have(next + 1, rest, n_digits) ? rest + n_digits : NULL;
+            next = strchr(next, ']');
+        } else {
+            rest = rest && *rest == *next ? rest + 1 : NULL;
+        }
+    }
+}
+
+/* A job cannot choose its node, so a choice must be one that every node satisfies. */
+static int check_node_choice(const struct slurm_request *request, const json_t *nodes) {
+    const struct slurm_choice *wanted = choice_find(request, "nodelist");
+    const struct slurm_choice *excluded = choice_find(request, "exclude");
+    size_t i;
+    const json_t *node;
+    json_array_foreach (nodes, i, node) {
+        const char *name = show_member(node, "name");
+        const char *why = scratch_format(
+            "cannot be honoured: a job here cannot choose its node, and may run on %s", name);
+        if (wanted && *wanted->value && !text_equal(wanted->value, name))
+            return choice_refuse(wanted, why);
+        if (excluded && (strchr(excluded->value, '/') || host_list_has(excluded->value, name)))
+            return choice_refuse(excluded, why);
+    }
+    return 0;
+}
+
+/* Where the nodes differ, that of the smallest, so that any of them can run the job. */
+static void book_whole_memory(struct slurm_request *request, const json_t *nodes) {
+    int64_t least = 0;
+    size_t i;
+    const json_t *node;
+    json_array_foreach (nodes, i, node) {
+        const int64_t bytes = member_integer(json_member(node, "capacity"), "memory");
+        if (bytes > 0 && (least == 0 || bytes < least))
+            least = bytes;
+    }
+    if (least > 0)
+        (void)json_object_set_new(json_member(request->submit, "resources"), "memory",
+                                  json_integer(least));
+}
+
+int site_apply(struct slurm_request *request, struct client *client) {
+    if (strchr(show_member(request->submit, "queue"), ',')) {
+        const char *queue = choose_queue(request, client);
+        if (!queue)
+            return EXIT_FAILURE;
+        (void)request_set(request, "queue", json_from_bytes(queue));
+    }
+    const bool wants_whole_memory =
+        (slurm_request_has(request, "mem") || slurm_request_has(request, "mem-per-cpu")) &&
+        !json_member(json_member(request->submit, "resources"), "memory") &&
+        !member_is_true(request->submit, "exclusive");
+    if (!wants_whole_memory && !slurm_request_has(request, "nodelist") &&
+        !slurm_request_has(request, "exclude"))
+        return 0;
+    AUTO_JSON json_t *answer = client_call(client, "ListNodes", NULL);
+    if (!answer)
+        return EXIT_FAILURE;
+    if (wants_whole_memory)
+        book_whole_memory(request, json_member(answer, "nodes"));
+    return check_node_choice(request, json_member(answer, "nodes"));
+}
