@@ -114,7 +114,7 @@ json_t *findings_for(const json_t *request) {
                                     member_text(request, "error")};
     json_t *mount_points = json_array();
     const char *output_problem = NULL;
-    add_mount_point(mount_points, ".");
+    add_mount_point(mount_points, show_member(request, "directory"));
     for (size_t i = 0; i < ARRAY_SIZE(patterns) && patterns[i] && !output_problem; i++) {
         const char *path = path_of_output(request, patterns[i]);
         output_problem = find_output_problem(patterns[i], path);

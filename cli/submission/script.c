@@ -45,7 +45,7 @@ static bool begins_as_text(const char *path) {
     return length >= 0 && (strlen(start) == (size_t)length || text_after(start, "#!"));
 }
 
-static const char *convert(char *content) {
+const char *script_convert(char *content) {
     line_ends_convert(content);
     const char *after_mark = text_after(content, BYTE_ORDER_MARK);
     return after_mark ? after_mark : content;
@@ -63,9 +63,10 @@ const char *script_read(const char *command, bool *ret_is_converted) {
                    command, format_size(SCRIPT_MAX_BYTES).text);
         return NULL;
     }
-    const char *text = convert(scratch_format("%s", content));
+    const char *text = script_convert(scratch_format("%s", content));
     *ret_is_converted = !text_equal(text, content);
-    if (text_after(text, "#!") || access(command, X_OK) == 0 || strcasestr(text, DIRECTIVE))
+    if (text_after(text, "#!") || access(command, X_OK) == 0 || strcasestr(text, DIRECTIVE) ||
+        strstr(text, "#SBATCH"))
         return text;
     return NULL;
 }
@@ -75,8 +76,9 @@ static const char *read_start(const char *path) {
     if (!begins_as_text(path))
         return "";
     char *content = scratch_keep(must(malloc(SCRIPT_MAX_BYTES + 1)));
-    return file_read_into(AT_FDCWD, path, content, SCRIPT_MAX_BYTES + 1) < 0 ? ""
-                                                                             : convert(content);
+    return file_read_into(AT_FDCWD, path, content, SCRIPT_MAX_BYTES + 1) < 0
+               ? ""
+               : script_convert(content);
 }
 
 static bool is_utf16(const char *path) {
@@ -113,15 +115,20 @@ static char *const *find_interpreted(char *const *command) {
     return *word ? word : NULL;
 }
 
-int script_apply_directives(char *const *command, json_t *request) {
+const char *script_find(char *const *command, const char **ret_path) {
     char *const *interpreted = find_interpreted(command);
     const char *on_path = find_on_path(command[0]);
-    const char *path = interpreted ? *interpreted : on_path ? on_path : command[0];
+    *ret_path = interpreted ? *interpreted : on_path ? on_path : command[0];
+    return read_start(*ret_path);
+}
+
+int script_apply_directives(char *const *command, json_t *request) {
+    const char *path;
+    const char *text = script_find(command, &path);
     if (is_utf16(path)) {
         print_note("%s is saved as UTF-16. Save it as UTF-8.", path);
         return EXIT_USAGE;
     }
-    const char *text = read_start(path);
     for (size_t i = 1; !*text && i <= WRAPPED_WORDS_MAX && command[i]; i++)
         directives_note_unread(command[i], read_start(command[i]));
     return directives_apply(path, text, request);

@@ -10,6 +10,11 @@
  * would not run, because of its line ends or its byte order mark. */
 const char *script_read(const char *command, bool *ret_is_converted);
 
-/* Sets in `request` the options of the script that a command runs: its first word, there or on
- * $PATH, or the file that it gives to an interpreter. Returns 0, or EXIT_USAGE after saying why. */
+/* Converts the line ends in place. Returns the text after any byte order mark. */
+const char *script_convert(char *content);
+
+/* The start of the script that a command runs, or "": its first word, there or on $PATH, or the
+ * file that it gives to an interpreter. */
+const char *script_find(char *const *command, const char **ret_path);
+/* Sets that script's options in `request`. Returns 0, or EXIT_USAGE after saying why. */
 int script_apply_directives(char *const *command, json_t *request);

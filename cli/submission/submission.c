@@ -54,8 +54,15 @@ static void add_script(const struct invocation *invocation, bool attached, json_
                               json_from_bytes(scratch_format("%s%s", interpreter, text)));
 }
 
+json_t *submission_begin(const struct invocation *invocation, bool attached) {
+    json_t *request = json_pack("{s:o, s:b}", "command", json_from_strings(invocation->arguments),
+                                "attached", attached);
+    add_script(invocation, attached, request);
+    return request;
+}
+
 /* Lets a script that was written for submit be tried with run. */
-static int drop_batch_options(const struct invocation *invocation, json_t *request) {
+int submission_drop_batch_options(const struct invocation *invocation, json_t *request) {
     if (json_member(request, "array"))
         return usage_error(invocation->verb, "%s asks for an array. Use 'capsched submit'.",
                            invocation->arguments[0]);
@@ -66,14 +73,12 @@ static int drop_batch_options(const struct invocation *invocation, json_t *reque
 int submission_build(const struct invocation *invocation, bool attached, json_t **ret_request) {
     if (!*invocation->arguments[0])
         return usage_error(invocation->verb, "The command is empty.");
-    AUTO_JSON json_t *request = json_pack(
-        "{s:o, s:b}", "command", json_from_strings(invocation->arguments), "attached", attached);
-    add_script(invocation, attached, request);
+    AUTO_JSON json_t *request = submission_begin(invocation, attached);
     int status = script_apply_directives(invocation->arguments, request);
     if (status == 0)
         status = job_options_apply(invocation, request);
     if (status == 0 && attached)
-        status = drop_batch_options(invocation, request);
+        status = submission_drop_batch_options(invocation, request);
     if (status == 0)
         status = submission_add_process_state(request);
     if (status == 0 && !attached)

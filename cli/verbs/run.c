@@ -12,6 +12,7 @@
 #include "cli/client/follower.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
+#include "cli/slurm/request/native.h"
 #include "cli/submission/submission.h"
 #include "cli/verbs/verbs.h"
 #include "model/requeue.h"
@@ -312,7 +313,7 @@ static int submit(struct attachment *attachment, json_t *request, json_t *target
 
 static int run_attached(const struct invocation *invocation) {
     AUTO_JSON json_t *request = NULL;
-    int status = submission_build(invocation, true, &request);
+    int status = slurm_submission_build(invocation, true, &request);
     if (status != 0)
         return status == EXIT_USAGE ? EXIT_USAGE : EXIT_OWN_FAILURE;
     AUTO_JSON json_t *target = json_object();

@@ -1,11 +1,12 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
+#include "cli/slurm/request/native.h"
 #include "cli/submission/submission.h"
 #include "cli/verbs/verbs.h"
 
 static int run_submit(const struct invocation *invocation) {
     AUTO_JSON json_t *request = NULL;
-    const int status = submission_build(invocation, false, &request);
+    const int status = slurm_submission_build(invocation, false, &request);
     if (status != 0)
         return status;
     AUTO_CLIENT struct client client = client_for(invocation);
@@ -38,7 +39,8 @@ const struct verb verb_submit = {
     .description = "The command runs in your directory, with your environment and umask. Options "
                    "end at its first word.\n"
                    "A script is copied, so editing it changes no job. The #CAPSCHED lines above "
-                   "its first command are options, which the command line overrides.",
+                   "its first command are options, which the command line overrides. Without any, "
+                   "its #SBATCH lines are.",
     .example = "capsched submit -c 4 --mem 8G -t 2h python train.py\n"
                "capsched submit -a 1-100%10 ./sweep.sh",
     .job_options = FOR_SUBMIT,

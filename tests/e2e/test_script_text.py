@@ -37,11 +37,11 @@ def options_of(client, *command):
 
 
 @pytest.mark.parametrize("line", [
-    "#SBATCH --mem=4G", "#SBATCH\t-n 4", "#PBS -l nodes=1", "#BSUB -n 4", "#$ -cwd", "#$-pe smp 4",
-    "  #SBATCH -n 4", "#SBATCH\u00a0\u2013n 4", "#SBATCH -n 4\r",
+    "#PBS -l nodes=1", "#PBS\t-N name", "#BSUB -n 4", "#$ -cwd", "#$-pe smp 4",
+    "  #BSUB -n 4", "#BSUB\u00a0\u2013n 4", "#BSUB -n 4\r",
 ])
 def test_a_header_for_another_scheduler_alone_is_refused(offline, line):
-    write(offline, f"#!/bin/sh\n# About.\n{line}\n#SBATCH -t 5\n\necho ran\n")
+    write(offline, f"#!/bin/sh\n# About.\n{line}\n#PBS -q long\n\necho ran\n")
     for verb in ("submit", "run"):
         complaint = refusal(offline, "-c", "4", "./job.sh", verb=verb)
         assert "./job.sh:3: " in complaint and "Add #CAPSCHED lines" in complaint
@@ -50,9 +50,11 @@ def test_a_header_for_another_scheduler_alone_is_refused(offline, line):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_header_counts_however_the_script_is_given(offline, way):
     command, tail = WAYS[way]
-    write(offline, f"#!/bin/sh\n#SBATCH -c 2\necho ran\n{tail}")
-    assert "job.sh:2: #SBATCH" in refusal(offline, *command)
-    write(offline, f"#!/bin/sh\n#SBATCH -c 2\n#CAPSCHED -c 2 -J read\necho ran\n{tail}")
+    write(offline, f"#!/bin/sh\n#BSUB -n 2\necho ran\n{tail}")
+    assert "job.sh:2: #BSUB" in refusal(offline, *command)
+    write(offline, f"#!/bin/sh\n#SBATCH -c 2 -J read\necho ran\n{tail}")
+    assert options_of(offline, *command) == OPTIONS
+    write(offline, f"#!/bin/sh\n#SBATCH -c 3\n#CAPSCHED -c 2 -J read\necho ran\n{tail}")
     assert options_of(offline, *command) == OPTIONS
 
 

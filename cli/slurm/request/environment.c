@@ -153,8 +153,7 @@ static json_t *login_environment(void) {
  * that of a login, unless it says NIL. */
 static bool needs_login(const struct slurm_request *request, const char *export) {
     return slurm_request_has(request, "get-user-env") ||
-           (!member_is_true(request->submit, "attached") && export && !list_has(export, "ALL") &&
-            !list_has(export, "NIL"));
+           (request->is_batch && export && !list_has(export, "ALL") && !list_has(export, "NIL"));
 }
 
 int environment_apply(struct slurm_request *request) {

@@ -5,6 +5,12 @@
 #define SET(function, key) (&(const struct treatment){.take = (function), .text = (key)})
 #define SHAPE(function, member)                                                                    \
     (&(const struct treatment){.take = (function), .offset = offsetof(struct slurm_shape, member)})
+#define PARSE(function)                                                                            \
+    (&(const struct treatment){.take = (function), .status = SLURM_EXIT_MALFORMED})
+#define MEMORY(member)                                                                             \
+    (&(const struct treatment){.take = take_memory,                                                \
+                               .offset = offsetof(struct slurm_shape, member),                     \
+                               .status = SLURM_EXIT_MALFORMED})
 #define REFUSE(reason) SET(take_refusal, "cannot be honoured: " reason)
 #define NO_EFFECT TAKE(take_without_effect)
 
@@ -14,7 +20,7 @@ const struct slurm_option slurm_job_options[] = {
     {{"partition", 'p', "QUEUE", "The queue; of a list, the first that exists"}, "PARTITION",
      SET(take_text, "queue")},
     {{"time", 't', "TIME", "A time limit: 90 (minutes), 1:30:00, 2-12; 0 for none"}, "TIMELIMIT",
-     TAKE(take_time)},
+     PARSE(take_time)},
     {{"nodes", 'N', "N[-MAX]", "Nodes; must allow for one"}, NULL, TAKE(take_nodes)},
     {{"ntasks", 'n', "N", "Processes that srun starts"}, NULL, SHAPE(take_count, ntasks)},
     {{"ntasks-per-node", 0, "N", "The same"}, NULL, SHAPE(take_count, ntasks_per_node)},
@@ -25,11 +31,11 @@ const struct slurm_option slurm_job_options[] = {
     {{"mincpus", 0, "N", "At least this many CPUs"}, NULL, SHAPE(take_count, min_cpus)},
     {{"overcommit", 'O', NULL, "Let all processes share the CPUs of one"}, "OVERCOMMIT", NULL},
     {{"mem", 0, "SIZE", "Memory: 4000 (megabytes), 4G; 0 for a node's"}, "MEM_PER_NODE",
-     SHAPE(take_memory, memory_bytes)},
+     MEMORY(memory_bytes)},
     {{"mem-per-cpu", 0, "SIZE", "Memory for each CPU"}, "MEM_PER_CPU",
-     SHAPE(take_memory, memory_per_cpu_bytes)},
+     MEMORY(memory_per_cpu_bytes)},
     {{"mem-per-gpu", 0, "SIZE", "Memory for each GPU"}, "MEM_PER_GPU",
-     SHAPE(take_memory, memory_per_gpu_bytes)},
+     MEMORY(memory_per_gpu_bytes)},
     {{"gpus", 'G', "N", "GPUs"}, "GPUS", SHAPE(take_gpus, gpus)},
     {{"gpus-per-node", 0, "N", "The same"}, "GPUS_PER_NODE", SHAPE(take_gpus, gpus)},
     {{"gpus-per-socket", 0, "N", NULL}, "GPUS_PER_SOCKET",
@@ -43,17 +49,17 @@ const struct slurm_option slurm_job_options[] = {
     {{"exclusive", 0, "[MODE]", "Take a whole node"}, "EXCLUSIVE", SET(take_flag, "exclusive")},
     {{"nodelist", 'w', "NODE", NULL}, NULL, NULL},
     {{"exclude", 'x', "NODES", NULL}, NULL, NULL},
-    {{"begin", 'b', "TIME", "Start no sooner: 16:00, now+1hour"}, NULL, TAKE(take_begin)},
+    {{"begin", 'b', "TIME", "Start no sooner: 16:00, now+1hour"}, NULL, PARSE(take_begin)},
     {{"hold", 'H', NULL, "Wait for 'scontrol release'"}, NULL, SET(take_flag, "hold")},
     {{"dependency", 'd', "KIND:ID,...",
       "Wait for jobs: after, afterany, afterok, afternotok, aftercorr; or singleton"}, NULL,
      TAKE(take_dependency)},
-    {{"nice", 0, "[N]", "Lower the priority, by 100 unless given"}, NULL, TAKE(take_nice)},
+    {{"nice", 0, "[N]", "Lower the priority, by 100 unless given"}, NULL, PARSE(take_nice)},
     {{"priority", 0, "N", "Higher is sooner, in a queue that has priorities"}, NULL,
-     TAKE(take_priority)},
+     PARSE(take_priority)},
     {{"signal", 0, "[B:]SIG[@SECONDS]",
       "Signal the steps, or with B: the script, before the time limit and at a reclaim"}, "SIGNAL",
-     TAKE(take_signal)},
+     PARSE(take_signal)},
     {{"chdir", 'D', "DIRECTORY", "Where the job runs"}, NULL, NULL},
     {{"export", 0, "LIST", "The environment: ALL, NONE, NAME and NAME=VALUE"}, "EXPORT", NULL},
     {{"comment", 0, "TEXT", "For squeue and sacct to show"}, NULL, TAKE(take_label)},
@@ -131,7 +137,7 @@ const struct slurm_option slurm_batch_options[] = {
      "OUTPUT", SET(take_output, "output")},
     {{"error", 'e', "FILE", "Where standard error goes, if not with the output"}, "ERROR",
      SET(take_output, "error")},
-    {{"input", 'i', "FILE", NULL}, "INPUT", TAKE(take_input)},
+    {{"input", 'i', "FILE", "The standard input of a shell script"}, "INPUT", NULL},
     {{"open-mode", 0, "append|truncate", "What becomes of output files that exist"}, "OPEN_MODE",
      TAKE(take_open_mode)},
     {{"no-requeue", 0, NULL, "Never start the job again"}, "NO_REQUEUE",

@@ -25,6 +25,7 @@ struct treatment {
     take_function *take;
     const char *text; /* Submit's parameter, or the reason for a refusal */
     size_t offset;    /* in the shape */
+    int status;       /* with which Slurm refuses a value, if that is not 1 */
 };
 
 static inline const struct treatment *treatment_of(const struct slurm_choice *choice) {
@@ -42,23 +43,29 @@ const struct slurm_choice *choice_find(const struct slurm_request *request, cons
 void choice_drop(struct slurm_request *request, const char *option);
 /* Says "FILE:LINE: --option 'value' why." Returns EXIT_FAILURE. */
 int choice_refuse(const struct slurm_choice *choice, const char *why);
+void request_set_default(struct slurm_request *request, const char *key, const char *text);
 void request_append(struct slurm_request *request, const char *key, json_t *value);
 void request_add_label(struct slurm_request *request, const char *name, const char *text);
 
 /* settings.c */
 take_function take_without_effect, take_refusal, take_text, take_flag, take_label, take_site_label,
     take_time, take_begin, take_nice, take_priority, take_dependency, take_invalid_dependency,
-    take_signal, take_array, take_open_mode, take_input, take_output;
+    take_signal, take_array;
 void settle_reclaim_signal(struct slurm_request *request);
+
+/* streams.c */
+take_function take_open_mode, take_output;
+int streams_apply(struct slurm_request *request);
 
 /* shape.c */
 take_function take_nodes, take_count, take_memory, take_gpus, take_resources, take_tres_per_task;
 int shape_settle(struct slurm_request *request);
+/* For when capsched's own option has set the CPUs in all. */
+void shape_set_cpus(struct slurm_request *request, int64_t cpus);
+void shape_add_labels(struct slurm_request *request);
 
 /* site.c */
 int site_apply(struct slurm_request *request, struct client *client);
-/* Whether the request has a queue that the agent lacks, in which case it has said so. */
-bool site_lacks_queue(const struct slurm_request *request, struct client *client);
 
 /* environment.c and variables.c. An environment is an object by name. */
 void environment_set(json_t *environment, const char *name, const char *value);

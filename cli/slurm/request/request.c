@@ -4,10 +4,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/private.h"
-#include "cli/submission/findings.h"
 #include "cli/submission/submission.h"
-
-#include <sys/stat.h>
 
 struct slurm_request slurm_request_begin(void) {
     return (struct slurm_request){.submit = json_object()};
@@ -137,9 +134,8 @@ int slurm_request_read(struct slurm_request *request) {
         const struct slurm_choice *choice = &request->choices[i];
         const char *why = treatment_of(choice) ? treatment_of(choice)->take(request, choice) : NULL;
         if (why)
-            return choice_refuse(choice, why);
+            return MAX(choice_refuse(choice, why), treatment_of(choice)->status);
     }
-    settle_reclaim_signal(request);
     return check_rivals(request) != 0 ? EXIT_FAILURE : shape_settle(request);
 }
 
@@ -158,36 +154,30 @@ static int apply_directory(struct slurm_request *request) {
     return 0;
 }
 
-static void set_default(struct slurm_request *request, const char *key, const char *text) {
+void request_set_default(struct slurm_request *request, const char *key, const char *text) {
     if (!json_member(request->submit, key))
         (void)request_set(request, key, json_from_bytes(text));
-}
-
-static void complete_batch(struct slurm_request *request) {
-    set_default(request, "output",
-                json_member(request->submit, "array") ? "slurm-%j_%a.out" : "slurm-%i.out");
-    set_default(request, "output_mode", "truncate");
-    request_add_label(request, "submitted-by", "sbatch");
-    (void)request_set(request, "findings", findings_for(request->submit));
 }
 
 int slurm_request_complete(struct slurm_request *request, struct client *client) {
     const char *command = show_json(json_array_get(json_member(request->submit, "command"), 0));
     if (*basename(command))
-        set_default(request, "name", basename(command));
+        request_set_default(request, "name", basename(command));
     if (submission_add_process_state(request->submit) != 0 || site_apply(request, client) != 0 ||
         environment_apply(request) != 0 || apply_directory(request) != 0)
         return EXIT_FAILURE;
-    if (!member_is_true(request->submit, "attached"))
-        complete_batch(request);
+    settle_reclaim_signal(request);
+    shape_add_labels(request);
+    if (!member_is_true(request->submit, "attached")) {
+        request_add_label(request, "submitted-by", "sbatch");
+        if (streams_apply(request) != 0)
+            return EXIT_FAILURE;
+    }
     if (request->without_effect && !slurm_request_has(request, "quiet"))
         print_note("Accepted, but without effect here: %s.", request->without_effect);
     return 0;
 }
 
 json_t *slurm_request_send(const struct slurm_request *request, struct client *client) {
-    json_t *answer = submission_send(client, request->submit);
-    if (!answer && client->error)
-        (void)site_lacks_queue(request, client);
-    return answer;
+    return submission_send(client, request->submit);
 }

@@ -15,6 +15,10 @@
 extern const struct slurm_option slurm_job_options[];   /* of all three commands */
 extern const struct slurm_option slurm_batch_options[]; /* of sbatch and #SBATCH lines */
 
+enum {
+    SLURM_EXIT_MALFORMED = 255, /* Slurm's status after an option that it cannot read */
+};
+
 /* What was asked for: 0 stands for what was not. */
 struct slurm_shape {
     int64_t ntasks; /* also where it follows from --ntasks-per-node or --ntasks-per-gpu */
@@ -34,6 +38,7 @@ struct slurm_shape {
 struct slurm_request {
     json_t *submit; /* Submit's parameters */
     struct slurm_shape shape;
+    bool is_batch; /* it is for a batch script */
     struct slurm_choice *choices;
     size_t n_choices;
     const char *without_effect; /* the options for the note, or NULL */
@@ -51,7 +56,7 @@ bool slurm_request_has(const struct slurm_request *request, const char *option);
 /* NULL if the option was not given, or has no value. */
 const char *slurm_request_value(const struct slurm_request *request, const char *option);
 
-/* These two return 0, or EXIT_FAILURE after saying why. The first sets the shape and the options'
+/* These two return 0, or an exit status after saying why. The first sets the shape and the options'
  * parameters, and needs no agent. The second adds what depends on the site, the state of this
  * process, the environment and the SLURM_* variables, and prints the note. */
 int slurm_request_read(struct slurm_request *request);

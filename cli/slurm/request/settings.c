@@ -9,14 +9,12 @@
 #include <time.h>
 
 #define DIGITS "0123456789"
-#define NO_ARRAY_INDEX "4294967294" /* what Slurm makes of %a outside an array */
 
 enum {
     NICE_DEFAULT = 100,
     SIGNAL_LEAD_DEFAULT_SECONDS = 60,
     SIGNAL_LEAD_MAX_SECONDS = 65535,
     SUBMITIT_ALWAYS_TIMEOUT_SECONDS = 600,
-    WIDTH_MAX = 10,
 };
 
 const char *take_without_effect(struct slurm_request *request, const struct slurm_choice *choice) {
@@ -165,7 +163,8 @@ void settle_reclaim_signal(struct slurm_request *request) {
     const bool means_timeout =
         text_equal(or_else(slurm_request_value(request, "wckey"), ""), "submitit") &&
         limit_seconds > 0 && limit_seconds <= SUBMITIT_ALWAYS_TIMEOUT_SECONDS;
-    if (signal && !means_timeout && !slurm_request_has(request, "no-requeue"))
+    if (signal && !json_member(request->submit, "reclaim_signal") && !means_timeout &&
+        !member_is_true(request->submit, "no_requeue"))
         (void)request_set(request, "reclaim_signal", json_incref(signal));
 }
 
@@ -182,76 +181,4 @@ const char *take_array(struct slurm_request *request, const struct slurm_choice 
         at_once && !text_equal(at_once, "0") ? scratch_format("%s%%%s", indices, at_once) : indices,
         &array);
     return why ? why : request_set(request, "array", array);
-}
-
-const char *take_open_mode(struct slurm_request *request, const struct slurm_choice *choice) {
-    if (!*choice->value || !strchr("aAtT", *choice->value))
-        return "is neither append nor truncate";
-    return request_set(request, "output_mode",
-                       json_string(strchr("aA", *choice->value) ? "append" : "truncate"));
-}
-
-static bool is_null_file(const char *name) {
-    return strcasecmp(name, "none") == 0 || text_equal(name, "/dev/null");
-}
-
-const char *take_input(struct slurm_request *request, const struct slurm_choice *choice) {
-    (void)request;
-    return is_null_file(choice->value)
-               ? NULL
-               : "cannot be honoured: a job's input is empty. Put 'exec <FILE' in the script";
-}
-
-/* What the agent is given for one of Slurm's letters, or NULL if Slurm leaves it as it is. */
-static const char *translate_letter(char letter, int width, bool is_array) {
-    const char *mark = width > 0 ? scratch_format("%%%d", width) : "%";
-    switch (letter) {
-    case 'j':
-    case 'J':
-        return scratch_format("%si", mark);
-    case 'A':
-        return scratch_format("%sj", mark);
-    case 'a':
-        return is_array ? scratch_format("%sa", mark) : NO_ARRAY_INDEX;
-    case 'n':
-    case 't':
-        return scratch_format("%0*d", width, 0);
-    case 's':
-        return "batch";
-    case 'N':
-    case 'u':
-    case 'x':
-    case '%':
-        return scratch_format("%%%c", letter);
-    default:
-        return NULL;
-    }
-}
-
-/* A backslash anywhere switches all the letters off. */
-const char *take_output(struct slurm_request *request, const struct slurm_choice *choice) {
-    const char *name = is_null_file(choice->value) ? "/dev/null" : choice->value;
-    const bool is_literal = strchr(name, '\\');
-    AUTO_FREE char *pattern = NULL;
-    size_t size;
-    FILE *out = must(open_memstream(&pattern, &size));
-    for (const char *next = name; *next; next++) {
-        const size_t n_digits = *next == '%' ? strspn(next + 1, DIGITS) : 0;
-        const int width = n_digits > 0 ? (int)MIN(strtoul(next + 1, NULL, 10), WIDTH_MAX) : 0;
-        const char *translated =
-            *next == '%' && !is_literal
-                ? translate_letter(next[1 + n_digits], width, slurm_request_has(request, "array"))
-                : NULL;
-        if (translated)
-            next += 1 + n_digits;
-        if (translated || *next == '%')
-            (void)fputs(or_else(translated, "%%"), out);
-        else if (*next != '\\')
-            (void)fputc(*next, out);
-        else if (next[1] == '\\')
-            (void)fputc(*++next, out);
-    }
-    (void)must(fclose(out) == 0 ? pattern : NULL);
-    return *pattern ? request_set(request, treatment_of(choice)->text, json_from_bytes(pattern))
-                    : NULL;
 }

@@ -167,6 +167,13 @@ static int64_t times(int64_t amount, int64_t count) {
     return count > 0 && amount > LIMIT_AMOUNT / count ? LIMIT_AMOUNT : amount * count;
 }
 
+static void book_memory(struct slurm_request *request) {
+    const struct slurm_shape *shape = &request->shape;
+    book(request, "memory",
+         shape->memory_bytes + times(shape->memory_per_cpu_bytes, shape->cpus) +
+             times(shape->memory_per_gpu_bytes, shape->gpus));
+}
+
 static void label_number(struct slurm_request *request, const char *name, int64_t number) {
     if (number > 0)
         request_add_label(request, name, scratch_format("%" PRId64, number));
@@ -182,11 +189,21 @@ int shape_settle(struct slurm_request *request) {
     shape->cpus = MAX(shape->cpus, shape->min_cpus);
     book(request, "cpus", shape->cpus);
     book(request, "gpu", shape->gpus);
-    book(request, "memory",
-         shape->memory_bytes + times(shape->memory_per_cpu_bytes, shape->cpus) +
-             times(shape->memory_per_gpu_bytes, shape->gpus));
+    book_memory(request);
+    return 0;
+}
+
+void shape_set_cpus(struct slurm_request *request, int64_t cpus) {
+    struct slurm_shape *shape = &request->shape;
+    shape->cpus = cpus;
+    if (shape->cpus_per_task > 0)
+        shape->cpus_per_task = MAX(cpus / MAX(shape->ntasks, 1), 1);
+    book_memory(request);
+}
+
+void shape_add_labels(struct slurm_request *request) {
+    const struct slurm_shape *shape = &request->shape;
     label_number(request, "ntasks", shape->ntasks);
     label_number(request, "cpus-per-task", shape->cpus_per_task);
     label_number(request, "mem-per-cpu", shape->memory_per_cpu_bytes);
-    return 0;
 }

@@ -35,14 +35,9 @@ static const char *choose_queue(const struct slurm_request *request, struct clie
     json_array_foreach (json_member(answer, "queues"), i, queue)
         if (member_is_true(queue, "leaf"))
             list = list_with(list, show_member(queue, "path"));
-    const struct slurm_choice *choice = choice_find(request, "partition");
     (void)slurm_error("%sinvalid partition specified: %s. The queues here are: %s.",
-                      choice ? choice->origin : "", names, or_else(list, "none"));
+                      choice_find(request, "partition")->origin, names, or_else(list, "none"));
     return NULL;
-}
-
-bool site_lacks_queue(const struct slurm_request *request, struct client *client) {
-    return json_member(request->submit, "queue") && !choose_queue(request, client);
 }
 
 /* Whether the digits at `name` are among ranges such as "01-04,7]". */
@@ -110,7 +105,7 @@ static void book_whole_memory(struct slurm_request *request, const json_t *nodes
 }
 
 int site_apply(struct slurm_request *request, struct client *client) {
-    if (strchr(show_member(request->submit, "queue"), ',')) {
+    if (*or_else(slurm_request_value(request, "partition"), "")) {
         const char *queue = choose_queue(request, client);
         if (!queue)
             return EXIT_FAILURE;

@@ -117,7 +117,8 @@ static void add_shape(struct slurm_request *request, json_t *environment) {
     set_if_asked(environment, "SLURM_MEM_PER_GPU", shape->memory_per_gpu_bytes / MIB);
     set_if_asked(environment, "SLURM_OVERCOMMIT", slurm_request_has(request, "overcommit"));
     if (shape->memory_per_cpu_bytes == 0 && shape->memory_per_gpu_bytes == 0 &&
-        (slurm_request_has(request, "mem") || shape->memory_bytes > 0))
+        (slurm_request_has(request, "mem") ||
+         json_member(json_member(request->submit, "resources"), "memory")))
         add_pattern(request, "SLURM_MEM_PER_NODE=%m");
     if (shape->ntasks == 0 && shape->cpus_per_task <= 1)
         add_pattern(request, "SLURM_TASKS_PER_NODE=%c");
@@ -137,7 +138,7 @@ static void add_identity(const struct slurm_request *request, json_t *environmen
     set_number(environment, "SLURM_JOB_GID", getegid());
     set_number(environment, "SLURM_JOB_NUM_NODES", 1);
     set_number(environment, "SLURM_NNODES", 1);
-    if (member_is_true(request->submit, "attached"))
+    if (!request->is_batch)
         return;
     environment_set(environment, "ENVIRONMENT", "BATCH");
     set_number(environment, "SLURM_NODEID", 0);
