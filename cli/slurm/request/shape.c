@@ -97,7 +97,7 @@ static const char *take_resource_name(char **text) {
     for (char *next = name; *next; next++) {
         if (!isalnum((unsigned char)*next) && !strchr("_-.", *next))
             return NULL;
-        *next = (char)tolower((unsigned char)*next);
+        *next = (char)(*next == '_' ? '-' : tolower((unsigned char)*next));
     }
     return *name ? name : NULL;
 }
