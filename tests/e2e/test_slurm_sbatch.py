@@ -295,6 +295,12 @@ def test_a_job_waits_for_an_output_directory_that_has_its_id(agent):
     assert agent.output(job) == "ran once\n"
 
 
+def test_any_other_missing_output_directory_is_refused_with_its_line(agent):
+    write(agent, "#SBATCH -o out\n#SBATCH -e logs/%j.err")
+    result = agent.slurm("sbatch", "job.sh", check=False)
+    assert result.returncode == 1 and "job.sh:3: The directory" in result.stderr
+
+
 def test_a_job_can_have_all_of_a_nodes_memory(agent):
     assert output_of(agent, "--mem=0", "--wrap", "echo $SLURM_MEM_PER_NODE") == "4096\n"
 

@@ -18,6 +18,8 @@ static const struct {
     {"queue", {"partition"}},
     {"array", {"array"}},
     {"time", {"time"}},
+    {"output", {"output"}},
+    {"error", {"error"}},
     {"mem", {"mem", "mem-per-cpu", "mem-per-gpu"}},
     {"gpus", {"gpus", "gpus-per-node", "gpus-per-task"}},
 };

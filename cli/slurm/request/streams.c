@@ -52,7 +52,8 @@ static const char *translate_letter(char letter, int width, bool is_array) {
 }
 
 /* A backslash anywhere switches all the letters off. */
-static const char *pattern_for(const struct slurm_request *request, const struct slurm_choice *choice) {
+static const char *pattern_for(const struct slurm_request *request,
+                               const struct slurm_choice *choice) {
     const char *name = is_null_file(choice->value) ? "/dev/null" : choice->value;
     const bool is_literal = strchr(name, '\\');
     const bool is_array =
@@ -114,8 +115,9 @@ static int redirect_input(struct slurm_request *request) {
     } else {
         return choice_refuse(choice, "can be honoured only for a script of sh, bash, ksh or zsh");
     }
-    request_append(request, "variables",
-                   json_from_bytes(scratch_format(INPUT_VARIABLE "=%s", pattern_for(request, choice))));
+    request_append(
+        request, "variables",
+        json_from_bytes(scratch_format(INPUT_VARIABLE "=%s", pattern_for(request, choice))));
     return 0;
 }
 
@@ -127,14 +129,28 @@ static bool has_id_in_directory(const char *pattern) {
     return mark && strchr(mark, '/');
 }
 
+/* The stream whose file cannot be written, given that one cannot. */
+static const char *find_faulty_stream(const struct slurm_request *request) {
+    AUTO_JSON json_t *output_alone = json_copy(request->submit);
+    (void)json_object_del(output_alone, "error");
+    AUTO_JSON json_t *findings = findings_for(output_alone);
+    return json_member(findings, "output_problem") ? "output" : "error";
+}
+
 static json_t *batch_findings(const struct slurm_request *request) {
     json_t *findings = findings_for(request->submit);
-    if (json_member(findings, "output_problem") &&
-        (has_id_in_directory(show_member(request->submit, "output")) ||
-         has_id_in_directory(show_member(request->submit, "error")))) {
+    const char *problem = member_text(findings, "output_problem");
+    if (!problem)
+        return findings;
+    const char *stream = find_faulty_stream(request);
+    const struct slurm_choice *choice = choice_find(request, stream);
+    if (has_id_in_directory(show_member(request->submit, stream))) {
         (void)json_object_del(findings, "output_problem");
         if (!slurm_request_has(request, "quiet"))
             print_note("The job will wait until the directory of its output has been made.");
+    } else if (choice) {
+        (void)json_object_set_new(findings, "output_problem",
+                                  json_from_bytes(scratch_format("%s%s", choice->origin, problem)));
     }
     return findings;
 }
