@@ -1,56 +1,115 @@
 #include "base/output-pattern.h"
 
 #include "base/cleanup.h"
+#include "base/macro.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Returns false for a letter that stands for nothing. */
-static bool print_placeholder(FILE *out, char letter, const struct output_names *names) {
+enum {
+    WIDTH_DIGITS_MAX = 2
+};
+
+/* The letter after the % at `mark` and after its width, if it has one. */
+static const char *letter_of(const char *mark) {
+    return mark + 1 + MIN(strspn(mark + 1, "0123456789"), WIDTH_DIGITS_MAX);
+}
+
+static bool is_among(const char *letter, const char *letters) {
+    return *letter && strchr(letters, *letter);
+}
+
+static int64_t number_for(char letter, const struct output_names *names) {
     switch (letter) {
     case 'j':
-        (void)fprintf(out, "%" PRId64, names->job);
-        return true;
+        return names->job;
     case 'a':
-        (void)fprintf(out, "%" PRIu32, names->task);
-        return true;
+        return names->task;
+    case 'i':
+        return names->task_id;
+    case 'c':
+        return names->whole_cpus;
+    case 'm':
+        return names->memory_mib;
+    default:
+        return names->n_earlier_attempts;
+    }
+}
+
+static void print_placeholder(FILE *out, const char *mark, const struct output_names *names,
+                              bool is_path) {
+    const char *letter = letter_of(mark);
+    switch (*letter) {
     case 'x':
         for (const char *next = names->job_name; *next; next++)
-            (void)fputc(*next == '/' ? '_' : *next, out);
-        return true;
+            (void)fputc(is_path && *next == '/' ? '_' : *next, out);
+        break;
     case 'u':
         (void)fputs(names->user, out);
-        return true;
-    case '%':
-        (void)fputc('%', out);
-        return true;
+        break;
+    case 'N':
+        (void)fputs(names->node ? names->node : "%N", out);
+        break;
+    case 'q':
+        (void)fputs(names->queue, out);
+        break;
+    case 'g':
+        for (uint64_t left = names->gpus; left != 0; left &= left - 1)
+            (void)fprintf(out, "%s%d", left == names->gpus ? "" : ",", __builtin_ctzll(left));
+        break;
     default:
-        return false;
+        (void)fprintf(out, "%0*" PRId64, (int)strtol(mark + 1, NULL, 10),
+                      number_for(*letter, names));
     }
+}
+
+/* `directory` is NULL for a variable. */
+static char *expand(const char *directory, const char *pattern, const struct output_names *names) {
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    if (directory && pattern[0] != '/')
+        (void)fprintf(out, "%s/", text_equal(directory, "/") ? "" : directory);
+    for (const char *next = pattern; *next; next++) {
+        if (*next == '%' &&
+            is_among(letter_of(next), directory ? OUTPUT_LETTERS : VARIABLE_LETTERS)) {
+            print_placeholder(out, next, names, directory != NULL);
+            next = letter_of(next);
+        } else {
+            (void)fputc(*next, out);
+            next += next[0] == '%' && next[1] == '%';
+        }
+    }
+    const bool is_whole = !ferror(out);
+    return fclose(out) == 0 && is_whole ? MOVE(text) : NULL;
 }
 
 char *output_path(const char *directory, const char *pattern, const struct output_names *names) {
-    AUTO_FREE char *path = NULL;
-    size_t size;
-    FILE *out = open_memstream(&path, &size);
-    if (!out)
-        return NULL;
-    if (pattern[0] != '/')
-        (void)fprintf(out, "%s/", text_equal(directory, "/") ? "" : directory);
-    for (const char *next = pattern; *next; next++) {
-        if (*next == '%' && print_placeholder(out, next[1], names))
-            next++;
-        else
-            (void)fputc(*next, out);
-    }
-    const bool is_whole = !ferror(out);
-    return fclose(out) == 0 && is_whole ? MOVE(path) : NULL;
+    return expand(directory, pattern, names);
 }
 
-const char *output_pattern_find_unknown(const char *pattern) {
-    const char *mark = strchr(pattern, '%');
-    while (mark && mark[1] && strchr("jaxu%", mark[1]))
-        mark = strchr(mark + 2, '%');
-    return mark;
+char *variable_from_pattern(const char *pattern, const struct output_names *names) {
+    const bool is_unset = (names->gpus == 0 && pattern_has_any(pattern, "g")) ||
+                          (names->n_earlier_attempts == 0 && pattern_has_any(pattern, "r"));
+    return expand(NULL, is_unset ? "" : pattern, names);
+}
+
+static const char *find_mark(const char *pattern, const char *letters, bool is_wanted) {
+    for (const char *mark = pattern; (mark = strchr(mark, '%')); mark += 2)
+        if (mark[1] != '%' && is_among(letter_of(mark), letters) == is_wanted)
+            return mark;
+        else if (!mark[1])
+            break;
+    return NULL;
+}
+
+const char *pattern_find_unknown(const char *pattern, const char *letters) {
+    return find_mark(pattern, letters, false);
+}
+
+bool pattern_has_any(const char *pattern, const char *letters) {
+    return find_mark(pattern, letters, true) != NULL;
 }

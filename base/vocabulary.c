@@ -23,6 +23,7 @@ const char *const end_reason_names[END_REASON_COUNT] = {
     [END_NODE_LOST] = "node-lost",
     [END_LAUNCH_FAILED] = "launch-failed",
     [END_LEFT_RUNNING] = "left-running",
+    [END_REQUEUED] = "requeued",
 };
 
 const char *const on_reclaim_names[ON_RECLAIM_COUNT] = {
@@ -30,6 +31,13 @@ const char *const on_reclaim_names[ON_RECLAIM_COUNT] = {
     [ON_RECLAIM_CANCEL] = "cancel",
     [ON_RECLAIM_SUSPEND] = "suspend",
     [ON_RECLAIM_AUTO] = "auto",
+};
+
+const char *const signal_target_names[SIGNAL_TARGET_COUNT] = {
+    [SIGNAL_TO_COMMAND] = "command",
+    [SIGNAL_TO_SCRIPT] = "script",
+    [SIGNAL_TO_STEPS] = "steps",
+    [SIGNAL_TO_ALL] = "all",
 };
 
 const char *const node_state_names[NODE_STATE_COUNT] = {

@@ -44,6 +44,7 @@ enum end_reason {
     END_NODE_LOST,
     END_LAUNCH_FAILED,
     END_LEFT_RUNNING,
+    END_REQUEUED,
     END_REASON_COUNT,
 };
 
@@ -54,6 +55,17 @@ enum on_reclaim {
     ON_RECLAIM_AUTO,
     ON_RECLAIM_COUNT,
 };
+
+/* Which of a task's processes a signal goes to. */
+enum signal_target {
+    SIGNAL_TO_COMMAND, /* its process group, as from a terminal; all once that has ended */
+    SIGNAL_TO_SCRIPT,  /* the command's own process */
+    SIGNAL_TO_STEPS,   /* the descendants of processes with the name below */
+    SIGNAL_TO_ALL,
+    SIGNAL_TARGET_COUNT,
+};
+
+#define STEP_LAUNCHER_NAME "capsched-step"
 
 enum node_state {
     NODE_ACTIVE,
@@ -69,6 +81,7 @@ enum node_state {
 extern const char *const job_state_names[JOB_STATE_COUNT];
 extern const char *const end_reason_names[END_REASON_COUNT]; /* NULL for END_NONE */
 extern const char *const on_reclaim_names[ON_RECLAIM_COUNT];
+extern const char *const signal_target_names[SIGNAL_TARGET_COUNT];
 extern const char *const node_state_names[NODE_STATE_COUNT];
 
 /* The position of `word` in one of the tables above, or -EINVAL. `word` may be NULL. */

@@ -65,6 +65,7 @@ static uint64_t digest_field(const struct config_key *key, const void *field,
     case VALUE_PEOPLE:
     case VALUE_DEVICES:
     case VALUE_ENDPOINTS:
+    case VALUE_ALIASES:
     case VALUE_UNITS:
         return digest_people(*(char **const *)field);
     }

@@ -173,6 +173,8 @@ const struct config_key config_keys[] = {
      .help = "Users and @groups who may change other people's jobs here and below"},
     {SECTION_QUEUE, VALUE_PEOPLE, "default-for", QUEUE(default_for),
      .help = "Users and @groups whose jobs come here when they name no queue"},
+    {SECTION_QUEUE, VALUE_ALIASES, "aliases", QUEUE(aliases), KEY_NOT_IN_DEFAULTS,
+     .help = "Other names for this leaf, such as the partitions that people's scripts name"},
     {SECTION_QUEUE, VALUE_UNITS, "units", QUEUE(units), KEY_NOT_IN_DEFAULTS,
      .help = "Patterns of the services, scopes and slices whose use counts as this leaf's"},
     {SECTION_QUEUE, VALUE_BOOLEAN, "reclaim-outside", QUEUE(reclaim_outside), KEY_INHERITED,

@@ -32,6 +32,7 @@ enum value_type {
     VALUE_PEOPLE,        /* char ** */
     VALUE_DEVICES,       /* char ** */
     VALUE_ENDPOINTS,     /* char ** */
+    VALUE_ALIASES,       /* char ** */
     VALUE_UNITS,         /* char ** */
 };
 

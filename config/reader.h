@@ -150,6 +150,11 @@ void reader_complete_cluster(struct reader *reader);
 void reader_validate(struct reader *reader);
 uint64_t config_digest(const struct config_draft *draft);
 
+/* aliases.c */
+/* NULL, or what is wrong with it. */
+const char *aliases_check_name(const char *name);
+void reader_check_aliases(struct reader *reader);
+
 /* units.c */
 /* NULL, or what is wrong with it. */
 const char *units_check_pattern(const char *pattern);

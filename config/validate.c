@@ -321,6 +321,7 @@ void reader_validate(struct reader *reader) {
     check_settings(reader);
     check_scheduler(reader, &config->policy);
     check_letter_case(reader);
+    reader_check_aliases(reader);
     reader_check_units(reader);
     check_children(&validation, &reader->root);
     /* Guarantees that rest on a refused value would only add errors that are not real. */

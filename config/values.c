@@ -54,6 +54,8 @@ static const char *check_device(const char *item, char *const *earlier) {
 static const char *check_item(enum value_type type, const char *item, char *const *earlier) {
     if (type == VALUE_ENDPOINTS)
         return endpoint_parse(item, &(struct endpoint){0});
+    if (type == VALUE_ALIASES)
+        return aliases_check_name(item);
     if (type == VALUE_UNITS)
         return units_check_pattern(item);
     return type == VALUE_PEOPLE ? check_person(item) : check_device(item, earlier);
@@ -214,7 +216,7 @@ static bool check_range(struct reader *reader, const struct setting *setting, co
 
 static bool is_list(enum value_type type) {
     return type == VALUE_PEOPLE || type == VALUE_DEVICES || type == VALUE_ENDPOINTS ||
-           type == VALUE_UNITS;
+           type == VALUE_ALIASES || type == VALUE_UNITS;
 }
 
 bool value_parse(struct reader *reader, struct setting *setting, const char *text) {

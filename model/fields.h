@@ -14,9 +14,11 @@ enum field_type {
     FIELD_SIZE, /* in bytes; 0 stands for none */
     FIELD_SIGNAL,
     FIELD_DURATION,
+    FIELD_MOMENT, /* since the epoch */
     FIELD_TEXT,
     FIELD_TEXTS,
-    FIELD_ON_RECLAIM,
+    FIELD_ENVIRONMENT, /* texts, which the option picks from its own environment */
+    FIELD_CHOICE,      /* one of the words of its option's argument, "a|b|c" */
     FIELD_JOB_IDS,
     FIELD_RESOURCE, /* one member of the object `resources` */
     FIELD_ARRAY,
@@ -32,6 +34,7 @@ enum field_use {
     FOR_NODE = 1 << 4,     /* a cluster's leader sends it to the node */
     FOR_EVERYONE = 1 << 5, /* GetJob gives it */
     FOR_MANAGERS = 1 << 6, /* GetJob gives it to the owner, the queue's admins and root */
+    FOR_FORMAT_2 = 1 << 7, /* a node of a cluster's first format would ignore it, and do harm */
 };
 
 enum field_home {
@@ -65,6 +68,13 @@ extern const struct job_field job_fields[];
 
 /* NULL unless the field has one of `uses`. */
 const struct job_field *job_field_find(const char *key, enum field_use uses);
+
+bool job_field_has_choice(const struct job_field *field, const char *word);
+struct choices_text {
+    char text[96];
+};
+/* "a, b and c", where `conjunction` is "and". */
+struct choices_text job_field_choices(const struct job_field *field, const char *conjunction);
 
 /* These three are for a field that has a member. `object` is the struct of its home. */
 static inline void *job_field_member(const struct job_field *field, const void *object) {

@@ -14,6 +14,8 @@ enum given {
     GIVEN_MEMORY = 1 << 1,
     GIVEN_TIME = 1 << 2,
     GIVEN_WARN_SIGNAL = 1 << 3,
+    GIVEN_RECLAIM_SIGNAL = 1 << 4,
+    GIVEN_WAY_TO_SAVE = GIVEN_WARN_SIGNAL | GIVEN_RECLAIM_SIGNAL,
 };
 
 /* The values that are never derived. They are part of the job's row as they stand here, so each has
@@ -43,5 +45,6 @@ struct job_spec {
     uid_t uid;
     enum given given;
     bool is_attached;
-    bool has_index_list;
+    bool has_task_ids;
+    const char *later_feature; /* NULL, or what it has that a cluster's first format lacks */
 };

@@ -11,7 +11,7 @@ json_t *job_description_new(const json_t *parameters) {
         if (field->home != HOME_LAUNCH || !(field->uses & FOR_NEW))
             continue;
         json_t *value = json_incref(json_member(parameters, field->key));
-        if (!value && field->type != FIELD_FLAG && field->initial == 0)
+        if (!value && (field->type != FIELD_FLAG || field->size == 0) && field->initial == 0)
             continue;
         if (!value)
             value = field->type == FIELD_FLAG ? json_false() : json_integer(field->initial);
@@ -31,11 +31,15 @@ json_t *job_description_for_node(const struct job_launch *launch) {
     return MOVE(description);
 }
 
+static bool is_text(const struct job_field *field) {
+    return field->type == FIELD_TEXT || field->type == FIELD_CHOICE;
+}
+
 static int read_field(const struct job_field *field, const json_t *value,
                       struct job_launch *launch) {
     if (field->type == FIELD_TEXTS)
         return json_to_strings(value, job_field_member(field, launch));
-    if (field->type != FIELD_TEXT) {
+    if (!is_text(field)) {
         job_field_set_number(field, launch, value);
         return 0;
     }
@@ -105,9 +109,9 @@ void job_launch_free(struct job_launch *launch) {
         return;
     list_remove(&launch->idle_link);
     JOB_FIELD_FOREACH (field)
-        if (field->home == HOME_LAUNCH && field->type == FIELD_TEXT)
+        if (field->home == HOME_LAUNCH && is_text(field))
             free(*(char **)job_field_member(field, launch));
-        else if (field->home == HOME_LAUNCH && field->type == FIELD_TEXTS)
+        else if (field->home == HOME_LAUNCH && field->type == FIELD_TEXTS && field->size > 0)
             strings_free(*(char ***)job_field_member(field, launch));
     strings_free(launch->environment);
     free(launch->script);

@@ -31,11 +31,17 @@ struct job_launch {
     struct job *job;
     char **command;
     char **environment;
+    char **variables; /* NAME=PATTERN */
     char *script;
     char *name; /* as submitted, so that renaming the job does not move its output */
     char *directory;
     char *output; /* patterns; NULL for an attached job */
     char *error;
+    char *output_mode;          /* NULL, "append" or "truncate" */
+    char *limit_signal_to;      /* NULL, or one of signal_target_names */
+    usec_t limit_signal_before; /* each of these three is 0 if it was not given */
+    uint32_t limit_signal;
+    uint32_t reclaim_signal;
     char *group;        /* in a cluster, the name of `gid` */
     char *mount_points; /* NULL, or those of its directory and output files, a line each */
     struct credentials credentials; /* without the uid, which is the owner's */

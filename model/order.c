@@ -1,6 +1,7 @@
 #include "model/order.h"
 
 #include "base/macro.h"
+#include "model/requeue.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@ void order_stop(struct order *order, enum end_reason reason, int signal, usec_t 
     struct stop *stop = &order->stop;
     if (stop->reason == END_NONE)
         *stop = (struct stop){.signal = signal, .kill_at = kill_at};
-    if (stop->reason == END_NONE || reason == END_CANCELLED) {
+    if (stop_overrides(reason, stop->reason)) {
         stop->reason = reason;
         (void)snprintf(stop->cause, sizeof(stop->cause), "%s", cause ? cause : "");
     }
@@ -24,6 +25,7 @@ void order_pardon(struct order *order) {
         order->stop = STOP_NONE;
 }
 
-void order_add_signal(struct order *order, int signal) {
-    order->signals.latest[order->signals.count++ % SIGNALS_KEPT] = signal;
+void order_add_signal(struct order *order, int signal, enum signal_target target) {
+    order->signals.latest[order->signals.count++ % SIGNALS_KEPT] =
+        signal + (int)target * SIGNAL_TARGET_UNIT;
 }

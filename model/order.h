@@ -23,6 +23,7 @@ struct order_start {
     const char *output_path;        /* absolute; both NULL for an attached task, and may be equal */
     const char *error_path;
     bool append;
+    job_id_t task_id;
     const char *caller;    /* describes an attached task's `capsched run`; else NULL */
     const int *stream_fds; /* that caller's descriptors, or NULL */
 };
@@ -48,6 +49,11 @@ struct signal_log {
     int latest[SIGNALS_KEPT]; /* by their place in the count, modulo the size */
 };
 
+/* An entry of that log is a signal's number plus its enum signal_target times this. */
+enum {
+    SIGNAL_TARGET_UNIT = 256
+};
+
 struct order {
     struct attempt_id id;
     const struct order_start *start; /* borrowed for the call that starts it, and otherwise NULL */
@@ -66,10 +72,10 @@ struct order {
     struct signal_log signals;
 };
 
-/* Keeps an earlier reason, unless this one is END_CANCELLED. The kill can be brought forward but
+/* Keeps an earlier reason, unless this one overrides it. The kill can be brought forward but
  * not put off. `cause` may be NULL. */
 void order_stop(struct order *order, enum end_reason reason, int signal, usec_t kill_at,
                 const char *cause);
 /* Takes back a stop for END_RECLAIMED, and no other. */
 void order_pardon(struct order *order);
-void order_add_signal(struct order *order, int signal);
+void order_add_signal(struct order *order, int signal, enum signal_target target);

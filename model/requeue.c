@@ -6,6 +6,11 @@ bool end_is_interruption(enum end_reason reason) {
     return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
 }
 
+bool stop_overrides(enum end_reason reason, enum end_reason earlier) {
+    return earlier == END_NONE || reason == END_CANCELLED ||
+           (reason == END_REQUEUED && earlier == END_TIMEOUT);
+}
+
 bool may_requeue(enum on_reclaim on_reclaim, bool is_attached) {
     return !is_attached && on_reclaim != ON_RECLAIM_CANCEL;
 }
@@ -16,6 +21,8 @@ struct task_decision task_state_after(const struct requeue_terms *terms,
         return (struct task_decision){.state = JOB_SUCCEEDED};
     if (end->is_cancelling || end->reason == END_CANCELLED)
         return (struct task_decision){.state = JOB_CANCELLED};
+    if (end->reason == END_REQUEUED)
+        return (struct task_decision){.state = JOB_WAITING};
     if (end_is_interruption(end->reason)) {
         if (terms->is_requeueable && !end->may_still_run)
             return (struct task_decision){.state = JOB_WAITING};

@@ -29,6 +29,9 @@ struct task_decision {
 
 /* Whether the attempt ended through no fault of its own: a reclaim, or trouble on its node. */
 bool end_is_interruption(enum end_reason reason);
+/* Whether a stop for `reason` takes the place of the earlier one, which may be END_NONE. A task
+ * that saves its work at the time limit may then ask to be requeued. */
+bool stop_overrides(enum end_reason reason, enum end_reason earlier);
 /* Whether an interrupted task runs again. One that is attached to `capsched run` does not, since
  * its input is used up. */
 bool may_requeue(enum on_reclaim on_reclaim, bool is_attached);

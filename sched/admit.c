@@ -67,6 +67,21 @@ static bool choose_default_queue(struct check *check) {
                check->identity->user);
 }
 
+static bool refuse_unknown_queue(const struct check *check, const char *name) {
+    char list[SCHED_MESSAGE_SIZE / 2] = "";
+    bool is_whole = true;
+    for (size_t i = 0; is_whole && i < check->sched->policy->n_queues; i++) {
+        const struct queue *queue = check->sched->queues[i];
+        const size_t length = strlen(list);
+        is_whole = length + strlen(", ") + strlen(queue->path) < sizeof(list);
+        if (queue->is_leaf && is_whole)
+            (void)snprintf(list + length, sizeof(list) - length, "%s%s", length > 0 ? ", " : "",
+                           queue->path);
+    }
+    return REFUSE(check, ADMIT_NO_SUCH_QUEUE, "There is no queue %.64s. The queues are: %s%s.",
+                  name, list, is_whole ? "" : ", and more that `capsched queues` lists");
+}
+
 static bool choose_by_last_part(struct check *check, const char *name) {
     const struct sched *sched = check->sched;
     check->leaf = NULL;
@@ -87,8 +102,7 @@ static bool choose_by_last_part(struct check *check, const char *name) {
                       "Queue %s has queues below it, and jobs go to those. `capsched queues` lists "
                       "them.",
                       name);
-    return REFUSE(check, ADMIT_NO_SUCH_QUEUE, "There is no queue %s. `capsched queues` lists them.",
-                  name);
+    return refuse_unknown_queue(check, name);
 }
 
 static bool stays_in(const struct check *check, const struct queue *queue) {
@@ -102,6 +116,11 @@ static bool choose_queue(struct check *check) {
     check->leaf = queue_find(check->sched, name, true);
     if (check->leaf && (check->leaf->policy || stays_in(check, check->leaf)))
         return true;
+    for (size_t i = 0; i < check->sched->policy->n_queues; i++) {
+        check->leaf = check->sched->queues[i];
+        if (strings_contain(check->leaf->policy->aliases, name))
+            return true;
+    }
     return choose_by_last_part(check, name);
 }
 

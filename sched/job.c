@@ -58,6 +58,7 @@ static void copy_settings(struct sched_job *job, const struct sched_job_spec *sp
     job->at_once = spec->at_once;
     job->on_reclaim = (uint8_t)spec->on_reclaim;
     job->saves_work = spec->saves_work;
+    job->no_requeue = spec->no_requeue;
     job->userdata = spec->userdata;
 }
 
@@ -89,6 +90,7 @@ void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_
         .priority = job->priority,
         .on_reclaim = job->on_reclaim,
         .saves_work = job->saves_work,
+        .no_requeue = job->no_requeue,
         .no_preempt = job->shape->key.no_preempt,
         .exclusive = job->shape->key.exclusive,
         .userdata = job->userdata,

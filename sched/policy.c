@@ -36,6 +36,7 @@ void policy_clear(struct policy *policy) {
         strings_free(policy->queues[i].submit_acl);
         strings_free(policy->queues[i].admin_acl);
         strings_free(policy->queues[i].default_for);
+        strings_free(policy->queues[i].aliases);
         strings_free(policy->queues[i].units);
     }
     for (size_t i = 0; i < policy->n_users; i++) {

@@ -56,6 +56,7 @@ struct queue_policy {
     char **submit_acl;
     char **admin_acl;
     char **default_for;
+    char **aliases;
     char **units; /* patterns of the units whose use counts as the queue's */
 };
 

@@ -157,7 +157,7 @@ static void adopt(struct sched *sched, struct queue *queue, const struct queue_p
     queue->policy = policy;
     queue->settings = *policy;
     queue->settings.path = NULL;
-    queue->settings.units = NULL;
+    queue->settings.units = queue->settings.aliases = NULL;
     queue->settings.submit_acl = queue->settings.admin_acl = queue->settings.default_for = NULL;
     if (order_changes)
         waiting_resort(sched, queue);

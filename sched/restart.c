@@ -10,8 +10,9 @@
 #define SHORTEST_SUSPENSION (60 * USEC_PER_SEC)
 
 static usec_t restarts_from(const struct sched *sched, const struct sched_run *run) {
-    if (!run->is_borrowed || run->job->on_reclaim != ON_RECLAIM_AUTO || run->job->shape->key.node ||
-        run->job->queue_user != run->queue_user || !thaw_is_allowed(run))
+    if (!run->is_borrowed || run->job->on_reclaim != ON_RECLAIM_AUTO || run->job->no_requeue ||
+        run->job->shape->key.node || run->job->queue_user != run->queue_user ||
+        !thaw_is_allowed(run))
         return USEC_NEVER;
     return usec_add(run->suspended_at, MAX(run_worked(run, sched->now), SHORTEST_SUSPENSION));
 }

@@ -73,6 +73,7 @@ struct sched_job_spec {
     uint32_t at_once;         /* 0 for no throttle */
     int32_t priority;
     enum on_reclaim on_reclaim;
+    bool no_requeue; /* so a kill ends it for good */
     bool saves_work; /* when it is warned, so with ON_RECLAIM_AUTO it is never frozen instead */
     bool no_preempt;
     bool exclusive;

@@ -29,7 +29,7 @@ static bool may_be_interrupted(const struct sched *sched, const struct sched_run
         return false;
     if (victim_keeping_yield(sched, run, lack))
         return true;
-    return job->on_reclaim != ON_RECLAIM_CANCEL &&
+    return job->on_reclaim != ON_RECLAIM_CANCEL && !job->no_requeue &&
            (job->saves_work || (run->queue->settings.kill_to_share &&
                                 (!job->has_lost_work_to_turn || is_bound(run, lack))));
 }

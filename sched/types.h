@@ -379,6 +379,7 @@ struct sched_job {
     bool is_throttled : 1;
     bool has_slot : 1;
     bool saves_work : 1;
+    bool no_requeue : 1;
     bool has_lost_work_to_turn : 1;
     struct list link;
 };

@@ -13,7 +13,7 @@ static int inspect(struct store *archive, job_id_t *ret_last_job) {
     AUTO(store_cursor_end) struct store_cursor unfinished =
         store_select_jobs(reader, &(struct job_filter){0});
     struct job_row row;
-    *ret_last_job = store_next(&newest, &row) ? row.id : 0;
+    *ret_last_job = store_next(&newest, &row) ? MAX(row.id, row.last_id) : 0;
     if (store_next(&unfinished, &row)) {
         log_message(LOG_ERR,
                     "This node cannot join a cluster while it has unfinished jobs of its own, such "

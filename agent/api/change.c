@@ -1,5 +1,6 @@
 /* The methods that change a job's tasks. Each is answered once the change is on disk. */
 #include "agent/api/access.h"
+#include "agent/api/request.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -27,6 +28,16 @@ static const struct job *find_own_job(struct call *call, struct actor *ret_actor
                : NULL;
 }
 
+static void answer_changed(struct call *call, int64_t count) {
+    if (count < 0) {
+        call_fail_errno(call, (int)count);
+        return;
+    }
+    call->result = json_pack("{sI}", "changed", (json_int_t)count);
+    call_step_aside(call);
+    call_after_save(call, call_reply_result);
+}
+
 static void apply(struct call *call) {
     const enum change change =
         call_flag(call, "now") ? CHANGE_CANCEL_NOW : (enum change)call->method->variant;
@@ -42,24 +53,43 @@ static void apply(struct call *call) {
                   change == CHANGE_RESUME ? "resume" : "release");
         return;
     }
-    const int64_t count = change_job(call->controller, job->id, number, change, &actor);
-    if (count < 0) {
-        call_fail_errno(call, (int)count);
-        return;
-    }
-    call->result = json_pack("{sI}", "changed", (json_int_t)count);
-    call_step_aside(call);
-    call_after_save(call, call_reply_result);
+    answer_changed(call, change_job(call->controller, job->id, number, change, &actor));
 }
 
-static void send_signal(struct call *call) {
+/* False if the call has been answered. */
+static bool check_later_feature(struct call *call, const char *feature) {
+    struct admission admission = {0};
+    (void)admit_later_feature(call->controller, feature, &admission);
+    return call_check_admission(call, 0, &admission);
+}
+
+static void requeue(struct call *call) {
     struct actor actor;
     uint32_t number;
     const struct job *job = find_own_job(call, &actor, &number);
-    if (job)
-        call_reply(call,
-                   json_pack("{sb}", "delivered",
-                             change_signal(job, number, (int)call_integer(call, "signal", 0)) > 0));
+    if (job && !job_is_requeueable(job))
+        call_fail(call, ERROR_REFUSED, "Job %" PRId64 " is never requeued: it %s.", job->id,
+                  job->attachment ? "is attached to its caller"
+                                  : "has --no-requeue or --on-reclaim cancel");
+    else if (job && check_later_feature(call, "Requeueing"))
+        answer_changed(call, change_requeue(call->controller, job->id, number,
+                                            call_flag(call, "hold"), &actor));
+}
+
+static void send_signal(struct call *call) {
+    const char *to = json_member_text(call->parameters, "to");
+    const int target = to ? WORD_FIND(signal_target_names, to) : SIGNAL_TO_COMMAND;
+    if (target < 0) {
+        call_fail(call, ERROR_INVALID_REQUEST, "`to` must be command, script, steps or all.");
+        return;
+    }
+    struct actor actor;
+    uint32_t number;
+    const struct job *job = find_own_job(call, &actor, &number);
+    if (!job || (target != SIGNAL_TO_COMMAND && !check_later_feature(call, "A signal's target")))
+        return;
+    const int64_t count = change_signal(job, number, (int)call_integer(call, "signal", 0), target);
+    call_reply(call, json_pack("{sb}", "delivered", count > 0));
 }
 
 #define CHANGE_METHOD(method_name, change, ...)                                                    \
@@ -80,5 +110,13 @@ const struct method method_signal = {
     .is_unrepeatable = true,
     .needs_names = true,
     .parameters =
-        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"signal", FIELD_INTEGER, 1, NSIG - 1, true}),
+        PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"signal", FIELD_INTEGER, 1, NSIG - 1, true},
+                   {"to", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false}),
+};
+const struct method method_requeue = {
+    .name = "Requeue",
+    .run = requeue,
+    .is_unrepeatable = true,
+    .needs_names = true,
+    .parameters = PARAMETERS(PARAMETER_JOB_ID, PARAMETER_TASK, {"hold", FIELD_FLAG, 0, 0, false}),
 };

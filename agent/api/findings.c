@@ -1,6 +1,7 @@
 #include "agent/api/findings.h"
 
 #include "agent/api/methods.h"
+#include "agent/api/prerequisites.h"
 #include "agent/controller/controller.h"
 #include "base/file.h"
 #include "base/output-pattern.h"
@@ -12,24 +13,33 @@ enum {
     MOUNT_POINTS_MAX_BYTES = 3 * (LIMIT_PATH_BYTES + 1),
 };
 
-static bool check_pattern(struct call *call, const char *key) {
-    const char *pattern = json_member_text(call->parameters, key);
-    const char *unknown = pattern ? output_pattern_find_unknown(pattern) : NULL;
+static bool check_pattern(struct call *call, const json_t *pattern, const char *place,
+                          const char *letters) {
+    const char *unknown =
+        pattern ? pattern_find_unknown(json_string_value(pattern), letters) : NULL;
     if (!unknown)
         return true;
     const size_t n_digits = strspn(unknown + 1, "0123456789");
     uint32_t letter;
     const size_t length = 1 + n_digits + utf8_decode(unknown + 1 + n_digits, &letter);
-    call_fail(call, ERROR_INVALID_REQUEST,
-              "%.*s stands for nothing in the name of an %s file. There are %%j (the job's id, an "
-              "array's too), %%a (the index), %%x (the name), %%u (the user) and %%%% (a %% sign).",
-              (int)length, unknown, key);
+    call_fail(
+        call, ERROR_INVALID_REQUEST,
+        "%.*s stands for nothing in %s. There are %%j (the job's id, an array's too), %%a (the "
+        "index), %%i (the task's id), %%x (the name), %%u (the user), %%N (the node) and %%%% "
+        "(a %% sign).",
+        (int)length, unknown, place);
     return false;
 }
 
-static bool runs_after_others(const struct call *call) {
-    return json_array_size(call_parameter(call, "after")) > 0 ||
-           json_array_size(call_parameter(call, "after_any")) > 0;
+static bool check_patterns(struct call *call) {
+    const json_t *variables = call_parameter(call, "variables");
+    for (size_t i = 0; i < json_array_size(variables); i++)
+        if (!check_pattern(call, json_array_get(variables, i), "a variable", VARIABLE_LETTERS))
+            return false;
+    return check_pattern(call, call_parameter(call, "output"), "the name of an output file",
+                         OUTPUT_LETTERS) &&
+           check_pattern(call, call_parameter(call, "error"), "the name of an error file",
+                         OUTPUT_LETTERS);
 }
 
 bool findings_check(struct call *call) {
@@ -40,14 +50,13 @@ bool findings_check(struct call *call) {
         {0},
     };
     const json_t *findings = call_parameter(call, "findings");
-    if (!check_pattern(call, "output") || !check_pattern(call, "error") ||
-        (findings && !parameters_check(call, findings, table)))
+    if (!check_patterns(call) || (findings && !parameters_check(call, findings, table)))
         return false;
     const char *problem = json_member_text(findings, "output_problem");
     /* Another node may have a command that the submitter's lacks. */
     if (!problem && list_count(controller_hosts(call->controller)) <= 1)
         problem = json_member_text(findings, "command_problem");
-    if (!problem || runs_after_others(call))
+    if (!problem || call_has_prerequisites(call))
         return true;
     call_fail(call, ERROR_INVALID_REQUEST, "%s", problem);
     return false;

@@ -87,7 +87,7 @@ json_t *job_json(const struct job_row *row) {
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
         {"attached", json_boolean(row->caller)},
-        {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WARN_SIGNAL)},
+        {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WAY_TO_SAVE)},
     };
     AUTO_JSON json_t *job = JSON_FROM_FIELDS(fields);
     JOB_FIELD_FOREACH (field)
@@ -184,6 +184,12 @@ static int fill_page(const struct task_page *page, job_id_t job, struct store_re
     return 0;
 }
 
+static json_t *task_id_json(const struct job_row *row, uint32_t number) {
+    return row->last_id == ROW_NULL && row->n_tasks > 1
+               ? json_null()
+               : json_integer(task_id(row->id, (uint32_t)row->n_tasks, number));
+}
+
 int job_json_add_tasks(json_t *job, const struct job_row *row, struct store_reader *reader,
                        int64_t first, int max_tasks) {
     AUTO_INDICES struct task_indices indices = {0};
@@ -195,10 +201,11 @@ int job_json_add_tasks(json_t *job, const struct job_row *row, struct store_read
     if (json_object_set_new(job, "tasks", page.tasks) < 0)
         return -ENOMEM;
     for (uint32_t number = page.begin; number < page.end; number++)
-        if (json_array_append_new(page.tasks, json_pack("{sI ss sn sn s[]}", "index",
+        if (json_array_append_new(page.tasks, json_pack("{sI so ss sn sn s[]}", "index",
                                                         (json_int_t)task_index(indices, number),
-                                                        "state", row->untouched_state, "output",
-                                                        "error", "attempts")) < 0)
+                                                        "id", task_id_json(row, number), "state",
+                                                        row->untouched_state, "output", "error",
+                                                        "attempts")) < 0)
             return -ENOMEM;
     if (page.end < indices.count &&
         json_object_set_new(job, "next_task", json_integer(task_index(indices, page.end))) < 0)
@@ -217,8 +224,16 @@ static int set_paths(const json_t *job, const struct job_row *row, const json_t 
     const json_t *tasks = json_member(job, "tasks");
     for (size_t i = 0; i < json_array_size(tasks); i++) {
         json_t *task = json_array_get(tasks, i);
+        const json_t *attempts = json_member(task, "attempts");
         const struct output_names names = {
-            row->id, (uint32_t)json_integer_value(json_member(task, "index")), name, row->user};
+            .job = row->id,
+            .task = (uint32_t)json_integer_value(json_member(task, "index")),
+            .job_name = name,
+            .user = row->user,
+            .task_id = MAX(json_integer_value(json_member(task, "id")), row->id),
+            .node =
+                json_member_text(json_array_get(attempts, json_array_size(attempts) - 1), "node"),
+        };
         AUTO_FREE char *path = name ? output_path(directory, pattern, &names) : NULL;
         if (!path || json_object_set_new(task, key, json_from_bytes(path)) < 0)
             return -ENOMEM;

@@ -64,6 +64,7 @@ static const struct method *const capsched_methods[] = {
     &method_suspend,
     &method_resume,
     &method_signal,
+    &method_requeue,
     &method_retry,
     &method_get_job,
     &method_list_jobs,

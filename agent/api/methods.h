@@ -49,7 +49,7 @@ const struct method *method_find(const char *name, const struct method *const *m
 extern const struct method method_submit, method_attach, method_update;
 extern const struct method method_wait;
 extern const struct method method_cancel, method_hold, method_release, method_suspend,
-    method_resume, method_signal;
+    method_resume, method_signal, method_requeue;
 extern const struct method method_retry;
 extern const struct method method_get_job, method_list_jobs, method_get_outside_usage;
 extern const struct method method_why;

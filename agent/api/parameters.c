@@ -27,13 +27,15 @@ static const char *measure(enum field_type type, const json_t *value, int64_t *r
         *ret_size = json_integer_value(value);
         return json_is_integer(value) ? NULL : "a whole number";
     case FIELD_DURATION:
+    case FIELD_MOMENT:
         *ret_size = json_number_value(value) < 0 ? -1 : json_to_usec(value) / USEC_PER_SEC;
         return json_is_number(value) ? NULL : "a number of seconds";
     case FIELD_TEXT:
-    case FIELD_ON_RECLAIM:
+    case FIELD_CHOICE:
         *ret_size = (int64_t)json_string_length(value);
         return json_is_string(value) ? NULL : "a string";
     case FIELD_TEXTS:
+    case FIELD_ENVIRONMENT:
         return measure_array(value, JSON_STRING, ret_size) ? NULL : "an array of strings";
     case FIELD_JOB_IDS:
         return measure_array(value, JSON_INTEGER, ret_size) ? NULL : "an array of whole numbers";

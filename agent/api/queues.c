@@ -33,6 +33,7 @@ static json_t *queue_json(const struct resource_names *names,
     const struct queue_policy *policy = queue->policy;
     const struct json_field fields[] = {
         {"path", json_from_bytes(queue->path)},
+        {"aliases", json_from_strings(policy ? policy->aliases : NULL)},
         {"leaf", json_boolean(queue->is_leaf)},
         {"state", json_string(!policy           ? "draining"
                               : policy->stopped ? "stopped"

@@ -61,16 +61,31 @@ static const char *find_fault(const struct job_spec *spec) {
     const int on_reclaim = WORD_FIND(on_reclaim_names, settings->on_reclaim);
     if (spec->time_limit == 0)
         return "A time limit of 0 would end the job at once. Leave it out for no limit.";
-    if (on_reclaim < 0)
-        return "`on_reclaim` must be auto, requeue, cancel or suspend.";
     if (spec->is_attached && (on_reclaim == ON_RECLAIM_REQUEUE || settings->retries > 0 ||
                               settings->retry_memory_bytes > 0))
         return "An attached job is never requeued or retried. Use `capsched submit` for that.";
     return NULL;
 }
 
+static bool read_options(struct call *call, struct job_spec *spec) {
+    JOB_FIELD_FOREACH (field) {
+        const bool matters = field->type == FIELD_CHOICE || field->uses & FOR_FORMAT_2;
+        const json_t *value = matters ? call_parameter(call, field->key) : NULL;
+        if (!value || json_is_false(value))
+            continue;
+        if (field->type == FIELD_CHOICE && !job_field_has_choice(field, json_string_value(value))) {
+            call_fail(call, ERROR_INVALID_REQUEST, "`%s` must be %s.", field->key,
+                      job_field_choices(field, "or").text);
+            return false;
+        }
+        if (field->uses & FOR_FORMAT_2)
+            spec->later_feature = field->key;
+    }
+    return true;
+}
+
 bool request_read(struct call *call, struct job_spec *spec) {
-    if (!read_resources(call, spec))
+    if (!read_options(call, spec) || !read_resources(call, spec))
         return false;
     const char *queue = json_member_text(call->parameters, "queue");
     if (queue && spec->queue && !text_equal(queue, spec->queue) && !(spec->given & GIVEN_TIME))

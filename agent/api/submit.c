@@ -2,16 +2,14 @@
 #include "agent/controller/submit.h"
 #include "agent/api/findings.h"
 #include "agent/api/job-json.h"
+#include "agent/api/prerequisites.h"
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
-#include "model/dependency.h"
 #include "model/launch.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-
-static const char *const prerequisite_keys[] = {"after", "after_any"};
 
 struct owned_token {
     char text[LIMIT_TOKEN_BYTES + LIMIT_NAME_BYTES + 2];
@@ -67,15 +65,26 @@ static bool read_indices(struct call *call, struct task_indices *ret_indices) {
     return false;
 }
 
+static bool are_all_named(const json_t *entries) {
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        if (!strchr(json_string_value(json_array_get(entries, i)), '='))
+            return false;
+    return true;
+}
+
 static const char *find_fault(struct call *call) {
-    const json_t *environment = call_parameter(call, "environment");
     if (json_member_text(call->parameters, "directory")[0] != '/')
         return "`directory` must be an absolute path.";
     if (json_string_length(json_array_get(call_parameter(call, "command"), 0)) == 0)
         return "The command is empty.";
-    for (size_t i = 0; i < json_array_size(environment); i++)
-        if (!strchr(json_string_value(json_array_get(environment, i)), '='))
-            return "Each entry of `environment` must be NAME=VALUE.";
+    if (!are_all_named(call_parameter(call, "environment")))
+        return "Each entry of `environment` must be NAME=VALUE.";
+    if (!are_all_named(call_parameter(call, "variables")) ||
+        !are_all_named(call_parameter(call, "labels")))
+        return "Each variable and each label must be NAME=TEXT.";
+    if (!call_parameter(call, "limit_signal") &&
+        (call_parameter(call, "limit_signal_before") || call_parameter(call, "limit_signal_to")))
+        return "The job says when or where its limit signal goes, but has no --limit-signal.";
     if (!call_flag(call, "attached"))
         return call_flag(call, "terminal") ? "Only an attached job can have a terminal." : NULL;
     if (call_parameter(call, "array") || call_parameter(call, "output") ||
@@ -141,7 +150,11 @@ static void on_submitted(void *userdata, const struct job *job, const char *fail
 /* Uses the longest possible id and index, so that the result holds for every task. */
 static bool has_overlong_path(const struct call *call, const char *name) {
     static const char *const keys[] = {"output", "error"};
-    const struct output_names names = {INT64_MAX, UINT32_MAX, name, call->peer->name};
+    const struct output_names names = {.job = INT64_MAX,
+                                       .task = UINT32_MAX,
+                                       .job_name = name,
+                                       .user = call->peer->name,
+                                       .task_id = INT64_MAX};
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
         const char *pattern = json_member_text(call->parameters, keys[i]);
         AUTO_FREE char *path = pattern ? output_path("/", pattern, &names) : NULL;
@@ -151,36 +164,13 @@ static bool has_overlong_path(const struct call *call, const char *name) {
     return false;
 }
 
-static void note_prerequisites(json_t *notes, const struct call *call,
-                               const struct submission *submission) {
-    if (submission->failed_prerequisite != 0) {
-        const bool has_failed = submission->failed_prerequisite_state == JOB_FAILED;
-        notes_add(
-            notes, "Job %" PRId64 " %s, so this job is cancelled and does not run.%s",
-            submission->failed_prerequisite, has_failed ? "has already failed" : "was cancelled",
-            has_failed && !submission->spec.is_attached ? " A retry of that job brings back both."
-                                                        : "");
-        return;
-    }
-    const json_t *ids = call_parameter(call, "after");
-    for (size_t i = 0; i < json_array_size(ids); i++) {
-        const struct job *job =
-            controller_find_job(call->controller, json_integer_value(json_array_get(ids, i)));
-        if (job && job->counts[JOB_FAILED] + job->counts[JOB_CANCELLED] > 0)
-            notes_add(notes,
-                      "Job %" PRId64 " has tasks that failed or were cancelled. If it ends that "
-                      "way, this job is cancelled.",
-                      job->id);
-    }
-}
-
 /* NULL without memory. */
 static json_t *make_notes(const struct call *call, const struct submission *submission,
                           const struct admission *admission) {
     const struct job_spec *spec = &submission->spec;
     json_t *notes = admission_notes(admission);
     notes_add_for_request(notes, call, spec);
-    note_prerequisites(notes, call, submission);
+    prerequisites_add_notes(notes, call, submission);
     const struct host *host = spec->node ? host_of(call->controller, spec->node) : NULL;
     if (host && host->state != NODE_ACTIVE)
         notes_add(notes, "It runs only on this node, which starts no task for now, because %s.",
@@ -209,71 +199,15 @@ static void submit_checked(struct call *call, struct submission submission) {
     const bool is_whole = description && (script || !call_parameter(call, "script"));
     const int r = is_whole ? submit_job(call->controller, &submission, &admission) : -ENOMEM;
     if (call_check_admission(call, r, &admission)) {
+        json_t *notes = make_notes(call, &submission, &admission);
         json_decref(call->result);
-        call->result = make_notes(call, &submission, &admission);
+        call->result = notes;
         json_decref(MOVE(call->parameters)); /* thousands of these may wait for one sync */
         call_step_aside(call);
     }
 }
 
-static struct formatted id_key(job_id_t id) {
-    struct formatted key;
-    (void)snprintf(key.text, sizeof(key.text), "%" PRId64, id);
-    return key;
-}
-
-/* The result has the state of each prerequisite that is on disk, by its id. */
-static void read_prerequisites(struct call *call, struct store_reader *reader) {
-    AUTO_JSON json_t *states = json_object();
-    for (size_t k = 0; k < ARRAY_SIZE(prerequisite_keys); k++) {
-        const json_t *ids = call_parameter(call, prerequisite_keys[k]);
-        for (size_t i = 0; i < json_array_size(ids); i++) {
-            const job_id_t id = json_integer_value(json_array_get(ids, i));
-            AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, id);
-            struct job_row row;
-            if (store_next(&cursor, &row) &&
-                json_object_set_new(states, id_key(id).text, json_string(row.state)) < 0)
-                return;
-        }
-    }
-    call->result = MOVE(states);
-}
-
 static void submit(struct call *call);
-
-/* False if the call has been answered, or continues after a query. */
-static bool check_prerequisite(struct call *call, job_id_t id, enum dependency_kind kind,
-                               struct submission *submission) {
-    const struct job *job = controller_find_job(call->controller, id);
-    const json_t *stored = json_object_get(call->result, id_key(id).text);
-    const int state = job && !job->is_new ? (int)job_state(job)
-                                          : WORD_FIND(job_state_names, json_string_value(stored));
-    if (state < 0 && call->result) {
-        call_fail_no_job(call, id);
-        return false;
-    }
-    /* Not looked up yet, or it has ended since. */
-    if (state < 0 || (!job && !job_state_is_final(state))) {
-        call_query(call, read_prerequisites, submit);
-        return false;
-    }
-    if (dependency_check(kind, state) == DEPENDENCY_FAILED) {
-        submission->failed_prerequisite = id;
-        submission->failed_prerequisite_state = state;
-    }
-    return true;
-}
-
-static bool check_prerequisites(struct call *call, struct submission *submission) {
-    for (size_t k = 0; k < ARRAY_SIZE(prerequisite_keys); k++) {
-        const json_t *ids = call_parameter(call, prerequisite_keys[k]);
-        for (size_t i = 0; i < json_array_size(ids); i++)
-            if (!check_prerequisite(call, json_integer_value(json_array_get(ids, i)),
-                                    k == 0 ? DEPENDENCY_AFTER : DEPENDENCY_AFTER_ANY, submission))
-                return false;
-    }
-    return true;
-}
 
 static void give_streams(struct call *call, const struct job *job) {
     if (job->attachment && job->ended == 0 && job->started == 0 &&
@@ -366,6 +300,8 @@ static struct job_spec default_spec(const struct call *call) {
         json_integer_value(json_member(call_parameter(call, "array"), "at_once"));
     if (call_parameter(call, "warn_signal"))
         spec.given |= GIVEN_WARN_SIGNAL;
+    if (call_parameter(call, "reclaim_signal"))
+        spec.given |= GIVEN_RECLAIM_SIGNAL;
     return spec;
 }
 
@@ -375,6 +311,7 @@ static void submit(struct call *call) {
         .actor = {caller_identity(call), AUTHORITY_OWNER},
         .spec = default_spec(call),
         .environment = call_parameter(call, "environment"),
+        .is_held = call_flag(call, "hold"),
         .done = on_submitted,
         .userdata = call,
     };
@@ -384,7 +321,7 @@ static void submit(struct call *call) {
     else if (check_caller(call) && findings_check(call) &&
              read_indices(call, &submission.indices) && request_read(call, &submission.spec) &&
              (!submission.spec.is_attached || read_attachment(call, &submission, caller)) &&
-             check_prerequisites(call, &submission))
+             prerequisites_check(call, &submission, submit))
         submit_checked(call, submission);
     task_indices_clear(&submission.indices);
 }

@@ -46,6 +46,7 @@ static bool was_requeued(const json_t *job, const json_t *attempt) {
     const int reason = WORD_FIND(end_reason_names, json_member_text(attempt, "reason"));
     const bool ends_on_reclaim =
         json_is_true(json_member(job, "attached")) ||
+        json_is_true(json_member(job, "no_requeue")) ||
         WORD_FIND(on_reclaim_names, json_member_text(job, "on_reclaim")) == ON_RECLAIM_CANCEL;
     return reason != END_CANCELLED &&
            !(ends_on_reclaim && (reason == END_RECLAIMED || reason == END_NODE_PRESSURE));

@@ -127,7 +127,7 @@ void why_add_outlook(struct answer *answer, const struct job *job, const struct 
     say_basis(answer, outlook.basis);
 }
 
-void why_add_outlook_after_others(struct answer *answer, const struct job *job) {
+static void add_outlook_after_others(struct answer *answer, const struct job *job) {
     const struct ending ending = outlook_of_prerequisites(answer->controller, job);
     if (ending.time == USEC_NEVER) {
         char cause[128];
@@ -137,8 +137,29 @@ void why_add_outlook_after_others(struct answer *answer, const struct job *job) 
         return;
     }
     set_estimate(answer, ending.time, sched_basis_names[ending.basis], json_null());
+    if (ending.job == 0)
+        return; /* its start time comes last */
     answer_say(answer,
                "It may start in about %s, when job %" PRId64 " ends, if there is room then.",
                format_wait(ending.time).text, ending.job);
     say_basis(answer, ending.basis);
+}
+
+void why_explain_dependencies(struct answer *answer, const struct job *job) {
+    const uint32_t n_jobs = job->n_unmet_dependencies - (job->start_time != NULL);
+    answer_set(answer, "reason",
+               json_string(job->start_time && n_jobs == 0 ? "start-time" : "dependency"));
+    if (job->start_time)
+        answer_say(answer, "It is to start no sooner than %s from now.",
+                   format_duration(MAX(job_start_time(job) - now_realtime(), 0)).text);
+    if (n_jobs > 0)
+        answer_say(answer,
+                   "It runs after other jobs, of which %" PRIu32
+                   " %s not ended. `capsched show %" PRId64 "` lists them.",
+                   n_jobs, n_jobs == 1 ? "has" : "have", job->id);
+    if (job->n_unmet_dependencies > 0)
+        add_outlook_after_others(answer, job);
+    else
+        answer_say(answer, "Each task runs after the one of the same index in job %" PRId64 "%s.",
+                   job->after_each[0], job->after_each[1] != 0 ? " and others" : "");
 }

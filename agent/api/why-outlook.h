@@ -6,6 +6,6 @@
 /* `why` is what the core has just said of the job. */
 void why_add_outlook(struct answer *answer, const struct job *job, const struct sched_why *why);
 /* For a job that waits for others to end. */
-void why_add_outlook_after_others(struct answer *answer, const struct job *job);
+void why_explain_dependencies(struct answer *answer, const struct job *job);
 /* `cause` follows "because". */
 void why_say_no_estimate(struct answer *answer, const char *cause);

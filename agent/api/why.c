@@ -351,14 +351,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
         explain_obstacle(answer, obstacle_wait(job));
         return;
     }
-    if (state == JOB_WAITING && job->n_unmet_dependencies > 0) {
-        answer_set(answer, "reason", json_string("dependency"));
-        answer_say(answer,
-                   "It runs after other jobs, of which %" PRIu32
-                   " %s not ended. `capsched show %" PRId64 "` lists them.",
-                   job->n_unmet_dependencies, job->n_unmet_dependencies == 1 ? "has" : "have",
-                   job->id);
-        why_add_outlook_after_others(answer, job);
+    if (state == JOB_WAITING && job_waits_for_others(job)) {
+        why_explain_dependencies(answer, job);
         return;
     }
     if (state == JOB_WAITING && job->suspended_by != AUTHORITY_NONE)

@@ -20,12 +20,10 @@ enum {
     LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };
 
-/* A leader from before these formats of a cluster would take a list for one range and `auto` for
- * damage, and would never let a task grow. */
+/* A leader from before this format of a cluster would take a list for one range and `auto` for
+ * damage, would never let a task grow, and would give a task's id to the next job. */
 enum {
-    FORMAT_INDEX_LISTS = 2,
-    FORMAT_RECLAIM_AUTO = 2,
-    FORMAT_ELASTIC_MEMORY = 2,
+    FORMAT_NEEDED = 2
 };
 
 bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
@@ -134,31 +132,35 @@ static bool check_request(const struct controller *controller, const struct acto
     return true;
 }
 
-static const char *find_node_without(const struct controller *controller, int format) {
+static const char *find_earlier_node(const struct controller *controller) {
     return controller->options->require_format
-               ? controller->options->require_format(controller->userdata, format)
+               ? controller->options->require_format(controller->userdata, FORMAT_NEEDED)
                : NULL;
 }
 
 bool admit_growth(const struct controller *controller) {
-    return controller->config->has_elastic_memory &&
-           !find_node_without(controller, FORMAT_ELASTIC_MEMORY);
+    return controller->config->has_elastic_memory && !find_earlier_node(controller);
+}
+
+bool admit_later_feature(const struct controller *controller, const char *feature,
+                         struct admission *admission) {
+    const char *node = find_earlier_node(controller);
+    return !node || admission_refuse(admission, ADMISSION_REFUSED,
+                                     "%s needs this release on every node, and node %s has an "
+                                     "earlier one. Upgrade it.",
+                                     feature, node);
 }
 
 /* This closes the cluster to earlier releases, so it comes last. */
-static bool check_format(const struct controller *controller, struct job_spec *spec,
-                         struct admission *admission) {
+static bool check_format(const struct controller *controller, const struct job *old,
+                         struct job_spec *spec, struct admission *admission) {
     if (text_equal(spec->settings.on_reclaim, on_reclaim_names[ON_RECLAIM_AUTO]) &&
-        find_node_without(controller, FORMAT_RECLAIM_AUTO))
+        find_earlier_node(controller))
         spec->settings.on_reclaim =
             on_reclaim_names[spec->is_attached ? ON_RECLAIM_CANCEL : ON_RECLAIM_REQUEUE];
-    const char *node =
-        spec->has_index_list ? find_node_without(controller, FORMAT_INDEX_LISTS) : NULL;
-    return !node ||
-           admission_refuse(admission, ADMISSION_REFUSED,
-                            "A list of array indices needs this release on every node, and node %s "
-                            "has an earlier one. Upgrade it, or submit each range by itself.",
-                            node);
+    if (!old && spec->has_task_ids && find_earlier_node(controller))
+        spec->has_task_ids = false;
+    return !spec->later_feature || admit_later_feature(controller, spec->later_feature, admission);
 }
 
 static bool asks_for_the_same(const struct job *old, const struct job_spec *spec) {
@@ -180,7 +182,7 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
         return check_holdings(controller, spec, ret_admission) &&
                check_storage(controller, spec, ret_admission) &&
                check_request(controller, actor, NULL, spec, ret_admission) &&
-               check_format(controller, spec, ret_admission);
+               check_format(controller, NULL, spec, ret_admission);
     if (use == FOR_RETRY)
         return check_storage(controller, spec, ret_admission) &&
                check_request(controller, actor, old, spec, ret_admission);
@@ -188,7 +190,7 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
     return (asks_for_the_same(old, spec) ||
             (check_request(controller, actor, old, spec, ret_admission) &&
              check_move(actor, old, spec->queue, ret_admission))) &&
-           check_format(controller, spec, ret_admission);
+           check_format(controller, old, spec, ret_admission);
 }
 
 int job_update(struct controller *controller, const struct actor *actor, job_id_t id,

@@ -25,6 +25,9 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
 /* Whether a task that starts now may be elastic. If so, the cluster is closed to earlier releases.
  */
 bool admit_growth(const struct controller *controller);
+/* The same for something else that they lack, which the refusal names. */
+bool admit_later_feature(const struct controller *controller, const char *feature,
+                         struct admission *admission);
 /* Returns false. */
 bool admission_refuse(struct admission *admission, enum admission_verdict verdict,
                       const char *format, ...) PRINTF_LIKE(3);

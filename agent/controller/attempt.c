@@ -4,6 +4,7 @@
 #include "agent/controller/admit.h"
 #include "agent/controller/announce.h"
 #include "agent/controller/attachment.h"
+#include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/growth.h"
 #include "agent/controller/host.h"
@@ -14,6 +15,7 @@
 #include "base/clock.h"
 #include "base/crash.h"
 #include "base/text.h"
+#include "model/requeue.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -146,11 +148,30 @@ const struct attempt_usage *attempt_sample(struct attempt *attempt) {
     return usage;
 }
 
+static bool appends(const struct attempt *attempt) {
+    const struct job *job = attempt->job;
+    const struct job_launch *launch = job->launch;
+    if (launch->output_mode)
+        return text_equal(launch->output_mode, "append");
+    /* Tasks that share a file would wipe each other's output. */
+    const char *letters = job->has_task_ids ? "ai" : "a";
+    return attempt->order.id.attempt > 1 ||
+           (job->indices.count > 1 && launch->output &&
+            !(pattern_has_any(launch->output, letters) && pattern_has_any(launch->error, letters)));
+}
+
 static int start_on_node(struct controller *controller, struct attempt *attempt) {
     const struct job *job = attempt->job;
     const struct job_launch *launch = job->launch;
-    const struct output_names names = {job->id, attempt->order.id.task, launch->name,
-                                       job->owner->name};
+    const struct output_names names = {
+        .job = job->id,
+        .task = attempt->order.id.task,
+        .job_name = launch->name,
+        .user = job->owner->name,
+        .task_id = job->has_task_ids ? task_id(job->id, job->indices.count, attempt->task->number)
+                                     : job->id,
+        .node = attempt->host->name,
+    };
     AUTO_FREE char *output =
         launch->output ? output_path(launch->directory, launch->output, &names) : NULL;
     AUTO_FREE char *error =
@@ -158,16 +179,14 @@ static int start_on_node(struct controller *controller, struct attempt *attempt)
     if (launch->output && (!output || !error))
         return -ENOMEM;
 
-    /* Tasks that share a file would wipe each other's output. */
-    const bool shares_file = job->indices.count > 1 && launch->output &&
-                             (!strstr(launch->output, "%a") || !strstr(launch->error, "%a"));
     struct order_start start = {
         .launch = launch,
         .user = job->owner->name,
         .credentials = launch->credentials,
         .output_path = output,
         .error_path = error,
-        .append = attempt->order.id.attempt > 1 || shares_file,
+        .append = appends(attempt),
+        .task_id = names.task_id,
         .caller = job->attachment ? attachment_describe(job->attachment) : NULL,
         .stream_fds = job->attachment ? attachment_streams(job->attachment) : NULL,
     };
@@ -321,7 +340,7 @@ void attempt_order_stop(struct controller *controller, struct attempt *attempt,
         withdraw(controller, attempt);
         return;
     }
-    if (attempt->stopping == END_NONE || reason == END_CANCELLED)
+    if (stop_overrides(reason, attempt->stopping))
         attempt->stopping = reason;
     job_notify_watches(controller, attempt->job, false);
     order_stop(&attempt->order, reason, kill_at > now_monotonic() ? attempt->job->warn_signal : 0,
@@ -369,8 +388,10 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
         histogram_add(&controller->statistics.startup_delay, now_monotonic() - attempt->ordered);
     if (attempt->claim_due != USEC_NEVER)
         attempt->deadline_margin = attempt->claim_due - now_monotonic();
-    if (attempt->job->started == 0)
+    if (attempt->job->started == 0) {
         attempt->job->started = report->started_realtime;
+        dependencies_resolve_start(controller, attempt->job);
+    }
     save_attempt(controller, attempt);
     log_started(controller, attempt);
     attempt->task->n_attempts = attempt->order.id.attempt;

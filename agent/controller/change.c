@@ -5,6 +5,7 @@
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/requeue.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -55,22 +56,24 @@ enum authority change_holder(const struct job *job, uint32_t number, enum change
     return holder;
 }
 
-static void cancel_attempt(struct controller *controller, struct attempt *attempt,
-                           enum change change, const struct actor *actor) {
+/* Warns it, and has it killed after its queue's grace. */
+static void stop_attempt(struct controller *controller, struct attempt *attempt,
+                         enum end_reason reason, bool at_once, const struct actor *actor) {
     /* A grace would thaw a task that a higher authority has suspended. */
-    const bool at_once = change == CHANGE_CANCEL_NOW || attempt->task->held_by > actor->authority;
+    at_once |= attempt->task->held_by > actor->authority;
     const usec_t grace = at_once ? 0 : sched_queue_grace(controller->sched, attempt->queue);
     const usec_t kill_at = usec_add(now_monotonic(), grace);
     const char *by = actor->identity.user;
-    attempt->task->is_cancelling = true;
     save_task(controller, attempt->task);
     sched_run_stopping(controller->sched, attempt->run, kill_at);
     dispatch_soon(controller);
-    free(attempt->message);
-    attempt->message = by && !text_equal(by, attempt->job->owner->name)
-                           ? text_format("It was cancelled by %s.", by)
-                           : NULL;
-    attempt_order_stop(controller, attempt, END_CANCELLED, kill_at);
+    if (stop_overrides(reason, attempt->stopping)) {
+        free(attempt->message);
+        attempt->message = by && !text_equal(by, attempt->job->owner->name)
+                               ? text_format("It was %s by %s.", end_reason_names[reason], by)
+                               : NULL;
+    }
+    attempt_order_stop(controller, attempt, reason, kill_at);
 }
 
 static void change_task(struct controller *controller, struct task *task, enum change change,
@@ -83,7 +86,8 @@ static void change_task(struct controller *controller, struct task *task, enum c
         task->suspended_by_user = change == CHANGE_SUSPEND;
     }
     if (task->attempt && is_cancel(change)) {
-        cancel_attempt(controller, task->attempt, change, actor);
+        task->is_cancelling = true;
+        stop_attempt(controller, task->attempt, END_CANCELLED, change == CHANGE_CANCEL_NOW, actor);
     } else if (task->attempt) {
         attempt_apply_suspension(controller, task->attempt);
     } else if (change == CHANGE_RESUME) {
@@ -210,7 +214,8 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
     change_all(controller, job, CHANGE_CANCEL, &(struct actor){.authority = AUTHORITY_OWNER});
 }
 
-int64_t change_signal(const struct job *job, uint32_t number, int signal) {
+int64_t change_signal(const struct job *job, uint32_t number, int signal,
+                      enum signal_target target) {
     int64_t count = 0;
     LIST_FOREACH (struct task, task, &job->tasks, job_link) {
         /* Without a freezer, CONT would resume it. */
@@ -218,10 +223,30 @@ int64_t change_signal(const struct job *job, uint32_t number, int signal) {
             continue;
         if ((number == ALL_TASKS || number == task->number) && task->attempt &&
             task->attempt->phase == ATTEMPT_RUNNING) {
-            order_add_signal(&task->attempt->order, signal);
+            order_add_signal(&task->attempt->order, signal, target);
             attempt_send_order(task->attempt);
             count++;
         }
+    }
+    return count;
+}
+
+int64_t change_requeue(struct controller *controller, job_id_t id, uint32_t number, bool holds,
+                       const struct actor *actor) {
+    struct job *job = job_find(controller, id);
+    assert(job && job_is_requeueable(job));
+    int64_t count = 0;
+    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+        if ((number != ALL_TASKS && number != task->number) || !task->attempt ||
+            task->attempt->phase == ATTEMPT_LOADING || task->is_cancelling)
+            continue;
+        const struct log_fields fields = attempt_log_fields(task->attempt);
+        log_event(EVENT_JOB_CHANGED, &fields, "%s requeued %s of %s.", actor->identity.user,
+                  attempt_label(task->attempt).text, fields.user);
+        if (holds)
+            task->held_by = MAX(task->held_by, actor->authority);
+        stop_attempt(controller, task->attempt, END_REQUEUED, false, actor);
+        count++;
     }
     return count;
 }

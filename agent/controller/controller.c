@@ -9,6 +9,7 @@
 #include "agent/controller/recent-use.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
+#include "agent/controller/start-time.h"
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
 
@@ -28,6 +29,8 @@ static int make_parts(struct controller *controller) {
         r = account_checks_new(controller);
     if (r == 0)
         r = recent_use_init(controller);
+    if (r == 0)
+        r = start_times_init(controller);
     return r < 0 ? r : tokens_new(&controller->tokens);
 }
 
@@ -87,6 +90,7 @@ void controller_free(struct controller *controller) {
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
     sd_event_source_disable_unref(controller->recent_use_timer);
+    sd_event_source_disable_unref(controller->start_timer);
     launch_loader_free(controller->launch_loader);
     saver_free(controller->saver);
     dispatcher_free(controller->dispatcher);

@@ -2,10 +2,13 @@
 
 #include "agent/controller/change.h"
 #include "agent/controller/save.h"
+#include "agent/controller/start-time.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+/* ---- Adding ---- */
 
 static int add(struct job *prerequisite, struct job *dependent, enum dependency_kind kind) {
     struct dependency *dependency = malloc(sizeof(*dependency));
@@ -19,7 +22,7 @@ static int add(struct job *prerequisite, struct job *dependent, enum dependency_
         .kind = kind,
     };
     prerequisite->dependents = dependency;
-    dependent->n_unmet_dependencies++;
+    dependent->n_unmet_dependencies += kind != DEPENDENCY_AFTER_EACH;
     return 0;
 }
 
@@ -40,27 +43,55 @@ static int note_met(struct controller *controller, struct job *job, job_id_t pre
     return 0;
 }
 
-static int add_all(struct controller *controller, struct job *job, const json_t *ids,
+static int add_one(struct controller *controller, struct job *job, job_id_t id,
                    enum dependency_kind kind) {
-    int r = 0;
-    for (size_t i = 0; r == 0 && i < json_array_size(ids); i++) {
-        const job_id_t id = json_integer_value(json_array_get(ids, i));
-        struct job *prerequisite = job_find(controller, id);
-        if (kind == DEPENDENCY_AFTER_ANY && is_met(job, id))
-            continue;
-        if (prerequisite && prerequisite->ended == 0)
-            r = add(prerequisite, job, kind);
-        else if (kind == DEPENDENCY_AFTER_ANY)
-            r = note_met(controller, job, id);
-    }
-    return r;
+    struct job *prerequisite = job_find(controller, id);
+    const bool stays_met = kind != DEPENDENCY_AFTER && kind != DEPENDENCY_AFTER_EACH;
+    if (stays_met && is_met(job, id))
+        return 0;
+    if (!prerequisite || prerequisite->ended != 0)
+        return stays_met ? note_met(controller, job, id) : 0;
+    return kind == DEPENDENCY_AFTER_START && prerequisite->started != 0
+               ? 0
+               : add(prerequisite, job, kind);
+}
+
+/* A singleton waits for one job at a time, so that a chain of them needs no link between each two.
+ */
+static struct job *find_latest_namesake(const struct controller *controller,
+                                        const struct job *job) {
+    struct job *latest = NULL;
+    HASH_FOREACH (struct job, other, &controller->jobs, by_id)
+        if (other->id < job->id && other->ended == 0 && (!latest || other->id > latest->id) &&
+            text_equal(other->name, job->name) && text_equal(other->owner->name, job->owner->name))
+            latest = other;
+    return latest;
+}
+
+static int keep_after_each(struct job *job, const json_t *ids) {
+    if (json_array_size(ids) == 0)
+        return 0;
+    job->after_each = calloc(json_array_size(ids) + 1, sizeof(job_id_t));
+    for (size_t i = 0; job->after_each && i < json_array_size(ids); i++)
+        job->after_each[i] = json_integer_value(json_array_get(ids, i));
+    return job->after_each ? 0 : -ENOMEM;
 }
 
 int dependencies_add(struct controller *controller, struct job *job, const json_t *description) {
-    int r = add_all(controller, job, json_member(description, "after"), DEPENDENCY_AFTER);
+    int r = keep_after_each(job, json_member(description, dependency_key(DEPENDENCY_AFTER_EACH)));
+    for (int kind = 0; kind < DEPENDENCY_LISTS; kind++) {
+        const json_t *ids = json_member(description, dependency_key(kind));
+        for (size_t i = 0; r == 0 && i < json_array_size(ids); i++)
+            r = add_one(controller, job, json_integer_value(json_array_get(ids, i)), kind);
+    }
+    struct job *namesake = json_is_true(json_member(description, "singleton")) && job->started == 0
+                               ? find_latest_namesake(controller, job)
+                               : NULL;
+    if (r == 0 && namesake)
+        r = add(namesake, job, DEPENDENCY_SINGLETON);
     if (r == 0)
-        r = add_all(controller, job, json_member(description, "after_any"), DEPENDENCY_AFTER_ANY);
-    if (job->n_unmet_dependencies == 0)
+        r = start_time_add(controller, job, json_to_usec(json_member(description, "start_at")));
+    if (job->n_unmet_dependencies == 0 && !job->after_each)
         free(MOVE(job->met_prerequisites));
     return r;
 }
@@ -73,20 +104,24 @@ void dependencies_free(struct dependency *dependencies) {
     }
 }
 
+/* ---- Cancelling ---- */
+
 struct cause {
     char text[128];
 };
 
 static struct cause describe_cause(job_id_t prerequisite, enum job_state outcome) {
     struct cause cause;
-    (void)snprintf(cause.text, sizeof(cause.text), "It was to run after job %" PRId64 ", which %s.",
-                   prerequisite, outcome == JOB_FAILED ? "failed" : "was cancelled");
+    (void)snprintf(cause.text, sizeof(cause.text),
+                   "It was to run after %sjob %" PRId64 ", which %s.",
+                   outcome == JOB_SUCCEEDED ? "a failure of " : "", prerequisite,
+                   outcome == JOB_CANCELLED ? "was cancelled" : job_state_names[outcome]);
     return cause;
 }
 
 void dependency_note_failure(struct job *dependent, job_id_t prerequisite, enum job_state outcome) {
     job_note_failure(dependent, 1, END_CANCELLED, describe_cause(prerequisite, outcome).text);
-    if (dependent->failure)
+    if (dependent->failure && outcome != JOB_SUCCEEDED)
         dependent->failure->prerequisite = prerequisite;
 }
 
@@ -96,40 +131,150 @@ void dependency_cancel(struct controller *controller, struct job *dependent, job
     change_cancel_for_cause(controller, dependent, describe_cause(prerequisite, outcome).text);
 }
 
-static void resolve(struct controller *controller, const struct dependency *dependency) {
-    struct job *dependent = job_find(controller, dependency->dependent);
-    if (!dependent || dependent->ended != 0 || dependent->generation != dependency->generation)
+/* The alternative is a task that runs though its counterpart has failed. */
+static void cancel_for_lack_of_memory(struct controller *controller, struct job *dependent) {
+    change_cancel_for_cause(controller, dependent,
+                            "The agent lacked the memory to follow its --after-each.");
+}
+
+void dependency_cancel_task(struct controller *controller, struct job *dependent, uint32_t index) {
+    uint32_t number;
+    struct task *task;
+    if (!task_number(dependent->indices, index, &number) ||
+        task_has_ended(controller, dependent, number))
         return;
-    if (dependency_check(dependency->kind, dependency->outcome) == DEPENDENCY_FAILED) {
-        dependency_cancel(controller, dependent, dependency->prerequisite, dependency->outcome);
-    } else if (--dependent->n_unmet_dependencies == 0) {
-        free(MOVE(dependent->met_prerequisites));
-        save_job(controller, dependent);
-        job_offer(controller, dependent);
-    } else if (dependency->outcome != JOB_SUCCEEDED) {
+    if (task_get(controller, dependent, number, &task) < 0) {
+        cancel_for_lack_of_memory(controller, dependent);
+        return;
+    }
+    job_note_failure(dependent, 1, END_CANCELLED,
+                     "A task was to run after the one of the same index in another job, which did "
+                     "not succeed.");
+    task_set_state(controller, task, JOB_CANCELLED);
+    job_settle(controller, dependent);
+}
+
+/* ---- Resolving ---- */
+
+bool dependency_holds_task(const struct controller *controller, const struct job *job,
+                           uint32_t number) {
+    for (const job_id_t *id = job->after_each; id && *id != 0; id++) {
+        const struct job *other = job_find(controller, *id);
+        uint32_t counterpart;
+        if (other && other->ended == 0 &&
+            task_number(other->indices, task_index(job->indices, number), &counterpart) &&
+            !task_has_ended(controller, other, counterpart))
+            return true;
+    }
+    return false;
+}
+
+void dependency_meet(struct controller *controller, struct job *job) {
+    if (--job->n_unmet_dependencies > 0)
+        return;
+    if (!job->after_each)
+        free(MOVE(job->met_prerequisites));
+    save_job(controller, job);
+    job_offer(controller, job);
+}
+
+static struct job *find_dependent(const struct controller *controller,
+                                  const struct dependency *dependency) {
+    struct job *job = job_find(controller, dependency->dependent);
+    return job && job->ended == 0 && job->generation == dependency->generation ? job : NULL;
+}
+
+/* Takes over the dependency. */
+static void resolve(struct controller *controller, struct dependency *resolved) {
+    AUTO_FREE struct dependency *dependency = resolved;
+    struct job *dependent = find_dependent(controller, dependency);
+    if (!dependent)
+        return;
+    const enum job_state outcome = dependency->outcome;
+    struct job *namesake = dependency->kind == DEPENDENCY_SINGLETON
+                               ? find_latest_namesake(controller, dependent)
+                               : NULL;
+    if (namesake) {
+        dependency->prerequisite = namesake->id;
+        dependency->next = namesake->dependents;
+        namesake->dependents = MOVE(dependency);
+    } else if (dependency->kind == DEPENDENCY_AFTER_EACH) {
+        dependency_cancel_task(controller, dependent, dependency->index);
+    } else if (dependency_check(dependency->kind, outcome) == DEPENDENCY_FAILED) {
+        dependency_cancel(controller, dependent, dependency->prerequisite, outcome);
+    } else {
         /* Without memory, a retry and a restart would make it wait for that job again. */
-        (void)note_met(controller, dependent, dependency->prerequisite);
+        if (outcome == JOB_FAILED || outcome == JOB_CANCELLED)
+            (void)note_met(controller, dependent, dependency->prerequisite);
+        dependency_meet(controller, dependent);
     }
 }
 
-void dependencies_resolve(struct controller *controller, struct job *prerequisite) {
-    struct list *due = &controller->due_dependencies;
-    for (struct dependency *item = MOVE(prerequisite->dependents); item; item = item->next) {
-        item->outcome = job_state(prerequisite);
-        list_prepend(due, &item->due_link);
-    }
+static void resolve_due(struct controller *controller) {
     /* A chain of cancelled jobs can be longer than the stack is deep. */
     if (controller->is_resolving_dependencies)
         return;
     controller->is_resolving_dependencies = true;
-    while (!list_is_empty(due)) {
+    while (!list_is_empty(&controller->due_dependencies)) {
         struct list batch;
         list_init(&batch);
-        list_splice(&batch, due);
-        LIST_FOREACH (struct dependency, item, &batch, due_link) {
+        list_splice(&batch, &controller->due_dependencies);
+        LIST_FOREACH (struct dependency, item, &batch, due_link)
             resolve(controller, item);
-            free(item);
-        }
     }
     controller->is_resolving_dependencies = false;
+}
+
+static void resolve_for(struct controller *controller, struct job *prerequisite, bool has_ended) {
+    for (struct dependency **link = &prerequisite->dependents; *link;) {
+        struct dependency *item = *link;
+        if (!has_ended && item->kind != DEPENDENCY_AFTER_START) {
+            link = &item->next;
+            continue;
+        }
+        *link = item->next;
+        item->outcome = job_state(prerequisite);
+        if (item->kind == DEPENDENCY_AFTER_EACH)
+            free(item);
+        else
+            list_prepend(&controller->due_dependencies, &item->due_link);
+    }
+    resolve_due(controller);
+}
+
+void dependencies_resolve(struct controller *controller, struct job *prerequisite) {
+    resolve_for(controller, prerequisite, true);
+}
+
+void dependencies_resolve_start(struct controller *controller, struct job *prerequisite) {
+    resolve_for(controller, prerequisite, false);
+}
+
+static void resolve_task(struct controller *controller, const struct dependency *dependency,
+                         uint32_t index, enum job_state outcome) {
+    struct job *dependent = find_dependent(controller, dependency);
+    uint32_t number;
+    if (!dependent || !task_number(dependent->indices, index, &number))
+        return;
+    if (outcome == JOB_SUCCEEDED) {
+        job_offer_task(controller, dependent, number);
+        return;
+    }
+    struct dependency *due = malloc(sizeof(*due));
+    if (!due) {
+        cancel_for_lack_of_memory(controller, dependent);
+        return;
+    }
+    *due = *dependency;
+    due->index = index;
+    list_append(&controller->due_dependencies, &due->due_link);
+}
+
+void dependencies_resolve_tasks(struct controller *controller, const struct job *prerequisite,
+                                struct range tasks, enum job_state outcome) {
+    for (const struct dependency *item = prerequisite->dependents; item; item = item->next)
+        for (uint32_t i = 0; item->kind == DEPENDENCY_AFTER_EACH && i < tasks.count; i++)
+            resolve_task(controller, item, task_index(prerequisite->indices, tasks.first + i),
+                         outcome);
+    resolve_due(controller);
 }

@@ -6,6 +6,7 @@
 #include "agent/controller/obstacle.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
+#include "agent/controller/start-time.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/launch.h"
@@ -93,7 +94,8 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
         .at_once = (uint32_t)spec->settings.at_once,
         .priority = (int32_t)spec->settings.priority,
         .on_reclaim = on_reclaim,
-        .saves_work = spec->given & GIVEN_WARN_SIGNAL,
+        .saves_work = spec->given & GIVEN_WAY_TO_SAVE,
+        .no_requeue = spec->settings.no_requeue > 0,
         .no_preempt = spec->settings.no_preempt != 0,
         .exclusive = spec->settings.exclusive != 0,
         .userdata = job,
@@ -113,6 +115,7 @@ struct job_spec job_get_spec(const struct job *job) {
         .settings = {.priority = scheduled.priority,
                      .at_once = scheduled.at_once,
                      .no_preempt = scheduled.no_preempt,
+                     .no_requeue = scheduled.no_requeue,
                      .exclusive = scheduled.exclusive,
                      .on_reclaim = on_reclaim_names[scheduled.on_reclaim],
                      .warn_signal = job->warn_signal,
@@ -121,7 +124,7 @@ struct job_spec job_get_spec(const struct job *job) {
         .uid = job->owner->uid,
         .given = job->given,
         .is_attached = job->attachment != NULL,
-        .has_index_list = job->indices.list != NULL,
+        .has_task_ids = job->has_task_ids,
     };
 }
 
@@ -162,6 +165,7 @@ int job_new(struct controller *controller, const struct job_spec *spec, struct t
     list_init(&job->tasks);
 
     job->id = spec->id;
+    job->has_task_ids = spec->has_task_ids;
     job->counts[JOB_WAITING] = indices.count;
     range_set_init(&job->untouched, indices.count);
     hash_insert(&controller->jobs, &job->by_id, hash_u64((uint64_t)job->id));
@@ -245,6 +249,8 @@ void job_free(struct controller *controller, struct job *job) {
         job_set_weight(controller, job, 0);
     owner_release(controller, job->owner);
     dependencies_free(job->dependents);
+    start_time_forget(controller, job);
+    free(job->after_each);
     range_set_clear(&job->untouched);
     task_indices_clear(&job->indices);
     free(job->met_prerequisites);
@@ -276,7 +282,8 @@ struct sched_job_spec job_sched_spec(const struct job *job) {
 }
 
 bool job_is_requeueable(const struct job *job) {
-    return may_requeue(job_sched_spec(job).on_reclaim, job->attachment != NULL);
+    const struct sched_job_spec spec = job_sched_spec(job);
+    return !spec.no_requeue && may_requeue(spec.on_reclaim, job->attachment != NULL);
 }
 
 struct log_fields job_log_fields(const struct job *job) {
@@ -300,14 +307,34 @@ static bool job_may_run(const struct job *job) {
            !(job->attachment && attachment_awaits_streams(job->attachment));
 }
 
+static int enqueue_untouched(struct controller *controller, struct job *job, struct range range) {
+    if (!job->after_each)
+        return sched_job_enqueue(controller->sched, job->scheduled, range.first, range.count, 0);
+    int r = 0;
+    for (uint32_t number = range.first; r >= 0 && number < range.first + range.count; number++)
+        if (!dependency_holds_task(controller, job, number))
+            r = sched_job_enqueue(controller->sched, job->scheduled, number, 1, 0);
+    return r;
+}
+
+void job_offer_task(struct controller *controller, struct job *job, uint32_t number) {
+    struct task *task = task_find(controller, job, number);
+    if (task)
+        task_offer(controller, task);
+    else if (job->is_offered && job->untouched_state == JOB_WAITING &&
+             range_set_contains(&job->untouched, number) &&
+             enqueue_untouched(controller, job, (struct range){.first = number, .count = 1}) < 0)
+        dispatch_offer_later(controller, job);
+    dispatch_soon(controller);
+}
+
 void job_offer(struct controller *controller, struct job *job) {
     if (job->is_offered || !job_may_run(job))
         return;
     job->is_offered = true;
     const struct range *ranges = range_set_ranges(&job->untouched);
     for (uint32_t i = 0; job->untouched_state == JOB_WAITING && i < job->untouched.n_ranges; i++) {
-        if (sched_job_enqueue(controller->sched, job->scheduled, ranges[i].first, ranges[i].count,
-                              0) < 0) {
+        if (enqueue_untouched(controller, job, ranges[i]) < 0) {
             dispatch_offer_later(controller, job);
             return;
         }
@@ -334,6 +361,8 @@ void job_set_untouched_state(struct controller *controller, struct job *job, enu
     job->counts[state] += count;
     job->untouched_state = state;
     save_job(controller, job);
+    for (uint32_t i = 0; state == JOB_CANCELLED && i < job->untouched.n_ranges; i++)
+        dependencies_resolve_tasks(controller, job, range_set_ranges(&job->untouched)[i], state);
 }
 
 void job_note_failure(struct job *job, int exit_status, enum end_reason reason,

@@ -57,8 +57,10 @@ struct job {
     struct attachment *attachment;
     struct postponement *postponement; /* NULL unless its last launch met an obstacle */
     struct dependency *dependents;
-    char *met_prerequisites;     /* see dependency.h */
-    struct job_failure *failure; /* the first */
+    struct start_time *start_time; /* NULL unless it waits for one */
+    job_id_t *after_each;          /* NULL, or ids that end with 0 */
+    char *met_prerequisites;       /* see dependency.h */
+    struct job_failure *failure;   /* the first */
 
     usec_t submitted; /* these three are since the epoch, and 0 until they happen */
     usec_t started;
@@ -77,7 +79,8 @@ struct job {
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
-    enum given given : 4;
+    enum given given : 5;
+    bool has_task_ids : 1;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
     bool is_initialized : 1; /* in the core's window of jobs that are about to run */
@@ -125,6 +128,14 @@ struct job_spec job_get_spec(const struct job *job);
 const char *authority_name(enum authority authority);
 
 enum job_state job_state(const struct job *job);
+/* Whether a task that is interrupted waits again. */
+bool job_is_requeueable(const struct job *job);
+/* Whether a prerequisite or a start time is what keeps the core from having a task of it. */
+static inline bool job_waits_for_others(const struct job *job) {
+    return job->n_unmet_dependencies > 0 || (job->after_each && job->is_offered);
+}
+/* Since the epoch; 0 unless it waits for its --start-at. */
+usec_t job_start_time(const struct job *job);
 struct sched_job_spec job_sched_spec(const struct job *job);
 
 void job_watch_add(struct controller *controller, const struct job *job, struct job_watch *watch);

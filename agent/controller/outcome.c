@@ -94,7 +94,8 @@ static void log_requeued(const struct attempt *attempt, const struct task *task)
     if (task->memory_bytes > attempt->order.booking.resources.amount[RESOURCE_MEMORY])
         (void)snprintf(terms, sizeof(terms), "with %s of memory",
                        format_size(task->memory_bytes).text);
-    else if (!end_is_interruption(attempt->outcome.reason))
+    else if (!end_is_interruption(attempt->outcome.reason) &&
+             attempt->outcome.reason != END_REQUEUED)
         (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
                        task->job->retries);
     log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.%s",
@@ -114,14 +115,20 @@ static void log_postponed(const struct attempt *attempt) {
 }
 
 static void record(struct attempt *attempt, const struct attempt_outcome *outcome) {
+    /* A task that requeues itself may exit before its node has the order. */
+    const bool is_requeued = attempt->order.stop.reason == END_REQUEUED &&
+                             (outcome->reason == END_EXITED || outcome->reason == END_SIGNALED ||
+                              outcome->reason == END_TIMEOUT || outcome->reason == END_REQUEUED);
     /* What we noted of a reclaim or a drain says more than the node can, but only if that is how it
      * ended. */
-    const bool keeps_note = attempt->message && end_is_interruption(outcome->reason);
+    const bool keeps_note =
+        attempt->message && (is_requeued || end_is_interruption(outcome->reason));
     if (!keeps_note) {
         free(attempt->message);
         attempt->message = outcome->message ? strdup(outcome->message) : NULL;
     }
     attempt->outcome = *outcome;
+    attempt->outcome.reason = is_requeued ? END_REQUEUED : outcome->reason;
     attempt->outcome.message = attempt->message;
     attempt->phase = ATTEMPT_ENDED;
     if (attempt->started_realtime == 0)

@@ -132,6 +132,8 @@ static struct ending end_of_prerequisites(struct search *search, const struct jo
     if (search->n_scans_left-- <= 0)
         return (struct ending){USEC_NEVER, BASIS_AGE, job->id};
     struct ending last = {.basis = BASIS_TIME_LIMITS};
+    if (job->start_time)
+        last.time = search->now + MAX(job_start_time(job) - now_realtime(), 0);
     HASH_FOREACH (const struct job, other, &search->controller->jobs, by_id)
         if (last.time != USEC_NEVER && is_prerequisite(other, job))
             last = later_of(last, end_of_job(search, other));

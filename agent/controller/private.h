@@ -6,6 +6,7 @@
 #include "agent/controller/outside-history.h"
 #include "agent/runtime/worker.h"
 #include "base/json.h"
+#include "base/tree.h"
 
 struct controller {
     const struct context *context;
@@ -57,6 +58,8 @@ struct controller {
 
     struct list due_dependencies;
     bool is_resolving_dependencies;
+    struct tree start_times;
+    sd_event_source *start_timer;
 };
 
 int saver_new(struct controller *controller);
@@ -98,14 +101,14 @@ void job_set_weight(struct controller *controller, struct job *job, uint16_t wei
 /* `index_list` may be NULL. */
 uint16_t launch_weight_kib(const struct launch_row *row, const char *index_list);
 
-/* Whether a task that is interrupted waits again. */
-bool job_is_requeueable(const struct job *job);
 struct log_fields job_log_fields(const struct job *job);
 /* "job 7", or "task 7.3" in an array. */
 struct formatted job_task_label(const struct job *job, uint32_t number);
 
 /* Gives the core the job's waiting tasks, unless something holds the whole job back. */
 void job_offer(struct controller *controller, struct job *job);
+/* The same for one task, which has waited for its counterparts until now. */
+void job_offer_task(struct controller *controller, struct job *job, uint32_t number);
 void job_withdraw(struct controller *controller, struct job *job);
 void job_set_untouched_state(struct controller *controller, struct job *job, enum job_state state);
 /* Keeps only the first. `message` may be NULL. */

@@ -117,8 +117,10 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
                   "Warning %s of %s in queue %s with %s, to be killed in %s: %s. Chosen because "
                   "%s. It has run for %s.",
                   label.text, fields.user, fields.queue,
-                  format_signal(attempt->job->warn_signal).text, time_until(action->moment).text,
-                  need.text, describe_choice(action), work.text);
+                  attempt->job->given & GIVEN_RECLAIM_SIGNAL
+                      ? "its --reclaim-signal"
+                      : format_signal(attempt->job->warn_signal).text,
+                  time_until(action->moment).text, need.text, describe_choice(action), work.text);
     else
         log_event(
             EVENT_RECLAIM_KILLED, &fields,

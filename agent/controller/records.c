@@ -37,7 +37,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .array_step = job->indices.step,
         .n_tasks = job->indices.count,
         .caller = job->attachment ? attachment_describe(job->attachment) : NULL,
-        .n_unmet_dependencies = job->n_unmet_dependencies,
+        .n_unmet_dependencies = job->n_unmet_dependencies + (job->after_each != NULL),
         .untouched_state = job_state_names[job->untouched_state],
         .n_borrowed = job->n_borrowed,
         .exit_status = failure ? failure->exit_status : ROW_NULL,
@@ -50,7 +50,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
         .suspended_by = job->suspended_by,
-        .last_id = ROW_NULL,
+        .last_id = job->has_task_ids ? job->id + job->indices.count - 1 : ROW_NULL,
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         ret_row->counts[state] = job->counts[state];
@@ -192,7 +192,7 @@ int job_spec_from_row(const struct controller *controller, const struct job_row 
         .settings = row->settings,
         .uid = (uid_t)row->uid,
         .given = given_in_row(controller, row),
-        .has_index_list = row->array_indices != NULL,
+        .has_task_ids = row->last_id != ROW_NULL,
     };
     const char *node = row->caller ? caller_node_in(row->caller) : NULL;
     if (node) {

@@ -9,6 +9,7 @@
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "agent/controller/scan.h"
+#include "agent/controller/start-time.h"
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
 
@@ -44,7 +45,7 @@ static int load_resource_names(struct controller *controller, const void *data) 
 
 static int load_last_job_id(struct controller *controller, const void *data) {
     const struct job_row *row = data;
-    controller_reserve_job_ids(controller, row->id);
+    controller_reserve_job_ids(controller, MAX(row->id, row->last_id));
     return 0;
 }
 
@@ -410,6 +411,7 @@ int recover_finish(struct controller *controller, uint64_t incarnation) {
     recovery_free(MOVE(controller->recovery));
     controller->has_recovered = true;
     save_begin(controller);
+    start_times_review(controller);
     dispatch_soon(controller);
     return n_missing;
 }

@@ -29,8 +29,12 @@ static int read_prerequisites(struct stored_job *stored, struct store_reader *re
                               const char *description_text) {
     AUTO_JSON json_t *description = json_loads(description_text, 0, NULL);
     const json_t *after = json_member(description, "after");
-    stored->prerequisites =
-        json_pack("{sO sO*}", "after", after, "after_any", json_member(description, "after_any"));
+    /* Nothing has followed these prerequisites since the job was cancelled. */
+    if (json_member(description, dependency_key(DEPENDENCY_AFTER_FAILURE)) ||
+        json_member(description, dependency_key(DEPENDENCY_AFTER_EACH)))
+        return 0;
+    (void)json_object_del(description, "command");
+    stored->prerequisites = json_incref(description);
     stored->outcomes = json_array();
     if (!stored->prerequisites)
         return -ENOMEM;

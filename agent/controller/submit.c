@@ -35,8 +35,11 @@ struct unsaved_job {
 /* Drops the job too, if it still has it. */
 static void unsaved_job_free(struct unsaved_job *unsaved) {
     unsaved->controller->n_unsaved_submissions--;
-    if (unsaved->job)
+    if (unsaved->job) {
+        unsaved->job->ended = now_realtime(); /* a singleton may wait for it already */
+        dependencies_resolve(unsaved->controller, unsaved->job);
         job_free(unsaved->controller, unsaved->job);
+    }
     free(unsaved->token);
     free(unsaved->description);
     free(unsaved->environment);
@@ -122,7 +125,9 @@ int submit_job(struct controller *controller, struct submission *submission,
                struct admission *ret_admission) {
     struct job_spec *spec = &submission->spec;
     spec->id = controller->last_job_id + 1;
-    spec->has_index_list = submission->indices.list != NULL;
+    spec->has_task_ids = submission->indices.count > 1;
+    if (submission->indices.list)
+        spec->later_feature = "A list of array indices";
     if (!job_admit(controller, &submission->actor, FOR_SUBMIT, NULL, spec, ret_admission))
         return 0;
 
@@ -133,7 +138,7 @@ int submit_job(struct controller *controller, struct submission *submission,
         .controller = controller, .done = submission->done, .userdata = submission->userdata};
     controller->n_unsaved_submissions++;
     /* Used up even by a failure below, since a prerequisite may already refer to it. */
-    controller->last_job_id++;
+    controller->last_job_id += spec->has_task_ids ? submission->indices.count : 1;
     struct job *job;
     int r = job_new(controller, spec, submission->indices, &job);
     if (r < 0)
@@ -154,10 +159,18 @@ int submit_job(struct controller *controller, struct submission *submission,
         tokens_add(controller->tokens, submission->token, job->id);
     log_submitted(controller, job);
     save_job(controller, job);
+    if (submission->is_held) {
+        job->held_by = AUTHORITY_OWNER;
+        job_set_untouched_state(controller, job, JOB_HELD);
+    }
+    for (size_t i = 0; i < json_array_size(submission->failed_counterparts); i++)
+        dependency_cancel_task(
+            controller, job,
+            (uint32_t)json_integer_value(json_array_get(submission->failed_counterparts, i)));
     if (submission->failed_prerequisite != 0)
         dependency_cancel(controller, job, submission->failed_prerequisite,
                           submission->failed_prerequisite_state);
-    else
+    else if (!submission->is_held)
         announce_submission(controller, job);
     save_wait(controller, &MOVE(unsaved)->waiter);
     return 0;

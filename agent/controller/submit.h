@@ -17,6 +17,8 @@ struct submission {
      * one, which has ended in this state. 0 if there is none. */
     job_id_t failed_prerequisite;
     enum job_state failed_prerequisite_state;
+    const json_t *failed_counterparts; /* NULL, or the indices that --after-each cancels at once */
+    bool is_held;
     const char *caller; /* NULL, or an attached job's, as attachment_new() takes it */
     int *stream_fds;    /* NULL, or its streams, which are taken over */
 

@@ -1,3 +1,4 @@
+#include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
@@ -69,6 +70,9 @@ void task_set_state(struct controller *controller, struct task *task, enum job_s
     job->counts[state]++;
     task->state = state;
     save_task(controller, task);
+    if (job_state_is_final(state))
+        dependencies_resolve_tasks(controller, job,
+                                   (struct range){.first = task->number, .count = 1}, state);
 }
 
 void task_requeue(struct controller *controller, struct task *task) {
@@ -80,7 +84,8 @@ void task_requeue(struct controller *controller, struct task *task) {
 
 void task_offer(struct controller *controller, struct task *task) {
     struct job *job = task->job;
-    if (!job->is_offered || task->state != JOB_WAITING || task->attempt)
+    if (!job->is_offered || task->state != JOB_WAITING || task->attempt ||
+        dependency_holds_task(controller, job, task->number))
         return;
     /* An update may have given the whole job more. */
     if (task->memory_bytes > 0 &&

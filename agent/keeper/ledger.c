@@ -3,10 +3,13 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/macro.h"
+#include "model/requeue.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+
+#define LIMIT_SIGNAL_BEFORE_DEFAULT_SEC 60
 
 /* By name, because a resource's position lasts only as long as one agent. */
 struct named_resource {
@@ -88,6 +91,16 @@ static int write_booking(struct ledger *ledger, const struct attempt_booking *bo
     return r;
 }
 
+static void write_signals(struct ledger *ledger, const struct job_launch *launch) {
+    ledger->reclaim_signal = (uint8_t)launch->reclaim_signal;
+    ledger->limit_signal = (uint8_t)launch->limit_signal;
+    ledger->limit_signal_to =
+        (uint8_t)MAX(WORD_FIND(signal_target_names, launch->limit_signal_to), SIGNAL_TO_COMMAND);
+    const int64_t lead_sec = (launch->limit_signal_before + USEC_PER_SEC - 1) / USEC_PER_SEC;
+    ledger->limit_signal_before_sec =
+        lead_sec > 0 ? MIN(lead_sec, (1 << LEDGER_LEAD_BITS) - 1) : LIMIT_SIGNAL_BEFORE_DEFAULT_SEC;
+}
+
 int ledger_write(struct ledger *ledger, const struct order *order,
                  const struct resource_names *names, char **const device_files[RESOURCE_MAX]) {
     ledger->id = order->id;
@@ -101,6 +114,7 @@ int ledger_write(struct ledger *ledger, const struct order *order,
     ledger->time_limit_at = usec_add(ledger->started, order->time_limit);
     ledger->usage = usage_unknown;
     ledger->is_elastic = order->is_elastic;
+    write_signals(ledger, order->start->launch);
     return write_booking(ledger, &order->booking, names, device_files);
 }
 
@@ -166,7 +180,9 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
     } else {
         ledger_set_frozen(ledger, false, now);
     }
-    if (ledger->stopping == END_NONE || (reason == END_CANCELLED && ledger->stopping != reason))
+    if (signal != 0 && ledger->reclaim_signal != 0 && end_is_interruption(reason))
+        signal = ledger->reclaim_signal;
+    if (stop_overrides(reason, ledger->stopping) && ledger->stopping != reason)
         ledger->cause_bytes = 0;
     if (ledger->stopping == END_NONE) {
         ledger->sent_warning = 0;
@@ -175,7 +191,7 @@ void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec
         ledger->stopping = reason;
         return;
     }
-    if (reason == END_CANCELLED)
+    if (stop_overrides(reason, ledger->stopping))
         ledger->stopping = reason;
     if (kill_at < ledger->kill_at)
         ledger->kill_at = kill_at;

@@ -24,7 +24,8 @@ enum memory_verdict {
 };
 
 enum {
-    LEDGER_DATA_BYTES = 1344
+    LEDGER_DATA_BYTES = 1344,
+    LEDGER_LEAD_BITS = 30, /* the record has no more to spare */
 };
 
 struct ledger {
@@ -68,6 +69,9 @@ struct ledger {
 
     _Atomic uint32_t cause_bytes;
     _Atomic bool lingering_is_idle; /* what outlasts its first process is not waited for */
+    uint8_t reclaim_signal;         /* 0, or the warning of an interruption */
+    _Atomic uint8_t limit_signal;   /* 0 once it is on its way */
+    uint8_t limit_signal_to;        /* an enum signal_target */
     usec_t lingering_until;         /* 0 unless that is being waited for */
     /* The last moment at which others of its processes were seen to outlast the first; or 0. */
     _Atomic usec_t outlasted_realtime;
@@ -76,7 +80,8 @@ struct ledger {
 
     struct suspension suspension;
     _Atomic uint32_t paged_out_in; /* as in struct report */
-    bool is_elastic;
+    uint32_t limit_signal_before_sec : LEDGER_LEAD_BITS;
+    bool is_elastic : 1;
 };
 
 _Static_assert(sizeof(struct ledger) <= RECORD_AGENT_BYTES, "it must fit its record");

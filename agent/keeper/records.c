@@ -234,6 +234,15 @@ bool record_claim(struct record *record, uint32_t serial, pid_t claimant) {
     return atomic_compare_exchange_strong(&record->claim, &found, wanted) || found == wanted;
 }
 
+void record_signal_command(const struct record *record, int signal) {
+    const pid_t leader = record_claimant(record);
+    const pid_t command = record->command_group;
+    if (command <= 0)
+        (void)kill(leader, signal);
+    else if (getsid(command) == leader)
+        (void)kill(command, signal);
+}
+
 void record_signal_group(const struct record *record, int signal) {
     const pid_t leader = record_claimant(record);
     const pid_t group = record->command_group;

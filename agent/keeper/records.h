@@ -114,6 +114,8 @@ bool record_claim(struct record *record, uint32_t serial, pid_t claimant);
 
 /* Signals the process group of a running attempt's command. */
 void record_signal_group(const struct record *record, int signal);
+/* The same for the command's own process alone. */
+void record_signal_command(const struct record *record, int signal);
 
 static inline bool record_is_running(const struct record *record) {
     return record_claimant(record) > 0 && record->state == PROCESS_RUNNING;

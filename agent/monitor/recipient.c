@@ -5,6 +5,7 @@
 #include "base/proc-stat.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/vocabulary.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -60,11 +61,12 @@ static void read_program(struct recipient *recipient, const char *process_name) 
     const char *name = slash ? slash + 1 : process_name;
     recipient->program_hash = slash ? hash_string(path) : 0;
     recipient->always_catches = is_among(runtimes, name);
+    recipient->launches_step = text_equal(process_name, STEP_LAUNCHER_NAME);
     if (is_among(shells, name))
         recipient->kind = RECIPIENT_SHELL;
     else if (is_among(runners, name))
         recipient->kind = RECIPIENT_RUNNER;
-    else if (is_among(tools, name))
+    else if (is_among(tools, name) || recipient->launches_step)
         recipient->kind = RECIPIENT_TOOL;
 }
 

@@ -34,6 +34,7 @@ struct recipient {
     bool always_catches; /* that, or its runtime catches TERM whatever the program asks for */
     bool ignores;
     bool is_stopped;
+    bool launches_step;
     bool only_waits;    /* its one thread waits for a child to end */
     bool is_background; /* a script started it, or one above it, with & */
     bool controls_jobs; /* a shell that would notice if a child were stopped */

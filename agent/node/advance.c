@@ -131,6 +131,7 @@ static void follow_time_limit(struct execution *execution, usec_t now) {
                              execution->lingering_verdict != ACTIVITY_AT_WORK;
     if (must_be_frozen(execution) || may_be_done)
         return;
+    step_again_at(execution, signals_follow_limit(execution, now));
     if (now < ledger->time_limit_at)
         step_again_at(execution, ledger->time_limit_at);
     else if (ledger->stopping == END_NONE || kill_at < ledger->kill_at)
@@ -170,18 +171,6 @@ static void follow_page_out(struct execution *execution, usec_t now) {
     }
 }
 
-static void send_signals(struct execution *execution) {
-    struct ledger *ledger = execution->ledger;
-    for (int signal = 1; ledger->group_signals != 0; signal++) {
-        const uint64_t bit = UINT64_C(1) << (signal - 1);
-        if ((ledger->group_signals & bit) && record_is_running(execution->record))
-            record_signal_group(execution->record, signal);
-        else if (ledger->group_signals & bit)
-            (void)cgroup_task_signal(execution->cgroup, signal);
-        ledger->group_signals &= ~bit;
-    }
-}
-
 usec_t execution_follow_warning(struct execution *execution, usec_t now) {
     if (must_be_frozen(execution) || records_is_shutting_down(execution->node->records))
         return USEC_NEVER;
@@ -207,9 +196,9 @@ static void act_on_ledger(struct execution *execution, usec_t now) {
     if (execution->record->contained) {
         follow_freezing(execution, now);
         follow_page_out(execution, now);
-        send_signals(execution);
+        signals_send(execution);
         step_again_at(execution, execution_follow_warning(execution, now));
-    } else if (must_be_frozen(execution) || ledger->group_signals != 0 ||
+    } else if (must_be_frozen(execution) || signals_are_pending(execution) ||
                ledger->pending_warning != 0) {
         step_again_at(execution, now + LAUNCH_POLL_USEC);
     }

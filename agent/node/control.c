@@ -4,9 +4,6 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
-#include <limits.h>
-#include <signal.h>
-
 static void stop(struct execution *execution, const struct stop *stop) {
     struct ledger *ledger = execution->ledger;
     /* A task that has done its work keeps its result. */
@@ -63,21 +60,11 @@ static void set_suspension(struct execution *execution, const struct suspension 
     execution_wake(execution);
 }
 
-/* For the process group of its first process, as from a terminal; for all once that has ended. */
-static void queue_signal(struct execution *execution, int signal) {
-    if (signal < 1 || (size_t)signal > sizeof(uint64_t) * CHAR_BIT)
-        return;
-    /* They go out in the order of their numbers, which would put an earlier STOP last. */
-    if (signal == SIGCONT)
-        execution->ledger->group_signals &= ~(UINT64_C(1) << (SIGSTOP - 1));
-    execution->ledger->group_signals |= UINT64_C(1) << (signal - 1);
-    execution_wake(execution);
-}
-
 static void take_signals(struct execution *execution, const struct signal_log *log) {
     const int64_t first_unsent = MAX(execution->n_signals_taken, log->n_stale);
     for (int64_t i = MAX(first_unsent, log->count - SIGNALS_KEPT); i < log->count; i++)
-        queue_signal(execution, log->latest[i % SIGNALS_KEPT]);
+        signals_queue(execution, log->latest[i % SIGNALS_KEPT] % SIGNAL_TARGET_UNIT,
+                      log->latest[i % SIGNALS_KEPT] / SIGNAL_TARGET_UNIT);
     execution->n_signals_taken = log->count;
 }
 

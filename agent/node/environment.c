@@ -28,6 +28,8 @@ static bool add_identity(char ***variables, const struct order *order) {
            environment_add(variables,
                            text_format("CAPSCHED_TASK_INDEX=%" PRIu32, order->id.task)) &&
            environment_add(variables,
+                           text_format("CAPSCHED_TASK_ID=%" PRId64, order->start->task_id)) &&
+           environment_add(variables,
                            text_format("CAPSCHED_ATTEMPT=%" PRIu32, order->id.attempt)) &&
            environment_add(variables, text_format("CAPSCHED_QUEUE=%s", order->booking.queue)) &&
            environment_add(variables, text_format("CAPSCHED_CPUS=%s",
@@ -59,10 +61,38 @@ static bool add_thread_count(char ***variables, const struct order *order) {
     return environment_add(variables, text_format(THREADS_VARIABLE "=%" PRId64, threads));
 }
 
+/* capsched's own variables win, so that no pattern can give a task another's devices. */
+static bool add_patterns(char ***variables, const struct node *node, const struct order *order) {
+    const struct order_start *start = order->start;
+    const int64_t *amount = order->booking.resources.amount;
+    const int gpu = resource_find(&node->config->policy.resource_names, GPU_RESOURCE);
+    const struct output_names names = {
+        .job = order->id.job,
+        .task = order->id.task,
+        .job_name = start->launch->name,
+        .user = start->user,
+        .task_id = start->task_id,
+        .node = node->config->node.name,
+        .queue = order->booking.queue,
+        .whole_cpus = thread_count(amount[RESOURCE_CPUS]),
+        .memory_mib = amount[RESOURCE_MEMORY] / MIB,
+        .gpus = gpu < 0 ? 0 : order->booking.devices.mask[gpu],
+        .n_earlier_attempts = order->id.attempt - 1,
+    };
+    for (char *const *pattern = start->launch->variables; pattern && *pattern; pattern++) {
+        AUTO_FREE char *variable = variable_from_pattern(*pattern, &names);
+        if (!variable || (*variable && !is_set(*variables, variable) &&
+                          !environment_add(variables, MOVE(variable))))
+            return false;
+    }
+    return true;
+}
+
 int environment_of_node(const struct node *node, const struct order *order, char ***ret_variables) {
     AUTO(strings_free) char **variables = NULL;
     if (!add_identity(&variables, order) || !add_thread_count(&variables, order) ||
-        !devices_add_variables(node, &order->booking.devices, &variables))
+        !devices_add_variables(node, &order->booking.devices, &variables) ||
+        !add_patterns(&variables, node, order))
         return -ENOMEM;
     *ret_variables = MOVE(variables);
     return 0;

@@ -64,6 +64,8 @@ struct execution {
     usec_t next_step;        /* worked out anew by each advance */
     usec_t killed_since;     /* 0 until this agent has begun to kill it */
     int64_t n_signals_taken; /* from its order's log */
+    /* To be sent, a bit each. Those for its command are in the ledger. */
+    _Atomic uint64_t other_signals[SIGNAL_TARGET_COUNT];
     bool leader_named;
     bool leader_executed;
     bool was_seen_outlasting; /* this agent has waited for others after its first process ended */

@@ -276,3 +276,12 @@ void leftover_cgroups_drop(struct leftover_cgroups *leftovers, const char *name)
 void leftover_cgroups_leave_tree(struct leftover_cgroups *leftovers);
 /* The memory that tmpfs files still hold in them. */
 int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftovers);
+
+/* ---- signals.c ---- */
+
+/* Records it in the ledger, and wakes the attempt. */
+void signals_queue(struct execution *execution, int signal, enum signal_target target);
+bool signals_are_pending(struct execution *execution);
+void signals_send(struct execution *execution);
+/* For an attempt that is not frozen. Queues its limit signal, or returns when that is due. */
+usec_t signals_follow_limit(struct execution *execution, usec_t now);

@@ -67,6 +67,8 @@ static const char *opening(const struct execution *execution) {
         return "The task was reclaimed.";
     case END_NODE_PRESSURE:
         return "The task was evicted.";
+    case END_REQUEUED:
+        return "The task was requeued.";
     case END_CANCELLED:
         return ledger_cause(ledger) ? NOTE_STOPPED : NULL;
     case END_NODE_LOST:

@@ -283,8 +283,9 @@ struct store_cursor store_select_launches_of_dependents(struct store_reader *rea
 struct store_cursor store_select_tokens(struct store_reader *reader, int64_t n_before) {
     return select_rows(
         reader, TABLE_LAUNCHES,
-        "WHERE job >= (SELECT max(id) FROM jobs) - ?1 AND token NOT NULL ORDER BY job", n_before, 0,
-        0);
+        "WHERE job IN (SELECT id FROM jobs ORDER BY id DESC LIMIT ?1 + 1) AND token NOT NULL"
+        " ORDER BY job",
+        n_before, 0, 0);
 }
 
 #define LIVE_JOBS "(SELECT id FROM jobs WHERE ended IS NULL UNION SELECT max(id) FROM jobs)"

@@ -30,9 +30,9 @@ struct job_row {
     int64_t array_first; /* ROW_NULL outside an array */
     int64_t array_step;
     int64_t n_tasks;
-    const char *caller; /* an attached job's process; else NULL */
-    int64_t n_unmet_dependencies;
-    const char *untouched_state; /* of the tasks that have no row */
+    const char *caller;           /* an attached job's process; else NULL */
+    int64_t n_unmet_dependencies; /* --after-each always counts as one */
+    const char *untouched_state;  /* of the tasks that have no row */
     int64_t counts[JOB_STATE_COUNT];
     int64_t n_borrowed;
     int64_t exit_status; /* this and the next two are the first failure's */

@@ -5,6 +5,15 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 
+static bool has_alias(const json_t *queue, const char *name) {
+    size_t i;
+    const json_t *alias;
+    json_array_foreach (json_member(queue, "aliases"), i, alias)
+        if (text_equal(show_json(alias), name))
+            return true;
+    return false;
+}
+
 const char *queue_name_resolve(struct client *client, const char *name, const char **ret_error) {
     *ret_error = NULL;
     AUTO_JSON json_t *answer = client_call(client, "ListQueues", NULL);
@@ -18,7 +27,7 @@ const char *queue_name_resolve(struct client *client, const char *name, const ch
     json_array_foreach (json_member(answer, "queues"), i, queue) {
         const char *path = show_member(queue, "path");
         const char *dot = strrchr(path, '.');
-        if (text_equal(path, name))
+        if (text_equal(path, name) || has_alias(queue, name))
             return path;
         spelling_consider(&spelling, path);
         if (dot)

@@ -137,7 +137,33 @@ static bool parse_age(const char *text, double *ret) {
     return true;
 }
 
-bool moment_parse(const char *text, double *ret_seconds) {
+static bool parse_delay(const char *text, double *ret) {
+    const char *rest = text_after(text, "NOW+");
+    usec_t delay;
+    if ((!rest && !(rest = text_after(text, "+"))) || parse_duration_with_unit(rest, &delay))
+        return false;
+    *ret = (double)usec_add(now_realtime(), delay) / USEC_PER_SEC;
+    return true;
+}
+
+static bool parse_next_time_of_day(const char *text, double *ret) {
+    const time_t now = time(NULL);
+    struct tm moment;
+    (void)localtime_r(&now, &moment);
+    moment.tm_sec = 0;
+    moment.tm_isdst = -1;
+    const char *rest = strptime(text, "%H:%M", &moment);
+    if (rest && *rest)
+        rest = strptime(rest, ":%S", &moment);
+    struct tm tomorrow = moment;
+    tomorrow.tm_mday++;
+    const time_t today = mktime(&moment);
+    *ret = (double)(today < now ? mktime(&tomorrow) : today);
+    return rest && !*rest;
+}
+
+/* Trimmed, and in capitals. */
+static const char *tidy(const char *text) {
     char *plain = lookalikes_replace(text);
     plain += strspn(plain, " \t");
     size_t length = strlen(plain);
@@ -145,6 +171,17 @@ bool moment_parse(const char *text, double *ret_seconds) {
         plain[--length] = '\0';
     for (size_t i = 0; i < length; i++)
         plain[i] = (char)toupper((unsigned char)plain[i]);
+    return plain;
+}
+
+bool moment_parse_ahead(const char *text, double *ret_seconds) {
+    const char *plain = tidy(text);
+    return parse_next_time_of_day(plain, ret_seconds) || parse_date(plain, ret_seconds) ||
+           parse_epoch(plain, ret_seconds) || parse_delay(plain, ret_seconds);
+}
+
+bool moment_parse(const char *text, double *ret_seconds) {
+    const char *plain = tidy(text);
     return parse_named_day(plain, ret_seconds) || parse_date(plain, ret_seconds) ||
            parse_epoch(plain, ret_seconds) || parse_age(plain, ret_seconds);
 }

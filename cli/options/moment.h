@@ -1,7 +1,10 @@
-/* Parses the moment given to --since, as people type it and as other programs print it. */
+/* Parses the moment given to --since or --start-at, as people type it and as other programs print
+ * it. */
 #pragma once
 
 #include <stdbool.h>
 
 /* In seconds since the epoch. A time without a zone is local. */
 bool moment_parse(const char *text, double *ret_seconds);
+/* For one that is to come: +2h, and 18:00 for the next such time, in place of an age. */
+bool moment_parse_ahead(const char *text, double *ret_seconds);

@@ -1,9 +1,10 @@
 #include "cli/submission/job-options.h"
 
 #include "base/text.h"
-#include "base/vocabulary.h"
 #include "cli/format/output.h"
+#include "cli/options/moment.h"
 #include "cli/submission/array.h"
+#include "cli/submission/export.h"
 #include "config/config.h"
 
 #include <assert.h>
@@ -103,10 +104,32 @@ static const char *set_signal(json_t *object, const char *key, const char *text)
     return why ? why : set(object, key, json_integer(number));
 }
 
-static const char *set_on_reclaim(json_t *object, const char *key, const char *text) {
-    if (WORD_FIND(on_reclaim_names, text) < 0)
-        return "is none of auto, requeue, cancel and suspend";
-    return set_text(object, key, text);
+static const char *set_choice(json_t *object, const struct job_field *field, const char *text) {
+    return job_field_has_choice(field, text)
+               ? set_text(object, field->key, text)
+               : scratch_format("is none of %s", job_field_choices(field, "and").text);
+}
+
+static const char *set_moment(json_t *object, const char *key, const char *text) {
+    double seconds;
+    return moment_parse_ahead(text, &seconds)
+               ? set(object, key, json_real(seconds))
+               : "is no time such as 18:00, +2h or '2030-01-31 18:00'";
+}
+
+static const char *add_named_text(json_t *object, const char *key, const char *text) {
+    if (*text == '=' || !strchr(text, '='))
+        return "needs a name, an = and a text";
+    if (!json_member(object, key))
+        (void)set(object, key, json_array());
+    (void)json_array_append_new(json_member(object, key), json_from_bytes(text));
+    return NULL;
+}
+
+static const char *set_environment(json_t *object, const char *key, const char *text) {
+    json_t *environment;
+    const char *why = export_parse(text, &environment);
+    return why ? why : set(object, key, environment);
 }
 
 static const char *add_job_ids(json_t *object, const char *key, const char *text) {
@@ -141,8 +164,14 @@ static const char *set_field(json_t *request, const struct job_field *field, con
         return set_signal(request, field->key, text);
     case FIELD_DURATION:
         return set_duration(request, field->key, text);
-    case FIELD_ON_RECLAIM:
-        return set_on_reclaim(request, field->key, text);
+    case FIELD_MOMENT:
+        return set_moment(request, field->key, text);
+    case FIELD_CHOICE:
+        return set_choice(request, field, text);
+    case FIELD_TEXTS:
+        return add_named_text(request, field->key, text);
+    case FIELD_ENVIRONMENT:
+        return set_environment(request, field->key, text);
     case FIELD_JOB_IDS:
         return add_job_ids(request, field->key, text);
     case FIELD_RESOURCE:

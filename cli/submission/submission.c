@@ -23,7 +23,7 @@ int submission_add_process_state(json_t *request) {
         return print_failure("Cannot get random bytes from the kernel: %s.", strerror(errno));
     const mode_t mask = umask(0);
     (void)umask(mask);
-    (void)json_object_update_new(
+    (void)json_object_update_missing_new(
         request, json_pack("{s:o, s:o, s:i, s:s}", "directory", json_from_bytes(directory),
                            "environment", json_from_strings(environ), "umask", (int)mask, "token",
                            scratch_format("%016" PRIx64 "%016" PRIx64, token[0], token[1])));

@@ -52,6 +52,8 @@ static int change_next(struct pipeline *pipeline) {
     }
     pipeline->n_answered++;
     print_notes(json_member(answer, "notes"));
+    if (json_member(answer, "delivered"))
+        return member_is_true(answer, "delivered");
     return r < 0 ? r : !json_member(answer, "changed") || member_integer(answer, "changed") > 0;
 }
 

@@ -43,7 +43,7 @@ static void summarize(json_t *task, void *context) {
         (void)json_array_append(summary->samples[state], task);
 }
 
-static const char *show_ids(const char *label, const json_t *ids) {
+static const char *show_each(const char *label, const json_t *ids) {
     const char *list = NULL;
     for (size_t i = 0; i < json_array_size(ids); i++)
         list = list_with(list, scratch_format("%s %s", label, show_json(json_array_get(ids, i))));
@@ -54,7 +54,8 @@ static const char *show_ids(const char *label, const json_t *ids) {
 static const char *show_option(const json_t *job, const struct job_field *field) {
     const char *name = field->option.name;
     const json_t *value = json_member(job, field->key);
-    const bool is_given = field->type == FIELD_SIGNAL && member_is_true(job, "saves_work");
+    const bool is_given = field->type == FIELD_SIGNAL && member_is_true(job, "saves_work") &&
+                          !json_member(job, "reclaim_signal");
     if (!value ||
         (json_is_integer(value) && json_integer_value(value) == field->initial && !is_given))
         return NULL;
@@ -62,14 +63,17 @@ static const char *show_option(const json_t *job, const struct job_field *field)
     case FIELD_FLAG:
         return json_is_true(value) ? name : NULL;
     case FIELD_JOB_IDS:
-        return show_ids(name, value);
+    case FIELD_TEXTS:
+        return show_each(name, value);
     case FIELD_SIZE:
         return scratch_format("%s %s", name, member_size(job, field->key));
     case FIELD_DURATION:
         return scratch_format("%s %s", name, member_seconds(job, field->key));
     case FIELD_SIGNAL:
         return scratch_format("%s %s", name, format_signal((int)json_integer_value(value)).text);
-    case FIELD_ON_RECLAIM:
+    case FIELD_MOMENT:
+        return scratch_format("%s %s", name, member_moment(job, field->key));
+    case FIELD_CHOICE:
         if (member_equals(job, field->key, on_reclaim_names[ON_RECLAIM_AUTO]))
             return NULL;
         break;

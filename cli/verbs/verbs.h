@@ -34,6 +34,8 @@ extern const struct verb verb_queues;
 extern const struct verb verb_release;
 extern const struct verb verb_reload;
 extern const struct verb verb_resume;
+extern const struct verb verb_signal;
+extern const struct verb verb_requeue;
 extern const struct verb verb_retry;
 extern const struct verb verb_run;
 extern const struct verb verb_show;

@@ -245,7 +245,7 @@ def test_the_agent_carries_on_when_systemd_replaces_its_keeper(service, alice):
 def test_hup_puts_the_keeper_on_a_new_binary_if_that_works(programs, adopt, offline):
     ours = Programs.copied(programs.keeper.parent, offline.work)
     agent = Agent(Programs(programs.capsched, Path(shutil.copy(programs.capschedd, offline.work)),
-                           ours.keeper))
+                           ours.keeper, ours.slurm))
     adopt(agent)
     agent.start()
     job = agent.submit(*WAITS_AND_EXITS_7)

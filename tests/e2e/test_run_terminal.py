@@ -303,7 +303,7 @@ def test_the_commands_end_hangs_up_on_none_of_its_processes(agent, shell, option
 @pytest.mark.parametrize("mode", [0o755, 0o700])
 def test_another_user_has_the_terminal_too(start_agent, programs, alice, tmp_path, mode):
     own = Programs(programs.capsched, Path(shutil.copy(programs.capschedd, tmp_path)),
-                   Path(shutil.copy(programs.keeper, tmp_path)))
+                   Path(shutil.copy(programs.keeper, tmp_path)), programs.slurm)
     own.keeper.chmod(mode)
     agent = start_agent(programs=own)
     with Shell(agent) as shell:

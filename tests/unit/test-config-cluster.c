@@ -224,7 +224,7 @@ static const char *unusual_value(enum value_type type) {
         [VALUE_COUNT] = "7",         [VALUE_MILLI] = "7",         [VALUE_SIZE] = "7M",
         [VALUE_DURATION] = "7s",     [VALUE_PERCENT] = "7",       [VALUE_BOOLEAN] = "yes",
         [VALUE_PORTIONS] = "70%",    [VALUE_STOPPED] = "stopped", [VALUE_PEOPLE] = "none",
-        [VALUE_UNITS] = "a.service",
+        [VALUE_UNITS] = "a.service", [VALUE_ALIASES] = "gpu",
     };
     return values[type];
 }

@@ -14,20 +14,23 @@
 #include <cmocka.h>
 
 static const char *const varlink_types[] = {
-    [FIELD_FLAG] = "bool",
-    [FIELD_NEGATION] = "bool",
-    [FIELD_INTEGER] = "int",
-    [FIELD_SIZE] = "int",
-    [FIELD_SIGNAL] = "int",
-    [FIELD_DURATION] = "float",
-    [FIELD_TEXT] = "string",
-    [FIELD_TEXTS] = "[]string",
-    [FIELD_ON_RECLAIM] = "(auto, requeue, cancel, suspend)",
-    [FIELD_JOB_IDS] = "[]int",
-    [FIELD_RESOURCE] = "[string]float",
-    [FIELD_ARRAY] = "Array",
-    [FIELD_OBJECT] = "Findings",
+    [FIELD_FLAG] = "bool",     [FIELD_NEGATION] = "bool",
+    [FIELD_INTEGER] = "int",   [FIELD_SIZE] = "int",
+    [FIELD_SIGNAL] = "int",    [FIELD_DURATION] = "float",
+    [FIELD_TEXT] = "string",   [FIELD_TEXTS] = "[]string",
+    [FIELD_MOMENT] = "float",  [FIELD_ENVIRONMENT] = "[]string",
+    [FIELD_JOB_IDS] = "[]int", [FIELD_RESOURCE] = "[string]float",
+    [FIELD_ARRAY] = "Array",   [FIELD_OBJECT] = "Findings",
 };
+
+static char *varlink_type_of(const struct job_field *field) {
+    if (field->type != FIELD_CHOICE)
+        return strdup(varlink_types[field->type]);
+    struct choices_text choices = job_field_choices(field, "|");
+    char *last = strstr(choices.text, " | ");
+    *last = '\0';
+    return text_format("(%s, %s)", choices.text, last + strlen(" | "));
+}
 
 static char *read_text(const char *path) {
     char *text;
@@ -48,8 +51,9 @@ static char *read_declaration(const char *heading) {
 static void assert_has_parameters(const char *heading, enum field_use use) {
     AUTO_FREE char *members = read_declaration(heading);
     JOB_FIELD_FOREACH (field) {
-        AUTO_FREE char *line = text_format(
-            "\n  %s: %s%s", field->key, field->is_required ? "" : "?", varlink_types[field->type]);
+        AUTO_FREE char *type = varlink_type_of(field);
+        AUTO_FREE char *line =
+            text_format("\n  %s: %s%s", field->key, field->is_required ? "" : "?", type);
         if (field->uses & use && !strstr(members, line))
             fail_msg("%s lacks%s", heading, line);
     }

@@ -181,7 +181,8 @@ void assignments_revoke_due(struct member *member) {
 static int start_on_node(struct member *member, const struct assignment *assignment,
                          const int *stream_fds, struct cached_launch_failure *ret_failure) {
     struct order order = assignment->order;
-    struct order_start start = {.stream_fds = stream_fds};
+    struct order_start start = {.task_id = terms_task_id(assignment->terms),
+                                .stream_fds = stream_fds};
     AUTO_FREE char *output = NULL;
     AUTO_FREE char *error = NULL;
     int r = cached_launch_fill(&member->cached_launches, order.id.job, &start, ret_failure);

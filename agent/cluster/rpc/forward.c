@@ -2,6 +2,7 @@
 
 #include "agent/api/archive.h"
 #include "agent/api/methods.h"
+#include "agent/api/prerequisites.h"
 #include "base/text.h"
 
 #include <systemd/sd-id128.h>
@@ -115,8 +116,7 @@ static bool take_attachment(struct forwarded *forwarded) {
 
 /* A submission with prerequisites may first have to look them up. */
 static bool acts_on_arrival(const struct call *call) {
-    return call->method->acts_on_arrival && !call_parameter(call, "after") &&
-           !call_parameter(call, "after_any");
+    return call->method->acts_on_arrival && !call_has_prerequisites(call);
 }
 
 /* False if it has failed the call. */

@@ -149,6 +149,7 @@ json_t *order_terms_to_json(const struct order *order, const struct resource_nam
         {"output", json_from_bytes(order->start->output_path)},
         {"error", json_from_bytes(order->start->error_path)},
         {"append", json_boolean(order->start->append)},
+        {"task_id", json_integer(order->start->task_id)},
         {"caller", json_from_bytes(order->start->caller)},
     };
     return JSON_FROM_FIELDS(fields);
@@ -249,6 +250,10 @@ void terms_read_resources(const json_t *terms, const struct resource_names *name
 
 uint64_t terms_incarnation(const json_t *terms) {
     return (uint64_t)integer_of(terms, "incarnation");
+}
+
+job_id_t terms_task_id(const json_t *terms) {
+    return MAX(integer_of(terms, "task_id"), integer_of(terms, "job"));
 }
 
 const char *terms_caller(const json_t *terms) {

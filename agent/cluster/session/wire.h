@@ -49,6 +49,7 @@ void terms_read_resources(const json_t *terms, const struct resource_names *name
                           struct attempt_booking *booking);
 /* Of the node that the order is for. */
 uint64_t terms_incarnation(const json_t *terms);
+job_id_t terms_task_id(const json_t *terms);
 /* NULL unless the task is attached. */
 const char *terms_caller(const json_t *terms);
 /* Both paths are NULL for an attached task. */
