@@ -228,12 +228,14 @@ def test_a_job_does_not_inherit_the_shape_of_the_job_that_submits_it(offline):
 
 def test_capscheds_own_options_override_the_directives(offline):
     write(offline, "#SBATCH -c 2 --mem-per-cpu=100 -p gpu -t 5 -o out-%a -J line")
-    request = request_of(offline, "submit", "-c", "4", "-q", "main", "-a", "1,4-5", "job.sh")
+    request = request_of(offline, "submit", "-c", "4", "-q", "main", "-a", "1,4-5",
+                         "--export", "Z=1", "job.sh", env={"X": "1"})
     assert request["resources"] == {"cpus": 4, "memory": 400 * M}
     assert [request[key] for key in ("queue", "time_limit", "output", "name")] == \
         ["main", 300, "out-%a", "line"]
     environment = variables(request["environment"])
     assert (environment["SLURM_CPUS_PER_TASK"], environment["SLURM_ARRAY_TASK_COUNT"]) == ("4", "3")
+    assert environment["Z"] == "1" and "X" not in environment
 
 
 def test_a_job_knows_itself(agent):
@@ -299,6 +301,14 @@ def test_any_other_missing_output_directory_is_refused_with_its_line(agent):
     write(agent, "#SBATCH -o out\n#SBATCH -e logs/%j.err")
     result = agent.slurm("sbatch", "job.sh", check=False)
     assert result.returncode == 1 and "job.sh:3: The directory" in result.stderr
+
+
+def test_the_script_is_signalled_ahead_of_its_limit_and_a_dependent_job_follows(agent):
+    write(agent, "#SBATCH -t 1 --signal=B:USR1@59 --nice",
+          "trap 'echo warned; kill $!; exit 3' USR1\nsleep 100 & wait")
+    job = sbatch(agent, "job.sh")
+    assert output_of(agent, "-d", f"afternotok:{job}", "--wrap", f"cat slurm-{job}.out") == \
+        "warned\n"
 
 
 def test_a_job_can_have_all_of_a_nodes_memory(agent):

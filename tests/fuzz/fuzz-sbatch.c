@@ -14,7 +14,7 @@ static void check_request(const struct slurm_request *request) {
     const json_t *amount;
     json_object_foreach (json_member(request->submit, "resources"), name, amount)
         REQUIRE(json_integer_value(amount) > 0);
-    REQUIRE(!output_pattern_find_unknown(show_member(request->submit, "output")));
+    REQUIRE(!pattern_find_unknown(show_member(request->submit, "output"), OUTPUT_LETTERS));
     json_decref(slurm_exported(slurm_request_value(request, "export")));
 }
 

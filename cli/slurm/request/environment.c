@@ -156,10 +156,21 @@ static bool needs_login(const struct slurm_request *request, const char *export)
            (request->is_batch && export && !list_has(export, "ALL") && !list_has(export, "NIL"));
 }
 
-int environment_apply(struct slurm_request *request) {
+static json_t *environment_by_name(const json_t *entries) {
+    json_t *environment = json_object();
+    size_t i;
+    const json_t *entry;
+    json_array_foreach (entries, i, entry)
+        add_entry(environment, show_json(entry));
+    return environment;
+}
+
+int environment_apply(struct slurm_request *request, bool is_chosen) {
     const char *export = slurm_request_value(request, "export");
     const struct slurm_choice *file = choice_find(request, "export-file");
-    AUTO_JSON json_t *environment = slurm_exported(file ? or_else(export, "NIL") : export);
+    AUTO_JSON json_t *environment =
+        is_chosen ? environment_by_name(json_member(request->submit, "environment"))
+                  : slurm_exported(file ? or_else(export, "NIL") : export);
     variables_drop_stale(environment);
     if (file && add_file(environment, file) != 0)
         return EXIT_FAILURE;

@@ -18,6 +18,8 @@ static const struct {
     {"queue", {"partition"}},
     {"array", {"array"}},
     {"time", {"time"}},
+    {"export", {"export", "export-file", "get-user-env"}},
+    {"start-at", {"begin"}},
     {"output", {"output"}},
     {"error", {"error"}},
     {"mem", {"mem", "mem-per-cpu", "mem-per-gpu"}},

@@ -69,6 +69,7 @@ int site_apply(struct slurm_request *request, struct client *client);
 
 /* environment.c and variables.c. An environment is an object by name. */
 void environment_set(json_t *environment, const char *name, const char *value);
-int environment_apply(struct slurm_request *request);
+/* `is_chosen` means that capsched's own --export has filtered the request's environment. */
+int environment_apply(struct slurm_request *request, bool is_chosen);
 void variables_drop_stale(json_t *environment);
 void variables_add(struct slurm_request *request, json_t *environment);

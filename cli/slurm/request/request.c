@@ -163,8 +163,9 @@ int slurm_request_complete(struct slurm_request *request, struct client *client)
     const char *command = show_json(json_array_get(json_member(request->submit, "command"), 0));
     if (*basename(command))
         request_set_default(request, "name", basename(command));
+    const bool has_environment = json_member(request->submit, "environment");
     if (submission_add_process_state(request->submit) != 0 || site_apply(request, client) != 0 ||
-        environment_apply(request) != 0 || apply_directory(request) != 0)
+        environment_apply(request, has_environment) != 0 || apply_directory(request) != 0)
         return EXIT_FAILURE;
     settle_reclaim_signal(request);
     shape_add_labels(request);

@@ -13,9 +13,9 @@ static bool queue_is_called(const json_t *queue, const char *name) {
     size_t i;
     const json_t *alias;
     json_array_foreach (json_member(queue, "aliases"), i, alias)
-        if (strcasecmp(show_json(alias), name) == 0)
+        if (text_equal(show_json(alias), name))
             return true;
-    return strcasecmp(path, name) == 0 || (dot && strcasecmp(dot + 1, name) == 0);
+    return text_equal(path, name) || (dot && text_equal(dot + 1, name));
 }
 
 /* The first in a list of names that is a queue's, or NULL after saying why. */

@@ -1,4 +1,5 @@
 /* A batch job's standard streams, and the names of their files. */
+#include "base/output-pattern.h"
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
@@ -123,10 +124,8 @@ static int redirect_input(struct slurm_request *request) {
 
 /* submitit makes such a directory once it has the id. The agent waits for one that is missing. */
 static bool has_id_in_directory(const char *pattern) {
-    const char *mark = strchr(pattern, '%');
-    while (mark && !strchr("ij", mark[1 + strspn(mark + 1, "0123456789")]))
-        mark = strchr(mark + 2, '%');
-    return mark && strchr(mark, '/');
+    const char *slash = strrchr(pattern, '/');
+    return slash && pattern_has_any(scratch_format("%.*s", (int)(slash - pattern), pattern), "ij");
 }
 
 /* The stream whose file cannot be written, given that one cannot. */
