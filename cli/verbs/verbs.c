@@ -4,9 +4,9 @@
 #include "base/text.h"
 
 static const struct verb *const job_verbs[] = {
-    &verb_submit,  &verb_run,     &verb_wait,    &verb_logs,   &verb_cancel,
-    &verb_hold,    &verb_release, &verb_suspend, &verb_resume, &verb_signal,
-    &verb_requeue, &verb_retry,   &verb_update,  NULL,
+    &verb_submit, &verb_run,     &verb_step,    &verb_wait,    &verb_logs,
+    &verb_cancel, &verb_hold,    &verb_release, &verb_suspend, &verb_resume,
+    &verb_signal, &verb_requeue, &verb_retry,   &verb_update,  NULL,
 };
 
 static const struct verb *const report_verbs[] = {

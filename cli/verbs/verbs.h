@@ -38,6 +38,7 @@ extern const struct verb verb_signal;
 extern const struct verb verb_requeue;
 extern const struct verb verb_retry;
 extern const struct verb verb_run;
+extern const struct verb verb_step;
 extern const struct verb verb_show;
 extern const struct verb verb_simulate;
 extern const struct verb verb_submit;

@@ -1,0 +1,93 @@
+#include "cli/step/processes.h"
+
+#include "base/array.h"
+#include "base/cleanup.h"
+#include "base/proc-stat.h"
+#include "base/text.h"
+#include "cli/format/output.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+#define LAUNCHER_NAME "capsched-step"
+#define AGENT_NAME "capschedd"
+#define KEEPER_NAME "capsched-keeper"
+
+struct process {
+    pid_t pid;
+    pid_t parent;
+    bool is_launcher;
+};
+
+DEFINE_AUTO(DIR *, closedir);
+
+void become_launcher(void) {
+    (void)prctl(PR_SET_NAME, LAUNCHER_NAME);
+    (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+/* It leads the session of our ancestor below the keeper, even if that is an orphan. */
+pid_t find_first_process_of_task(void) {
+    pid_t session = getsid(0);
+    struct proc_stat status;
+    for (pid_t pid = getppid();
+         pid > 1 && proc_stat_read(pid, &status) == 0 && !text_equal(status.name, KEEPER_NAME);
+         pid = status.parent)
+        session = status.session;
+    return session;
+}
+
+/* The agent uses sigqueue() for a signal that is meant for one process alone. */
+bool signal_reached_ranks(const struct signalfd_siginfo *info) {
+    if (info->ssi_code != SI_USER)
+        return info->ssi_code == SI_KERNEL;
+    const pid_t sender = (pid_t)info->ssi_pid;
+    struct proc_stat status;
+    if (proc_stat_read(sender, &status) == 0)
+        return text_equal(status.name, AGENT_NAME) || text_equal(status.name, KEEPER_NAME);
+    /* A sender that has ended was a command such as pkill. The agent may be hidden from us, in
+     * another namespace or by hidepid. */
+    return sender == 0 || (kill(sender, 0) < 0 && errno == EPERM);
+}
+
+static size_t list_processes(struct process **ret) {
+    size_t count = 0;
+    size_t capacity = 0;
+    AUTO(closedir) DIR *listing = opendir("/proc");
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        struct proc_stat status;
+        if (pid <= 0 || proc_stat_read(pid, &status) < 0)
+            continue;
+        if (ARRAY_RESERVE(*ret, capacity, count + 1) < 0)
+            (void)must(NULL);
+        (*ret)[count++] =
+            (struct process){pid, status.parent, text_equal(status.name, LAUNCHER_NAME)};
+    }
+    return count;
+}
+
+/* Moves the children of `parent` to follow the `n_found` first. Returns how many are found now. */
+static size_t gather_children(struct process *all, size_t count, size_t n_found, pid_t parent) {
+    for (size_t i = n_found; i < count; i++) {
+        const struct process each = all[i];
+        if (each.parent != parent)
+            continue;
+        all[i] = all[n_found];
+        all[n_found++] = each;
+    }
+    return n_found;
+}
+
+void signal_descendants(int number) {
+    AUTO_FREE struct process *all = NULL;
+    const size_t count = list_processes(&all);
+    size_t n_found = gather_children(all, count, 0, getpid());
+    for (size_t i = 0; i < n_found; i++) {
+        (void)kill(all[i].pid, number);
+        /* A launcher below us passes it on by itself. */
+        if (!all[i].is_launcher || number == SIGKILL)
+            n_found = gather_children(all, count, n_found, all[i].pid);
+    }
+}
