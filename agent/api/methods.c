@@ -68,6 +68,7 @@ static const struct method *const capsched_methods[] = {
     &method_retry,
     &method_get_job,
     &method_list_jobs,
+    &method_list_tasks,
     &method_why,
     &method_list_queues,
     &method_get_queue,

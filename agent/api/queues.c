@@ -1,5 +1,5 @@
 /* ListQueues and GetQueue. */
-#include "agent/api/methods.h"
+#include "agent/api/access.h"
 #include "agent/api/outside-holders.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -68,11 +68,16 @@ static void list_queues(struct call *call) {
         if (json_array_append_new(
                 queues, queue_json(controller_resource_names(call->controller), &queue)) < 0)
             json_decref(MOVE(queues));
-    call_reply(call, json_pack("{so}", "queues", MOVE(queues)));
+    const struct sched_identity identity = caller_identity(call);
+    struct sched_admission admission = {0};
+    const char *usual =
+        sched_choose_queue(controller_sched(call->controller), &identity, NULL, &admission);
+    call_reply(call, json_pack("{so so}", "queues", MOVE(queues), "default_queue",
+                               json_from_bytes(usual)));
 }
 
 const struct method method_list_queues = {
-    .name = "ListQueues", .run = list_queues, .changes_nothing = true};
+    .name = "ListQueues", .run = list_queues, .needs_names = true, .changes_nothing = true};
 
 static json_t *people_json(char *const *people) {
     return people ? json_from_strings(people) : json_null();

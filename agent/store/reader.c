@@ -4,7 +4,7 @@
 #include <assert.h>
 
 enum {
-    STATEMENTS_KEPT = 8
+    STATEMENTS_KEPT = 24 /* as many as calls use, since none gives way to another */
 };
 
 /* Preparing a statement costs more than running it. */
@@ -162,6 +162,41 @@ static void bind_text(const struct store_cursor *cursor, int parameter, const ch
 
 struct store_cursor store_select_job(struct store_reader *reader, job_id_t job) {
     return select_rows(reader, TABLE_JOBS, "WHERE id = ?1", job, 0, 0);
+}
+
+struct store_cursor store_select_job_up_to(struct store_reader *reader, job_id_t id) {
+    return select_rows(reader, TABLE_JOBS, "WHERE id <= ?1 ORDER BY id DESC LIMIT 1", id, 0, 0);
+}
+
+/* The index alone answers each half. */
+#define IDS_WHERE(index, condition)                                                                \
+    "SELECT * FROM (SELECT id FROM jobs INDEXED BY " index " WHERE " condition                     \
+    " AND id >= ?1 ORDER BY id LIMIT ?3)"
+#define IDS_BY(index, match)                                                                       \
+    IDS_WHERE(index, match " AND ended IS NULL")                                                   \
+    " UNION ALL " IDS_WHERE(index, match " AND ended >= ?2") " ORDER BY 1 LIMIT ?3"
+
+size_t store_find_jobs(struct store_reader *reader, const struct job_search *search,
+                       job_id_t *ret_ids, size_t max_ids) {
+    const char *sql = search->name   ? IDS_BY("jobs_by_name", "name = ?4")
+                      : search->user ? IDS_BY("jobs_by_user", "user = ?4")
+                                     : IDS_BY("jobs_by_end", "?4 IS NULL");
+    const char *key = search->name ? search->name : search->user;
+    sqlite3_stmt *statement = NULL;
+    size_t count = 0;
+    if (!store_reader_failure(reader) &&
+        check(reader, sqlite3_prepare_v2(reader->db, sql, -1, &statement, NULL)) &&
+        check(reader, sqlite3_bind_int64(statement, 1, search->first_id)) &&
+        check(reader, sqlite3_bind_int64(statement, 2, search->ended_since)) &&
+        check(reader, sqlite3_bind_int64(statement, 3, (int64_t)max_ids)) &&
+        check(reader, sqlite3_bind_text(statement, 4, key, -1, SQLITE_STATIC))) {
+        int code;
+        while ((code = sqlite3_step(statement)) == SQLITE_ROW)
+            ret_ids[count++] = sqlite3_column_int64(statement, 0);
+        check(reader, code == SQLITE_DONE ? SQLITE_OK : code);
+    }
+    sqlite3_finalize(statement);
+    return count;
 }
 
 #define IN_QUEUE "(queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.')"

@@ -50,6 +50,8 @@ struct job_filter {
 
 /* All of these come in the order of their keys. */
 struct store_cursor store_select_job(struct store_reader *reader, job_id_t job);
+/* The last job at or below `id`: the only one that can have a task of that id. */
+struct store_cursor store_select_job_up_to(struct store_reader *reader, job_id_t id);
 struct store_cursor store_select_jobs(struct store_reader *reader, const struct job_filter *filter);
 /* Those that were cancelled because this one did not succeed, or because of one of those. */
 struct store_cursor store_select_stranded_jobs(struct store_reader *reader, job_id_t job);
@@ -60,6 +62,17 @@ struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t 
                                           int64_t first_task, int64_t last_task);
 struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
 struct store_cursor store_select_outside_use(struct store_reader *reader, usec_t ended_after);
+
+struct job_search {
+    job_id_t first_id;
+    usec_t ended_since; /* USEC_NEVER for the unfinished jobs alone */
+    const char *name;   /* at most one of these two */
+    const char *user;
+};
+
+/* The lowest ids that match, from an index, rising. Returns how many. */
+size_t store_find_jobs(struct store_reader *reader, const struct job_search *search,
+                       job_id_t *ret_ids, size_t max_ids);
 
 /* Roughly how many bytes a user's jobs take. The user is matched by `name`, or by `uid` if that is
  * NULL. It reads every job. */

@@ -71,6 +71,8 @@ static const char *const migrations[] = {
     "UPDATE jobs SET cancelled_for = CAST(substr(message, 25) AS INTEGER)"
     "  WHERE started IS NULL AND message GLOB 'It was to run after job *';"
     "CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;"
+    "CREATE INDEX jobs_by_user ON jobs (user, ended);"
+    "CREATE INDEX jobs_by_name ON jobs (name, ended);"
     "CREATE TABLE outside_use ("
     "  started INTEGER, is_unit INTEGER, name TEXT, queue TEXT, ended INTEGER NOT NULL,"
     "  cpu_time INTEGER NOT NULL, memory_kib_seconds INTEGER NOT NULL, gpu_time INTEGER NOT NULL,"

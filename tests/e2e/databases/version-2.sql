@@ -31,4 +31,6 @@ CREATE TABLE outside_use (  started INTEGER, is_unit INTEGER, name TEXT, queue T
 CREATE INDEX jobs_by_end ON jobs (ended);
 CREATE INDEX attempts_running ON attempts (job) WHERE ended IS NULL;
 CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;
+CREATE INDEX jobs_by_user ON jobs (user, ended);
+CREATE INDEX jobs_by_name ON jobs (name, ended);
 COMMIT;

@@ -1,0 +1,304 @@
+#include "agent/api/task-row.h"
+
+#include "agent/controller/job.h"
+#include "base/clock.h"
+#include "base/output-pattern.h"
+#include "base/text.h"
+
+#include <assert.h>
+
+struct member;
+
+/* NULL means a lack of memory. */
+typedef json_t *member_fn(const struct listed_task *task, const struct member *member);
+
+struct member {
+    const char *name;
+    member_fn *make;
+    size_t offset; /* of a column, in the job's row or with `is_of_attempt` in the attempt's */
+    bool is_of_attempt;
+    bool is_private;
+};
+
+void listed_job_clear(struct listed_job *job) {
+    task_indices_clear(&job->indices);
+    json_decref(MOVE(job->description));
+}
+
+static const json_t *description_of(struct listed_job *job) {
+    if (job->description)
+        return job->description;
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_launch(job->reader, job->row.id);
+    struct launch_row launch;
+    const char *text = store_next(&cursor, &launch) ? launch.description : "{}";
+    job->description_bytes = strlen(text);
+    return job->description = json_loads(text, 0, NULL);
+}
+
+const char *listed_task_queue(const struct listed_task *task) {
+    return task->attempt ? task->attempt->queue : task->job->row.queue;
+}
+
+usec_t listed_task_ended(const struct listed_task *task) {
+    return task->attempt ? task->attempt->ended : task->job->row.ended;
+}
+
+static const void *column_of(const struct listed_task *task, const struct member *member) {
+    const void *row = member->is_of_attempt ? (const void *)task->attempt : &task->job->row;
+    return row ? (const char *)row + member->offset : NULL;
+}
+
+static int64_t number_of(const struct listed_task *task, const struct member *member) {
+    const int64_t *column = column_of(task, member);
+    return column ? *column : ROW_NULL;
+}
+
+static json_t *seconds_json(usec_t usec) {
+    return usec == ROW_NULL ? json_null() : json_from_usec(usec);
+}
+
+static json_t *make_integer(const struct listed_task *task, const struct member *member) {
+    const int64_t number = number_of(task, member);
+    return number == ROW_NULL ? json_null() : json_integer(number);
+}
+
+static json_t *make_limit(const struct listed_task *task, const struct member *member) {
+    return number_of(task, member) > 0 ? make_integer(task, member) : json_null();
+}
+
+static json_t *make_flag(const struct listed_task *task, const struct member *member) {
+    return json_boolean(number_of(task, member) > 0);
+}
+
+static json_t *make_seconds(const struct listed_task *task, const struct member *member) {
+    return seconds_json(number_of(task, member));
+}
+
+static json_t *make_text(const struct listed_task *task, const struct member *member) {
+    const char *const *column = column_of(task, member);
+    return json_from_bytes(column ? *column : NULL);
+}
+
+static json_t *make_described(const struct listed_task *task, const struct member *member) {
+    const json_t *description = description_of(task->job);
+    json_t *value = json_member(description, member->name);
+    return !description ? NULL : value ? json_incref(value) : json_null();
+}
+
+static int64_t id_of(const struct listed_task *task) {
+    const struct job_row *job = &task->job->row;
+    return job->last_id == ROW_NULL ? job->id
+                                    : task_id(job->id, task->job->indices.count, task->number);
+}
+
+static json_t *make_id(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_integer(id_of(task));
+}
+
+static json_t *make_index(const struct listed_task *task, UNUSED const struct member *member) {
+    return task->job->indices.is_array && !task->indices
+               ? json_integer(task_index(task->job->indices, task->number))
+               : json_null();
+}
+
+static json_t *make_indices(const struct listed_task *task, UNUSED const struct member *member) {
+    return task->indices ? json_string_nocheck(task->indices) : json_null();
+}
+
+static json_t *make_queue(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_from_bytes(listed_task_queue(task));
+}
+
+static json_t *make_state(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_string_nocheck(job_state_names[task->state]);
+}
+
+static const char *cause_of_wait(struct listed_job *listed) {
+    const struct job_row *job = &listed->row;
+    if (job->n_unmet_dependencies > 0)
+        return json_to_usec(json_member(description_of(listed), "start_at")) > now_realtime()
+                   ? "start-time"
+                   : "dependency";
+    if (job->suspended_by > AUTHORITY_NONE)
+        return job->suspended_by > AUTHORITY_OWNER ? "admin" : "owner";
+    const int64_t n_started = job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED];
+    return job->settings.at_once > 0 && n_started >= job->settings.at_once ? "at-once"
+                                                                           : "resources";
+}
+
+static const char *cause_of(const struct listed_task *listed) {
+    const struct job_row *job = &listed->job->row;
+    const struct task_row *task = listed->task;
+    if (task && task->cancelling)
+        return "cancel";
+    if (listed->state == JOB_WAITING)
+        return cause_of_wait(listed->job);
+    if (listed->state == JOB_SUSPENDED && task && !task->suspended_by_user)
+        return "reclaim";
+    if (listed->state == JOB_SUSPENDED || listed->state == JOB_HELD)
+        return (task ? task->held_by : job->held_by) > AUTHORITY_OWNER ? "admin" : "owner";
+    if (listed->state == JOB_CANCELLED && !listed->attempt)
+        return job->cancelled_for == ROW_NULL ? "cancel" : "dependency";
+    return NULL;
+}
+
+static json_t *make_cause(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_from_bytes(task->is_earlier ? NULL : cause_of(task));
+}
+
+static json_t *make_ended(const struct listed_task *task, UNUSED const struct member *member) {
+    return seconds_json(listed_task_ended(task));
+}
+
+static json_t *make_time_limit(const struct listed_task *task, UNUSED const struct member *member) {
+    const usec_t limit = task->attempt && task->attempt->time_limit != ROW_NULL
+                             ? task->attempt->time_limit
+                             : task->job->row.time_limit;
+    return seconds_json(limit > 0 ? limit : ROW_NULL);
+}
+
+static json_t *make_resources(const struct listed_task *task, UNUSED const struct member *member) {
+    struct resources_row row = task->attempt ? task->attempt->resources : task->job->row.request;
+    if (!task->attempt && task->task && task->task->memory > 0)
+        row.memory = task->task->memory;
+    struct resource_names names = RESOURCE_NAMES_BUILTIN;
+    struct resources resources;
+    return resources_from_row(&row, &names, &resources) < 0
+               ? NULL
+               : json_from_resources(&names, &resources);
+}
+
+static json_t *make_attached(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_boolean(task->job->row.caller);
+}
+
+static int64_t restarts_of(const struct listed_task *task) {
+    return task->attempt ? task->attempt->attempt - 1 : task->task ? task->task->n_attempts : 0;
+}
+
+static json_t *make_restarts(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_integer(restarts_of(task));
+}
+
+static json_t *make_earlier(const struct listed_task *task, UNUSED const struct member *member) {
+    return json_boolean(task->is_earlier);
+}
+
+static json_t *make_suspended(const struct listed_task *task, UNUSED const struct member *member) {
+    const struct attempt_row *attempt = task->attempt;
+    if (!attempt || attempt->n_suspensions <= 0)
+        return json_null();
+    const usec_t since = attempt->suspended_since;
+    return json_from_usec(attempt->suspended_time +
+                          (since == ROW_NULL ? 0 : MAX(now_realtime() - since, 0)));
+}
+
+static json_t *make_path(const struct listed_task *task, const struct member *member) {
+    const json_t *description = description_of(task->job);
+    if (!json_member(description, member->name))
+        return description ? json_null() : NULL;
+    AUTO_FREE char *pattern = json_to_bytes(json_member(description, member->name));
+    AUTO_FREE char *directory = json_to_bytes(json_member(description, "directory"));
+    AUTO_FREE char *name = json_to_bytes(json_member(description, "name"));
+    const struct output_names names = {
+        .job = task->job->row.id,
+        .task = task_index(task->job->indices, task->number),
+        .job_name = name,
+        .user = task->job->row.user,
+    };
+    AUTO_FREE char *path =
+        pattern && directory && name ? output_path(directory, pattern, &names) : NULL;
+    return path ? json_from_bytes(path) : NULL;
+}
+
+#define OF_JOB(column) .offset = offsetof(struct job_row, column)
+#define OF_ATTEMPT(column) .offset = offsetof(struct attempt_row, column), .is_of_attempt = true
+
+enum {
+    N_MEMBERS_FOR_ACCESS = 4 /* the first ones, which tell who may see the private ones */
+};
+
+static const struct member all_members[] = {
+    {"job", make_integer, OF_JOB(id)},
+    {"uid", make_integer, OF_JOB(uid)},
+    {"user", make_text, OF_JOB(user)},
+    {"queue", .make = make_queue},
+    {"id", .make = make_id},
+    {"index", .make = make_index},
+    {"indices", .make = make_indices},
+    {"at_once", make_limit, OF_JOB(settings.at_once)},
+    {"name", make_text, OF_JOB(name)},
+    {"gid", .make = make_described},
+    {"state", .make = make_state},
+    {"cause", .make = make_cause},
+    {"submitted", make_seconds, OF_JOB(submitted)},
+    {"started", make_seconds, OF_ATTEMPT(started)},
+    {"ended", .make = make_ended},
+    {"time_limit", .make = make_time_limit},
+    {"resources", .make = make_resources},
+    {"priority", make_integer, OF_JOB(settings.priority)},
+    {"attached", .make = make_attached},
+    {"exclusive", make_flag, OF_JOB(settings.exclusive)},
+    {"no_requeue", make_flag, OF_JOB(settings.no_requeue)},
+    {"restarts", .make = make_restarts},
+    {"earlier", .make = make_earlier},
+    {"node", make_text, OF_ATTEMPT(node)},
+    {"reason", make_text, OF_ATTEMPT(reason)},
+    {"exit_code", make_integer, OF_ATTEMPT(exit_code)},
+    {"signal", make_integer, OF_ATTEMPT(signal)},
+    {"suspended_seconds", .make = make_suspended},
+    {"cpu_seconds", make_seconds, OF_ATTEMPT(cpu_time)},
+    {"peak_memory", make_integer, OF_ATTEMPT(peak_memory)},
+    {"peak_memory_without_cache", make_integer, OF_ATTEMPT(peak_memory_without_cache)},
+    {"peak_vmem", make_integer, OF_ATTEMPT(peak_vmem)},
+    {"read_bytes", make_integer, OF_ATTEMPT(read_bytes)},
+    {"written_bytes", make_integer, OF_ATTEMPT(written_bytes)},
+    {"after", .make = make_described},
+    {"after_any", .make = make_described},
+    {"after_failure", .make = make_described},
+    {"after_start", .make = make_described},
+    {"after_each", .make = make_described},
+    {"singleton", .make = make_described},
+    {"start_at", .make = make_described},
+    {"labels", .make = make_described},
+    {"output", make_path, .is_private = true},
+    {"error", make_path, .is_private = true},
+    {"command", make_described, .is_private = true},
+    {"directory", make_described, .is_private = true},
+};
+
+static_assert(ARRAY_SIZE(all_members) <= 8 * sizeof(member_set_t), "a bit for each member");
+
+member_set_t task_row_member(const char *name) {
+    const member_set_t for_access = (UINT64_C(1) << N_MEMBERS_FOR_ACCESS) - 1;
+    for (size_t i = 0; i < ARRAY_SIZE(all_members); i++)
+        if (text_equal(all_members[i].name, name))
+            return UINT64_C(1) << i | (all_members[i].is_private ? for_access : 0);
+    return 0;
+}
+
+json_t *task_row_json(const struct listed_task *task, member_set_t members) {
+    AUTO_JSON json_t *row = json_object();
+    for (size_t i = 0; i < ARRAY_SIZE(all_members); i++) {
+        const struct member *member = &all_members[i];
+        json_t *value = members >> i & 1 ? member->make(task, member) : json_null();
+        if (!json_is_null(value) && !json_is_false(value) &&
+            json_object_set_new_nocheck(row, member->name, value) < 0)
+            return NULL;
+    }
+    return MOVE(row);
+}
+
+bool task_row_is_private(const json_t *row) {
+    for (size_t i = 0; i < ARRAY_SIZE(all_members); i++)
+        if (all_members[i].is_private && json_member(row, all_members[i].name))
+            return true;
+    return false;
+}
+
+void task_row_redact(json_t *row) {
+    for (size_t i = 0; i < ARRAY_SIZE(all_members); i++)
+        if (all_members[i].is_private)
+            (void)json_object_del(row, all_members[i].name);
+}
