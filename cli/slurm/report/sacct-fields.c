@@ -21,7 +21,6 @@ FOR_JOBS(read_memory)
 FOR_JOBS(read_priority)
 FOR_JOBS(read_reason)
 FOR_JOBS(read_time_limit)
-FOR_JOBS(read_tres)
 
 /* A job that was stopped has the reason in its state, and its step has the signal. */
 static bool was_stopped(const json_t *row) {
@@ -99,8 +98,14 @@ static struct cell read_step_text(const json_t *row, const struct field *field) 
     return cell_text(is_step(row) ? field->key : NULL);
 }
 
+static struct cell read_billed_tres(const json_t *row, const struct field *field) {
+    return cell_text(is_step(row) ? NULL : scratch_format("billing=%s,%s", read_cpus(row, field).text, read_tres(row, field).text));
+}
+
 static struct cell read_allocated_tres(const json_t *row, const struct field *field) {
-    return json_member(row, "started") ? read_tres(row, field) : cell_text(NULL);
+    if (!json_member(row, "started"))
+        return cell_text(NULL);
+    return is_step(row) ? read_tres(row, field) : read_billed_tres(row, field);
 }
 
 #define JOB_MEMBER(name) FROM_KEY(read_member_of_job, name, name)
@@ -179,7 +184,7 @@ const struct field sacct_fields[] = {
     {"ReqCPUS", .width = 8, TASK_CPUS},
     {"ReqMem", .width = 10, FROM(read_memory_of_job, "resources")},
     {"ReqNodes", .width = 8, ALWAYS("1")},
-    {"ReqTRES", .width = 10, FROM(read_tres_of_job, "resources")},
+    {"ReqTRES", .width = 10, FROM(read_billed_tres, "resources")},
     {"Reservation", .width = 20, JOB_LABEL("reservation")},
     {"Reserved", .width = 10, FROM(read_waited, "submitted,started,ended")},
     {"Restarts", .width = 8, JOB_MEMBER("restarts")},

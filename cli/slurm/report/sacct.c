@@ -201,7 +201,7 @@ static const struct slurm_option options[] = {
     {.option = {"local", 0, NULL, NULL}},
     {.option = {"use-local-uid", 0, NULL, NULL}},
     {.option = {"verbose", 'v', NULL, NULL}},
-    {0},
+    {{0}, NULL, NULL},
 };
 
 const struct slurm_command command_sacct = {

@@ -121,7 +121,7 @@ static const struct slurm_option options[] = {
     {.option = {"clusters", 'M', "LIST", NULL}},
     {.option = {"ctld", 0, NULL, NULL}},
     {.option = {"hurry", 'H', NULL, NULL}},
-    {0},
+    {{0}, NULL, NULL},
 };
 
 const struct slurm_command command_scancel = {

@@ -118,7 +118,7 @@ static const struct slurm_option options[] = {
     {.option = {"priority", 'P', NULL, NULL}},
     {.option = {"sibling", 0, NULL, NULL}},
     {.option = {"verbose", 'v', NULL, NULL}},
-    {0},
+    {{0}, NULL, NULL},
 };
 
 const struct slurm_command command_squeue = {
