@@ -206,6 +206,8 @@ static json_t *make_path(const struct listed_task *task, const struct member *me
         .task = task_index(task->job->indices, task->number),
         .job_name = name,
         .user = task->job->row.user,
+        .task_id = id_of(task),
+        .node = task->attempt ? task->attempt->node : NULL,
     };
     AUTO_FREE char *path =
         pattern && directory && name ? output_path(directory, pattern, &names) : NULL;
