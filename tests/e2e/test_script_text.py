@@ -52,8 +52,8 @@ def test_a_header_counts_however_the_script_is_given(offline, way):
     command, tail = WAYS[way]
     write(offline, f"#!/bin/sh\n#BSUB -n 2\necho ran\n{tail}")
     assert "job.sh:2: #BSUB" in refusal(offline, *command)
-    write(offline, f"#!/bin/sh\n#SBATCH -c 2 -J read\necho ran\n{tail}")
-    assert options_of(offline, *command) == OPTIONS
+    write(offline, f"#!/bin/sh\n#SBATCH -J read\necho ran\n{tail}")
+    assert options_of(offline, *command)["name"] == "read"
     write(offline, f"#!/bin/sh\n#SBATCH -c 3\n#CAPSCHED -c 2 -J read\necho ran\n{tail}")
     assert options_of(offline, *command) == OPTIONS
 

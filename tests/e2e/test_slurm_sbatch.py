@@ -311,6 +311,14 @@ def test_the_script_is_signalled_ahead_of_its_limit_and_a_dependent_job_follows(
         "warned\n"
 
 
+def test_a_job_that_no_node_can_run_is_refused_with_its_lines(agent):
+    write(agent, "#SBATCH -c 9\n#SBATCH --mem=1G\n#SBATCH -L scratch")
+    for result in (agent.slurm("sbatch", "job.sh", check=False),
+                   agent.cli("submit", "job.sh", check=False)):
+        assert result.returncode == 1 and "job.sh:3" not in result.stderr
+        assert "job.sh:2: With --cpus" in result.stderr and "job.sh:4: " in result.stderr
+
+
 def test_a_job_can_have_all_of_a_nodes_memory(agent):
     assert output_of(agent, "--mem=0", "--wrap", "echo $SLURM_MEM_PER_NODE") == "4096\n"
 

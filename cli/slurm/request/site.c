@@ -1,5 +1,5 @@
 /* The options whose meaning depends on the queues and nodes that there are. The agent is asked only
- * if one of them is given. */
+ * if one of them is given, or a directive books something. */
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
@@ -104,6 +104,52 @@ static void book_whole_memory(struct slurm_request *request, const json_t *nodes
                                   json_integer(least));
 }
 
+/* The last directive that adds to a resource, or NULL. */
+static const struct slurm_choice *directive_for(const struct slurm_request *request,
+                                                const char *resource) {
+    static const struct {
+        const char *resource;
+        const char *options[5];
+    } sources[] = {
+        {"cpus", {"cpus-per-task", "ntasks", "ntasks-per-node", "tasks-per-node", "cpus-per-gpu"}},
+        {"memory", {"mem", "mem-per-cpu", "mem-per-gpu"}},
+        {"gpu", {"gres", "gpus", "gpus-per-node", "gpus-per-task"}},
+        {NULL, {"gres", "licenses"}},
+    };
+    size_t row = 0;
+    while (sources[row].resource && !text_equal(sources[row].resource, resource))
+        row++;
+    for (size_t i = request->n_choices; i > 0; i--) {
+        const struct slurm_choice *choice = &request->choices[i - 1];
+        if (choice->source == FROM_DIRECTIVE &&
+            WORD_FIND(sources[row].options, choice->row->option.name) >= 0)
+            return choice;
+    }
+    return NULL;
+}
+
+/* The agent decides whether to refuse such a job, but cannot name the script's line. */
+static void point_at_excess(const struct slurm_request *request, struct client *client) {
+    AUTO_JSON json_t *answer = NULL;
+    const char *name;
+    const json_t *amount;
+    json_object_foreach (json_member(request->submit, "resources"), name, amount) {
+        const struct slurm_choice *choice = directive_for(request, name);
+        if (!choice)
+            continue;
+        if (!answer && client_call_quietly(client, "ListNodes", NULL, &answer) < 0)
+            return;
+        double most = 0;
+        size_t i;
+        const json_t *node;
+        json_array_foreach (json_member(answer, "nodes"), i, node)
+            most = MAX(most, member_number(json_member(node, "capacity"), name));
+        if (json_number_value(amount) > most)
+            print_note("%sWith --%s '%s', the job asks for more %s than any node has.",
+                       choice->origin, choice->row->option.name, choice->value, name);
+    }
+}
+
 int site_apply(struct slurm_request *request, struct client *client) {
     if (*or_else(slurm_request_value(request, "partition"), "")) {
         const char *queue = choose_queue(request, client);
@@ -111,6 +157,7 @@ int site_apply(struct slurm_request *request, struct client *client) {
             return EXIT_FAILURE;
         (void)request_set(request, "queue", json_from_bytes(queue));
     }
+    point_at_excess(request, client);
     const bool wants_whole_memory =
         (slurm_request_has(request, "mem") || slurm_request_has(request, "mem-per-cpu")) &&
         !json_member(json_member(request->submit, "resources"), "memory") &&
