@@ -10,8 +10,9 @@ ZSHDIR ?= $(DATADIR)/zsh/site-functions
 # The agent reads it there, whatever the prefix.
 CONFIG_FILE := /etc/capsched.conf
 
-MAN_PAGES := $(BUILD)/man/capsched.1 \
-	$(patsubst docs/man/%.scd,$(BUILD)/man/%,$(wildcard docs/man/*.scd))
+SLURM_PAGE := $(BUILD)/man/capsched-slurm.1
+MAN_PAGES := $(BUILD)/man/capsched.1 $(filter-out $(SLURM_PAGE), \
+	$(patsubst docs/man/%.scd,$(BUILD)/man/%,$(wildcard docs/man/*.scd)))
 UNITS := $(patsubst %.in,$(BUILD)/%,$(wildcard systemd/*.in)) $(wildcard systemd/*.slice)
 COMPLETIONS := $(BUILD)/completions/bash $(BUILD)/completions/zsh
 
@@ -41,7 +42,7 @@ TELL_LOGIND = $(if $(DESTDIR),,packaging/capsched-tell-logind)
 
 .PHONY: man install uninstall
 
-man: $(MAN_PAGES)
+man: $(MAN_PAGES) $(SLURM_PAGE)
 
 $(BUILD)/man/%: docs/man/%.scd
 	@mkdir -p $(@D)

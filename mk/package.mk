@@ -6,6 +6,8 @@ SOURCE_ROOTS := $(wildcard CHANGELOG.md LICENSE Makefile README.md setup.cfg .ci
 SOURCE_TAR := tar -c --exclude=__pycache__ --sort=name --owner=0 --group=0 --numeric-owner \
 	--mode=go=u,go-w $(SOURCE_ROOTS)
 TARBALL := $(BUILD)/capsched-$(VERSION).tar.gz
+DEBS := $(foreach name,capsched capsched-slurm,$(BUILD)/$(name)_$(VERSION)_*.deb)
+RPMS := $(foreach name,capsched capsched-slurm,$(BUILD)/$(name)-$(VERSION)-*.rpm)
 # A package's own build takes neither our command line's variables nor our job server.
 APART := env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS -u BUILD -u CFLAGS -u SANITIZE -u CRASH_POINTS
 
@@ -40,5 +42,5 @@ rpm: $(TARBALL)
 # Checks the packages that `make deb rpm` left.
 lint-packages:
 	@packaging/install-deps package-lint
-	lintian --fail-on=error,warning $(BUILD)/capsched_$(VERSION)_*.deb
-	rpmlint --strict --config=packaging/rpmlint.toml $(BUILD)/capsched-$(VERSION)-*.rpm
+	lintian --fail-on=error,warning $(DEBS)
+	rpmlint --strict --config=packaging/rpmlint.toml $(RPMS)

@@ -54,7 +54,7 @@ test-vm:
 vm-payload: deb rpm $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
 	@cp -r $(CRASH) $(PAYLOAD)/
-	@cp $(BUILD)/capsched_$(VERSION)_*.deb $(BUILD)/capsched-$(VERSION)-*.rpm $(PAYLOAD)/packages/
+	@cp $(DEBS) $(RPMS) $(PAYLOAD)/packages/
 
 # These need the guest for its users or its systemd, so one cgroup layout is enough.
 ANY_LAYOUT := api changes cli_users environment etcd_manual jobs logout manual node_health outages \
@@ -73,6 +73,6 @@ QUICK_UNIT_TESTS = $(addprefix $(BUILD)/tests/unit/,$(UNIT))
 QUICK_TESTS = $(if $(and $(UNIT),$(filter file,$(origin TESTS))),,$(TESTS))
 test-vm-quick: $(FAKE_NVML) $(QUICK_UNIT_TESTS) $(if $(QUICK_TESTS),all)
 	$(call new_payload,$(QUICK_UNIT_TESTS))
-	@$(if $(QUICK_TESTS),$(MAKE) --silent install DESTDIR=$(PAYLOAD)/root)
+	@$(if $(QUICK_TESTS),$(MAKE) --silent install install-slurm DESTDIR=$(PAYLOAD)/root)
 	@echo $(PREFIX) >$(PAYLOAD)/prefix
 	$(call in_guest,$(CGROUP)) tests $(QUICK_TESTS)

@@ -42,6 +42,16 @@ Each team has a queue with a guaranteed share. Idle capacity is lent to
 whoever wants it, and comes back by a deadline. The kernel enforces the same
 guarantees as CPU and memory shares.
 
+%package slurm
+Summary:        Slurm's commands for the capsched job scheduler
+Requires:       capsched = %{version}-%{release}
+Conflicts:      slurm
+Conflicts:      slurm-contribs
+
+%description slurm
+Scripts and workflow tools that call sbatch, srun, squeue, sacct and the
+like run unchanged, and their jobs go to capsched's queues.
+
 %prep
 %autosetup
 
@@ -49,11 +59,11 @@ guarantees as CPU and memory shares.
 %make_build %{settings} all man
 
 %install
-%make_install %{settings}
+%make_install %{settings} install-slurm
 # Fedora's rpm would do both of these; Debian's does neither.
 gzip -9n %{buildroot}%{_mandir}/man*/*
 %if ! 0%{?_enable_debug_packages}
-strip %{buildroot}%{_bindir}/* %{buildroot}%{_sbindir}/* %{buildroot}%{_libexecdir}/capsched/*-keeper
+strip %{buildroot}%{_bindir}/capsched* %{buildroot}%{_sbindir}/* %{buildroot}%{_libexecdir}/capsched/*-keeper
 %endif
 
 # The scripts are spelled out, so that the package is the same where it is built without systemd's
@@ -103,9 +113,15 @@ fi
 %{_prefix}/lib/systemd/catalog/capsched.catalog
 %dir %{_prefix}/lib/systemd/logind.conf.d
 %{_prefix}/lib/systemd/logind.conf.d/50-capsched.conf
-%{_mandir}/man*/capsched*
+%{_mandir}/man*/capsched[.d]*
 %{_datadir}/bash-completion
 %{_datadir}/zsh
+
+%files slurm
+%{_bindir}/capsched-slurm
+%{_bindir}/s*
+%{_mandir}/man1/capsched-slurm.1*
+%{_mandir}/man1/s*
 
 %changelog
 * Fri Dec 25 2026 The capsched project <capsched@example.org> - 0.1.0-1

@@ -263,6 +263,9 @@ can reach.
 *default-for*
 	Users and @groups whose jobs come here when they name no queue.
 
+*aliases*
+	Other names for this leaf, such as the partitions that people's scripts name.
+
 *units*
 	Patterns of the services, scopes and slices whose use counts as this leaf's.
 

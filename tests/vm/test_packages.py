@@ -79,6 +79,18 @@ def check_upgrade(service, user, *command):
     assert service.cli("run", "--queue", "edited", "echo", "ran", user=user).stdout == "ran\n"
 
 
+def check_slurm_package(service, user, install, remove, conflicts):
+    assert not Path("/usr/bin/sbatch").exists()
+    run(*install)
+    try:
+        assert service.slurm("srun", "id", "-un", user=user).stdout == f"{user.name}\n"
+        assert Path("/usr/share/man/man1/sbatch.1.gz").exists()
+        assert "slurm" in run(*conflicts)
+    finally:
+        run(*remove, "capsched-slurm")
+    assert not Path("/usr/bin/sbatch").is_symlink()
+
+
 def test_the_deb_starts_by_itself_and_brings_its_manual(deb, alice):
     assert deb.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
     assert deb.unit_property("UnitFileState") == "enabled"
@@ -86,6 +98,8 @@ def test_the_deb_starts_by_itself_and_brings_its_manual(deb, alice):
     names = {Path(line).name for line in run("dpkg", "--listfiles", "capsched").splitlines()}
     assert {"capsched.1.gz", "capsched.conf.5.gz", "capschedd.8.gz", "_capsched"} <= names
     assert Path("/usr/share/bash-completion/completions/capsched").exists()
+    check_slurm_package(deb, alice, ("dpkg", "--install", package("capsched-slurm_*.deb")),
+                        ("dpkg", "--purge"), ("dpkg-query", "-Wf${Conflicts}", "capsched-slurm"))
 
 
 def test_a_deb_upgrade_keeps_tasks_and_configuration(deb, alice, tmp_path):
@@ -144,6 +158,8 @@ def test_the_rpm_installs_runs_a_job_upgrades_and_goes(alice):
         service = Service(PROGRAMS)
         assert ask_logind("RemoveIPC") == "false"
         assert service.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
+        check_slurm_package(service, alice, (*RPM, "--install", package("capsched-slurm-*.rpm")),
+                            (*RPM, "--erase"), ("rpm", "--query", "--conflicts", "capsched-slurm"))
         check_upgrade(service, alice, *RPM, "--reinstall", package("capsched-[0-9]*.rpm"))
     finally:
         run(*RPM, "--erase", "capsched")
