@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Iterator
 
 from harness import Agent
-from meters import medians
+from meters import medians, seconds_to_run
 from pipeline import submit_many
 from report import Figure
 from rig import Rig, fill_node, time_cli
 
 FILE_SYNCS = 500
+POLLED_IDS = 1000
 
 
 def sync_rate() -> float:
@@ -62,6 +63,18 @@ def restart_seconds(agent: Agent, waiting_job: int) -> float:
     raise RuntimeError(f"The agent did not start again:\n{agent.log()[-2000:]}")
 
 
+def median_poll(agent: Agent, command: str, ended: int, last: int, repeats: int) -> list[float]:
+    """Of many ids and of one. squeue is asked about jobs that wait, and sacct about any."""
+    ids = range(ended + 2 if command == "squeue" else 1, last + 1)
+    sample = random.Random(1).sample
+
+    def poll(count: int) -> float:
+        chosen = ",".join(map(str, sample(ids, count)))
+        return seconds_to_run([agent.programs.slurm / command, "-j", chosen], agent.environment())
+
+    return medians(repeats, lambda: poll(POLLED_IDS), lambda: poll(1))
+
+
 def backlog(rig: Rig) -> Iterator[Figure]:
     ended, waiting, repeats = rig.size(1_000_000), rig.size(100_000), rig.size(300)
     state = f"{waiting:,} waiting and {ended:,} ended"
@@ -81,6 +94,11 @@ def backlog(rig: Rig) -> Iterator[Figure]:
             "submit": medians(repeats, lambda: time_cli(full, "submit", "/bin/true"),
                               lambda: time_cli(empty, "submit", "/bin/true")),
         }
+        polls = {command: median_poll(full, command, ended, last, repeats // 10 + 1)
+                 for command in ("squeue", "sacct")}
     for verb, (loaded, bare) in times.items():
         yield Figure(f"{verb}, {state}", loaded * 1e3, "ms", "empty", bare * 1e3)
+    for command, (many, one) in polls.items():
+        yield Figure(f"{command} -j with {POLLED_IDS:,} ids, {state}", many * 1e3, "ms",
+                     "one id", one * 1e3)
     yield Figure(f"Restart to serving, {state}", restart[0], "s", "empty", restart[1])

@@ -20,8 +20,9 @@ static void print_use(const json_t *row) {
     const double cpu_seconds = member_number(row, "cpu_seconds");
     const double memory_bytes = member_number(resources, "memory");
     print_line("CPU Utilized: %s", cell_clock((int64_t)(cpu_seconds + 0.5)).text);
+    const double exact_seconds = booked_seconds > 0 ? worked_seconds(row) : 0;
     print_line("CPU Efficiency: %.2f%% of %s core-walltime",
-               percent_of(cpu_seconds, MAX((double)booked_seconds, cpu_seconds)),
+               percent_of(cpu_seconds, exact_seconds * (double)whole_cpus(resources)),
                cell_clock(booked_seconds).text);
     print_line("Job Wall-clock time: %s", cell_clock(elapsed_seconds).text);
     print_line("Memory Utilized: %s", show_memory(row_peak_bytes(row)));
@@ -38,7 +39,8 @@ static void print_job(const json_t *row) {
     print_line("Cluster: " SLURM_CLUSTER);
     print_line("User/Group: %s/%s", show_member(row, "user"), read_group(row, NULL).text);
     print_line("State: %s%s", slurm_state_name(state),
-               has_ended ? scratch_format(" (exit code %.0f)", read_exit_code(row, NULL).rank) : "");
+               has_ended ? scratch_format(" (exit code %.0f)", read_exit_code(row, NULL).rank)
+                         : "");
     const int64_t n_cpus = whole_cpus(json_member(row, "resources"));
     if (n_cpus > 1)
         print_line("Nodes: 1");

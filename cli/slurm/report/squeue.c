@@ -39,7 +39,11 @@ static bool check_known(const struct task_query *query, const struct invocation 
     return json_array_size(rows) > 0;
 }
 
-static void turn_into_steps(json_t *rows) {
+static void turn_into_steps(struct layout *layout, json_t *rows) {
+    static const struct field step_id = {"StepID", 'i', "STEPID", TASK_ID};
+    for (size_t i = 0; i < layout->n_columns; i++)
+        if (layout->columns[i].field->letter == step_id.letter)
+            layout->columns[i].field = &step_id;
     for (size_t i = json_array_size(rows); i-- > 0;)
         if (json_array_set_new(rows, i, row_step(json_array_get(rows, i))) < 0)
             (void)json_array_remove(rows, i);
@@ -70,7 +74,7 @@ static int list_jobs(const struct invocation *invocation) {
     if (!rows || (json_array_size(rows) == 0 && !check_known(&query, invocation)))
         return EXIT_FAILURE;
     if (shows_steps)
-        turn_into_steps(rows);
+        turn_into_steps(&layout, rows);
     layout_sort(&order, rows);
     listing_print(invocation, &layout, rows);
     return EXIT_SUCCESS;
