@@ -1,6 +1,5 @@
 #include "agent/api/task-row.h"
 
-#include "agent/controller/job.h"
 #include "base/clock.h"
 #include "base/output-pattern.h"
 #include "base/text.h"
@@ -114,12 +113,8 @@ static json_t *make_state(const struct listed_task *task, UNUSED const struct me
     return json_string_nocheck(job_state_names[task->state]);
 }
 
-static const char *cause_of_wait(struct listed_job *listed) {
-    const struct job_row *job = &listed->row;
-    if (job->n_unmet_dependencies > 0)
-        return json_to_usec(json_member(description_of(listed), "start_at")) > now_realtime()
-                   ? "start-time"
-                   : "dependency";
+/* Only the job in memory can say more; see task_row_refine(). */
+static const char *cause_of_wait(const struct job_row *job) {
     if (job->suspended_by > AUTHORITY_NONE)
         return job->suspended_by > AUTHORITY_OWNER ? "admin" : "owner";
     const int64_t n_started = job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED];
@@ -133,7 +128,7 @@ static const char *cause_of(const struct listed_task *listed) {
     if (task && task->cancelling)
         return "cancel";
     if (listed->state == JOB_WAITING)
-        return cause_of_wait(listed->job);
+        return cause_of_wait(job);
     if (listed->state == JOB_SUSPENDED && task && !task->suspended_by_user)
         return "reclaim";
     if (listed->state == JOB_SUSPENDED || listed->state == JOB_HELD)
@@ -273,10 +268,12 @@ static const struct member all_members[] = {
 static_assert(ARRAY_SIZE(all_members) <= 8 * sizeof(member_set_t), "a bit for each member");
 
 member_set_t task_row_member(const char *name) {
+    const member_set_t for_live_job = 1;
     const member_set_t for_access = (UINT64_C(1) << N_MEMBERS_FOR_ACCESS) - 1;
     for (size_t i = 0; i < ARRAY_SIZE(all_members); i++)
         if (text_equal(all_members[i].name, name))
-            return UINT64_C(1) << i | (all_members[i].is_private ? for_access : 0);
+            return UINT64_C(1) << i | (all_members[i].is_private ? for_access : 0) |
+                   (all_members[i].make == make_cause ? for_live_job : 0);
     return 0;
 }
 
@@ -290,6 +287,14 @@ json_t *task_row_json(const struct listed_task *task, member_set_t members) {
             return NULL;
     }
     return MOVE(row);
+}
+
+int task_row_refine(json_t *row, const struct job *job) {
+    const char *cause = json_member_text(row, "cause");
+    if (!cause || !text_equal(cause, "resources") || !job_waits_for_others(job))
+        return 0;
+    cause = job_start_time(job) != 0 ? "start-time" : "dependency";
+    return json_object_set_new(row, "cause", json_string(cause)) < 0 ? -ENOMEM : 0;
 }
 
 bool task_row_is_private(const json_t *row) {

@@ -1,6 +1,7 @@
 /* The interface's TaskRow, made from the store's rows. Safe on any thread. */
 #pragma once
 
+#include "agent/controller/job.h"
 #include "agent/store/reader.h"
 #include "base/indices.h"
 #include "base/json.h"
@@ -34,6 +35,8 @@ struct listed_task {
 member_set_t task_row_member(const char *name);
 /* NULL without memory. */
 json_t *task_row_json(const struct listed_task *task, member_set_t members);
+/* On the loop: adds what the job in memory knows of why it waits. */
+int task_row_refine(json_t *row, const struct job *job);
 /* Whether the row has something that only those who manage its job may see. */
 bool task_row_is_private(const json_t *row);
 void task_row_redact(json_t *row);

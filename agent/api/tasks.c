@@ -137,9 +137,7 @@ static void query_tasks(struct call *call, struct store_reader *reader) {
                                          "next_task", (json_int_t)page.next_task);
 }
 
-static bool caller_manages(const struct call *call, const json_t *row) {
-    const struct job *job =
-        controller_find_job(call->controller, json_integer_value(json_member(row, "job")));
+static bool caller_manages(const struct call *call, const struct job *job, const json_t *row) {
     return AUTHORITY_NONE !=
            (job ? caller_as_actor(call, job).authority
                 : caller_authority(call, (uid_t)json_integer_value(json_member(row, "uid")),
@@ -149,10 +147,16 @@ static bool caller_manages(const struct call *call, const json_t *row) {
 static void answer_tasks(struct call *call) {
     size_t i;
     json_t *row;
-    json_array_foreach (json_member(call->result, "rows"), i, row)
-        if (task_row_is_private(row) && !caller_manages(call, row))
+    int r = 0;
+    json_array_foreach (json_member(call->result, "rows"), i, row) {
+        const struct job *job =
+            controller_find_job(call->controller, json_integer_value(json_member(row, "job")));
+        if (job && r == 0)
+            r = task_row_refine(row, job);
+        if (task_row_is_private(row) && !caller_manages(call, job, row))
             task_row_redact(row);
-    call_reply(call, MOVE(call->result));
+    }
+    call_reply(call, r < 0 ? NULL : MOVE(call->result));
 }
 
 static bool parse_chosen(const char *text, struct chosen *ret) {

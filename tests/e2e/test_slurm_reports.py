@@ -74,6 +74,7 @@ def test_squeue_folds_sorts_and_says_why_jobs_wait(start_agent):
     assert lines(agent, "squeue -h -n held", env={
         "SQUEUE_FORMAT": "%j %V", "SQUEUE_NAMES": "later", "SLURM_TIME_FORMAT": "%Y"}) == [
             time.strftime("held %Y")]
+    assert state_of(agent, sbatch(agent, f"-a 1-2 -d aftercorr:{array}")) == ["PENDING Dependency"]
     assert refusal(agent, "squeue -j 999") == "slurm_load_jobs error: Invalid job id specified\n"
     assert lines(agent, f"squeue -h -o %i -j 999,{run}") == [str(run)]
     assert "Invalid job state" in refusal(agent, "squeue -t nonsense")
@@ -202,6 +203,14 @@ def test_scontrol_changes_jobs_and_refuses_what_it_cannot_do(start_agent):
     agent.slurm("scontrol", "requeue", failing)
     agent.wait_state(failing, "succeeded")
     assert "already finished" in refusal(agent, f"scontrol requeue {failing}")
+
+
+def test_a_task_that_requeues_itself_hears_that_it_worked(agent):
+    job = sbatch(agent, "-a 3 --open-mode=append", """trap : TERM
+        if [ -z "$SLURM_RESTART_COUNT" ]; then scontrol requeue ${SLURM_ARRAY_JOB_ID}_3; echo $?; fi""")
+    agent.wait_ended(job)
+    assert agent.output(job) == "0\n"
+    assert lines(agent, f"sacct -nXPD -o State -j {job}") == ["REQUEUED", "COMPLETED"]
 
 
 def test_partitions_and_nodes(start_agent):
