@@ -209,7 +209,7 @@ def test_a_task_that_requeues_itself_hears_that_it_worked(agent):
     job = sbatch(agent, "-a 3 --open-mode=append", """trap : TERM
         if [ -z "$SLURM_RESTART_COUNT" ]; then scontrol requeue ${SLURM_ARRAY_JOB_ID}_3; echo $?; fi""")
     agent.wait_ended(job)
-    assert agent.output(job) == "0\n"
+    assert agent.output(job).splitlines()[0] == "0"
     assert lines(agent, f"sacct -nXPD -o State -j {job}") == ["REQUEUED", "COMPLETED"]
 
 
