@@ -234,13 +234,14 @@ bool record_claim(struct record *record, uint32_t serial, pid_t claimant) {
     return atomic_compare_exchange_strong(&record->claim, &found, wanted) || found == wanted;
 }
 
+/* A step's launcher passes on a queued signal, and not one that was sent to all processes. */
 void record_signal_command(const struct record *record, int signal) {
     const pid_t leader = record_claimant(record);
     const pid_t command = record->command_group;
     if (command <= 0)
-        (void)kill(leader, signal);
+        (void)sigqueue(leader, signal, (union sigval){0});
     else if (getsid(command) == leader)
-        (void)kill(command, signal);
+        (void)sigqueue(command, signal, (union sigval){0});
 }
 
 void record_signal_group(const struct record *record, int signal) {

@@ -107,8 +107,7 @@ static void open_ledger(struct step_place *place, const struct step_demand *dema
 bool step_place_take(struct step_place *place, const struct task_booking *booking,
                      const struct step_demand *demand, usec_t deadline) {
     const pid_t first = find_first_process_of_task();
-    if (!place->gpus)
-        open_ledger(place, demand, first);
+    open_ledger(place, demand, first);
     if (deadline == USEC_NEVER && !demand->overlaps)
         wait_for_lock(place->ledger_fd, RANGE_LINES,
                       (demand->gpus * (booking->cpus + 1) + demand->cpus) % RANGE_BYTES);

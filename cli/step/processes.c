@@ -4,13 +4,14 @@
 #include "base/cleanup.h"
 #include "base/proc-stat.h"
 #include "base/text.h"
+#include "base/vocabulary.h"
 #include "cli/format/output.h"
 
 #include <dirent.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
-#define LAUNCHER_NAME "capsched-step"
 #define AGENT_NAME "capschedd"
 #define KEEPER_NAME "capsched-keeper"
 
@@ -21,11 +22,6 @@ struct process {
 };
 
 DEFINE_AUTO(DIR *, closedir);
-
-void become_launcher(void) {
-    (void)prctl(PR_SET_NAME, LAUNCHER_NAME);
-    (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
-}
 
 /* It leads the session of our ancestor below the keeper, even if that is an orphan. */
 pid_t find_first_process_of_task(void) {
@@ -58,12 +54,12 @@ static size_t list_processes(struct process **ret) {
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
         struct proc_stat status;
-        if (pid <= 0 || proc_stat_read(pid, &status) < 0)
+        if (pid <= 0 || proc_stat_read(pid, &status) < 0 || status.ended)
             continue;
         if (ARRAY_RESERVE(*ret, capacity, count + 1) < 0)
             (void)must(NULL);
         (*ret)[count++] =
-            (struct process){pid, status.parent, text_equal(status.name, LAUNCHER_NAME)};
+            (struct process){pid, status.parent, text_equal(status.name, STEP_LAUNCHER_NAME)};
     }
     return count;
 }
@@ -80,14 +76,37 @@ static size_t gather_children(struct process *all, size_t count, size_t n_found,
     return n_found;
 }
 
-void signal_descendants(int number) {
+static bool has_children(void) {
+    siginfo_t info;
+    return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+void become_launcher(struct strangers *ret) {
+    (void)prctl(PR_SET_NAME, STEP_LAUNCHER_NAME);
+    (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
+    ret->count = has_children() ? list_processes(&ret->processes) : 0;
+    ret->count = gather_children(ret->processes, ret->count, 0, getpid());
+}
+
+static bool is_stranger(const struct strangers *strangers, pid_t pid) {
+    for (size_t i = 0; i < strangers->count; i++)
+        if (strangers->processes[i].pid == pid)
+            return true;
+    return false;
+}
+
+size_t signal_descendants(const struct strangers *strangers, int number) {
     AUTO_FREE struct process *all = NULL;
-    const size_t count = list_processes(&all);
+    const size_t count = has_children() ? list_processes(&all) : 0;
     size_t n_found = gather_children(all, count, 0, getpid());
+    size_t n_reached = 0;
     for (size_t i = 0; i < n_found; i++) {
-        (void)kill(all[i].pid, number);
+        if (is_stranger(strangers, all[i].pid))
+            continue;
+        n_reached += kill(all[i].pid, number) == 0;
         /* A launcher below us passes it on by itself. */
         if (!all[i].is_launcher || number == SIGKILL)
             n_found = gather_children(all, count, n_found, all[i].pid);
     }
+    return n_reached;
 }

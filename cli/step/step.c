@@ -19,6 +19,7 @@
 
 /* From TERM to KILL, for the ranks of a step that is cut off. */
 #define GRACE (30 * USEC_PER_SEC)
+#define KILL_AGAIN_INTERVAL (10 * USEC_PER_MSEC)
 
 enum {
     SIGNAL_STATUS_BASE = 128,
@@ -35,6 +36,7 @@ struct launcher {
     const struct step *step;
     struct rank *ranks;
     int n_running;
+    struct strangers strangers;
     struct feed feed;
     struct pmi pmi;
     int signal_fd;
@@ -138,7 +140,7 @@ static int start(struct launcher *launcher) {
     const rlim_t most = launcher->open_files.rlim_max;
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){most, most});
     int r = catch_signals(launcher);
-    become_launcher();
+    become_launcher(&launcher->strangers);
     (void)fflush(NULL);
     for (int rank = 0; r >= 0 && rank < step->n_ranks; rank++)
         r = start_rank(launcher, rank);
@@ -153,8 +155,8 @@ static void cut_off(struct launcher *launcher, enum step_cutoff cutoff) {
     launcher->is_cut_off = true;
     launcher->step->report_cutoff(launcher->step, cutoff);
     launcher->kill_at = now_monotonic() + GRACE;
-    signal_descendants(SIGTERM);
-    signal_descendants(SIGCONT);
+    (void)signal_descendants(&launcher->strangers, SIGTERM);
+    (void)signal_descendants(&launcher->strangers, SIGCONT);
 }
 
 static void handle_end(struct launcher *launcher, int rank, int wait_status) {
@@ -194,7 +196,7 @@ static void handle_signals(struct launcher *launcher) {
         if (number == SIGCHLD)
             reap(launcher);
         else if ((pid_t)info.ssi_pid != getpid() && !signal_reached_ranks(&info))
-            signal_descendants(number);
+            (void)signal_descendants(&launcher->strangers, number);
     }
 }
 
@@ -208,7 +210,7 @@ static int handle_deadlines(struct launcher *launcher) {
     if (pmi_is_broken(&launcher->pmi))
         cut_off(launcher, CUTOFF_MPI);
     if (now >= launcher->kill_at) {
-        signal_descendants(SIGKILL);
+        (void)signal_descendants(&launcher->strangers, SIGKILL);
         launcher->kill_at = USEC_NEVER;
     }
     const usec_t due = launcher->is_cut_off ? launcher->kill_at
@@ -248,14 +250,12 @@ static void wait_for_ranks(struct launcher *launcher) {
 /* ---- Ending ---- */
 
 /* The next step may take this one's CPUs, so nothing of it may stay. */
-static void kill_leftovers(void) {
-    pid_t pid;
-    while ((pid = waitpid(-1, NULL, WNOHANG)) >= 0) {
-        if (pid > 0)
-            continue;
-        signal_descendants(SIGKILL);
-        (void)waitpid(-1, NULL, 0);
-    }
+static void kill_leftovers(struct launcher *launcher) {
+    while (signal_descendants(&launcher->strangers, SIGKILL) > 0)
+        (void)usleep(KILL_AGAIN_INTERVAL);
+    while (waitpid(-1, NULL, WNOHANG) > 0)
+        continue;
+    free(launcher->strangers.processes);
 }
 
 /* A shell goes on with its loop or script after Ctrl-C unless the command died of it. */
@@ -265,7 +265,7 @@ static void die_of_interrupt(const struct launcher *launcher) {
 }
 
 static void launcher_close(struct launcher *launcher) {
-    kill_leftovers();
+    kill_leftovers(launcher);
     for (int rank = 0; rank < launcher->step->n_ranks; rank++)
         for (int i = 0; i < OUTPUTS; i++)
             relay_close(&launcher->ranks[rank].relays[i]);

@@ -64,7 +64,7 @@ struct step {
 bool task_booking_read(struct task_booking *ret);
 
 /* Waits until the task has room for the demand, which must be within its booking. Returns false if
- * it has none by `deadline`, on the monotonic clock. A later call may wait on. */
+ * it has none by `deadline`, on the monotonic clock. */
 bool step_place_take(struct step_place *place, const struct task_booking *booking,
                      const struct step_demand *demand, usec_t deadline);
 void step_place_release(struct step_place *place);

@@ -112,7 +112,8 @@ bool variable_describes_rank(const char *variable) {
     static const char *const beginnings[] = {
         "CAPSCHED_",
         "PMI_",
-        OPEN_MPI_VARIABLE "=",
+        "OMPI_MCA_",
+        "PRTE_MCA_",
         THREADS_VARIABLE "=",
         "CUDA_VISIBLE_DEVICES=",
         "CUDA_DEVICE_ORDER=",

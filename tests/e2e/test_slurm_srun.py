@@ -174,6 +174,11 @@ def test_nothing_outlasts_its_step(agent):
     wait_until(lambda: not machine.is_alive(rank), "the rank to die")
 
 
+def test_a_step_spares_the_children_of_the_shell_that_it_replaced(agent):
+    script = "exec > >(sleep 0.1; cat >copy); exec srun echo kept"
+    agent.slurm("salloc", "sh", "-c", 'bash -c "$0" | cat; until test -s copy; do :; done', script)
+
+
 def test_each_signal_reaches_the_ranks_once(agent):
     (agent.work / "counter.py").write_text(COUNTER)
     job = start(agent, f"trap : USR1; srun {sys.executable} counter.py & echo $! >pid; "

@@ -35,8 +35,9 @@ static int run_salloc(const struct invocation *invocation) {
             option_given(invocation, "jobid") ? "jobid" : "no-shell");
     AUTO_SLURM_REQUEST struct slurm_request request = slurm_request_begin();
     slurm_request_add(&request, &command_salloc, invocation, NULL);
-    if (slurm_request_read(&request) != 0)
-        return EXIT_FAILURE;
+    const int status = slurm_request_read(&request);
+    if (status != 0)
+        return status;
     const bool is_quiet = slurm_request_has(&request, "quiet");
     const char *program = invocation->arguments[0];
     const char *shell = getenv("SHELL");

@@ -57,9 +57,9 @@ void srun_adopt_task(const struct task_booking *booking) {
 /* ---- The ranks ---- */
 
 static void set_step_variables(const struct step *step, const struct context *context) {
-    const char *ranks = "0";
-    for (int rank = 1; rank < step->n_ranks; rank++)
-        ranks = scratch_format("%s,%d", ranks, rank);
+    char ranks[STEP_RANKS_MAX * sizeof("9999")] = "0";
+    for (int rank = 1, length = 1; rank < step->n_ranks; rank++)
+        length += snprintf(ranks + length, sizeof(ranks) - (size_t)length, ",%d", rank);
     SET(ranks, "SLURM_GTIDS");
     SET(number(step->place->id), "SLURM_STEP_ID", "SLURM_STEPID");
     SET(number(step->n_ranks), "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE");
@@ -69,6 +69,8 @@ static void set_step_variables(const struct step *step, const struct context *co
     SET("0", "SLURM_NODEID");
     SET(variable("SLURMD_NODENAME"), "SLURM_STEP_NODELIST");
     SET("127.0.0.1", "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST");
+    /* Open MPI 4 would look for Slurm's PMI library, even in a step of one rank. */
+    (void)setenv("OMPI_MCA_schizo", "^slurm", false);
     const struct slurm_shape *shape = &context->request->shape;
     if (shape->cpus_per_task > 0) {
         SET(number(shape->cpus_per_task), "SLURM_CPUS_PER_TASK");

@@ -5,6 +5,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/start/allocation.h"
+#include "cli/step/variables.h"
 
 #include <sys/auxv.h>
 
@@ -188,10 +189,15 @@ static int run_srun(const struct invocation *invocation) {
     const bool is_inside = task_booking_read(&booking);
     if (is_inside)
         srun_adopt_task(&booking);
+    /* GPUs may be a resource that is only counted, with no devices to list. */
+    if (is_inside && booking.gpus == 0)
+        booking.gpus = variable_number("SLURM_GPUS_ON_NODE", 0);
     AUTO_SLURM_REQUEST struct slurm_request request = slurm_request_begin();
-    if (check_place(invocation, is_inside) != 0 ||
-        read_request(&request, invocation, is_inside) != 0)
-        return EXIT_FAILURE;
+    const int status = check_place(invocation, is_inside) != 0
+                           ? EXIT_FAILURE
+                           : read_request(&request, invocation, is_inside);
+    if (status != 0)
+        return status;
     if (is_inside)
         return srun_step(invocation, &request, &booking);
     const struct attach_options how = {
