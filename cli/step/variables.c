@@ -8,8 +8,9 @@
 
 /* Open MPI needs a PMIx server, and without one each copy would take itself for rank 0 of 1. Asking
  * for a component that does not exist makes MPI_Init() fail, with that component's name in the
- * message. This is a framework that scripts have no reason to set. */
-#define OPEN_MPI_VARIABLE "OMPI_MCA_op"
+ * message. Scripts have no reason to set these frameworks. The first is the first that version 4
+ * opens. */
+static const char *const open_mpi_frameworks[] = {"OMPI_MCA_schizo", "OMPI_MCA_op"};
 #define OPEN_MPI_REFUSAL "start-Open-MPI-programs-with-mpirun"
 
 /* Each names the task's GPUs in the same order. */
@@ -84,18 +85,24 @@ static void divide_threads(const struct step *step) {
         variable_set_number(THREADS_VARIABLE, step->threads_per_rank);
 }
 
+/* What an enclosing step has set does not hold for a rank that is alone. */
 static void introduce_to_mpi(const struct step *step, int rank, int pmi_fd) {
-    if (text_equal(or_else(getenv(OPEN_MPI_VARIABLE), ""), OPEN_MPI_REFUSAL))
-        (void)unsetenv(OPEN_MPI_VARIABLE);
-    (void)unsetenv("PMI_FD");
-    (void)unsetenv("PMI_RANK");
-    (void)unsetenv("PMI_SIZE");
-    if (pmi_fd < 0 || (step->is_interactive && rank == 0))
-        return;
-    variable_set_number("PMI_FD", pmi_fd);
-    variable_set_number("PMI_RANK", rank);
-    variable_set_number("PMI_SIZE", step->n_ranks);
-    (void)setenv(OPEN_MPI_VARIABLE, OPEN_MPI_REFUSAL, true);
+    const bool has_peers = pmi_fd >= 0 && !(step->is_interactive && rank == 0);
+    for (size_t i = 0; i < ARRAY_SIZE(open_mpi_frameworks); i++) {
+        if (has_peers)
+            (void)setenv(open_mpi_frameworks[i], OPEN_MPI_REFUSAL, true);
+        else if (text_equal(or_else(getenv(open_mpi_frameworks[i]), ""), OPEN_MPI_REFUSAL))
+            (void)unsetenv(open_mpi_frameworks[i]);
+    }
+    if (has_peers) {
+        variable_set_number("PMI_FD", pmi_fd);
+        variable_set_number("PMI_RANK", rank);
+        variable_set_number("PMI_SIZE", step->n_ranks);
+    } else {
+        (void)unsetenv("PMI_FD");
+        (void)unsetenv("PMI_RANK");
+        (void)unsetenv("PMI_SIZE");
+    }
 }
 
 void variables_set_for_rank(const struct step *step, int rank, int pmi_fd) {

@@ -133,8 +133,10 @@ int slurm_request_read(struct slurm_request *request) {
     for (size_t i = 0; i < request->n_choices; i++) {
         const struct slurm_choice *choice = &request->choices[i];
         const char *why = treatment_of(choice) ? treatment_of(choice)->take(request, choice) : NULL;
-        if (why)
-            return MAX(choice_refuse(choice, why), treatment_of(choice)->status);
+        if (why) {
+            (void)choice_refuse(choice, why);
+            return MAX(EXIT_FAILURE, treatment_of(choice)->status);
+        }
     }
     return check_rivals(request) != 0 ? EXIT_FAILURE : shape_settle(request);
 }

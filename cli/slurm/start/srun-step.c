@@ -69,8 +69,6 @@ static void set_step_variables(const struct step *step, const struct context *co
     SET("0", "SLURM_NODEID");
     SET(variable("SLURMD_NODENAME"), "SLURM_STEP_NODELIST");
     SET("127.0.0.1", "SLURM_LAUNCH_NODE_IPADDR", "SLURM_SRUN_COMM_HOST");
-    /* Open MPI 4 would look for Slurm's PMI library, even in a step of one rank. */
-    (void)setenv("OMPI_MCA_schizo", "^slurm", false);
     const struct slurm_shape *shape = &context->request->shape;
     if (shape->cpus_per_task > 0) {
         SET(number(shape->cpus_per_task), "SLURM_CPUS_PER_TASK");
