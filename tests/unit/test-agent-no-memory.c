@@ -174,7 +174,8 @@ static job_id_t submit(const char *command, const char *more) {
         call("Submit", key, "\"command\":[\"%s\"],\"directory\":\"/\",\"token\":\"%u\"%s", command,
              ++n_tokens, more);
     const job_id_t id = strtoll(strstr(answer, key) + strlen(key), NULL, 10);
-    assert_true(id > before && id == controller_last_job_id(rig.controller));
+    const int n_ids = strstr(more, "array") ? 6 : 1;
+    assert_true(id > before && id + n_ids - 1 == controller_last_job_id(rig.controller));
     return id;
 }
 
