@@ -39,6 +39,7 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     attempt->no_preempt = spec.no_preempt;
     attempt->claim_due = USEC_NEVER;
     attempt->deadline_margin = ROW_NULL;
+    attempt->ready_realtime = MAX(job->submitted, job->ready);
     memcpy(attempt->queue, queue, queue_size);
     hash_insert(&controller->attempts, &attempt->by_id, attempt_id_hash(id));
     job->n_attempts_in_memory++;
@@ -293,6 +294,7 @@ void attempt_begin(struct controller *controller, const struct sched_action *act
     task->attempt = attempt;
     attempt->task = task;
     attempt->run = action->run;
+    attempt->ready_realtime = MAX(attempt->ready_realtime, task->requeued);
     attempt->order.booking.resources = placement.booked;
     attempt->order.booking.devices = placement.devices;
     attempt->order.placed = placement.started;

@@ -32,6 +32,7 @@ struct attempt {
     usec_t claim_due;       /* monotonic; USEC_NEVER unless a guarantee had claimed its room */
     usec_t deadline_margin; /* ROW_NULL likewise */
     usec_t ordered;         /* monotonic; 0 if another agent launched it */
+    usec_t ready_realtime;  /* as in its row */
     usec_t started_realtime;
     pid_t pid;
     char *cgroup;

@@ -151,6 +151,7 @@ static void review_suspension(struct controller *controller, struct job *job, en
         if (affects(CHANGE_RESUME, actor->authority, task))
             return;
     job->suspended_by = AUTHORITY_NONE;
+    job->ready = now_realtime();
     save_job(controller, job);
     job_offer(controller, job);
 }

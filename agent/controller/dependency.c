@@ -3,6 +3,7 @@
 #include "agent/controller/change.h"
 #include "agent/controller/save.h"
 #include "agent/controller/start-time.h"
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -174,6 +175,7 @@ void dependency_meet(struct controller *controller, struct job *job) {
         return;
     if (!job->after_each)
         free(MOVE(job->met_prerequisites));
+    job->ready = now_realtime();
     save_job(controller, job);
     job_offer(controller, job);
 }

@@ -319,6 +319,7 @@ static int enqueue_untouched(struct controller *controller, struct job *job, str
 
 void job_offer_task(struct controller *controller, struct job *job, uint32_t number) {
     struct task *task = task_find(controller, job, number);
+    job->ready = now_realtime();
     if (task)
         task_offer(controller, task);
     else if (job->is_offered && job->untouched_state == JOB_WAITING &&
@@ -360,6 +361,8 @@ void job_set_untouched_state(struct controller *controller, struct job *job, enu
     job->counts[job->untouched_state] -= count;
     job->counts[state] += count;
     job->untouched_state = state;
+    if (state == JOB_WAITING)
+        job->ready = now_realtime();
     save_job(controller, job);
     for (uint32_t i = 0; state == JOB_CANCELLED && i < job->untouched.n_ranges; i++)
         dependencies_resolve_tasks(controller, job, range_set_ranges(&job->untouched)[i], state);

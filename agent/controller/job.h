@@ -65,6 +65,7 @@ struct job {
     usec_t submitted; /* these three are since the epoch, and 0 until they happen */
     usec_t started;
     usec_t ended;
+    usec_t ready; /* 0, or when a hold, a dependency or its limit of tasks at once last let go */
     int64_t retry_memory_bytes;
     struct task_indices indices;
     struct range_set untouched;

@@ -40,6 +40,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .n_unmet_dependencies = job->n_unmet_dependencies + (job->after_each != NULL),
         .untouched_state = job_state_names[job->untouched_state],
         .n_borrowed = job->n_borrowed,
+        .ready = null_if(job->ready, 0),
         .exit_status = failure ? failure->exit_status : ROW_NULL,
         .reason = failure ? end_reason_names[failure->reason] : NULL,
         .message = failure && failure->message[0] ? failure->message : NULL,
@@ -100,6 +101,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
         .pid = null_if(attempt->pid, 0),
         .cgroup = attempt->cgroup,
         .borrowed = attempt->order.booking.borrowed,
+        .ready = attempt->ready_realtime,
         .started = attempt->started_realtime,
         .ended = has_ended ? outcome.ended_realtime : ROW_NULL,
         .deadline_margin = attempt->deadline_margin,
@@ -231,6 +233,7 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->submitted = row->submitted;
     job->started = if_null(row->started, 0);
     job->ended = if_null(row->ended, 0);
+    job->ready = if_null(row->ready, 0);
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
     job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
     job->suspended_by = authority_from_row(row->suspended_by, false);

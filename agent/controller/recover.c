@@ -137,6 +137,7 @@ static int load_attempt(struct controller *controller, const void *data) {
     attempt->cgroup = row->cgroup ? strdup(row->cgroup) : NULL;
     attempt->started_realtime = row->started;
     attempt->deadline_margin = row->deadline_margin;
+    attempt->ready_realtime = row->ready;
     attempt->order.booking.borrowed = row->borrowed != 0;
     job->n_borrowed += attempt->order.booking.borrowed;
     attempt->unbooked_kib_seconds = MAX(row->unbooked_kib_seconds, 0);

@@ -5,6 +5,7 @@
 #include "agent/controller/records.h"
 #include "agent/controller/save.h"
 #include "base/array.h"
+#include "base/clock.h"
 
 #include <inttypes.h>
 
@@ -298,6 +299,7 @@ int64_t stored_job_retry(struct controller *controller, const struct stored_job 
     job->ended = 0;
     if (job->counts[JOB_FAILED] == 0)
         free(MOVE(job->failure));
+    job->ready = now_realtime();
     job_offer(controller, job);
     log_retried(job, actor, count);
     return count;

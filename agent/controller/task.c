@@ -2,6 +2,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
+#include "base/clock.h"
 
 static uint64_t task_hash(const struct job *job, uint32_t number) {
     return hash_u64(job->by_id.hash + number);
@@ -59,6 +60,18 @@ bool task_has_ended(const struct controller *controller, const struct job *job, 
     return !range_set_contains(&job->untouched, number) || job_state_is_final(job->untouched_state);
 }
 
+/* A wait that the job's own terms imposed is not one for room. */
+static void note_readiness(struct task *task, enum job_state next) {
+    struct job *job = task->job;
+    if (task->state == JOB_HELD && next == JOB_WAITING)
+        task->requeued = now_realtime();
+    if (task->state != JOB_RUNNING || next == JOB_SUSPENDED || job->indices.count == 1)
+        return;
+    const int64_t at_once = job_get_spec(job).settings.at_once;
+    if (at_once > 0 && job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] >= at_once)
+        job->ready = now_realtime();
+}
+
 void task_set_state(struct controller *controller, struct task *task, enum job_state state) {
     struct job *job = task->job;
     if (task->state == JOB_WAITING && state != JOB_WAITING && !task->attempt && job->is_offered) {
@@ -66,6 +79,7 @@ void task_set_state(struct controller *controller, struct task *task, enum job_s
             dispatch_offer_later(controller, job);
         dispatch_soon(controller);
     }
+    note_readiness(task, state);
     job->counts[task->state]--;
     job->counts[state]++;
     task->state = state;

@@ -47,6 +47,7 @@ struct job_row {
     int64_t weight_kib;
     int64_t suspended_by; /* an enum authority */
     int64_t last_id; /* of the ids that it and its tasks have; ROW_NULL if its tasks have none */
+    int64_t ready;   /* as in struct job */
 };
 
 /* What stays on disk until a job is about to run. */
@@ -103,6 +104,7 @@ struct attempt_row {
     int64_t suspended_since;      /* ROW_NULL unless one is not */
     int64_t kept_time;            /* how long it had run when the last began */
     int64_t unbooked_kib_seconds; /* what it grew by, times how long it had run by then */
+    int64_t ready;                /* from when its task could have started, had there been room */
 };
 
 struct claim_row {

@@ -61,6 +61,7 @@ static const struct column job_columns[] = {
     COLUMN(suspended_by),
     COLUMN(last_id),
     COLUMN_AS("no_requeue", settings.no_requeue),
+    COLUMN(ready),
 };
 #undef ROW
 
@@ -121,6 +122,7 @@ static const struct column attempt_columns[] = {
     COLUMN(suspended_since),
     COLUMN(kept_time),
     COLUMN(unbooked_kib_seconds),
+    COLUMN(ready),
 };
 #undef ROW
 
