@@ -1,6 +1,7 @@
 /* When a job may run after another. The agent and `capsched simulate` both decide by this. */
 #pragma once
 
+#include "base/json.h"
 #include "base/vocabulary.h"
 
 enum dependency_kind {
@@ -12,16 +13,20 @@ enum dependency_kind {
     DEPENDENCY_SINGLETON,     /* its owner's earlier jobs of the same name must end */
 };
 
-enum {
-    DEPENDENCY_LISTS = DEPENDENCY_SINGLETON /* the kinds before this have a list of ids */
+/* The key in a job's description of that kind's list of ids, or of tasks such as "7.3". NULL if it
+ * takes no tasks. A singleton has neither. */
+const char *dependency_key(enum dependency_kind kind, bool of_tasks);
+
+#define PREREQUISITE_WHOLE_JOB INT64_C(-1)
+
+struct prerequisite {
+    enum dependency_kind kind;
+    job_id_t job; /* 0 for a malformed task */
+    int64_t index;
 };
 
-/* The key of that list in a job's description. */
-static inline const char *dependency_key(enum dependency_kind kind) {
-    static const char *const keys[DEPENDENCY_LISTS] = {"after", "after_any", "after_failure",
-                                                       "after_start", "after_each"};
-    return keys[kind];
-}
+/* Counts through all those lists of a description or of a call. False after the last. */
+bool prerequisite_at(const json_t *object, size_t position, struct prerequisite *ret);
 
 enum dependency_status {
     DEPENDENCY_PENDING,
@@ -29,7 +34,6 @@ enum dependency_status {
     DEPENDENCY_FAILED, /* the job is cancelled */
 };
 
-/* For the job as a whole. */
 static inline enum dependency_status dependency_check(enum dependency_kind kind,
                                                       enum job_state prerequisite) {
     if (!job_state_is_final(prerequisite))

@@ -14,6 +14,8 @@ const struct event_description event_descriptions[EVENT_COUNT] = {
     [EVENT_MEMORY_PRESSURE] = {"memory-pressure", "dab4469d9e694208b5c1eb2be16c27a0", LOG_WARNING},
     [EVENT_JOB_SUBMITTED] = {"job-submitted", "e6b364c1d9ff4ee3ba5892dfe0103fc0", LOG_INFO},
     [EVENT_JOB_CHANGED] = {"job-changed", "c28c1c2826aa47fbb08b29617bc42085", LOG_INFO},
+    [EVENT_JOB_HELD_FOR_FAILURES] = {"job-held-for-failures", "2b866849c9964bc79b40066124e19d3f",
+                                     LOG_WARNING},
     [EVENT_JOB_FINISHED] = {"job-finished", "e128b60f893d439c8cbb08d390d94df1", LOG_INFO},
     [EVENT_TASK_STARTED] = {"task-started", "884596034a5444d4b4f68a1dc502352a", LOG_INFO},
     [EVENT_TASK_STOPPING] = {"task-stopping", "3c1bf30a8798411988c78f1e454bc910", LOG_NOTICE},

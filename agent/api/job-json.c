@@ -1,5 +1,6 @@
 #include "agent/api/job-json.h"
 
+#include "agent/controller/conditions.h"
 #include "agent/controller/records.h"
 #include "base/clock.h"
 #include "base/output-pattern.h"
@@ -86,6 +87,7 @@ json_t *job_json(const struct job_row *row) {
         {"exit_status", integer_or_null(exit_status(row))},
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
+        {"held_for_failures", json_boolean(row->held_for_failures > 0)},
         {"attached", json_boolean(row->caller)},
         {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WAY_TO_SAVE)},
     };
@@ -247,7 +249,7 @@ int job_json_add_launch(json_t *job, const struct job_row *row, struct store_rea
     if (!store_next(&cursor, &launch))
         return 0;
     AUTO_JSON json_t *description = json_loads(launch.description, 0, NULL);
-    if (!description)
+    if (!description || conditions_overlay(description, row->conditions) < 0)
         return -ENOMEM;
     JOB_FIELD_FOREACH (field) {
         json_t *value = json_member(description, field->key);

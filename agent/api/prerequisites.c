@@ -10,16 +10,17 @@
 #include <stdio.h>
 
 bool call_has_prerequisites(const struct call *call) {
-    for (int kind = 0; kind < DEPENDENCY_LISTS; kind++)
-        if (json_array_size(call_parameter(call, dependency_key(kind))) > 0)
-            return true;
-    return false;
+    return prerequisite_at(call->parameters, 0, &(struct prerequisite){0});
 }
 
-static struct formatted id_key(job_id_t id) {
-    struct formatted key;
-    (void)snprintf(key.text, sizeof(key.text), "%" PRId64, id);
-    return key;
+/* "7" or "7.3". */
+static struct formatted label_of(struct prerequisite prerequisite) {
+    struct formatted label;
+    (void)snprintf(label.text, sizeof(label.text), "%" PRId64 ".%" PRId64, prerequisite.job,
+                   prerequisite.index);
+    if (prerequisite.index == PREREQUISITE_WHOLE_JOB)
+        *strchr(label.text, '.') = '\0';
+    return label;
 }
 
 static bool has_not_succeeded(const char *state) {
@@ -53,25 +54,38 @@ static int read_counterparts(const struct call *call, struct store_reader *reade
     return 0;
 }
 
-/* The result has each prerequisite that is on disk, by its id, and the `failed` indices. */
+static int read_task(struct store_reader *reader, const struct job_row *row, int64_t index,
+                     json_t *stored) {
+    AUTO_INDICES struct task_indices indices = {0};
+    if (indices_from_row(row, &indices) < 0)
+        return -ENOMEM;
+    if (!task_number(indices, index, &(uint32_t){0}))
+        return json_object_set_new(stored, "lacks", json_integer(index));
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_tasks(reader, row->id, index, index);
+    struct task_row task;
+    return json_object_set_new(
+        stored, "state",
+        json_string(store_next(&cursor, &task) ? task.state : row->untouched_state));
+}
+
+/* The result has each prerequisite that is on disk, by its label, and the `failed` indices. */
 static void read_prerequisites(struct call *call, struct store_reader *reader) {
     AUTO_JSON json_t *result = json_pack("{s[]}", "failed");
-    for (int kind = 0; kind < DEPENDENCY_LISTS; kind++) {
-        const json_t *ids = call_parameter(call, dependency_key(kind));
-        for (size_t i = 0; i < json_array_size(ids); i++) {
-            const job_id_t id = json_integer_value(json_array_get(ids, i));
-            AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, id);
-            struct job_row row;
-            if (!store_next(&cursor, &row))
-                continue;
-            json_t *stored =
-                json_pack("{ss sI}", "state", row.state, "n_failed",
-                          (json_int_t)row.counts[JOB_FAILED] + row.counts[JOB_CANCELLED]);
-            if (json_object_set_new(result, id_key(id).text, stored) < 0 ||
-                (kind == DEPENDENCY_AFTER_EACH &&
-                 read_counterparts(call, reader, &row, stored, json_member(result, "failed")) < 0))
-                return;
-        }
+    struct prerequisite each;
+    for (size_t i = 0; prerequisite_at(call->parameters, i, &each); i++) {
+        AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, each.job);
+        struct job_row row;
+        if (!store_next(&cursor, &row))
+            continue;
+        json_t *stored = json_pack("{ss sI}", "state", row.state, "n_failed",
+                                   (json_int_t)row.counts[JOB_FAILED] + row.counts[JOB_CANCELLED]);
+        if (json_object_set_new(result, label_of(each).text, stored) < 0 ||
+            (each.index != PREREQUISITE_WHOLE_JOB &&
+             read_task(reader, &row, each.index, stored) < 0) ||
+            (each.kind == DEPENDENCY_AFTER_EACH &&
+             read_counterparts(call, reader, &row, stored, json_member(result, "failed")) < 0))
+            return;
     }
     call->result = MOVE(result);
 }
@@ -80,70 +94,95 @@ static int64_t count_failed(const struct job *job) {
     return (int64_t)job->counts[JOB_FAILED] + job->counts[JOB_CANCELLED];
 }
 
-/* Memory has the state of an unfinished job, but not of its tasks that have ended. */
-static bool must_look_up(const struct job *job, const json_t *stored, enum dependency_kind kind) {
+/* Memory has what is unfinished, and the disk what has ended. Negative if the disk must be read
+ * first, or again since something has ended meanwhile. */
+static int find_state(const struct call *call, struct prerequisite prerequisite,
+                      const json_t *stored) {
+    const struct job *job = controller_find_job(call->controller, prerequisite.job);
+    const int stored_state = WORD_FIND(job_state_names, json_member_text(stored, "state"));
+    const int final_state =
+        stored_state >= 0 && job_state_is_final(stored_state) ? stored_state : -1;
+    uint32_t number;
     if (!job || job->is_new)
-        return !stored ||
-               !job_state_is_final(WORD_FIND(job_state_names, json_member_text(stored, "state")));
-    return kind == DEPENDENCY_AFTER_EACH &&
-           (!stored || json_integer_value(json_member(stored, "n_failed")) != count_failed(job));
+        return final_state;
+    if (prerequisite.index != PREREQUISITE_WHOLE_JOB)
+        return task_number(job->indices, prerequisite.index, &number) &&
+                       !task_has_ended(call->controller, job, number)
+                   ? JOB_WAITING
+                   : final_state;
+    return prerequisite.kind != DEPENDENCY_AFTER_EACH ||
+                   (stored &&
+                    json_integer_value(json_member(stored, "n_failed")) == count_failed(job))
+               ? (int)job_state(job)
+               : -1;
 }
 
-static bool check_one(struct call *call, job_id_t id, enum dependency_kind kind,
+static bool check_one(struct call *call, struct prerequisite prerequisite,
                       struct submission *submission, call_step_fn *again) {
-    const struct job *job = controller_find_job(call->controller, id);
-    const json_t *stored = json_object_get(call->result, id_key(id).text);
-    if (must_look_up(job, stored, kind)) {
-        if (call->result && !stored)
-            call_fail_no_job(call, id);
-        else if (call->result && save_failure(call->controller))
-            call_fail(call, ERROR_FAILED, "The agent cannot write its database: %s.",
-                      save_failure(call->controller));
-        else
-            call_query(call, read_prerequisites, again);
-        return false;
+    const json_t *stored = json_object_get(call->result, label_of(prerequisite).text);
+    const int state = find_state(call, prerequisite, stored);
+    if (json_member(stored, "lacks"))
+        call_fail(call, ERROR_REFUSED, "Job %" PRId64 " has no task %lld to run after.%s",
+                  prerequisite.job, json_integer_value(json_member(stored, "lacks")),
+                  prerequisite.kind == DEPENDENCY_AFTER_EACH
+                      ? " Give both jobs the same indices, or use --after."
+                      : "");
+    else if (state < 0 && call->result && !stored)
+        call_fail_no_job(call, prerequisite.job);
+    else if (state < 0 && call->result && save_failure(call->controller))
+        call_fail(call, ERROR_FAILED, "The agent cannot write its database: %s.",
+                  save_failure(call->controller));
+    else if (state < 0)
+        call_query(call, read_prerequisites, again);
+    else {
+        if (dependency_check(prerequisite.kind, state) == DEPENDENCY_FAILED) {
+            submission->failed_prerequisite = prerequisite;
+            submission->failed_prerequisite_state = state;
+        }
+        return true;
     }
-    if (json_member(stored, "lacks")) {
-        call_fail(call, ERROR_REFUSED,
-                  "Job %" PRId64 " has no task %lld for this job's to run after. Give both the "
-                  "same indices, or use --after.",
-                  id, json_integer_value(json_member(stored, "lacks")));
-        return false;
-    }
-    const int state = job && !job->is_new
-                          ? (int)job_state(job)
-                          : WORD_FIND(job_state_names, json_member_text(stored, "state"));
-    if (dependency_check(kind, state) == DEPENDENCY_FAILED) {
-        submission->failed_prerequisite = id;
-        submission->failed_prerequisite_state = state;
-    }
-    return true;
+    return false;
 }
 
 bool prerequisites_check(struct call *call, struct submission *submission, call_step_fn *again) {
-    for (int kind = 0; kind < DEPENDENCY_LISTS; kind++) {
-        const json_t *ids = call_parameter(call, dependency_key(kind));
-        for (size_t i = 0; i < json_array_size(ids); i++)
-            if (!check_one(call, json_integer_value(json_array_get(ids, i)), kind, submission,
-                           again))
-                return false;
-    }
+    struct prerequisite prerequisite;
+    for (size_t i = 0; prerequisite_at(call->parameters, i, &prerequisite); i++)
+        if (!check_one(call, prerequisite, submission, again))
+            return false;
     submission->failed_counterparts = json_member(call->result, "failed");
     return true;
 }
 
+static const char *const outcomes[] = {[JOB_SUCCEEDED] = "has succeeded",
+                                       [JOB_FAILED] = "has already failed",
+                                       [JOB_CANCELLED] = "was cancelled"};
+
+static const char *noun_for(struct prerequisite prerequisite) {
+    return prerequisite.index == PREREQUISITE_WHOLE_JOB ? "Job" : "Task";
+}
+
+bool prerequisites_check_for_update(struct call *call, call_step_fn *again) {
+    struct submission found = {0};
+    if (!prerequisites_check(call, &found, again))
+        return false;
+    if (found.failed_prerequisite.job == 0)
+        return true;
+    call_fail(call, ERROR_REFUSED, "%s %s %s, so this job could never start. Nothing was changed.",
+              noun_for(found.failed_prerequisite), label_of(found.failed_prerequisite).text,
+              outcomes[found.failed_prerequisite_state]);
+    return false;
+}
+
 void prerequisites_add_notes(json_t *notes, const struct call *call,
                              const struct submission *submission) {
-    static const char *const outcomes[] = {[JOB_SUCCEEDED] = "has succeeded",
-                                           [JOB_FAILED] = "has already failed",
-                                           [JOB_CANCELLED] = "was cancelled"};
-    if (submission->failed_prerequisite != 0) {
+    const struct prerequisite failed = submission->failed_prerequisite;
+    if (failed.job != 0) {
         const enum job_state state = submission->failed_prerequisite_state;
-        notes_add(notes, "Job %" PRId64 " %s, so this job is cancelled and does not run.%s",
-                  submission->failed_prerequisite, outcomes[state],
-                  state == JOB_FAILED && !submission->spec.is_attached
-                      ? " A retry of that job brings back both."
-                      : "");
+        const bool may_come_back = state == JOB_FAILED && !submission->spec.is_attached &&
+                                   failed.index == PREREQUISITE_WHOLE_JOB;
+        notes_add(notes, "%s %s %s, so this job is cancelled and does not run.%s", noun_for(failed),
+                  label_of(failed).text, outcomes[state],
+                  may_come_back ? " A retry of that job brings back both." : "");
         return;
     }
     const json_t *ids = call_parameter(call, "after");

@@ -302,6 +302,8 @@ static struct job_spec default_spec(const struct call *call) {
         spec.given |= GIVEN_WARN_SIGNAL;
     if (call_parameter(call, "reclaim_signal"))
         spec.given |= GIVEN_RECLAIM_SIGNAL;
+    if (call_flag(call, "keep_going"))
+        spec.given |= GIVEN_KEEP_GOING;
     return spec;
 }
 

@@ -1,5 +1,7 @@
 /* Update: changes what a job's tasks start with from now on. */
+#include "agent/api/prerequisites.h"
 #include "agent/api/request.h"
+#include "agent/controller/conditions.h"
 
 #include <inttypes.h>
 
@@ -13,6 +15,20 @@ static void refuse_ended(struct call *call) {
             call_integer(call, "id", 0));
 }
 
+static void update(struct call *call);
+
+/* False if the call has been answered, or continues after a query. */
+static bool check_waiting(struct call *call, const struct job *job) {
+    struct admission admission = {0};
+    if (call_parameter(call, "at_once") && !job->indices.is_array)
+        (void)admission_refuse(&admission, ADMISSION_REFUSED, "Job %" PRId64 " is no array.",
+                               job->id);
+    else if (conditions_are_given(call->parameters))
+        (void)conditions_admit(call->controller, job, call->parameters, &admission);
+    return call_check_admission(call, 0, &admission) &&
+           prerequisites_check_for_update(call, update);
+}
+
 static void update(struct call *call) {
     const struct job *job = call_find_job(call);
     if (!job || job->ended != 0) {
@@ -21,14 +37,16 @@ static void update(struct call *call) {
     }
     const struct actor actor = caller_as_actor(call, job);
     struct job_spec spec = job_get_spec(job);
-    if (!call_check_actor(call, job, &actor) || !request_read(call, &spec))
+    if (!call_check_actor(call, job, &actor) || !request_read(call, &spec) ||
+        !check_waiting(call, job))
         return;
     AUTO_FREE char *name = json_to_bytes(call_parameter(call, "name"));
     if (call_parameter(call, "name"))
         spec.name = name;
     struct admission admission = {0};
-    const int r =
-        spec.name ? job_update(call->controller, &actor, job->id, &spec, &admission) : -ENOMEM;
+    int r = spec.name ? job_update(call->controller, &actor, job->id, &spec, &admission) : -ENOMEM;
+    if (r == 0 && admission.verdict == ADMISSION_OK && conditions_are_given(call->parameters))
+        r = conditions_update(call->controller, job->id, call->parameters);
     if (!call_check_admission(call, r, &admission))
         return;
 
@@ -36,6 +54,7 @@ static void update(struct call *call) {
     notes_add_for_request(notes, call, &spec);
     if (job_find_earlier_attempt(job))
         notes_add(notes, "Tasks that already run keep their queue, resources and time limit.");
+    json_decref(call->result);
     call->result = json_pack("{so}", "notes", notes);
     call_after_save(call, call_reply_result);
 }

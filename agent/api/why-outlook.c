@@ -163,3 +163,28 @@ void why_explain_dependencies(struct answer *answer, const struct job *job) {
         answer_say(answer, "Each task runs after the one of the same index in job %" PRId64 "%s.",
                    job->after_each[0], job->after_each[1] != 0 ? " and others" : "");
 }
+
+bool why_explain_brake(struct answer *answer, const struct job *job) {
+    if (job->is_held_for_failures && job->counts[JOB_HELD] > 0) {
+        answer_set(answer, "reason", json_string("failures"));
+        answer_say(answer,
+                   "It is held because its tasks kept failing at once. `capsched show %" PRId64
+                   "` says how. When that is mended, `capsched release %" PRId64 "` lets the rest "
+                   "start, and `capsched retry %" PRId64 "` runs those again that have failed.",
+                   job->id, job->id, job->id);
+        why_say_no_estimate(answer, "that is up to whoever lets it go on");
+        return true;
+    }
+    usec_t first = USEC_NEVER;
+    LIST_FOREACH (const struct task, task, &job->tasks, job_link)
+        if (task->start_time && task->state == JOB_WAITING)
+            first = MIN(first, task_start_time(task));
+    if (first == USEC_NEVER)
+        return false;
+    const usec_t left = MAX(first - now_realtime(), 0);
+    answer_set(answer, "reason", json_string("retry"));
+    answer_say(answer, "A task has failed, and pauses for %s more before its retry.",
+               format_duration(left).text);
+    set_estimate(answer, now_monotonic() + left, sched_basis_names[BASIS_TIME_LIMITS], json_null());
+    return true;
+}

@@ -9,3 +9,5 @@ void why_add_outlook(struct answer *answer, const struct job *job, const struct 
 void why_explain_dependencies(struct answer *answer, const struct job *job);
 /* `cause` follows "because". */
 void why_say_no_estimate(struct answer *answer, const char *cause);
+/* False unless the job is held for its failures, or a task of it pauses before a retry. */
+bool why_explain_brake(struct answer *answer, const struct job *job);

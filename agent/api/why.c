@@ -351,6 +351,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
         explain_obstacle(answer, obstacle_wait(job));
         return;
     }
+    if (why_explain_brake(answer, job))
+        return;
     if (state == JOB_WAITING && job_waits_for_others(job)) {
         why_explain_dependencies(answer, job);
         return;

@@ -128,6 +128,7 @@ static void change_hold_of_job(struct controller *controller, struct job *job, e
     else if (change == CHANGE_RELEASE ||
              (is_cancel(change) && actor->identity.user && actor->authority >= held_by))
         job->held_by = AUTHORITY_NONE;
+    job->is_held_for_failures &= job->held_by == AUTHORITY_OWNER;
     if (job->held_by != held_by)
         save_job(controller, job);
 }
@@ -213,6 +214,11 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
               fields.user, message);
     job_note_failure(job, 1, END_CANCELLED, message);
     change_all(controller, job, CHANGE_CANCEL, &(struct actor){.authority = AUTHORITY_OWNER});
+}
+
+void change_hold_for_failures(struct controller *controller, struct job *job) {
+    change_all(controller, job, CHANGE_HOLD, &(struct actor){.authority = AUTHORITY_OWNER});
+    job->is_held_for_failures = true;
 }
 
 int64_t change_signal(const struct job *job, uint32_t number, int signal,

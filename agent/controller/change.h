@@ -22,6 +22,8 @@ int64_t change_job(struct controller *controller, job_id_t id, uint32_t number, 
                    const struct actor *actor);
 /* The agent's own cancelling. `message` is a sentence that the job keeps. */
 void change_cancel_for_cause(struct controller *controller, struct job *job, const char *message);
+/* The agent's own hold, which the owner may release. */
+void change_hold_for_failures(struct controller *controller, struct job *job);
 int64_t change_signal(const struct job *job, uint32_t number, int signal,
                       enum signal_target target);
 /* For a job that may be requeued. */

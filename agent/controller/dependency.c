@@ -11,7 +11,8 @@
 
 /* ---- Adding ---- */
 
-static int add(struct job *prerequisite, struct job *dependent, enum dependency_kind kind) {
+static int add(struct job *prerequisite, struct job *dependent, enum dependency_kind kind,
+               int64_t index) {
     struct dependency *dependency = malloc(sizeof(*dependency));
     if (!dependency)
         return -ENOMEM;
@@ -20,6 +21,8 @@ static int add(struct job *prerequisite, struct job *dependent, enum dependency_
         .prerequisite = prerequisite->id,
         .dependent = dependent->id,
         .generation = dependent->generation,
+        .index = (uint32_t)index,
+        .is_on_task = index != PREREQUISITE_WHOLE_JOB,
         .kind = kind,
     };
     prerequisite->dependents = dependency;
@@ -44,17 +47,24 @@ static int note_met(struct controller *controller, struct job *job, job_id_t pre
     return 0;
 }
 
-static int add_one(struct controller *controller, struct job *job, job_id_t id,
-                   enum dependency_kind kind) {
-    struct job *prerequisite = job_find(controller, id);
+static int add_one(struct controller *controller, struct job *job, struct prerequisite named) {
+    const enum dependency_kind kind = named.kind;
+    struct job *prerequisite = job_find(controller, named.job);
+    const bool has_ended = !prerequisite || prerequisite->ended != 0;
+    uint32_t number;
+    if (named.index != PREREQUISITE_WHOLE_JOB)
+        return has_ended || !task_number(prerequisite->indices, named.index, &number) ||
+                       task_has_ended(controller, prerequisite, number)
+                   ? 0
+                   : add(prerequisite, job, kind, named.index);
     const bool stays_met = kind != DEPENDENCY_AFTER && kind != DEPENDENCY_AFTER_EACH;
-    if (stays_met && is_met(job, id))
+    if (stays_met && is_met(job, named.job))
         return 0;
-    if (!prerequisite || prerequisite->ended != 0)
-        return stays_met ? note_met(controller, job, id) : 0;
+    if (has_ended)
+        return stays_met ? note_met(controller, job, named.job) : 0;
     return kind == DEPENDENCY_AFTER_START && prerequisite->started != 0
                ? 0
-               : add(prerequisite, job, kind);
+               : add(prerequisite, job, kind, named.index);
 }
 
 /* A singleton waits for one job at a time, so that a chain of them needs no link between each two.
@@ -79,17 +89,16 @@ static int keep_after_each(struct job *job, const json_t *ids) {
 }
 
 int dependencies_add(struct controller *controller, struct job *job, const json_t *description) {
-    int r = keep_after_each(job, json_member(description, dependency_key(DEPENDENCY_AFTER_EACH)));
-    for (int kind = 0; kind < DEPENDENCY_LISTS; kind++) {
-        const json_t *ids = json_member(description, dependency_key(kind));
-        for (size_t i = 0; r == 0 && i < json_array_size(ids); i++)
-            r = add_one(controller, job, json_integer_value(json_array_get(ids, i)), kind);
-    }
+    int r = keep_after_each(job,
+                            json_member(description, dependency_key(DEPENDENCY_AFTER_EACH, false)));
+    struct prerequisite prerequisite;
+    for (size_t i = 0; r == 0 && prerequisite_at(description, i, &prerequisite); i++)
+        r = add_one(controller, job, prerequisite);
     struct job *namesake = json_is_true(json_member(description, "singleton")) && job->started == 0
                                ? find_latest_namesake(controller, job)
                                : NULL;
     if (r == 0 && namesake)
-        r = add(namesake, job, DEPENDENCY_SINGLETON);
+        r = add(namesake, job, DEPENDENCY_SINGLETON, PREREQUISITE_WHOLE_JOB);
     if (r == 0)
         r = start_time_add(controller, job, json_to_usec(json_member(description, "start_at")));
     if (job->n_unmet_dependencies == 0 && !job->after_each)
@@ -111,25 +120,33 @@ struct cause {
     char text[128];
 };
 
-static struct cause describe_cause(job_id_t prerequisite, enum job_state outcome) {
+static struct cause describe_cause(job_id_t job, int64_t index, enum job_state outcome) {
+    struct formatted label;
+    if (index == PREREQUISITE_WHOLE_JOB)
+        (void)snprintf(label.text, sizeof(label.text), "job %" PRId64, job);
+    else
+        (void)snprintf(label.text, sizeof(label.text), "task %" PRId64 ".%" PRId64, job, index);
     struct cause cause;
-    (void)snprintf(cause.text, sizeof(cause.text),
-                   "It was to run after %sjob %" PRId64 ", which %s.",
-                   outcome == JOB_SUCCEEDED ? "a failure of " : "", prerequisite,
+    (void)snprintf(cause.text, sizeof(cause.text), "It was to run after %s%s, which %s.",
+                   outcome == JOB_SUCCEEDED ? "a failure of " : "", label.text,
                    outcome == JOB_CANCELLED ? "was cancelled" : job_state_names[outcome]);
     return cause;
 }
 
 void dependency_note_failure(struct job *dependent, job_id_t prerequisite, enum job_state outcome) {
-    job_note_failure(dependent, 1, END_CANCELLED, describe_cause(prerequisite, outcome).text);
-    if (dependent->failure && outcome != JOB_SUCCEEDED)
+    job_note_failure(dependent, 1, END_CANCELLED,
+                     describe_cause(prerequisite, PREREQUISITE_WHOLE_JOB, outcome).text);
+    if (dependent->failure)
         dependent->failure->prerequisite = prerequisite;
 }
 
-void dependency_cancel(struct controller *controller, struct job *dependent, job_id_t prerequisite,
-                       enum job_state outcome) {
-    dependency_note_failure(dependent, prerequisite, outcome);
-    change_cancel_for_cause(controller, dependent, describe_cause(prerequisite, outcome).text);
+void dependency_cancel(struct controller *controller, struct job *dependent,
+                       struct prerequisite prerequisite, enum job_state outcome) {
+    /* Only such a cause can be undone by a retry. */
+    if (prerequisite.kind == DEPENDENCY_AFTER && prerequisite.index == PREREQUISITE_WHOLE_JOB)
+        dependency_note_failure(dependent, prerequisite.job, outcome);
+    change_cancel_for_cause(controller, dependent,
+                            describe_cause(prerequisite.job, prerequisite.index, outcome).text);
 }
 
 /* The alternative is a task that runs though its counterpart has failed. */
@@ -203,10 +220,14 @@ static void resolve(struct controller *controller, struct dependency *resolved) 
     } else if (dependency->kind == DEPENDENCY_AFTER_EACH) {
         dependency_cancel_task(controller, dependent, dependency->index);
     } else if (dependency_check(dependency->kind, outcome) == DEPENDENCY_FAILED) {
-        dependency_cancel(controller, dependent, dependency->prerequisite, outcome);
+        dependency_cancel(controller, dependent,
+                          (struct prerequisite){dependency->kind, dependency->prerequisite,
+                                                dependency->is_on_task ? (int64_t)dependency->index
+                                                                       : PREREQUISITE_WHOLE_JOB},
+                          outcome);
     } else {
         /* Without memory, a retry and a restart would make it wait for that job again. */
-        if (outcome == JOB_FAILED || outcome == JOB_CANCELLED)
+        if (!dependency->is_on_task && (outcome == JOB_FAILED || outcome == JOB_CANCELLED))
             (void)note_met(controller, dependent, dependency->prerequisite);
         dependency_meet(controller, dependent);
     }
@@ -272,11 +293,25 @@ static void resolve_task(struct controller *controller, const struct dependency 
     list_append(&controller->due_dependencies, &due->due_link);
 }
 
-void dependencies_resolve_tasks(struct controller *controller, const struct job *prerequisite,
+static bool is_among(const struct job *job, uint32_t index, struct range tasks) {
+    uint32_t number;
+    return task_number(job->indices, index, &number) && number - tasks.first < tasks.count;
+}
+
+void dependencies_resolve_tasks(struct controller *controller, struct job *prerequisite,
                                 struct range tasks, enum job_state outcome) {
-    for (const struct dependency *item = prerequisite->dependents; item; item = item->next)
+    for (struct dependency **link = &prerequisite->dependents; *link;) {
+        struct dependency *item = *link;
         for (uint32_t i = 0; item->kind == DEPENDENCY_AFTER_EACH && i < tasks.count; i++)
             resolve_task(controller, item, task_index(prerequisite->indices, tasks.first + i),
                          outcome);
+        if (item->is_on_task && is_among(prerequisite, item->index, tasks)) {
+            *link = item->next;
+            item->outcome = outcome;
+            list_append(&controller->due_dependencies, &item->due_link);
+        } else {
+            link = &item->next;
+        }
+    }
     resolve_due(controller);
 }

@@ -15,7 +15,8 @@ struct dependency {
     job_id_t prerequisite;
     job_id_t dependent;  /* by id, since it may be cancelled and gone first */
     uint32_t generation; /* the dependent's: one that has come back since has new dependencies */
-    uint32_t index;      /* of the task that has ended, for DEPENDENCY_AFTER_EACH */
+    uint32_t index;      /* of its task, or for DEPENDENCY_AFTER_EACH of one that has ended */
+    bool is_on_task;
     enum dependency_kind kind;
     enum job_state outcome;
 };
@@ -30,7 +31,7 @@ void dependency_meet(struct controller *controller, struct job *job);
  * just started, and of `count` tasks that have just ended. */
 void dependencies_resolve(struct controller *controller, struct job *prerequisite);
 void dependencies_resolve_start(struct controller *controller, struct job *prerequisite);
-void dependencies_resolve_tasks(struct controller *controller, const struct job *prerequisite,
+void dependencies_resolve_tasks(struct controller *controller, struct job *prerequisite,
                                 struct range tasks, enum job_state outcome);
 
 /* Whether this task of a job with --after-each still waits for its counterparts. */
@@ -38,7 +39,7 @@ bool dependency_holds_task(const struct controller *controller, const struct job
                            uint32_t number);
 
 void dependency_note_failure(struct job *dependent, job_id_t prerequisite, enum job_state outcome);
-void dependency_cancel(struct controller *controller, struct job *dependent, job_id_t prerequisite,
-                       enum job_state outcome);
+void dependency_cancel(struct controller *controller, struct job *dependent,
+                       struct prerequisite prerequisite, enum job_state outcome);
 /* Cancels the task of this index, if there is one, because its counterpart did not succeed. */
 void dependency_cancel_task(struct controller *controller, struct job *dependent, uint32_t index);

@@ -249,7 +249,8 @@ void job_free(struct controller *controller, struct job *job) {
         job_set_weight(controller, job, 0);
     owner_release(controller, job->owner);
     dependencies_free(job->dependents);
-    start_time_forget(controller, job);
+    start_time_forget(controller, &job->start_time);
+    free(job->conditions);
     free(job->after_each);
     range_set_clear(&job->untouched);
     task_indices_clear(&job->indices);

@@ -58,6 +58,7 @@ struct job {
     struct postponement *postponement; /* NULL unless its last launch met an obstacle */
     struct dependency *dependents;
     struct start_time *start_time; /* NULL unless it waits for one */
+    char *conditions;              /* NULL, or see conditions.h */
     job_id_t *after_each;          /* NULL, or ids that end with 0 */
     char *met_prerequisites;       /* see dependency.h */
     struct job_failure *failure;   /* the first */
@@ -74,13 +75,15 @@ struct job {
     uint32_t n_attempts_in_memory;
     uint32_t n_unmet_dependencies;
     uint32_t retries;
+    uint32_t n_quick_failures; /* in a row; see brake.c */
     uint32_t generation; /* 0, or the controller's `last_generation` when a retry brought it back */
     uint16_t weight_kib; /* about what it takes on disk and in etcd, without its tasks */
     enum job_state untouched_state : 8; /* waiting, held or cancelled: done to the whole */
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
-    enum given given : 5;
+    enum given given : 6;
+    bool is_held_for_failures : 1;
     bool has_task_ids : 1;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
     bool is_offered : 1;     /* the core has its waiting tasks */
@@ -96,9 +99,10 @@ struct task {
     struct list job_link;
     struct list save_link;
     struct job *job;
-    struct attempt *attempt; /* the present one; the task waits until its process exists */
-    int64_t memory_bytes;    /* 0, or what it asks for in place of the job's memory */
-    usec_t requeued;         /* since the epoch; 0 if it has waited since submission or a restart */
+    struct attempt *attempt;       /* the present one; the task waits until its process exists */
+    struct start_time *start_time; /* NULL unless it pauses before a retry */
+    int64_t memory_bytes;          /* 0, or what it asks for in place of the job's memory */
+    usec_t requeued; /* since the epoch; 0 if it has waited since submission or a restart */
     uint32_t number;
     uint32_t n_attempts;
     uint32_t n_failures;
@@ -137,6 +141,8 @@ static inline bool job_waits_for_others(const struct job *job) {
 }
 /* Since the epoch; 0 unless it waits for its --start-at. */
 usec_t job_start_time(const struct job *job);
+/* Likewise, for when the pause before its retry is over. */
+usec_t task_start_time(const struct task *task);
 struct sched_job_spec job_sched_spec(const struct job *job);
 
 void job_watch_add(struct controller *controller, const struct job *job, struct job_watch *watch);

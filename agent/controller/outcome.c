@@ -1,5 +1,6 @@
 /* What becomes of a task when its attempt ends. */
 
+#include "agent/controller/brake.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/growth.h"
 #include "agent/controller/host.h"
@@ -90,14 +91,15 @@ static void log_ended(const struct attempt *attempt) {
 static void log_requeued(const struct attempt *attempt, const struct task *task) {
     struct log_fields fields = attempt_log_fields(attempt);
     fields.reason = end_reason_names[attempt->outcome.reason];
-    char terms[96] = "at no cost to its retries";
+    char terms[128] = "at no cost to its retries";
     if (task->memory_bytes > attempt->order.booking.resources.amount[RESOURCE_MEMORY])
         (void)snprintf(terms, sizeof(terms), "with %s of memory",
                        format_size(task->memory_bytes).text);
     else if (!end_is_interruption(attempt->outcome.reason) &&
              attempt->outcome.reason != END_REQUEUED)
-        (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32, task->n_failures,
-                       task->job->retries);
+        (void)snprintf(terms, sizeof(terms), "for retry %" PRIu32 " of %" PRIu32 " in %s",
+                       task->n_failures, task->job->retries,
+                       format_duration(MAX(task_start_time(task) - now_realtime(), 0)).text);
     log_event(EVENT_TASK_REQUEUED, &fields, "Requeued %s of %s in queue %s, %s.%s",
               attempt_label(attempt).text, fields.user, job_sched_spec(task->job).queue, terms,
               task->suspended_by_user ? " It was suspended, so it is held until it is resumed."
@@ -164,7 +166,7 @@ static struct task *release(struct controller *controller, struct attempt *attem
 
 static void set_state_after(struct controller *controller, struct task *task,
                             enum job_state state) {
-    task->requeued = now_realtime();
+    task->requeued = MAX(now_realtime(), task_start_time(task));
     if (state == JOB_WAITING)
         task_requeue(controller, task);
     else
@@ -210,7 +212,10 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
         set_state_after(controller, task, JOB_WAITING);
         return;
     }
+    const uint32_t n_earlier_failures = task->n_failures;
     const enum job_state state = decide_task(task, attempt, restart_memory_bytes);
+    if (!job_state_is_final(state) && task->n_failures > n_earlier_failures)
+        brake_pause_task(controller, task);
     if (!job_state_is_final(state))
         log_requeued(attempt, task);
     else if (state != JOB_SUCCEEDED)
@@ -218,6 +223,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
                          outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),
                          outcome->reason, attempt->message);
     set_state_after(controller, task, state);
+    brake_note_attempt(controller, attempt);
 }
 
 void attempt_give_up(struct controller *controller, struct attempt *attempt, enum end_reason reason,

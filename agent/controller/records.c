@@ -3,6 +3,7 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
 #include "agent/controller/private.h"
+#include "agent/controller/start-time.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -51,6 +52,9 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
         .suspended_by = job->suspended_by,
+        .conditions = job->conditions,
+        .n_quick_failures = job->n_quick_failures,
+        .held_for_failures = job->is_held_for_failures,
         .last_id = job->has_task_ids ? job->id + job->indices.count - 1 : ROW_NULL,
     };
     for (int state = 0; state < JOB_STATE_COUNT; state++)
@@ -71,6 +75,7 @@ struct task_row task_to_row(const struct task *task) {
         .suspended_by_user = task->suspended_by_user,
         .suspended_by_reclaim = task->suspended_by_reclaim,
         .held_by = task->held_by,
+        .retry_at = null_if(task_start_time(task), 0),
     };
 }
 
@@ -247,6 +252,10 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
         job->failure->prerequisite = if_null(row->cancelled_for, 0);
     if (row->met_prerequisites && !(job->met_prerequisites = strdup(row->met_prerequisites)))
         r = -ENOMEM;
+    if (row->conditions && !(job->conditions = strdup(row->conditions)))
+        r = -ENOMEM;
+    job->n_quick_failures = (uint32_t)if_null(row->n_quick_failures, 0);
+    job->is_held_for_failures = row->held_for_failures > 0;
     if (r == 0 && row->caller)
         r = attachment_new(controller, job, row->caller);
     if (r < 0) {
@@ -276,5 +285,5 @@ int task_from_row(struct controller *controller, struct job *job, const struct t
     task->suspended_by_user = row->suspended_by_user != 0;
     task->suspended_by_reclaim = row->suspended_by_reclaim != 0;
     task->held_by = task_held_by_in_row(row);
-    return 0;
+    return start_time_add_task(controller, task, if_null(row->retry_at, 0));
 }

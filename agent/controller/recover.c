@@ -1,6 +1,7 @@
 #include "agent/controller/recover.h"
 
 #include "agent/controller/announce.h"
+#include "agent/controller/conditions.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
@@ -67,7 +68,10 @@ static int load_dependencies(struct controller *controller, const void *data) {
     struct job *job = job_find(controller, row->job);
     AUTO_JSON json_t *description = json_loads(row->description, 0, NULL);
     controller->recovery->n_missing_launches--;
-    return job && description ? dependencies_add(controller, job, description) : -EBADMSG;
+    if (!job || !description)
+        return -EBADMSG;
+    const int r = conditions_overlay(description, job->conditions);
+    return r < 0 ? r : dependencies_add(controller, job, description);
 }
 
 static int load_task(struct controller *controller, const void *data) {
@@ -179,8 +183,8 @@ static const struct scan_step load_steps[] = {
     {store_select_newest_job, load_last_job_id},
     {select_tokens, load_token},
     {select_unfinished_jobs, load_job},
-    {store_select_launches_of_dependents, load_dependencies},
     {store_select_tasks_of_unfinished_jobs, load_task},
+    {store_select_launches_of_dependents, load_dependencies},
     {store_select_running_attempts, load_attempt},
     {store_select_claims, load_claim},
     {select_settings, load_setting},

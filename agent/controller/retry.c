@@ -1,5 +1,6 @@
 #include "agent/controller/retry.h"
 
+#include "agent/controller/conditions.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/private.h"
 #include "agent/controller/records.h"
@@ -29,11 +30,15 @@ static int read_tasks(struct stored_job *stored, struct store_reader *reader, in
 static int read_prerequisites(struct stored_job *stored, struct store_reader *reader,
                               const char *description_text) {
     AUTO_JSON json_t *description = json_loads(description_text, 0, NULL);
+    if (conditions_overlay(description, stored->row->conditions) < 0)
+        return -ENOMEM;
     const json_t *after = json_member(description, "after");
-    /* Nothing has followed these prerequisites since the job was cancelled. */
-    if (json_member(description, dependency_key(DEPENDENCY_AFTER_FAILURE)) ||
-        json_member(description, dependency_key(DEPENDENCY_AFTER_EACH)))
-        return 0;
+    /* Only of these is it known how they have fared since the job was cancelled. */
+    struct prerequisite other;
+    for (size_t i = 0; prerequisite_at(description, i, &other); i++)
+        if (other.kind == DEPENDENCY_AFTER_FAILURE || other.kind == DEPENDENCY_AFTER_EACH ||
+            (other.kind == DEPENDENCY_AFTER && other.index != PREREQUISITE_WHOLE_JOB))
+            return 0;
     (void)json_object_del(description, "command");
     stored->prerequisites = json_incref(description);
     stored->outcomes = json_array();
@@ -110,25 +115,26 @@ void retry_free(struct retry *retry) {
 
 /* ---- Checking ---- */
 
-struct prerequisite {
+struct stored_prerequisite {
     job_id_t id;
     int state; /* negative if it has left the history */
     bool is_in_memory;
 };
 
-static struct prerequisite get_prerequisite(const struct controller *controller,
-                                            const struct stored_job *stored, size_t position) {
+static struct stored_prerequisite get_prerequisite(const struct controller *controller,
+                                                   const struct stored_job *stored,
+                                                   size_t position) {
     const job_id_t id =
         json_integer_value(json_array_get(json_member(stored->prerequisites, "after"), position));
     const struct job *job = job_find(controller, id);
     const char *state = json_string_value(json_array_get(stored->outcomes, position));
-    return (struct prerequisite){id, job ? (int)job_state(job) : WORD_FIND(job_state_names, state),
-                                 job != NULL};
+    return (struct stored_prerequisite){
+        id, job ? (int)job_state(job) : WORD_FIND(job_state_names, state), job != NULL};
 }
 
 static bool has_ended_since(const struct controller *controller, const struct stored_job *stored) {
     for (size_t i = 0; i < json_array_size(stored->outcomes); i++) {
-        const struct prerequisite other = get_prerequisite(controller, stored, i);
+        const struct stored_prerequisite other = get_prerequisite(controller, stored, i);
         if (!other.is_in_memory && other.state >= 0 && !job_state_is_final(other.state))
             return true;
     }
@@ -144,11 +150,11 @@ bool retry_is_stale(const struct controller *controller, const struct retry *ret
 }
 
 /* Its id is 0 if there is none. */
-static struct prerequisite find_failed_prerequisite(const struct controller *controller,
-                                                    const struct stored_job *stored) {
-    struct prerequisite failed = {0};
+static struct stored_prerequisite find_failed_prerequisite(const struct controller *controller,
+                                                           const struct stored_job *stored) {
+    struct stored_prerequisite failed = {0};
     for (size_t i = 0; i < json_array_size(stored->outcomes); i++) {
-        const struct prerequisite other = get_prerequisite(controller, stored, i);
+        const struct stored_prerequisite other = get_prerequisite(controller, stored, i);
         const bool is_cause = other.id == stored->row->cancelled_for;
         const bool has_failed =
             other.state < 0 ? is_cause
@@ -236,7 +242,7 @@ static int64_t retry_stranded(struct controller *controller, struct job *job,
 
 /* Records the prerequisite that has still not succeeded, so that a retry of that finds this job. */
 static int leave_stranded(struct controller *controller, const struct stored_job *stored,
-                          struct prerequisite failed, struct admission *admission) {
+                          struct stored_prerequisite failed, struct admission *admission) {
     (void)admission_refuse(admission, ADMISSION_REFUSED,
                            "Job %" PRId64 " is to run after job %" PRId64
                            ", which has not succeeded. Retry that one.",
@@ -277,7 +283,7 @@ int64_t stored_job_retry(struct controller *controller, const struct stored_job 
                          const struct actor *actor, struct job_spec *spec,
                          struct admission *ret_admission) {
     struct job *job = job_find(controller, stored->row->id);
-    const struct prerequisite failed = find_failed_prerequisite(controller, stored);
+    const struct stored_prerequisite failed = find_failed_prerequisite(controller, stored);
     if (stored->row->caller)
         return admission_refuse(ret_admission, ADMISSION_REFUSED,
                                 "Job %" PRId64
@@ -297,6 +303,7 @@ int64_t stored_job_retry(struct controller *controller, const struct stored_job 
         return count;
     }
     job->ended = 0;
+    job->n_quick_failures = 0;
     if (job->counts[JOB_FAILED] == 0)
         free(MOVE(job->failure));
     job->ready = now_realtime();

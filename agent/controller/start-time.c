@@ -10,6 +10,7 @@
 struct start_time {
     struct tree_link link;
     struct job *job;
+    struct task *task; /* NULL for the whole job */
     usec_t moment;
 };
 
@@ -33,8 +34,11 @@ void start_times_review(struct controller *controller) {
     while ((next = start_time_of(controller->start_times.first)) &&
            next->moment <= now_realtime()) {
         struct job *job = next->job;
-        start_time_forget(controller, job);
-        if (job->ended == 0)
+        struct task *task = next->task;
+        start_time_forget(controller, task ? &task->start_time : &job->start_time);
+        if (task)
+            task_offer(controller, task);
+        else if (job->ended == 0)
             dependency_meet(controller, job);
     }
     arm(controller);
@@ -49,23 +53,40 @@ int start_times_init(struct controller *controller) {
     return timer_new(controller->event, on_timer, controller, &controller->start_timer);
 }
 
+static struct start_time *add(struct controller *controller, struct start_time wanted) {
+    struct start_time *start_time = malloc(sizeof(*start_time));
+    if (!start_time)
+        return NULL;
+    *start_time = wanted;
+    tree_insert(&controller->start_times, &start_time->link, is_earlier);
+    arm(controller);
+    return start_time;
+}
+
 int start_time_add(struct controller *controller, struct job *job, usec_t moment) {
     if (moment <= now_realtime() || job->started != 0)
         return 0;
-    job->start_time = malloc(sizeof(*job->start_time));
-    if (!job->start_time)
-        return -ENOMEM;
-    *job->start_time = (struct start_time){.job = job, .moment = moment};
-    tree_insert(&controller->start_times, &job->start_time->link, is_earlier);
-    job->n_unmet_dependencies++;
-    arm(controller);
-    return 0;
+    job->start_time = add(controller, (struct start_time){.job = job, .moment = moment});
+    job->n_unmet_dependencies += job->start_time != NULL;
+    return job->start_time ? 0 : -ENOMEM;
 }
 
-void start_time_forget(struct controller *controller, struct job *job) {
-    if (job->start_time)
-        tree_remove(&controller->start_times, &job->start_time->link);
-    free(MOVE(job->start_time));
+int start_time_add_task(struct controller *controller, struct task *task, usec_t moment) {
+    if (moment <= now_realtime())
+        return 0;
+    task->start_time =
+        add(controller, (struct start_time){.job = task->job, .task = task, .moment = moment});
+    return task->start_time ? 0 : -ENOMEM;
+}
+
+void start_time_forget(struct controller *controller, struct start_time **start_time) {
+    if (*start_time)
+        tree_remove(&controller->start_times, &(*start_time)->link);
+    free(MOVE(*start_time));
+}
+
+usec_t task_start_time(const struct task *task) {
+    return task->start_time ? task->start_time->moment : 0;
 }
 
 usec_t job_start_time(const struct job *job) {

@@ -167,7 +167,7 @@ int submit_job(struct controller *controller, struct submission *submission,
         dependency_cancel_task(
             controller, job,
             (uint32_t)json_integer_value(json_array_get(submission->failed_counterparts, i)));
-    if (submission->failed_prerequisite != 0)
+    if (submission->failed_prerequisite.job != 0)
         dependency_cancel(controller, job, submission->failed_prerequisite,
                           submission->failed_prerequisite_state);
     else if (!submission->is_held)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/controller/admit.h"
-#include "base/json.h"
+#include "model/dependency.h"
 
 /* Everything is borrowed for the call. */
 struct submission {
@@ -14,8 +14,8 @@ struct submission {
     const char *script;
     const char *token;
     /* Every prerequisite is either unfinished, has succeeded, is only to be waited for, or is this
-     * one, which has ended in this state. 0 if there is none. */
-    job_id_t failed_prerequisite;
+     * one, which has ended in this state. Its job is 0 if there is none. */
+    struct prerequisite failed_prerequisite;
     enum job_state failed_prerequisite_state;
     const json_t *failed_counterparts; /* NULL, or the indices that --after-each cancels at once */
     bool is_held;

@@ -2,6 +2,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
+#include "agent/controller/start-time.h"
 #include "base/clock.h"
 
 static uint64_t task_hash(const struct job *job, uint32_t number) {
@@ -48,6 +49,7 @@ int task_get(struct controller *controller, struct job *job, uint32_t number,
 
 void task_free(struct controller *controller, struct task *task) {
     hash_remove(&controller->tasks, &task->by_number);
+    start_time_forget(controller, &task->start_time);
     list_remove(&task->job_link);
     list_remove(&task->save_link);
     free(task);
@@ -98,7 +100,7 @@ void task_requeue(struct controller *controller, struct task *task) {
 
 void task_offer(struct controller *controller, struct task *task) {
     struct job *job = task->job;
-    if (!job->is_offered || task->state != JOB_WAITING || task->attempt ||
+    if (!job->is_offered || task->state != JOB_WAITING || task->attempt || task->start_time ||
         dependency_holds_task(controller, job, task->number))
         return;
     /* An update may have given the whole job more. */

@@ -224,7 +224,7 @@ struct store_cursor store_select_jobs(struct store_reader *reader,
 
 struct store_cursor store_select_stranded_jobs(struct store_reader *reader, job_id_t job) {
     return select_rows(reader, TABLE_JOBS,
-                       "WHERE id > ?1 AND id IN (WITH RECURSIVE chain (link) AS (VALUES (?1) UNION"
+                       "WHERE id != ?1 AND id IN (WITH RECURSIVE chain (link) AS (VALUES (?1) UNION"
                        " SELECT id FROM jobs JOIN chain ON cancelled_for = link)"
                        " SELECT link FROM chain) ORDER BY id",
                        job, 0, 0);

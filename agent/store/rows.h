@@ -48,6 +48,9 @@ struct job_row {
     int64_t suspended_by; /* an enum authority */
     int64_t last_id; /* of the ids that it and its tasks have; ROW_NULL if its tasks have none */
     int64_t ready;   /* as in struct job */
+    const char *conditions; /* see agent/controller/conditions.h */
+    int64_t n_quick_failures;
+    int64_t held_for_failures;
 };
 
 /* What stays on disk until a job is about to run. */
@@ -69,7 +72,8 @@ struct task_row {
     int64_t cancelling;
     int64_t suspended_by_user;
     int64_t suspended_by_reclaim;
-    int64_t held_by; /* an enum authority; ROW_NULL from an earlier release */
+    int64_t held_by;  /* an enum authority; ROW_NULL from an earlier release */
+    int64_t retry_at; /* ROW_NULL unless it pauses before a retry */
 };
 
 struct attempt_row {

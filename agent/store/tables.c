@@ -60,6 +60,9 @@ static const struct column job_columns[] = {
     COLUMN(weight_kib),
     COLUMN(suspended_by),
     COLUMN(last_id),
+    COLUMN(conditions),
+    COLUMN(n_quick_failures),
+    COLUMN(held_for_failures),
     COLUMN_AS("no_requeue", settings.no_requeue),
     COLUMN(ready),
 };
@@ -82,6 +85,7 @@ static const struct column task_columns[] = {
     COLUMN(cancelling),
     COLUMN(suspended_by_user),
     COLUMN(suspended_by_reclaim),
+    COLUMN(retry_at),
     COLUMN(held_by),
 };
 #undef ROW

@@ -140,6 +140,8 @@ static bool parse_age(const char *text, double *ret) {
 static bool parse_delay(const char *text, double *ret) {
     const char *rest = text_after(text, "NOW+");
     usec_t delay;
+    if (text_equal(text, "NOW"))
+        rest = "0";
     if ((!rest && !(rest = text_after(text, "+"))) || parse_duration_with_unit(rest, &delay))
         return false;
     *ret = (double)usec_add(now_realtime(), delay) / USEC_PER_SEC;

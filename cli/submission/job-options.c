@@ -1,5 +1,6 @@
 #include "cli/submission/job-options.h"
 
+#include "base/indices.h"
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/options/moment.h"
@@ -8,12 +9,19 @@
 #include "config/config.h"
 
 #include <assert.h>
+#include <inttypes.h>
 
 /* Each setter puts `text` into object[key], or returns why not, as the parsers of base/units.h do.
  */
 static const char *set(json_t *object, const char *key, json_t *value) {
     (void)json_object_set_new(object, key, value);
     return NULL;
+}
+
+static json_t *list_in(json_t *object, const char *key) {
+    if (!json_member(object, key))
+        (void)set(object, key, json_array());
+    return json_member(object, key);
 }
 
 static const char *set_text(json_t *object, const char *key, const char *text) {
@@ -120,9 +128,7 @@ static const char *set_moment(json_t *object, const char *key, const char *text)
 static const char *add_named_text(json_t *object, const char *key, const char *text) {
     if (*text == '=' || !strchr(text, '='))
         return "needs a name, an = and a text";
-    if (!json_member(object, key))
-        (void)set(object, key, json_array());
-    (void)json_array_append_new(json_member(object, key), json_from_bytes(text));
+    (void)json_array_append_new(list_in(object, key), json_from_bytes(text));
     return NULL;
 }
 
@@ -132,17 +138,37 @@ static const char *set_environment(json_t *object, const char *key, const char *
     return why ? why : set(object, key, environment);
 }
 
-static const char *add_job_ids(json_t *object, const char *key, const char *text) {
-    if (!json_member(object, key))
-        (void)set(object, key, json_array());
-    char *rest = scratch_format("%s", text);
-    for (const char *word; (word = strsep(&rest, ","));) {
-        int64_t id;
-        if (parse_integer(word, 1, INT64_MAX, &id))
-            return "is no job id such as 7, or list such as 7,8";
-        (void)json_array_append_new(json_member(object, key), json_integer(id));
-    }
+static const char *add_tasks(json_t *list, int64_t job, const char *indices) {
+    struct index_range range;
+    if (index_range_parse(&indices, &range) < 0 || *indices)
+        return "has no task such as 7.3, or range such as 7.1-5";
+    if (range.count > LIMIT_PREREQUISITES)
+        return scratch_format("names more than %d tasks", LIMIT_PREREQUISITES);
+    for (uint32_t i = 0; i < range.count; i++)
+        (void)json_array_append_new(
+            list, json_sprintf("%" PRId64 ".%" PRIu32, job, range.first + i * range.step));
     return NULL;
+}
+
+/* A change of the job replaces both of its lists, of jobs and of tasks. */
+static const char *add_prerequisites(json_t *object, const char *key, const char *text) {
+    const struct job_field *of_tasks = job_field_find(scratch_format("%s_tasks", key), FOR_SUBMIT);
+    json_t *jobs = list_in(object, key);
+    if (of_tasks && !json_member(object, "command"))
+        (void)list_in(object, of_tasks->key);
+    char *rest = text_equal(text, "none") ? NULL : scratch_format("%s", text);
+    const char *why = NULL;
+    for (char *indices; !why && (indices = strsep(&rest, ","));) {
+        int64_t id;
+        if (parse_integer(strsep(&indices, "."), 1, INT64_MAX, &id))
+            why = "is no job id such as 7, or list such as 7,8";
+        else if (indices)
+            why = of_tasks ? add_tasks(list_in(object, of_tasks->key), id, indices)
+                           : "names a task, and this option takes only whole jobs";
+        else
+            (void)json_array_append_new(jobs, json_integer(id));
+    }
+    return why;
 }
 
 static const char *set_array(json_t *object, const char *key, const char *text) {
@@ -173,7 +199,7 @@ static const char *set_field(json_t *request, const struct job_field *field, con
     case FIELD_ENVIRONMENT:
         return set_environment(request, field->key, text);
     case FIELD_JOB_IDS:
-        return add_job_ids(request, field->key, text);
+        return add_prerequisites(request, field->key, text);
     case FIELD_RESOURCE:
         return set_resource(request, field->key, field->resource, text);
     case FIELD_ARRAY:

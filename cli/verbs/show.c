@@ -63,6 +63,8 @@ static const char *show_option(const json_t *job, const struct job_field *field)
     case FIELD_FLAG:
         return json_is_true(value) ? name : NULL;
     case FIELD_JOB_IDS:
+        return list_with(show_each(name, value),
+                         show_each(name, json_member(job, scratch_format("%s_tasks", field->key))));
     case FIELD_TEXTS:
         return show_each(name, value);
     case FIELD_SIZE:
@@ -96,6 +98,8 @@ static const char *show_options(const json_t *job) {
         list = list_with(list, show_option(job, field_at(position)));
     list =
         list_with(list, member_is_true(job, "before_cluster") ? "from before the cluster" : NULL);
+    list =
+        list_with(list, member_is_true(job, "held_for_failures") ? "held for its failures" : NULL);
     list = list_with(list, member_is_true(job, "attached") ? "attached" : NULL);
     return list_with(list, member_is_true(job, "terminal") ? "pty" : NULL);
 }

@@ -129,3 +129,79 @@ def test_a_start_time_and_a_prerequisite_both_hold(agent):
     assert reason(agent, job) == "dependency"
     (agent.work / "go").touch()
     agent.cli("wait", job)
+
+
+def test_a_job_can_wait_for_tasks_of_an_array(agent):
+    array = agent.submit("-c", "0.1", "-a", "1-4", *TOLD)
+    end(agent, array, 0, 1)
+    passes, fails, rescues = (agent.submit(*option, "true") for option in (
+        ("--after", f"{array}.1-2"), ("--after", f"{array}.3"), ("--after-failure", f"{array}.3")))
+    assert f"after {array}.2" in agent.cli("show", passes).stdout
+    agent.restart()
+    assert reason(agent, passes) == "dependency"
+    end(agent, array, 0, 2)
+    end(agent, array, 1, 3)
+    agent.cli("wait", passes, rescues)
+    for job in fails, agent.submit("--after", f"{array}.3", "true"):
+        assert agent.job(job)["message"] == f"It was to run after task {array}.3, which failed."
+    assert "has no task 9" in agent.cli("submit", "--after", f"{array}.9", "true",
+                                        check=False).stderr
+    assert agent.job(array)["state"] == "running"
+
+
+def test_slurms_ids_of_tasks_are_prerequisites_too(agent):
+    array = agent.submit("-a", "1-3", *TOLD)
+    plain_id = agent.task(array, 2)["id"]
+    job = int(agent.slurm("sbatch", "--parsable", f"--dependency=afterok:{array}_1:{plain_id}",
+                          "--wrap", "true").stdout)
+    assert agent.job(job)["after_tasks"] == [f"{array}.1", f"{array}.2"]
+    assert f"afterok:{array}_2" in agent.slurm("squeue", "-hj", job, "-o", "%E").stdout
+    agent.slurm("scontrol", "update", f"JobId={job}", f"Dependency=afterany:{array}_3")
+    end(agent, array, 1, 3)
+    agent.cli("wait", job)
+
+
+@pytest.mark.parametrize("clustered", [False, True])
+def test_an_update_replaces_what_a_job_waits_for(agent, start_cluster, clustered):
+    client = start_cluster("", nodes=1).node("node1") if clustered else agent
+    old = client.submit(*TOLD)
+    job = client.submit("--after", old, "--start-at", "+1h", "true")
+    new = client.submit(*TOLD)
+    client.cli("update", job, "--after", new)
+    client.cli("update", job, "--start-at", "now")
+    end(client, old, 1)
+    client.restart()
+    wait_until(lambda: client.cli("why", job, check=False).returncode == 0, "the agent")
+    assert (client.job(job)["after"], reason(client, job)) == ([new], "dependency")
+    client.cli("update", job, "--after", "none")
+    client.cli("wait", job)
+
+
+def test_an_update_refuses_a_wait_that_could_never_end(agent):
+    failed, running = agent.submit("false"), agent.submit(*TOLD)
+    agent.wait_ended(failed)
+    agent.wait_running(running)
+    first = agent.submit("--hold", "true")
+    last = agent.submit("--after-any", agent.submit("--after", first, "true"), "true")
+    for job, other, cause in ((first, last, "each would wait"), (first, first, "each would wait"),
+                              (first, failed, "has already failed"), (first, 99, "no job 99"),
+                              (running, first, "has started")):
+        assert cause in agent.cli("update", job, "--after", other, check=False).stderr
+    assert "after" not in agent.job(first)
+
+
+def test_an_update_changes_how_many_tasks_run_at_once(agent):
+    def running():
+        return agent.job(job)["task_counts"]["running"]
+
+    job = agent.submit("-c", "0.1", "-a", "1-6%1", *TOLD)
+    agent.cli("update", job, "--at-once", 3)
+    wait_until(lambda: running() == 3, "three tasks")
+    agent.slurm("scontrol", "update", f"JobId={job}", "ArrayTaskThrottle=2")
+    agent.restart()
+    end(agent, job, 0, 1)
+    assert (running(), reason(agent, job)) == (2, "at-once")
+    agent.cli("update", job, "--at-once", 0)
+    wait_until(lambda: running() == 5, "all the rest")
+    assert "is no array" in agent.cli("update", agent.submit("--hold", "true"), "--at-once", 2,
+                                      check=False).stderr

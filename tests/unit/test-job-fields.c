@@ -113,7 +113,7 @@ static void test_the_rows_make_sense(UNUSED void **state) {
         if (field->uses & FOR_NODE)
             assert_true(field->home == HOME_LAUNCH && field->size > 0);
         /* A launch never changes. The name in it is the one that the job was submitted with. */
-        if (field->home == HOME_LAUNCH && !text_equal(field->key, "name"))
+        if (field->home == HOME_LAUNCH && field->size > 0 && !text_equal(field->key, "name"))
             assert_false(field->uses & (FOR_UPDATE | FOR_RETRY));
         if (field->show_position == 0)
             continue;

@@ -33,4 +33,8 @@ CREATE INDEX attempts_running ON attempts (job) WHERE ended IS NULL;
 CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;
 CREATE INDEX jobs_by_user ON jobs (user, ended);
 CREATE INDEX jobs_by_name ON jobs (name, ended);
+ALTER TABLE jobs ADD COLUMN conditions TEXT;
+ALTER TABLE jobs ADD COLUMN n_quick_failures INTEGER;
+ALTER TABLE jobs ADD COLUMN held_for_failures INTEGER;
+ALTER TABLE tasks ADD COLUMN retry_at INTEGER;
 COMMIT;
