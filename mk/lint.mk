@@ -8,7 +8,7 @@ scripts = $(shell awk 'FNR == 1 && /^.!.*($(1))/ { print FILENAME } { nextfile }
 LINT_C = $(filter %.c,$(FILES))
 LINT_SHELL = $(sort $(filter %.sh %.bash,$(FILES)) $(call scripts,[\/ ](ba)?sh))
 LINT_PYTHON = $(sort $(filter %.py,$(FILES)) $(call scripts,python))
-LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_%,$(LINT_PYTHON))
+LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_% tests/clients/test_%,$(LINT_PYTHON))
 LINT_CPPFLAGS = $(ALL_CPPFLAGS) -DCAPSCHED_CRASH_POINTS
 
 .PHONY: lint lint-layers lint-format lint-cppcheck lint-shell lint-python lint-types
