@@ -46,7 +46,8 @@ static void write_out(struct relay *relay, const char *data, size_t size) {
         } else if (errno == EAGAIN) {
             (void)poll(&(struct pollfd){.fd = relay->to_fd, .events = POLLOUT}, 1, -1);
         } else if (errno != EINTR) {
-            if (errno != EPIPE)
+            relay->has_lost_output = errno != EPIPE;
+            if (relay->has_lost_output)
                 print_note("Cannot write a rank's output: %s.", strerror(errno));
             close_fd(&relay->from_fd);
             return;

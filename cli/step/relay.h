@@ -10,6 +10,7 @@ struct relay {
     char label[16];
     bool is_unbuffered;
     bool is_mid_line; /* the line that was passed on last has no end yet */
+    bool has_lost_output;
     char *held;
     size_t held_bytes;
 };

@@ -264,21 +264,28 @@ static void die_of_interrupt(const struct launcher *launcher) {
     (void)sigprocmask(SIG_SETMASK, &launcher->signal_mask, NULL);
 }
 
-static void launcher_close(struct launcher *launcher) {
+/* Returns the step's exit status. */
+static int finish(struct launcher *launcher) {
     kill_leftovers(launcher);
-    for (int rank = 0; rank < launcher->step->n_ranks; rank++)
-        for (int i = 0; i < OUTPUTS; i++)
-            relay_close(&launcher->ranks[rank].relays[i]);
+    for (int rank = 0; rank < launcher->step->n_ranks; rank++) {
+        for (int i = 0; i < OUTPUTS; i++) {
+            struct relay *relay = &launcher->ranks[rank].relays[i];
+            relay_close(relay);
+            if (relay->has_lost_output && launcher->status == 0)
+                launcher->status = EXIT_FAILURE;
+        }
+    }
     feed_close(&launcher->feed);
     pmi_end(&launcher->pmi);
     close_fd(&launcher->signal_fd);
     free(launcher->ranks);
     if (launcher->saw_interrupt_key && launcher->status == SIGNAL_STATUS_BASE + SIGINT)
         die_of_interrupt(launcher);
+    return launcher->pmi.abort_status != 0 ? launcher->pmi.abort_status : launcher->status;
 }
 
 int step_run(const struct step *step) {
-    __attribute__((cleanup(launcher_close))) struct launcher launcher = {
+    struct launcher launcher = {
         .step = step,
         .ranks = must(calloc((size_t)step->n_ranks, sizeof(struct rank))),
         .feed = {.from_fd = -1},
@@ -290,7 +297,9 @@ int step_run(const struct step *step) {
     };
     const int r = start(&launcher);
     if (r < 0)
-        return print_failure("Cannot start rank %d: %s.", launcher.n_running, strerror(-r));
-    wait_for_ranks(&launcher);
-    return launcher.pmi.abort_status != 0 ? launcher.pmi.abort_status : launcher.status;
+        launcher.status =
+            print_failure("Cannot start rank %d: %s.", launcher.n_running, strerror(-r));
+    else
+        wait_for_ranks(&launcher);
+    return finish(&launcher);
 }

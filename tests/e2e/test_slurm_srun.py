@@ -156,6 +156,7 @@ def test_export_filters_the_environment(agent):
 
 @pytest.mark.parametrize("arguments, status", [
     (["-n3", "sh", "-c", "exit $SLURM_PROCID"], 2), (["sh", "-c", "kill $$"], 143),
+    (["-l", "-o/dev/full", "echo"], 1),
     (["no-such-program"], 2), ([], 1), (["--nonsense"], 255), (["--jobid=1", "true"], 1),
     (["-n2", "-K", "sh", "-c", "test $SLURM_PROCID = 0 && exit 3; sleep 600"], 143),
     (["-n2", "-W1", "sh", "-c", "test $SLURM_PROCID = 0 || sleep 600"], 143),
