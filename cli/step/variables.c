@@ -121,7 +121,7 @@ bool variable_describes_rank(const char *variable) {
         "PMI_",
         "OMPI_MCA_",
         "PRTE_MCA_",
-        THREADS_VARIABLE "=",
+        "OMP_NUM_THREADS=",
         "CUDA_VISIBLE_DEVICES=",
         "CUDA_DEVICE_ORDER=",
         "ROCR_VISIBLE_DEVICES=",

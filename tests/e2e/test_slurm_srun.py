@@ -149,9 +149,17 @@ def test_a_reader_that_leaves_ends_the_ranks(agent):
 
 
 def test_export_filters_the_environment(agent):
-    done = agent.slurm("srun", "--export=Y,Z=3", "-D/", "sh", "-c", "echo $X/$Y/$Z/$SLURM_PROCID $PWD",
-                       env={"X": "1", "Y": "2"})
+    done = agent.slurm("srun", "--export=Y,Z=3", "-D/", "sh", "-c",
+                       "echo $X/$Y/$Z/$SLURM_PROCID $PWD", env={"X": "1", "Y": "2"})
     assert done.stdout == "/2/3/0 /\n"
+
+
+def test_variables_stand_for_options(agent):
+    def run(**variables):
+        return agent.slurm("srun", "echo", "a", env=variables).stdout
+
+    assert lines(run(SLURM_NTASKS="2", SLURM_LABELIO="1")) == ["0: a", "1: a"]
+    assert run(SLURM_LABELIO="0") == "a\n"
 
 
 @pytest.mark.parametrize("arguments, status", [
@@ -231,7 +239,8 @@ def test_salloc_runs_its_command_in_the_job(agent):
     done = agent.slurm("salloc", "-n2", "sh", "-c", "srun printenv SLURM_PROCID; exit 6",
                        check=False)
     assert (lines(done.stdout), done.returncode) == (["0", "1"], 6)
-    assert done.stderr == "salloc: Granted job allocation 1\nsalloc: Relinquishing job allocation 1\n"
+    assert done.stderr.splitlines() == ["salloc: Granted job allocation 1",
+                                        "salloc: Relinquishing job allocation 1"]
     assert agent.job(1)["request"]["cpus"] == 2
     assert "--no-shell" in agent.slurm("salloc", "--no-shell", check=False).stderr
 
