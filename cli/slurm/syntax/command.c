@@ -103,13 +103,20 @@ const char *slurm_parse(const struct slurm_command *command, char *const *words,
     return NULL;
 }
 
+/* A flag is set by an empty value, by "yes" and by a number other than 0. */
+static bool variable_sets(const struct verb_option *option, const char *value) {
+    if (option->argument)
+        return *value || !needs_value(option);
+    return !*value || strcasecmp(value, "yes") == 0 || strtol(value, NULL, 10) != 0;
+}
+
 void slurm_parse_variables(const struct slurm_command *command, struct invocation *invocation) {
     const struct slurm_option *row;
     for (size_t i = 0; command->variable_prefix && (row = slurm_option_at(command, i)); i++) {
         const char *value =
             row->variable ? getenv(scratch_format("%s%s", command->variable_prefix, row->variable))
                           : NULL;
-        if (value && (*value || !needs_value(&row->option)))
+        if (value && variable_sets(&row->option, value))
             add_option(invocation, &row->option, row->option.argument && *value ? value : NULL);
     }
 }
