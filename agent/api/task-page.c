@@ -51,7 +51,7 @@ static int add_row(struct row_page *page, const struct listed_task *task) {
     if (!takes_task(page->filter, task))
         return 0;
     json_t *row = task_row_json(task, page->filter->members);
-    page->cost += ROW_COST + task->job->description_bytes / DESCRIPTION_BYTES_PER_COST;
+    page->cost += ROW_COST + task->job->described_bytes / DESCRIPTION_BYTES_PER_COST;
     return json_array_append_new(page->rows, row) < 0 ? -ENOMEM : 0;
 }
 
@@ -168,6 +168,16 @@ static int add_touched(struct row_page *page, struct listed_job *job, const stru
 
 static int walk(struct row_page *page, struct listed_job *job, struct rest *rest, uint32_t begin,
                 uint32_t end) {
+    /* Most jobs are of one of these two kinds, where their tasks' rows would add nothing. */
+    if (job->row.n_tasks == 1 &&
+        job->row.counts[JOB_SUCCEEDED] + job->row.counts[JOB_FAILED] == 1) {
+        const struct task_row row = {
+            .job = job->row.id, .task = job->indices.first, .state = job->row.state};
+        return add_touched(page, job, &row, 0);
+    }
+    if (job->row.started == ROW_NULL && job->row.counts[JOB_WAITING] == job->row.n_tasks &&
+        untouched_task(job, begin).state == JOB_WAITING)
+        return add_untouched(page, job, rest, begin, end);
     AUTO(store_cursor_end) struct store_cursor cursor =
         store_select_tasks(job->reader, job->row.id, task_index(job->indices, begin),
                            task_index(job->indices, end - 1));

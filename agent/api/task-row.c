@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <assert.h>
+#include <stdio.h>
 
 struct member;
 
@@ -21,18 +22,40 @@ struct member {
 
 void listed_job_clear(struct listed_job *job) {
     task_indices_clear(&job->indices);
-    json_decref(MOVE(job->description));
+    free(MOVE(job->description));
+    json_decref(MOVE(job->described));
 }
 
-static const json_t *description_of(struct listed_job *job) {
-    if (job->description)
-        return job->description;
+static int load_description(struct listed_job *job) {
     AUTO(store_cursor_end) struct store_cursor cursor =
         store_select_launch(job->reader, job->row.id);
     struct launch_row launch;
-    const char *text = store_next(&cursor, &launch) ? launch.description : "{}";
-    job->description_bytes = strlen(text);
-    return job->description = json_loads(text, 0, NULL);
+    job->description = strdup(store_next(&cursor, &launch) ? launch.description : "{}");
+    job->described = json_object();
+    /* This one object within it has keys that the description has too. */
+    char *found = job->description ? strstr(job->description, "\"found\":") : NULL;
+    if (found)
+        memset(found, ' ', strcspn(found, "}"));
+    return job->description && job->described ? 0 : -ENOMEM;
+}
+
+/* A member of the job's description, borrowed; NULL without memory. Parsing all of it would be a
+ * third of what a poll costs. A user's text cannot pass for the key, since its quotes are escaped.
+ */
+static json_t *described(struct listed_job *job, const char *name) {
+    if (!job->description && !job->described && load_description(job) < 0)
+        return NULL;
+    json_t *value = json_object_get(job->described, name);
+    if (value || !job->description)
+        return value;
+    char key[32];
+    const int length = snprintf(key, sizeof(key), "\"%s\":", name);
+    const char *found = strstr(job->description, key);
+    json_error_t end = {0};
+    value = found ? json_loads(found + length, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &end)
+                  : json_null();
+    job->described_bytes += (size_t)end.position;
+    return json_object_set_new_nocheck(job->described, name, value) < 0 ? NULL : value;
 }
 
 const char *listed_task_queue(const struct listed_task *task) {
@@ -80,9 +103,7 @@ static json_t *make_text(const struct listed_task *task, const struct member *me
 }
 
 static json_t *make_described(const struct listed_task *task, const struct member *member) {
-    const json_t *description = description_of(task->job);
-    json_t *value = json_member(description, member->name);
-    return !description ? NULL : value ? json_incref(value) : json_null();
+    return json_incref(described(task->job, member->name));
 }
 
 static int64_t id_of(const struct listed_task *task) {
@@ -190,12 +211,11 @@ static json_t *make_suspended(const struct listed_task *task, UNUSED const struc
 }
 
 static json_t *make_path(const struct listed_task *task, const struct member *member) {
-    const json_t *description = description_of(task->job);
-    if (!json_member(description, member->name))
-        return description ? json_null() : NULL;
-    AUTO_FREE char *pattern = json_to_bytes(json_member(description, member->name));
-    AUTO_FREE char *directory = json_to_bytes(json_member(description, "directory"));
-    AUTO_FREE char *name = json_to_bytes(json_member(description, "name"));
+    if (json_is_null(described(task->job, member->name)))
+        return json_null();
+    AUTO_FREE char *pattern = json_to_bytes(described(task->job, member->name));
+    AUTO_FREE char *directory = json_to_bytes(described(task->job, "directory"));
+    AUTO_FREE char *name = json_to_bytes(described(task->job, "name"));
     const struct output_names names = {
         .job = task->job->row.id,
         .task = task_index(task->job->indices, task->number),

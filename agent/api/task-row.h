@@ -14,8 +14,9 @@ struct listed_job {
     struct store_reader *reader;
     struct job_row row;
     struct task_indices indices;
-    json_t *description; /* NULL until a member needs it */
-    size_t description_bytes;
+    char *description; /* NULL until a member needs it */
+    json_t *described; /* those of its members that have been parsed */
+    size_t described_bytes;
 };
 
 void listed_job_clear(struct listed_job *job);

@@ -64,12 +64,12 @@ def restart_seconds(agent: Agent, waiting_job: int) -> float:
 
 
 def median_poll(agent: Agent, command: str, ended: int, last: int, repeats: int) -> list[float]:
-    """Of many ids and of one. squeue is asked about jobs that wait, and sacct about any."""
+    """Of many ids and of one. squeue is asked about jobs that wait, and sacct about any. As a tool
+    does, it asks about the same ones each time, so their pages of the database are in memory."""
     ids = range(ended + 2 if command == "squeue" else 1, last + 1)
-    sample = random.Random(1).sample
 
     def poll(count: int) -> float:
-        chosen = ",".join(map(str, sample(ids, count)))
+        chosen = ",".join(map(str, random.Random(1).sample(ids, count)))
         return seconds_to_run([agent.programs.slurm / command, "-j", chosen], agent.environment())
 
     return medians(repeats, lambda: poll(POLLED_IDS), lambda: poll(1))

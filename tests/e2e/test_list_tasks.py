@@ -41,6 +41,13 @@ def test_touched_tasks_have_rows_and_the_rest_share_one(agent):
             agent.call("ListTasks", **{"members": [], **wrong})
 
 
+def test_members_of_the_description_are_not_mistaken_for_others(agent):
+    agent.cli("run", "--name", '"output":"x","labels":["a=b"]', "true")
+    (row,) = rows_of(agent, members=["output", "labels", "command", "attached"], since=0)
+    assert row["attached"] and row["command"] == ["true"]
+    assert "output" not in row and not row.get("labels")
+
+
 def test_every_task_is_on_exactly_one_page(agent):
     array = agent.submit_raw("true", hold=True, name="b", array={"first": 0, "last": 2499})
     with agent.connect() as connection:

@@ -15,7 +15,16 @@ static char fixed_size_unit;
 static bool converts_sizes = true;
 
 struct cell cell_number(int64_t number) {
-    return (struct cell){.text = scratch_format("%" PRId64, number), .rank = (double)number};
+    /* Not printf(), which would be the largest part of a long listing. */
+    const size_t size = sizeof("-9223372036854775808");
+    char *text = scratch_keep(calloc(1, size)) + size - 1;
+    int64_t rest = number;
+    do
+        *--text = (char)('0' + llabs(rest % 10));
+    while ((rest /= 10) != 0);
+    if (number < 0)
+        *--text = '-';
+    return (struct cell){.text = text, .rank = (double)number};
 }
 
 static const char *relative_format(const struct tm *moment) {
@@ -88,8 +97,8 @@ struct cell cell_size(double bytes, char least_unit) {
             amount /= 1024;
     }
     const int n_decimals = amount > (double)(int64_t)amount ? 2 : 0;
-    return (struct cell){.text = bytes > 0 ? scratch_format("%.*f%c", n_decimals, amount, *unit)
-                                           : "0",
+    return (struct cell){.text =
+                             bytes > 0 ? scratch_format("%.*f%c", n_decimals, amount, *unit) : "0",
                          .rank = bytes};
 }
 

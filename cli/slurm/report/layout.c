@@ -5,10 +5,9 @@
 #include <ctype.h>
 
 struct cell read_member(const json_t *row, const struct field *field) {
-    return (struct cell){
-        .text = json_member(row, field->key) ? show_member(row, field->key) : NULL,
-        .rank = member_number(row, field->key),
-    };
+    const json_t *value = json_member(row, field->key);
+    return json_is_integer(value) ? cell_number(json_integer_value(value))
+                                  : cell_text(value ? show_json(value) : NULL);
 }
 
 struct cell read_users_member(const json_t *row, const struct field *field) {
@@ -55,8 +54,7 @@ static bool is_delimiter(const struct layout *layout, const struct column *colum
                (character == ' ' && !layout->delimiter[strspn(layout->delimiter, " ")]);
     if (character == ' ')
         return column->width == 0 && column + 1 < layout->columns + layout->n_columns &&
-               column->suffix && *column->suffix &&
-               !column->suffix[strspn(column->suffix, " \t")];
+               column->suffix && *column->suffix && !column->suffix[strspn(column->suffix, " \t")];
     if (!ispunct((unsigned char)character) || strchr("_-./=\\", character))
         return false;
     for (size_t i = 0; i < layout->n_columns; i++)
@@ -65,8 +63,18 @@ static bool is_delimiter(const struct layout *layout, const struct column *colum
     return false;
 }
 
+/* Most text is, and copying it would be much of what a long listing costs. */
+static bool is_plain(const struct layout *layout, const char *text) {
+    const char *delimiter = or_else(layout->delimiter, "");
+    while ((isalnum((unsigned char)*text) || *text == '_') && !strchr(delimiter, *text))
+        text++;
+    return !*text;
+}
+
 static const char *escape_cell(const struct layout *layout, const struct column *column,
                                struct cell cell) {
+    if (is_plain(layout, cell.text))
+        return cell.text;
     const char *text = scratch_keep(text_escape(cell.text));
     if (!cell.is_users)
         return text;
@@ -87,16 +95,23 @@ static const char *escape_cell(const struct layout *layout, const struct column 
     return escaped;
 }
 
+static void print_repeated(char character, int count, FILE *stream) {
+    for (; count > 0; count--)
+        (void)putc_unlocked(character, stream);
+}
+
 static void print_cell(const struct column *column, const char *text, bool marks_cut,
                        FILE *stream) {
     const int spare = column->width > 0 ? column->width - count_characters(text) : 0;
-    if (spare < 0)
-        (void)fprintf(stream, "%.*s%s", count_bytes(text, column->width - marks_cut), text,
-                      marks_cut ? "+" : "");
-    else
-        (void)fprintf(stream, "%*s%s%*s", column->is_right ? spare : 0, "", text,
-                      column->is_right ? 0 : spare, "");
-    (void)fputs(or_else(column->suffix, ""), stream);
+    if (column->is_right)
+        print_repeated(' ', spare, stream);
+    (void)fwrite_unlocked(
+        text, 1, spare < 0 ? (size_t)count_bytes(text, column->width - marks_cut) : strlen(text),
+        stream);
+    print_repeated('+', spare < 0 && marks_cut, stream);
+    if (!column->is_right)
+        print_repeated(' ', spare, stream);
+    (void)fputs_unlocked(or_else(column->suffix, ""), stream);
 }
 
 void layout_print_titles(const struct layout *layout, FILE *stream) {
@@ -107,8 +122,7 @@ void layout_print_titles(const struct layout *layout, FILE *stream) {
     if (!layout->is_ruled)
         return;
     for (size_t i = 0; i < layout->n_columns; i++) {
-        for (int k = 0; k < layout->columns[i].width; k++)
-            (void)fputc('-', stream);
+        print_repeated('-', layout->columns[i].width, stream);
         (void)fputc(' ', stream);
     }
     (void)fputc('\n', stream);

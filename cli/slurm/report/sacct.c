@@ -32,8 +32,8 @@ static bool read_layout(const struct invocation *invocation, struct layout *layo
             format = text_joined(format, ",", *name == 'b' ? BRIEF_FORMAT : LONG_FORMAT);
     }
     const char *usual = getenv("SACCT_FORMAT");
-    const char *fault = layout_parse_list(layout, sacct_fields,
-                                          or_else(format, usual && *usual ? usual : DEFAULT_FORMAT));
+    const char *fault = layout_parse_list(
+        layout, sacct_fields, or_else(format, usual && *usual ? usual : DEFAULT_FORMAT));
     if (fault)
         return !slurm_error("Invalid field requested: \"%s\"", fault);
     if (option_given(invocation, "parsable") || option_given(invocation, "parsable2"))
@@ -82,8 +82,8 @@ static bool read_window(const struct invocation *invocation, struct task_query *
 static bool window_takes(const struct window *window, const json_t *row) {
     if (window->states == STATES_ALL)
         return true;
-    const enum slurm_state state = row_state(row) == SLURM_COMPLETING ? SLURM_RUNNING
-                                                                      : row_state(row);
+    const enum slurm_state state =
+        row_state(row) == SLURM_COMPLETING ? SLURM_RUNNING : row_state(row);
     const int64_t started = member_integer(row, "started");
     if (window->was_given && started > 0 &&
         ((window->states & STATE_BIT(SLURM_PENDING) && started >= window->start) ||
@@ -104,8 +104,8 @@ static void window_truncate(const struct window *window, json_t *row) {
 }
 
 static bool takes_step(const struct task_query *query, const json_t *step) {
-    return step && (json_object_size(query->steps) == 0 || json_member(query->steps, "") ||
-                    json_member(query->steps, json_member_text(step, "step")));
+    return json_object_size(query->steps) == 0 || json_member(query->steps, "") ||
+           json_member(query->steps, json_member_text(step, "step"));
 }
 
 static void print_rows(const struct task_query *query, const struct window *window,
@@ -118,15 +118,15 @@ static void print_rows(const struct task_query *query, const struct window *wind
         if (window->truncates)
             window_truncate(window, row);
         layout_print_row(layout, row, stdout);
-        AUTO_JSON json_t *step = with_steps ? row_step(row) : NULL;
-        if (takes_step(query, step))
-            layout_print_row(layout, step, stdout);
+        if (with_steps && row_turn_into_step(row) && takes_step(query, row))
+            layout_print_row(layout, row, stdout);
     }
 }
 
 static int print_field_names(void) {
     for (size_t i = 0; sacct_fields[i].name; i++)
-        printf("%-20s%s", sacct_fields[i].name, i % 4 == 3 || !sacct_fields[i + 1].name ? "\n" : "");
+        printf("%-20s%s", sacct_fields[i].name,
+               i % 4 == 3 || !sacct_fields[i + 1].name ? "\n" : "");
     return EXIT_SUCCESS;
 }
 

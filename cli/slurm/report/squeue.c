@@ -45,7 +45,7 @@ static void turn_into_steps(struct layout *layout, json_t *rows) {
         if (layout->columns[i].field->letter == step_id.letter)
             layout->columns[i].field = &step_id;
     for (size_t i = json_array_size(rows); i-- > 0;)
-        if (json_array_set_new(rows, i, row_step(json_array_get(rows, i))) < 0)
+        if (!row_turn_into_step(json_array_get(rows, i)))
             (void)json_array_remove(rows, i);
 }
 

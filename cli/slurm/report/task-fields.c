@@ -233,13 +233,12 @@ double row_peak_bytes(const json_t *row) {
     return without_cache > 0 ? without_cache : member_number(row, "peak_memory");
 }
 
-json_t *row_step(const json_t *row) {
+bool row_turn_into_step(json_t *row) {
     if (!json_member(row, "started"))
-        return NULL;
-    json_t *step = json_copy((json_t *)row);
+        return false;
     const bool is_batch = !member_is_true(row, "attached");
-    (void)json_object_set_new(step, "step", json_string(is_batch ? "batch" : "0"));
+    (void)json_object_set_new(row, "step", json_string(is_batch ? "batch" : "0"));
     if (is_batch)
-        (void)json_object_set_new(step, "name", json_string("batch"));
-    return step;
+        (void)json_object_set(row, "name", json_member(row, "step"));
+    return true;
 }

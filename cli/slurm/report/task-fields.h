@@ -58,9 +58,9 @@ int64_t row_elapsed_seconds(const json_t *row);
 /* The nearest that there is to its largest resident size. */
 double row_peak_bytes(const json_t *row);
 #define PEAK_MEMBERS "peak_memory,peak_memory_without_cache"
-/* A copy of the row that stands for its script or command; NULL if that has not started. It needs
+/* Makes the row stand for its script or command. False if that has not started. It needs
  * STEP_MEMBERS. */
-json_t *row_step(const json_t *row);
+bool row_turn_into_step(json_t *row);
 #define STEP_MEMBERS "started,attached"
 
 /* Rounded up. */
