@@ -30,7 +30,9 @@ static int load_description(struct listed_job *job) {
     AUTO(store_cursor_end) struct store_cursor cursor =
         store_select_launch(job->reader, job->row.id);
     struct launch_row launch;
-    job->description = strdup(store_next(&cursor, &launch) ? launch.description : "{}");
+    /* What an update has replaced comes first, and so is found first. */
+    job->description = text_format("%s%s", job->row.conditions ? job->row.conditions : "",
+                                   store_next(&cursor, &launch) ? launch.description : "{}");
     job->described = json_object();
     /* This one object within it has keys that the description has too. */
     char *found = job->description ? strstr(job->description, "\"found\":") : NULL;
@@ -276,6 +278,9 @@ static const struct member all_members[] = {
     {"after_failure", .make = make_described},
     {"after_start", .make = make_described},
     {"after_each", .make = make_described},
+    {"after_tasks", .make = make_described},
+    {"after_any_tasks", .make = make_described},
+    {"after_failure_tasks", .make = make_described},
     {"singleton", .make = make_described},
     {"start_at", .make = make_described},
     {"labels", .make = make_described},

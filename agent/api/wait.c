@@ -36,7 +36,8 @@ static json_t *job_answer(const struct call *call, json_t *job) {
         return NULL;
     if (!caller_owns(call, job) && !call->peer->is_operator)
         job_json_redact(job);
-    return json_pack("{sO sO sO? sO? sO?}", "state", json_member(job, "state"), "task_counts",
+    return json_pack("{sO sO sO sO? sO? sO?}", "state", json_member(job, "state"),
+                     "held_for_failures", json_member(job, "held_for_failures"), "task_counts",
                      json_member(job, "task_counts"), "exit_status",
                      json_member(job, "exit_status"), "reason", json_member(job, "reason"),
                      "message", json_member(job, "message"));

@@ -42,8 +42,14 @@ static int report_end(const json_t *target, const json_t *end) {
 
 static int wait_for(struct follower *follower) {
     int r = 0;
+    bool was_held = false;
     while (r >= 0 && !follower->has_ended) {
         r = follower_wait(follower, NULL, 0, USEC_NEVER);
+        const bool is_held = member_is_true(follower->progress, "held_for_failures");
+        if (is_held && !was_held)
+            print_note("%s is held, because its tasks keep failing. See 'capsched why %s'.",
+                       show_target(follower->target), show_member(follower->target, "id"));
+        was_held = is_held;
         if (r > 0 && !follower->has_ended && shows_progress())
             draw_progress(follower->target, json_member(follower->progress, "task_counts"));
     }

@@ -43,6 +43,7 @@ def test_the_second_hold_takes_longer_to_come(agent):
     job = agent.submit("-a", "1-120%1", "false")
     assert agent.wait_state(job, "held")["task_counts"]["failed"] == 20
     assert "capsched release" in agent.log()
+    assert "keep failing" in agent.popen("wait", job).stderr.readline()
     agent.cli("release", job)
     assert agent.wait_state(job, "held")["task_counts"]["failed"] == 100
 

@@ -157,6 +157,7 @@ def test_slurms_ids_of_tasks_are_prerequisites_too(agent):
     assert agent.job(job)["after_tasks"] == [f"{array}.1", f"{array}.2"]
     assert f"afterok:{array}_2" in agent.slurm("squeue", "-hj", job, "-o", "%E").stdout
     agent.slurm("scontrol", "update", f"JobId={job}", f"Dependency=afterany:{array}_3")
+    assert agent.slurm("squeue", "-hj", job, "-o", "%E").stdout.startswith(f"afterany:{array}_3")
     end(agent, array, 1, 3)
     agent.cli("wait", job)
 
@@ -200,7 +201,7 @@ def test_an_update_changes_how_many_tasks_run_at_once(agent):
     agent.slurm("scontrol", "update", f"JobId={job}", "ArrayTaskThrottle=2")
     agent.restart()
     end(agent, job, 0, 1)
-    assert (running(), reason(agent, job)) == (2, "at-once")
+    assert (running(), reason(agent, job)) == (2, "throttle")
     agent.cli("update", job, "--at-once", 0)
     wait_until(lambda: running() == 5, "all the rest")
     assert "is no array" in agent.cli("update", agent.submit("--hold", "true"), "--at-once", 2,

@@ -1,7 +1,9 @@
 /* scontrol update, of a job or of nodes. */
 #include "cli/slurm/report/hostlist.h"
 #include "cli/slurm/report/scontrol.h"
+#include "cli/slurm/syntax/dependency.h"
 #include "cli/slurm/syntax/values.h"
+#include "model/dependency.h"
 
 /* Sets Update's parameters. Returns NULL, or a phrase on what is wrong with the value. */
 typedef const char *setting_fn(json_t *update, const json_t *job, const char *value);
@@ -33,7 +35,8 @@ static const char *set_time_limit(json_t *update, const json_t *job, const char 
         return "leaves no time limit";
     if (sign != 0)
         limit = before + sign * limit;
-    (void)json_object_set_new(update, "time_limit", json_from_usec(limit == USEC_NEVER ? 0 : limit));
+    (void)json_object_set_new(update, "time_limit",
+                              json_from_usec(limit == USEC_NEVER ? 0 : limit));
     return NULL;
 }
 
@@ -74,16 +77,50 @@ static const char *set_nodes(UNUSED json_t *update, UNUSED const json_t *job, co
     return strcmp(value, "1") == 0 || strcmp(value, "1-1") == 0 ? NULL : "is not one node";
 }
 
+static const char *set_throttle(json_t *update, UNUSED const json_t *job, const char *value) {
+    int64_t count;
+    const char *why = parse_integer(value, 0, INT32_MAX, &count);
+    if (!why)
+        (void)json_object_set_new(update, "at_once", json_integer(count));
+    return why;
+}
+
+static const char *set_start(json_t *update, UNUSED const json_t *job, const char *value) {
+    int64_t seconds;
+    const char *why = slurm_parse_moment(value, true, &seconds);
+    if (!why)
+        (void)json_object_set_new(update, "start_at", json_integer(MAX(seconds, 0)));
+    return why;
+}
+
+static const char *set_dependencies(json_t *update, UNUSED const json_t *job, const char *value) {
+    for (int kind = DEPENDENCY_AFTER; kind <= DEPENDENCY_AFTER_START; kind++)
+        for (int of_tasks = 0; of_tasks <= 1 && dependency_key(kind, of_tasks); of_tasks++)
+            (void)json_object_set_new(update, dependency_key(kind, of_tasks), json_array());
+    const char *why = slurm_parse_dependencies(value, update);
+    return json_member(update, "singleton") || json_member(update, "after_each")
+               ? "cannot be honoured: singleton and aftercorr are set only at submission"
+               : why;
+}
+
 static const struct job_setting {
     const char *key;
     setting_fn *set;
     bool binds_at_start; /* so it cannot change for a task that runs */
 } job_settings[] = {
-    {"Name", set_name, false},           {"JobName", set_name, false},
-    {"Partition", set_queue, true},      {"TimeLimit", set_time_limit, true},
-    {"NumCPUs", set_cpus, true},         {"MinCPUsNode", set_cpus, true},
-    {"MinMemoryNode", set_memory, true}, {"NumNodes", set_nodes, false},
-    {"Requeue", set_requeue, false},     {"Nice", set_nice, false},
+    {"Name", set_name, false},
+    {"JobName", set_name, false},
+    {"Partition", set_queue, true},
+    {"TimeLimit", set_time_limit, true},
+    {"NumCPUs", set_cpus, true},
+    {"MinCPUsNode", set_cpus, true},
+    {"MinMemoryNode", set_memory, true},
+    {"NumNodes", set_nodes, false},
+    {"Requeue", set_requeue, false},
+    {"Nice", set_nice, false},
+    {"ArrayTaskThrottle", set_throttle, false},
+    {"StartTime", set_start, true},
+    {"Dependency", set_dependencies, true},
 };
 
 /* The value, if `word` is KEY=VALUE. */
@@ -119,7 +156,8 @@ static bool read_setting(json_t *update, const json_t *job, const char *word) {
         const char *why = setting->set(update, job, value);
         return !why || !slurm_error("%s: '%s' %s.", setting->key, value, why);
     }
-    return !slurm_error("Update of this parameter is not supported: %s. These are: %s.", word, keys);
+    return !slurm_error("Update of this parameter is not supported: %s. These are: %s.", word,
+                        keys);
 }
 
 static int update_job(struct client *client, json_t *job, char *const *words) {
@@ -133,6 +171,8 @@ static int update_job(struct client *client, json_t *job, char *const *words) {
         if (!value_of(*words, "JobId") && !value_of(*words, "Job") &&
             !read_setting(update, job, *words))
             return EXIT_FAILURE;
+    if (slurm_resolve_dependencies(update, client) != 0)
+        return EXIT_FAILURE;
     AUTO_JSON json_t *targets = json_pack("[O]", job);
     return control_call(client, targets, "Update", MOVE(update));
 }

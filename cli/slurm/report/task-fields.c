@@ -1,6 +1,7 @@
 #include "cli/slurm/report/task-fields.h"
 
 #include "base/text.h"
+#include "model/dependency.h"
 
 #include <grp.h>
 #include <time.h>
@@ -208,9 +209,12 @@ struct cell read_exit_code(const json_t *row, UNUSED const struct field *field) 
 }
 
 struct cell read_dependency(const json_t *row, UNUSED const struct field *field) {
-    static const char *const kinds[][2] = {
-        {"after", "afterok"},     {"after_any", "afterany"},   {"after_failure", "afternotok"},
-        {"after_start", "after"}, {"after_each", "aftercorr"},
+    static const char *const kinds[] = {
+        [DEPENDENCY_AFTER] = "afterok",
+        [DEPENDENCY_AFTER_ANY] = "afterany",
+        [DEPENDENCY_AFTER_FAILURE] = "afternotok",
+        [DEPENDENCY_AFTER_START] = "after",
+        [DEPENDENCY_AFTER_EACH] = "aftercorr",
     };
     const bool is_held = member_equals(row, "state", "held");
     if (!is_held && !member_equals(row, "cause", "dependency"))
@@ -218,12 +222,13 @@ struct cell read_dependency(const json_t *row, UNUSED const struct field *field)
     const char *status = row_state(row) == SLURM_PENDING ? "unfulfilled" : "failed";
     const char *list =
         member_is_true(row, "singleton") ? scratch_format("singleton(%s)", status) : NULL;
-    for (size_t kind = 0; kind < ARRAY_SIZE(kinds); kind++) {
-        const json_t *ids = json_member(row, kinds[kind][0]);
-        for (size_t i = 0; i < json_array_size(ids); i++)
-            list = text_joined(list, ",",
-                               scratch_format("%s:%s(%s)", kinds[kind][1],
-                                              show_json(json_array_get(ids, i)), status));
+    struct prerequisite each;
+    for (size_t i = 0; prerequisite_at(row, i, &each); i++) {
+        const char *index =
+            each.index == PREREQUISITE_WHOLE_JOB ? "" : scratch_format("_%" PRId64, each.index);
+        list = text_joined(
+            list, ",",
+            scratch_format("%s:%" PRId64 "%s(%s)", kinds[each.kind], each.job, index, status));
     }
     return cell_text(list);
 }

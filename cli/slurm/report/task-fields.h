@@ -42,7 +42,8 @@
 #define TASK_EXIT_CODE FROM(read_exit_code, "exit_code,signal," STATE_MEMBERS)
 #define TASK_DEPENDENCY                                                                            \
     FROM(read_dependency,                                                                          \
-         "after,after_any,after_failure,after_start,after_each,singleton," STATE_MEMBERS)
+         "after,after_any,after_failure,after_start,after_each,singleton,after_tasks,"             \
+         "after_any_tasks,after_failure_tasks," STATE_MEMBERS)
 
 field_fn read_label, read_flag, read_id, read_plain_id, read_index, read_state, read_reason,
     read_group, read_cpus, read_memory, read_min_memory, read_tres, read_gres, read_priority,

@@ -4,6 +4,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/private.h"
+#include "cli/slurm/syntax/dependency.h"
 #include "cli/submission/submission.h"
 
 struct slurm_request slurm_request_begin(void) {
@@ -167,7 +168,8 @@ int slurm_request_complete(struct slurm_request *request, struct client *client)
         request_set_default(request, "name", basename(command));
     const bool has_environment = json_member(request->submit, "environment");
     if (submission_add_process_state(request->submit) != 0 || site_apply(request, client) != 0 ||
-        environment_apply(request, has_environment) != 0 || apply_directory(request) != 0)
+        environment_apply(request, has_environment) != 0 || apply_directory(request) != 0 ||
+        slurm_resolve_dependencies(request->submit, client) != 0)
         return EXIT_FAILURE;
     settle_reclaim_signal(request);
     shape_add_labels(request);
@@ -176,6 +178,9 @@ int slurm_request_complete(struct slurm_request *request, struct client *client)
         if (streams_apply(request) != 0)
             return EXIT_FAILURE;
     }
+    /* Slurm's tools would wait for ever for an array that is held. */
+    if (json_member(request->submit, "array"))
+        (void)request_set(request, "keep_going", json_true());
     if (request->without_effect && !slurm_request_has(request, "quiet"))
         print_note("Accepted, but without effect here: %s.", request->without_effect);
     return 0;

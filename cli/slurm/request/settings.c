@@ -3,6 +3,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/private.h"
+#include "cli/slurm/syntax/dependency.h"
 #include "cli/slurm/syntax/values.h"
 #include "cli/submission/array.h"
 
@@ -79,55 +80,8 @@ const char *take_priority(struct slurm_request *request, const struct slurm_choi
     return request_set(request, "priority", json_integer(MIN(priority, INT32_MAX)));
 }
 
-static const char *add_prerequisite(struct slurm_request *request, const char *key, char *text) {
-    char *index = strchr(text, '_');
-    if (index && text_equal(index, "_*"))
-        *index = '\0';
-    int64_t id;
-    int64_t task;
-    if (strchr(text, '+'))
-        return "cannot be honoured: no job here waits for minutes after another. Use --begin";
-    if (slurm_parse_job_id(text, &id, &task))
-        return "needs a job's id after each colon, as in afterok:7:8";
-    if (task != SLURM_NO_INDEX)
-        return "cannot be honoured: a job here waits for a whole array, or with aftercorr task by "
-               "task";
-    request_append(request, key, json_integer(id));
-    return NULL;
-}
-
-static const char *add_dependency(struct slurm_request *request, char *text) {
-    static const struct {
-        const char *kind;
-        const char *key;
-    } kinds[] = {
-        {"afterok", "after"},     {"afterany", "after_any"},   {"afternotok", "after_failure"},
-        {"after", "after_start"}, {"aftercorr", "after_each"}, {"afterburstbuffer", "after_any"}};
-    if (strcasecmp(text, "singleton") == 0)
-        return request_set(request, "singleton", json_true());
-    if (strspn(text, DIGITS) > 0)
-        return add_prerequisite(request, "after_any", text);
-    const char *kind = strsep(&text, ":");
-    for (size_t i = 0; text && i < ARRAY_SIZE(kinds); i++) {
-        if (strcasecmp(kind, kinds[i].kind) != 0)
-            continue;
-        const char *why = NULL;
-        for (char *id; !why && (id = strsep(&text, ":"));)
-            why = add_prerequisite(request, kinds[i].key, id);
-        return why;
-    }
-    return "is none of after:ID, afterany:ID, afterok:ID, afternotok:ID, aftercorr:ID and "
-           "singleton";
-}
-
 const char *take_dependency(struct slurm_request *request, const struct slurm_choice *choice) {
-    if (strchr(choice->value, '?'))
-        return "cannot be honoured: a job here waits for all of its dependencies, not for any one";
-    char *rest = text_equal(choice->value, "0") ? NULL : scratch_format("%s", choice->value);
-    const char *why = NULL;
-    for (char *part; !why && (part = strsep(&rest, ","));)
-        why = *part ? add_dependency(request, part) : NULL;
-    return why;
+    return slurm_parse_dependencies(choice->value, request->submit);
 }
 
 /* A job whose dependency can never be met is always cancelled. */
