@@ -20,6 +20,7 @@ SITE = {
                               {"path": "lab.short", "leaf": True, "aliases": ["debug"]},
                               {"path": "main", "leaf": True}]},
     "ListNodes": {"nodes": [{"name": "n07", "capacity": {"cpus": 8, "memory": 4096 * M}}]},
+    "ListTasks": {"rows": []},
     "Submit": {"id": 7, "queue": "main", "notes": []},
 }
 
@@ -143,7 +144,7 @@ def test_what_cannot_be_honoured_is_refused_with_its_line(offline):
     for line, cause in {
         "-N 2": "more than one node", "-n 8 --ntasks-per-node=4": "more than one node",
         "hetjob": "several components", "-d afterok:1?afterok:2": "all of its dependencies",
-        "-d after:1+5": "--begin", "-d afterok:7_3": "whole array", "-d soon": "none of",
+        "-d after:1+5": "--begin", "-d aftercorr:7_3": "whole jobs", "-d soon": "none of",
         "--mem=1.5G": "no whole size", "--mem=1G --mem-per-cpu=1G": "exclude each other",
         "-t soon": "no time limit", "-c 0": "no whole number", "--uid=1": "its submitter",
         "-p gpu": "The queues here are: lab.short, main.", "-w n08": "choose its node",
