@@ -1,6 +1,7 @@
 #include "agent/reload.h"
 
 #include "agent/controller/controller.h"
+#include "agent/controller/reconfigure.h"
 #include "agent/first-config.h"
 #include "agent/last-good.h"
 #include "agent/runtime/worker.h"
@@ -76,6 +77,9 @@ static int apply(struct agent *agent, struct reloader *reloader, const char *occ
     reloader->config = old; /* freed once the node has let go of it */
     node_set_config(agent->node, agent->context.config);
     agent->mode->reconfigured(agent, &reloader->report);
+    controller = agent->mode->controller(agent);
+    if (controller)
+        (void)controller_list_stranded(controller, &reloader->report.warnings);
     if (!text_equal(agent->context.config->node.name, agent->context.node_name))
         (void)strings_append(&reloader->report.warnings,
                              "The node's new name takes effect when the agent restarts.");

@@ -24,6 +24,7 @@ const char *const end_reason_names[END_REASON_COUNT] = {
     [END_LAUNCH_FAILED] = "launch-failed",
     [END_LEFT_RUNNING] = "left-running",
     [END_REQUEUED] = "requeued",
+    [END_DRAINED] = "drained",
 };
 
 const char *const on_reclaim_names[ON_RECLAIM_COUNT] = {

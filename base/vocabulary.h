@@ -45,6 +45,7 @@ enum end_reason {
     END_LAUNCH_FAILED,
     END_LEFT_RUNNING,
     END_REQUEUED,
+    END_DRAINED, /* never in an order or a ledger: see end_reason_for_people() */
     END_REASON_COUNT,
 };
 

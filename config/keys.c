@@ -189,6 +189,9 @@ const struct config_key config_keys[] = {
     {SECTION_USER, VALUE_PORTIONS, "allotment", USER(allotment),
      KEY_MUST_NAME_RESOURCE | KEY_NONE_IS_UNLIMITED,
      .help = "Replaces the scheduler's allotment for this user"},
+    {SECTION_USER, VALUE_STOPPED, "state", USER(stopped),
+     .help = "A user who is stopped submits and starts nothing. Their running tasks go on, and the "
+             "others wait"},
 
     {SECTION_USER_IN_QUEUE, VALUE_MILLI, "weight", USER(weight_milli), .minimum = 1,
      .maximum = MILLI_MAX, .help = "Scales the user's share of this queue"},

@@ -1,9 +1,16 @@
 #include "model/requeue.h"
 
 #include "base/macro.h"
+#include "base/text.h"
 
 bool end_is_interruption(enum end_reason reason) {
-    return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST;
+    return reason == END_RECLAIMED || reason == END_NODE_PRESSURE || reason == END_NODE_LOST ||
+           reason == END_DRAINED;
+}
+
+enum end_reason end_reason_for_people(enum end_reason reason, const char *cause) {
+    return reason == END_NODE_LOST && cause && text_after(cause, DRAIN_CAUSE) ? END_DRAINED
+                                                                              : reason;
 }
 
 bool stop_overrides(enum end_reason reason, enum end_reason earlier) {

@@ -27,8 +27,16 @@ struct task_decision {
     int64_t memory_bytes;   /* 0, or what it runs again with */
 };
 
-/* Whether the attempt ended through no fault of its own: a reclaim, or trouble on its node. */
+/* Whether the attempt ended through no fault of its own: a reclaim, a drain or trouble on its node.
+ */
 bool end_is_interruption(enum end_reason reason);
+
+/* A keeper or a node of the last release knows no END_DRAINED. So a drain stops a task as
+ * END_NODE_LOST, with a cause that begins with these words, and the controller tells the two apart.
+ * `cause` may be NULL. */
+#define DRAIN_CAUSE "Its node was drained"
+enum end_reason end_reason_for_people(enum end_reason reason, const char *cause);
+
 /* Whether a stop for `reason` takes the place of the earlier one, which may be END_NONE. A task
  * that saves its work at the time limit may then ask to be requeued. */
 bool stop_overrides(enum end_reason reason, enum end_reason earlier);

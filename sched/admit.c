@@ -49,6 +49,11 @@ bool sched_queue_has_priorities(const struct sched *sched, const char *queue) {
     return leaf && leaf->settings.priorities;
 }
 
+bool sched_queue_is_gone(const struct sched *sched, const char *queue) {
+    const struct queue *leaf = queue_find(sched, queue, true);
+    return !leaf || !leaf->policy;
+}
+
 static const char *last_part(const struct queue *queue) {
     const char *dot = strrchr(queue->path, '.');
     return dot ? dot + 1 : queue->path;

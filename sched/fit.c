@@ -148,7 +148,8 @@ static inline enum sched_wait other_obstacle(struct sched *sched, struct sched_n
                                              const struct shape *shape,
                                              resource_mask_t *ret_resources) {
     *ret_resources = 0;
-    if (shape->key.exclusive && !shape_suits(shape, node))
+    if (!shape_ends_before_closing(shape, node) ||
+        (shape->key.exclusive && !shape_suits(shape, node)))
         return WAIT_NO_NODE;
     if (shape->demand.mask & node->free.devices)
         *ret_resources = free_resources_lack(&node->free, shape->demand, &node->claimed) |
@@ -191,7 +192,8 @@ static uint64_t sure_marks(const struct sched *sched) {
     const uint64_t marks = sched->latest_marks & sched->plain_marks & ~sched->earlier_marks;
     const struct sched_node *node = marks ? sched->gains[sched->n_gains - 1].node : NULL;
     return node && !node->reservation && !node->bars_borrowers && node->n_claims == 0 &&
-                   list_is_empty(&node->suspended) && !(node->free.devices & BASIC_RESOURCES)
+                   node->closes_at == USEC_NEVER && list_is_empty(&node->suspended) &&
+                   !(node->free.devices & BASIC_RESOURCES)
                ? marks
                : 0;
 }

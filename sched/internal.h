@@ -81,6 +81,19 @@ int node_reserve_run(struct sched_node *node);
 void node_add_run(struct sched_node *node, struct sched_run *run);
 void node_remove_run(struct sched_node *node, const struct sched_run *run);
 void node_discard(struct sched *sched, struct sched_node *node);
+/* Moves or closes the claims and the reservation that the node can no longer serve. */
+void node_follow_change(struct sched *sched, struct sched_node *node);
+
+/* ---- closing.c ---- */
+
+void closings_note_shape(struct sched *sched, const struct shape *shape);
+/* Call this once `closings_due` has come, before any decision. */
+void closings_follow_clock(struct sched *sched);
+/* Whether the node would no longer take the task by the time that its victims had gone. */
+bool claim_would_come_too_late(const struct sched *sched, const struct claim *claim,
+                               const struct sched_node *node);
+/* If all the nodes that could take the shape close too soon, the last of them. Else NULL. */
+const struct sched_node *closing_in_the_way(const struct sched *sched, const struct shape *shape);
 
 /* ---- outside.c ---- */
 
@@ -168,7 +181,18 @@ static inline double weighted_share(const struct sched *sched, struct queue_user
 int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape **ret_shape);
 void shape_release(struct sched *sched, struct shape *shape);
 void shape_count_lanes(struct sched *sched, struct shape *shape, int change);
-bool shape_suits(const struct shape *shape, const struct sched_node *node);
+bool shape_suits_but_for_time(const struct shape *shape, const struct sched_node *node);
+
+static inline bool shape_suits(const struct shape *shape, const struct sched_node *node) {
+    return shape_ends_before_closing(shape, node) && shape_suits_but_for_time(shape, node);
+}
+
+/* A suspended run has started already, so it goes on however soon its node closes. */
+static inline bool claim_suits(const struct claim *claim, const struct sched_node *node) {
+    return claim->run ? shape_suits_but_for_time(claim->shape, node)
+                      : shape_suits(claim->shape, node);
+}
+
 void shape_find_suitable_node(const struct sched *sched, struct shape *shape);
 
 /* An active node that could hold it if it were empty, or NULL. */
@@ -231,6 +255,7 @@ void waiting_resort(struct sched *sched, struct queue *leaf);
 
 /* ---- job.c ---- */
 
+int64_t exclusive_least_memory(int64_t bytes);
 void throttle_count(struct sched *sched, struct sched_job *job, int change);
 void waiting_note_start(struct sched *sched, struct sched_job *job);
 

@@ -2,15 +2,22 @@
 #include "sched/internal.h"
 
 static struct shape_key key_of(const struct sched_job_spec *spec) {
-    return (struct shape_key){spec->request, spec->node, spec->time_limit, spec->no_preempt,
-                              spec->exclusive};
+    const bool is_shortened =
+        spec->time_limit != USEC_NEVER &&
+        sched_expected_time(spec->time_limit, spec->has_default_time) < spec->time_limit;
+    return (struct shape_key){spec->request,    spec->node,      spec->time_limit,
+                              spec->no_preempt, spec->exclusive, is_shortened};
 }
 
 /* Logins always use some memory, and an exclusive task must not wait for the last of them to end.
  */
+int64_t exclusive_least_memory(int64_t bytes) {
+    return bytes - bytes / 10;
+}
+
 static int64_t job_least_memory(const struct shape *shape) {
     const int64_t bytes = shape->key.request.amount[RESOURCE_MEMORY];
-    return shape->key.exclusive ? bytes - bytes / 10 : bytes;
+    return shape->key.exclusive ? exclusive_least_memory(bytes) : bytes;
 }
 
 static void follow_throttle(struct sched *sched, struct sched_job *job) {
@@ -93,6 +100,7 @@ void sched_job_get_spec(const struct sched_job *job, struct sched_job_spec *ret_
         .no_requeue = job->no_requeue,
         .no_preempt = job->shape->key.no_preempt,
         .exclusive = job->shape->key.exclusive,
+        .has_default_time = job->shape->key.has_default_time,
         .userdata = job->userdata,
     };
 }

@@ -40,6 +40,7 @@ static struct sched_node *node_new(struct sched *sched, const char *name) {
     list_init(&node->surplus_link);
     list_init(&node->orders_link);
     node->last_reclaim = INT64_MIN;
+    node->closes_at = node->time_left = USEC_NEVER;
     node->plan_timer.kind = TIMER_PLAN;
     node->pressure_timer.kind = TIMER_PRESSURE;
     sched->nodes[sched->n_nodes++] = node;
@@ -102,8 +103,7 @@ static void set_capacity(struct sched_node *node, const struct sched_node_spec *
     node->capacity = capacity;
 }
 
-/* Moves or closes the claims and the reservation that the node can no longer serve. */
-static void follow_change(struct sched *sched, struct sched_node *node) {
+void node_follow_change(struct sched *sched, struct sched_node *node) {
     sched->nodes_version++;
     sched->bounds_are_stale = true;
     node->knows_reserved_start = false;
@@ -111,7 +111,7 @@ static void follow_change(struct sched *sched, struct sched_node *node) {
     for (struct tree_link *link = node->claims.first; link; link = next) {
         struct claim *claim = CONTAINER_OF(link, struct claim, node_link);
         next = tree_next(link);
-        if (shape_suits(claim->shape, node))
+        if (claim_suits(claim, node))
             continue;
         if (claim->run)
             claim_close(sched, claim);
@@ -142,7 +142,7 @@ int sched_node_put(struct sched *sched, const struct sched_node_spec *spec,
     outside_unbook(sched, node);
     set_capacity(node, spec);
     outside_book(sched, node);
-    follow_change(sched, node);
+    node_follow_change(sched, node);
     *ret_node = node;
     return 0;
 }
@@ -175,7 +175,7 @@ void sched_node_set_state(struct sched *sched, struct sched_node *node, enum nod
         sched->n_active_nodes++;
     }
     if (was_active != node_is_active(node))
-        follow_change(sched, node);
+        node_follow_change(sched, node);
     else if (!was_active)
         node_gain(sched, node);
 }
@@ -184,7 +184,11 @@ void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_a
     if (node->is_away == is_away)
         return;
     node->is_away = is_away;
-    follow_change(sched, node);
+    node_follow_change(sched, node);
+}
+
+bool sched_node_could_hold(const struct sched_node *node, const struct resources *request) {
+    return !demand_exceeds(demand_of(request), &node->capacity);
 }
 
 /* The other nodes keep their order, because it breaks ties. */

@@ -290,7 +290,7 @@ static const struct sched_run *find_suspended(const struct sched_job *job, uint3
 void sched_outlook(struct sched *sched, const struct sched_job *job, const struct sched_why *why,
                    usec_t now, struct sched_outlook *ret) {
     *ret = (struct sched_outlook){.start = USEC_NEVER};
-    if (why->reason == WAIT_NONE || why->reason == WAIT_NO_NODE)
+    if (why->reason == WAIT_NONE || why->reason == WAIT_NO_NODE || why->reason == WAIT_MAINTENANCE)
         return;
     const bool has_plan = why->claim_due != USEC_NEVER && !why->claim_has_no_plan;
     if (has_plan || why->reason == WAIT_TURN) {

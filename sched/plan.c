@@ -279,7 +279,9 @@ static bool pick_victims(struct planner *planner, struct claim *claim) {
 }
 
 static bool serve(struct planner *planner, struct claim *claim) {
-    if ((claim_is_sharing(claim) && !planner->serves_sharing) || !pick_victims(planner, claim))
+    if ((claim_is_sharing(claim) && !planner->serves_sharing) ||
+        claim_would_come_too_late(planner->sched, claim, planner->node) ||
+        !pick_victims(planner, claim))
         return false;
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);

@@ -74,6 +74,13 @@ static enum match match_people(char *const *people, const char *user, char *cons
     return strings_contain(people, "*") ? MATCH_EVERYONE : MATCH_NONE;
 }
 
+bool policy_stops_user(const struct policy *policy, const char *user) {
+    for (size_t i = 0; i < policy->n_users; i++)
+        if (policy->users[i].stopped && text_equal(policy->users[i].name, user))
+            return true;
+    return false;
+}
+
 bool policy_lists(char *const *people, const char *user, char *const *groups) {
     return match_people(people, user, groups) != MATCH_NONE;
 }

@@ -66,6 +66,7 @@ struct user_policy {
     int64_t weight_milli; /* 0 when unset */
     struct portions user_max;
     struct portions allotment;
+    bool stopped;
 };
 
 struct policy {
@@ -109,6 +110,8 @@ void policy_divide(const struct policy *policy, const struct resources *capacity
 int64_t policy_default_memory(const struct policy *policy, const struct resources *node,
                               int64_t cpus_milli);
 
+/* The core does not ask this: its caller keeps such a user's tasks from waiting. */
+bool policy_stops_user(const struct policy *policy, const char *user);
 /* Whether a list of people takes in this user, who is in these groups. */
 bool policy_lists(char *const *people, const char *user, char *const *groups);
 /* The position of the user's default queue, a leaf, or QUEUE_NONE. Without `is_anyone`, only their

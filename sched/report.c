@@ -44,6 +44,29 @@ bool sched_report_queue(const struct sched *sched, size_t position,
     return true;
 }
 
+static void add_drained_runs(const struct sched_node *node, const struct queue *queue,
+                             struct sched_queue_report *report) {
+    RUNS_FOREACH (run, node)
+        if (queue_is_within(run->queue, queue)) {
+            demand_add(&report->used, run_booking(run), 1);
+            demand_add(&report->borrowed, run_booking(run), run->is_borrowed);
+        }
+}
+
+void sched_report_queue_with_drained(const struct sched *sched, size_t position,
+                                     struct sched_queue_report *report) {
+    const struct queue *queue = queue_at(sched, position);
+    bool has_drained = false;
+    for (size_t i = 0; sched->n_active_nodes < sched->n_nodes && i < sched->n_nodes; i++) {
+        const struct sched_node *node = sched->nodes[i];
+        has_drained |= node->state == NODE_DECOMMISSIONING || node->state == NODE_DECOMMISSIONED;
+        if (node->state == NODE_DECOMMISSIONING)
+            add_drained_runs(node, queue, report);
+    }
+    if (has_drained && sched->n_active_nodes == 0 && queue->policy)
+        report->bounds = sched->known_bounds[queue->position];
+}
+
 void sched_report_node(const struct sched_node *node, struct sched_node_report *ret) {
     *ret = (struct sched_node_report){
         .name = node->name,

@@ -22,6 +22,7 @@ enum sched_wait {
     WAIT_OUTSIDE,     /* node, free: the task would fit there but for outside use */
     WAIT_SUSPENDED_AHEAD, /* node, ahead_job: what is free is kept for a suspended task of that job
                            */
+    WAIT_MAINTENANCE,     /* node: the last to close of those that could take it, and too soon */
     WAIT_REASON_COUNT,
 };
 
@@ -64,6 +65,10 @@ struct sched_why {
 
 /* For the job's first waiting task. It changes no decision. */
 void sched_why(struct sched *sched, const struct sched_job *job, struct sched_why *ret);
+
+/* The node that WAIT_MAINTENANCE would name for the job, or NULL. It is cheap enough for a listing.
+ */
+const char *sched_job_kept_back_by(const struct sched *sched, const struct sched_job *job);
 
 /* What an estimate rests on, from the surest to the least sure. */
 enum sched_basis {

@@ -38,6 +38,7 @@ int sched_new(const struct policy *policy, struct sched **ret_sched) {
     queue_init(&sched->root);
     sched->nodes_version = sched->round = 1;
     sched->restart_timer.kind = TIMER_RESTART;
+    sched->closings_due = USEC_NEVER;
     sched->health.report.last_run = USEC_NEVER;
     if (record_acquire(sched, "", "", &sched->root.record) < 0 ||
         sched_set_policy(sched, policy) < 0)
@@ -137,6 +138,8 @@ int sched_next_action(struct sched *sched, usec_t now, struct sched_action *ret_
         note_lateness(sched, now);
     sched->now = MAX(sched->now, now);
     operations_date(sched);
+    if (sched->closings_due <= sched->now)
+        closings_follow_clock(sched);
     bounds_refresh(sched);
     int r;
     do
@@ -157,7 +160,8 @@ static usec_t wakeup_without_turns(const struct sched *sched) {
     const struct timer *timer = TREE_ENTRY(sched->timers.first, struct timer, link);
     const usec_t retry = claim_node_wakeup(sched);
     const usec_t review = review_wakeup(sched, REVIEW_SOON);
-    return MIN(timer ? timer->moment : USEC_NEVER, MIN(retry, review));
+    const usec_t fixed = MIN(timer ? timer->moment : USEC_NEVER, sched->closings_due);
+    return MIN(fixed, MIN(retry, review));
 }
 
 usec_t sched_wakeup(const struct sched *sched) {

@@ -47,6 +47,24 @@ void sched_node_set_state(struct sched *sched, struct sched_node *node, enum nod
  * as before, but nothing starts, thaws, reserves or is reclaimed there. Its claims move to other
  * nodes, or are withdrawn if none suits them. */
 void sched_node_set_away(struct sched *sched, struct sched_node *node, bool is_away);
+/* From now on only tasks that are expected to end by `closes_at` start, claim or reserve there.
+ * USEC_NEVER lifts that. Tasks that are there already go on as before. */
+void sched_node_set_closing(struct sched *sched, struct sched_node *node, usec_t closes_at);
+/* From the warning of all its tasks until they have gone. */
+usec_t sched_node_time_to_empty(const struct sched *sched, const struct sched_node *node);
+/* Whether it is big enough, whatever its state and its tasks. */
+bool sched_node_could_hold(const struct sched_node *node, const struct resources *request);
+
+/* How long a task is taken to run if its job named no time. With more, a node would stand idle for
+ * long before it closes. With less, long runs would start only to be stopped. */
+#define UNNAMED_TIME (4 * 3600 * USEC_PER_SEC)
+
+/* A queue's default says little of a task, and may be weeks. */
+static inline usec_t sched_expected_time(usec_t time_limit, bool is_default) {
+    return (is_default || time_limit == USEC_NEVER) && time_limit > UNNAMED_TIME ? UNNAMED_TIME
+                                                                                 : time_limit;
+}
+
 /* While short of memory, a node loses its borrowed tasks one at a time and starts none. */
 void sched_node_set_pressure(struct sched *sched, struct sched_node *node, bool short_of_memory,
                              usec_t now);
@@ -77,6 +95,7 @@ struct sched_job_spec {
     bool saves_work; /* when it is warned, so with ON_RECLAIM_AUTO it is never frozen instead */
     bool no_preempt;
     bool exclusive;
+    bool has_default_time; /* its time limit is its queue's, since it named none */
     void *userdata;
 };
 
@@ -113,6 +132,8 @@ const char *sched_choose_queue(const struct sched *sched, const struct sched_ide
 bool sched_is_queue_admin(const struct sched *sched, const char *queue,
                           const struct sched_identity *identity);
 bool sched_queue_has_priorities(const struct sched *sched, const char *queue);
+/* Whether the policy no longer has that leaf. */
+bool sched_queue_is_gone(const struct sched *sched, const char *queue);
 /* Also answers for a queue that was removed. */
 usec_t sched_queue_grace(const struct sched *sched, const char *queue);
 
@@ -303,4 +324,8 @@ struct sched_node_report {
 
 /* Parents come before their children. Returns false past the last. */
 bool sched_report_queue(const struct sched *sched, size_t position, struct sched_queue_report *ret);
+/* Guarantees and use are of the active nodes. For people, this adds the tasks that still run on
+ * drained nodes, and while all nodes are out of service gives the bounds as they will be again. */
+void sched_report_queue_with_drained(const struct sched *sched, size_t position,
+                                     struct sched_queue_report *report);
 void sched_report_node(const struct sched_node *node, struct sched_node_report *ret);

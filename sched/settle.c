@@ -21,8 +21,9 @@ static bool exceeds(const struct resources *held, const struct resources *limit,
 static bool claim_is_void(const struct sched *sched, const struct claim *claim) {
     const struct queue_user *queue_user = claim->queue_user;
     const resource_mask_t asked = claim->demand.mask;
-    if (!shape_suitable_node(sched, claim->shape) ||
-        (!claim_is_sharing(claim) && (overcommitted(queue_user->queue) & asked)) ||
+    const bool has_node = shape_suitable_node(sched, claim->shape) ||
+                          (claim->run && claim_suits(claim, claim->run->node));
+    if (!has_node || (!claim_is_sharing(claim) && (overcommitted(queue_user->queue) & asked)) ||
         exceeds(&queue_user->held, &queue_user->cap, asked))
         return true;
     if (claim_is_sharing(claim) && !queue_user->queue->settings.preemptible)

@@ -83,6 +83,7 @@ int shape_acquire(struct sched *sched, const struct shape_key *key, struct shape
     list_init(&shape->class_link);
     list_init(&shape->claimed_link);
     join_class(sched, shape);
+    closings_note_shape(sched, shape);
     if (key->node)
         key->node->n_shapes++;
     hash_insert(&sched->shapes, &shape->link, hash);
@@ -117,7 +118,7 @@ void shape_count_lanes(struct sched *sched, struct shape *shape, int change) {
 }
 
 /* An exclusive task has a node to itself by asking for all of its CPUs. */
-bool shape_suits(const struct shape *shape, const struct sched_node *node) {
+bool shape_suits_but_for_time(const struct shape *shape, const struct sched_node *node) {
     if (shape->key.exclusive &&
         shape->key.request.amount[RESOURCE_CPUS] != node->capacity.amount[RESOURCE_CPUS])
         return false;

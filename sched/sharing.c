@@ -88,7 +88,7 @@ static bool has_claims_at_back(const struct sched_node *node) {
 static bool try_node(struct trial *trial, struct sched_node *node) {
     const struct claim *claim = &trial->claim;
     const struct queue *leaf = claim->queue_user->queue;
-    if (node->stamp == trial->stamp || !shape_suits(claim->shape, node) || !sharing_may_use(node) ||
+    if (node->stamp == trial->stamp || !claim_suits(claim, node) || !sharing_may_use(node) ||
         node->n_sharing_claims >= CLAIMS_PER_NODE)
         return false;
     /* More than one task at a time is only for a part, which has a measure. */

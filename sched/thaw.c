@@ -37,7 +37,7 @@ bool thaw_is_entitled(const struct sched_run *run) {
         if (queue_unused_guarantee(leaf, r) < 0)
             return false;
     return !queue_lacks(leaf, queue_entitlement, run_missing(run)) &&
-           shape_suits(run->shape, run->node);
+           shape_suits_but_for_time(run->shape, run->node);
 }
 
 int thaw_run(struct sched *sched, struct sched_run *run, struct sched_action *action) {

@@ -77,7 +77,8 @@ struct shape_key {
     struct sched_node *node; /* NULL for any */
     usec_t time_limit;
     uint32_t no_preempt; /* 32 bits, because keys are compared as bytes and must have no padding */
-    uint32_t exclusive;
+    uint16_t exclusive;
+    uint16_t has_default_time; /* only where that shortens its expected time */
 };
 
 /* A request, shared by all tasks that ask for the same. */
@@ -533,6 +534,8 @@ struct sched_node {
     bool has_plan;
     bool has_hopeless_claims;
     bool knows_reserved_start;
+    usec_t closes_at; /* this and the next may be USEC_NEVER; see closing.c */
+    usec_t time_left;
     uint32_t n_claims;
     uint32_t n_sharing_claims; /* among those */
     struct reservation *reservation;
@@ -653,6 +656,8 @@ struct sched {
     size_t n_nodes_with_outside;
     int64_t unqueued_cpus_milli; /* outside use that belongs to no queue, on active nodes */
     uint64_t nodes_version;
+    bool has_closings;
+    usec_t closings_due; /* when a shape may next stop fitting into a node's time left */
     const struct sched_node *leanest_node; /* with the least memory for each CPU */
     struct hash_table nodes_by_name;
     struct gain *gains;
@@ -755,6 +760,15 @@ static inline bool node_is_active(const struct sched_node *node) {
 
 static inline bool node_takes_work(const struct sched_node *node) {
     return node_is_active(node) && !node->is_away;
+}
+
+static inline usec_t shape_expected_time(const struct shape *shape) {
+    return sched_expected_time(shape->key.time_limit, shape->key.has_default_time);
+}
+
+static inline bool shape_ends_before_closing(const struct shape *shape,
+                                             const struct sched_node *node) {
+    return node->time_left == USEC_NEVER || shape_expected_time(shape) <= node->time_left;
 }
 
 static inline bool run_is_suspended(const struct sched_run *run) {

@@ -16,6 +16,7 @@ const char *const sched_wait_names[WAIT_REASON_COUNT] = {
     [WAIT_PRESSURE] = "pressure",
     [WAIT_OUTSIDE] = "outside-use",
     [WAIT_SUSPENDED_AHEAD] = "suspended-ahead",
+    [WAIT_MAINTENANCE] = "maintenance",
 };
 
 static void set_resource(struct sched_why *why, struct demand demand, resource_mask_t resources) {
@@ -128,6 +129,12 @@ static void explain_no_node(const struct sched *sched, const struct shape *shape
                             struct sched_why *why) {
     const struct demand demand = shape->demand;
     const struct node_span nodes = nodes_allowed(sched, &shape->key.node);
+    const struct sched_node *closing = closing_in_the_way(sched, shape);
+    if (closing) {
+        why->reason = WAIT_MAINTENANCE;
+        why->node = closing->name;
+        return;
+    }
     struct resources largest = {0};
     for (size_t i = 0; i < nodes.count; i++)
         MASK_FOREACH (r, node_takes_work(nodes.at[i]) ? demand.mask : 0)

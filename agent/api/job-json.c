@@ -66,6 +66,12 @@ static int64_t exit_status(const struct job_row *row) {
     return row->exit_status > 0 ? row->exit_status : 1;
 }
 
+/* A damaged record of changes must not hide its job. */
+static json_t *changes_json(const char *text) {
+    AUTO_JSON json_t *changes = text ? json_loads(text, 0, NULL) : NULL;
+    return json_is_array(changes) ? MOVE(changes) : json_null();
+}
+
 json_t *job_json(const struct job_row *row) {
     if (!job_row_is_sound(row))
         return NULL;
@@ -88,6 +94,7 @@ json_t *job_json(const struct job_row *row) {
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
         {"held_for_failures", json_boolean(row->held_for_failures > 0)},
+        {"changes", changes_json(row->changes)},
         {"attached", json_boolean(row->caller)},
         {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WAY_TO_SAVE)},
     };

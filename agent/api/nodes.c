@@ -2,6 +2,7 @@
 #include "agent/api/access.h"
 #include "agent/api/outside-holders.h"
 #include "agent/api/problems.h"
+#include "agent/api/request.h"
 #include "agent/controller/host.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -20,6 +21,14 @@ static struct resources sum_without_queue(const struct holder_totals *holders) {
     return sum;
 }
 
+static json_t *drain_json(const struct drain *drain) {
+    if (!drain->is_on && !drain_has_window(drain))
+        return json_null();
+    return json_pack("{so so}", "at",
+                     drain_has_window(drain) ? json_from_usec(drain->window_realtime) : json_null(),
+                     "reason", json_from_bytes(drain->reason[0] ? drain->reason : NULL));
+}
+
 static json_t *node_json(const struct call *call, const struct host *host) {
     const struct controller *controller = call->controller;
     const struct resource_names *names = controller_resource_names(controller);
@@ -34,6 +43,7 @@ static json_t *node_json(const struct call *call, const struct host *host) {
         {"name", json_from_bytes(host->name)},
         {"state", json_string(node_state_names[host->state])},
         {"message", json_from_bytes(cause.text[0] ? cause.text : NULL)},
+        {"drain", drain_json(&host->drain)},
         {"leader", json_boolean(text_equal(host->name, call->context->node_name))},
         {"short_of_memory", json_boolean(node.short_of_memory)},
         {"config_differs", json_boolean(host->config_differs)},
@@ -124,12 +134,49 @@ static void reply_node(struct call *call) {
     call_reply_result(call);
 }
 
+/* A call may be sent again, or come from a node whose clock is a little behind. */
+#define WINDOW_PAST_MAX_USEC (60 * USEC_PER_SEC)
+
+static bool is_one_line(const char *text) {
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || *text == '\x7f')
+            return false;
+    return true;
+}
+
+/* False if the call has been answered. */
+static bool check_drain(struct call *call, const struct drain_request *request) {
+    const bool plans = request->window_realtime != USEC_NEVER;
+    struct admission admission = {0};
+    const char *fault = NULL;
+    if (plans && request->timeout != USEC_NEVER)
+        fault = "A drain has a time or a timeout, not both.";
+    else if (request->window_realtime < now_realtime() - WINDOW_PAST_MAX_USEC)
+        fault = "That time has passed. To empty the node now, use --timeout 0.";
+    else if (request->reason && !is_one_line(request->reason))
+        fault = "The reason must be one line, with no control characters.";
+    if (fault) {
+        call_fail(call, ERROR_INVALID_REQUEST, "%s", fault);
+        return false;
+    }
+    if (plans)
+        (void)admit_later_feature(call->controller, "A maintenance window", &admission);
+    return call_check_admission(call, 0, &admission);
+}
+
 static void drain(struct call *call) {
     const json_t *timeout = call_parameter(call, "timeout");
+    const json_t *at = call_parameter(call, "at");
+    const struct drain_request request = {
+        .timeout = timeout ? json_to_usec(timeout) : USEC_NEVER,
+        .window_realtime = at ? json_to_usec(at) : USEC_NEVER,
+        .reason = json_member_text(call->parameters, "reason"),
+        .by = caller_identity(call).user,
+    };
     struct host *host = call_check_operator(call, "drain a node") ? find_host(call) : NULL;
-    if (!host)
+    if (!host || !check_drain(call, &request))
         return;
-    host_drain(host, timeout ? json_to_usec(timeout) : USEC_NEVER);
+    host_drain(host, &request);
     call_after_save(call, reply_node);
 }
 
@@ -137,18 +184,23 @@ static void undrain(struct call *call) {
     struct host *host = call_check_operator(call, "undrain a node") ? find_host(call) : NULL;
     if (!host)
         return;
-    host_undrain(host);
+    host_undrain(host, caller_identity(call).user);
     call_after_save(call, reply_node);
 }
 
 const struct method method_drain = {
     .name = "Drain",
     .run = drain,
+    .needs_names = true,
     .parameters = PARAMETERS({"node", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"timeout", FIELD_DURATION, 0, SECONDS_MAX, false}),
+                             {"timeout", FIELD_DURATION, 0, SECONDS_MAX, false},
+                             {"at", FIELD_MOMENT, 0, 2 * SECONDS_MAX, false},
+                             {"reason", FIELD_TEXT, 0, DRAIN_REASON_BYTES_MAX, false}),
+    .dispensable = DISPENSABLE("reason"),
 };
 const struct method method_undrain = {
     .name = "Undrain",
     .run = undrain,
+    .needs_names = true,
     .parameters = PARAMETERS({"node", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false}),
 };

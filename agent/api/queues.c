@@ -64,10 +64,12 @@ static void list_queues(struct call *call) {
     AUTO_JSON json_t *queues = json_array();
     struct sched_queue_report queue;
     for (size_t i = 0; queues && sched_report_queue(controller_sched(call->controller), i, &queue);
-         i++)
+         i++) {
+        sched_report_queue_with_drained(controller_sched(call->controller), i, &queue);
         if (json_array_append_new(
                 queues, queue_json(controller_resource_names(call->controller), &queue)) < 0)
             json_decref(MOVE(queues));
+    }
     const struct sched_identity identity = caller_identity(call);
     struct sched_admission admission = {0};
     const char *usual =
@@ -171,6 +173,7 @@ static void get_queue(struct call *call) {
     struct sched_queue_report queue;
     for (size_t i = 0; sched_report_queue(controller_sched(call->controller), i, &queue); i++) {
         if (text_equal(queue.path, path)) {
+            sched_report_queue_with_drained(controller_sched(call->controller), i, &queue);
             call_reply(call, detail_json(call->controller, i, &queue));
             return;
         }

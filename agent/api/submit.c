@@ -2,6 +2,7 @@
 #include "agent/controller/submit.h"
 #include "agent/api/findings.h"
 #include "agent/api/job-json.h"
+#include "agent/api/maintenance.h"
 #include "agent/api/prerequisites.h"
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
@@ -171,6 +172,7 @@ static json_t *make_notes(const struct call *call, const struct submission *subm
     json_t *notes = admission_notes(admission);
     notes_add_for_request(notes, call, spec);
     prerequisites_add_notes(notes, call, submission);
+    notes_add_for_maintenance(notes, call->controller, spec);
     const struct host *host = spec->node ? host_of(call->controller, spec->node) : NULL;
     if (host && host->state != NODE_ACTIVE)
         notes_add(notes, "It runs only on this node, which starts no task for now, because %s.",

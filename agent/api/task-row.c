@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/output-pattern.h"
 #include "base/text.h"
+#include "sched/report.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -314,12 +315,20 @@ json_t *task_row_json(const struct listed_task *task, member_set_t members) {
     return MOVE(row);
 }
 
-int task_row_refine(json_t *row, const struct job *job) {
-    const char *cause = json_member_text(row, "cause");
-    if (!cause || !text_equal(cause, "resources") || !job_waits_for_others(job))
-        return 0;
-    cause = job_start_time(job) != 0 ? "start-time" : "dependency";
-    return json_object_set_new(row, "cause", json_string(cause)) < 0 ? -ENOMEM : 0;
+static const char *cause_in_memory(const struct controller *controller, const struct job *job) {
+    if (job->owner->is_stopped)
+        return "user-stopped";
+    if (job_waits_for_others(job))
+        return job_start_time(job) != 0 ? "start-time" : "dependency";
+    return sched_job_kept_back_by(controller_sched(controller), job->scheduled) ? "maintenance"
+                                                                                : NULL;
+}
+
+int task_row_refine(json_t *row, const struct controller *controller, const struct job *job) {
+    const char *stored = json_member_text(row, "cause");
+    const char *cause =
+        stored && text_equal(stored, "resources") ? cause_in_memory(controller, job) : NULL;
+    return cause && json_object_set_new(row, "cause", json_string(cause)) < 0 ? -ENOMEM : 0;
 }
 
 bool task_row_is_private(const json_t *row) {

@@ -37,7 +37,7 @@ member_set_t task_row_member(const char *name);
 /* NULL without memory. */
 json_t *task_row_json(const struct listed_task *task, member_set_t members);
 /* On the loop: adds what the job in memory knows of why it waits. */
-int task_row_refine(json_t *row, const struct job *job);
+int task_row_refine(json_t *row, const struct controller *controller, const struct job *job);
 /* Whether the row has something that only those who manage its job may see. */
 bool task_row_is_private(const json_t *row);
 void task_row_redact(json_t *row);

@@ -152,7 +152,7 @@ static void answer_tasks(struct call *call) {
         const struct job *job =
             controller_find_job(call->controller, json_integer_value(json_member(row, "job")));
         if (job && r == 0)
-            r = task_row_refine(row, job);
+            r = task_row_refine(row, call->controller, job);
         if (task_row_is_private(row) && !caller_manages(call, job, row))
             task_row_redact(row);
     }

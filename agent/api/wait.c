@@ -4,6 +4,7 @@
 #include "agent/controller/attempt.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
+#include "model/requeue.h"
 
 #define PROGRESS_EVERY_USEC (100 * USEC_PER_MSEC)
 
@@ -50,7 +51,7 @@ static bool was_requeued(const json_t *job, const json_t *attempt) {
         json_is_true(json_member(job, "no_requeue")) ||
         WORD_FIND(on_reclaim_names, json_member_text(job, "on_reclaim")) == ON_RECLAIM_CANCEL;
     return reason != END_CANCELLED &&
-           !(ends_on_reclaim && (reason == END_RECLAIMED || reason == END_NODE_PRESSURE));
+           !(ends_on_reclaim && end_is_interruption(reason) && reason != END_NODE_LOST);
 }
 
 static json_t *task_answer(const struct call *call, json_t *job) {
@@ -109,8 +110,9 @@ static void answer_stored(struct call *call) {
 static json_t *stopping_json(const struct attempt *attempt) {
     struct sched_run_state run;
     sched_run_get_state(attempt->run, &run);
-    return json_pack("{so so so}", "reason", json_string(end_reason_names[attempt->stopping]),
-                     "message", json_from_bytes(attempt->message), "seconds_left",
+    const enum end_reason reason = end_reason_for_people(attempt->stopping, attempt->message);
+    return json_pack("{so so so}", "reason", json_string(end_reason_names[reason]), "message",
+                     json_from_bytes(attempt->message), "seconds_left",
                      run.kill_at == USEC_NEVER
                          ? json_null()
                          : json_from_usec(MAX(run.kill_at - now_monotonic(), 0)));

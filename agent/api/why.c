@@ -1,8 +1,10 @@
 /* Why: the scheduling core's own reason for a job's wait, or what keeps the job from the core. */
 #include "agent/api/access.h"
+#include "agent/api/maintenance.h"
 #include "agent/api/outside-holders.h"
 #include "agent/api/why-answer.h"
 #include "agent/api/why-outlook.h"
+#include "agent/api/why-stranded.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
@@ -57,6 +59,9 @@ static void say_reason(struct answer *answer, const struct sched_why *why, const
         break;
     case WAIT_NO_NODE:
         say_no_node(answer, why, job);
+        break;
+    case WAIT_MAINTENANCE:
+        why_say_maintenance(answer, why, job);
         break;
     case WAIT_USER_MAX:
         answer_say(answer, "It needs %s, and user-max leaves %s only %s in queue %s.", needed.text,
@@ -332,6 +337,7 @@ static void explain_decision(struct answer *answer, const struct job *job,
     add_holders(answer, why);
     add_claim(answer, why);
     advise_on_outside_use(answer, why, job);
+    why_mention_maintenance(answer, why);
     why_add_outlook(answer, job, why);
 }
 
@@ -424,8 +430,11 @@ static void why(struct call *call) {
     answer.may_name_paths = caller_as_actor(call, job).authority != AUTHORITY_NONE;
     struct sched_why decision;
     controller_explain_wait(call->controller, job, &decision);
+    why_say_if_stranded(&answer, job);
     if (decision.reason != WAIT_NONE)
         explain_decision(&answer, job, &decision);
+    else if (job->owner->is_stopped && job->counts[JOB_WAITING] > 0)
+        why_explain_stopped_user(&answer);
     else
         explain_state(&answer, job, job->counts[JOB_HELD] > 0 ? JOB_HELD : job_state(job));
     call_reply(call, answer.object);

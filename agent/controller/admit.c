@@ -1,5 +1,6 @@
 #include "agent/controller/admit.h"
 
+#include "agent/controller/audit.h"
 #include "agent/controller/change.h"
 #include "agent/controller/private.h"
 #include "agent/controller/storage.h"
@@ -76,6 +77,17 @@ static bool check_storage(const struct controller *controller, const struct job_
             ? "max-state-per-user"
             : "a quarter of its file system",
         format_duration(controller->config->keep_history).text);
+}
+
+/* An admin may still change or retry such a user's job, which then waits. */
+static bool check_user(const struct controller *controller, const struct actor *actor,
+                       const struct job_spec *spec, struct admission *admission) {
+    const bool is_own = actor->identity.user && text_equal(actor->identity.user, spec->user);
+    return !is_own || !policy_stops_user(&controller->config->policy, spec->user) ||
+           admission_refuse(admission, ADMISSION_NOT_PERMITTED,
+                            "An admin has stopped user %s, who can submit, update and retry "
+                            "nothing for now. Ask them why.",
+                            spec->user);
 }
 
 /* Moving it could make its owner an admin of it. */
@@ -178,6 +190,8 @@ bool job_admit(const struct controller *controller, const struct actor *actor, e
     assert(use == FOR_RETRY || use == (old ? FOR_UPDATE : FOR_SUBMIT));
     ret_admission->verdict = ADMISSION_OK;
     ret_admission->message[0] = '\0';
+    if (!check_user(controller, actor, spec, ret_admission))
+        return false;
     if (!old)
         return check_holdings(controller, spec, ret_admission) &&
                check_storage(controller, spec, ret_admission) &&
@@ -199,9 +213,11 @@ int job_update(struct controller *controller, const struct actor *actor, job_id_
     assert(job && job->ended == 0);
     if (!job_admit(controller, actor, FOR_UPDATE, job, spec, ret_admission))
         return 0;
+    const struct audit_detail detail = audit_compare(job, spec);
     const int r = job_set_spec(controller, job, spec);
     if (r < 0)
         return r;
+    audit_record(controller, job, actor, "updated", ALL_TASKS, detail.text);
     const struct log_fields fields = job_log_fields(job);
     log_event(EVENT_JOB_CHANGED, &fields,
               "%s updated job %" PRId64 " (%s) of %s: it is in queue %s at priority %" PRId64

@@ -1,5 +1,6 @@
 #include "agent/controller/change.h"
 
+#include "agent/controller/audit.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
@@ -181,6 +182,7 @@ static int change_one(struct controller *controller, struct job *job, uint32_t n
     fields.task = task_index(job->indices, number);
     log_event(EVENT_JOB_CHANGED, &fields, "%s %s %s of %s.", actor->identity.user,
               change_verbs[change], job_task_label(job, number).text, fields.user);
+    audit_record(controller, job, actor, change_verbs[change], number, NULL);
     change_task(controller, task, change, actor);
     review_suspension(controller, job, change, actor);
     settle(controller, job);
@@ -200,6 +202,8 @@ int64_t change_job(struct controller *controller, job_id_t id, uint32_t number, 
     if (count > 0)
         log_event(EVENT_JOB_CHANGED, &fields, "%s %s job %" PRId64 " of %s.", actor->identity.user,
                   change_verbs[change], job->id, fields.user);
+    if (count > 0)
+        audit_record(controller, job, actor, change_verbs[change], ALL_TASKS, NULL);
     /* Ignore a hold that affects no task now, or it would hold a task that is requeued later. */
     if (count > 0 || change == CHANGE_RELEASE)
         change_all(controller, job, change, actor);
@@ -255,5 +259,7 @@ int64_t change_requeue(struct controller *controller, job_id_t id, uint32_t numb
         stop_attempt(controller, task->attempt, END_REQUEUED, false, actor);
         count++;
     }
+    if (count > 0)
+        audit_record(controller, job, actor, "requeued", number, holds ? "to be held" : NULL);
     return count;
 }

@@ -7,6 +7,7 @@
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/private.h"
 #include "agent/controller/recent-use.h"
+#include "agent/controller/reconfigure.h"
 #include "agent/controller/recover.h"
 #include "agent/controller/save.h"
 #include "agent/controller/start-time.h"
@@ -103,6 +104,7 @@ int controller_set_config(struct controller *controller, const struct config *co
     if (r < 0)
         return r;
     controller->config = config;
+    owners_follow_config(controller);
     dispatch_soon(controller);
     return 0;
 }

@@ -3,74 +3,12 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
-#include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "sched/outside.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <stdio.h>
-
-struct setting_name {
-    char text[CONFIG_NAME_LENGTH_MAX + 16];
-};
-
-/* Its value is "no", or the moment since the epoch at which the drain stops tasks. */
-static struct setting_name drain_setting(const struct host *host) {
-    struct setting_name name = {"drain"};
-    if (host->controller->options->names_nodes)
-        (void)snprintf(name.text, sizeof(name.text), "drain %s", host->name);
-    return name;
-}
-
-static struct formatted drain_value(const struct host *host) {
-    struct formatted value = {"no"};
-    if (host->is_draining)
-        (void)snprintf(value.text, sizeof(value.text), "%" PRId64, host->drain_until_realtime);
-    return value;
-}
-
-static void set_drain(struct host *host, bool is_draining, usec_t timeout) {
-    host->is_draining = is_draining;
-    host->has_drain_setting = true;
-    host->drain_until_realtime = usec_add(now_realtime(), timeout);
-    timer_arm(host->drain_timer, usec_add(now_monotonic(), timeout));
-}
-
-static void load_drain(struct host *host) {
-    const char *value = json_member_text(host->controller->settings, drain_setting(host).text);
-    if (!value || text_equal(value, "no"))
-        return;
-    int64_t until;
-    if (parse_integer(value, 0, USEC_NEVER, &until)) {
-        log_message(LOG_ERR,
-                    "The database's record of the drain of node %s is damaged. The node stays "
-                    "drained, with no timeout, until `capsched undrain`.",
-                    host->name);
-        until = USEC_NEVER;
-    }
-    set_drain(host, true, until == USEC_NEVER ? USEC_NEVER : MAX(until - now_realtime(), 0));
-}
-
-static void stop_attempts(const struct host *host) {
-    struct controller *controller = host->controller;
-    HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {
-        if (!attempt->run || attempt->host != host)
-            continue;
-        const usec_t kill_at =
-            usec_add(now_monotonic(), sched_queue_grace(controller->sched, attempt->queue));
-        free(attempt->message);
-        attempt->message = strdup("Its node was drained.");
-        sched_run_stopping(controller->sched, attempt->run, kill_at);
-        attempt_order_stop(controller, attempt, END_NODE_LOST, kill_at);
-    }
-}
-
-static int on_drain_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    stop_attempts(userdata);
-    return 0;
-}
 
 static struct list *place_by_name(struct list *hosts, const char *name) {
     LIST_FOREACH (struct host, host, hosts, link)
@@ -96,7 +34,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
     memcpy(host->name, name, name_size);
     list_append(place_by_name(&controller->hosts, name), &host->link);
     hash_insert(&controller->hosts_by_name, &host->by_name, hash_string(name));
-    int r = timer_new(controller->event, on_drain_timer, host, &host->drain_timer);
+    int r = drain_init(host);
     if (r >= 0)
         r = set_capacity(host, &host->status);
     if (r < 0) {
@@ -104,7 +42,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
         return r;
     }
     if (controller->has_recovered)
-        load_drain(host);
+        drain_load(host);
     *ret_host = host;
     return 0;
 }
@@ -113,7 +51,7 @@ void host_free(struct host *host) {
     assert(host->n_attempts == 0);
     list_remove(&host->link);
     hash_remove(&host->controller->hosts_by_name, &host->by_name);
-    sd_event_source_disable_unref(host->drain_timer);
+    drain_cleanup(&host->drain);
     node_status_cleanup(&host->status);
     free(host);
 }
@@ -121,8 +59,8 @@ void host_free(struct host *host) {
 int host_remove(struct host *host) {
     struct controller *controller = host->controller;
     int r = host->n_attempts > 0 || save_has_hosts(controller) ? -EBUSY : 0;
-    if (r == 0 && host->has_drain_setting)
-        r = controller_keep_setting(controller, drain_setting(host).text, drain_value(host).text);
+    if (r == 0)
+        r = drain_keep_settings(host);
     if (r == 0)
         r = sched_node_remove(controller->sched, host->scheduled);
     if (r < 0)
@@ -147,10 +85,9 @@ struct host *host_of(const struct controller *controller, const struct sched_nod
 
 struct host_cause host_cause(const struct host *host) {
     struct host_cause cause = host->condition_cause;
-    if (host->is_draining)
-        (void)snprintf(cause.text, sizeof(cause.text), "%s%s%.440s",
-                       host->is_restored ? "its database was restored from a backup"
-                                         : "an admin drained it",
+    if (host->drain.is_on)
+        (void)snprintf(cause.text, sizeof(cause.text), "%s%s%.200s",
+                       drain_describe(&host->drain).text,
                        host->condition == NODE_ACTIVE ? "" : ", and ", host->condition_cause.text);
     else if (save_failure(host->controller))
         (void)snprintf(cause.text, sizeof(cause.text), "its database cannot be written: %s",
@@ -159,14 +96,14 @@ struct host_cause host_cause(const struct host *host) {
 }
 
 static enum node_state assess(const struct host *host) {
-    if (host->is_draining)
+    if (host->drain.is_on)
         return host->n_attempts > 0 ? NODE_DECOMMISSIONING : NODE_DECOMMISSIONED;
     return save_failure(host->controller) ? NODE_UNHEALTHY : host->condition;
 }
 
 static void tell_core(struct host *host) {
     struct controller *controller = host->controller;
-    const bool is_away = host->is_expected_back && !host->is_draining;
+    const bool is_away = host->is_expected_back && !host->drain.is_on;
     const enum node_state state = is_away ? NODE_ACTIVE : host->state;
     if (state == host->scheduled_state && is_away == host->is_scheduled_away)
         return;
@@ -177,7 +114,8 @@ static void tell_core(struct host *host) {
     dispatch_soon(controller);
 }
 
-static void review(struct host *host) {
+void host_review(struct host *host) {
+    drain_review(host);
     const enum node_state state = assess(host);
     if (state != host->state) {
         host->state = state;
@@ -191,7 +129,7 @@ static void review(struct host *host) {
 
 void hosts_review(struct controller *controller) {
     LIST_FOREACH (struct host, host, &controller->hosts, link)
-        review(host);
+        host_review(host);
 }
 
 void host_set_condition(struct host *host, enum node_state condition, const char *cause) {
@@ -199,7 +137,7 @@ void host_set_condition(struct host *host, enum node_state condition, const char
     host->condition = condition;
     (void)snprintf(host->condition_cause.text, sizeof(host->condition_cause.text), "%s",
                    cause ? cause : "");
-    review(host);
+    host_review(host);
 }
 
 void host_set_expected_back(struct host *host, bool is_expected_back) {
@@ -291,37 +229,16 @@ void host_give_up_attempt(struct host *host, struct attempt_id id, enum end_reas
     attempt_give_up(host->controller, attempt, reason, message, last_seen_realtime);
 }
 
-void host_drain(struct host *host, usec_t timeout) {
-    set_drain(host, true, timeout);
-    save_hosts(host->controller);
-    review(host);
-}
-
-void host_drain_after_restore(struct host *host) {
-    host->is_restored = true;
-    host_drain(host, USEC_NEVER);
-}
-
-void host_undrain(struct host *host) {
-    host->is_restored = false;
-    set_drain(host, false, USEC_NEVER);
-    save_hosts(host->controller);
-    review(host);
-}
-
 void hosts_load_drains(struct controller *controller) {
     LIST_FOREACH (struct host, host, &controller->hosts, link)
-        load_drain(host);
+        drain_load(host);
 }
 
 int hosts_put(const struct controller *controller, struct store_batch *batch) {
     int r = 0;
-    /* Where the controller writes to the store itself, this also shows that the disk works. */
     LIST_FOREACH (struct host, host, &controller->hosts, link)
-        if (r == 0 && (host->has_drain_setting || !controller->options->commit))
-            r = store_batch_put(
-                batch, TABLE_SETTINGS,
-                &(struct setting_row){drain_setting(host).text, drain_value(host).text});
+        if (r == 0)
+            r = drain_put(host, batch);
     return r;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "agent/controller/controller.h"
+#include "agent/controller/drain.h"
 #include "model/order.h"
 #include "model/outside.h"
 #include "model/report.h"
@@ -40,11 +41,7 @@ struct host {
     bool is_expected_back;
     bool config_differs; /* from the leader's */
     bool config_refused; /* it serves with its last good one */
-    bool is_draining;
-    bool is_restored; /* that is why it is draining */
-    bool has_drain_setting;
-    usec_t drain_until_realtime;
-    sd_event_source *drain_timer;
+    struct drain drain;
 
     enum node_state state;
     enum node_state scheduled_state; /* what the core was told */
@@ -80,13 +77,8 @@ void host_set_expected_back(struct host *host, bool is_expected_back);
 /* Why it is not active. */
 struct host_cause host_cause(const struct host *host);
 
-/* Starts no more tasks. What still runs after `timeout`, which may be USEC_NEVER, is warned, given
- * its grace, and requeued. A drain outlasts a restart. */
-void host_drain(struct host *host, usec_t timeout);
-void host_drain_after_restore(struct host *host);
-void host_undrain(struct host *host);
-
 /* Something that their states depend on may have changed. */
+void host_review(struct host *host);
 void hosts_review(struct controller *controller);
 void hosts_load_drains(struct controller *controller);
 int hosts_put(const struct controller *controller, struct store_batch *batch);

@@ -32,7 +32,9 @@ static struct owner *owner_acquire(struct controller *controller, uid_t uid, con
     struct owner *owner = malloc(sizeof(*owner) + name_size);
     if (!owner)
         return NULL;
-    *owner = (struct owner){.uid = uid, .n_jobs = 1};
+    *owner = (struct owner){.uid = uid,
+                            .n_jobs = 1,
+                            .is_stopped = policy_stops_user(&controller->config->policy, name)};
     memcpy(owner->name, name, name_size);
     hash_insert(&controller->owners, &owner->by_user, owner_hash(controller, uid, name));
     return owner;
@@ -98,6 +100,7 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
         .no_requeue = spec->settings.no_requeue > 0,
         .no_preempt = spec->settings.no_preempt != 0,
         .exclusive = spec->settings.exclusive != 0,
+        .has_default_time = !(spec->given & GIVEN_TIME),
         .userdata = job,
     };
 }
@@ -255,6 +258,7 @@ void job_free(struct controller *controller, struct job *job) {
     range_set_clear(&job->untouched);
     task_indices_clear(&job->indices);
     free(job->met_prerequisites);
+    free(job->changes);
     free(job->failure);
     set_name(job, NULL);
     free(job);
@@ -304,7 +308,7 @@ struct formatted job_task_label(const struct job *job, uint32_t number) {
 
 static bool job_may_run(const struct job *job) {
     return !job->is_new && !job->is_postponed && job->n_unmet_dependencies == 0 &&
-           job->suspended_by == AUTHORITY_NONE &&
+           job->suspended_by == AUTHORITY_NONE && !job->owner->is_stopped &&
            !(job->attachment && attachment_awaits_streams(job->attachment));
 }
 

@@ -20,6 +20,8 @@ struct owner {
     uint32_t n_jobs;
     uint32_t n_attached_jobs;
     int64_t weight_kib;
+    bool is_stopped;  /* by the configuration */
+    bool was_stopped; /* by the one before it */
     char name[];
 };
 
@@ -61,6 +63,7 @@ struct job {
     char *conditions;              /* NULL, or see conditions.h */
     job_id_t *after_each;          /* NULL, or ids that end with 0 */
     char *met_prerequisites;       /* see dependency.h */
+    char *changes;                 /* NULL, or see audit.h */
     struct job_failure *failure;   /* the first */
 
     usec_t submitted; /* these three are since the epoch, and 0 until they happen */

@@ -130,7 +130,10 @@ static void record(struct attempt *attempt, const struct attempt_outcome *outcom
         attempt->message = outcome->message ? strdup(outcome->message) : NULL;
     }
     attempt->outcome = *outcome;
-    attempt->outcome.reason = is_requeued ? END_REQUEUED : outcome->reason;
+    attempt->outcome.reason = is_requeued ? END_REQUEUED
+                              : attempt->may_still_run
+                                  ? outcome->reason
+                                  : end_reason_for_people(outcome->reason, attempt->message);
     attempt->outcome.message = attempt->message;
     attempt->phase = ATTEMPT_ENDED;
     if (attempt->started_realtime == 0)
@@ -221,7 +224,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     else if (state != JOB_SUCCEEDED)
         job_note_failure(task->job,
                          outcome_exit_status(outcome->reason, outcome->exit_code, outcome->signal),
-                         outcome->reason, attempt->message);
+                         attempt->outcome.reason, attempt->message);
     set_state_after(controller, task, state);
     brake_note_attempt(controller, attempt);
 }

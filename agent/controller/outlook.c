@@ -19,6 +19,8 @@ const char *outlook_of_waiting(const struct controller *controller, const struct
         return "nothing starts for now";
     if (why->reason == WAIT_NO_NODE)
         return "no active node can hold it";
+    if (why->reason == WAIT_MAINTENANCE)
+        return "nothing tells when the maintenance will be over";
     if (ret_outlook->is_kept_out)
         return "it does not fit beside the guaranteed tasks of other queues, which go first for as "
                "long as they keep coming";

@@ -49,6 +49,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .given = job->given,
         .held_by = job->held_by,
         .met_prerequisites = job->met_prerequisites,
+        .changes = job->changes,
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
         .suspended_by = job->suspended_by,
@@ -256,6 +257,8 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
         r = -ENOMEM;
     job->n_quick_failures = (uint32_t)if_null(row->n_quick_failures, 0);
     job->is_held_for_failures = row->held_for_failures > 0;
+    if (row->changes && !(job->changes = strdup(row->changes)))
+        r = -ENOMEM;
     if (r == 0 && row->caller)
         r = attachment_new(controller, job, row->caller);
     if (r < 0) {

@@ -1,5 +1,7 @@
 #include "agent/controller/retry.h"
 
+#include "agent/controller/audit.h"
+#include "agent/controller/change.h"
 #include "agent/controller/conditions.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/private.h"
@@ -309,5 +311,6 @@ int64_t stored_job_retry(struct controller *controller, const struct stored_job 
     job->ready = now_realtime();
     job_offer(controller, job);
     log_retried(job, actor, count);
+    audit_record(controller, job, actor, "retried", ALL_TASKS, NULL);
     return count;
 }

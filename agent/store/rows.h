@@ -51,6 +51,7 @@ struct job_row {
     const char *conditions; /* see agent/controller/conditions.h */
     int64_t n_quick_failures;
     int64_t held_for_failures;
+    const char *changes; /* a JSON array; see audit.h */
 };
 
 /* What stays on disk until a job is about to run. */

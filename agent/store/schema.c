@@ -65,6 +65,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD COLUMN last_id INTEGER;"
     "ALTER TABLE jobs ADD COLUMN no_requeue INTEGER;"
     "ALTER TABLE jobs ADD COLUMN ready INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN changes TEXT;"
     "ALTER TABLE tasks ADD COLUMN held_by INTEGER;"
     "ALTER TABLE attempts ADD COLUMN time_limit INTEGER;"
     "ALTER TABLE attempts ADD COLUMN no_preempt INTEGER;"

@@ -65,6 +65,7 @@ static const struct column job_columns[] = {
     COLUMN(held_for_failures),
     COLUMN_AS("no_requeue", settings.no_requeue),
     COLUMN(ready),
+    COLUMN(changes),
 };
 #undef ROW
 

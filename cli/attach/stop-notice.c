@@ -28,6 +28,8 @@ static const char *describe_reason(const char *reason) {
     case END_RECLAIMED:
     case END_NODE_PRESSURE:
         return "is being reclaimed";
+    case END_DRAINED:
+        return "is being stopped for a drain";
     case END_TIMEOUT:
         return "has reached its time limit";
     case END_CANCELLED:

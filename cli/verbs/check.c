@@ -6,6 +6,7 @@
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/verbs/fractions.h"
+#include "cli/verbs/stranded.h"
 #include "cli/verbs/verbs.h"
 #include "config/files.h"
 
@@ -70,18 +71,18 @@ static json_t *describe_cluster(const struct cluster_config *cluster) {
 }
 
 static int print_as_json(const struct config *config, const struct queue_bounds *bounds,
-                         char *const *warnings) {
+                         char *const *warnings, char *const *stranded) {
     const struct policy *policy = &config->policy;
     json_t *queues = json_array();
     for (size_t i = 0; i < policy->n_queues; i++)
         (void)json_array_append_new(queues, describe_queue(config, &policy->queues[i], &bounds[i]));
     AUTO(strings_free) char **notes = fractions_explain(config, bounds);
     AUTO_JSON json_t *result =
-        json_pack("{so s{so so} so so so}", "queues", queues, "node", "name",
+        json_pack("{so s{so so} so so so so}", "queues", queues, "node", "name",
                   json_from_bytes(config->node.name), "capacity",
                   json_from_resources(&policy->resource_names, &config->node.capacity), "cluster",
                   describe_cluster(&config->cluster), "warnings", json_from_strings(warnings),
-                  "notes", json_from_strings(notes));
+                  "notes", json_from_strings(notes), "stranded", json_from_strings(stranded));
     return print_json(must(result));
 }
 
@@ -113,7 +114,15 @@ static void print_heading(const struct config *config) {
                    config->cluster.name, format_digest(&config->cluster).text);
 }
 
-static int print_as_table(const struct config *config, const struct queue_bounds *bounds) {
+static void print_paragraphs(char *const *paragraphs) {
+    if (paragraphs)
+        putchar('\n');
+    for (; paragraphs && *paragraphs; paragraphs++)
+        print_wrapped(*paragraphs, 0, prose_width());
+}
+
+static int print_as_table(const struct config *config, const struct queue_bounds *bounds,
+                          char *const *stranded) {
     static const struct column columns[] = {
         {"QUEUE", COLUMN_TREE}, {"SHARE", COLUMN_RIGHT},
         {"MAX", COLUMN_RIGHT},  {"RECLAIM", COLUMN_RIGHT | COLUMN_EXTRA},
@@ -136,10 +145,8 @@ static int print_as_table(const struct config *config, const struct queue_bounds
     print_heading(config);
     table_print(table);
     AUTO(strings_free) char **notes = fractions_explain(config, bounds);
-    if (notes)
-        putchar('\n');
-    for (char **note = notes; note && *note; note++)
-        print_wrapped(*note, 0, prose_width());
+    print_paragraphs(notes);
+    print_paragraphs(stranded);
     return EXIT_SUCCESS;
 }
 
@@ -153,10 +160,11 @@ static int run_check(const struct invocation *invocation) {
     if (!path && access(CONFIG_PATH_DEFAULT, F_OK) < 0)
         print_note("There is no %s, so the defaults apply.", CONFIG_PATH_DEFAULT);
 
+    AUTO(strings_free) char **stranded = stranded_jobs_explain(invocation, config);
     AUTO_FREE struct queue_bounds *bounds = must(calloc(config->policy.n_queues, sizeof(*bounds)));
     policy_divide(&config->policy, &config->node.capacity, bounds);
-    return option_given(invocation, "json") ? print_as_json(config, bounds, warnings)
-                                            : print_as_table(config, bounds);
+    return option_given(invocation, "json") ? print_as_json(config, bounds, warnings, stranded)
+                                            : print_as_table(config, bounds, stranded);
 }
 
 const struct verb verb_check = {
@@ -170,7 +178,8 @@ const struct verb verb_check = {
         "agent would. It lists every error with its file and line, and exits 1 if there "
         "is one. Warnings, such as of a user or group that this machine does not know, do not "
         "change the exit status. Shares are of the whole machine, or of the whole cluster. "
-        "Where a queue is guaranteed a fraction of a GPU or the like, it says what that will mean.",
+        "Where a queue is guaranteed a fraction of a GPU or the like, it says what that will mean. "
+        "If an agent answers, it also says which waiting jobs the configuration would strand.",
     .example = "capsched check\ncapsched check --json new.conf",
     .run = run_check,
 };

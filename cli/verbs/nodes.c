@@ -2,6 +2,7 @@
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/format/values.h"
+#include "cli/verbs/drain.h"
 #include "cli/verbs/verbs.h"
 
 enum {
@@ -50,7 +51,7 @@ static const char *show_notes(const json_t *node, bool is_alone) {
     list = list_with(list, member_is_true(node, "short_of_memory") ? "short of memory" : NULL);
     list = list_with(list, member_is_true(node, "config_differs") ? "configuration differs" : NULL);
     list = list_with(list, member_is_true(node, "config_refused") ? "configuration refused" : NULL);
-    return list_with(list, member_text(node, "message"));
+    return list_with(list_with(list, member_text(node, "message")), show_planned_drain(node));
 }
 
 static int run_nodes(const struct invocation *invocation) {
@@ -71,9 +72,14 @@ static int run_nodes(const struct invocation *invocation) {
                       show_use(node, "cpus"), show_use(node, "memory"), show_others(node),
                       show_resources(json_member(node, "outside")), show_without_queue(node),
                       show_notes(node, json_array_size(nodes) == 1));
-        table_color(row, STATE_COLUMN, member_equals(node, "state", "active") ? "green" : "red");
+        table_color(row, STATE_COLUMN,
+                    member_equals(node, "state", "active") ? "green"
+                    : node_is_drained(node)                ? "brown"
+                                                           : "red");
     }
     table_print(table);
+    if (isatty(STDOUT_FILENO))
+        print_drains(nodes); /* since the notes may have been cut short */
     return EXIT_SUCCESS;
 }
 

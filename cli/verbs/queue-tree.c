@@ -29,7 +29,16 @@ static const char *glyph(enum segment segment) {
     return (output_has_unicode() ? blocks : plain)[segment];
 }
 
+static bool has_active_node(const json_t *nodes) {
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        if (member_equals(json_array_get(nodes, i), "state", "active"))
+            return true;
+    return false;
+}
+
+/* A drained node counts while it has tasks. With no active node, the shares are of all. */
 static json_t *total_capacity(const json_t *nodes) {
+    const bool counts_all = !has_active_node(nodes);
     json_t *total = json_object();
     size_t i;
     const json_t *node;
@@ -37,8 +46,9 @@ static json_t *total_capacity(const json_t *nodes) {
         const char *name;
         const json_t *amount;
         json_object_foreach (json_member(node, "capacity"), name, amount) {
-            const double added =
-                member_equals(node, "state", "active") ? json_number_value(amount) : 0;
+            const bool counts = counts_all || member_equals(node, "state", "active") ||
+                                member_equals(node, "state", "decommissioning");
+            const double added = counts ? json_number_value(amount) : 0;
             (void)json_object_set_new(total, name, json_real(member_number(total, name) + added));
         }
     }

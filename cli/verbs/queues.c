@@ -1,6 +1,7 @@
 #include "cli/client/client.h"
 #include "cli/client/queue-name.h"
 #include "cli/format/output.h"
+#include "cli/verbs/drain.h"
 #include "cli/verbs/queue-detail.h"
 #include "cli/verbs/queue-tree.h"
 #include "cli/verbs/verbs.h"
@@ -42,6 +43,7 @@ static int print_queues(struct client *client, const struct invocation *invocati
         return EXIT_FAILURE;
     (void)fputs(before, stdout);
     queue_tree_print(json_member(queues, "queues"), json_member(nodes, "nodes"));
+    print_drains(json_member(nodes, "nodes"));
     return EXIT_SUCCESS;
 }
 

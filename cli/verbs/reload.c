@@ -25,7 +25,8 @@ const struct verb verb_reload = {
     .name = "reload",
     .summary = "Have the agent read its configuration again",
     .description = "All of it applies or none, and no task ends because of it. With a bad file, "
-                   "every error is printed and the old configuration stays.",
+                   "every error is printed and the old configuration stays. It says which waiting "
+                   "jobs are now stranded.",
     .example = "capsched check && sudo capsched reload",
     .options = {options},
     .run = run_reload,

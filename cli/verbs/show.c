@@ -138,6 +138,20 @@ static const char *show_array(const json_t *array) {
     return text;
 }
 
+static void print_changes(const json_t *changes) {
+    size_t i;
+    const json_t *change;
+    json_array_foreach (changes, i, change) {
+        const char *task = member_text(change, "task");
+        const char *detail = member_text(change, "detail");
+        print_field(i == 0 ? "Changes" : "",
+                    scratch_format("%s  %s%s by %s%s%s", member_moment(change, "time"),
+                                   task ? scratch_format("task %s ", task) : "",
+                                   show_member(change, "action"), show_member(change, "by"),
+                                   detail ? ": " : "", or_else(detail, "")));
+    }
+}
+
 static void print_job(const json_t *job) {
     print_field("Job", scratch_format("%s (%s)", show_member(job, "id"), show_member(job, "name")));
     print_field("State", member_text(job, "state"));
@@ -154,6 +168,7 @@ static void print_job(const json_t *job) {
         print_field("Updated", scratch_format("tasks that start from now on get %s",
                                               show_other_terms(job, next)));
     print_field("Submitted", member_moment(job, "submitted"));
+    print_changes(json_member(job, "changes"));
     if (!json_member(job, "array"))
         return;
     print_field("Started", member_moment(job, "started"));

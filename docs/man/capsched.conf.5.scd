@@ -283,6 +283,9 @@ can reach.
 *allotment.RESOURCE*
 	Replaces the scheduler's allotment for this user.
 
+*state*
+	A user who is stopped submits and starts nothing. Their running tasks go on, and the others wait.
+
 ## [user NAME in PATH]
 
 *weight*

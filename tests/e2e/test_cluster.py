@@ -358,7 +358,7 @@ def test_a_drain_outlasts_the_leader_and_its_timeout_moves_only_that_nodes_tasks
     leader.restart()
     assert nodes_of(leader)[node.name]["state"] == "decommissioning"
     leader.cli("drain", node.name, "--timeout", "0")
-    wait_until(lambda: attempts_of(node, moving) == [(node.name, "node-lost"), (leader.name, None)],
+    wait_until(lambda: attempts_of(node, moving) == [(node.name, "drained"), (leader.name, None)],
                "the task to move")
     assert attempts_of(node, staying) == [(leader.name, None)]
     refusal = node.cli("drain", "nowhere", check=False)

@@ -63,7 +63,7 @@ def test_a_drain_requeues_what_outlasts_its_timeout(agent):
     agent.call("Drain", timeout=0.1)
     wait_node(agent, "decommissioned")
     attempt = agent.task(job)["attempts"][0]
-    assert (attempt["reason"], attempt["message"]) == ("node-lost", "Its node was drained.")
+    assert (attempt["reason"], attempt["message"]) == ("drained", "Its node was drained.")
     assert agent.job(job)["state"] == "waiting"
 
 

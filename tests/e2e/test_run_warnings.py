@@ -38,7 +38,7 @@ def test_the_warning_comes_through_a_cluster(start_cluster):
 @pytest.mark.parametrize("options, command, warning", [
     ("-t 1s", None, f"has reached its time limit, and {LEFT}"),
     ("", ("cancel", 1), f"was cancelled, and {LEFT}"),
-    ("", ("drain", "--timeout", "0"), f"is being stopped, and {LEFT}.*drained"),
+    ("", ("drain", "--timeout", "0"), f"is being stopped for a drain, and {LEFT}.*drained"),
 ])
 def test_the_warning_is_on_the_terminal_once_wherever_the_streams_go(start_agent, options, command,
                                                                      warning):

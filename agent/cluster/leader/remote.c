@@ -246,8 +246,10 @@ static bool remove_if_unused(struct remote *remote) {
         remote->is_being_given_up)
         return false;
     /* The next machine of this name starts afresh. The host must stay until that is saved. */
-    if (remote->is_deleted && remote->host->is_draining && remote->host->n_attempts == 0)
-        host_undrain(remote->host);
+    const struct drain *drain = &remote->host->drain;
+    if (remote->is_deleted && (drain->is_on || drain_has_window(drain)) &&
+        remote->host->n_attempts == 0)
+        host_undrain(remote->host, NULL);
     const struct key mark = remote_key(remote, "to", "lost", "");
     if (host_remove(remote->host) < 0)
         return false;

@@ -198,6 +198,7 @@ static int update_nodes(const struct invocation *invocation, const char *list, c
         if (!value_of(*words, "NodeName") && !value_of(*words, "Node") &&
             !value_of(*words, "State") && !value_of(*words, "Reason"))
             return slurm_error("Update of this parameter is not supported: %s", *words);
+    const char *reason = drains ? find_value(words, "Reason") : NULL;
     AUTO_JSON json_t *names = hostlist_expand(list);
     if (json_array_size(names) == 0)
         return slurm_error("Invalid node name specified: %s", list);
@@ -206,8 +207,9 @@ static int update_nodes(const struct invocation *invocation, const char *list, c
     for (size_t i = 0; i < json_array_size(names); i++) {
         AUTO_JSON json_t *answer =
             client_call(&client, drains ? "Drain" : "Undrain",
-                        json_pack("{sO so*}", "node", json_array_get(names, i), "timeout",
-                                  is_down ? json_integer(0) : NULL));
+                        json_pack("{sO so* so*}", "node", json_array_get(names, i), "timeout",
+                                  is_down ? json_integer(0) : NULL, "reason",
+                                  reason ? json_from_bytes(reason) : NULL));
         status |= !answer;
     }
     return status;

@@ -46,14 +46,29 @@ const struct slurm_node_state *node_slurm_state(const json_t *node) {
 int node_is_in_state(const json_t *node, const char *word) {
     /* Each word, with the codes that it takes in. No node is ever in the last ones. */
     static const char *const words[][2] = {
-        {"idle", "idle drain"},  {"mix", "mix drng"},   {"mixed", "mix drng"},
-        {"alloc", "alloc mix drng"}, {"allocated", "alloc mix drng"},
-        {"drain", "drain drng"}, {"drained", "drain"},  {"draining", "drng"},
-        {"drng", "drng"},        {"down", "down*"},     {"no_respond", "down*"},
-        {"comp", ""},            {"completing", ""},    {"fail", ""},
-        {"future", ""},          {"maint", ""},         {"planned", ""},
-        {"resv", ""},            {"reserved", ""},      {"unk", ""},
-        {"unknown", ""},         {"power_down", ""},    {"powered_down", ""},
+        {"idle", "idle drain"},
+        {"mix", "mix drng"},
+        {"mixed", "mix drng"},
+        {"alloc", "alloc mix drng"},
+        {"allocated", "alloc mix drng"},
+        {"drain", "drain drng"},
+        {"drained", "drain"},
+        {"draining", "drng"},
+        {"drng", "drng"},
+        {"down", "down*"},
+        {"no_respond", "down*"},
+        {"comp", ""},
+        {"completing", ""},
+        {"fail", ""},
+        {"future", ""},
+        {"maint", ""},
+        {"planned", ""},
+        {"resv", ""},
+        {"reserved", ""},
+        {"unk", ""},
+        {"unknown", ""},
+        {"power_down", ""},
+        {"powered_down", ""},
     };
     for (size_t i = 0; i < ARRAY_SIZE(words); i++)
         if (strcasecmp(word, words[i][0]) == 0)
@@ -64,7 +79,8 @@ int node_is_in_state(const json_t *node, const char *word) {
 const char *node_reason(const json_t *node) {
     return member_equals(node, "state", "active")
                ? NULL
-               : or_else(member_text(node, "message"), show_member(node, "state"));
+               : or_else(member_text(json_member(node, "drain"), "reason"),
+                         or_else(member_text(node, "message"), show_member(node, "state")));
 }
 
 const json_t *partition_time(const json_t *row, const char *key) {

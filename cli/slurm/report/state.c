@@ -44,6 +44,7 @@ static enum slurm_state state_after_end(const json_t *row, enum slurm_state othe
         return SLURM_NODE_FAIL;
     case END_RECLAIMED:
     case END_NODE_PRESSURE:
+    case END_DRAINED:
         return SLURM_PREEMPTED;
     default:
         return otherwise;
@@ -86,6 +87,8 @@ const char *row_reason(const json_t *row) {
         {SLURM_PENDING, "cause", "start-time", "BeginTime"},
         {SLURM_PENDING, "cause", "at-once", "JobArrayTaskLimit"},
         {SLURM_PENDING, "cause", "resources", "Resources"},
+        {SLURM_PENDING, "cause", "maintenance", "ReqNodeNotAvail, Reserved for maintenance"},
+        {SLURM_PENDING, "cause", "user-stopped", "AssocMaxJobsLimit"},
         {SLURM_RUNNING, "cause", "reclaim", "Paused"},
         {SLURM_CANCELLED, "cause", "dependency", "DependencyNeverSatisfied"},
         {SLURM_FAILED, "reason", "launch-failed", "JobLaunchFailure"},
