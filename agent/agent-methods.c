@@ -64,4 +64,5 @@ static void start_reload(struct call *call) {
 static const struct method method_reload = {
     .name = "Reload", .run = start_reload, .is_local = true};
 
-const struct method *const agent_methods[] = {&method_get_abilities, &method_reload, NULL};
+const struct method *const agent_methods[] = {&method_get_abilities, &method_reload, &method_enter,
+                                              NULL};

@@ -45,3 +45,4 @@ int cluster_start(struct agent *agent, struct server *server);
 
 /* The methods that are about this agent itself, for struct server_options. */
 extern const struct method *const agent_methods[];
+extern const struct method method_enter;

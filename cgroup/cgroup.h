@@ -135,6 +135,8 @@ DEFINE_AUTO(struct cgroup_task *, cgroup_task_free);
 int cgroup_task_remove(struct cgroup_task *task);
 /* Sets how much of its memory shares in its queue's protection. At first that is its limit. */
 int cgroup_task_protect(const struct cgroup_task *task, int64_t memory_bytes);
+/* For a task that is not elastic. */
+int cgroup_task_raise_limit(const struct cgroup_task *task, int64_t limit_bytes);
 /* Denies the task more devices. A descriptor that it already has open stays usable. */
 int cgroup_task_deny(struct cgroup_task *task, const struct cgroup_devices *devices);
 
@@ -164,6 +166,21 @@ struct cgroup_entry {
 #define CGROUP_MARK_VARIABLE "CAPSCHED_MARK"
 
 const struct cgroup_entry *cgroup_task_entry(const struct cgroup_task *task);
+
+/* How a process that already runs gets in. It must never be given to a user, who could then move
+ * any process. */
+struct cgroup_door {
+    int fds[CGROUP_ENTRY_FILES_MAX + 1];
+    size_t n_fds;
+};
+
+/* Without cgroups the door has no descriptors, and this takes the process in at once. It must then
+ * lead a session, or this gives -EINVAL. */
+int cgroup_task_open_door(struct cgroup_task *task, pid_t pid, struct cgroup_door *ret_door);
+/* Moves it in one hierarchy. This BLOCKS for some milliseconds, and may run on any thread. */
+int cgroup_door_pass(const struct cgroup_door *door, size_t position, pid_t pid);
+void cgroup_door_close(struct cgroup_door *door);
+
 /* The absolute path of the group to show to users, or NULL if it has none. */
 const char *cgroup_task_path(const struct cgroup_task *task);
 

@@ -82,21 +82,24 @@ bool cgroup_tree_brakes_growth(const struct cgroup_tree *tree) {
     return memory && hierarchy_is_v2(memory);
 }
 
-int cgroup_task_grow(const struct cgroup_task *task, int64_t memory_bytes) {
+int cgroup_task_raise_limit(const struct cgroup_task *task, int64_t limit_bytes) {
     const struct hierarchy *memory = memory_of(task);
-    const int64_t limit_bytes = elastic_limit(memory_bytes);
     int r = 0;
     if (!memory)
         return 0;
-    if (hierarchy_is_v2(memory)) {
-        r = group_write_number(memory, task->group, "memory.max", limit_bytes);
-        return r < 0 ? r : brake(task, memory, memory_bytes);
-    }
+    if (hierarchy_is_v2(memory))
+        return group_write_number(memory, task->group, "memory.max", limit_bytes);
     /* The limit on memory and swap together may never be the lower one. */
     if (task->tree->has_swap_limit)
         r = group_write_number(memory, task->group, "memory.memsw.limit_in_bytes", limit_bytes);
     return r < 0 ? r
                  : group_write_number(memory, task->group, "memory.limit_in_bytes", limit_bytes);
+}
+
+int cgroup_task_grow(const struct cgroup_task *task, int64_t memory_bytes) {
+    const struct hierarchy *memory = v2_memory_of(task);
+    const int r = cgroup_task_raise_limit(task, elastic_limit(memory_bytes));
+    return r < 0 || !memory ? r : brake(task, memory, memory_bytes);
 }
 
 int cgroup_task_growth_fd(struct cgroup_task *task) {

@@ -254,6 +254,24 @@ void process_table_clear(struct process_table *table) {
     hash_clear(&table->marks);
 }
 
+int process_tree_adopt(struct process_tree *tree, pid_t pid) {
+    struct proc_stat status;
+    const int r = proc_stat_read(pid, &status);
+    if (r < 0 || status.session != pid)
+        return r < 0 ? r : -EINVAL;
+    struct process *process = find_process(tree->table, pid);
+    if (process && process->tree && process->start_ticks == status.start_ticks)
+        return process->tree == tree ? 0 : -EBUSY;
+    /* A scan may have seen it in its former session. */
+    if (process)
+        forget(tree->table, process);
+    process = add_process(tree->table, pid, &status);
+    if (!process)
+        return -ENOMEM;
+    join(process, tree);
+    return 0;
+}
+
 void process_tree_begin(struct process_tree *tree, struct process_table *table, const char *mark) {
     *tree = (struct process_tree){.table = table, .changed = now_monotonic()};
     list_init(&tree->members);

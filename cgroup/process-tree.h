@@ -45,6 +45,8 @@ usec_t process_table_recent(const struct process_table *table);
 void process_tree_begin(struct process_tree *tree, struct process_table *table, const char *mark);
 void process_tree_end(struct process_tree *tree);
 void process_tree_set_leader(struct process_tree *tree, pid_t pid, uint64_t start_ticks, uid_t uid);
+/* Takes in a process that leads a session and is in no other tree. */
+int process_tree_adopt(struct process_tree *tree, pid_t pid);
 /* Adds the live processes to `list`, using a scan from no earlier than `since`. */
 int process_tree_list(struct process_tree *tree, usec_t since, struct pid_list *list);
 /* Adds the processes that a recent scan saw, without checking each. Use it to measure, never to

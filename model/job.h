@@ -16,6 +16,7 @@ enum given {
     GIVEN_WARN_SIGNAL = 1 << 3,
     GIVEN_RECLAIM_SIGNAL = 1 << 4,
     GIVEN_KEEP_GOING = 1 << 5,
+    GIVEN_TIME_BY_ADMIN = 1 << 6, /* so the queue's max-time does not bind it */
     GIVEN_WAY_TO_SAVE = GIVEN_WARN_SIGNAL | GIVEN_RECLAIM_SIGNAL,
 };
 

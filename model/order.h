@@ -65,7 +65,8 @@ struct order {
     bool is_elastic; /* it named no memory, so its node asks for more when it needs more */
     struct attempt_booking booking;
 
-    /* Only these change, with `booking.borrowed`, and an elastic task's memory and vmem. */
+    /* Only these change, with `booking.borrowed`, and the time limit, memory and vmem, which only
+     * rise. */
     bool frozen; /* by a user or a reclaim */
     struct suspension suspension;
     struct stop stop;

@@ -186,11 +186,12 @@ static bool check_time(struct check *check) {
     usec_t *limit = &check->spec->time_limit;
     if (*limit == USEC_NEVER)
         *limit = MIN(settings->default_time, settings->max_time);
-    return *limit <= settings->max_time ||
+    return *limit <= settings->max_time || check->spec->may_pass_max_time ||
            REFUSE(check, ADMIT_TOO_LONG,
-                  "The job asks for %s, but the max-time of queue %s is %s. Lower --time.",
+                  "The job asks for %s, but the max-time of queue %s is %s. Lower --time%s.",
                   format_duration(*limit).text, check->leaf->path,
-                  format_duration(settings->max_time).text);
+                  format_duration(settings->max_time).text,
+                  check->replaces ? ", or ask an admin to raise it" : "");
 }
 
 int64_t round_to_quantum(const struct policy *policy, int64_t memory_bytes) {

@@ -1,5 +1,6 @@
-/* More memory for a running task that named none. */
+/* More for a running task: the memory that one needs that named none, or what someone asks for. */
 #include "sched/internal.h"
+#include "sched/raise.h"
 
 /* Each step stops the task for a moment, and what it books beyond its need is lost to others. */
 #define LEAST_STEP_BYTES (64 * MIB)
@@ -135,4 +136,25 @@ int sched_run_grow(struct sched *sched, struct sched_run *run, int64_t needed_by
     ret->memory_bytes = sched_run_restart_memory(sched, run, needed_bytes);
     ret->verdict = ret->memory_bytes > 0 ? GROWTH_REQUEUE : GROWTH_NEVER;
     return 0;
+}
+
+int64_t sched_run_most_memory(struct sched *sched, const struct sched_run *run) {
+    bounds_refresh(sched);
+    const bool may_grow = run->state == RUN_RUNNING && !run->is_killed && !run->is_warned;
+    return run_memory(run) + (may_grow ? MAX(room_to_grow(sched, run, 0), 0) : 0);
+}
+
+int sched_run_raise_memory(struct sched *sched, struct sched_run *run, int64_t memory_bytes) {
+    const int64_t most_bytes = sched_run_most_memory(sched, run);
+    assert(memory_bytes > run_memory(run) && memory_bytes <= most_bytes);
+    return grow(sched, run, memory_bytes - run_memory(run));
+}
+
+usec_t sched_run_max_time(const struct sched_run *run) {
+    return run->queue->settings.max_time;
+}
+
+void sched_run_set_time_limit(struct sched *sched, struct sched_run *run, usec_t time_limit) {
+    run->time_limit = time_limit;
+    reservation_widen(sched, run->node);
 }

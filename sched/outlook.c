@@ -42,10 +42,8 @@ struct forecast {
     size_t n_nodes;
 };
 
-static struct guess guess_length(const struct queue_user *queue_user, const struct shape *shape,
-                                 usec_t worked) {
+static struct guess guess_length(const struct queue_user *queue_user, usec_t limit, usec_t worked) {
     const usec_t typical = queue_user->record->typical_run;
-    const usec_t limit = shape->key.time_limit;
     if (typical > worked && typical < limit)
         return (struct guess){typical, BASIS_PAST_RUNS};
     if (limit != USEC_NEVER)
@@ -55,7 +53,7 @@ static struct guess guess_length(const struct queue_user *queue_user, const stru
 
 static struct guess guess_end(const struct sched_run *run, usec_t now) {
     const usec_t worked = run_worked(run, now);
-    const struct guess length = guess_length(run->queue_user, run->shape, worked);
+    const struct guess length = guess_length(run->queue_user, run->time_limit, worked);
     const usec_t end = usec_add(now, length.time - worked);
     if (run->is_killed || run->stops_at < end)
         return (struct guess){run->is_killed ? now : MAX(run->stops_at, now), BASIS_TIME_LIMITS};
@@ -223,7 +221,7 @@ static void estimate(struct forecast *forecast, const struct range *range,
     const uint64_t position = outlook->n_ahead * forecast->n_nodes_seen / forecast->n_nodes;
     const struct guess first = forecast->places[position % forecast->n_places];
     const int64_t rounds = (int64_t)(position / forecast->n_places);
-    struct guess length = guess_length(forecast->queue_user, forecast->shape, 0);
+    struct guess length = guess_length(forecast->queue_user, forecast->shape->key.time_limit, 0);
     if (length.basis == BASIS_AGE)
         length.time = MAX(length.time, 2 * (forecast->places[0].time - forecast->now));
     const double wait = (double)rounds * (double)length.time;

@@ -1,6 +1,7 @@
 /* Reservations: each queue has at most one, and so has each node. Queues that find every node
  * taken get the next free one in the order in which they asked. */
 #include "sched/internal.h"
+#include "sched/raise.h"
 
 enum {
     /* Nodes compared for a reservation. Looking at all would cost more than the choice gains. */
@@ -184,11 +185,15 @@ void reservation_note_overtaking(struct sched *sched, struct sched_node *node,
         reservation_close(sched, queue_user->queue);
 }
 
-static usec_t run_ends_by(const struct sched_run *run) {
+static usec_t end_with_limit(const struct sched_run *run, usec_t time_limit) {
     if (run->is_stuck || run_is_suspended(run))
         return USEC_NEVER;
-    const usec_t limit = usec_add(run->started + run->suspended_for, run->shape->key.time_limit);
+    const usec_t limit = usec_add(run->started + run->suspended_for, time_limit);
     return MIN(limit, run->stops_at);
+}
+
+static usec_t run_ends_by(const struct sched_run *run) {
+    return end_with_limit(run, run->time_limit);
 }
 
 static int compare_ends(const void *a, const void *b) {
@@ -216,15 +221,42 @@ static usec_t estimate_start(const struct sched *sched, const struct sched_node 
     return USEC_NEVER;
 }
 
+static usec_t reserved_start(const struct sched *sched, struct sched_node *node) {
+    if (!node->knows_reserved_start)
+        node->reserved_start = estimate_start(sched, node);
+    node->knows_reserved_start = true;
+    return node->reserved_start;
+}
+
 static bool ends_in_time(const struct sched *sched, struct sched_node *node,
                          const struct shape *shape) {
     if (shape->key.time_limit == USEC_NEVER)
         return false;
-    if (!node->knows_reserved_start)
-        node->reserved_start = estimate_start(sched, node);
-    node->knows_reserved_start = true;
-    return node->reserved_start != USEC_NEVER &&
-           usec_add(sched->now, shape->key.time_limit) <= node->reserved_start;
+    const usec_t start = reserved_start(sched, node);
+    return start != USEC_NEVER && usec_add(sched->now, shape->key.time_limit) <= start;
+}
+
+job_id_t sched_run_would_delay(struct sched *sched, const struct sched_run *run, usec_t time_limit,
+                               int64_t memory_bytes) {
+    struct sched_node *node = run->node;
+    const struct reservation *reservation = node->reservation;
+    if (!reservation || lane_head(reservation->lane)->job == run->job)
+        return 0;
+    const job_id_t reserving = lane_head(reservation->lane)->job->id;
+    const int64_t more_bytes = memory_bytes - run_memory(run);
+    const usec_t start = reserved_start(sched, node);
+    if (start == USEC_NEVER)
+        return more_bytes > 0 && reservation->resources & RESOURCE_BIT(RESOURCE_MEMORY) ? reserving
+                                                                                        : 0;
+    if (end_with_limit(run, time_limit) <= start)
+        return 0;
+    struct resources free = node->free.total;
+    free.amount[RESOURCE_MEMORY] -= more_bytes;
+    RUNS_FOREACH (other, node)
+        if (other != run && run_ends_by(other) <= start)
+            demand_add(&free, run_booking(other), 1);
+    return demand_exceeds_rest(reservation->lane->shape->demand, &free, &node->claimed) ? reserving
+                                                                                        : 0;
 }
 
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,

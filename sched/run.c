@@ -273,6 +273,7 @@ static struct sched_run *run_new(struct sched *sched, struct sched_job *job,
         .priority = job->priority,
         .serial = ++sched->serial,
         .stops_at = USEC_NEVER,
+        .time_limit = shape->key.time_limit,
         .timer = {.kind = TIMER_VICTIM},
     };
     if (has_devices)

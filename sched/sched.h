@@ -96,6 +96,7 @@ struct sched_job_spec {
     bool no_preempt;
     bool exclusive;
     bool has_default_time; /* its time limit is its queue's, since it named none */
+    bool may_pass_max_time; /* only for admission: an admin has set its limit */
     void *userdata;
 };
 

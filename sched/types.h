@@ -466,6 +466,7 @@ struct sched_run {
     bool is_stuck;
     usec_t stops_at; /* when the caller kills it, or USEC_NEVER */
     usec_t started;
+    usec_t time_limit; /* its shape's, until it is raised */
     uint64_t serial;
     int32_t priority;
     uint32_t task;

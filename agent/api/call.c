@@ -269,6 +269,11 @@ void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step
         start_query(call);
 }
 
+void call_work(struct call *call, void (*run)(struct work *work), call_step_fn *next_step) {
+    call->after_work = next_step;
+    run_off_loop(call, call->server->queries, run);
+}
+
 static void forward(struct call *call) {
     call->server->options.forward(call->server->options.userdata, call);
 }

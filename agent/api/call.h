@@ -93,6 +93,9 @@ void call_reply_result(struct call *call);
 /* Runs `query` on what has been saved by then, and goes on, unless it fails the call. */
 void call_query(struct call *call, call_query_fn *query, call_step_fn *next_step);
 
+/* Runs `run` on a thread, and goes on, unless it has set `work_error` and perhaps `failure`. */
+void call_work(struct call *call, void (*run)(struct work *work), call_step_fn *next_step);
+
 static inline const json_t *call_parameter(const struct call *call, const char *name) {
     return json_member(call->parameters, name);
 }

@@ -90,6 +90,10 @@ bool request_read(struct call *call, struct job_spec *spec) {
     const char *queue = json_member_text(call->parameters, "queue");
     if (queue && spec->queue && !text_equal(queue, spec->queue) && !(spec->given & GIVEN_TIME))
         spec->time_limit = USEC_NEVER; /* the new queue's default */
+    /* An admin's word holds for that queue, and for no more time than they gave. */
+    if ((queue && spec->queue && !text_equal(queue, spec->queue)) ||
+        json_to_usec(call_parameter(call, "time_limit")) > spec->time_limit)
+        spec->given &= ~GIVEN_TIME_BY_ADMIN;
     if (queue)
         spec->queue = queue;
     if (call_parameter(call, "time_limit")) {

@@ -1,6 +1,8 @@
-/* Update: changes what a job's tasks start with from now on. */
-#include "agent/api/prerequisites.h"
+/* Update: changes what a job's tasks start with from now on, and raises what its running tasks
+ * have. */
 #include "agent/api/request.h"
+#include "agent/controller/raise.h"
+#include "agent/api/prerequisites.h"
 #include "agent/controller/conditions.h"
 
 #include <inttypes.h>
@@ -29,6 +31,49 @@ static bool check_waiting(struct call *call, const struct job *job) {
            prerequisites_check_for_update(call, update);
 }
 
+/* Of the queue that the job is in after this call. */
+static bool is_admin_of_target(const struct call *call, const struct actor *actor,
+                               const struct job_spec *spec) {
+    struct sched_admission choice;
+    const char *queue = sched_choose_queue(controller_sched(call->controller), &actor->identity,
+                                           spec->queue, &choice);
+    return actor_is_admin_of(call->controller, actor, queue ? queue : spec->queue);
+}
+
+/* Returns how many running tasks did not get what the job has now. */
+static uint32_t raise_running(const struct call *call, const struct actor *actor,
+                              const struct job_spec *spec, enum raise_kind kind, json_t *notes) {
+    struct raise_outcome outcome;
+    job_raise(call->controller, actor, spec->id, kind, &outcome);
+    const bool is_time = kind == RAISE_TIME;
+    const struct formatted amount = is_time ? format_duration(spec->time_limit)
+                                            : format_size(spec->request.amount[RESOURCE_MEMORY]);
+    if (outcome.n_raised > 0)
+        notes_add(notes, "%" PRIu32 " running %s now %s %s%s.", outcome.n_raised,
+                  outcome.n_raised == 1 ? "task" : "tasks", outcome.n_raised == 1 ? "has" : "have",
+                  amount.text, is_time ? " in all" : " of memory");
+    if (outcome.n_borrowed > 0)
+        notes_add(notes,
+                  "That passes the queue's guarantee, so %" PRIu32
+                  " of them %s now borrowed, and may be reclaimed.",
+                  outcome.n_borrowed, outcome.n_borrowed == 1 ? "is" : "are");
+    if (outcome.n_refused > 0)
+        notes_add(notes, "%s", outcome.refusal);
+    if (outcome.n_refused > 1)
+        notes_add(notes, "In all, %" PRIu32 " running tasks keep the %s that they had.",
+                  outcome.n_refused, is_time ? "time limit" : "memory");
+    if (outcome.n_with_more > 0)
+        notes_add(notes, "Tasks that already run keep their %s, since less could end them.",
+                  is_time ? "longer time limit" : "larger memory");
+    return outcome.n_refused;
+}
+
+static bool changes_fixed_terms(const struct call *call) {
+    const json_t *resources = call_parameter(call, "resources");
+    return call_parameter(call, "queue") || call_parameter(call, "no_preempt") ||
+           json_object_size(resources) > (json_member(resources, "memory") ? 1 : 0);
+}
+
 static void update(struct call *call) {
     const struct job *job = call_find_job(call);
     if (!job || job->ended != 0) {
@@ -43,6 +88,8 @@ static void update(struct call *call) {
     AUTO_FREE char *name = json_to_bytes(call_parameter(call, "name"));
     if (call_parameter(call, "name"))
         spec.name = name;
+    if (call_parameter(call, "time_limit") && is_admin_of_target(call, &actor, &spec))
+        spec.given |= GIVEN_TIME_BY_ADMIN;
     struct admission admission = {0};
     int r = spec.name ? job_update(call->controller, &actor, job->id, &spec, &admission) : -ENOMEM;
     if (r == 0 && admission.verdict == ADMISSION_OK && conditions_are_given(call->parameters))
@@ -52,10 +99,16 @@ static void update(struct call *call) {
 
     json_t *notes = admission_notes(&admission);
     notes_add_for_request(notes, call, &spec);
-    if (job_find_earlier_attempt(job))
-        notes_add(notes, "Tasks that already run keep their queue, resources and time limit.");
+    json_int_t n_refused = 0;
+    if (call_parameter(call, "time_limit"))
+        n_refused += raise_running(call, &actor, &spec, RAISE_TIME, notes);
+    if (json_member(call_parameter(call, "resources"), "memory"))
+        n_refused += raise_running(call, &actor, &spec, RAISE_MEMORY, notes);
+    if (changes_fixed_terms(call) && job_find_earlier_attempt(job))
+        notes_add(notes, "Tasks that already run keep their queue and resources. Only --time and "
+                         "--mem can be raised for them.");
     json_decref(call->result);
-    call->result = json_pack("{so}", "notes", notes);
+    call->result = json_pack("{so sI}", "notes", notes, "raises_refused", n_refused);
     call_after_save(call, call_reply_result);
 }
 

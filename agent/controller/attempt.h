@@ -17,7 +17,7 @@ enum attempt_phase {
 struct attempt {
     struct hash_link by_id;
     struct list save_link;
-    struct order order; /* an update of the job changes nothing in it */
+    struct order order; /* an update of the job can only raise its time limit and memory */
     enum attempt_phase phase;
     struct job *job;
     struct host *host;

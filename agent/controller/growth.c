@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-static void take_growth(struct controller *controller, struct attempt *attempt) {
+void growth_take(struct controller *controller, struct attempt *attempt) {
     struct sched_run_state state;
     sched_run_get_state(attempt->run, &state);
     struct attempt_booking *booking = &attempt->order.booking;
@@ -65,7 +65,7 @@ void growth_consider(struct controller *controller, struct attempt *attempt, int
         growth.verdict == GROWTH_SOON)
         return;
     if (growth.verdict == GROWTH_GRANTED)
-        take_growth(controller, attempt);
+        growth_take(controller, attempt);
     else if (attempt->stopping == END_NONE)
         stop_for_memory(controller, attempt, growth);
     else /* it cannot use the rest of its grace */

@@ -8,3 +8,5 @@ void growth_consider(struct controller *controller, struct attempt *attempt, int
 /* For an attempt that still has its run: what its task should start again with, or 0. */
 int64_t growth_restart_memory(const struct controller *controller, const struct attempt *attempt,
                               const struct attempt_outcome *outcome);
+/* Follows the core, which has just booked more memory for it. */
+void growth_take(struct controller *controller, struct attempt *attempt);

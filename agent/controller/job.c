@@ -83,6 +83,12 @@ const char *authority_name(enum authority authority) {
                                                              : names[authority];
 }
 
+bool actor_is_admin_of(const struct controller *controller, const struct actor *actor,
+                       const char *queue) {
+    return actor->authority == AUTHORITY_OPERATOR ||
+           sched_is_queue_admin(controller->sched, queue, &actor->identity);
+}
+
 struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job *job) {
     const int on_reclaim = WORD_FIND(on_reclaim_names, spec->settings.on_reclaim);
     assert(on_reclaim >= 0);
@@ -101,6 +107,7 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
         .no_preempt = spec->settings.no_preempt != 0,
         .exclusive = spec->settings.exclusive != 0,
         .has_default_time = !(spec->given & GIVEN_TIME),
+        .may_pass_max_time = spec->given & GIVEN_TIME_BY_ADMIN,
         .userdata = job,
     };
 }

@@ -85,7 +85,7 @@ struct job {
     enum authority held_by : 8;         /* of the whole, so also of the tasks that are requeued */
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
-    enum given given : 6;
+    enum given given : 7;
     bool is_held_for_failures : 1;
     bool has_task_ids : 1;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */
@@ -134,6 +134,10 @@ struct job_spec job_get_spec(const struct job *job);
 
 /* "root", "an admin of its queue". */
 const char *authority_name(enum authority authority);
+
+/* Root counts as an admin of every queue. */
+bool actor_is_admin_of(const struct controller *controller, const struct actor *actor,
+                       const char *queue);
 
 enum job_state job_state(const struct job *job);
 /* Whether a task that is interrupted waits again. */

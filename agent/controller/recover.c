@@ -318,16 +318,21 @@ int recover_found(struct controller *controller, struct host *host, const struct
             return r;
     }
     job->n_borrowed += (uint32_t)(order->booking.borrowed - attempt->order.booking.borrowed);
+    /* It was raised, and the node has recorded that sooner than the disk. */
+    const bool is_row_behind = attempt->phase == ATTEMPT_RUNNING &&
+                               (order->time_limit > attempt->order.time_limit ||
+                                order->booking.resources.amount[RESOURCE_MEMORY] >
+                                    attempt->order.booking.resources.amount[RESOURCE_MEMORY]);
     /* A blank order would call off a reclaim and thaw the task. */
-    const usec_t time_limit = attempt->order.time_limit;
     attempt->order = *order;
     attempt->order.booking.queue = attempt->queue;
-    attempt->order.time_limit = time_limit;
     /* The job's findings are on disk. Assume that all was there, so that an obstacle leads to
      * another try, which has the real ones. */
     attempt->findings =
         (struct findings){.were_made = true, .has_output = true, .has_command = true};
     recover_suspension(attempt, report);
+    if (is_row_behind)
+        save_attempt(controller, attempt);
     const bool node_stops_it = report->stopping != END_NONE;
     attempt->stopping = node_stops_it ? report->stopping : order->stop.reason;
     if (report->pid != 0)

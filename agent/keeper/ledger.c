@@ -172,6 +172,14 @@ void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now) {
     ledger->frozen = frozen;
 }
 
+/* The limit is stored last, so a crash in between gives the time twice and never loses it. */
+void ledger_raise_time_limit(struct ledger *ledger, usec_t time_limit) {
+    usec_t *clock = ledger->frozen ? &ledger->time_left : &ledger->time_limit_at;
+    *clock = usec_add(*clock, time_limit - ledger->time_limit);
+    atomic_signal_fence(memory_order_seq_cst);
+    ledger->time_limit = time_limit;
+}
+
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,
                  usec_t now) {
     if (ledger_is_paged_out(ledger)) {

@@ -25,6 +25,7 @@ enum memory_verdict {
 
 enum {
     LEDGER_DATA_BYTES = 1344,
+    LEDGER_SIGNAL_SENT = 0x80,
     LEDGER_LEAD_BITS = 30, /* the record has no more to spare */
 };
 
@@ -70,7 +71,7 @@ struct ledger {
     _Atomic uint32_t cause_bytes;
     _Atomic bool lingering_is_idle; /* what outlasts its first process is not waited for */
     uint8_t reclaim_signal;         /* 0, or the warning of an interruption */
-    _Atomic uint8_t limit_signal;   /* 0 once it is on its way */
+    _Atomic uint8_t limit_signal;   /* with LEDGER_SIGNAL_SENT once it is on its way */
     uint8_t limit_signal_to;        /* an enum signal_target */
     usec_t lingering_until;         /* 0 unless that is being waited for */
     /* The last moment at which others of its processes were seen to outlast the first; or 0. */
@@ -114,6 +115,7 @@ int64_t ledger_booked_memory(const struct ledger *ledger);
 
 /* These only record what is wanted. The node or the keeper acts on it. */
 void ledger_set_frozen(struct ledger *ledger, bool frozen, usec_t now);
+void ledger_raise_time_limit(struct ledger *ledger, usec_t time_limit);
 void ledger_set_suspension(struct ledger *ledger, const struct suspension *suspension);
 /* A task that is paged out is killed at once, since it has no memory to heed a warning in. */
 void ledger_stop(struct ledger *ledger, enum end_reason reason, int signal, usec_t kill_at,

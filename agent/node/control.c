@@ -68,6 +68,15 @@ static void take_signals(struct execution *execution, const struct signal_log *l
     execution->n_signals_taken = log->count;
 }
 
+/* A task that has been warned of its limit may have begun to shut down, so that stop goes on. */
+static void take_time_limit(struct execution *execution, usec_t time_limit) {
+    if (time_limit <= execution->ledger->time_limit || execution->ledger->stopping == END_TIMEOUT)
+        return;
+    ledger_raise_time_limit(execution->ledger, time_limit);
+    signals_follow_raised_limit(execution, now_monotonic());
+    execution_wake(execution);
+}
+
 int node_apply(struct node *node, const struct order *order) {
     const int r = order->start ? start_attempt(node, order) : 0;
     struct execution *execution = execution_find(node, order->id);
@@ -80,6 +89,7 @@ int node_apply(struct node *node, const struct order *order) {
     }
     if (!execution_is_live(execution))
         return 0;
+    take_time_limit(execution, order->time_limit);
     growth_take_booking(execution, &order->booking.resources);
     if (order->stop.reason != END_NONE) {
         stop(execution, &order->stop);

@@ -1,6 +1,6 @@
 /* Elastic memory: finds what a task needs, reports when that nears its booking, and gives the
  * kernel each booking that the controller grants. The controller stops a task that can get no
- * more. */
+ * more. A fixed limit that an update has raised takes the same way to the kernel. */
 #include "agent/node/internal.h"
 #include "base/clock.h"
 #include "base/crash.h"
@@ -31,7 +31,7 @@ void growth_note_need(struct execution *execution, int64_t needed_bytes) {
 
 void growth_take_booking(struct execution *execution, const struct resources *booking) {
     struct ledger *ledger = execution->ledger;
-    if (!ledger->is_elastic || booking->amount[RESOURCE_MEMORY] <= ledger->memory_bytes)
+    if (booking->amount[RESOURCE_MEMORY] <= ledger->memory_bytes)
         return;
     CRASH_POINT("node-growth-granted");
     ledger->vmem_bytes = booking->amount[RESOURCE_VMEM];
@@ -77,10 +77,22 @@ static void check(struct execution *execution, usec_t now) {
     growth_note_need(execution, needed_bytes);
 }
 
+static usec_t follow_fixed_limit(struct execution *execution, usec_t now) {
+    const int64_t bytes = execution->ledger->memory_bytes;
+    if (execution->growth.limit_bytes == bytes || bytes <= 0 || bytes == UNLIMITED)
+        return USEC_NEVER;
+    if (cgroup_task_raise_limit(execution->cgroup, bytes) < 0)
+        return now + ASK_AGAIN_USEC;
+    execution->growth.limit_bytes = bytes;
+    return USEC_NEVER;
+}
+
 usec_t growth_follow(struct execution *execution, usec_t now) {
     const struct ledger *ledger = execution->ledger;
     struct growth *growth = &execution->growth;
-    if (!ledger->is_elastic || ledger->frozen || !node_kernel_limits_memory(execution->node))
+    if (!ledger->is_elastic)
+        return follow_fixed_limit(execution, now);
+    if (ledger->frozen || !node_kernel_limits_memory(execution->node))
         return USEC_NEVER;
     const usec_t first_check = ledger->started + MIN(safe_pause(ledger, 0), FIRST_CHECK_USEC);
     if (now < first_check)

@@ -283,5 +283,7 @@ int64_t leftover_cgroups_memory_bytes(const struct leftover_cgroups *leftovers);
 void signals_queue(struct execution *execution, int signal, enum signal_target target);
 bool signals_are_pending(struct execution *execution);
 void signals_send(struct execution *execution);
+/* A limit signal that was sent is due again, if its moment now lies ahead. */
+void signals_follow_raised_limit(struct execution *execution, usec_t now);
 /* For an attempt that is not frozen. Queues its limit signal, or returns when that is due. */
 usec_t signals_follow_limit(struct execution *execution, usec_t now);

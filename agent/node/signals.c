@@ -77,18 +77,28 @@ void signals_send(struct execution *execution) {
     }
 }
 
+static usec_t limit_lead(const struct ledger *ledger) {
+    const usec_t asked = ledger->limit_signal_before_sec * USEC_PER_SEC;
+    return asked < ledger->time_limit
+               ? asked
+               : MAX(ledger->time_limit / 2, ledger->time_limit - START_UP_USEC);
+}
+
+void signals_follow_raised_limit(struct execution *execution, usec_t now) {
+    struct ledger *ledger = execution->ledger;
+    if ((ledger->frozen ? ledger->time_left : ledger->time_limit_at - now) > limit_lead(ledger))
+        ledger->limit_signal &= (uint8_t)~LEDGER_SIGNAL_SENT;
+}
+
 usec_t signals_follow_limit(struct execution *execution, usec_t now) {
     struct ledger *ledger = execution->ledger;
-    if (ledger->limit_signal == 0 || ledger->time_limit == USEC_NEVER ||
-        ledger->stopping != END_NONE)
+    if (ledger->limit_signal == 0 || ledger->limit_signal & LEDGER_SIGNAL_SENT ||
+        ledger->time_limit == USEC_NEVER || ledger->stopping != END_NONE)
         return USEC_NEVER;
-    const usec_t asked = ledger->limit_signal_before_sec * USEC_PER_SEC;
-    const usec_t lead = asked < ledger->time_limit
-                            ? asked
-                            : MAX(ledger->time_limit / 2, ledger->time_limit - START_UP_USEC);
+    const usec_t lead = limit_lead(ledger);
     if (now < ledger->time_limit_at - lead)
         return ledger->time_limit_at - lead;
     signals_queue(execution, ledger->limit_signal, ledger->limit_signal_to);
-    ledger->limit_signal = 0;
+    ledger->limit_signal |= LEDGER_SIGNAL_SENT;
     return USEC_NEVER;
 }

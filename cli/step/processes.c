@@ -81,11 +81,15 @@ static bool has_children(void) {
     return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void become_launcher(struct strangers *ret) {
-    (void)prctl(PR_SET_NAME, STEP_LAUNCHER_NAME);
+void adopt_orphans(struct strangers *ret) {
     (void)prctl(PR_SET_CHILD_SUBREAPER, 1);
     ret->count = has_children() ? list_processes(&ret->processes) : 0;
     ret->count = gather_children(ret->processes, ret->count, 0, getpid());
+}
+
+void become_launcher(struct strangers *ret) {
+    (void)prctl(PR_SET_NAME, STEP_LAUNCHER_NAME);
+    adopt_orphans(ret);
 }
 
 static bool is_stranger(const struct strangers *strangers, pid_t pid) {

@@ -11,7 +11,8 @@ struct strangers {
     size_t count;
 };
 
-/* Takes the name by which the agent knows a launcher, and adopts the orphans below us. */
+void adopt_orphans(struct strangers *ret);
+/* The same, and takes the name by which the agent knows a launcher. */
 void become_launcher(struct strangers *ret);
 pid_t find_first_process_of_task(void);
 /* Whether the ranks have had this signal too, from the agent or from a terminal. */

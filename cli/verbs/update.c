@@ -28,8 +28,10 @@ const struct verb verb_update = {
     .min_arguments = 1,
     .max_arguments = 1,
     .summary = "Change a job's options",
-    .description = "The change holds for the tasks that start from now on. Options that are not "
-                   "given stay as they are.",
+    .description =
+        "The change holds for the tasks that start from now on. Running tasks get a longer --time "
+        "too, and more --mem where there is room, but never less. An admin may pass the queue's "
+        "max-time. Options that are not given stay as they are.",
     .example = "capsched update 7 --mem 16G --time 4h",
     .job_options = FOR_UPDATE,
     .run = run_update,

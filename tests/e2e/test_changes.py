@@ -279,12 +279,12 @@ def test_running_tasks_stay_under_the_queue_that_they_run_in(start_agent):
 def test_show_gives_what_the_running_task_has(agent):
     job = agent.submit("--time", "1h", "--mem", "64M", *FOREVER)
     agent.wait_running(job)
-    assert "already run keep" in agent.cli("update", job, "--time", "4h", "--mem", "1G").stderr
+    assert "already run keep" in agent.cli("update", job, "--time", "30min", "--mem", "32M").stderr
     for _ in range(2):
         assert field(agent, job, "Time limit") == "1h" and "64M" in field(agent, job, "Request")
-        assert re.search("1G.*4h", field(agent, job, "Updated"))
+        assert re.search("32M.*30min", field(agent, job, "Updated"))
         record = agent.job(job)
-        assert (record["time_limit"], record["next"]["time_limit"]) == (3600, 4 * 3600)
+        assert (record["time_limit"], record["next"]["time_limit"]) == (3600, 1800)
         agent.restart()
     agent.cli("cancel", "--now", job)
     assert agent.wait_ended(job)["time_limit"] == 3600

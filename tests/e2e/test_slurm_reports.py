@@ -189,7 +189,7 @@ def test_scontrol_changes_jobs_and_refuses_what_it_cannot_do(start_agent):
     assert refusal(agent, f"scontrol requeue {job}") == f"Job is pending execution for job {job}\n"
     agent.slurm("scontrol", "release", job)
     agent.wait_running(job)
-    assert "no longer pending" in refusal(agent, f"scontrol update JobId={job} TimeLimit=50")
+    assert "no longer pending" in refusal(agent, f"scontrol update JobId={job} NumCPUs=1")
     agent.slurm("scontrol", "requeuehold", job)
     wait_until(lambda: state_of(agent, job) == ["PENDING JobHeldUser"]
                or state_of(agent, job) == ["PENDING JobHeldAdmin"], "the job to be held")

@@ -80,7 +80,7 @@ def test_srun_works_in_a_native_job(agent):
     ("-n3", "More processors requested"), ("-n1 -c3", "More processors requested"),
     ("--gres=gpu:1", "Invalid generic resource"), ("--mem=2G", "Memory specification"),
     ("-N2", "more than one node"), ("-w elsewhere", "node configuration"),
-    ("--jobid=999", "--jobid"), ("--multi-prog", "--multi-prog"), ("-D /none", "--chdir"),
+    ("--jobid=999", "no job 999"), ("--multi-prog", "--multi-prog"), ("-D /none", "--chdir"),
     ("-o /none/log", "/none/log"), ("--open-mode=x", "--open-mode"), ("-Wx", "--wait"),
 ])
 def test_a_step_that_cannot_be_is_refused(agent, options, reason):

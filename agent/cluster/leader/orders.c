@@ -166,6 +166,9 @@ static int apply(struct host *host, const struct order *order) {
     if (resources->amount[RESOURCE_MEMORY] > key->order.booking.resources.amount[RESOURCE_MEMORY] &&
         terms_set_resources(key->terms, context_names(remote->leader->context), resources) < 0)
         session_end_errno(remote->leader->session, -ENOMEM);
+    if (order->time_limit != key->order.time_limit &&
+        terms_set_time_limit(key->terms, order->time_limit) < 0)
+        session_end_errno(remote->leader->session, -ENOMEM);
     key->order = *order;
     publish(remote, key);
     return 0;

@@ -162,6 +162,10 @@ int terms_set_resources(json_t *terms, const struct resource_names *names,
                : 0;
 }
 
+int terms_set_time_limit(json_t *terms, usec_t time_limit) {
+    return json_object_set_new(terms, "time_limit", json_integer(time_limit)) < 0 ? -ENOMEM : 0;
+}
+
 static json_t *suspension_json(const struct suspension *suspension) {
     if (suspension->count == 0)
         return json_null();

@@ -45,6 +45,7 @@ int order_parse(const char *text, struct order *ret_order, json_t **ret_terms);
 /* Leaves out the resources that `names` lacks. */
 int terms_set_resources(json_t *terms, const struct resource_names *names,
                         const struct resources *resources);
+int terms_set_time_limit(json_t *terms, usec_t time_limit);
 void terms_read_resources(const json_t *terms, const struct resource_names *names,
                           struct attempt_booking *booking);
 /* Of the node that the order is for. */

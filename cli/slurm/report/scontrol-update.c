@@ -111,10 +111,10 @@ static const struct job_setting {
     {"Name", set_name, false},
     {"JobName", set_name, false},
     {"Partition", set_queue, true},
-    {"TimeLimit", set_time_limit, true},
+    {"TimeLimit", set_time_limit, false},
     {"NumCPUs", set_cpus, true},
     {"MinCPUsNode", set_cpus, true},
-    {"MinMemoryNode", set_memory, true},
+    {"MinMemoryNode", set_memory, false},
     {"NumNodes", set_nodes, false},
     {"Requeue", set_requeue, false},
     {"Nice", set_nice, false},
@@ -174,7 +174,8 @@ static int update_job(struct client *client, json_t *job, char *const *words) {
     if (slurm_resolve_dependencies(update, client) != 0)
         return EXIT_FAILURE;
     AUTO_JSON json_t *targets = json_pack("[O]", job);
-    return control_call(client, targets, "Update", MOVE(update));
+    const int status = control_call(client, targets, "Update", MOVE(update));
+    return member_integer(json_member(job, "answer"), "raises_refused") > 0 ? EXIT_FAILURE : status;
 }
 
 static int update_jobs(const struct invocation *invocation, const char *ids, char *const *words) {

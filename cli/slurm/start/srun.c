@@ -6,6 +6,7 @@
 #include "cli/format/values.h"
 #include "cli/slurm/start/allocation.h"
 #include "cli/step/variables.h"
+#include "cli/step/visit.h"
 
 #include <sys/auxv.h>
 
@@ -58,7 +59,7 @@ static const struct slurm_option step_options[] = {
 
 static const struct slurm_option own_options[] = {
     {{"immediate", 'I', "[SECONDS]", "Give up if it has not started by then"}, "IMMEDIATE", NULL},
-    {.option = {"jobid", 0, "ID", NULL}},
+    {.option = {"jobid", 0, "ID", "Run as a step of this running job of yours, on its node"}},
     {.option = {"relative", 'r', "N", NULL}},
     {.option = {"help", 'h', NULL, NULL}},
     {.option = {0}},
@@ -130,11 +131,7 @@ static int read_request(struct slurm_request *request, const struct invocation *
     return slurm_request_read(request);
 }
 
-static int check_place(const struct invocation *invocation, bool is_inside) {
-    const char *id = option_value(invocation, "jobid");
-    if (id && !(is_inside && text_equal(id, or_else(getenv("SLURM_JOB_ID"), ""))))
-        return slurm_error("--jobid cannot be honoured: a job here cannot be entered from outside. "
-                           "Run srun in the job's script, or in salloc's shell.");
+static int check_place(const struct invocation *invocation) {
     if (!text_equal(or_else(option_value(invocation, "relative"), "0"), "0"))
         return slurm_error("--relative needs more than one node, and a job here has one.");
     return 0;
@@ -166,6 +163,30 @@ static json_t *command_of_job(const struct invocation *invocation) {
     return command;
 }
 
+/* It runs srun again inside the job, where one rank that waits for no other step is the default. */
+static int enter_job(const struct invocation *invocation, const char *id) {
+    char **words =
+        must(calloc(invocation->n_options + (size_t)invocation->n_arguments + 5, sizeof(*words)));
+    AUTO_FREE char **command = words;
+    *words++ = scratch_format("%s", own_path());
+    *words++ = scratch_format("--overlap");
+    *words++ = scratch_format("--ntasks=1");
+    for (size_t i = 0; i < invocation->n_options; i++) {
+        const struct given_option *given = &invocation->options[i];
+        if (!text_equal(given->option->name, "jobid"))
+            *words++ = scratch_format("--%s%s%s", given->option->name, given->value ? "=" : "",
+                                      or_else(given->value, ""));
+    }
+    *words++ = scratch_format("--");
+    memcpy(words, invocation->arguments, (size_t)invocation->n_arguments * sizeof(*words));
+    char *target = scratch_format("%s", id);
+    if (strchr(target, '_'))
+        *strchr(target, '_') = '.';
+    const struct visit_options how = {
+        .id = target, .command = command, .failure_status = EXIT_FAILURE};
+    return visit_run(invocation, &how);
+}
+
 static void tell_errors(enum attach_event event, UNUSED const char *id) {
     if (event == ATTACH_GAVE_UP)
         (void)slurm_error("Unable to allocate resources: Requested nodes are busy");
@@ -189,13 +210,15 @@ static int run_srun(const struct invocation *invocation) {
     const bool is_inside = task_booking_read(&booking);
     if (is_inside)
         srun_adopt_task(&booking);
+    const char *id = option_value(invocation, "jobid");
+    if (id && !(is_inside && text_equal(id, or_else(getenv("SLURM_JOB_ID"), ""))))
+        return enter_job(invocation, id);
     /* GPUs may be a resource that is only counted, with no devices to list. */
     if (is_inside && booking.gpus == 0)
         booking.gpus = variable_number("SLURM_GPUS_ON_NODE", 0);
     AUTO_SLURM_REQUEST struct slurm_request request = slurm_request_begin();
-    const int status = check_place(invocation, is_inside) != 0
-                           ? EXIT_FAILURE
-                           : read_request(&request, invocation, is_inside);
+    const int status =
+        check_place(invocation) != 0 ? EXIT_FAILURE : read_request(&request, invocation, is_inside);
     if (status != 0)
         return status;
     if (is_inside)
