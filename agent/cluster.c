@@ -173,6 +173,7 @@ static int make_parts(struct cluster *cluster) {
                                                     .changed = assignments_review_job,
                                                     .userdata = &cluster->member};
     cluster->forwarder.attached_jobs = &cluster->attached_jobs;
+    cluster->forwarder.copy = cluster->replica ? replica_store(cluster->replica) : NULL;
     list_init(&cluster->forwarder.queries);
     list_init(&cluster->forwarder.waiting_queries);
     return r < 0 ? log_errno(r, "Cannot start") : 0;

@@ -168,3 +168,18 @@ json_t *json_from_fields(const struct json_field *fields, size_t count) {
     AUTO_JSON json_t *object = json_object();
     return json_set_fields(object, fields, count) < 0 ? NULL : MOVE(object);
 }
+
+int indices_from_json(const json_t *array, struct task_indices *ret_indices) {
+    *ret_indices = TASK_INDICES_SINGLE;
+    if (!array)
+        return 0;
+    if (json_member(array, "indices"))
+        return task_indices_parse(json_member_text(array, "indices"), ret_indices);
+    const uint32_t first = (uint32_t)json_integer_value(json_member(array, "first"));
+    const uint32_t last = (uint32_t)json_integer_value(json_member(array, "last"));
+    const uint32_t step = (uint32_t)MAX(json_integer_value(json_member(array, "step")), 1);
+    if (last < first)
+        return -ERANGE;
+    *ret_indices = (struct task_indices){first, step, (last - first) / step + 1, true, NULL};
+    return 0;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/cleanup.h"
+#include "base/indices.h"
 #include "base/resources.h"
 
 #include <jansson.h>
@@ -33,6 +34,8 @@ int64_t json_to_milli(const json_t *value);
 int64_t json_to_amount(int resource, const json_t *value);
 /* Adds unknown names to `names`. Errors: those of resource_intern(). */
 int json_to_resources(const json_t *object, struct resource_names *names, struct resources *ret);
+/* `array` is NULL for a single task. The errors are those of task_indices_parse(). */
+int indices_from_json(const json_t *array, struct task_indices *ret_indices);
 
 /* A member of an object, or NULL if it is missing or null. */
 json_t *json_member(const json_t *object, const char *key);

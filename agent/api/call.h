@@ -39,6 +39,7 @@ struct call {
     const struct context *context;
     struct controller *controller; /* NULL where calls are forwarded */
     struct store *store;
+    struct store *archive; /* for a call that reads it after another store */
     const struct method *method;
     const struct peer *peer;
     json_t *parameters; /* they match the method's table */

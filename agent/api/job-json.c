@@ -43,21 +43,6 @@ static json_t *array_json(const struct job_row *row) {
                      "indices", task_indices_text(indices));
 }
 
-int indices_from_json(const json_t *array, struct task_indices *ret_indices) {
-    *ret_indices = TASK_INDICES_SINGLE;
-    if (!array)
-        return 0;
-    if (json_member(array, "indices"))
-        return task_indices_parse(json_member_text(array, "indices"), ret_indices);
-    const uint32_t first = (uint32_t)json_integer_value(json_member(array, "first"));
-    const uint32_t last = (uint32_t)json_integer_value(json_member(array, "last"));
-    const uint32_t step = (uint32_t)MAX(json_integer_value(json_member(array, "step")), 1);
-    if (last < first)
-        return -ERANGE;
-    *ret_indices = (struct task_indices){first, step, (last - first) / step + 1, true, NULL};
-    return 0;
-}
-
 static int64_t exit_status(const struct job_row *row) {
     if (row->ended == ROW_NULL)
         return ROW_NULL;

@@ -9,8 +9,6 @@
 json_t *job_json(const struct job_row *row);
 /* The same for a job in memory, and so only for the loop. */
 json_t *live_job_json(const struct controller *controller, const struct job *job);
-/* `array` is NULL for a single task. The errors are those of task_indices_parse(). */
-int indices_from_json(const json_t *array, struct task_indices *ret_indices);
 
 /* Adds `tasks` from the index `first` on, at most `max_tasks`, and `next_task` if there are more.
  * Returns how many it added, or -ENOMEM. */

@@ -3,20 +3,33 @@
 
 #include "agent/api/access.h"
 #include "agent/api/job-json.h"
+#include "agent/api/sampling.h"
 #include "agent/controller/records.h"
 #include "base/clock.h"
 #include "model/limits.h"
 
-/* Reading figures costs system calls on the loop. Past this, the rest are left unknown. */
-#define SAMPLING_BUDGET_USEC (25 * USEC_PER_MSEC)
+/* By this age a task has figures, even from a node of a cluster. */
+#define FIGURES_DUE_USEC (10 * USEC_PER_SEC)
 
-static int set_live_usage(const struct controller *controller, job_id_t job, const json_t *task) {
+/* The figures that call_sample_jobs() has read. NULL if it does not run, or has none yet. */
+static const struct attempt_usage *sampled_usage(const struct attempt *attempt) {
+    return attempt && attempt->phase == ATTEMPT_RUNNING && attempt->sampled != 0
+               ? &attempt->outcome.usage
+               : NULL;
+}
+
+static int set_live_usage(const struct controller *controller, const struct job *job,
+                          const json_t *task) {
     const json_t *attempts = json_member(task, "attempts");
     json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
-    const struct attempt_id id = {job, (uint32_t)json_integer_value(json_member(task, "index")),
-                                  (uint32_t)json_integer_value(json_member(last, "attempt"))};
-    const struct attempt_usage *usage = attempt_sample_by_id(controller, id);
-    if (!usage)
+    uint32_t number;
+    const struct task *live =
+        task_number(job->indices, json_integer_value(json_member(task, "index")), &number)
+            ? controller_find_task(controller, job, number)
+            : NULL;
+    const struct attempt_usage *usage = live ? sampled_usage(live->attempt) : NULL;
+    if (!usage ||
+        live->attempt->order.id.attempt != json_integer_value(json_member(last, "attempt")))
         return 0;
     struct attempt_row row;
     usage_to_row(usage, &row);
@@ -26,24 +39,26 @@ static int set_live_usage(const struct controller *controller, job_id_t job, con
     return attempt_json_set_usage(last, &row);
 }
 
-/* NULL unless all its running tasks' figures are known. */
-static json_t *used_json(const struct controller *controller, const struct job *job,
-                         usec_t deadline) {
+/* A task that has only just started, or is just ending, has no figures. It must not hide those of
+ * the others, since a busy array always has one. */
+static json_t *used_json(const struct controller *controller, const struct job *job) {
     struct resources used = {0};
-    if (job->counts[JOB_RUNNING] + job->counts[JOB_SUSPENDED] == 0)
-        return NULL;
+    bool is_known = false;
     LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
-        if (!task->attempt || task->attempt->phase != ATTEMPT_RUNNING)
+        const struct attempt *attempt = task->attempt;
+        if (!attempt || attempt->phase != ATTEMPT_RUNNING)
             continue;
-        if (now_monotonic() > deadline)
+        const struct attempt_usage *usage = sampled_usage(attempt);
+        if (!usage && now_monotonic() - attempt->order.placed > FIGURES_DUE_USEC)
             return NULL;
-        const int64_t memory_bytes = attempt_sample(task->attempt)->memory_bytes;
-        if (memory_bytes == FIGURE_UNKNOWN || task->attempt->recent_cpus_milli == FIGURE_UNKNOWN)
-            return NULL;
-        used.amount[RESOURCE_CPUS] += task->attempt->recent_cpus_milli;
-        used.amount[RESOURCE_MEMORY] += memory_bytes;
+        if (!usage || usage->memory_bytes == FIGURE_UNKNOWN ||
+            attempt->recent_cpus_milli == FIGURE_UNKNOWN)
+            continue;
+        is_known = true;
+        used.amount[RESOURCE_CPUS] += attempt->recent_cpus_milli;
+        used.amount[RESOURCE_MEMORY] += usage->memory_bytes;
     }
-    return json_from_resources(controller_resource_names(controller), &used);
+    return is_known ? json_from_resources(controller_resource_names(controller), &used) : NULL;
 }
 
 /* After an update the job shows what its tasks run with, and `next` has what was asked for. */
@@ -76,7 +91,7 @@ static enum authority authority_over(const struct call *call, const struct job *
                             json_member_text(object, "user"), json_member_text(object, "queue"));
 }
 
-static int complete(const struct call *call, json_t *object, usec_t deadline) {
+static int complete(const struct call *call, json_t *object) {
     const struct controller *controller = call->controller;
     const struct job *job =
         controller_find_job(controller, json_integer_value(json_member(object, "id")));
@@ -85,11 +100,10 @@ static int complete(const struct call *call, json_t *object, usec_t deadline) {
         json_object_update_new(object, live_job_json(controller, job)) < 0)
         return -ENOMEM;
     int r = 0;
-    for (size_t i = 0; job && r == 0 && i < json_array_size(tasks) && now_monotonic() < deadline;
-         i++)
-        r = set_live_usage(controller, job->id, json_array_get(tasks, i));
+    for (size_t i = 0; job && r == 0 && i < json_array_size(tasks); i++)
+        r = set_live_usage(controller, job, json_array_get(tasks, i));
     if (job)
-        (void)json_object_set_new(object, "used", used_json(controller, job, deadline));
+        (void)json_object_set_new(object, "used", used_json(controller, job));
     if (job && r == 0)
         r = set_running_terms(controller, job, object);
     if (authority_over(call, job, object) == AUTHORITY_NONE)
@@ -115,17 +129,22 @@ void query_get_job(struct call *call, struct store_reader *reader) {
 }
 
 static void answer_job(struct call *call) {
+    const int r = complete(call, json_member(call->result, "job"));
+    call_reply(call, r < 0 ? NULL : MOVE(call->result));
+}
+
+static void sample_job(struct call *call) {
     json_t *job = json_member(call->result, "job");
     if (!job) {
         call_fail_no_job(call, call_integer(call, "id", 0));
         return;
     }
-    const int r = complete(call, job, now_monotonic() + SAMPLING_BUDGET_USEC);
-    call_reply(call, r < 0 ? NULL : MOVE(call->result));
+    AUTO_JSON json_t *jobs = json_pack("[O]", job);
+    call_sample_jobs(call, jobs, answer_job);
 }
 
 static void get_job(struct call *call) {
-    call_query(call, query_get_job, answer_job);
+    call_query(call, query_get_job, sample_job);
 }
 
 const struct method method_get_job = {
@@ -173,22 +192,30 @@ void query_list_jobs(struct call *call, struct store_reader *reader) {
 
 static void answer_jobs(struct call *call) {
     const json_t *jobs = json_member(call->result, "jobs");
-    const usec_t deadline = now_monotonic() + SAMPLING_BUDGET_USEC;
     int r = 0;
     for (size_t i = 0; r == 0 && i < json_array_size(jobs); i++)
-        r = complete(call, json_array_get(jobs, i), deadline);
+        r = complete(call, json_array_get(jobs, i));
     call_reply(call, r < 0 ? NULL : MOVE(call->result));
 }
 
-static void list_jobs(struct call *call) {
+static void sample_jobs(struct call *call) {
+    call_sample_jobs(call, json_member(call->result, "jobs"), answer_jobs);
+}
+
+bool call_check_state(struct call *call) {
     const char *state = json_member_text(call->parameters, "state");
-    if (state && WORD_FIND(job_state_names, state) < 0)
-        call_fail(call, ERROR_INVALID_REQUEST,
-                  "\"%s\" is no state: they are waiting, held, running, suspended, succeeded, "
-                  "failed and cancelled.",
-                  state);
-    else
-        call_query(call, query_list_jobs, answer_jobs);
+    if (!state || WORD_FIND(job_state_names, state) >= 0)
+        return true;
+    call_fail(call, ERROR_INVALID_REQUEST,
+              "\"%s\" is no state: they are waiting, held, running, suspended, succeeded, "
+              "failed and cancelled.",
+              state);
+    return false;
+}
+
+static void list_jobs(struct call *call) {
+    if (call_check_state(call))
+        call_query(call, query_list_jobs, sample_jobs);
 }
 
 const struct method method_list_jobs = {

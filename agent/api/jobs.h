@@ -6,3 +6,5 @@
 
 void query_get_job(struct call *call, struct store_reader *reader);
 void query_list_jobs(struct call *call, struct store_reader *reader);
+/* Fails the call and returns false if its `state` is given and is none. */
+bool call_check_state(struct call *call);

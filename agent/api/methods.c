@@ -77,6 +77,7 @@ static const struct method *const capsched_methods[] = {
     &method_get_metrics,
     &method_drain,
     &method_undrain,
+    &method_get_usage,
     &method_get_outside_usage,
     NULL,
 };

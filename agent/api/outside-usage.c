@@ -8,6 +8,7 @@
 /* The thread that reads the store has this to itself. */
 struct usage_query {
     usec_t since;
+    usec_t until;
     const char *user;
     const char *queue;
     struct hash_table in_memory; /* the keys of the stored rows to pass over */
@@ -24,11 +25,12 @@ static void usage_query_free(void *userdata) {
 static bool is_wanted(const struct usage_query *query, const struct outside_sum *sum,
                       const char *name) {
     const char *rest = query->queue ? text_after(sum->queue, query->queue) : "";
-    return sum->ended_realtime > query->since && rest && (*rest == '\0' || *rest == '.') &&
+    return sum->ended_realtime > query->since && sum->started_realtime < query->until && rest &&
+           (*rest == '\0' || *rest == '.') &&
            (!query->user || (!sum->is_unit && text_equal(name, query->user)));
 }
 
-/* A period that began before `since` counts in proportion. */
+/* A period that lies across a bound counts in proportion. */
 static int add_to_totals(struct usage_query *query, const struct outside_sum *sum,
                          const char *name) {
     if (!is_wanted(query, sum, name))
@@ -36,11 +38,10 @@ static int add_to_totals(struct usage_query *query, const struct outside_sum *su
     struct outside_sum *total = outside_sum_get(&query->totals, 0, sum->is_unit, name, sum->queue);
     if (!total)
         return -ENOMEM;
-    const double ended = (double)sum->ended_realtime;
-    const double part =
-        sum->started_realtime >= query->since
-            ? 1
-            : (ended - (double)query->since) / (ended - (double)sum->started_realtime);
+    const usec_t whole = sum->ended_realtime - sum->started_realtime;
+    const usec_t within =
+        MIN(sum->ended_realtime, query->until) - MAX(sum->started_realtime, query->since);
+    const double part = within >= whole ? 1 : (double)MAX(within, 0) / (double)MAX(whole, 1);
     total->cpu_seconds += part * sum->cpu_seconds;
     total->memory_byte_seconds += part * sum->memory_byte_seconds;
     total->gpu_seconds += part * sum->gpu_seconds;
@@ -103,8 +104,10 @@ static int add_from_memory(struct usage_query *query, struct controller *control
 
 static void get_outside_usage(struct call *call) {
     struct usage_query *query = malloc(sizeof(*query));
+    const json_t *until = call_parameter(call, "until");
     if (query) {
         *query = (struct usage_query){.since = json_to_usec(call_parameter(call, "since")),
+                                      .until = until ? json_to_usec(until) : USEC_NEVER,
                                       .user = json_member_text(call->parameters, "user"),
                                       .queue = json_member_text(call->parameters, "queue")};
         call->userdata = query;
@@ -122,5 +125,6 @@ const struct method method_get_outside_usage = {
     .changes_nothing = true,
     .parameters = PARAMETERS({"user", FIELD_TEXT, 0, LIMIT_NAME_BYTES, false},
                              {"queue", FIELD_TEXT, 0, LIMIT_NAME_BYTES, false},
-                             {"since", FIELD_DURATION, 0, 100 * SECONDS_MAX, false}),
+                             {"since", FIELD_DURATION, 0, 100 * SECONDS_MAX, false},
+                             {"until", FIELD_DURATION, 0, 100 * SECONDS_MAX, false}),
 };

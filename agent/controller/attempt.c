@@ -130,6 +130,10 @@ usec_t attempt_time_worked(const struct attempt *attempt) {
     return MAX(now - attempt->order.placed - suspension_time(&attempt->order.suspension, now), 0);
 }
 
+const struct hash_table *controller_attempts(const struct controller *controller) {
+    return &controller->attempts;
+}
+
 const struct attempt_usage *attempt_sample(struct attempt *attempt) {
     struct attempt_usage *usage = &attempt->outcome.usage;
     if (attempt->sampled != 0 && now_monotonic() - attempt->sampled < USEC_PER_SEC)

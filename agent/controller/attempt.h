@@ -52,6 +52,9 @@ const struct attempt *job_find_earlier_attempt(const struct job *job);
 /* How long it has run, without its suspensions by reclaims. */
 usec_t attempt_time_worked(const struct attempt *attempt);
 
+/* All that are in memory, by `by_id`. */
+const struct hash_table *controller_attempts(const struct controller *controller);
+
 /* A running attempt's latest figures. Also updates `recent_cpus_milli`. */
 const struct attempt_usage *attempt_sample(struct attempt *attempt);
 /* The same, or NULL if no such attempt is running. */

@@ -65,6 +65,10 @@ int transcript_apply(struct store_batch *batch, const char *text, bool is_snapsh
 
 struct store_reader;
 
+/* For queries that give no table's rows. A code other than SQLITE_OK becomes the reader's failure.
+ */
+sqlite3 *store_reader_database(const struct store_reader *reader);
+bool store_reader_check(struct store_reader *reader, int code);
 void store_reader_close(struct store_reader *reader);
 /* The errno behind SQLite's `code`, or 0. */
 int store_system_errno(sqlite3 *db, int code);

@@ -41,6 +41,15 @@ static bool check(struct store_reader *reader, int code) {
     return code == SQLITE_OK;
 }
 
+bool store_reader_check(struct store_reader *reader, int code) {
+    return check(reader, code);
+}
+
+sqlite3 *store_reader_database(const struct store_reader *reader) {
+    assert(!is_loop_thread);
+    return reader->db;
+}
+
 static struct store_reader *reader_open(struct store *store) {
     struct store_reader *reader = calloc(1, sizeof(*reader));
     if (!reader)

@@ -6,40 +6,10 @@
 #include "cli/client/queue-name.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
+#include "model/limits.h"
 
 #include <fnmatch.h>
 #include <pwd.h>
-
-json_t *target_parse(const struct verb *verb, const char *text) {
-    char *task_text = scratch_format("%s", text);
-    const char *id_text = strsep(&task_text, ".");
-    int64_t id;
-    int64_t task = 0;
-    if (parse_integer(id_text, 0, INT64_MAX, &id) ||
-        (task_text && parse_integer(task_text, 0, UINT32_MAX, &task))) {
-        (void)usage_error(verb,
-                          "'%s' is no job id. Write 7 for a job, or 7.3 for one of its tasks; "
-                          "'capsched jobs' lists them.",
-                          text);
-        return NULL;
-    }
-    return json_pack("{s:I, s:o*}", "id", (json_int_t)id, "task",
-                     task_text ? json_integer(task) : NULL);
-}
-
-json_t *targets_parse(const struct invocation *invocation) {
-    AUTO_JSON json_t *targets = json_array();
-    for (char *const *argument = invocation->arguments; *argument; argument++)
-        if (json_array_append_new(targets, target_parse(invocation->verb, *argument)) < 0)
-            return NULL;
-    return MOVE(targets);
-}
-
-const char *show_target(const json_t *target) {
-    const char *id = show_member(target, "id");
-    const char *task = member_text(target, "task");
-    return task ? scratch_format("Task %s.%s", id, task) : scratch_format("Job %s", id);
-}
 
 const struct verb_option filter_options[] = {
     {"me", 0, NULL, "Only your own jobs"},
@@ -84,9 +54,31 @@ const char *filter_user(const struct invocation *invocation) {
     return option_given(invocation, "me") ? own_user_name() : option_value(invocation, "user");
 }
 
-static json_t *filters_as_parameters(const struct invocation *invocation, const char *queue) {
-    return json_pack("{s:o, s:o, s:s?}", "user", json_from_bytes(filter_user(invocation)), "queue",
-                     json_from_bytes(queue), "state", option_value(invocation, "state"));
+int filters_add_parameters(struct client *client, const struct invocation *invocation,
+                           json_t *parameters, const char **ret_queue_problem) {
+    *ret_queue_problem = NULL;
+    const int status = check_filters(invocation);
+    if (status != 0)
+        return status;
+    const char *queue = option_value(invocation, "queue");
+    const char *path = queue ? queue_name_resolve(client, queue, ret_queue_problem) : NULL;
+    if (queue && !path && !*ret_queue_problem)
+        return EXIT_FAILURE;
+    (void)json_object_update_missing_new(
+        parameters, json_pack("{s:o, s:o, s:s?}", "user", json_from_bytes(filter_user(invocation)),
+                              "queue", json_from_bytes(or_else(path, queue)), "state",
+                              option_value(invocation, "state")));
+    return 0;
+}
+
+int selection_check(const struct invocation *invocation) {
+    const bool by_filter = filter_given(invocation);
+    if (by_filter && invocation->n_arguments > 0)
+        return usage_error(invocation->verb, "Give ids or filters, not both.");
+    if (!by_filter && invocation->n_arguments == 0)
+        return usage_error(invocation->verb, "%s needs a job's id, or a filter such as --me.",
+                           invocation->verb->name);
+    return 0;
 }
 
 static bool has_name(const json_t *job, const char *pattern) {
@@ -107,21 +99,14 @@ static int visit_jobs(const json_t *jobs, const char *pattern, job_visitor *visi
 
 int jobs_visit(struct client *client, const struct invocation *invocation, json_t *parameters,
                job_visitor *visit, void *context) {
-    int status = check_filters(invocation);
+    const char *error_text;
+    int status = filters_add_parameters(client, invocation, parameters, &error_text);
     if (status != 0)
         return status;
-    const char *queue = option_value(invocation, "queue");
-    const char *error_text = NULL;
-    const char *path = queue ? queue_name_resolve(client, queue, &error_text) : NULL;
-    if (queue && !path && !error_text)
-        return EXIT_FAILURE;
-    (void)json_object_update_new(parameters,
-                                 filters_as_parameters(invocation, or_else(path, queue)));
     for (bool more = true; more && status == 0;) {
         AUTO_JSON json_t *page = client_call(client, "ListJobs", json_incref(parameters));
         if (!page)
             return EXIT_FAILURE;
-        /* A queue that is gone may still have its jobs in the history. */
         if (json_array_size(json_member(page, "jobs")) > 0)
             error_text = NULL;
         status =
@@ -144,16 +129,22 @@ int jobs_select(struct client *client, const struct invocation *invocation, json
     return status;
 }
 
-static void visit_page(json_t *job, task_visitor *visit, void *context) {
+/* Returns how many it visited. */
+static size_t visit_page(json_t *job, const json_t *target, task_visitor *visit, void *context) {
+    size_t n_visited = 0;
     size_t i;
     json_t *task;
     json_array_foreach (json_member(job, "tasks"), i, task) {
+        if (!target_has_task(target, member_integer(task, "index")))
+            continue;
         const size_t mark = scratch_mark();
         visit(task, context);
         scratch_release(mark);
+        n_visited++;
     }
     (void)json_object_del(job, "tasks");
     (void)json_object_del(job, "next_task");
+    return n_visited;
 }
 
 const struct verb_option before_cluster_options[] = {
@@ -169,25 +160,27 @@ void target_read_before_cluster(const struct invocation *invocation, json_t *tar
 
 json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
                         void *context) {
-    const json_t *index = json_member(target, "task");
-    AUTO_JSON json_t *parameters =
-        json_pack("{s:O, s:O*, s:O*, s:o*}", "id", json_member(target, "id"), "before_cluster",
-                  json_member(target, "before_cluster"), "first_task", index, "max_tasks",
-                  index ? json_integer(1) : NULL);
-    for (;;) {
-        AUTO_JSON json_t *page = client_call(client, "GetJob", json_incref(parameters));
+    int64_t next;
+    int64_t last;
+    target_get_bounds(target, &next, &last);
+    for (size_t n_visited = 0;;) {
+        AUTO_JSON json_t *page = client_call(
+            client, "GetJob",
+            json_pack("{s:O, s:O*, s:I, s:I}", "id", json_member(target, "id"), "before_cluster",
+                      json_member(target, "before_cluster"), "first_task", (json_int_t)next,
+                      "max_tasks", (json_int_t)MIN(last - next, LIMIT_PAGE_ITEMS - 1) + 1));
         json_t *job = json_member(page, "job");
         if (!job)
             return NULL;
-        const json_t *first = json_array_get(json_member(job, "tasks"), 0);
-        if (index && !json_equal(index, json_member(first, "index"))) {
-            const char *id = show_member(target, "id");
-            print_note("Job %s has no task %s. 'capsched show %s' gives its range.", id,
-                       show_json(index), id);
-            return NULL;
-        }
-        visit_page(job, visit, context);
-        if (index || json_object_set(parameters, "first_task", json_member(page, "next_task")) < 0)
+        n_visited += visit_page(job, target, visit, context);
+        next = member_integer(page, "next_task");
+        if (json_member(page, "next_task") && next <= last)
+            continue;
+        if (n_visited > 0)
             return json_incref(job);
+        const char *id = show_member(target, "id");
+        print_note("Job %s has no task %s. 'capsched show %s' gives its range.", id,
+                   or_else(member_text(target, "task"), show_member(target, "tasks")), id);
+        return NULL;
     }
 }

@@ -1,26 +1,26 @@
 /* Which jobs a verb is about: by id, or by filter. */
 #pragma once
 
-#include "cli/client/client.h"
-
-/* "7" as {"id":7}, and "7.3" as {"id":7,"task":3}. NULL after a usage error. */
-json_t *target_parse(const struct verb *verb, const char *text);
-/* An array of all the arguments, so that a typo in the last is found before the first is acted
- * on. */
-json_t *targets_parse(const struct invocation *invocation);
-/* "Job 7" or "Task 7.3", as a scratch string. */
-const char *show_target(const json_t *target);
+#include "cli/client/target.h"
 
 extern const struct verb_option filter_options[];
 bool filter_given(const struct invocation *invocation);
 /* Whom --me or --user names, or NULL. */
 const char *filter_user(const struct invocation *invocation);
+/* Sets user, queue and state, but for those that `parameters` has. A queue that is gone may still
+ * have jobs in the history, so `ret_queue_problem` is NULL, or what to say if nothing is found.
+ * Returns an exit status. */
+int filters_add_parameters(struct client *client, const struct invocation *invocation,
+                           json_t *parameters, const char **ret_queue_problem);
 /* The jobs that pass the filters, unfinished ones unless --all or --state says otherwise. Returns
  * an exit status. */
 int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs);
 
-/* The same, a job at a time, with `parameters` added to those of ListJobs. The visitor's scratch
- * strings do not last, and its first failure ends the walk. */
+/* Fails unless there are ids or filters, and not both. Returns an exit status. */
+int selection_check(const struct invocation *invocation);
+
+/* As jobs_select(), a job at a time, with `parameters` added to those of ListJobs. The visitor's
+ * scratch strings do not last, and its first failure ends the walk. */
 typedef int job_visitor(json_t *job, void *context);
 int jobs_visit(struct client *client, const struct invocation *invocation, json_t *parameters,
                job_visitor *visit, void *context);

@@ -187,3 +187,23 @@ bool moment_parse(const char *text, double *ret_seconds) {
     return parse_named_day(plain, ret_seconds) || parse_date(plain, ret_seconds) ||
            parse_epoch(plain, ret_seconds) || parse_age(plain, ret_seconds);
 }
+
+static double start_of_month(int year, int month) {
+    return (double)mktime(
+        &(struct tm){.tm_year = year, .tm_mon = month, .tm_mday = 1, .tm_isdst = -1});
+}
+
+bool month_parse(const char *text, double *ret_begin_seconds, double *ret_end_seconds) {
+    const char *plain = tidy(text);
+    const time_t now = time(NULL);
+    struct tm month;
+    if (!localtime_r(&now, &month))
+        return false;
+    const bool is_last = text_equal(plain, "LAST");
+    const char *rest = is_last || text_equal(plain, "THIS") ? "" : strptime(plain, "%Y-%m", &month);
+    if (!rest || *rest)
+        return false;
+    *ret_begin_seconds = start_of_month(month.tm_year, month.tm_mon - is_last);
+    *ret_end_seconds = start_of_month(month.tm_year, month.tm_mon - is_last + 1);
+    return *ret_begin_seconds >= 0;
+}

@@ -5,6 +5,7 @@
 #include "cli/format/output.h"
 #include "cli/submission/directives.h"
 #include "cli/submission/line-ends.h"
+#include "model/limits.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -18,6 +19,17 @@ enum {
      * not read, since they may be many files. */
     WRAPPED_WORDS_MAX = 8,
 };
+
+/* Standard input can be read only once, and its script is looked at several times. */
+static const char *input_script;
+
+void script_set_input(const char *text) {
+    input_script = text;
+}
+
+static bool is_input_script(const char *command) {
+    return input_script && text_equal(command, SCRIPT_FROM_INPUT);
+}
 
 static bool is_regular_file(const char *path) {
     struct stat status;
@@ -51,7 +63,35 @@ const char *script_convert(char *content) {
     return after_mark ? after_mark : content;
 }
 
+/* A socket cannot be opened again as /dev/stdin. */
+const char *script_read_whole(const char *path, const char **ret_problem) {
+    char *content = NULL;
+    size_t size;
+    const int r = text_equal(path, SCRIPT_INPUT)
+                      ? file_read_fd(STDIN_FILENO, LIMIT_SCRIPT_BYTES, &content, &size)
+                      : file_read(AT_FDCWD, path, LIMIT_SCRIPT_BYTES, &content, &size);
+    if (r < 0) {
+        *ret_problem =
+            scratch_format("Unable to open file %s: %s.", path,
+                           r == -EFBIG ? scratch_format("a script may have at most %s",
+                                                        format_size(LIMIT_SCRIPT_BYTES).text)
+                                       : strerror(-r));
+        return NULL;
+    }
+    const bool has_nul = strlen(scratch_keep(content)) != size;
+    const char *text = script_convert(content);
+    if (text_after(text, "\xff\xfe") || text_after(text, "\xfe\xff"))
+        *ret_problem = scratch_format("%s is saved as UTF-16. Save it as UTF-8.", path);
+    else if (has_nul)
+        *ret_problem = scratch_format("%s holds binary data. Run a program from a script.", path);
+    else
+        return text;
+    return NULL;
+}
+
 const char *script_read(const char *command, bool *ret_is_converted) {
+    if (is_input_script(command))
+        return input_script;
     if (find_on_path(command) || !begins_as_text(command))
         return NULL;
     AUTO_FREE char *content = NULL;
@@ -116,6 +156,10 @@ static char *const *find_interpreted(char *const *command) {
 }
 
 const char *script_find(char *const *command, const char **ret_path) {
+    if (is_input_script(command[0])) {
+        *ret_path = SCRIPT_INPUT;
+        return input_script;
+    }
     char *const *interpreted = find_interpreted(command);
     const char *on_path = find_on_path(command[0]);
     *ret_path = interpreted ? *interpreted : on_path ? on_path : command[0];
@@ -125,7 +169,7 @@ const char *script_find(char *const *command, const char **ret_path) {
 int script_apply_directives(char *const *command, json_t *request) {
     const char *path;
     const char *text = script_find(command, &path);
-    if (is_utf16(path)) {
+    if (!is_input_script(command[0]) && is_utf16(path)) {
         print_note("%s is saved as UTF-16. Save it as UTF-8.", path);
         return EXIT_USAGE;
     }

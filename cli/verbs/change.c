@@ -57,21 +57,62 @@ static int change_next(struct pipeline *pipeline) {
     return r < 0 ? r : !json_member(answer, "changed") || member_integer(answer, "changed") > 0;
 }
 
+static void reverse(json_t *array) {
+    for (size_t low = 0, end = json_array_size(array); low + 1 < end; low++, end--) {
+        json_t *first = json_incref(json_array_get(array, low));
+        (void)json_array_set(array, low, json_array_get(array, end - 1));
+        (void)json_array_set_new(array, end - 1, first);
+    }
+}
+
+/* Appends what to make a call for to `calls`. Returns the same as an array for each target. */
+static json_t *unfold_all(struct client *client, const json_t *targets, const struct change *change,
+                          json_t *calls) {
+    AUTO_JSON json_t *parts = json_array();
+    for (size_t i = 0; i < json_array_size(targets); i++) {
+        json_t *tasks = target_unfold(client, json_array_get(targets, i));
+        if (!tasks)
+            return NULL;
+        if (!change->lets_tasks_start)
+            reverse(tasks);
+        (void)json_array_extend(calls, tasks);
+        (void)json_array_append_new(parts, tasks);
+    }
+    return MOVE(parts);
+}
+
+/* As change_next(), for all the calls of one target. It reports only their first refusal. */
+static int change_target(struct pipeline *pipeline, size_t n_calls) {
+    bool has_changed = false;
+    int error = 0;
+    for (size_t i = 0; i < n_calls && (error == 0 || error == -EREMOTE); i++) {
+        const int r = change_next(pipeline);
+        has_changed |= r > 0;
+        if (r < 0 && r != error) {
+            (void)client_report(pipeline->client, r);
+            error = r;
+        }
+    }
+    return error < 0 ? error : has_changed;
+}
+
 static int change_by_id(struct client *client, const struct invocation *invocation,
                         const struct change *change) {
     AUTO_JSON json_t *targets = targets_parse(invocation);
     if (!targets)
         return EXIT_USAGE;
+    AUTO_JSON json_t *calls = json_array();
+    AUTO_JSON json_t *parts = unfold_all(client, targets, change, calls);
+    if (!parts)
+        return EXIT_FAILURE;
     int status = EXIT_SUCCESS;
-    struct pipeline pipeline = {.client = client, .change = change, .targets = targets};
+    struct pipeline pipeline = {.client = client, .change = change, .targets = calls};
     size_t i;
     const json_t *target;
     json_array_foreach (targets, i, target) {
-        const int r = change_next(&pipeline);
+        const int r = change_target(&pipeline, json_array_size(json_array_get(parts, i)));
         if (r == 0)
             print_note("%s %s", show_target(target), change->if_none);
-        if (r < 0)
-            (void)client_report(client, r);
         if (r < 0 || (r == 0 && change->none_is_failure))
             status = EXIT_FAILURE;
         if (r < 0 && r != -EREMOTE)
@@ -115,12 +156,10 @@ static int change_by_filter(struct client *client, const struct invocation *invo
 }
 
 int change_jobs(const struct invocation *invocation, const struct change *change) {
+    const int status = selection_check(invocation);
+    if (status != 0)
+        return status;
     const bool by_filter = filter_given(invocation);
-    if (by_filter && invocation->n_arguments > 0)
-        return usage_error(invocation->verb, "Give ids or filters, not both.");
-    if (!by_filter && invocation->n_arguments == 0)
-        return usage_error(invocation->verb, "%s needs a job's id, or a filter such as --me.",
-                           invocation->verb->name);
     AUTO_CLIENT struct client client = client_for(invocation);
     return (by_filter ? change_by_filter : change_by_id)(&client, invocation, change);
 }

@@ -10,6 +10,8 @@ struct change {
     const char *done;     /* "Cancelled" */
     const char *if_none;  /* follows "Job 7" when no task was changed */
     bool none_is_failure; /* false where the job is then as the user wanted */
+    /* Otherwise a range goes last task first, lest what each one frees start the next. */
+    bool lets_tasks_start;
 };
 
 /* A refusal for one job does not stop the others. Returns an exit status. */

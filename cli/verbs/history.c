@@ -71,9 +71,9 @@ static void add_row(const json_t *job, const json_t *task, json_t *attempt, void
         table_color(row, OUTCOME_COLUMN, json_member(attempt, "ended") ? "red" : "green");
 }
 
-static int print_as_table(const struct invocation *invocation, double since) {
+static int print_as_table(const struct invocation *invocation, struct period period) {
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
-    const int status = history_query_visit_attempts(invocation, since, add_row, table);
+    const int status = history_query_visit_attempts(invocation, period, add_row, table);
     if (status == 0)
         table_print_or(table, "No task ran in that time.");
     return status;
@@ -95,9 +95,9 @@ static void print_csv_row(const json_t *job, const json_t *task, json_t *attempt
     csv_print_row(csv_keys, attempt);
 }
 
-static int print_as_csv(const struct invocation *invocation, double since) {
+static int print_as_csv(const struct invocation *invocation, struct period period) {
     bool has_begun = false;
-    const int status = history_query_visit_attempts(invocation, since, print_csv_row, &has_begun);
+    const int status = history_query_visit_attempts(invocation, period, print_csv_row, &has_begun);
     if (status == 0 && !has_begun)
         csv_print_heading(csv_keys);
     return status;
@@ -112,30 +112,33 @@ static int print_json_item(json_t *job, void *context) {
     return ferror(stdout) ? EXIT_FAILURE : 0;
 }
 
-static int print_as_json(const struct invocation *invocation, double since) {
+static int print_as_json(const struct invocation *invocation, struct period period) {
     bool has_begun = false;
-    const int status = history_query_visit_jobs(invocation, since, print_json_item, &has_begun);
+    const int status = history_query_visit_jobs(invocation, period, print_json_item, &has_begun);
     if (status == 0)
         puts(has_begun ? "]" : "[]");
     return status;
 }
 
 static int run_history(const struct invocation *invocation) {
-    double since;
-    const int status = history_query_parse(invocation, &since);
+    struct period period;
+    const int status = history_query_parse(invocation, &period);
     if (status != 0)
         return status;
     if (option_given(invocation, "json"))
-        return print_as_json(invocation, since);
-    return (option_given(invocation, "csv") ? print_as_csv : print_as_table)(invocation, since);
+        return print_as_json(invocation, period);
+    return (option_given(invocation, "csv") ? print_as_csv : print_as_table)(invocation, period);
 }
 
 const struct verb verb_history = {
     .name = "history",
     .reports = true,
     .summary = "List the attempts that have run, and how they ended",
-    .description = "It reaches back as far as keep-history. With --json it is an array of whole "
-                   "jobs, which 'capsched simulate' can replay.",
+    .description =
+        "It reaches back as far as keep-history. --state failed lists the attempts that failed, "
+        "whatever became of their jobs, and so do succeeded and cancelled. With --json it is an "
+        "array of whole "
+        "jobs, which 'capsched simulate' can replay.",
     .example = "capsched history --me --since 7d\n"
                "capsched history --since 30d --json > month.json",
     .options = {history_query_options, filter_options},

@@ -47,13 +47,22 @@ static const char *show_queues(const json_t *job) {
     return list_with(member_text(job, "queue"), waits_elsewhere ? show_json(next_queue) : NULL);
 }
 
+/* These failures are mended by asking for more, not by reading the output. */
+static const char *show_state(const json_t *job) {
+    const bool met_limit = member_equals(job, "reason", "out-of-memory") ||
+                           member_equals(job, "reason", "over-vmem") ||
+                           member_equals(job, "reason", "timeout");
+    return member_text(job,
+                       met_limit && member_equals(job, "state", "failed") ? "reason" : "state");
+}
+
 static void add_job(struct table *table, const json_t *job) {
     const json_t *counts = json_member(job, "task_counts");
     const json_t *used = json_member(job, "used");
     const bool is_array = json_member(job, "array");
     struct libscols_line *row = TABLE_ADD(
         table, NULL, member_text(job, "id"), member_text(job, "name"), member_text(job, "user"),
-        show_queues(job), member_text(job, "state"), show_time(job),
+        show_queues(job), show_state(job), show_time(job),
 
         json_member(used, "cpus") ? scratch_format("%.1f", member_number(used, "cpus")) : NULL,
         member_size(used, "memory"), is_array ? show_done(counts) : NULL,
@@ -93,9 +102,12 @@ const struct verb verb_jobs = {
     .name = "jobs",
     .reports = true,
     .summary = "List unfinished jobs",
-    .description = "CPU and MEM are what a job's running tasks really use. ENDED counts an array's "
-                   "ended tasks, and BORROWED the tasks that may be reclaimed. A narrow terminal "
-                   "shows fewer columns; scripts should use --json.",
+    .description =
+        "A job whose first failure was at a limit shows out-of-memory, over-vmem or timeout in "
+        "place of failed. CPU and MEM are what a job's running tasks really use. ENDED counts an "
+        "array's "
+        "ended tasks, and BORROWED the tasks that may be reclaimed. A narrow terminal "
+        "shows fewer columns; scripts should use --json.",
     .example = "capsched jobs --me\n"
                "capsched jobs --queue research --state failed",
     .options = {options, filter_options},

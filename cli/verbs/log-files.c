@@ -59,6 +59,25 @@ static int copy_range(int fd, const struct stat *status, off_t *offset, FILE *st
     return 0;
 }
 
+/* The offset at which the last lines begin, or a negative errno. It reads backward, since a log may
+ * be huge. */
+static off_t find_last_lines(int fd, off_t size, int64_t n_lines) {
+    if (n_lines == 0)
+        return size;
+    char chunk[CHUNK_BYTES];
+    /* A final newline begins no line. */
+    for (off_t end = size - 1; end > 0; end -= CHUNK_BYTES) {
+        const off_t begin = MAX(end - CHUNK_BYTES, 0);
+        const ssize_t length = pread(fd, chunk, (size_t)(end - begin), begin);
+        if (length < 0)
+            return -errno;
+        for (ssize_t i = length; i > 0; i--)
+            if (chunk[i - 1] == '\n' && --n_lines == 0)
+                return begin + i;
+    }
+    return 0;
+}
+
 static int copy_file(struct log_files *files, const char *path, off_t *offset, FILE *stream) {
     /* Merely opening a FIFO or a device can disturb it. */
     struct stat status;
@@ -71,6 +90,10 @@ static int copy_file(struct log_files *files, const char *path, off_t *offset, F
         return -errno;
     if (status.st_size < *offset)
         *offset = 0;
+    if (*offset == 0 && files->n_last_lines >= 0)
+        *offset = find_last_lines(fd, status.st_size, files->n_last_lines);
+    if (*offset < 0)
+        return (int)*offset;
     if (status.st_size > *offset)
         print_heading(files, path, stream);
     const int r = copy_range(fd, &status, offset, stream);

@@ -5,9 +5,10 @@
 #include "base/json.h"
 
 struct log_files {
-    json_t *offsets;   /* by path; null for a file that cannot be read */
-    char *last_path;   /* the file that the last heading named */
-    bool has_headings; /* for the files of several tasks */
+    json_t *offsets;      /* by path; null for a file that cannot be read */
+    char *last_path;      /* the file that the last heading named */
+    bool has_headings;    /* for the files of several tasks */
+    int64_t n_last_lines; /* to begin a file with, or negative for all */
     bool has_failed;
     json_t *awaited; /* the paths that we have said we wait for */
 };

@@ -24,6 +24,7 @@ struct logs {
     struct log_files files;
     json_t *live_tasks; /* started and not ended, as of the last listing */
     int64_t started_tasks;
+    bool has_unfinished_tasks; /* as of the last listing */
     bool follows;
     json_t *abilities; /* for this node's name */
 };
@@ -54,10 +55,11 @@ static void copy_task(struct logs *logs, const json_t *task, bool is_live) {
 
 static void visit_task(json_t *task, void *context) {
     struct logs *logs = context;
-    if (json_array_size(json_member(task, "attempts")) == 0)
-        return;
     const bool is_live =
         !job_state_is_final(WORD_FIND(job_state_names, json_member_text(task, "state")));
+    logs->has_unfinished_tasks |= is_live;
+    if (json_array_size(json_member(task, "attempts")) == 0)
+        return;
     logs->started_tasks++;
     copy_task(logs, task, is_live);
     if (is_live)
@@ -66,7 +68,9 @@ static void visit_task(json_t *task, void *context) {
 
 static int list_and_copy(struct logs *logs) {
     (void)json_array_clear(logs->live_tasks);
+    logs->has_unfinished_tasks = false;
     AUTO_JSON json_t *job = job_visit_tasks(&logs->client, logs->target, visit_task, logs);
+    logs->files.n_last_lines = -1; /* a file that appears later is new from its first line */
     return job ? 0 : EXIT_FAILURE;
 }
 
@@ -107,6 +111,8 @@ static int follow(struct logs *logs, struct follower *follower) {
         if (is_stale && follower->is_subscribed && now >= next_listing) {
             if (list_and_copy(logs) != 0)
                 return EXIT_FAILURE;
+            if (!logs->has_unfinished_tasks)
+                return EXIT_SUCCESS;
             next_listing = now + (now_monotonic() - now) * LISTING_DUTY_DIVISOR;
             is_stale = false;
         }
@@ -122,10 +128,15 @@ static int run_logs(const struct invocation *invocation) {
     if (!target)
         return EXIT_USAGE;
     target_read_before_cluster(invocation, target);
+    const char *tail = option_value(invocation, "tail");
+    int64_t n_last_lines = -1;
+    const char *why = tail ? parse_integer(tail, 0, INT64_MAX, &n_last_lines) : NULL;
+    if (why)
+        return option_error(invocation, "tail", why);
     __attribute__((cleanup(logs_close))) struct logs logs = {
         .client = client_for(invocation),
         .target = target,
-        .files = {.offsets = json_object(), .awaited = json_object()},
+        .files = {.offsets = json_object(), .awaited = json_object(), .n_last_lines = n_last_lines},
         .live_tasks = json_array(),
         .follows = option_given(invocation, "follow"),
     };
@@ -133,7 +144,9 @@ static int run_logs(const struct invocation *invocation) {
     if (status == 0)
         (void)client_call_quietly(&logs.client, "GetAbilities", NULL, &logs.abilities);
     if (status == 0 && logs.follows) {
-        AUTO_FOLLOWER struct follower follower = follower_for(invocation, target);
+        AUTO_JSON json_t *followed = json_copy(target);
+        (void)json_object_del(followed, "tasks"); /* the listings tell when a range has ended */
+        AUTO_FOLLOWER struct follower follower = follower_for(invocation, followed);
         follower.knows_agent = follower.client.has_sent = true;
         logs.client.retry_period = USEC_NEVER;
         status = follow(&logs, &follower);
@@ -147,6 +160,7 @@ static int run_logs(const struct invocation *invocation) {
 
 static const struct verb_option options[] = {
     {"follow", 'f', NULL, "Go on printing until the job has ended"},
+    {"tail", 'n', "N", "Begin with the last N lines of each file"},
     {0},
 };
 
@@ -156,9 +170,10 @@ const struct verb verb_logs = {
     .min_arguments = 1,
     .max_arguments = 1,
     .summary = "Print a job's output",
-    .description = "ID.TASK names one task; a whole array gets a heading for each file. A separate "
+    .description = "7.3 names one task; a range such as 7.1-5, or a whole array, gets a heading "
+                   "for each file. A separate "
                    "error file goes to standard error. The files are read with your own rights.",
-    .example = "capsched logs -f 7",
+    .example = "capsched logs -f 7\ncapsched logs --tail 20 8.1-5",
     .options = {options, before_cluster_options},
     .run = run_logs,
 };

@@ -5,6 +5,7 @@
 static int run_release(const struct invocation *invocation) {
     static const struct change change = {
         .method = "Release",
+        .lets_tasks_start = true,
         .done = "Released",
         .if_none = "has no held task to release. 'capsched resume' thaws suspended ones.",
         .none_is_failure = true,

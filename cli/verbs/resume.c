@@ -5,6 +5,7 @@
 static int run_resume(const struct invocation *invocation) {
     static const struct change change = {
         .method = "Resume",
+        .lets_tasks_start = true,
         .done = "Resumed",
         .if_none = "has no task that 'capsched suspend' froze. 'capsched release' frees held ones.",
         .none_is_failure = true,

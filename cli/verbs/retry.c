@@ -11,6 +11,7 @@ static int run_retry(const struct invocation *invocation) {
     job_options_keep(request, FOR_RETRY); /* here --queue and --name are filters */
     const struct change change = {
         .method = "Retry",
+        .lets_tasks_start = true,
         .parameters = request,
         .done = "Retried",
         .if_none = "has no failed task to retry. Submit it again to run it anew.",

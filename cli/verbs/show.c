@@ -333,9 +333,10 @@ const struct verb verb_show = {
     .max_arguments = 1,
     .reports = true,
     .summary = "Describe a job, and compare what it used with what it asked for",
-    .description = "ID.TASK names one task. Peak memory includes page cache where the kernel "
-                   "measures it, and cache never gets a task killed. The peak without cache is "
-                   "sampled, so the truth may be higher.",
+    .description =
+        "7.3 names one task, and 7.1-5 several. Peak memory includes page cache where the kernel "
+        "measures it, and cache never gets a task killed. The peak without cache is "
+        "sampled, so the truth may be higher.",
     .example = "capsched show 7\n"
                "capsched show 8.3 --json",
     .options = {before_cluster_options},

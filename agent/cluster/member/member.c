@@ -97,12 +97,21 @@ static int on_shares_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, v
     return 0;
 }
 
-static json_t *gather_usage(const struct member *member) {
+/* The leader keeps what it was last told of each, so a report that is cut short goes on in the
+ * next. */
+static json_t *gather_usage(struct member *member) {
     const usec_t deadline = now_monotonic() + USAGE_BUDGET_USEC;
+    const size_t first = member->usage_position;
+    size_t position = 0;
+    member->usage_position = 0;
     json_t *by_order = json_object();
     HASH_FOREACH (struct assignment, assignment, &member->assignments_by_name, by_name) {
-        if (json_object_size(by_order) >= USAGE_TASKS_MAX || now_monotonic() > deadline)
+        if (position++ < first)
+            continue;
+        if (json_object_size(by_order) >= USAGE_TASKS_MAX || now_monotonic() > deadline) {
+            member->usage_position = position - 1;
             break;
+        }
         struct attempt_usage usage;
         if (!is_running(assignment))
             continue;
@@ -125,7 +134,9 @@ static int on_usage_due(UNUSED sd_event_source *source, UNUSED uint64_t usec, vo
         outbox_delete(session->outbox, session_own_key(session, "usage"));
     member->has_sent_usage = has_usage;
     if (member->assignments.count > 0)
-        timer_arm(member->usage_timer, now_monotonic() + USAGE_EVERY_USEC);
+        timer_arm(member->usage_timer,
+                  now_monotonic() +
+                      (member->usage_position > 0 ? USAGE_FIRST_USEC : USAGE_EVERY_USEC));
     return 0;
 }
 

@@ -25,6 +25,7 @@ struct member {
     sd_event_source *shares_timer;
     sd_event_source *usage_timer;
     sd_event_source *fence_timer;
+    size_t usage_position; /* among the assignments, where the last report was cut short */
     bool has_sent_usage;
 };
 

@@ -3,6 +3,7 @@
 #include "agent/api/archive.h"
 #include "agent/api/methods.h"
 #include "agent/api/prerequisites.h"
+#include "agent/api/usage.h"
 #include "base/text.h"
 
 #include <systemd/sd-id128.h>
@@ -64,6 +65,9 @@ static void on_answer(struct rpc_request *request, json_t *answer, bool is_last)
         follow_attachment(forwarded, parameters);
     if (!answer)
         call_fail_errno(call, -ENOMEM);
+    else if (call->method == &method_get_usage)
+        usage_complete(call, forwarded->forwarder->copy, forwarded->forwarder->archive,
+                       MOVE(owned));
     else if (forwarded->forwarder->archive)
         archive_complete(call, forwarded->forwarder->archive, MOVE(owned));
     else

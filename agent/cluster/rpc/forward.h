@@ -10,6 +10,7 @@ struct forwarder {
     struct attached_jobs *attached_jobs;
     struct list queries;         /* with the leader */
     struct list waiting_queries; /* for their user's earlier ones */
+    struct store *copy;          /* NULL, or this node's copy of the cluster's jobs */
     struct store *archive;       /* NULL, or the jobs from before this node joined */
 };
 

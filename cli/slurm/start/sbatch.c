@@ -1,19 +1,14 @@
-#include "base/file.h"
 #include "base/text.h"
 #include "cli/client/follower.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/header.h"
 #include "cli/submission/script.h"
-#include "model/limits.h"
 
-#include <fcntl.h>
 #include <paths.h>
 #include <sys/stat.h>
 
-/* For a script that is in no file. No directory can have this name, so the keeper makes a private
- * one for its copy. */
-#define NAMELESS_SCRIPT _PATH_DEVNULL "/slurm_script"
+#define NAMELESS_SCRIPT SCRIPT_NOWHERE "slurm_script"
 
 extern const struct slurm_command command_sbatch;
 
@@ -29,27 +24,12 @@ static const char *find_script(const char *name) {
     return name;
 }
 
-/* Returns the text, or NULL after saying why. A socket cannot be opened again as /dev/stdin. */
+/* Returns the text, or NULL after saying why. */
 static const char *read_script(const char *path) {
-    char *content = NULL;
-    size_t size;
-    const int r = text_equal(path, "/dev/stdin")
-                      ? file_read_fd(STDIN_FILENO, LIMIT_SCRIPT_BYTES, &content, &size)
-                      : file_read(AT_FDCWD, path, LIMIT_SCRIPT_BYTES, &content, &size);
-    if (r < 0) {
-        (void)slurm_error("Unable to open file %s: %s.", path,
-                          r == -EFBIG ? scratch_format("a script may have at most %s",
-                                                       format_size(LIMIT_SCRIPT_BYTES).text)
-                                      : strerror(-r));
-        return NULL;
-    }
-    const bool has_nul = strlen(scratch_keep(content)) != size;
-    const char *text = script_convert(content);
-    if (text_after(text, "\xff\xfe") || text_after(text, "\xfe\xff"))
-        (void)slurm_error("%s is saved as UTF-16. Save it as UTF-8.", path);
-    else if (has_nul)
-        (void)slurm_error("%s holds binary data. Run a program from a script, or with --wrap.",
-                          path);
+    const char *problem;
+    const char *text = script_read_whole(path, &problem);
+    if (!text)
+        (void)slurm_error("%s", problem);
     else if (!text[strspn(text, " \t\n")])
         (void)slurm_error("The batch script is empty.");
     else if (!text_after(text, "#!"))
@@ -64,7 +44,7 @@ static const char *read_script(const char *path) {
 /* The path by which the job will know its script. */
 static const char *lasting_path(const char *path) {
     struct stat status;
-    if (text_equal(path, "/dev/stdin") || text_after(path, "/dev/fd/") ||
+    if (text_equal(path, SCRIPT_INPUT) || text_after(path, "/dev/fd/") ||
         text_after(path, "/proc/") || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return NAMELESS_SCRIPT;
     AUTO_FREE char *directory = *path == '/' ? NULL : get_current_dir_name();
@@ -76,7 +56,7 @@ static int describe_script(const struct invocation *invocation, struct slurm_req
     const char *name = invocation->arguments[0];
     if (name && text_equal(name, ":"))
         return slurm_error("A job here cannot have several components. Submit each by itself.");
-    const char *path = name ? find_script(name) : "/dev/stdin";
+    const char *path = name ? find_script(name) : SCRIPT_INPUT;
     const char *text = read_script(path);
     const int status = text ? slurm_header_read(request, path, text) : EXIT_FAILURE;
     if (status != 0)
