@@ -19,12 +19,17 @@ static int read_boot_id(struct agent *agent) {
     return 0;
 }
 
+static int start_errand(const struct context *context, const struct errand *errand) {
+    const struct agent *agent = CONTAINER_OF(context, const struct agent, context);
+    return agent->node ? node_start_errand(agent->node, errand) : -EAGAIN;
+}
+
 int agent_new(sd_event *event, const char *config_path, const char *state_directory,
               struct agent **ret_agent) {
     AUTO(agent_free) struct agent *agent = malloc(sizeof(*agent));
     if (!agent)
         return log_errno(-ENOMEM, "Cannot start");
-    *agent = (struct agent){.context = {.event = event, .state_directory = state_directory},
+    *agent = (struct agent){.context = {.event = event, .state_directory = state_directory, .start_errand = start_errand},
                             .config_path = config_path};
     int r = machine_watch_new(agent, &agent->machine_watch);
     if (r < 0)

@@ -10,6 +10,10 @@ static void config_clear(struct config *config) {
     free(config->node.name);
     free(config->node.cgroup_root);
     free(config->node.health_command);
+    free(config->node.prolog);
+    free(config->node.epilog);
+    free(config->node.sendmail);
+    free(config->node.notify_command);
     for (int i = 0; i < RESOURCE_MAX; i++)
         strings_free(config->node.device_files[i]);
     strings_free(config->cluster.endpoints);

@@ -88,6 +88,10 @@ static int close_listed_descriptors(int first_fd) {
     return result_of(closedir(listing));
 }
 
+int child_close_from(int first_fd) {
+    return syscall(SYS_close_range, first_fd, ~0U, 0) == 0 ? 0 : close_listed_descriptors(first_fd);
+}
+
 static int open_streams(const struct keeper_message *request, int ret_fds[KEEPER_STREAM_FDS]) {
     if (request->streams_fd >= 0)
         return keeper_unwrap_streams(request->streams_fd, ret_fds);
@@ -107,11 +111,11 @@ static int replace_descriptors(const struct keeper_message *request) {
     for (; fd < KEEPER_STREAM_FDS && streams[fd] >= 0; fd++)
         if (dup2(streams[fd], fd) < 0)
             return -errno;
-    r = syscall(SYS_close_range, fd, ~0U, 0) == 0 ? 0 : close_listed_descriptors(fd);
+    r = child_close_from(fd);
     return r < 0 ? r : fd > BUNDLE_FD;
 }
 
-static int become_user(const struct launch *launch) {
+int child_become_user(const struct launch *launch) {
     if (geteuid() != 0)
         return 0;
     /* The task must not inherit the keeper's session keyring, whose keys it could use. A new one is
@@ -204,7 +208,7 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
             "reset the process's limits", "");
     record->contained = true;
 
-    require(become_user(launch), record, "take on the submitter's identity", "");
+    require(child_become_user(launch), record, "take on the submitter's identity", "");
     unblock_signals();
     (void)umask(launch->umask);
     if (request->streams_fd < 0)
@@ -252,7 +256,7 @@ static _Noreturn void write_note(const struct keeper_message *request,
     struct launch *launch = NULL;
     (void)setsid();
     if (read_launch(request, &launch) < 0 || !launch || replace_descriptors(request) < 0 ||
-        defaults_apply(defaults, &ulimits_default, 0) < 0 || become_user(launch) < 0)
+        defaults_apply(defaults, &ulimits_default, 0) < 0 || child_become_user(launch) < 0)
         _exit(EXIT_FAILURE);
     unblock_signals();
     (void)alarm(NOTE_TIMEOUT_SEC);

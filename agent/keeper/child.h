@@ -19,3 +19,8 @@ enum {
 pid_t child_start_task(const struct keeper_message *request, struct record *record,
                        const struct defaults *defaults);
 pid_t child_start_note(const struct keeper_message *request, const struct defaults *defaults);
+
+/* For a process that the keeper has forked. */
+struct launch;
+int child_close_from(int first_fd);
+int child_become_user(const struct launch *launch);

@@ -116,7 +116,7 @@ static int check_packet(const struct msghdr *packet, size_t length,
     if (length >= sizeof header->version && header->version != KEEPER_PROTOCOL_VERSION)
         return -EPROTONOSUPPORT;
     if (length < sizeof *header || (packet->msg_flags & (MSG_TRUNC | MSG_CTRUNC)) ||
-        header->type < KEEPER_HELLO || header->type > KEEPER_NOTE ||
+        header->type < KEEPER_HELLO || header->type > KEEPER_ERRAND ||
         header->n_join_fds > KEEPER_JOIN_FDS_MAX)
         return -EBADMSG;
     const size_t n_announced = (size_t)header->n_join_fds + (header->has_payload_fd ? 1 : 0) +

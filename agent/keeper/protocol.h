@@ -25,6 +25,12 @@ enum keeper_message_type {
     KEEPER_CHANGED,   /* from the keeper: look at `slot` */
     KEEPER_START,     /* from the agent, with a launch */
     KEEPER_NOTE,      /* from the agent, with a launch: append its text to its error path */
+    KEEPER_ERRAND,    /* from the agent; see errand.h */
+};
+
+/* The `serial` of KEEPER_HELLO has these bits. An earlier release sets none. */
+enum keeper_ability {
+    KEEPER_RUNS_ERRANDS = 1 << 0,
 };
 
 struct keeper_message {

@@ -61,7 +61,8 @@ struct record {
     };
     _Atomic usec_t fenced_since; /* monotonic; 0 unless the fence has stopped it */
     char fenced_name[44];        /* its cgroup's, if it must stop at the fence; else empty */
-    uint8_t spare[3];
+    uint8_t spare[2];
+    _Atomic bool is_epilog_due;
     _Atomic bool has_script_copy;                  /* which a note removes; see script.h */
     char failure[RECORD_FAILURE_BYTES];            /* why the command was never reached, or empty */
     _Alignas(8) uint8_t agent[RECORD_AGENT_BYTES]; /* see agent/keeper/ledger.h */

@@ -1,5 +1,6 @@
 /* The keeper's working process: it starts what the agent asks for and tells it what has changed. */
 #include "agent/keeper/child.h"
+#include "agent/keeper/errand.h"
 #include "agent/keeper/fence.h"
 #include "agent/keeper/keeper.h"
 #include "agent/keeper/note.h"
@@ -68,6 +69,7 @@ static void accept_agent(struct server *server) {
     struct keeper_message hello = KEEPER_MESSAGE(KEEPER_HELLO);
     hello.supervisor = getppid() == server->keeper->supervisor ? server->keeper->supervisor : 0;
     hello.worker = getpid();
+    hello.serial = KEEPER_RUNS_ERRANDS;
     if (keeper_send(fd, &hello) < 0)
         return;
     close_fd(&server->agent_fd);
@@ -108,7 +110,9 @@ static void serve_request(struct server *server) {
         return;
     }
     struct record *record = records_get(server->keeper->records, request.slot);
-    if (record && record_serial(record) == request.serial) {
+    if (request.type == KEEPER_ERRAND) {
+        errand_start(server->keeper, &request, &server->defaults);
+    } else if (record && record_serial(record) == request.serial) {
         if (request.type == KEEPER_START)
             start_task(server, &request, record);
         else if (request.type == KEEPER_NOTE)

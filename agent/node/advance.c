@@ -95,6 +95,7 @@ static bool follow_start(struct execution *execution, usec_t now) {
     struct ledger *ledger = execution->ledger;
     if (!execution->request || kill_is_due(execution, now) || ledger->stopping == END_CANCELLED)
         (void)record_claim(record, record_serial(record), CLAIMANT_WITHDRAWN);
+    step_again_at(execution, hooks_follow_prolog(execution, now));
     const pid_t claimant = record_claimant(record);
     if (claimant == CLAIMANT_NONE)
         return false;
@@ -301,6 +302,11 @@ static bool waits_for_note(struct execution *execution, usec_t now) {
     return now < execution->note_deadline;
 }
 
+static bool waits_for_epilog(struct execution *execution, usec_t now) {
+    step_again_at(execution, hooks_follow_epilog(execution, now));
+    return hooks_await_epilog(execution);
+}
+
 static void report_end(struct execution *execution) {
     assert(!execution->reported);
     struct node *node = execution->node;
@@ -324,7 +330,7 @@ void execution_advance(struct execution *execution) {
     if (ledger->phase == PHASE_LIVE && follow_start(execution, now) &&
         follow_processes(execution, now))
         settle(execution);
-    if (ledger->phase == PHASE_SETTLED && !waits_for_note(execution, now)) {
+    if (ledger->phase == PHASE_SETTLED && !waits_for_note(execution, now) && !waits_for_epilog(execution, now)) {
         report_end(execution);
         return;
     }

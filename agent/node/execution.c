@@ -33,6 +33,7 @@ void execution_free(struct execution *execution) {
     struct node *node = execution->node;
     cgroup_task_free(execution_detach_cgroup(execution));
     start_request_free(execution->request);
+    hook_run_clear(&execution->hook);
     sd_event_source_disable_unref(execution->timer);
     list_remove(&execution->awake_link);
     hash_remove(&node->executions, &execution->by_id);

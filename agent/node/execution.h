@@ -9,6 +9,7 @@
 #include "agent/monitor/activity.h"
 #include "agent/monitor/sample.h"
 #include "agent/monitor/taskstats.h"
+#include "agent/node/hooks.h"
 #include "base/hash.h"
 #include "base/list.h"
 
@@ -75,6 +76,7 @@ struct execution {
     bool fault_logged;
     bool reported;
 
+    struct hook_run hook;
     struct precedence precedence;
     struct growth growth;
     struct page_out *page_out; /* the pass that is under way, or NULL */

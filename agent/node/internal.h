@@ -45,6 +45,7 @@ struct node {
     bool recovered;
     bool is_shutting_down; /* the keeper was, when we last looked */
     struct fault fault;
+    struct prolog_fault prolog_fault;
     struct node_status status;
     struct health_command *health_command;
 
@@ -118,6 +119,7 @@ void slots_give_back(struct node *node, uint32_t slot);
 
 /* Does nothing if the attempt is on record already. */
 int start_attempt(struct node *node, const struct order *order);
+void start_queue_request(const struct execution *execution);
 /* Sends as many of the waiting requests as the keeper can take. */
 void start_send_waiting(struct node *node);
 /* Has all that were sent and not answered sent again. */
@@ -125,6 +127,12 @@ void start_resend(struct node *node);
 int start_make_cgroup(struct node *node, const struct order *order,
                       struct cgroup_task **ret_cgroup);
 void start_request_free(struct start_request *request);
+
+/* errands.c */
+
+/* As node_start_errand(). `execution` is NULL unless it is a prolog or an epilog. */
+int errands_send(const struct node *node, const struct errand *errand,
+                 const struct execution *execution);
 
 /* environment.c */
 

@@ -33,6 +33,7 @@ struct keeper_link {
     usec_t retry_after;
     bool is_up;
     bool is_lost;
+    bool runs_errands;
     pid_t supervisor;
     pid_t worker;
 };
@@ -90,6 +91,7 @@ static bool accept_hello(struct keeper_link *link, const struct keeper_message *
         link->is_lost || (hello->supervisor != 0 && hello->supervisor != link->supervisor);
     link->supervisor = hello->supervisor;
     link->worker = hello->worker;
+    link->runs_errands = hello->serial & KEEPER_RUNS_ERRANDS;
     if (!link->options.is_private) {
         share_oom_score(link->supervisor);
         share_oom_score(link->worker);
@@ -265,6 +267,10 @@ void link_free(struct keeper_link *link, bool await_exit) {
 
 bool link_is_up(const struct keeper_link *link) {
     return link->is_up;
+}
+
+bool link_runs_errands(const struct keeper_link *link) {
+    return link->runs_errands;
 }
 
 pid_t link_keeper_pid(const struct keeper_link *link) {

@@ -29,6 +29,7 @@ int link_new(sd_event *event, const struct link_options *options, struct keeper_
 void link_free(struct keeper_link *link, bool await_exit);
 
 bool link_is_up(const struct keeper_link *link);
+bool link_runs_errands(const struct keeper_link *link);
 /* One of its processes. */
 pid_t link_keeper_pid(const struct keeper_link *link);
 /* -EAGAIN means that `writable` or `reconnected` will follow. */

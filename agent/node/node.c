@@ -201,6 +201,8 @@ static int make_parts(struct node *node, const char *state_directory) {
     if (r >= 0)
         r = fault_init(node);
     if (r >= 0)
+        r = hooks_init(node);
+    if (r >= 0)
         r = shares_new(node, &node->shares);
     if (r >= 0)
         r = poller_new(node, &node->poller);
@@ -277,6 +279,7 @@ void node_free(struct node *node) {
     sd_event_source_disable_unref(node->tree_timer);
     sd_event_source_disable_unref(node->wake_source);
     sd_event_source_disable_unref(node->idle_source);
+    sd_event_source_disable_unref(node->prolog_fault.timer);
     fault_clear(&node->fault);
     slots_clear(&node->slots);
     records_close(node->records);
@@ -324,6 +327,7 @@ int node_recover(struct node *node) {
 
 void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
+    hooks_forget_fault(node);
     status_set_capacity(node);
     outside_set_config(node->outside, config);
     status_take_outside(node);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "config/config.h"
+#include "model/errand.h"
 #include "model/order.h"
 #include "model/outside.h"
 #include "model/report.h"
@@ -44,6 +45,10 @@ void node_deny_new_device(const struct node *node, int resource, size_t position
 const struct node_status *node_get_status(const struct node *node);
 /* Runs the configured health-command now, and from then on at its interval. */
 void node_check_health(struct node *node);
+
+/* Returns the socket on which its verdict comes. Errors include -EAGAIN while the keeper is away or
+ * busy, and -EOPNOTSUPP if it is of an earlier release. */
+int node_start_errand(const struct node *node, const struct errand *errand);
 
 struct queue_share {
     const char *path; /* parents come before their children */

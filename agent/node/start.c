@@ -87,8 +87,7 @@ static int request_new(const struct node *node, const struct order *order,
     *request =
         (struct start_request){.uid = start->credentials.uid,
                                .has_streams = start->stream_fds != NULL,
-                               .unchecked_gpus = devices_gpus_of(node, &order->booking.devices),
-                               .made = now_monotonic()};
+                               .unchecked_gpus = devices_gpus_of(node, &order->booking.devices)};
     for (size_t i = 0; i < KEEPER_STREAM_FDS; i++)
         request->stream_fds[i] = -1;
     list_init(&request->link);
@@ -246,6 +245,12 @@ void start_send_waiting(struct node *node) {
     }
 }
 
+void start_queue_request(const struct execution *execution) {
+    execution->request->made = now_monotonic();
+    list_append(&execution->node->unsent, &execution->request->link);
+    start_send_waiting(execution->node);
+}
+
 void start_resend(struct node *node) {
     LIST_FOREACH (struct start_request, request, &node->sent, link)
         request->is_sent = false;
@@ -315,8 +320,8 @@ int start_attempt(struct node *node, const struct order *order) {
     if (r != 0)
         return r;
     request->execution = execution;
-    list_append(&node->unsent, &request->link);
     execution->request = MOVE(request);
-    start_send_waiting(node);
+    if (!hooks_begin(execution))
+        start_queue_request(execution);
     return 0;
 }

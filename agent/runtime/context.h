@@ -12,6 +12,8 @@ enum {
     REFUSAL_SIZE = 512,
 };
 
+struct errand;
+
 struct context {
     sd_event *event;
     const char *state_directory;
@@ -19,6 +21,8 @@ struct context {
     char boot_id[BOOT_ID_SIZE];
     struct config *config;             /* a reload replaces it, so keep no pointer to it */
     char config_refusal[REFUSAL_SIZE]; /* why the files are not in force; empty if they are */
+    /* node_start_errand(), on this machine's node. */
+    int (*start_errand)(const struct context *context, const struct errand *errand);
 };
 
 static inline const struct resource_names *context_names(const struct context *context) {

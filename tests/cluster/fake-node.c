@@ -268,3 +268,7 @@ void node_deny_new_device(UNUSED const struct node *node, UNUSED int resource,
 void node_set_outside_orders(UNUSED struct node *node, UNUSED const struct outside_order *orders,
                              UNUSED size_t n_orders) {
 }
+
+int node_start_errand(UNUSED const struct node *node, UNUSED const struct errand *errand) {
+    return -EOPNOTSUPP;
+}
