@@ -37,7 +37,9 @@ struct job_launch {
     char *directory;
     char *output; /* patterns; NULL for an attached job */
     char *error;
-    char *output_mode;          /* NULL, "append" or "truncate" */
+    char *output_mode; /* NULL, "append" or "truncate" */
+    char *notify;      /* NULL, or a list for notify_parse_events() */
+    char *notify_to;
     char *limit_signal_to;      /* NULL, or one of signal_target_names */
     usec_t limit_signal_before; /* each of these three is 0 if it was not given */
     uint32_t limit_signal;

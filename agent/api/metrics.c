@@ -6,6 +6,7 @@
 #include "agent/api/outside-holders.h"
 #include "agent/api/problems.h"
 #include "agent/controller/host.h"
+#include "agent/controller/notices.h"
 #include "base/array.h"
 #include "model/limits.h"
 
@@ -179,6 +180,9 @@ static bool print_health(const struct page *page, const struct call *call) {
                  (double)json_array_size(problems));
     print_single(page, "config_refused_nodes", "gauge",
                  "Nodes that serve with their last good configuration.", (double)n_refused);
+    print_single(page, "notices_failing", "gauge",
+                 "Notices that could not be sent, and wait for another try.",
+                 (double)notices_count_failing(call->controller));
     return problems != NULL;
 }
 
@@ -328,6 +332,23 @@ static void print_queue_work(const struct page *page, const struct statistics *s
     }
 }
 
+/* Zeros are printed too, since Prometheus sees no increase in a series that has just appeared. */
+static void print_queue_failures(const struct page *page, const struct statistics *statistics) {
+    static const char name[] = "queue_failed_attempts_total";
+    static const enum end_reason reasons[] = {END_EXITED,        END_SIGNALED,    END_OUT_OF_MEMORY,
+                                              END_OVER_VMEM,     END_TIMEOUT,     END_NODE_LOST,
+                                              END_LAUNCH_FAILED, END_LEFT_RUNNING};
+    print_head(page, name, "counter", "Attempts that failed, whether or not they were retried.");
+    for (size_t i = 0; i < page->n_queues; i++) {
+        const struct queue_statistics *queue =
+            statistics_find_queue(statistics, page->queues[i].path);
+        for (size_t k = 0; page->queues[i].is_leaf && k < ARRAY_SIZE(reasons); k++)
+            print_sample(page, name, "", label("queue", page->queues[i].path).text,
+                         label("reason", end_reason_names[reasons[k]]).text,
+                         queue ? (double)queue->n_failures[reasons[k]] : 0);
+    }
+}
+
 static json_t *make_page(const struct call *call) {
     const struct controller *controller = call->controller;
     AUTO_FREE struct sched_queue_report *queues = NULL;
@@ -357,6 +378,7 @@ static json_t *make_page(const struct call *call) {
     print_queue_misses(&page, controller_statistics(controller), true);
     print_queue_work(&page, controller_statistics(controller), true);
     print_queue_work(&page, controller_statistics(controller), false);
+    print_queue_failures(&page, controller_statistics(controller));
     const bool is_whole = has_health && has_outside_use && !ferror(page.out);
     return fclose(page.out) == 0 && is_whole ? json_stringn(text, size) : NULL;
 }

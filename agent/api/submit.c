@@ -7,6 +7,7 @@
 #include "agent/api/request.h"
 #include "agent/controller/attachment.h"
 #include "agent/controller/host.h"
+#include "agent/controller/notices.h"
 #include "model/launch.h"
 
 #include <inttypes.h>
@@ -86,6 +87,11 @@ static const char *find_fault(struct call *call) {
     if (!call_parameter(call, "limit_signal") &&
         (call_parameter(call, "limit_signal_before") || call_parameter(call, "limit_signal_to")))
         return "The job says when or where its limit signal goes, but has no --limit-signal.";
+    if (notify_parse_events(json_member_text(call->parameters, "notify")) < 0)
+        return "--notify takes end, fail, reclaim or start, or several with commas between them.";
+    if (call_parameter(call, "notify_to") &&
+        !notify_is_address(json_member_text(call->parameters, "notify_to")))
+        return "--notify-to takes one plain mail address, such as ada@example.org.";
     if (!call_flag(call, "attached"))
         return call_flag(call, "terminal") ? "Only an attached job can have a terminal." : NULL;
     if (call_parameter(call, "array") || call_parameter(call, "output") ||
@@ -173,6 +179,10 @@ static json_t *make_notes(const struct call *call, const struct submission *subm
     notes_add_for_request(notes, call, spec);
     prerequisites_add_notes(notes, call, submission);
     notes_add_for_maintenance(notes, call->controller, spec);
+    if (call_parameter(call, "notify") && !notices_can_be_sent(call->controller))
+        notes_add(
+            notes,
+            "No notice can be sent until an admin installs a sendmail or sets notify-command.");
     const struct host *host = spec->node ? host_of(call->controller, spec->node) : NULL;
     if (host && host->state != NODE_ACTIVE)
         notes_add(notes, "It runs only on this node, which starts no task for now, because %s.",

@@ -9,6 +9,7 @@
 #include "agent/controller/growth.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/private.h"
 #include "agent/controller/reclaim.h"
 #include "agent/controller/save.h"
@@ -400,6 +401,7 @@ void attempt_started(struct controller *controller, struct attempt *attempt,
     }
     save_attempt(controller, attempt);
     log_started(controller, attempt);
+    notices_raise(controller, attempt->job, NOTIFY_START, attempt->order.id.task);
     attempt->task->n_attempts = attempt->order.id.attempt;
     attempt_apply_suspension(controller, attempt);
 }

@@ -5,6 +5,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/private.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/reconfigure.h"
@@ -26,6 +27,8 @@ static int make_parts(struct controller *controller) {
         r = announcer_new(controller);
     if (r == 0)
         r = storage_new(controller);
+    if (r == 0)
+        r = notices_new(controller);
     if (r == 0)
         r = account_checks_new(controller);
     if (r == 0)
@@ -67,6 +70,7 @@ void controller_free(struct controller *controller) {
     if (controller->saver)
         save_last(controller);
     launch_loader_stop(controller->launch_loader);
+    notices_free(controller->notices);
     account_checks_free(controller->account_checks);
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id)
         attempt_remove(controller, attempt);

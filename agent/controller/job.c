@@ -3,6 +3,7 @@
 #include "agent/controller/attachment.h"
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/obstacle.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
@@ -413,6 +414,7 @@ void job_settle(struct controller *controller, struct job *job) {
     save_job(controller, job);
     save_soon(controller);
     log_finished(job);
+    notices_raise_end(controller, job);
     dependencies_resolve(controller, job);
 }
 

@@ -86,6 +86,8 @@ struct job {
     enum authority suspended_by : 8; /* of a whole array, whose waiting tasks then do not start */
     uint8_t warn_signal;
     enum given given : 7;
+    unsigned notify : 4;   /* a bit for each enum notify_event that it asks for */
+    unsigned notified : 4; /* and for those that it has had */
     bool is_held_for_failures : 1;
     bool has_task_ids : 1;
     bool is_new : 1;         /* not on disk yet, so nobody has its id */

@@ -5,6 +5,7 @@
 #include "agent/controller/growth.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/obstacle.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
@@ -188,6 +189,18 @@ static void forget_unstarted(struct controller *controller, struct attempt *atte
     set_state_after(controller, task, task->is_cancelling ? JOB_CANCELLED : JOB_WAITING);
 }
 
+/* `state` is what becomes of its task. */
+static void tell_of_end(struct controller *controller, const struct attempt *attempt,
+                        enum job_state state) {
+    const enum end_reason reason = attempt->outcome.reason;
+    if (reason == END_RECLAIMED || reason == END_NODE_PRESSURE)
+        notices_raise(controller, attempt->job, NOTIFY_RECLAIM, attempt->order.id.task);
+    else if (state != JOB_SUCCEEDED && reason != END_CANCELLED && reason != END_REQUEUED)
+        statistics_count_failure(&controller->statistics, attempt->queue, reason);
+    if (state == JOB_FAILED)
+        notices_raise(controller, attempt->job, NOTIFY_FAIL, attempt->order.id.task);
+}
+
 void attempt_ended(struct controller *controller, struct attempt *attempt,
                    const struct attempt_outcome *outcome) {
     if (attempt->phase == ATTEMPT_ENDED)
@@ -219,6 +232,7 @@ void attempt_ended(struct controller *controller, struct attempt *attempt,
     const enum job_state state = decide_task(task, attempt, restart_memory_bytes);
     if (!job_state_is_final(state) && task->n_failures > n_earlier_failures)
         brake_pause_task(controller, task);
+    tell_of_end(controller, attempt, state);
     if (!job_state_is_final(state))
         log_requeued(attempt, task);
     else if (state != JOB_SUCCEEDED)

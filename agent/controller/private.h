@@ -43,6 +43,7 @@ struct controller {
     struct storage *storage;
     struct account_checks *account_checks;
     struct tokens *tokens;
+    struct notices *notices;
     sd_event_source *summary_timer;
     bool is_busy; /* something has happened since that timer last fired */
     struct statistics statistics;

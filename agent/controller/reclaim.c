@@ -2,6 +2,7 @@
 
 #include "agent/controller/announce.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -158,6 +159,8 @@ static void set_suspension(struct controller *controller, struct attempt *attemp
     attempt->task->suspended_by_reclaim = depth != SUSPENSION_NONE;
     attempt->is_paged_out = false;
     attempt_apply_suspension(controller, attempt);
+    if (depth != SUSPENSION_NONE)
+        notices_raise(controller, attempt->job, NOTIFY_RECLAIM, attempt->order.id.task);
     if (attempt->phase == ATTEMPT_RUNNING)
         save_attempt(controller, attempt);
     save_soon(controller);

@@ -6,6 +6,7 @@
 #include "agent/controller/start-time.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/notify.h"
 
 /* In place of a boot: the next leader may be another machine. */
 static const char wall_clock[] = "realtime";
@@ -53,6 +54,7 @@ int job_to_row(const struct controller *controller, const struct job *job, struc
         .cancelled_for = failure ? null_if(failure->prerequisite, 0) : ROW_NULL,
         .weight_kib = null_if(job->weight_kib, 0),
         .suspended_by = job->suspended_by,
+        .notify = null_if(job->notify | job->notified << NOTIFY_EVENT_COUNT, 0),
         .conditions = job->conditions,
         .n_quick_failures = job->n_quick_failures,
         .held_for_failures = job->is_held_for_failures,
@@ -243,6 +245,8 @@ int job_from_row(struct controller *controller, const struct job_row *row, struc
     job->untouched_state = WORD_FIND(job_state_names, row->untouched_state);
     job->held_by = authority_from_row(row->held_by, job->untouched_state == JOB_HELD);
     job->suspended_by = authority_from_row(row->suspended_by, false);
+    job->notify = (unsigned)MAX(row->notify, 0);
+    job->notified = (unsigned)MAX(row->notify, 0) >> NOTIFY_EVENT_COUNT;
     job_set_weight(controller, job, (uint16_t)if_null(row->weight_kib, 0));
     for (int state = 0; state < JOB_STATE_COUNT; state++)
         job->counts[state] = (uint32_t)row->counts[state];

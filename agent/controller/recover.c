@@ -5,6 +5,7 @@
 #include "agent/controller/dependency.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/private.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
@@ -405,6 +406,7 @@ int recover_finish(struct controller *controller, uint64_t incarnation) {
     assert(controller->recovery && controller->recovery->result == 0);
     hosts_load_drains(controller);
     recent_use_recover(controller);
+    notices_recover(controller);
     int r = announcements_recover(controller, incarnation);
     int n_missing = 0;
     HASH_FOREACH (struct attempt, attempt, &controller->attempts, by_id) {

@@ -4,6 +4,7 @@
 #include "agent/controller/dispatch.h"
 #include "agent/controller/host.h"
 #include "agent/controller/launch-loader.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/private.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
@@ -239,6 +240,7 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole && outside_history_put(controller, batch) == 0;
     if (set->has_recent_use)
         is_whole = is_whole && recent_use_put(controller, batch) == 0;
+    is_whole = is_whole && notices_put(controller, batch) == 0;
     if (needs_sync(set))
         is_whole = is_whole && stamp_put(controller->saver->stamp, batch) == 0;
     return is_whole ? MOVE(batch) : NULL;
@@ -330,6 +332,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
 
     stamp_note_commit(saver->stamp, !result->failure);
     note_result(controller, result->failure);
+    notices_note_commit(controller, !result->failure);
     if (finished.has_announcements && !result->failure)
         announcements_saved(controller);
     if (finished.has_outside_history && !result->failure)
@@ -425,6 +428,7 @@ void save_last(struct controller *controller) {
     saver->marked.has_outside_history =
         outside_history_count_all(controller, now_monotonic())->count > 0;
     saver->marked.has_recent_use = true;
+    notices_note_commit(controller, false); /* like the rest, they are written again */
     change_set_append(&saver->under_way, &saver->marked);
     const bool is_saved =
         !controller->options->commit &&

@@ -63,6 +63,13 @@ void statistics_count_work(struct statistics *statistics, const char *path, bool
         *(is_lost ? &queue->lost_cpu_time : &queue->kept_cpu_time) += cpu_time;
 }
 
+void statistics_count_failure(struct statistics *statistics, const char *path,
+                              enum end_reason reason) {
+    struct queue_statistics *queue = get_queue(statistics, path);
+    if (queue)
+        queue->n_failures[reason]++;
+}
+
 void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside) {
     struct queue_statistics *queue = get_queue(statistics, path);
     if (!queue)

@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "base/units.h"
+#include "base/vocabulary.h"
 
 enum {
     HISTOGRAM_BOUNDS = 14,
@@ -18,9 +19,10 @@ struct histogram {
 
 struct queue_statistics {
     struct hash_link by_path;
-    struct histogram reclaim_latency; /* from a claim's opening to its task's placement */
-    usec_t lost_cpu_time;             /* as booked by attempts that were reclaimed */
-    usec_t kept_cpu_time;             /* by the others, before their last suspension */
+    struct histogram reclaim_latency;      /* from a claim's opening to its task's placement */
+    usec_t lost_cpu_time;                  /* as booked by attempts that were reclaimed */
+    usec_t kept_cpu_time;                  /* by the others, before their last suspension */
+    uint64_t n_failures[END_REASON_COUNT]; /* of attempts */
     uint64_t n_missed_deadlines;
     uint64_t n_missed_for_outside; /* a part of those */
     usec_t last_miss;              /* monotonic */
@@ -49,6 +51,8 @@ const struct queue_statistics *statistics_find_queue(const struct statistics *st
 void statistics_count_met_claim(struct statistics *statistics, const char *path, usec_t latency);
 void statistics_count_work(struct statistics *statistics, const char *path, bool is_lost,
                            usec_t cpu_time);
+void statistics_count_failure(struct statistics *statistics, const char *path,
+                              enum end_reason reason);
 void statistics_count_miss(struct statistics *statistics, const char *path, bool is_for_outside);
 
 /* To be called on the loop's thread after each iteration. It needs no timer of its own. */

@@ -10,6 +10,7 @@
 #include "agent/controller/tokens.h"
 #include "base/clock.h"
 #include "base/crash.h"
+#include "model/notify.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -100,6 +101,8 @@ static int make_row(struct unsaved_job *unsaved, const struct submission *submis
 static int complete_job(struct controller *controller, struct job *job,
                         const struct submission *submission) {
     job->is_new = true;
+    const int events = notify_parse_events(json_member_text(submission->description, "notify"));
+    job->notify = (unsigned)MAX(events, 0);
     job->submitted = now_realtime();
 
     /* Keep the command in memory, so an immediate start needs no disk read. Skip this in a burst,

@@ -46,6 +46,8 @@ struct job_row {
     int64_t cancelled_for;         /* the prerequisite whose failure cancelled it */
     int64_t weight_kib;
     int64_t suspended_by; /* an enum authority */
+    int64_t
+        notify; /* the bits of the events that it asks for, and above them those that it has had */
     int64_t last_id; /* of the ids that it and its tasks have; ROW_NULL if its tasks have none */
     int64_t ready;   /* as in struct job */
     const char *conditions; /* see agent/controller/conditions.h */

@@ -62,6 +62,7 @@ static const char *const migrations[] = {
     "ALTER TABLE jobs ADD COLUMN n_quick_failures INTEGER;"
     "ALTER TABLE jobs ADD COLUMN held_for_failures INTEGER;"
     "ALTER TABLE tasks ADD COLUMN retry_at INTEGER;"
+    "ALTER TABLE jobs ADD COLUMN notify INTEGER;"
     "ALTER TABLE jobs ADD COLUMN last_id INTEGER;"
     "ALTER TABLE jobs ADD COLUMN no_requeue INTEGER;"
     "ALTER TABLE jobs ADD COLUMN ready INTEGER;"

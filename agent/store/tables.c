@@ -59,6 +59,7 @@ static const struct column job_columns[] = {
     COLUMN(cancelled_for),
     COLUMN(weight_kib),
     COLUMN(suspended_by),
+    COLUMN(notify),
     COLUMN(last_id),
     COLUMN(conditions),
     COLUMN(n_quick_failures),

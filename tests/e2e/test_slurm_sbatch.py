@@ -191,10 +191,10 @@ def test_lines_are_read_as_slurm_reads_them(offline):
 
 
 def test_another_sites_options_share_one_note_that_comes_before_the_id(offline):
-    result, _ = translate(offline, "sbatch", "-A", "lab", "--qos=long", "--mail-type=END",
+    result, _ = translate(offline, "sbatch", "-A", "lab", "--qos=long", "--mail-type=STAGE_OUT",
                           "--gres=gpu:a100:1", "--wrap=true", stderr=subprocess.STDOUT)
     note, answer = result.stdout.splitlines()
-    assert note.endswith("--account, --qos, --mail-type, the type 'a100'.")
+    assert note.endswith("--account, --qos, the mail type 'STAGE_OUT', the type 'a100'.")
     assert answer == "Submitted batch job 7"
 
 

@@ -53,6 +53,9 @@ take_function take_without_effect, take_refusal, take_text, take_flag, take_labe
     take_signal, take_array;
 void settle_reclaim_signal(struct slurm_request *request);
 
+/* mail.c */
+take_function take_mail_type, take_mail_user;
+
 /* streams.c */
 take_function take_open_mode, take_output;
 int streams_apply(struct slurm_request *request);
