@@ -107,7 +107,7 @@ const struct job_field job_fields[] = {
      .show_position = 20,
      OPTION("label", 0, "NAME=TEXT", "A note on the job, which everyone can see; may be repeated")},
     {"notify", FIELD_TEXT, 1, LIMIT_NAME_BYTES, FOR_ADDED_OPTION, LAUNCH(notify),
-     .show_position = 24,
+     .show_position = 22,
      OPTION("notify", 0, "EVENT,...",
             "Mail you once for the job on each of: end, fail, reclaim, start")},
     {"notify_to", FIELD_TEXT, 1, LIMIT_NAME_BYTES, FOR_NEW | FOR_MANAGERS, LAUNCH(notify_to),

@@ -145,6 +145,21 @@ can reach.
 *health-command*
 	A command that tells whether the node is healthy.
 
+*prolog*
+	A program that root runs before each task.
+
+*epilog*
+	A program that root runs after each task.
+
+*sendmail* (/usr/sbin/sendmail)
+	The program that mails a notice, run as the job's owner.
+
+*notify-command*
+	A program that root runs for each notice, in place of sendmail.
+
+*hook-timeout* (1min)
+	The time limit of those four programs.
+
 *ulimit-stack*
 	The least limit on stack size that a task gets; its submitter's unless set.
 
