@@ -19,6 +19,7 @@ struct cached_launch {
     bool is_removed;
     usec_t valid_until; /* monotonic */
     struct job_launch *launch;
+    char *user;
     struct credentials credentials;
     enum obstacle obstacle;
     char failure[512];
@@ -27,6 +28,7 @@ struct cached_launch {
 
 static void drop_contents(struct cached_launch *entry) {
     job_launch_free(MOVE(entry->launch));
+    free(MOVE(entry->user));
     free(MOVE(entry->credentials.groups));
     entry->obstacle = OBSTACLE_NONE;
     entry->failure[0] = '\0';
@@ -63,14 +65,14 @@ static void unpack(struct work *work) {
     struct cached_launch *entry = CONTAINER_OF(work, struct cached_launch, work);
     drop_contents(entry);
     AUTO_JSON json_t *object = json_loads(entry->text, 0, NULL);
-    AUTO_FREE char *user = json_to_bytes(json_member(object, "user"));
+    entry->user = json_to_bytes(json_member(object, "user"));
     AUTO_FREE char *script = json_to_bytes(json_member(object, "script"));
-    int r = user && (script || !json_member(object, "script")) ? 0 : -EBADMSG;
+    int r = entry->user && (script || !json_member(object, "script")) ? 0 : -EBADMSG;
     if (r == 0)
         r = job_launch_new(json_member(object, "description"), json_member(object, "environment"),
                            script, &entry->launch);
     if (r == 0)
-        find_user(entry, user);
+        find_user(entry, entry->user);
     else
         (void)snprintf(entry->failure, sizeof(entry->failure),
                        "Node %s cannot read its command: %s.", entry->cache->context->node_name,
@@ -155,6 +157,7 @@ int cached_launch_fill(struct cached_launches *cache, job_id_t job, struct order
         return -EINVAL;
     }
     start->launch = entry->launch;
+    start->user = entry->user;
     start->credentials = entry->credentials;
     return 0;
 }
