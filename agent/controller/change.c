@@ -2,6 +2,7 @@
 
 #include "agent/controller/audit.h"
 #include "agent/controller/dispatch.h"
+#include "agent/controller/notices.h"
 #include "agent/controller/private.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
@@ -223,6 +224,7 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
 void change_hold_for_failures(struct controller *controller, struct job *job) {
     change_all(controller, job, CHANGE_HOLD, &(struct actor){.authority = AUTHORITY_OWNER});
     job->is_held_for_failures = true;
+    notices_raise(controller, job, NOTIFY_FAIL, NOTICE_NO_TASK);
 }
 
 int64_t change_signal(const struct job *job, uint32_t number, int signal,
