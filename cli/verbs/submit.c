@@ -37,7 +37,7 @@ static int submit_input(const struct invocation *invocation) {
         return usage_error(invocation->verb, "%s", problem);
     if (!text[strspn(text, " \t\n")])
         return usage_error(invocation->verb,
-                           "submit needs a COMMAND, or a script on standard input.");
+                           "submit needs COMMAND, or a script on standard input.");
     script_set_input(text);
     const int n_words = MAX(invocation->n_arguments, 1);
     AUTO_FREE char **words = must(calloc((size_t)n_words + 1, sizeof(char *)));

@@ -111,7 +111,7 @@ def test_a_script_comes_on_standard_input(agent):
         job = agent.submit(*arguments, input=script)
         agent.cli("wait", job)
         assert (agent.job(job)["name"], agent.output(job)) == (name, output)
-    for script, words in [("", "needs a COMMAND"), ("a\0b", "binary"),
+    for script, words in [("", "needs COMMAND"), ("a\0b", "binary"),
                           ("#CAPSCHED --nonsense\ntrue", "/dev/stdin:1:")]:
         result = agent.cli("submit", "-", input=script, check=False)
         assert result.returncode == 2 and words in result.stderr

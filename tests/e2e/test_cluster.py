@@ -49,7 +49,8 @@ def test_every_verb_works_from_a_node_that_does_not_lead(cluster):
     node.cli("cancel", running)
     assert node.cli("wait", later, check=False).returncode == 1
 
-    for verb in ("jobs --all", "history", "usage", "queues", "nodes", f"show {failing}"):
+    for verb in ("jobs --all", "history", f"usage --until @{time.time():f}", "queues", "nodes",
+                 f"show {failing}"):
         assert node.cli(*verb.split()).stdout == leader.cli(*verb.split()).stdout != ""
     assert node.json("queues")[0]["guaranteed"]["cpus"] == 2
     assert 'capsched_nodes{state="active"} 2' in node.cli("metrics").stdout

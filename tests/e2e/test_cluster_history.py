@@ -280,6 +280,8 @@ def test_a_machine_joins_without_losing_its_history(start_cluster):
     assert names_of(node) == [own[0], (1, "shared"), *own[1:], (5, "new")]
     assert names_of(founder) == [(1, "shared"), (5, "new")]
     assert all({**job, "before_cluster": True} in node.json("history") for job in history)
+    assert [each.json("usage", "--name", "own*", "--by", "total")[0]["attempts"]
+            for each in (node, founder)] == [4, 0]
     assert node.cli("logs", 2).stdout == "2\n"
     assert "can only be looked at" in node.cli("retry", 2, check=False).stderr
     assert node.json("show", 1)["name"] == "shared"
