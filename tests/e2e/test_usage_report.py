@@ -91,7 +91,8 @@ def expected(runs, since, until):
         sums["cpu_hours"] += part * run["cpus"] * worked / HOUR
         sums["memory_gib_hours"] += part * run["memory"] / GIB * length / HOUR
         sums["gpu_hours"] += part * run["gpus"] * length / HOUR
-        sums["lost_cpu_hours"] += (run["reason"] == "reclaimed") * part * run["cpus"] * worked / HOUR
+        if run["reason"] == "reclaimed":
+            sums["lost_cpu_hours"] += part * run["cpus"] * worked / HOUR
         if run["used"] is not None:
             sums["used_cpu_hours"] += part * run["used"] / HOUR
             sums["idle_cpu_hours"] += part * max(run["cpus"] * worked - run["used"], 0) / HOUR
