@@ -57,7 +57,7 @@ vm-payload: deb rpm $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	@cp $(DEBS) $(RPMS) $(PAYLOAD)/packages/
 
 # These need the guest for its users or its systemd, so one cgroup layout is enough.
-ANY_LAYOUT := api changes cli_users environment etcd_manual jobs logout manual node_health outages \
+ANY_LAYOUT := admins_word api changes cli_users environment etcd_manual jobs logout manual node_health outages \
 	memory outside_gpus outside_reclaim page_out policy raising restarts state_bound teammates ulimits \
 	weights notices
 vm-v2 vm-v1 vm-hybrid: vm-%:

@@ -62,7 +62,7 @@ def test_check_and_reload_say_which_jobs_are_stranded(start_agent):
     for queue, options in (("a", ["-c", "3"]), ("a", ["-c", "4"]), ("a", []), ("b", []),
                            ("c", []), ("d", ["--time", "2h"]), ("a", ["--mem", "3G"])):
         agent.submit("--hold", "-q", queue, *options, "true")
-    assert agent.json("check", agent.config)["stranded"] == []
+    assert agent.json("check", agent.config_file)["stranded"] == []
     changed = ("[node]\ncpus = 4\nmemory = 2G\n[queue a]\nuser-max.cpus = 2\n"
                "[queue c]\nstate = stopped\n[queue d]\nmax-time = 1h\n")
     (agent.work / "new.conf").write_text(changed)
@@ -86,7 +86,7 @@ def test_all_of_it_holds_in_a_cluster(start_cluster):
     job = node.submit("--hold", "true")
     for each in (node, leader):
         each.write_drop_in("stop.conf", stopped(ME))
-    assert "is stopped" in node.json("check", node.config)["stranded"][0]
+    assert "is stopped" in node.json("check", node.config_file)["stranded"][0]
     node.cli("reload")
     assert f"job {job} cannot start" in leader.cli("reload").stderr
     node.cli("release", job)

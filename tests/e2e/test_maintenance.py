@@ -13,7 +13,7 @@ def test_until_the_window_only_what_would_end_in_time_starts(start_agent):
     agent = start_agent("[queue default]\nmax-time = 30d\n")
     assert "new disks" in agent.cli("drain", "--at", "+14d", "--reason", "new disks").stdout
     agent.wait_running(agent.submit("sleep", "1000"))  # its limit of 30 days is only the queue's
-    kept = agent.cli("submit", "-c", "4", "--time", "20d", "true")
+    kept = agent.cli("submit", "--time", "20d", "true")
     assert "new disks" in kept.stderr and "waits until that is over" in kept.stderr
 
     agent.cli("drain", "--at", "+1h")

@@ -274,6 +274,21 @@ void events_set_away(struct world *world, struct node *node, bool is_away) {
     world->last_absence = world->now;
 }
 
+void events_set_closing(struct world *world, struct node *node, usec_t closes_at) {
+    if (!node->handle || node->closes_at == closes_at)
+        return;
+    tell(world, "node %s closes in %s", node->name,
+         closes_at ? format_duration(closes_at - world->now).text : "no foreseeable time");
+    node->closes_at = closes_at;
+    sched_node_set_closing(world->sched, node->handle, closes_at ? closes_at : USEC_NEVER);
+    world->last_absence = world->now;
+}
+
+static usec_t draw_closing(struct world *world) {
+    return world->now + DRAW_FROM(world, 0, UNNAMED_TIME) +
+           DRAW_FROM(world, 30, 100, 300, 1200) * USEC_PER_SEC;
+}
+
 void events_set_pressure(struct world *world, struct node *node, bool is_short) {
     if (!node->handle || node->is_short == is_short)
         return;
@@ -307,6 +322,8 @@ static void rare_event(struct world *world) {
         events_set_leftover(world, node, queue, DRAW_FROM(world, 0, 0, 256, 1024) * MIB);
     else if (kind == 4 && traits->restarts && world->is_at_rest)
         setup_restart(world);
+    else if (kind == 5 && traits->absences && one_in(world, 2))
+        events_set_closing(world, node, node->closes_at ? 0 : draw_closing(world));
     else if (kind == 5 && traits->absences)
         events_set_away(world, node, !node->is_away);
 }

@@ -122,8 +122,9 @@ static bool node_can_serve(const struct world *world, const struct task *task, i
             amounts_add(&taken, other->request, -1);
     for (int queue = 0; queue < N_PATHS; queue++)
         amounts_add(&taken, sure_yield(world, task, queue, node), -1);
-    return may_start_on(world, task, node) && fits_beside(task->request, taken, capacity) &&
-           !fractions_block(world, task, node);
+    return may_start_on(world, task, node) &&
+           would_end_in_time(world, task, node, task->claim_due) &&
+           fits_beside(task->request, taken, capacity) && !fractions_block(world, task, node);
 }
 
 /* Headroom under a ceiling must also come from the claim's own node, which may have no victim for

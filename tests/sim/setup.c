@@ -164,6 +164,8 @@ static void restore_node(struct world *world, struct node *node) {
     put_node(world, node);
     sched_node_set_state(world->sched, node->handle, node->is_active ? NODE_ACTIVE : NODE_LOST);
     sched_node_set_away(world->sched, node->handle, node->is_away);
+    if (node->closes_at)
+        sched_node_set_closing(world->sched, node->handle, node->closes_at);
     sched_node_set_pressure(world->sched, node->handle, node->is_short, world->now);
     node->calm_at = 0;
     for (int i = 0; i < N_PATHS; i++)

@@ -178,8 +178,16 @@ bool is_pinned(const struct world *world, const struct task *task) {
     return task->job->spec.no_preempt || !world->queues[task->queue].preemptible;
 }
 
+bool would_end_in_time(const struct world *world, const struct task *task, int node, usec_t start) {
+    const usec_t closes_at = world->nodes[node].closes_at;
+    const usec_t limit = task->job->spec.time_limit;
+    return task->run || closes_at == 0 ||
+           (limit == USEC_NEVER ? UNNAMED_TIME : limit) <= closes_at - start;
+}
+
 bool may_start_on(const struct world *world, const struct task *task, int node) {
     return world->nodes[node].is_active && !world->nodes[node].is_away &&
+           would_end_in_time(world, task, node, world->now) &&
            (task->run || task->job->node == ANY || task->job->node == node);
 }
 

@@ -154,6 +154,7 @@ static void play_drain(struct world *world) {
     for (int i = 0; i < world->n_nodes; i++) {
         events_set_state(world, &world->nodes[i], NODE_ACTIVE);
         events_set_away(world, &world->nodes[i], false);
+        events_set_closing(world, &world->nodes[i], 0);
         outside_end_all(world, &world->nodes[i]);
         for (int queue = 0; queue < N_PATHS; queue++)
             events_set_leftover(world, &world->nodes[i], queue, 0);

@@ -124,6 +124,7 @@ struct node {
     struct amounts capacity;
     bool is_active;
     bool is_away;
+    usec_t closes_at; /* 0 if it stays open */
     bool is_short;
     bool has_claims_at_back;
     usec_t calm_at;
@@ -295,6 +296,7 @@ void events_end_run(struct world *world, struct task *task);
 /* A node that the core does not know joins first. */
 void events_set_state(struct world *world, struct node *node, enum node_state state);
 void events_set_away(struct world *world, struct node *node, bool is_away);
+void events_set_closing(struct world *world, struct node *node, usec_t closes_at);
 void events_set_pressure(struct world *world, struct node *node, bool is_short);
 void events_set_leftover(struct world *world, struct node *node, int queue, int64_t bytes);
 
@@ -371,6 +373,8 @@ bool user_max_allows(const struct world *world, const struct task *task, struct 
 bool caps_allow(const struct world *world, const struct task *task);
 bool is_pinned(const struct world *world, const struct task *task);
 bool may_start_on(const struct world *world, const struct task *task, int node);
+/* Whether it would end before the node closes, if it started then. */
+bool would_end_in_time(const struct world *world, const struct task *task, int node, usec_t start);
 bool has_active_home(const struct world *world, const struct task *task);
 
 /* ---- recent.c ---- */

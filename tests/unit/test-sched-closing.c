@@ -58,15 +58,15 @@ static void nobody_is_reclaimed_for_a_task_that_would_start_too_late(void **stat
 
 static void a_claim_moves_to_a_node_that_stays_open(void **state) {
     struct stage *stage = stage_open(state, 4, 0, HALVES);
-    struct sched_node *open = stage->node;
-    stage_add_node(stage, "closing", 4, 64 * GIB, 0);
+    stage_add_node(stage, "second", 4, 64 * GIB, 0);
+    stage_configure(stage, HALVES "capacity = 0%\n");
     RUN(stage, .queue = "b", .tasks = 8);
     const struct staged_job *owner = RUN(stage, .queue = "a", .tasks = 4, .time = HOURS(2));
     close_in(stage, HOURS(1));
     stage_pass(stage, SECONDS(60));
     assert_int_equal(owner->n_running, 4);
     for (int i = 0; i < owner->n_running; i++)
-        assert_ptr_equal(stage_run_state(owner, i).node, open);
+        assert_ptr_not_equal(stage_run_state(owner, i).node, stage->node);
 }
 
 int main(void) {
