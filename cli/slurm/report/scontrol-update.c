@@ -192,6 +192,7 @@ static int update_nodes(const struct invocation *invocation, const char *list, c
     const char *state = or_else(find_value(words, "State"), "");
     const bool is_down = is_keyword(state, "down", 2);
     const bool drains = is_down || is_keyword(state, "drain", 2);
+    const char *reason = drains ? find_value(words, "Reason") : NULL;
     if (!drains && !is_keyword(state, "resume", 3) && !is_keyword(state, "undrain", 3) &&
         !is_keyword(state, "idle", 2))
         return slurm_error("Give State=DRAIN, DOWN, RESUME, UNDRAIN or IDLE.");
@@ -199,7 +200,6 @@ static int update_nodes(const struct invocation *invocation, const char *list, c
         if (!value_of(*words, "NodeName") && !value_of(*words, "Node") &&
             !value_of(*words, "State") && !value_of(*words, "Reason"))
             return slurm_error("Update of this parameter is not supported: %s", *words);
-    const char *reason = drains ? find_value(words, "Reason") : NULL;
     AUTO_JSON json_t *names = hostlist_expand(list);
     if (json_array_size(names) == 0)
         return slurm_error("Invalid node name specified: %s", list);
