@@ -119,6 +119,12 @@ static void enter(struct call *call) {
     struct entry_facts facts;
     if (!check_task(call, &facts))
         return;
+    const char *user = caller_identity(call).user;
+    if (user && policy_stops_user(&call->context->config->policy, user)) {
+        call_fail(call, ERROR_NOT_PERMITTED,
+                  "An admin has stopped user %s, who can start nothing for now. Ask them why.", user);
+        return;
+    }
     if (call_integer(call, "pid", 0) != call->peer->pid) {
         call_fail(call, ERROR_REFUSED,
                   "The agent knows the caller by another PID. A task cannot be entered from a "
@@ -145,6 +151,7 @@ const struct method method_enter = {
     .name = "Enter",
     .run = enter,
     .is_local = true,
+    .needs_names = true,
     .parameters = PARAMETERS(PARAMETER_JOB_ID, {"task", FIELD_INTEGER, 0, UINT32_MAX, true},
                              {"attempt", FIELD_INTEGER, 1, UINT32_MAX, true},
                              {"pid", FIELD_INTEGER, 1, INT32_MAX, true},

@@ -65,7 +65,8 @@ static void stop_attempts(const struct host *host) {
             continue;
         const usec_t kill_at =
             usec_add(now_monotonic(), sched_queue_grace(controller->sched, attempt->queue));
-        if (stop_overrides(END_NODE_LOST, attempt->stopping)) {
+        /* After a restart it is being stopped already, and its message has gone. */
+        if (attempt->stopping == END_NONE || (attempt->stopping == END_NODE_LOST && !attempt->message)) {
             free(attempt->message);
             attempt->message = describe_stop(&host->drain);
         }

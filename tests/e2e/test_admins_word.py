@@ -26,7 +26,7 @@ def test_a_stopped_user_submits_and_starts_nothing(agent):
     assert f"Waiting job {waiting} cannot start: user {ME} is stopped." in \
         agent.reload(stopped(ME)).stderr
     for command in (["submit", "true"], ["run", "true"], ["retry", failed],
-                    ["update", waiting, "--time", "1h"]):
+                    ["update", running, "--time", "1h"], ["run", "--in", running, "true"]):
         assert f"stopped user {ME}" in agent.cli(*command, check=False).stderr
     assert agent.job(running)["state"] == "running"
     agent.cli("cancel", "--now", running)
