@@ -9,6 +9,7 @@ def start(site: Site, programs: Programs) -> Agent:
     gpus = f"resource.gpu = {site.gpus}\n" if site.gpus else ""
     agent = Agent(programs, f"""
 [node]
+sendmail = none
 name = guest
 cpus = {site.cpus}
 memory = {site.memory_mib}M
