@@ -29,7 +29,9 @@ int agent_new(sd_event *event, const char *config_path, const char *state_direct
     AUTO(agent_free) struct agent *agent = malloc(sizeof(*agent));
     if (!agent)
         return log_errno(-ENOMEM, "Cannot start");
-    *agent = (struct agent){.context = {.event = event, .state_directory = state_directory, .start_errand = start_errand},
+    *agent = (struct agent){.context = {.event = event,
+                                        .state_directory = state_directory,
+                                        .start_errand = start_errand},
                             .config_path = config_path};
     int r = machine_watch_new(agent, &agent->machine_watch);
     if (r < 0)

@@ -44,7 +44,7 @@ struct node_config {
     bool closes_gpus; /* to all that runs outside capsched in a person's slice */
     usec_t monitor_interval;
     char *health_command; /* NULL when unset */
-    char *prolog; /* these four are paths, or NULL */
+    char *prolog;         /* these four are paths, or NULL */
     char *epilog;
     char *sendmail;
     char *notify_command;

@@ -1,5 +1,6 @@
-/* An errand is a command of the admin's, or sendmail, that the keeper runs for the agent. The agent's
- * sandbox would keep it from writing files, changing its user and running a setgid program. */
+/* An errand is a command of the admin's, or sendmail, that the keeper runs for the agent. The
+ * agent's sandbox would keep it from writing files, changing its user and running a setgid program.
+ */
 #pragma once
 
 #include "base/units.h"
@@ -7,10 +8,10 @@
 
 /* The keeper may be of another release, so add at the end. */
 enum errand_kind {
-    ERRAND_PROLOG,  /* it is killed once nobody waits for its verdict */
-    ERRAND_EPILOG,  /* it runs once for its attempt, however often it is asked for */
-    ERRAND_NOTICE,  /* it succeeds once for its key, likewise */
-    ERRAND_MAIL,    /* the same, but it runs as the owner */
+    ERRAND_PROLOG, /* it is killed once nobody waits for its verdict */
+    ERRAND_EPILOG, /* it runs once for its attempt, however often it is asked for */
+    ERRAND_NOTICE, /* it succeeds once for its key, likewise */
+    ERRAND_MAIL,   /* the same, but it runs as the owner */
 };
 
 struct errand {

@@ -125,8 +125,9 @@ static void add_quote(const struct launch *launch, int input_fd) {
 /* The name service can hang, so it is asked here, within the time limit. */
 static bool set_environment(const struct launch *launch, bool is_as_owner) {
     environ = (char **)launch->environment;
-    const struct passwd *owner =
-        is_as_owner || !getenv("CAPSCHED_USER") ? getpwuid(launch->uid) : NULL;
+    const bool needs_account = is_as_owner || !getenv("CAPSCHED_USER");
+    // cppcheck-suppress getpwuidCalled ; this process has one thread
+    const struct passwd *owner = needs_account ? getpwuid(launch->uid) : NULL;
     return setenv("PATH", ERRAND_PATH, true) == 0 &&
            (!owner || setenv("CAPSCHED_USER", owner->pw_name, false) == 0) &&
            (!owner || !is_as_owner || setenv("HOME", owner->pw_dir, true) == 0);

@@ -36,10 +36,12 @@ static void write_last_lines(char *text, size_t length, int output_fd) {
     for (int count = 0; count < LINES_MAX; count++) {
         char *newline = strrchr(text, '\n');
         AUTO_FREE char *line = quote_line(newline ? newline + 1 : text);
-        if (!line || strlen(line) > start)
+        const size_t bytes = line ? strlen(line) : 0;
+        if (!line || bytes > start)
             break;
-        start -= strlen(line);
-        memcpy(quote + start, line, strlen(line));
+        start -= bytes;
+        // NOLINTNEXTLINE(bugprone-not-null-terminated-result): it is written by its length
+        memcpy(quote + start, line, bytes);
         if (!newline)
             break;
         *newline = '\0';

@@ -330,7 +330,8 @@ void execution_advance(struct execution *execution) {
     if (ledger->phase == PHASE_LIVE && follow_start(execution, now) &&
         follow_processes(execution, now))
         settle(execution);
-    if (ledger->phase == PHASE_SETTLED && !waits_for_note(execution, now) && !waits_for_epilog(execution, now)) {
+    if (ledger->phase == PHASE_SETTLED && !waits_for_note(execution, now) &&
+        !waits_for_epilog(execution, now)) {
         report_end(execution);
         return;
     }

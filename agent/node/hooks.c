@@ -124,8 +124,8 @@ static bool add_facts(char ***variables, const struct execution *execution) {
            environment_add(variables, text_format("CAPSCHED_QUEUE=%s", ledger_queue(ledger))) &&
            environment_add(variables,
                            text_format("CAPSCHED_NODE=%s", execution->node->config->node.name)) &&
-           environment_add(variables, text_format("CAPSCHED_CPUS=%s",
-                                                  format_milli(ledger->cpus_milli).text)) &&
+           environment_add(
+               variables, text_format("CAPSCHED_CPUS=%s", format_milli(ledger->cpus_milli).text)) &&
            environment_add(variables,
                            text_format("CAPSCHED_MEMORY=%" PRId64, ledger->memory_bytes)) &&
            add_devices(variables, execution);

@@ -1,4 +1,4 @@
-/* Private: the admin's prolog and epilog. An attempt has its resources through both, so the next
+/* The admin's prolog and epilog. An attempt has its resources through both, so the next
  * task's prolog never meets the last one's epilog on the same device. */
 #pragma once
 

@@ -20,7 +20,8 @@ void status_set_capacity(struct node *node) {
 
 void status_review_health(struct node *node) {
     struct node_status *status = &node->status;
-    const char *failure = node->prolog_fault.text[0] ? node->prolog_fault.text : health_command_failure(node->health_command);
+    const char *failure = node->prolog_fault.text[0] ? node->prolog_fault.text
+                                                     : health_command_failure(node->health_command);
     const char *fault = node->fault.text[0] || !failure ? node->fault.text : failure;
     const bool is_checking = health_command_awaits_verdict(node->health_command);
     if (is_checking == status->is_checking && text_equal(fault, status->fault))

@@ -81,18 +81,21 @@ def test_text_adds_no_header_and_a_fifo_is_not_read(start_agent, tmp_path):
 def test_a_restart_neither_loses_nor_doubles(start_agent, tmp_path):
     box = Mailbox(tmp_path, f"echo >> begun; {until_exists('go')}")
     agent = start_agent(box.config)
-    job = agent.submit("--notify", "start,end", "-a", "1-2%1", *shell(until_exists(tmp_path / "go")))
+    job = agent.submit("--notify", "start,end", "-a", "1-2%1",
+                       *shell(until_exists(tmp_path / "go")))
     wait_for_lines(tmp_path / "begun")
     agent.kill()
     agent.start()
     (tmp_path / "go").touch()
-    assert sorted(box.subjects(agent, 2)) == [f"Job {job} (sh) started", f"Job {job} (sh) succeeded"]
+    assert sorted(box.subjects(agent, 2)) == [f"Job {job} (sh) started",
+                                              f"Job {job} (sh) succeeded"]
 
 
 def test_a_reclaim_goes_to_the_admins_command(start_agent, tmp_path):
     box = Mailbox(tmp_path, 'echo "$CAPSCHED_EVENT $CAPSCHED_JOB_NAME" >> facts')
     agent = start_agent(f"{NODE}notify-command = {box.program}\n"
-                        "[defaults]\nreclaim-within = 1s\ngrace = 0.5s\n[queue a]\ncapacity = 100%\n[queue b]\n")
+                        "[defaults]\nreclaim-within = 1s\ngrace = 0.5s\n"
+                        "[queue a]\ncapacity = 100%\n[queue b]\n")
     job = agent.submit("-q", "b", "--notify", "reclaim", "-J", "$(id)", "--on-reclaim", "requeue",
                        "-a", "1-2", "sleep", "1000")
     agent.wait_running(job, 2)
