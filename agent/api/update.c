@@ -1,9 +1,10 @@
 /* Update: changes what a job's tasks start with from now on, and raises what its running tasks
  * have. */
-#include "agent/api/request.h"
-#include "agent/controller/raise.h"
 #include "agent/api/prerequisites.h"
+#include "agent/api/request.h"
 #include "agent/controller/conditions.h"
+#include "agent/controller/host.h"
+#include "agent/controller/raise.h"
 
 #include <inttypes.h>
 
@@ -52,6 +53,13 @@ static uint32_t raise_running(const struct call *call, const struct actor *actor
         notes_add(notes, "%" PRIu32 " running %s now %s %s%s.", outcome.n_raised,
                   outcome.n_raised == 1 ? "task" : "tasks", outcome.n_raised == 1 ? "has" : "have",
                   amount.text, is_time ? " in all" : " of memory");
+    const struct host *host = outcome.closing_host;
+    if (host)
+        notes_add(
+            notes, "But what runs on node %s is stopped before that: %s%s.", host->name,
+            host->drain.is_on ? "" : "it has ",
+            (host->drain.is_on ? drain_describe(&host->drain) : drain_describe_window(&host->drain))
+                .text);
     if (outcome.n_borrowed > 0)
         notes_add(notes,
                   "That passes the queue's guarantee, so %" PRIu32

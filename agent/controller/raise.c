@@ -84,6 +84,13 @@ static bool check_time(const struct raising *raising, const struct attempt *atte
                   delayed);
 }
 
+static bool outlasts_node(const struct attempt *attempt) {
+    const struct drain *drain = &attempt->host->drain;
+    const usec_t left = attempt->order.time_limit - attempt_time_worked(attempt);
+    return usec_add(now_realtime(), MAX(left, 0)) >
+           MIN(drain->window_realtime, drain->stops_realtime);
+}
+
 static void raise_time(const struct raising *raising, struct attempt *attempt, usec_t limit) {
     struct controller *controller = raising->controller;
     if (!check_time(raising, attempt, limit) || !check_format(raising, attempt))
@@ -100,6 +107,8 @@ static void raise_time(const struct raising *raising, struct attempt *attempt, u
         save_attempt(controller, attempt);
     dispatch_soon(controller);
     raising->outcome->n_raised++;
+    if (outlasts_node(attempt))
+        raising->outcome->closing_host = attempt->host;
 }
 
 static bool check_memory(const struct raising *raising, const struct attempt *attempt,

@@ -4,6 +4,8 @@
 
 #include "agent/controller/job.h"
 
+struct host;
+
 enum raise_kind {
     RAISE_TIME,
     RAISE_MEMORY,
@@ -15,6 +17,8 @@ struct raise_outcome {
     uint32_t n_refused;
     uint32_t n_with_more; /* than their job asks for now */
     char refusal[768];    /* sentences on the first that was refused */
+    /* NULL, or a node on which a task with more time would now outlast the start of a drain. */
+    const struct host *closing_host;
 };
 
 /* It is safe to repeat. */

@@ -43,6 +43,13 @@ def test_a_shorter_limit_is_only_for_later_attempts(agent):
     assert limit_of(agent, job) == 3600
 
 
+def test_more_time_than_a_drain_leaves_gets_a_note(agent):
+    job = started(agent, "-t", "1h")
+    agent.cli("drain", "--at", "+3h", "--reason", "new disks")
+    assert "new disks" not in agent.cli("update", job, "-t", "2h").stderr
+    assert "new disks" in agent.cli("update", job, "-t", "4h").stderr
+
+
 def test_the_limit_signal_comes_again_and_a_grace_goes_on(agent):
     job = agent.submit("-t", "3s", "--limit-signal", "USR1", "--limit-signal-before", "2s",
                        "--limit-signal-to", "script", "sh", "-c",

@@ -1,4 +1,5 @@
 /* What users, admins and machines do. */
+#include "sched/raise.h"
 #include "tests/sim/world.h"
 
 #include <inttypes.h>
@@ -140,6 +141,18 @@ static void cancel_task(struct world *world, struct task *task) {
     }
 }
 
+/* Asks for exactly that much, as an update does, and for more time too. */
+static void raise_run(struct world *world, struct task *task, int64_t bytes,
+                      struct sched_growth *ret) {
+    const usec_t limit = task->job->spec.time_limit;
+    if (limit != USEC_NEVER)
+        sched_run_set_time_limit(world->sched, task->run, 2 * limit);
+    const bool has_room = bytes <= sched_run_most_memory(world->sched, task->run);
+    *ret = (struct sched_growth){has_room ? GROWTH_GRANTED : GROWTH_NEVER, bytes};
+    if (has_room)
+        CALL(world, sched_run_raise_memory(world->sched, task->run, bytes));
+}
+
 static void grow(struct world *world, struct task *task) {
     const int64_t booked = task->request.of[RESOURCE_MEMORY];
     const int64_t needed = booked + DRAW_FROM(world, 1, 256, 2048) * MIB;
@@ -148,7 +161,10 @@ static void grow(struct world *world, struct task *task) {
     if (!task->run || task->is_suspended || task->is_killed ||
         !world->nodes[task->node].is_active || booked > 4 * GIB)
         return;
-    CALL(world, sched_run_grow(world->sched, task->run, needed, &growth));
+    if (one_in(world, 3))
+        raise_run(world, task, needed, &growth);
+    else
+        CALL(world, sched_run_grow(world->sched, task->run, needed, &growth));
     sched_run_get_state(task->run, &state);
     tell(world, "%" PRId64 ".%" PRIu32 " needs %" PRId64 "M and has %" PRId64 "M",
          task->job->spec.id, task->number, needed / MIB,
