@@ -204,5 +204,5 @@ def test_growth_is_not_taken_for_an_update(start_agent):
     job = agent.submit(*hold_memory(100))
     wait_grown(agent, job, 100)
     assert agent.job(job).get("next") is None
-    agent.cli("update", job, "--mem", "300M", "-c", "2")
-    assert agent.job(job)["next"]["request"]["memory"] == 300 * MIB
+    agent.cli("update", job, "--mem", "50M")
+    assert agent.job(job)["next"]["request"]["memory"] == 50 * MIB
