@@ -115,7 +115,7 @@ static bool would_be_refused(struct trial *trial) {
     ANCESTRY_FOREACH (queue, leaf)
         if (queue->settings.stopped)
             return say(trial, "can still start, though queue %s is stopped", queue->path);
-    if (trial->spec->time_limit > leaf->settings.max_time && !trial->spec->may_pass_max_time)
+    if (trial->spec->time_limit > leaf->settings.max_time)
         return say(trial, "can still start, though over the max-time of queue %s, %s", leaf->path,
                    format_duration(leaf->settings.max_time).text);
     if (amount[RESOURCE_MEMORY] > policy->max_task_memory)

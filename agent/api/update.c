@@ -44,7 +44,7 @@ static bool is_admin_of_target(const struct call *call, const struct actor *acto
 /* Returns how many running tasks did not get what the job has now. */
 static uint32_t raise_running(const struct call *call, const struct actor *actor,
                               const struct job_spec *spec, enum raise_kind kind, json_t *notes) {
-    struct raise_outcome outcome;
+    struct raise_outcome outcome = {0};
     job_raise(call->controller, actor, spec->id, kind, &outcome);
     const bool is_time = kind == RAISE_TIME;
     const struct formatted amount = is_time ? format_duration(spec->time_limit)

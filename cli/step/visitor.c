@@ -69,6 +69,7 @@ static int read_environment(pid_t pid, uid_t owner, char ***ret_variables) {
 /* Nothing of root's may stay within the owner's reach: descriptors, keys or groups. */
 static void become_owner(const struct visitor *visitor, uid_t uid) {
     errno = ESRCH;
+    // cppcheck-suppress getpwuidCalled ; this process has one thread
     const struct passwd *account = getpwuid(uid);
     require(visitor, account != NULL, "find the account of the task's owner");
     const gid_t gid = account->pw_gid;
