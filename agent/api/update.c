@@ -1,9 +1,10 @@
 /* Update: changes what a job's tasks start with from now on, and raises what its running tasks
  * have. */
-#include "agent/api/request.h"
-#include "agent/controller/raise.h"
 #include "agent/api/prerequisites.h"
+#include "agent/api/request.h"
 #include "agent/controller/conditions.h"
+#include "agent/controller/host.h"
+#include "agent/controller/raise.h"
 
 #include <inttypes.h>
 
@@ -43,7 +44,7 @@ static bool is_admin_of_target(const struct call *call, const struct actor *acto
 /* Returns how many running tasks did not get what the job has now. */
 static uint32_t raise_running(const struct call *call, const struct actor *actor,
                               const struct job_spec *spec, enum raise_kind kind, json_t *notes) {
-    struct raise_outcome outcome;
+    struct raise_outcome outcome = {0};
     job_raise(call->controller, actor, spec->id, kind, &outcome);
     const bool is_time = kind == RAISE_TIME;
     const struct formatted amount = is_time ? format_duration(spec->time_limit)
@@ -52,6 +53,13 @@ static uint32_t raise_running(const struct call *call, const struct actor *actor
         notes_add(notes, "%" PRIu32 " running %s now %s %s%s.", outcome.n_raised,
                   outcome.n_raised == 1 ? "task" : "tasks", outcome.n_raised == 1 ? "has" : "have",
                   amount.text, is_time ? " in all" : " of memory");
+    const struct host *host = outcome.closing_host;
+    if (host)
+        notes_add(
+            notes, "But what runs on node %s is stopped before that: %s%s.", host->name,
+            host->drain.is_on ? "" : "it has ",
+            (host->drain.is_on ? drain_describe(&host->drain) : drain_describe_window(&host->drain))
+                .text);
     if (outcome.n_borrowed > 0)
         notes_add(notes,
                   "That passes the queue's guarantee, so %" PRIu32
