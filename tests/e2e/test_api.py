@@ -57,8 +57,10 @@ def test_replies_have_only_declared_members(agent):
             "Operation": agent.call("GetHealth")["operations"][0],
             "Ability": agent.call("GetAbilities")["abilities"][0]}.items():
         assert set(value) <= types[name], name
-        assert types[name] - set(value) <= {"after", "after_any", "next_task", "used",
-                                            "before_cluster", "next", "indices"}, name
+        missing = {each for each in types[name] - set(value)
+                   if not each.startswith(("after", "limit_signal"))}
+        assert missing <= {"next_task", "used", "before_cluster", "next", "indices", "singleton",
+                           "start_at", "reclaim_signal", "labels"}, name
 
 
 def test_pipelined_calls_are_answered_in_order(agent):

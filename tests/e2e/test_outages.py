@@ -95,7 +95,7 @@ def test_a_job_that_waits_for_its_directory_outlasts_a_restart_and_can_be_cancel
     (["-o", "locked", "true"], "Is a directory"),
     (["-o", "data", "true"], "/data: Permission denied"),
     (["-o", "out-%A_%a", "true"], "%A stands for nothing"),
-    (["-e", "%4a.err", "true"], "%4a stands for nothing"),
+    (["-e", "%4z.err", "true"], "%4z stands for nothing"),
     (["-o", "100%", "true"], "% stands for nothing"),
     (["pyhton", "x.py"], "no command pyhton on your PATH"),
     (["echo a | wc"], "use sh -c"),

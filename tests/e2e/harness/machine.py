@@ -68,7 +68,8 @@ class Programs:
         programs = Programs(target / "capsched", target / "capschedd", target / "capsched-keeper",
                             target / "slurm")
         if (source / "slurm").exists():
-            shutil.copytree(source / "slurm", programs.slurm, symlinks=True)
+            shutil.copytree(source / "slurm", programs.slurm, symlinks=True,
+                            ignore=shutil.ignore_patterns("capsched"))
             (programs.slurm / "capsched").symlink_to(programs.capsched)
             programs.slurm.chmod(0o755)
         for program in (programs.capsched, programs.capschedd, programs.keeper,
