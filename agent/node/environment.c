@@ -61,6 +61,17 @@ static bool add_thread_count(char ***variables, const struct order *order) {
     return environment_add(variables, text_format(THREADS_VARIABLE "=%" PRId64, threads));
 }
 
+/* Open MPI 4 and 5 would pin every task's ranks to the machine's first CPUs. */
+static bool add_mpi_binding(char ***variables, const struct order *order) {
+    static const char *const defaults[] = {"OMPI_MCA_hwloc_base_binding_policy=none",
+                                           "PRTE_MCA_hwloc_default_binding_policy=none"};
+    for (size_t i = 0; i < ARRAY_SIZE(defaults); i++)
+        if (!is_set(order->start->launch->environment, defaults[i]) &&
+            !environment_add(variables, strdup(defaults[i])))
+            return false;
+    return true;
+}
+
 /* capsched's own variables win, so that no pattern can give a task another's devices. */
 static bool add_patterns(char ***variables, const struct node *node, const struct order *order) {
     const struct order_start *start = order->start;
@@ -91,6 +102,7 @@ static bool add_patterns(char ***variables, const struct node *node, const struc
 int environment_of_node(const struct node *node, const struct order *order, char ***ret_variables) {
     AUTO(strings_free) char **variables = NULL;
     if (!add_identity(&variables, order) || !add_thread_count(&variables, order) ||
+        !add_mpi_binding(&variables, order) ||
         !devices_add_variables(node, &order->booking.devices, &variables) ||
         !add_patterns(&variables, node, order))
         return -ENOMEM;

@@ -37,3 +37,8 @@ def test_srun_runs_one_world_or_refuses(agent, mpi):
         assert (status, output) == (0, "3 ranks, sum 3\n"), errors
     else:
         assert status != 0 and output == "" and "with-mpirun" in errors
+
+
+def test_open_mpi_pins_no_rank_in_any_job(agent):
+    assert agent.cli("run", "mpirun.openmpi", "-n", 1, "env", "-u", "OMP_NUM_THREADS", "nproc",
+                     env=AS_ANYONE).stdout == subprocess.check_output("nproc", text=True)

@@ -46,17 +46,6 @@ static const struct {
     {"SLURM_NTASKS_PER_SOCKET", "ntasks-per-socket"},
 };
 
-/* MPICH would start its processes through srun, which may not be installed. Open MPI would pin them
- * to the machine's first CPUs, which jobs share. */
-static const struct {
-    const char *name;
-    const char *value;
-} mpi_defaults[] = {
-    {"HYDRA_BOOTSTRAP", "fork"},
-    {"OMPI_MCA_hwloc_base_binding_policy", "none"},
-    {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-};
-
 void variables_drop_stale(json_t *environment) {
     if (!getenv("SLURM_JOB_ID") && !getenv("SLURM_JOBID"))
         return;
@@ -161,7 +150,7 @@ void variables_add(struct slurm_request *request, json_t *environment) {
     if (json_member(request->submit, "output_mode"))
         environment_set(environment, "SLURM_OPEN_MODE",
                         member_equals(request->submit, "output_mode", "append") ? "a" : "t");
-    for (size_t i = 0; i < ARRAY_SIZE(mpi_defaults); i++)
-        if (!json_member(environment, mpi_defaults[i].name))
-            environment_set(environment, mpi_defaults[i].name, mpi_defaults[i].value);
+    /* MPICH would start its processes through srun, which may not be installed. */
+    if (!json_member(environment, "HYDRA_BOOTSTRAP"))
+        environment_set(environment, "HYDRA_BOOTSTRAP", "fork");
 }
