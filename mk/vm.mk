@@ -2,8 +2,8 @@
 
 CGROUP ?= v2
 GUEST_TIMEOUT ?= 1800
-# How many run at once. Each has two CPUs, and an emulated guest crawls if it has to share them.
-GUESTS ?= $(shell echo $$((($$(nproc) + 1) / 2)))
+# How many run at once after the v2 guest. That one measures CPU shares, and so runs alone.
+GUESTS ?= $(shell nproc)
 PAYLOAD := $(BUILD)/vm/payload
 RESULTS := $(BUILD)/vm/results
 # The unit tests that need a kernel's cgroups.
@@ -46,8 +46,9 @@ endef
 test-vm:
 	@packaging/install-deps build test deb rpm vm
 	@$(MAKE) $(IN_PARALLEL) vm-payload
-	@$(MAKE) --no-print-directory --jobs=$(GUESTS) --keep-going --output-sync=target \
-		vm-v2 vm-v1 vm-packages vm-boots
+	@$(MAKE) --no-print-directory vm-v2; v2=$$?; \
+		$(MAKE) --no-print-directory --jobs=$(GUESTS) --keep-going --output-sync=target \
+		vm-v1 vm-packages vm-boots && exit $$v2
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/v2-crash.xml
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
