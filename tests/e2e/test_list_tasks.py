@@ -53,7 +53,8 @@ def test_every_task_is_on_exactly_one_page(agent):
     with agent.connect() as connection:
         for _ in range(11):
             for name in "ab" * 50:
-                connection.send("Submit", dict(command=["true"], directory="/", hold=True, name=name))
+                connection.send("Submit",
+                                {"command": ["true"], "directory": "/", "hold": True, "name": name})
             for _ in range(100):
                 assert "error" not in connection.receive()
     for choice in ({}, {"names": ["b", "a", "b"]}, {"ids": list(map(str, range(4000)))}):

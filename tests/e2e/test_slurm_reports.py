@@ -98,10 +98,11 @@ def test_how_jobs_ended(agent):
         f"{good}|{good}|COMPLETED|0:0", f"{bad}_1|{bad + 1}|COMPLETED|0:0",
         f"{bad}_2|{bad}|FAILED|3:0", f"{shot}|{shot}|FAILED|0:10", f"{late}|{late}|TIMEOUT|0:0",
         f"{stranded}|{stranded}|CANCELLED|0:0"]
-    job, step = lines(agent, f"sacct -np --delimiter=, --units=G -o ReqMem,Timelimit,MaxRSS -j {good}")
+    job, step = lines(agent, f"sacct -np --delimiter=, --units=G -o ReqMem,Time,MaxRSS -j {good}")
     assert job == "0.10G,1-02:00:00,," and re.fullmatch(r",,(0\.\d\dG|0),", step)
     assert lines(agent, f"sacct -nX -o State%4,JobName%-6 -j {good}") == ["COM+ good   "]
-    assert lines(agent, "sacct -nXP -o JobName -s F,TO -S now-1hour -E now --name bad,good") == ["bad"]
+    assert lines(agent, "sacct -nXP -o JobName -s F,TO -S now-1hour -E now --name bad,good") == [
+        "bad"]
     assert lines(agent, "sacct -n -S 2001-01-01 -E 2001-01-02") == lines(agent, "squeue -h") == []
     assert lines(agent, f"squeue -h -j {good}") == []
     assert state_of(agent, stranded) == ["CANCELLED DependencyNeverSatisfied"]
@@ -207,7 +208,9 @@ def test_scontrol_changes_jobs_and_refuses_what_it_cannot_do(start_agent):
 
 def test_a_task_that_requeues_itself_hears_that_it_worked(agent):
     job = sbatch(agent, "-a 3 --open-mode=append", """trap : TERM
-        if [ -z "$SLURM_RESTART_COUNT" ]; then scontrol requeue ${SLURM_ARRAY_JOB_ID}_3; echo $?; fi""")
+        if [ -z "$SLURM_RESTART_COUNT" ]; then
+            scontrol requeue ${SLURM_ARRAY_JOB_ID}_3; echo $?
+        fi""")
     agent.wait_ended(job)
     assert agent.output(job).splitlines()[0] == "0"
     assert lines(agent, f"sacct -nXPD -o State -j {job}") == ["REQUEUED", "COMPLETED"]

@@ -23,9 +23,9 @@ static size_t count_in_row(const struct layout *layout, const json_t *row, char 
 }
 
 static json_t *row_named(const char *name) {
-    return json_pack("{si si so ss ss sf s{sf si} s[o] s{ss} s[{ss}]}", "job", 7, "index", 3, "name",
-                     json_from_bytes(name), "state", "running", "node", "n1", "started", 1e9,
-                     "resources", "cpus", 1.5, "memory", 1 << 30, "labels",
+    return json_pack("{si si so ss ss sf s{sf si} s[o] s{ss} s[{ss}]}", "job", 7, "index", 3,
+                     "name", json_from_bytes(name), "state", "running", "node", "n1", "started",
+                     1e9, "resources", "cpus", 1.5, "memory", 1 << 30, "labels",
                      json_from_bytes(scratch_format("comment=%s", name)), "partition", "path",
                      "main", "nodes", "name", "n1");
 }

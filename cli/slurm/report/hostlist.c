@@ -46,7 +46,7 @@ static bool add_ranges(json_t *names, const char *prefix, const char **text) {
     return *(*text)++ == ']';
 }
 
-/* The names of the item at `*text`, undecoded, or NULL. */
+/* The names of the item at `*text`, or NULL. */
 static json_t *take_item(const char **text) {
     AUTO_JSON json_t *names = json_pack("[s]", "");
     while (**text && !strchr(", \n", **text)) {
@@ -70,14 +70,15 @@ static json_t *take_item(const char **text) {
 }
 
 json_t *hostlist_expand(const char *text) {
+    for (const char *next = text; *next; next++)
+        if (!isascii(*next))
+            return NULL;
     AUTO_JSON json_t *names = json_array();
     while (*(text += strspn(text, ", \n"))) {
         AUTO_JSON json_t *item = take_item(&text);
         if (!item || json_array_size(names) + json_array_size(item) > NAMES_MAX)
             return NULL;
-        for (size_t i = 0; i < json_array_size(item); i++)
-            (void)json_array_append_new(
-                names, json_from_bytes(json_string_value(json_array_get(item, i))));
+        (void)json_array_extend(names, item);
     }
     return MOVE(names);
 }
@@ -85,7 +86,8 @@ json_t *hostlist_expand(const char *text) {
 static struct numbered split_name(const char *name) {
     const int length = (int)strlen(name);
     int n_digits = 0;
-    while (n_digits < MIN(length, DIGITS_MAX) && isdigit((unsigned char)name[length - n_digits - 1]))
+    while (n_digits < MIN(length, DIGITS_MAX) &&
+           isdigit((unsigned char)name[length - n_digits - 1]))
         n_digits++;
     return (struct numbered){length - n_digits, n_digits,
                              strtol(name + length - n_digits, NULL, 10)};

@@ -11,10 +11,10 @@ typedef struct cell field_fn(const json_t *row, const struct field *field);
 /* A table of these ends with one that has no name. */
 struct field {
     const char *name;
-    char letter;       /* or 0 */
-    const char *title; /* NULL if it is the name */
-    int width;         /* where names make a list; negative for the left, as in printf() */
-    field_fn *read;    /* NULL if it never has a value */
+    char letter;         /* or 0 */
+    const char *title;   /* NULL if it is the name */
+    int width;           /* where names make a list; negative for the left, as in printf() */
+    field_fn *read;      /* NULL if it never has a value */
     const char *key;     /* for `read` */
     const char *members; /* of a TaskRow, that `read` needs; with commas */
     const char *absent;  /* what stands for no value, if not nothing */
@@ -35,7 +35,7 @@ struct layout {
     struct column *columns;
     size_t n_columns;
     const char *delimiter; /* NULL, or the one that was asked for */
-    bool is_ruled; /* a line goes under the titles, and a + ends what was cut */
+    bool is_ruled;         /* a line goes under the titles, and a + ends what was cut */
 };
 
 void layout_clear(struct layout *layout);

@@ -12,8 +12,9 @@ static const struct given_option *given_format(const struct invocation *invocati
     return NULL;
 }
 
-bool listing_read_formats(const struct invocation *invocation, const struct listing_formats *formats,
-                          struct layout *layout, struct layout *order) {
+bool listing_read_formats(const struct invocation *invocation,
+                          const struct listing_formats *formats, struct layout *layout,
+                          struct layout *order) {
     const struct given_option *given = given_format(invocation);
     const char *fault =
         given && given->option->letter == 'O'

@@ -12,8 +12,9 @@ struct listing_formats {
 };
 
 /* Reads --format, --Format and --sort. False after saying why. */
-bool listing_read_formats(const struct invocation *invocation, const struct listing_formats *formats,
-                          struct layout *layout, struct layout *order);
+bool listing_read_formats(const struct invocation *invocation,
+                          const struct listing_formats *formats, struct layout *layout,
+                          struct layout *order);
 /* With titles, unless --noheader was given. */
 void listing_print(const struct invocation *invocation, struct layout *layout, const json_t *rows);
 /* Calls `list` once, or with --iterate until it fails. Returns the exit status. */

@@ -121,8 +121,9 @@ bool task_query_add_ids(struct task_query *query, const char *text) {
 
 void task_query_add_user(struct task_query *query, uid_t uid) {
     const struct passwd *account = getpwuid(uid);
-    (void)json_array_append_new(list_of(query, BY_USER),
-                                json_from_bytes(account ? account->pw_name : cell_number(uid).text));
+    (void)json_array_append_new(
+        list_of(query, BY_USER),
+        json_from_bytes(account ? account->pw_name : cell_number(uid).text));
 }
 
 static void add_users(struct task_query *query, const json_t *users) {
@@ -221,7 +222,7 @@ static void complete_parameters(struct task_query *query) {
     const char *detail;
     const json_t *list;
     json_object_foreach (query->lists, detail, list)
-        task_query_need(query, *detail == '='                ? "labels"
+        task_query_need(query, *detail == '='                 ? "labels"
                                : text_equal(detail, BY_NODE)  ? "node"
                                : text_equal(detail, BY_GROUP) ? "gid"
                                                               : "");

@@ -99,7 +99,9 @@ static struct cell read_step_text(const json_t *row, const struct field *field) 
 }
 
 static struct cell read_billed_tres(const json_t *row, const struct field *field) {
-    return cell_text(is_step(row) ? NULL : scratch_format("billing=%s,%s", read_cpus(row, field).text, read_tres(row, field).text));
+    return cell_text(is_step(row) ? NULL
+                                  : scratch_format("billing=%s,%s", read_cpus(row, field).text,
+                                                   read_tres(row, field).text));
 }
 
 static struct cell read_allocated_tres(const json_t *row, const struct field *field) {

@@ -90,7 +90,8 @@ static bool read_request(const struct invocation *invocation, struct request *re
             request->entity = &entities[i];
     if (!request->entity)
         return !slurm_error("List one of user, association, account, cluster and qos.");
-    request->with_accounts = request->entity != &entities[0] || option_given(invocation, "associations");
+    request->with_accounts =
+        request->entity != &entities[0] || option_given(invocation, "associations");
     for (words += 2; *words; words++)
         if (!read_word(request, *words))
             return false;
@@ -150,13 +151,14 @@ static json_t *names_to_list(const struct invocation *invocation, const struct r
 
 static int run_sacctmgr(const struct invocation *invocation) {
     const struct passwd *caller = getpwuid(getuid());
-    struct request request = {
-        .user = caller ? scratch_format("%s", caller->pw_name) : cell_number(getuid()).text};
+    struct request request = {.user = caller ? scratch_format("%s", caller->pw_name)
+                                             : cell_number(getuid()).text};
     if (!read_request(invocation, &request))
         return EXIT_FAILURE;
     AUTO_LAYOUT struct layout layout = {0};
     const bool adds_account = request.entity == &entities[0] && request.with_accounts;
-    const char *usual = scratch_format("%s%s", request.entity->format, adds_account ? ",Account" : "");
+    const char *usual =
+        scratch_format("%s%s", request.entity->format, adds_account ? ",Account" : "");
     const char *fault = layout_parse_list(&layout, fields, or_else(request.format, usual));
     if (fault)
         return slurm_error("Unknown field '%s'", fault);

@@ -30,11 +30,12 @@ static struct cell read_input(const json_t *row, UNUSED const struct field *fiel
 }
 
 static const struct field *const job_lines[] = {
-    RECORD_LINE({"JobId", TASK_PLAIN_ID}, {"ArrayJobId", FROM_KEY(read_array_job, "job", ID_MEMBERS)},
+    RECORD_LINE({"JobId", TASK_PLAIN_ID},
+                {"ArrayJobId", FROM_KEY(read_array_job, "job", ID_MEMBERS)},
                 {"ArrayTaskId", TASK_INDEX}, {"ArrayTaskThrottle", TASK_MEMBER("at_once")},
                 {"JobName", TASK_TEXT("name")}),
-    RECORD_LINE({"UserId", FROM(read_owner, "user,uid")}, {"GroupId", FROM(read_owner_group, "gid")},
-                {"MCS_label", ALWAYS("N/A")}),
+    RECORD_LINE({"UserId", FROM(read_owner, "user,uid")},
+                {"GroupId", FROM(read_owner_group, "gid")}, {"MCS_label", ALWAYS("N/A")}),
     RECORD_LINE({"Priority", TASK_PRIORITY}, {"Nice", TASK_NICE},
                 {"Account", TASK_LABEL("account"), NONE},
                 {"QOS", TASK_LABEL("qos"), .absent = "normal"}, {"WCKey", TASK_LABEL("wckey")}),

@@ -66,9 +66,9 @@ static const struct field *const partition_lines[] = {
     RECORD_LINE({"AllowAccounts", ALWAYS("ALL")}, {"AllowQos", ALWAYS("ALL")}),
     RECORD_LINE({"AllocNodes", ALWAYS("ALL")}, {"Default", .read = read_is_default},
                 {"QoS", ALWAYS("N/A")}),
-    RECORD_LINE({"DefaultTime", .read = read_partition_clock, .key = "default_time",
-                 .absent = "NONE"},
-                {"Hidden", ALWAYS("NO")}),
+    RECORD_LINE(
+        {"DefaultTime", .read = read_partition_clock, .key = "default_time", .absent = "NONE"},
+        {"Hidden", ALWAYS("NO")}),
     RECORD_LINE({"MaxNodes", ALWAYS("1")},
                 {"MaxTime", .read = read_partition_clock, .key = "max_time", .absent = "UNLIMITED"},
                 {"MinNodes", ALWAYS("0")}, {"MaxCPUsPerNode", ALWAYS("UNLIMITED")}),
@@ -163,7 +163,8 @@ static int show_nodes(const struct invocation *invocation, char *const *words) {
 }
 
 static int show_hostnames(UNUSED const struct invocation *invocation, char *const *words) {
-    const char *list = or_else(words[0], or_else(getenv("SLURM_JOB_NODELIST"), getenv("SLURM_NODELIST")));
+    const char *list =
+        or_else(words[0], or_else(getenv("SLURM_JOB_NODELIST"), getenv("SLURM_NODELIST")));
     if (!list)
         return slurm_error("host list is empty");
     AUTO_JSON json_t *names = expand(list);
@@ -201,7 +202,8 @@ static int show_config(UNUSED const struct invocation *invocation, UNUSED char *
     return EXIT_SUCCESS;
 }
 
-static int show_reservations(UNUSED const struct invocation *invocation, UNUSED char *const *words) {
+static int show_reservations(UNUSED const struct invocation *invocation,
+                             UNUSED char *const *words) {
     print_line("No reservations in the system");
     return EXIT_SUCCESS;
 }

@@ -33,7 +33,8 @@ static const char *set_time_limit(json_t *update, const json_t *job, const char 
         return "leaves no time limit";
     if (sign != 0)
         limit = before + sign * limit;
-    (void)json_object_set_new(update, "time_limit", json_from_usec(limit == USEC_NEVER ? 0 : limit));
+    (void)json_object_set_new(update, "time_limit",
+                              json_from_usec(limit == USEC_NEVER ? 0 : limit));
     return NULL;
 }
 
@@ -119,7 +120,8 @@ static bool read_setting(json_t *update, const json_t *job, const char *word) {
         const char *why = setting->set(update, job, value);
         return !why || !slurm_error("%s: '%s' %s.", setting->key, value, why);
     }
-    return !slurm_error("Update of this parameter is not supported: %s. These are: %s.", word, keys);
+    return !slurm_error("Update of this parameter is not supported: %s. These are: %s.", word,
+                        keys);
 }
 
 static int update_job(struct client *client, json_t *job, char *const *words) {

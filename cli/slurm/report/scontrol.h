@@ -11,8 +11,8 @@ control_fn control_show, control_show_job, control_update;
 /* Whether `word` is `keyword`, or at least `least_length` letters of it, in any case. */
 bool is_keyword(const char *word, const char *keyword, size_t least_length);
 
-/* The jobs that `ids` names, also ended ones. It says which ids name nothing, and sets `status` then.
- * NULL after saying why. */
+/* The jobs that `ids` names, also ended ones. It says which ids name nothing, and sets `status`
+ * then. NULL after saying why. */
 json_t *control_find_jobs(struct task_query *query, const char *ids, int *status);
 /* "PROBLEM for job 7" on standard error. Returns EXIT_FAILURE. */
 int control_complain(const char *problem, const char *id);

@@ -35,7 +35,8 @@ static struct cell show_uses(const int64_t counts[USE_COUNT], bool is_brief) {
         scratch_format("%" PRId64 "/%" PRId64, counts[USE_ALLOCATED], counts[USE_IDLE]);
     const int64_t total = counts[USE_ALLOCATED] + counts[USE_IDLE] + counts[USE_OTHER];
     return cell_text(
-        is_brief ? brief : scratch_format("%s/%" PRId64 "/%" PRId64, brief, counts[USE_OTHER], total));
+        is_brief ? brief
+                 : scratch_format("%s/%" PRId64 "/%" PRId64, brief, counts[USE_OTHER], total));
 }
 
 /* With a key, only those allocated and idle. */
@@ -100,7 +101,8 @@ const struct field sinfo_fields[] = {
     {"StateCompact", 't', "STATE", .read = read_node_state},
     {"StateLong", 'T', "STATE", .read = read_node_state, .key = "long"},
     {"Threads", 'Z', "THREADS", ALWAYS("1")},
-    {"Time", 'l', "TIMELIMIT", .read = read_partition_time, .key = "max_time", .absent = "infinite"},
+    {"Time", 'l', "TIMELIMIT", .read = read_partition_time, .key = "max_time",
+     .absent = "infinite"},
     {"TimeStamp", 'H', "TIMESTAMP", ALWAYS("Unknown")},
     {"User", 'u', "USER", ALWAYS("Unknown")},
     {"UserLong", 'U', "USER", ALWAYS("Unknown")},

@@ -18,7 +18,8 @@ static const char *default_format(const struct invocation *invocation) {
 }
 
 /* 1 or 0, or negative after saying why. */
-static int takes_node(const struct invocation *invocation, const json_t *names, const json_t *node) {
+static int takes_node(const struct invocation *invocation, const json_t *names,
+                      const json_t *node) {
     const char *states = option_value(invocation, "states");
     AUTO_JSON json_t *words = comma_list(or_else(states, "all"));
     bool has_state = false;

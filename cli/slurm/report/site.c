@@ -46,14 +46,29 @@ const struct slurm_node_state *node_slurm_state(const json_t *node) {
 int node_is_in_state(const json_t *node, const char *word) {
     /* Each word, with the codes that it takes in. No node is ever in the last ones. */
     static const char *const words[][2] = {
-        {"idle", "idle drain"},  {"mix", "mix drng"},   {"mixed", "mix drng"},
-        {"alloc", "alloc mix drng"}, {"allocated", "alloc mix drng"},
-        {"drain", "drain drng"}, {"drained", "drain"},  {"draining", "drng"},
-        {"drng", "drng"},        {"down", "down*"},     {"no_respond", "down*"},
-        {"comp", ""},            {"completing", ""},    {"fail", ""},
-        {"future", ""},          {"maint", ""},         {"planned", ""},
-        {"resv", ""},            {"reserved", ""},      {"unk", ""},
-        {"unknown", ""},         {"power_down", ""},    {"powered_down", ""},
+        {"idle", "idle drain"},
+        {"mix", "mix drng"},
+        {"mixed", "mix drng"},
+        {"alloc", "alloc mix drng"},
+        {"allocated", "alloc mix drng"},
+        {"drain", "drain drng"},
+        {"drained", "drain"},
+        {"draining", "drng"},
+        {"drng", "drng"},
+        {"down", "down*"},
+        {"no_respond", "down*"},
+        {"comp", ""},
+        {"completing", ""},
+        {"fail", ""},
+        {"future", ""},
+        {"maint", ""},
+        {"planned", ""},
+        {"resv", ""},
+        {"reserved", ""},
+        {"unk", ""},
+        {"unknown", ""},
+        {"power_down", ""},
+        {"powered_down", ""},
     };
     for (size_t i = 0; i < ARRAY_SIZE(words); i++)
         if (strcasecmp(word, words[i][0]) == 0)

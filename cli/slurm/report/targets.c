@@ -72,10 +72,9 @@ static json_t *parameters_for(const json_t *target, json_t *more) {
 static bool note_outcome(const struct client *client, json_t *target, int r, json_t *answer) {
     const json_t *refusal = json_member(client->error, "parameters");
     if (r == -EREMOTE)
-        (void)json_object_set_new(
-            target, "refusal",
-            json_from_bytes(or_else(member_text(refusal, "message"),
-                                    show_member(client->error, "error"))));
+        (void)json_object_set_new(target, "refusal",
+                                  json_from_bytes(or_else(member_text(refusal, "message"),
+                                                          show_member(client->error, "error"))));
     else if (r >= 0)
         (void)json_object_set_new(target, "answer", answer);
     return r >= 0 || r == -EREMOTE;

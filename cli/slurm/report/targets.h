@@ -1,5 +1,6 @@
-/* The jobs and tasks that a command is to change. A target is a TaskRow with its job, ids and state.
- * If it has `whole` it stands for all of its job, and `states` has a bit for each of their states. */
+/* The jobs and tasks that a command is to change. A target is a TaskRow with its job, ids and
+ * state. If it has `whole` it stands for all of its job, and `states` has a bit for each of their
+ * states. */
 #pragma once
 
 #include "cli/slurm/report/query.h"
