@@ -9,6 +9,7 @@ struct field;
 typedef struct cell field_fn(const json_t *row, const struct field *field);
 
 /* A table of these ends with one that has no name. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best */
 struct field {
     const char *name;
     char letter;         /* or 0 */

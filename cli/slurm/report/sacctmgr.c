@@ -153,7 +153,7 @@ static int run_sacctmgr(const struct invocation *invocation) {
     const struct passwd *caller = getpwuid(getuid());
     struct request request = {.user = caller ? scratch_format("%s", caller->pw_name)
                                              : cell_number(getuid()).text};
-    if (!read_request(invocation, &request))
+    if (!read_request(invocation, &request) || !request.entity)
         return EXIT_FAILURE;
     AUTO_LAYOUT struct layout layout = {0};
     const bool adds_account = request.entity == &entities[0] && request.with_accounts;

@@ -8,6 +8,7 @@
     (STATE_BIT(SLURM_FAILED) | STATE_BIT(SLURM_TIMEOUT) | STATE_BIT(SLURM_NODE_FAIL) |             \
      STATE_BIT(SLURM_OUT_OF_MEMORY))
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that tables read best */
 struct job_change {
     const char *keyword;
     size_t least_length;

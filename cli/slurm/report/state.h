@@ -34,6 +34,6 @@ const char *row_reason(const json_t *row);
 const char *slurm_state_name(enum slurm_state state); /* PENDING */
 const char *slurm_state_code(enum slurm_state state); /* PD */
 /* Adds a state by its name or its code, or "all". False if Slurm has no such state. */
-bool slurm_states_add(unsigned *states, const char *word);
+bool slurm_states_add(unsigned *set, const char *word);
 /* The agent's states that these can come from, as a JSON array. */
-json_t *slurm_states_to_native(unsigned states);
+json_t *slurm_states_to_native(unsigned set);
