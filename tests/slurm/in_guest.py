@@ -8,6 +8,7 @@ import shutil
 import socket
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, Iterator
 
@@ -54,11 +55,21 @@ def kept(name: str, results: Any) -> Any:
     return results
 
 
+def run_lines(side: str, shell: lines.Shell) -> list[compare.Result]:
+    results = []
+    for number, line in enumerate(LINES):
+        if number % 50 == 0:
+            print(f"  {side}: line {number} of {len(LINES)}, {time.monotonic():.0f} s after boot",
+                  flush=True)
+        results.append(shell.run(line))
+    return kept(side, results)
+
+
 def compare_lines() -> bool:
     with slurm(Site(), accounting=True) as shell:
-        theirs = kept("slurm", [shell.run(line) for line in LINES])
+        theirs = run_lines("slurm", shell)
     with capsched(Site()) as shell:
-        ours = kept("capsched", [shell.run(line) for line in LINES])
+        ours = run_lines("capsched", shell)
         return compare.report(LINES, theirs, ours)
 
 
