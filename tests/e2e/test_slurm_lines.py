@@ -161,3 +161,11 @@ def test_the_snakemake_plug_in_follows_its_jobs_by_name(agent):
     report = dict(zip(header.split("|"), row.split("|")))
     assert [report[column] for column in ("Comment", "NNodes", "NCPUS", "ReqMem")] == \
         ["rule_map_wildcards_A", "1", "2", "500M"]
+
+
+def test_the_id_is_the_last_word_whatever_notes_there_are(start_agent):
+    """Snakemake 7 reads both streams as one."""
+    agent = start_agent("[queue owner]\ncapacity = 100%\n[queue default]\ncapacity = 0%\n")
+    said = sh(agent, "sbatch -A lab -C fast -p default --mem 1000 --wrap=true 2>&1").stdout
+    assert "borrowed" in said
+    assert said.strip().split(" ")[-1] == "1"
