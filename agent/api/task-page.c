@@ -137,7 +137,9 @@ static int add_earlier(struct row_page *page, struct listed_task task,
                        const struct attempt_row *attempt) {
     task.attempt = attempt;
     task.is_earlier = true;
-    return page->filter->with_earlier && attempt && attempt->ended != ROW_NULL
+    /* A task's rows are all on one page, and one that requeues itself has no bound on them. */
+    return page->filter->with_earlier && attempt && attempt->ended != ROW_NULL &&
+                   attempt->attempt + LIMIT_PAGE_ITEMS > task.task->n_attempts
                ? add_row(page, &task)
                : 0;
 }
@@ -170,7 +172,8 @@ static int walk(struct row_page *page, struct listed_job *job, struct rest *rest
                 uint32_t end) {
     /* Most jobs are of one of these two kinds, where their tasks' rows would add nothing. */
     if (job->row.n_tasks == 1 &&
-        job->row.counts[JOB_SUCCEEDED] + job->row.counts[JOB_FAILED] == 1) {
+        job->row.counts[JOB_SUCCEEDED] + job->row.counts[JOB_FAILED] == 1 &&
+        !page->filter->with_earlier) {
         const struct task_row row = {
             .job = job->row.id, .task = job->indices.first, .state = job->row.state};
         return add_touched(page, job, &row, 0);

@@ -32,6 +32,26 @@ static struct formatted key_of(job_id_t id) {
     return key;
 }
 
+static int add_dependents(json_t *found, const struct job *job, bool only_singletons) {
+    for (const struct dependency *item = job->dependents; item; item = item->next)
+        if ((!only_singletons || item->kind == DEPENDENCY_SINGLETON) &&
+            !json_object_get(found, key_of(item->dependent).text) &&
+            json_object_set_new(found, key_of(item->dependent).text,
+                                json_integer(item->dependent)) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+/* A singleton is linked only to its latest namesake, but waits for the earlier ones too. */
+static int add_followers(json_t *found, const struct job *job) {
+    int r = add_dependents(found, job, false);
+    for (const struct job *later = job_next_namesake(job);
+         r == 0 && later && !json_object_get(found, key_of(later->id).text);
+         later = job_next_namesake(later))
+        r = add_dependents(found, later, true);
+    return r;
+}
+
 /* The job and all that wait for it, however indirectly, as the keys of an object. NULL without
  * memory. */
 static json_t *find_followers(const struct controller *controller, const struct job *job) {
@@ -40,12 +60,8 @@ static json_t *find_followers(const struct controller *controller, const struct 
     for (void *next = json_object_iter(found); next; next = json_object_iter_next(found, next)) {
         const struct job *other =
             job_find(controller, json_integer_value(json_object_iter_value(next)));
-        for (const struct dependency *item = other ? other->dependents : NULL; item;
-             item = item->next)
-            if (!json_object_get(found, key_of(item->dependent).text) &&
-                json_object_set_new(found, key_of(item->dependent).text,
-                                    json_integer(item->dependent)) < 0)
-                return NULL;
+        if (other && add_followers(found, other) < 0)
+            return NULL;
     }
     return MOVE(found);
 }

@@ -13,6 +13,11 @@
 
 static int add(struct job *prerequisite, struct job *dependent, enum dependency_kind kind,
                int64_t index) {
+    /* A counterpart that is named twice would offer each task twice. */
+    const struct dependency *last = prerequisite->dependents;
+    if (kind == DEPENDENCY_AFTER_EACH && last && last->kind == kind &&
+        last->dependent == dependent->id && last->generation == dependent->generation)
+        return 0;
     struct dependency *dependency = malloc(sizeof(*dependency));
     if (!dependency)
         return -ENOMEM;
@@ -30,15 +35,22 @@ static int add(struct job *prerequisite, struct job *dependent, enum dependency_
     return 0;
 }
 
-static bool is_met(const struct job *job, job_id_t prerequisite) {
-    char entry[32];
-    (void)snprintf(entry, sizeof(entry), ",%" PRId64 ",", prerequisite);
-    return job->met_prerequisites && strstr(job->met_prerequisites, entry);
+static struct formatted met_entry(struct prerequisite named) {
+    struct formatted entry;
+    (void)snprintf(entry.text, sizeof(entry.text),
+                   named.index == PREREQUISITE_WHOLE_JOB ? ",%" PRId64 ","
+                                                         : ",%" PRId64 ".%" PRId64 ",",
+                   named.job, named.index);
+    return entry;
 }
 
-static int note_met(struct controller *controller, struct job *job, job_id_t prerequisite) {
-    char *met = text_format("%s%" PRId64 ",", job->met_prerequisites ? job->met_prerequisites : ",",
-                            prerequisite);
+static bool is_met(const struct job *job, struct prerequisite named) {
+    return job->met_prerequisites && strstr(job->met_prerequisites, met_entry(named).text);
+}
+
+static int note_met(struct controller *controller, struct job *job, struct prerequisite named) {
+    char *met = text_format("%s%s", job->met_prerequisites ? job->met_prerequisites : ",",
+                            met_entry(named).text + 1);
     if (!met)
         return -ENOMEM;
     free(job->met_prerequisites);
@@ -47,21 +59,21 @@ static int note_met(struct controller *controller, struct job *job, job_id_t pre
     return 0;
 }
 
+static bool has_ended(const struct controller *controller, const struct job *job, int64_t index) {
+    uint32_t number;
+    return !job || job->ended != 0 ||
+           (index != PREREQUISITE_WHOLE_JOB && (!task_number(job->indices, index, &number) ||
+                                                task_has_ended(controller, job, number)));
+}
+
 static int add_one(struct controller *controller, struct job *job, struct prerequisite named) {
     const enum dependency_kind kind = named.kind;
     struct job *prerequisite = job_find(controller, named.job);
-    const bool has_ended = !prerequisite || prerequisite->ended != 0;
-    uint32_t number;
-    if (named.index != PREREQUISITE_WHOLE_JOB)
-        return has_ended || !task_number(prerequisite->indices, named.index, &number) ||
-                       task_has_ended(controller, prerequisite, number)
-                   ? 0
-                   : add(prerequisite, job, kind, named.index);
     const bool stays_met = kind != DEPENDENCY_AFTER && kind != DEPENDENCY_AFTER_EACH;
-    if (stays_met && is_met(job, named.job))
+    if (stays_met && is_met(job, named))
         return 0;
-    if (has_ended)
-        return stays_met ? note_met(controller, job, named.job) : 0;
+    if (has_ended(controller, prerequisite, named.index))
+        return stays_met ? note_met(controller, job, named) : 0;
     return kind == DEPENDENCY_AFTER_START && prerequisite->started != 0
                ? 0
                : add(prerequisite, job, kind, named.index);
@@ -69,14 +81,11 @@ static int add_one(struct controller *controller, struct job *job, struct prereq
 
 /* A singleton waits for one job at a time, so that a chain of them needs no link between each two.
  */
-static struct job *find_latest_namesake(const struct controller *controller,
-                                        const struct job *job) {
-    struct job *latest = NULL;
-    HASH_FOREACH (struct job, other, &controller->jobs, by_id)
-        if (other->id < job->id && other->ended == 0 && (!latest || other->id > latest->id) &&
-            text_equal(other->name, job->name) && text_equal(other->owner->name, job->owner->name))
-            latest = other;
-    return latest;
+static struct job *find_latest_namesake(const struct job *job) {
+    struct job *other = job_previous_namesake(job);
+    while (other && other->ended != 0)
+        other = job_previous_namesake(other);
+    return other;
 }
 
 static int keep_after_each(struct job *job, const json_t *ids) {
@@ -95,7 +104,7 @@ int dependencies_add(struct controller *controller, struct job *job, const json_
     for (size_t i = 0; r == 0 && prerequisite_at(description, i, &prerequisite); i++)
         r = add_one(controller, job, prerequisite);
     struct job *namesake = json_is_true(json_member(description, "singleton")) && job->started == 0
-                               ? find_latest_namesake(controller, job)
+                               ? find_latest_namesake(job)
                                : NULL;
     if (r == 0 && namesake)
         r = add(namesake, job, DEPENDENCY_SINGLETON, PREREQUISITE_WHOLE_JOB);
@@ -210,25 +219,25 @@ static void resolve(struct controller *controller, struct dependency *resolved) 
     if (!dependent)
         return;
     const enum job_state outcome = dependency->outcome;
-    struct job *namesake = dependency->kind == DEPENDENCY_SINGLETON
-                               ? find_latest_namesake(controller, dependent)
-                               : NULL;
+    const struct prerequisite named = {dependency->kind, dependency->prerequisite,
+                                       dependency->is_on_task ? (int64_t)dependency->index
+                                                              : PREREQUISITE_WHOLE_JOB};
+    struct job *namesake =
+        dependency->kind == DEPENDENCY_SINGLETON ? find_latest_namesake(dependent) : NULL;
     if (namesake) {
         dependency->prerequisite = namesake->id;
         dependency->next = namesake->dependents;
         namesake->dependents = MOVE(dependency);
+    } else if (dependency->kind == DEPENDENCY_AFTER_EACH && !dependency->is_on_task) {
+        dependency_cancel(controller, dependent, named, outcome);
     } else if (dependency->kind == DEPENDENCY_AFTER_EACH) {
         dependency_cancel_task(controller, dependent, dependency->index);
     } else if (dependency_check(dependency->kind, outcome) == DEPENDENCY_FAILED) {
-        dependency_cancel(controller, dependent,
-                          (struct prerequisite){dependency->kind, dependency->prerequisite,
-                                                dependency->is_on_task ? (int64_t)dependency->index
-                                                                       : PREREQUISITE_WHOLE_JOB},
-                          outcome);
+        dependency_cancel(controller, dependent, named, outcome);
     } else {
         /* Without memory, a retry and a restart would make it wait for that job again. */
-        if (!dependency->is_on_task && (outcome == JOB_FAILED || outcome == JOB_CANCELLED))
-            (void)note_met(controller, dependent, dependency->prerequisite);
+        if (outcome == JOB_FAILED || outcome == JOB_CANCELLED)
+            (void)note_met(controller, dependent, named);
         dependency_meet(controller, dependent);
     }
 }
@@ -248,10 +257,10 @@ static void resolve_due(struct controller *controller) {
     controller->is_resolving_dependencies = false;
 }
 
-static void resolve_for(struct controller *controller, struct job *prerequisite, bool has_ended) {
+static void resolve_for(struct controller *controller, struct job *prerequisite, bool is_over) {
     for (struct dependency **link = &prerequisite->dependents; *link;) {
         struct dependency *item = *link;
-        if (!has_ended && item->kind != DEPENDENCY_AFTER_START) {
+        if (!is_over && item->kind != DEPENDENCY_AFTER_START) {
             link = &item->next;
             continue;
         }
@@ -273,23 +282,18 @@ void dependencies_resolve_start(struct controller *controller, struct job *prere
     resolve_for(controller, prerequisite, false);
 }
 
-static void resolve_task(struct controller *controller, const struct dependency *dependency,
-                         uint32_t index, enum job_state outcome) {
-    struct job *dependent = find_dependent(controller, dependency);
-    uint32_t number;
-    if (!dependent || !task_number(dependent->indices, index, &number))
-        return;
-    if (outcome == JOB_SUCCEEDED) {
-        job_offer_task(controller, dependent, number);
-        return;
-    }
+/* The dependent's task of this index, or the whole of it, is to be cancelled. */
+static void cancel_soon(struct controller *controller, const struct dependency *dependency,
+                        struct job *dependent, int64_t index, enum job_state outcome) {
     struct dependency *due = malloc(sizeof(*due));
     if (!due) {
         cancel_for_lack_of_memory(controller, dependent);
         return;
     }
     *due = *dependency;
-    due->index = index;
+    due->index = (uint32_t)index;
+    due->is_on_task = index != PREREQUISITE_WHOLE_JOB;
+    due->outcome = outcome;
     list_append(&controller->due_dependencies, &due->due_link);
 }
 
@@ -298,13 +302,47 @@ static bool is_among(const struct job *job, uint32_t index, struct range tasks) 
     return task_number(job->indices, index, &number) && number - tasks.first < tasks.count;
 }
 
+static bool are_all_among(const struct job *dependent, const struct job *job, struct range tasks) {
+    uint32_t number = 0;
+    while (number < dependent->indices.count &&
+           is_among(job, task_index(dependent->indices, number), tasks))
+        number++;
+    return number == dependent->indices.count;
+}
+
+/* The work is bounded by the dependent's size, however many tasks have ended at once. */
+static void resolve_counterparts(struct controller *controller, const struct dependency *dependency,
+                                 const struct job *prerequisite, struct range tasks,
+                                 enum job_state outcome) {
+    struct job *dependent = find_dependent(controller, dependency);
+    if (!dependent)
+        return;
+    if (outcome == JOB_CANCELLED && tasks.count > 1 &&
+        are_all_among(dependent, prerequisite, tasks)) {
+        cancel_soon(controller, dependency, dependent, PREREQUISITE_WHOLE_JOB, outcome);
+        return;
+    }
+    const int64_t last_index = task_index(prerequisite->indices, tasks.first + tasks.count - 1);
+    const uint32_t end = task_count_below(dependent->indices, last_index + 1);
+    for (uint32_t number =
+             task_count_below(dependent->indices, task_index(prerequisite->indices, tasks.first));
+         number < end; number++) {
+        const uint32_t index = task_index(dependent->indices, number);
+        if (!is_among(prerequisite, index, tasks))
+            continue;
+        if (outcome == JOB_SUCCEEDED)
+            job_offer_task(controller, dependent, number);
+        else
+            cancel_soon(controller, dependency, dependent, index, outcome);
+    }
+}
+
 void dependencies_resolve_tasks(struct controller *controller, struct job *prerequisite,
                                 struct range tasks, enum job_state outcome) {
     for (struct dependency **link = &prerequisite->dependents; *link;) {
         struct dependency *item = *link;
-        for (uint32_t i = 0; item->kind == DEPENDENCY_AFTER_EACH && i < tasks.count; i++)
-            resolve_task(controller, item, task_index(prerequisite->indices, tasks.first + i),
-                         outcome);
+        if (item->kind == DEPENDENCY_AFTER_EACH)
+            resolve_counterparts(controller, item, prerequisite, tasks, outcome);
         if (item->is_on_task && is_among(prerequisite, item->index, tasks)) {
             *link = item->next;
             item->outcome = outcome;

@@ -3,7 +3,8 @@
  * prerequisite that is no longer in memory after a restart has been met.
  *
  * A prerequisite that was met without succeeding stays met, though a retry may bring it back. So a
- * job that still waits for others keeps the ids of those in `met_prerequisites`, as in ",3,7,". */
+ * job that still waits for others keeps the ids of those in `met_prerequisites`, as in ",3,7.2,".
+ */
 #pragma once
 
 #include "agent/controller/private.h"

@@ -166,6 +166,30 @@ static void set_own_settings(struct controller *controller, struct job *job,
         set_retry_memory(controller, job, spec->settings.retry_memory_bytes);
 }
 
+static struct job *job_by_name(const struct tree_link *link) {
+    return TREE_ENTRY((struct tree_link *)link, struct job, by_name);
+}
+
+static int compare_names(const struct job *a, const struct job *b) {
+    const int order = strcmp(a->name, b->name);
+    return order != 0 ? order : strcmp(a->owner->name, b->owner->name);
+}
+
+static bool is_named_before(const struct tree_link *a, const struct tree_link *b) {
+    const int order = compare_names(job_by_name(a), job_by_name(b));
+    return order != 0 ? order < 0 : job_by_name(a)->id < job_by_name(b)->id;
+}
+
+struct job *job_previous_namesake(const struct job *job) {
+    struct job *other = job_by_name(tree_previous(&job->by_name));
+    return other && compare_names(job, other) == 0 ? other : NULL;
+}
+
+struct job *job_next_namesake(const struct job *job) {
+    struct job *other = job_by_name(tree_next(&job->by_name));
+    return other && compare_names(job, other) == 0 ? other : NULL;
+}
+
 int job_new(struct controller *controller, const struct job_spec *spec, struct task_indices indices,
             struct job **ret_job) {
     const size_t name_size = strlen(spec->name) + 1;
@@ -192,6 +216,7 @@ int job_new(struct controller *controller, const struct job_spec *spec, struct t
         job_free(controller, job);
         return r;
     }
+    tree_insert(&controller->jobs_by_name, &job->by_name, is_named_before);
     *ret_job = job;
     return 0;
 }
@@ -212,8 +237,10 @@ int job_set_spec(struct controller *controller, struct job *job, const struct jo
                       : sched_job_update(controller->sched, job->scheduled, &scheduled);
     if (r < 0)
         return r;
-    if (is_renamed)
+    if (is_renamed) {
         set_name(job, MOVE(name));
+        tree_update(&controller->jobs_by_name, &job->by_name, is_named_before);
+    }
     set_own_settings(controller, job, spec);
     save_job(controller, job);
     dispatch_soon(controller);
@@ -251,6 +278,7 @@ void job_free(struct controller *controller, struct job *job) {
     if (job->scheduled)
         sched_job_remove(controller->sched, job->scheduled);
     hash_remove(&controller->jobs, &job->by_id);
+    tree_remove(&controller->jobs_by_name, &job->by_name);
     list_remove(&job->save_link);
 
     job_launch_free(job->launch);
@@ -343,7 +371,7 @@ void job_offer_task(struct controller *controller, struct job *job, uint32_t num
 }
 
 void job_offer(struct controller *controller, struct job *job) {
-    if (job->is_offered || !job_may_run(job))
+    if (job->is_offered || !controller->has_attempts || !job_may_run(job))
         return;
     job->is_offered = true;
     const struct range *ranges = range_set_ranges(&job->untouched);

@@ -10,6 +10,7 @@
 #include "base/indices.h"
 #include "base/list.h"
 #include "base/ranges.h"
+#include "base/tree.h"
 #include "model/job.h"
 #include "systemd/journal.h"
 
@@ -49,6 +50,7 @@ struct job_failure {
 
 struct job {
     struct hash_link by_id;
+    struct tree_link by_name;
     struct list save_link;
     struct list tasks;
     job_id_t id;

@@ -16,6 +16,7 @@ struct controller {
     const struct controller_options *options;
     void *userdata;
     const char *pause_notice;
+    bool has_attempts; /* recovery has found them all, so the other tasks may be offered */
     bool has_recovered;
     bool is_paused;
     uint32_t last_generation; /* lets a retry see that another overtook it */
@@ -29,6 +30,7 @@ struct controller {
     size_t n_postponed_jobs;
     int64_t weight_kib; /* of all jobs in memory */
     struct hash_table jobs;
+    struct tree jobs_by_name; /* then by owner, then by id */
     struct hash_table tasks;
     struct hash_table attempts;
     struct hash_table owners;
@@ -87,6 +89,9 @@ struct sched_job_spec job_spec_for_sched(const struct job_spec *spec, struct job
 /* Its attempts must have been freed. */
 void job_free(struct controller *controller, struct job *job);
 struct job *job_find(const struct controller *controller, job_id_t id);
+/* Among its owner's jobs of the same name that are in memory, by id. NULL at the end. */
+struct job *job_previous_namesake(const struct job *job);
+struct job *job_next_namesake(const struct job *job);
 
 struct holdings {
     uint32_t n_jobs;

@@ -413,6 +413,7 @@ int recover_finish(struct controller *controller, uint64_t incarnation) {
         n_missing += attempt->phase == ATTEMPT_MISSING;
         settle_attempt(controller, attempt);
     }
+    controller->has_attempts = true;
     if (r == 0)
         r = offer_jobs(controller);
 

@@ -89,6 +89,39 @@ static int read_jobs(struct retry *retry, struct store_reader *reader, struct st
     return r;
 }
 
+static int compare_with_id(const void *id, const void *stored) {
+    return COMPARE(*(const job_id_t *)id, ((const struct stored_job *)stored)->row->id);
+}
+
+static bool awaits_any(const struct stored_job *job, const struct stored_job *by_id, size_t count) {
+    const json_t *after = json_member(job->prerequisites, "after");
+    for (size_t i = 0; i < json_array_size(after); i++) {
+        const job_id_t id = json_integer_value(json_array_get(after, i));
+        const struct stored_job *other = bsearch(&id, by_id, count, sizeof(*job), compare_with_id);
+        if (other && other->position == 0)
+            return true;
+    }
+    return false;
+}
+
+static int compare_positions(const void *a, const void *b) {
+    return COMPARE(((const struct stored_job *)a)->position,
+                   ((const struct stored_job *)b)->position);
+}
+
+/* An update can make a job wait for a later one, which then has to come back first. */
+static void put_prerequisites_first(struct stored_job *by_id, size_t count) {
+    bool is_stuck = false;
+    for (size_t n_placed = 0; n_placed < count;) {
+        const size_t n_before = n_placed;
+        for (size_t i = 0; i < count; i++)
+            if (by_id[i].position == 0 && (is_stuck || !awaits_any(&by_id[i], by_id, count)))
+                by_id[i].position = ++n_placed;
+        is_stuck = n_placed == n_before;
+    }
+    qsort(by_id, count, sizeof(*by_id), compare_positions);
+}
+
 struct retry *retry_new(const struct controller *controller) {
     struct retry *retry = calloc(1, sizeof(*retry));
     if (retry)
@@ -97,10 +130,13 @@ struct retry *retry_new(const struct controller *controller) {
 }
 
 int retry_read(struct retry *retry, struct store_reader *reader, job_id_t id, int64_t task) {
-    const int r = read_jobs(retry, reader, store_select_job(reader, id), task);
+    int r = read_jobs(retry, reader, store_select_job(reader, id), task);
     if (r < 0 || retry->n_jobs == 0 || !stored_job_is_retryable(&retry->jobs[0]))
         return r;
-    return read_jobs(retry, reader, store_select_stranded_jobs(reader, id), -1);
+    r = read_jobs(retry, reader, store_select_stranded_jobs(reader, id), -1);
+    if (r == 0)
+        put_prerequisites_first(retry->jobs + 1, retry->n_jobs - 1);
+    return r;
 }
 
 void retry_free(struct retry *retry) {

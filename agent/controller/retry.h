@@ -13,12 +13,13 @@ struct stored_job {
     size_t capacity;
     json_t *prerequisites; /* NULL unless it is stranded: `after` and `after_any` */
     json_t *outcomes;      /* the stored state of each of `after`, or null */
+    size_t position;       /* among the stranded ones, from 1 */
 };
 
 struct retry {
     uint32_t generation; /* the controller's, from before it was read */
-    /* The job that was named, if there is one. Then by id those that it stranded, that they
-     * stranded, and so on. */
+    /* The job that was named, if there is one. Then those that it stranded, that they
+     * stranded, and so on, each after its prerequisites. */
     struct stored_job *jobs;
     size_t n_jobs;
     size_t capacity;

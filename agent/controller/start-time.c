@@ -72,6 +72,7 @@ int start_time_add(struct controller *controller, struct job *job, usec_t moment
 }
 
 int start_time_add_task(struct controller *controller, struct task *task, usec_t moment) {
+    start_time_forget(controller, &task->start_time);
     if (moment <= now_realtime())
         return 0;
     task->start_time =

@@ -1,5 +1,6 @@
 /* A node whose tasks only count the time for which they run. Like the keeper's, they go on without
  * their agent, and freeze at the fence. */
+#include "agent/node/entry.h"
 #include "agent/node/node.h"
 #include "base/clock.h"
 #include "tests/cluster/world.h"
@@ -270,5 +271,15 @@ void node_set_outside_orders(UNUSED struct node *node, UNUSED const struct outsi
 }
 
 int node_start_errand(UNUSED const struct node *node, UNUSED const struct errand *errand) {
+    return -EOPNOTSUPP;
+}
+
+enum entry_verdict node_check_entry(UNUSED const struct node *node, UNUSED struct attempt_id id,
+                                    UNUSED struct entry_facts *ret_facts) {
+    return ENTRY_NOT_HERE;
+}
+
+int node_open_door(UNUSED const struct node *node, UNUSED struct attempt_id id, UNUSED pid_t pid,
+                   UNUSED struct cgroup_door *ret_door) {
     return -EOPNOTSUPP;
 }

@@ -206,3 +206,65 @@ def test_an_update_changes_how_many_tasks_run_at_once(agent):
     wait_until(lambda: running() == 5, "all the rest")
     assert "is no array" in agent.cli("update", agent.submit("--hold", "true"), "--at-once", 2,
                                       check=False).stderr
+
+
+def test_a_counterpart_that_is_named_twice_counts_once(agent):
+    first = agent.submit("-a", "1-2", *TOLD)
+    job = agent.submit("-a", "1-2", "--after-each", f"{first},{first}", "sh", "-c", "echo >>runs")
+    for index in 1, 2:
+        end(agent, first, 0, index)
+    agent.cli("wait", job)
+    assert (agent.work / "runs").read_text() == "\n\n"
+
+
+def test_cancelling_a_waiting_array_cancels_its_counterparts_as_a_whole(agent):
+    first = agent.submit("--hold", "-a", "1-100", "true")
+    job = agent.submit("-a", "1-100", "--after-each", first, "true")
+    agent.cli("cancel", first)
+    assert agent.cli("wait", job, check=False).returncode != 0
+    assert f"after job {first}, which was cancelled" in agent.cli("show", job).stdout
+
+
+def test_cancelling_an_array_spares_the_counterparts_of_tasks_that_succeeded(agent):
+    first = agent.submit("-a", "1-5%1", *TOLD)
+    job = agent.submit("--hold", "-a", "1,4,5", "--after-each", first, "true")
+    end(agent, first, 0, 1)
+    agent.cli("cancel", first)
+    agent.cli("release", job)
+    agent.wait_ended(job, 1)
+    assert states(agent, job) == {1: "succeeded", 4: "cancelled", 5: "cancelled"}
+
+
+def test_a_job_cannot_come_to_wait_for_a_singleton_that_waits_for_it(agent):
+    first, _ = (agent.submit("--hold", "-J", "same", "true") for _ in range(2))
+    last = agent.submit("-J", "same", "--singleton", "true")
+    assert "each would wait" in agent.cli("update", first, "--after", last, check=False).stderr
+
+
+def test_a_singleton_waits_for_a_job_that_was_given_its_name(agent):
+    first = agent.submit("--hold", "-J", "old", "true")
+    agent.cli("update", first, "-J", "same")
+    assert reason(agent, agent.submit("-J", "same", "--singleton", "true")) == "dependency"
+
+
+def test_a_retry_brings_back_a_job_that_was_made_to_wait_for_a_later_one(agent):
+    first = agent.submit(*TOLD)
+    last = agent.submit("--after", first, "true")
+    agent.cli("update", last, "--after", agent.submit("--after", first, "true"))
+    end(agent, first, 1)
+    agent.wait_ended(last)
+    (agent.work / f"{first}.0").write_text("0")
+    agent.cli("retry", first)
+    agent.cli("wait", last)
+
+
+def test_a_task_that_failed_stays_met_through_a_retry_and_a_restart(agent):
+    array = agent.submit("-a", "1-2", *TOLD)
+    other = agent.submit(*TOLD)
+    job = agent.submit("--after-failure", f"{array}.1", "--after", other, "true")
+    end(agent, array, 1, 1)
+    (agent.work / f"{array}.1").unlink()
+    agent.cli("retry", f"{array}.1")
+    agent.restart()
+    end(agent, other, 0)
+    agent.cli("wait", job)

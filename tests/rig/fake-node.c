@@ -1,4 +1,5 @@
 /* See agent.h. */
+#include "agent/node/entry.h"
 #include "agent/node/node.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
@@ -151,4 +152,18 @@ usec_t node_fence(UNUSED const struct node *node) {
 
 uint64_t node_incarnation(UNUSED struct node *node) {
     return 1;
+}
+
+int node_start_errand(UNUSED const struct node *node, UNUSED const struct errand *errand) {
+    return -EOPNOTSUPP;
+}
+
+enum entry_verdict node_check_entry(UNUSED const struct node *node, UNUSED struct attempt_id id,
+                                    UNUSED struct entry_facts *ret_facts) {
+    return ENTRY_NOT_HERE;
+}
+
+int node_open_door(UNUSED const struct node *node, UNUSED struct attempt_id id, UNUSED pid_t pid,
+                   UNUSED struct cgroup_door *ret_door) {
+    return -EOPNOTSUPP;
 }
