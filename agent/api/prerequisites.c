@@ -125,7 +125,7 @@ static bool check_one(struct call *call, struct prerequisite prerequisite,
         call_fail(call, ERROR_REFUSED, "Job %" PRId64 " has no task %lld to run after.%s",
                   prerequisite.job, json_integer_value(json_member(stored, "lacks")),
                   prerequisite.kind == DEPENDENCY_AFTER_EACH
-                      ? " Give both jobs the same indices, or use --after."
+                      ? " Make both jobs arrays with the same indices, or wait for the whole job."
                       : "");
     else if (state < 0 && call->result && !stored)
         call_fail_no_job(call, prerequisite.job);

@@ -20,6 +20,12 @@ static struct {
     size_t capacity;
 } scratch;
 
+static struct {
+    FILE *stream; /* NULL unless notes are held */
+    char *text;
+    size_t size;
+} held;
+
 static const char *program = "capsched";
 
 void output_set_program(const char *name) {
@@ -116,8 +122,9 @@ __attribute__((format(printf, 2, 0))) static void print_escaped(FILE *stream, co
         print_status_line(NULL);
     }
     /* A terminal that a task has made raw does not return to the margin by itself. */
-    (void)fprintf(stream, "%s%s%s\n", stream == stderr ? scratch_format("%s: ", program) : "",
-                  escaped, stream == stderr && is_raw(STDERR_FILENO) ? "\r" : "");
+    (void)fprintf(stream == stderr && held.stream ? held.stream : stream, "%s%s%s\n",
+                  stream == stderr ? scratch_format("%s: ", program) : "", escaped,
+                  stream == stderr && is_raw(STDERR_FILENO) ? "\r" : "");
     scratch_release(mark);
 }
 
@@ -141,6 +148,16 @@ int print_failure(const char *format, ...) {
     print_escaped(stderr, format, arguments);
     va_end(arguments);
     return EXIT_FAILURE;
+}
+
+void notes_hold(void) {
+    held.stream = must(open_memstream(&held.text, &held.size));
+}
+
+void notes_release(bool prints) {
+    if (held.stream && fclose(MOVE(held.stream)) == 0 && prints)
+        (void)fputs(held.text, stderr);
+    free(MOVE(held.text));
 }
 
 int print_json(const json_t *value) {

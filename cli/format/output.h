@@ -31,6 +31,10 @@ void print_line(const char *format, ...) PRINTF_LIKE(1);
 /* A line on standard error, after "capsched: ". print_failure() returns EXIT_FAILURE. */
 void print_note(const char *format, ...) PRINTF_LIKE(1);
 int print_failure(const char *format, ...) PRINTF_LIKE(1);
+/* Keeps notes back, for a command that prints them only if it fails. The second prints or drops
+ * them, and does nothing if none are held. */
+void notes_hold(void);
+void notes_release(bool prints);
 /* A line on the terminal at standard error that the next one, or a note, replaces. NULL clears. */
 void print_status_line(const char *text);
 /* Returns EXIT_SUCCESS. */

@@ -7,7 +7,7 @@
     X(sacct)                                                                                       \
     X(sacctmgr) X(salloc) X(sbatch) X(scancel) X(scontrol) X(seff) X(sinfo) X(squeue) X(srun)
 
-#define DECLARE(name) extern const struct slurm_command command_##name __attribute__((weak));
+#define DECLARE(name) extern const struct slurm_command command_##name;
 COMMANDS(DECLARE)
 #define POINT_TO(name) &command_##name,
 static const struct slurm_command *const commands[] = {COMMANDS(POINT_TO)};
@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
     const char *name = argc > 0 ? basename(argv[0]) : "";
     output_begin();
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-        if (commands[i] && text_equal(commands[i]->name, name)) {
+        if (text_equal(commands[i]->name, name)) {
             output_set_program(name);
             return output_end(run(commands[i], argv + 1));
         }

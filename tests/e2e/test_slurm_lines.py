@@ -163,9 +163,11 @@ def test_the_snakemake_plug_in_follows_its_jobs_by_name(agent):
         ["rule_map_wildcards_A", "1", "2", "500M"]
 
 
-def test_the_id_is_the_last_word_whatever_notes_there_are(start_agent):
-    """Snakemake 7 reads both streams as one."""
+def test_a_tool_that_reads_both_streams_as_one_gets_only_the_id_or_an_error(start_agent):
     agent = start_agent("[queue owner]\ncapacity = 100%\n[queue default]\ncapacity = 0%\n")
-    said = sh(agent, "sbatch -A lab -C fast -p default --mem 1000 --wrap=true 2>&1").stdout
-    assert "borrowed" in said
-    assert said.strip().split(" ")[-1] == "1"
+    line = "sbatch -A lab -C fast -p default --mem 1000 --wrap=true"
+    notes = sh(agent, line).stderr
+    assert "borrowed" in notes and "--account" in notes
+    assert sh(agent, f"{line} 2>&1").stdout == "Submitted batch job 2\n"
+    assert sh(agent, f"{line} --parsable --wait >both 2>&1; cat both").stdout == "3\n"
+    assert "no job 99" in sh(agent, f"{line} -d afterok:99 2>&1", check=False).stdout

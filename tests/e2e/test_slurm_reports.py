@@ -11,7 +11,7 @@ import pytest
 
 from harness import wait_until
 from harness.client import Client
-from tasks import shell, until_exists
+from tasks import hold_memory, shell, until_exists
 
 USER = pwd.getpwuid(os.geteuid()).pw_name
 QUEUES = """
@@ -76,6 +76,9 @@ def test_squeue_folds_sorts_and_says_why_jobs_wait(start_agent):
             time.strftime("held %Y")]
     assert state_of(agent, sbatch(agent, f"-a 1-2 -d aftercorr:{array}")) == ["PENDING Dependency"]
     assert refusal(agent, "squeue -j 999") == "slurm_load_jobs error: Invalid job id specified\n"
+    assert lines(agent, "squeue -h --jobs=999,999") == lines(agent, "squeue -h -j 998,999") == []
+    assert lines(agent, "squeue -M hpc -n held -o %i") == ["CLUSTER: hpc", "JOBID", str(held)]
+    assert lines(agent, "squeue -M hpc -n held -ho %i") == [str(held)]
     assert lines(agent, f"squeue -h -o %i -j 999,{run}") == [str(run)]
     assert "Invalid job state" in refusal(agent, "squeue -t nonsense")
     assert "format specification: !" in refusal(agent, "squeue -o %!")
@@ -105,12 +108,25 @@ def test_how_jobs_ended(agent):
         "bad"]
     assert lines(agent, "sacct -n -S 2001-01-01 -E 2001-01-02") == lines(agent, "squeue -h") == []
     assert lines(agent, f"squeue -h -j {good}") == []
+    since = time.strftime("%m%d", time.localtime(time.time() - 2 * 86400))
+    assert lines(agent, f"sacct -nXP -o JobName --name good -S {since}") == ["good"]
     assert state_of(agent, stranded) == ["CANCELLED DependencyNeverSatisfied"]
     assert "JobState=FAILED" in agent.slurm("scontrol", "show", "jobid", "-dd", f"{bad}_2").stdout
     report = lines(agent, f"seff {good}")
     assert "State: COMPLETED (exit code 0)" in report and report[-1].endswith("of 100.00 MB")
     assert "-1" in refusal(agent, f"sacct -nu {USER} -o Account%256 '|' tail -1")
     assert '"nonsense"' in refusal(agent, "sacct -o nonsense")
+
+
+@pytest.mark.fallback
+def test_a_task_that_is_killed_for_its_memory(start_agent):
+    agent = start_agent("[node]\ncpus = 2\nmemory = 1G\nmonitor-interval = 100ms\n")
+    job = sbatch(agent, "--mem 64", shlex.join(hold_memory(150)))
+    agent.wait_ended(job)
+    assert lines(agent, f"sacct -nP -o State,ExitCode -j {job}") == ["OUT_OF_MEMORY|0:125"] * 2
+    assert state_of(agent, job) == ["OUT_OF_MEMORY OutOfMemory"]
+    assert lines(agent, "squeue -h -t OOM -o %t") == ["OOM"]
+    assert lines(agent, "squeue -h -t F") == []
 
 
 def test_a_job_is_listed_from_its_submission_on(agent):
@@ -206,6 +222,24 @@ def test_scontrol_changes_jobs_and_refuses_what_it_cannot_do(start_agent):
     assert "already finished" in refusal(agent, f"scontrol requeue {failing}")
 
 
+def test_scontrol_moves_a_start_extends_a_limit_and_shows_the_step(agent):
+    job = sbatch(agent, "-t 10 -b now+1day")
+    agent.slurm("scontrol", "update", f"JobId={job}", "StartTime=2060-02-03T04:05")
+    assert lines(agent, "squeue -ho '%S %r'") == ["2060-02-03T04:05:00 BeginTime"]
+    assert lines(agent, "scontrol show step") == ["No job steps in the system"]
+    agent.slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
+    agent.wait_running(job)
+    agent.slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2:00:00")
+    assert lines(agent, "squeue -ho %l") == ["2:00:00"]
+    for name in ("", job, f"{job}.batch"):
+        (record,) = lines(agent, f"scontrol -o show step {name}")
+        assert record.startswith(f"StepId={job}.batch ") and " State=RUNNING " in record
+    missing = agent.slurm("scontrol", "show", "step", f"{job}.0", check=False)
+    assert (missing.returncode, missing.stdout) == (1, f"Job step {job}.0 not found\n")
+    for words in ("write batch_script", "top", "listpids"):
+        assert f"{words.split()[0]} is not supported: " in refusal(agent, f"scontrol {words} {job}")
+
+
 def test_a_task_that_requeues_itself_hears_that_it_worked(agent):
     job = sbatch(agent, "-a 3 --open-mode=append", """trap : TERM
         if [ -z "$SLURM_RESTART_COUNT" ]; then
@@ -228,6 +262,8 @@ def test_partitions_and_nodes(start_agent):
     assert "MaxTime=01:00:00" in agent.slurm("scontrol", "show", "partition=debug").stdout
     agent.slurm("scontrol", "update", f"NodeName={node}", "State=DRAIN", "Reason=fans")
     assert "State=MIXED+DRAIN" in agent.slurm("scontrol", "show", "node", node).stdout
+    assert "Reason=fans" in agent.slurm("scontrol", "show", "node", node).stdout
+    assert lines(agent, "sinfo -hR -O Reason:/,StateComplete:") == ["fans/mixed+drain"]
     assert lines(agent, "sinfo -hN -t drain -o %T") == ["draining"] * 2
     agent.slurm("scontrol", "update", f"NodeName={node}", "State=RESUME")
     assert lines(agent, "sinfo -hR") == []
@@ -251,3 +287,9 @@ def test_what_needs_no_agent(offline):
 def test_an_agent_that_is_away_does_not_look_like_a_job_that_is_gone(offline, choice):
     assert refusal(offline, f"squeue -h {choice}").startswith(
         "slurm_load_jobs error: Unable to contact slurm controller")
+
+
+@pytest.mark.parametrize("line", ["sacct", "sacct -r main", "scancel 7", "seff 7"])
+def test_other_commands_say_in_their_own_name_that_the_agent_is_away(offline, line):
+    assert refusal(offline, line).startswith(
+        f"{line.split()[0]}: error: Unable to contact slurm controller")

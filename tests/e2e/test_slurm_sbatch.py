@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from typing import Any, Optional
 
 import pytest
@@ -111,11 +112,12 @@ def test_options_add_up_to_resources(offline):
 
 def test_options_become_parameters(offline):
     for words, expected in {
-        "": {"name": "wrap", "output": "slurm-%i.out", "output_mode": "truncate",
+        "": {"name": "wrap", "output": "slurm-%i.out", "output_mode": None,
              "labels": ["submitted-by=sbatch"], "time_limit": None},
         "-t 0 --nice -H --exclusive": {"time_limit": None, "priority": -100, "hold": True,
                                        "exclusive": True},
         "-t1 --open=append": {"time_limit": 60, "output_mode": "append"},
+        "--open-mode=truncate": {"output_mode": "truncate"},
         "-p gpu,debug,main": {"queue": "debug"},
         "-a [1-9:2]%3": {"array": {"first": 1, "last": 9, "step": 2, "at_once": 3},
                          "output": "slurm-%j_%a.out"},
@@ -190,12 +192,48 @@ def test_lines_are_read_as_slurm_reads_them(offline):
         assert "\r" not in request["script"]
 
 
-def test_another_sites_options_share_one_note_that_comes_before_the_id(offline):
+def test_another_sites_options_share_one_note(offline):
     result, _ = translate(offline, "sbatch", "-A", "lab", "--qos=long", "--mail-type=STAGE_OUT",
-                          "--gres=gpu:a100:1", "--wrap=true", stderr=subprocess.STDOUT)
-    note, answer = result.stdout.splitlines()
+                          "--gres=gpu:a100:1", "--wrap=true")
+    (note,) = result.stderr.splitlines()
     assert note.endswith("--account, --qos, the mail type 'STAGE_OUT', the type 'a100'.")
-    assert answer == "Submitted batch job 7"
+    assert result.stdout == "Submitted batch job 7\n"
+
+
+def test_a_cluster_that_is_named_follows_the_id(offline):
+    for words, answer in {"-M hpc,x --parsable": "7;hpc", "--clusters=all --parsable": "7;capsched",
+                          "-M hpc": "Submitted batch job 7 on cluster hpc"}.items():
+        result, _ = translate(offline, "sbatch", "--wrap=true", *words.split())
+        assert result.stdout == f"{answer}\n"
+
+
+def test_a_script_that_submits_its_own_sequel_gets_no_signal_at_a_reclaim(offline):
+    for body, expected in {
+        "trap 'sbatch $0' USR1": None, "again() {\n  /usr/bin/sbatch job.sh\n}": None,
+        "# Start it with sbatch.\ntrap save USR1": signal.SIGUSR1,
+        "cp job.sbatch sbatch_logs": signal.SIGUSR1,
+    }.items():
+        write(offline, "#SBATCH --signal=B:USR1", body)
+        for words in (["sbatch", "job.sh"], ["submit", "job.sh"],
+                      ["sbatch", "--signal=USR1", "--wrap", body]):
+            request = request_of(offline, *words)
+            assert (request["limit_signal"], request.get("reclaim_signal")) == \
+                (signal.SIGUSR1, expected), body
+
+
+def test_a_date_may_have_no_separators_and_no_year(offline):
+    def start(text: str) -> tuple[int, ...]:
+        return time.gmtime(wrapped(offline, f"--begin={text}", env={"TZ": "UTC"})["start_at"])[:5]
+
+    assert start("020360") == start("2060-02-03") == (2060, 2, 3, 0, 0)
+    assert start("123160-16:30") == (2060, 12, 31, 16, 30)
+    for days in (-3, 3):
+        day = time.gmtime(time.time() + days * 86400)
+        month = day.tm_mon, min(day.tm_mday, 28) if (day.tm_mon, days) == (2, -3) else day.tm_mday
+        assert start("%02d%02d" % month) == start("%d/%d" % month) == \
+            (day.tm_year + (days < 0), *month, 0, 0)
+    for text in ("1301", "2101", "111", "01011"):
+        assert translate(offline, "sbatch", "--wrap=true", "-b", text)[0].returncode == 255, text
 
 
 def test_test_only_submits_nothing(offline):
@@ -328,3 +366,51 @@ def test_a_job_can_have_all_of_a_nodes_memory(agent):
 def test_run_reads_the_directives(agent, more):
     write(agent, f"#SBATCH -c 2 -t 5 -o unused {more}", "echo $SLURM_CPUS_PER_TASK $SLURM_PROCID")
     assert agent.cli("run", "job.sh").stdout == "2 0\n"
+
+
+def test_a_priority_that_has_no_effect_is_in_the_one_note(start_agent):
+    agent = start_agent("[queue default]\ncapacity = 50\n"
+                        "[queue ranked]\ncapacity = 50\npriorities = yes\naliases = r\n")
+    said = agent.slurm("sbatch", "-A", "lab", "--nice", "--wrap=true").stderr
+    assert said == "sbatch: Accepted, but without effect here: --account, --nice.\n"
+    result = agent.slurm("sbatch", "--parsable", "-p", "r", "--nice=5", "--wrap=true")
+    assert (result.stderr, agent.job(int(result.stdout))["priority"]) == ("", -5)
+
+
+def test_aftercorr_on_a_job_that_is_no_array_names_no_option_of_capscheds(agent):
+    job = sbatch(agent, "-H", "--wrap=true")
+    result = agent.slurm("sbatch", "-a", "1-2", f"-daftercorr:{job}", "--wrap=true", check=False)
+    assert result.returncode == 1 and "both jobs arrays" in result.stderr
+    assert "--" not in result.stderr
+
+
+def test_a_job_that_exports_nothing_finds_srun(agent):
+    script = "command -v srun; srun echo ran"
+    expected = f"{agent.programs.slurm}/srun\nran\n"
+    assert output_of(agent, "--export=NONE", "--wrap", script, env={"PATH": "/bin"}) == expected
+    write(agent, "#SBATCH --export=NONE", script)
+    job = agent.submit("job.sh", env=agent.slurm_path())
+    agent.wait_ended(job)
+    assert agent.output(job) == expected
+
+
+@pytest.mark.parametrize("mode, kept", [("", True), ("--open-mode=truncate", False)])
+def test_a_reclaim_runs_the_handler_requeues_the_job_and_keeps_its_output(start_agent, mode, kept):
+    agent = start_agent("[node]\ncpus = 1\nmemory = 4G\n[queue owner]\ncapacity = 100%\n"
+                        "reclaim-within = 3s\n[queue default]\ncapacity = 0%\n")
+    for name in ("out", "step"):
+        (agent.work / name).write_text("old\n")
+    write(agent, f"#SBATCH -t 60 --signal=B:USR1 -o out {mode}", """
+        srun -o step echo ${SLURM_RESTART_COUNT-0}
+        [ -e saved ] && echo resumed && exit
+        trap 'echo saving; touch saved; exit' USR1
+        touch up; sleep 1000 & wait""")
+    job = sbatch(agent, "job.sh")
+    wait_until((agent.work / "up").exists, "the handler to be set")
+    agent.submit("-q", "owner", "true")
+    agent.wait_ended(job)
+    said = [line for line in agent.output(job).splitlines() if not line.startswith("capsched: ")]
+    assert said == (["saving", "resumed"] if kept else ["resumed"])
+    assert (agent.work / "step").read_text() == ("0\n1\n" if kept else "1\n")
+    assert agent.slurm("sacct", "-nXPD", "-o", "State,Reason", "-j", job).stdout.split() == \
+        ["REQUEUED|Preempted", "COMPLETED|None"]

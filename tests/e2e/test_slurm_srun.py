@@ -265,3 +265,12 @@ def test_an_interactive_shell(agent, command):
         shell.expect_next("was 130(.*\n)*ready>")
         shell.enter("echo was $?")
         shell.expect_next("was 4")
+
+
+def test_jobid_takes_either_id_of_an_arrays_task(agent):
+    job = start(agent, "exec sleep 1000", "-a", "1-2")
+    for index in (1, 2):
+        agent.wait_running(job, index)
+        for name in (f"{job}_{index}", agent.task(job, index)["id"]):
+            said = agent.slurm("srun", f"--jobid={name}", "printenv", "SLURM_ARRAY_TASK_ID").stdout
+            assert said == f"{index}\n"

@@ -3,9 +3,7 @@
 
 #include "cli/format/output.h"
 #include "cli/format/values.h"
-
-/* Slurm's name for the whole installation. */
-#define SLURM_CLUSTER "capsched"
+#include "cli/slurm/syntax/values.h"
 
 struct cell {
     const char *text; /* NULL if there is no value */

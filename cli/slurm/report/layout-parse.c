@@ -90,6 +90,8 @@ const char *layout_parse_letters(struct layout *layout, const struct field *fiel
 
 const char *layout_parse_names(struct layout *layout, const struct field *fields,
                                const char *format) {
+    if (strcasecmp(format, "all") == 0)
+        return layout_parse_letters(layout, fields, "%all");
     for (char *rest = scratch_format("%s", format), *item; (item = strsep(&rest, ","));) {
         const char *name = strsep(&item, ":");
         if (!*name && !item)

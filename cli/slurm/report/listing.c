@@ -31,10 +31,14 @@ void listing_print(const struct invocation *invocation, struct layout *layout, c
     layout_fit(layout, rows);
     if (!option_given(invocation, "noheader")) {
         const time_t now = time(NULL);
+        struct tm moment;
         char date[64];
         if ((option_given(invocation, "long") || option_given(invocation, "iterate")) &&
-            strftime(date, sizeof(date), "%a %b %d %H:%M:%S %Y", localtime(&now)) > 0)
+            strftime(date, sizeof(date), "%a %b %d %H:%M:%S %Y", localtime_r(&now, &moment)) > 0)
             print_line("%s", date);
+        const char *cluster = slurm_cluster_named(option_value(invocation, "clusters"));
+        if (cluster)
+            print_line("CLUSTER: %s", cluster);
         layout_print_titles(layout, stdout);
     }
     for (size_t i = 0; i < json_array_size(rows); i++)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cli/slurm/report/cell.h"
+#include "cli/slurm/syntax/command.h"
 
 json_t *slurm_ask(struct client *client, const char *operation, const char *method,
                   json_t *parameters) {
@@ -10,10 +11,15 @@ json_t *slurm_ask(struct client *client, const char *operation, const char *meth
     if (r >= 0)
         return answer;
     /* Without this line, some tools take the failure to mean that their job is gone. */
-    if (r != -EREMOTE || client_refused_with(client, "Failed"))
-        (void)fprintf(stderr, "%s error: %s\n", operation,
-                      r == -ETIMEDOUT ? "Socket timed out on send/recv operation"
-                                      : "Unable to contact slurm controller (connect failure)");
+    if (r != -EREMOTE || client_refused_with(client, "Failed")) {
+        const char *cause = r == -ETIMEDOUT
+                                ? "Socket timed out on send/recv operation"
+                                : "Unable to contact slurm controller (connect failure)";
+        if (operation)
+            (void)fprintf(stderr, "%s error: %s\n", operation, cause);
+        else
+            (void)slurm_error("%s", cause);
+    }
     (void)client_report(client, r);
     return NULL;
 }

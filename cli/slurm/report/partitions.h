@@ -4,7 +4,7 @@
 #include "cli/client/client.h"
 
 /* As client_call(). A failure to reach the agent begins with the line that tools look for, after
- * `operation`, which is such as "slurm_load_jobs". */
+ * `operation`, which is such as "slurm_load_jobs", or NULL for the name of the command. */
 json_t *slurm_ask(struct client *client, const char *operation, const char *method,
                   json_t *parameters);
 

@@ -67,6 +67,7 @@ static void add_id(struct task_query *query, int64_t id, int64_t index) {
     memcpy(written, native, sizeof(written));
     written[length] = index == SLURM_NO_INDEX ? '\0' : '_';
     (void)json_object_set_new(query->ids, native, json_string(written));
+    query->n_ids_given++;
 }
 
 /* `ranges` follows the bracket. What squeue prints may come back here, with its limit. */
@@ -120,6 +121,7 @@ bool task_query_add_ids(struct task_query *query, const char *text) {
 }
 
 void task_query_add_user(struct task_query *query, uid_t uid) {
+    // cppcheck-suppress getpwuidCalled ; the command has one thread
     const struct passwd *account = getpwuid(uid);
     (void)json_array_append_new(
         list_of(query, BY_USER),
@@ -130,6 +132,7 @@ static void add_users(struct task_query *query, const json_t *users) {
     for (size_t i = 0; i < json_array_size(users); i++) {
         const char *name = show_json(json_array_get(users, i));
         int64_t uid;
+        // cppcheck-suppress getpwnamCalled ; the command has one thread
         if (getpwnam(name)) {
             (void)json_array_append(list_of(query, BY_USER), json_array_get(users, i));
         } else if (!parse_integer(name, 0, UINT32_MAX, &uid)) {
@@ -143,7 +146,7 @@ static void add_users(struct task_query *query, const json_t *users) {
 
 /* A name stays too, since a queue that is gone still has its history. */
 static bool add_partitions(struct task_query *query, json_t *names) {
-    AUTO_JSON json_t *answer = partitions_load(&query->client, "slurm_load_jobs", false);
+    AUTO_JSON json_t *answer = partitions_load(&query->client, query->operation, false);
     if (!answer)
         return false;
     json_t *queues = list_of(query, BY_PARTITION);
@@ -249,7 +252,7 @@ json_t *task_query_next(struct task_query *query) {
     if (!json_member(query->parameters, "members"))
         complete_parameters(query);
     AUTO_JSON json_t *answer =
-        slurm_ask(&query->client, "slurm_load_jobs", "ListTasks", json_incref(query->parameters));
+        slurm_ask(&query->client, query->operation, "ListTasks", json_incref(query->parameters));
     query->has_failed = !answer;
     if (json_member(answer, "next_job")) {
         task_query_set(query, "first_job", json_incref(json_member(answer, "next_job")));

@@ -10,6 +10,9 @@ enum {
     MIN_JOB_AGE_SECONDS = 300
 };
 
+/* The `operation` of squeue and scontrol. */
+#define LOAD_JOBS "slurm_load_jobs"
+
 /* The `detail` of an option that chooses tasks. Its value is a list with commas. */
 #define BY_ID "ids"
 #define BY_USER "users"
@@ -27,6 +30,8 @@ struct task_query {
     json_t *steps;      /* those named after an id, as in 7.batch; "" for an id without one */
     json_t *parameters; /* of the next call; NULL after the last */
     json_t *members;
+    const char *operation; /* for slurm_ask() */
+    size_t n_ids_given;    /* with those that were repeated */
     unsigned states;
     bool has_unknown_user;
     bool has_failed;

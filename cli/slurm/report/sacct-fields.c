@@ -1,8 +1,6 @@
 #include "cli/slurm/report/tables.h"
 #include "cli/slurm/report/task-fields.h"
 
-#include <time.h>
-
 /* Accounting has some figures only for a job, and others only for its steps. */
 static bool is_step(const json_t *row) {
     return json_member(row, "step");
@@ -73,10 +71,15 @@ static struct cell read_limit_minutes(const json_t *row, UNUSED const struct fie
 }
 
 static struct cell read_waited(const json_t *row, UNUSED const struct field *field) {
-    const char *until = json_member(row, "started") ? "started" : "ended";
-    const int64_t end = json_member(row, until) ? member_integer(row, until) : time(NULL);
-    return is_step(row) ? cell_text(NULL)
-                        : cell_clock(MAX(end - member_integer(row, "submitted"), 0));
+    return is_step(row) ? cell_text(NULL) : cell_clock(row_waited_seconds(row));
+}
+
+/* With a key, in seconds. */
+static struct cell read_waited_cpu_time(const json_t *row, const struct field *field) {
+    const int64_t seconds = row_waited_seconds(row) * whole_cpus(json_member(row, "resources"));
+    if (is_step(row))
+        return cell_text(NULL);
+    return field->key ? cell_number(seconds) : cell_clock(seconds);
 }
 
 static struct cell read_step_size(const json_t *row, const struct field *field) {
@@ -136,13 +139,16 @@ const struct field sacct_fields[] = {
     {"AvePages", .width = 10, NOT_MEASURED},
     {"AveRSS", .width = 10, STEP_RSS},
     {"AveVMSize", .width = 10, STEP_SIZE("peak_vmem")},
+    {"BlockID", .width = 16, NOT_MEASURED},
     {"Cluster", .width = 10, ALWAYS(SLURM_CLUSTER)},
     {"Comment", .width = 14, JOB_LABEL("comment")},
     {"Constraints", .width = 19, JOB_LABEL("constraint")},
     {"ConsumedEnergy", .width = 14, NOT_MEASURED},
     {"ConsumedEnergyRaw", .width = 17, NOT_MEASURED},
+    {"Container", .width = 19, NOT_MEASURED},
     {"CPUTime", .width = 10, FROM(read_booked_time, BOOKED_MEMBERS)},
     {"CPUTimeRAW", .width = 10, FROM_KEY(read_booked_time, "raw", BOOKED_MEMBERS)},
+    {"DBIndex", .width = 10, NOT_MEASURED},
     {"DerivedExitCode", .width = 15, FROM_KEY(read_member_of_job, "", ""), .absent = "0:0"},
     {"Elapsed", .width = 10, TASK_RUN_TIME},
     {"ElapsedRaw", .width = 10, FROM(read_elapsed_raw, ELAPSED_MEMBERS)},
@@ -171,6 +177,7 @@ const struct field sacct_fields[] = {
     {"MaxVMSize", .width = 10, STEP_SIZE("peak_vmem")},
     {"MaxVMSizeNode", .width = 14, STEP_NODE},
     {"MaxVMSizeTask", .width = 14, STEP_TEXT("0")},
+    {"McsLabel", .width = 12, NOT_MEASURED},
     {"MinCPU", .width = 10, STEP_CPU},
     {"MinCPUNode", .width = 10, STEP_NODE},
     {"MinCPUTask", .width = 10, STEP_TEXT("0")},
@@ -179,36 +186,59 @@ const struct field sacct_fields[] = {
     {"NodeList", .width = 15, TASK_MEMBER("node"), .absent = "None assigned"},
     {"NTasks", .width = 8, STEP_TEXT("1")},
     {"Partition", .width = 10, JOB_MEMBER("queue")},
-    {"Planned", .width = 10, FROM(read_waited, "submitted,started,ended")},
+    {"Planned", .width = 10, FROM(read_waited, WAITED_MEMBERS)},
     {"Priority", .width = 10, FROM(read_priority_of_job, "priority,state")},
     {"QOS", .width = 10, JOB_LABEL("qos"), .absent = "normal"},
+    {"QOSRAW", .width = 6, NOT_MEASURED},
     {"Reason", .width = 22, FROM(read_reason_of_job, STATE_MEMBERS)},
     {"ReqCPUS", .width = 8, TASK_CPUS},
+    {"ReqCPUFreq", .width = 10, NOT_MEASURED},
+    {"ReqCPUFreqGov", .width = 13, NOT_MEASURED},
+    {"ReqCPUFreqMax", .width = 13, NOT_MEASURED},
+    {"ReqCPUFreqMin", .width = 13, NOT_MEASURED},
     {"ReqMem", .width = 10, FROM(read_memory_of_job, "resources")},
     {"ReqNodes", .width = 8, ALWAYS("1")},
     {"ReqTRES", .width = 10, FROM(read_billed_tres, "resources")},
     {"Reservation", .width = 20, JOB_LABEL("reservation")},
-    {"Reserved", .width = 10, FROM(read_waited, "submitted,started,ended")},
+    {"ReservationId", .width = 13, NOT_MEASURED},
+    {"Reserved", .width = 10, FROM(read_waited, WAITED_MEMBERS)},
     {"Restarts", .width = 8, JOB_MEMBER("restarts")},
+    {"ResvCPU", .width = 10, FROM(read_waited_cpu_time, "resources," WAITED_MEMBERS)},
+    {"ResvCPURAW", .width = 10, FROM_KEY(read_waited_cpu_time, "raw", "resources," WAITED_MEMBERS)},
     {"Start", .width = 19, TASK_MOMENT("started"), UNKNOWN_TIME},
     {"State", .width = 10, FROM(read_account_state, "signal," STATE_MEMBERS)},
     {"StdErr", .width = 20, FROM_KEY(read_users_member_of_job, "error", "error")},
     {"StdOut", .width = 20, FROM_KEY(read_users_member_of_job, "output", "output")},
     {"Submit", .width = 19, TASK_MOMENT("submitted")},
+    {"SubmitLine", .width = 20, NOT_MEASURED},
     {"Suspended", .width = 10,
      FROM_KEY(read_clock_member, "suspended_seconds", "suspended_seconds")},
     {"SystemCPU", .width = 10, NOT_MEASURED},
+    {"SystemComment", .width = 15, NOT_MEASURED},
     {"Timelimit", .width = 10, FROM(read_time_limit_of_job, "time_limit"), .absent = "UNLIMITED"},
     {"TimelimitRaw", .width = 10, FROM(read_limit_minutes, "time_limit")},
     {"TotalCPU", .width = 10, FROM(read_cpu_time, "cpu_seconds")},
     {"TRESUsageInAve", .width = 14, NOT_MEASURED},
     {"TRESUsageInMax", .width = 14, NOT_MEASURED},
+    {"TRESUsageInMaxNode", .width = 18, NOT_MEASURED},
+    {"TRESUsageInMaxTask", .width = 18, NOT_MEASURED},
+    {"TRESUsageInMin", .width = 14, NOT_MEASURED},
+    {"TRESUsageInMinNode", .width = 18, NOT_MEASURED},
+    {"TRESUsageInMinTask", .width = 18, NOT_MEASURED},
     {"TRESUsageInTot", .width = 14, NOT_MEASURED},
+    {"TRESUsageOutAve", .width = 15, NOT_MEASURED},
+    {"TRESUsageOutMax", .width = 15, NOT_MEASURED},
+    {"TRESUsageOutMaxNode", .width = 19, NOT_MEASURED},
+    {"TRESUsageOutMaxTask", .width = 19, NOT_MEASURED},
+    {"TRESUsageOutMin", .width = 15, NOT_MEASURED},
+    {"TRESUsageOutMinNode", .width = 19, NOT_MEASURED},
+    {"TRESUsageOutMinTask", .width = 19, NOT_MEASURED},
     {"TRESUsageOutTot", .width = 15, NOT_MEASURED},
     {"User", .width = 9, JOB_MEMBER("user")},
     {"UID", .width = 6, JOB_MEMBER("uid")},
     {"UserCPU", .width = 10, NOT_MEASURED},
     {"WCKey", .width = 10, JOB_LABEL("wckey")},
+    {"WCKeyID", .width = 10, NOT_MEASURED},
     {"WorkDir", .width = 20, FROM_KEY(read_users_member_of_job, "directory", "directory")},
     {0},
 };

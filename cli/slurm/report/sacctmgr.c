@@ -108,6 +108,7 @@ static void add_groups(json_t *accounts, const struct passwd *user) {
     int count = GROUPS_MAX;
     (void)getgrouplist(user->pw_name, user->pw_gid, groups, &count);
     for (int i = 0; i < MIN(count, GROUPS_MAX); i++) {
+        // cppcheck-suppress getgrgidCalled ; the command has one thread
         const struct group *group = getgrgid(groups[i]);
         add_account(accounts, group ? group->gr_name : NULL);
     }
@@ -116,7 +117,7 @@ static void add_groups(json_t *accounts, const struct passwd *user) {
 /* The default one first. NULL after saying why. */
 static json_t *likely_accounts(const struct invocation *invocation, const char *user) {
     AUTO_QUERY struct task_query query = task_query_new(invocation);
-    AUTO_JSON json_t *partitions = partitions_load(&query.client, "slurm_load_partitions", false);
+    AUTO_JSON json_t *partitions = partitions_load(&query.client, NULL, false);
     if (!partitions)
         return NULL;
     AUTO_JSON json_t *accounts = json_array();
@@ -136,6 +137,7 @@ static json_t *likely_accounts(const struct invocation *invocation, const char *
         for (size_t k = 0; k < json_array_size(aliases); k++)
             add_account(accounts, show_json(json_array_get(aliases, k)));
     }
+    // cppcheck-suppress getpwnamCalled ; the command has one thread
     const struct passwd *account = getpwnam(user);
     if (account)
         add_groups(accounts, account);
@@ -150,6 +152,7 @@ static json_t *names_to_list(const struct invocation *invocation, const struct r
 }
 
 static int run_sacctmgr(const struct invocation *invocation) {
+    // cppcheck-suppress getpwuidCalled ; the command has one thread
     const struct passwd *caller = getpwuid(getuid());
     struct request request = {.user = caller ? scratch_format("%s", caller->pw_name)
                                              : cell_number(getuid()).text};

@@ -1,4 +1,4 @@
-/* scontrol show job. */
+/* scontrol show job, and show step. */
 #include "cli/slurm/report/scontrol.h"
 
 #include <time.h>
@@ -74,14 +74,32 @@ static const struct field *const job_lines[] = {
     NULL,
 };
 
+static const struct field *const step_lines[] = {
+    RECORD_LINE({"StepId", TASK_ID}, {"UserId", TASK_MEMBER("uid")},
+                {"StartTime", TASK_MOMENT("started")}, {"TimeLimit", TASK_TIME_LIMIT}),
+    RECORD_LINE({"State", TASK_STATE}, {"Partition", TASK_MEMBER("queue")},
+                {"NodeList", TASK_MEMBER("node")}),
+    RECORD_LINE({"Nodes", ALWAYS("1")}, {"CPUs", TASK_CPUS}, {"Tasks", ALWAYS("1")},
+                {"Name", TASK_TEXT("name")}, {"Network", NONE}),
+    RECORD_LINE({"TRES", TASK_TRES}),
+    NULL,
+};
+
+/* False after saying why. */
+static bool prepare_query(struct task_query *query, const struct field *const *lines,
+                          const char *ids) {
+    query->operation = LOAD_JOBS;
+    for (; *lines; lines++)
+        for (const struct field *field = *lines; field->name; field++)
+            task_query_need(query, or_else(field->members, ""));
+    return !ids || task_query_add_ids(query, ids);
+}
+
 int control_show_job(const struct invocation *invocation, char *const *words) {
     AUTO_QUERY struct task_query query = task_query_new(invocation);
-    if (words[0] && !task_query_add_ids(&query, words[0]))
+    if (!prepare_query(&query, job_lines, words[0]))
         return EXIT_FAILURE;
     task_query_set(&query, "since", json_integer(time(NULL) - MIN_JOB_AGE_SECONDS));
-    for (const struct field *const *line = job_lines; *line; line++)
-        for (const struct field *field = *line; field->name; field++)
-            task_query_need(&query, or_else(field->members, ""));
     size_t count = 0;
     for (json_t *rows; (rows = task_query_next(&query)); json_decref(rows))
         for (size_t i = 0; i < json_array_size(rows); i++, count++)
@@ -89,8 +107,40 @@ int control_show_job(const struct invocation *invocation, char *const *words) {
     if (query.has_failed || count > 0)
         return query.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
     if (words[0])
-        (void)fputs("slurm_load_jobs error: Invalid job id specified\n", stderr);
+        (void)fputs(LOAD_JOBS " error: Invalid job id specified\n", stderr);
     else
         print_line("No jobs in the system");
+    return words[0] ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static bool is_step_named(const struct task_query *query, const json_t *row) {
+    return !task_query_has(query, BY_ID) || json_member(query->steps, "") ||
+           json_member(query->steps, show_member(row, "step"));
+}
+
+int control_show_step(const struct invocation *invocation, char *const *words) {
+    AUTO_QUERY struct task_query query = task_query_new(invocation);
+    if (!prepare_query(&query, step_lines, words[0]))
+        return EXIT_FAILURE;
+    query.states = STATES_UNFINISHED & ~STATE_BIT(SLURM_PENDING);
+    task_query_need(&query, STEP_MEMBERS);
+    AUTO_JSON json_t *rows = task_query_all(&query);
+    if (!rows)
+        return EXIT_FAILURE;
+    bool has_shown = false;
+    size_t i;
+    json_t *row;
+    json_array_foreach (rows, i, row) {
+        if (row_turn_into_step(row) && is_step_named(&query, row)) {
+            record_print(invocation, step_lines, row);
+            has_shown = true;
+        }
+    }
+    if (has_shown)
+        return EXIT_SUCCESS;
+    if (words[0])
+        print_line("Job step %s not found", words[0]);
+    else
+        print_line("No job steps in the system");
     return words[0] ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,4 +1,4 @@
-/* scontrol show, for all but jobs. */
+/* scontrol show, for all but jobs and steps. */
 #include "base/text.h"
 #include "cli/slurm/report/hostlist.h"
 #include "cli/slurm/report/scontrol.h"
@@ -219,6 +219,7 @@ int control_show(const struct invocation *invocation, char *const *words) {
         {"nodes", 1, show_nodes},           {"nodename", 1, show_nodes},
         {"hostnames", 5, show_hostnames},   {"hostlist", 5, show_hostlist},
         {"config", 1, show_config},         {"reservations", 1, show_reservations},
+        {"steps", 1, control_show_step},
     };
     if (!words[0])
         return slurm_error("too few arguments for keyword:show");

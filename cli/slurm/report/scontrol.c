@@ -29,6 +29,20 @@ static const struct job_change changes[] = {
     {"requeuehold", 8, "Requeue", STATES_STARTED, "Job is pending execution", .holds = true},
 };
 
+static const struct {
+    const char *keyword;
+    size_t least_length;
+    const char *reason;
+} refusals[] = {
+    {"write", 5,
+     "the agent gives out neither a job's script nor its configuration. 'scontrol show job' has "
+     "the script's path"},
+    {"top", 3, "in a queue that has priorities, use 'scontrol update JobId=ID Nice=-1'"},
+    {"listpids", 5,
+     "the agent lists no processes. 'capsched show --json ID' has a task's first process and its "
+     "cgroup"},
+};
+
 bool is_keyword(const char *word, const char *keyword, size_t least_length) {
     return strlen(word) >= least_length && strncasecmp(word, keyword, strlen(word)) == 0;
 }
@@ -147,6 +161,9 @@ static int run_scontrol(const struct invocation *invocation) {
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
         if (is_keyword(word, commands[i].keyword, commands[i].least_length))
             return commands[i].run(invocation, invocation->arguments + 1);
+    for (size_t i = 0; i < ARRAY_SIZE(refusals); i++)
+        if (is_keyword(word, refusals[i].keyword, refusals[i].least_length))
+            return slurm_error("%s is not supported: %s.", refusals[i].keyword, refusals[i].reason);
     (void)fprintf(stderr, "invalid keyword: %s\n", scratch_keep(text_escape(word)));
     return EXIT_FAILURE;
 }
@@ -170,7 +187,7 @@ const struct slurm_command command_scontrol = {
     .name = "scontrol",
     .arguments = "COMMAND",
     .summary = "Show and change jobs and nodes. A COMMAND is one of\n"
-               "  show job|partition|node [NAME], show config, show hostnames|hostlist LIST\n"
+               "  show job|step|partition|node [NAME], show config, show hostnames|hostlist LIST\n"
                "  hold|uhold|release|suspend|resume|requeue|requeuehold ID...\n"
                "  update JobId=ID KEY=VALUE..., update NodeName=NAME State=DRAIN|DOWN|RESUME\n"
                "  ping, reconfigure",

@@ -6,7 +6,7 @@
 
 typedef int control_fn(const struct invocation *invocation, char *const *words);
 
-control_fn control_show, control_show_job, control_update;
+control_fn control_show, control_show_job, control_show_step, control_update;
 
 /* Whether `word` is `keyword`, or at least `least_length` letters of it, in any case. */
 bool is_keyword(const char *word, const char *keyword, size_t least_length);

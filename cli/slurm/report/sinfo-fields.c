@@ -3,6 +3,8 @@
 #include "cli/slurm/report/task-fields.h"
 #include "cli/slurm/syntax/command.h"
 
+#include <ctype.h>
+
 static struct cell read_partition(const json_t *row, UNUSED const struct field *field) {
     const json_t *partition = json_member(row, "partition");
     return cell_text(scratch_format("%s%s", show_member(partition, "path"),
@@ -24,6 +26,14 @@ static struct cell read_partition_time(const json_t *row, const struct field *fi
 static struct cell read_node_state(const json_t *row, const struct field *field) {
     const struct slurm_node_state *state = node_slurm_state(first_node(row));
     return cell_text(!first_node(row) ? "n/a" : field->key ? state->name : state->code);
+}
+
+static struct cell read_complete_state(const json_t *row, UNUSED const struct field *field) {
+    char *flags =
+        scratch_format("%s", first_node(row) ? node_slurm_state(first_node(row))->flags : "n/a");
+    for (char *letter = flags; *letter; letter++)
+        *letter = (char)tolower((unsigned char)*letter);
+    return cell_text(flags);
 }
 
 static struct cell read_layout(const json_t *row, const struct field *field) {
@@ -66,6 +76,7 @@ const struct field sinfo_fields[] = {
     {"AllocNodes", 'S', "ALLOCNODES", ALWAYS("all")},
     {"Available", 'a', "AVAIL", .read = read_availability},
     {"Cluster", 'V', "CLUSTER", ALWAYS(SLURM_CLUSTER)},
+    {"Comment", 0, "COMMENT", ALWAYS("")},
     {"Cores", 'Y', "CORES", ALWAYS("1")},
     {"CPUs", 'c', "CPUS", NODE_CPUS("capacity")},
     {"CPUsLoad", 'O', "CPU_LOAD", ALWAYS("N/A")},
@@ -73,6 +84,7 @@ const struct field sinfo_fields[] = {
     {"DefaultTime", 'L', "DEFAULTTIME", .read = read_partition_time, .key = "default_time",
      .absent = "n/a"},
     {"Disk", 'd', "TMP_DISK", ALWAYS("0")},
+    {"Extra", 0, "EXTRA", ALWAYS("")},
     {"Features", 'f', "AVAIL_FEATURES", ALWAYS("(null)")},
     {"features_act", 'b', "ACTIVE_FEATURES", ALWAYS("(null)")},
     {"FreeMem", 'e', "FREE_MEM", .read = read_node_free_memory},
@@ -90,7 +102,9 @@ const struct field sinfo_fields[] = {
     {"OverSubscribe", 'h', "OVERSUBSCRIBE", ALWAYS("NO")},
     {"Partition", 'P', "PARTITION", .read = read_partition},
     {"PartitionName", 'R', "PARTITION", PARTITION_MEMBER("path")},
+    {"Port", 0, "PORT", ALWAYS("")},
     {"PreemptMode", 'M', "PREEMPT_MODE", ALWAYS("REQUEUE")},
+    {"Priority", 0, "PRIO_TIER", ALWAYS("1")},
     {"PriorityJobFactor", 'I', "PRIO_JOB_FACTOR", ALWAYS("1")},
     {"PriorityTier", 'p', "PRIO_TIER", ALWAYS("1")},
     {"Reason", 'E', "REASON", .read = read_node_reason, .absent = "none"},
@@ -99,6 +113,7 @@ const struct field sinfo_fields[] = {
     {"SocketCoreThread", 'z', "S:C:T", .read = read_layout, .key = "capacity"},
     {"Sockets", 'X', "SOCKETS", NODE_CPUS("capacity")},
     {"StateCompact", 't', "STATE", .read = read_node_state},
+    {"StateComplete", 0, "STATECOMPLETE", .read = read_complete_state},
     {"StateLong", 'T', "STATE", .read = read_node_state, .key = "long"},
     {"Threads", 'Z', "THREADS", ALWAYS("1")},
     {"Time", 'l', "TIMELIMIT", .read = read_partition_time, .key = "max_time",

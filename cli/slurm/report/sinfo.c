@@ -137,9 +137,9 @@ static const struct slurm_option options[] = {
     {.option = {"states", 't', "LIST", "Only nodes in these states"}},
     {.option = {"summarize", 's', NULL, "A line for each partition"}},
     {.option = {"reservation", 'T', NULL, NULL}},
+    {.option = {"clusters", 'M', "LIST", NULL}},
     /* With one cluster, nothing hidden and nothing approximate, these change nothing. */
     {.option = {"all", 'a', NULL, NULL}},
-    {.option = {"clusters", 'M', "LIST", NULL}},
     {.option = {"exact", 'e', NULL, NULL}},
     {.option = {"federation", 0, NULL, NULL}},
     {.option = {"hide", 0, NULL, NULL}},

@@ -28,14 +28,15 @@ static json_t *recently(void) {
 
 /* One job that was asked for by its id is an error once it is forgotten, whatever the filters. */
 static bool check_known(const struct task_query *query, const struct invocation *invocation) {
-    if (json_object_size(query->ids) != 1)
+    if (query->n_ids_given != 1)
         return true;
     AUTO_QUERY struct task_query any = task_query_new(invocation);
+    any.operation = LOAD_JOBS;
     (void)task_query_add_ids(&any, show_json(json_object_iter_value(json_object_iter(query->ids))));
     task_query_set(&any, "since", recently());
     AUTO_JSON json_t *rows = task_query_all(&any);
     if (rows && json_array_size(rows) == 0)
-        (void)fputs("slurm_load_jobs error: Invalid job id specified\n", stderr);
+        (void)fputs(LOAD_JOBS " error: Invalid job id specified\n", stderr);
     return json_array_size(rows) > 0;
 }
 
@@ -57,6 +58,7 @@ static int list_jobs(const struct invocation *invocation) {
     AUTO_LAYOUT struct layout layout = {0};
     AUTO_LAYOUT struct layout order = {0};
     AUTO_QUERY struct task_query query = task_query_new(invocation);
+    query.operation = LOAD_JOBS;
     if (!listing_read_formats(invocation, &formats, &layout, &order) ||
         !task_query_take_options(&query, invocation) || !take_ids(&query, invocation))
         return EXIT_FAILURE;
@@ -111,10 +113,10 @@ static const struct slurm_option options[] = {
     {{"nodes", 0, "LIST", NULL}, .detail = BY_NODE},
     {{"partitions", 0, "LIST", NULL}, .detail = BY_PARTITION},
     {{"users", 0, "LIST", NULL}, .detail = BY_USER},
+    {.option = {"clusters", 'M', "LIST", NULL}},
     /* With one cluster and nothing hidden, these change nothing. */
     {.option = {"all", 'a', NULL, NULL}},
     {.option = {"array-unique", 0, NULL, NULL}},
-    {.option = {"clusters", 'M', "LIST", NULL}},
     {.option = {"federation", 0, NULL, NULL}},
     {.option = {"hide", 0, NULL, NULL}},
     {.option = {"local", 0, NULL, NULL}},

@@ -77,6 +77,7 @@ struct cell read_group(const json_t *row, UNUSED const struct field *field) {
     static char last_name[256];
     const int64_t gid = member_integer(row, "gid");
     if (gid != last_gid) {
+        // cppcheck-suppress getgrgidCalled ; the command has one thread
         const struct group *group = getgrgid((gid_t)gid);
         (void)snprintf(last_name, sizeof(last_name), "%s",
                        group ? group->gr_name : cell_number(gid).text);
@@ -175,6 +176,12 @@ int64_t row_elapsed_seconds(const json_t *row) {
         return 0;
     const int64_t end = json_member(row, "ended") ? member_integer(row, "ended") : time(NULL);
     return MAX(end - member_integer(row, "started") - member_integer(row, "suspended_seconds"), 0);
+}
+
+int64_t row_waited_seconds(const json_t *row) {
+    const char *until = json_member(row, "started") ? "started" : "ended";
+    const int64_t end = json_member(row, until) ? member_integer(row, until) : time(NULL);
+    return MAX(end - member_integer(row, "submitted"), 0);
 }
 
 struct cell read_end(const json_t *row, UNUSED const struct field *field) {

@@ -56,6 +56,9 @@ const char *row_id(const json_t *row);
 const char *row_label(const json_t *row, const char *name);
 /* Without the time for which it was paused. */
 int64_t row_elapsed_seconds(const json_t *row);
+/* From its submission to its start, or to its end or now if it has not started. */
+int64_t row_waited_seconds(const json_t *row);
+#define WAITED_MEMBERS "submitted,started,ended"
 /* The nearest that there is to its largest resident size. */
 double row_peak_bytes(const json_t *row);
 #define PEAK_MEMBERS "peak_memory,peak_memory_without_cache"

@@ -149,6 +149,26 @@ static json_t *login_environment(void) {
     return environment;
 }
 
+/* The directory of the srun beside this command, or else of the one on our PATH. NULL for none. */
+static const char *find_srun_directory(void) {
+    const char *own = slurm_own_path();
+    char *rest = scratch_format("%.*s:%s", MAX((int)(basename(own) - own) - 1, 0), own,
+                                or_else(getenv("PATH"), ""));
+    for (const char *directory; (directory = strsep(&rest, ":"));)
+        if (*directory == '/' && access(scratch_format("%s/srun", directory), X_OK) == 0)
+            return directory;
+    return NULL;
+}
+
+/* A login's PATH lacks Slurm's commands if they are installed in a place of their own. */
+static json_t *with_srun_on_path(json_t *environment) {
+    const char *directory = find_srun_directory();
+    const char *path = or_else(member_text(environment, "PATH"), LOGIN_PATH);
+    if (directory && !strstr(scratch_format(":%s:", path), scratch_format(":%s:", directory)))
+        environment_set(environment, "PATH", scratch_format("%s:%s", directory, path));
+    return environment;
+}
+
 /* As in Slurm, a batch job that does not get the whole of its submitter's environment begins with
  * that of a login, unless it says NIL. */
 static bool needs_login(const struct slurm_request *request, const char *export) {
@@ -175,7 +195,7 @@ int environment_apply(struct slurm_request *request, bool is_chosen) {
     if (file && add_file(environment, file) != 0)
         return EXIT_FAILURE;
     if (needs_login(request, export))
-        (void)json_object_update_missing_new(environment, login_environment());
+        (void)json_object_update_missing_new(environment, with_srun_on_path(login_environment()));
     variables_add(request, environment);
     json_t *entries = json_array();
     const char *name;

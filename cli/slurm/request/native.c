@@ -18,6 +18,7 @@ static const struct {
     {"queue", {"partition"}},
     {"array", {"array"}},
     {"time", {"time"}},
+    {"priority", {"nice", "priority"}},
     {"export", {"export", "export-file", "get-user-env"}},
     {"start-at", {"begin"}},
     {"output", {"output"}},

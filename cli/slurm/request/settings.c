@@ -7,6 +7,7 @@
 #include "cli/slurm/syntax/values.h"
 #include "cli/submission/array.h"
 
+#include <ctype.h>
 #include <time.h>
 
 #define DIGITS "0123456789"
@@ -108,9 +109,27 @@ const char *take_signal(struct slurm_request *request, const struct slurm_choice
     return request_set(request, "limit_signal_to", json_string(is_for_script ? "script" : "steps"));
 }
 
-/* The signal runs the job's checkpoint handler at a reclaim too, unless the job would fail by it:
- * one that is never requeued is better frozen, and submitit takes the signal for a timeout whenever
- * its limit is short. */
+static bool is_part_of_name(char character) {
+    return isalnum((unsigned char)character) || (character && strchr("_-.", character));
+}
+
+/* Which lines a handler reaches cannot be told from the text, so all count but comments. */
+static bool mentions_sbatch(const char *script) {
+    char *rest = scratch_format("%s", script);
+    for (const char *line; (line = strsep(&rest, "\n"));) {
+        if (line[strspn(line, " \t")] == '#')
+            continue;
+        for (const char *word = line; (word = strstr(word, "sbatch")); word++)
+            if ((word == line || !is_part_of_name(word[-1])) &&
+                !is_part_of_name(word[strlen("sbatch")]))
+                return true;
+    }
+    return false;
+}
+
+/* The signal runs the job's checkpoint handler at a reclaim too, unless that would do harm. A job
+ * that is never requeued is better frozen. submitit takes the signal for a timeout whenever its
+ * limit is short. And a script that goes on by submitting itself would be requeued as well. */
 void settle_reclaim_signal(struct slurm_request *request) {
     json_t *signal = json_member(request->submit, "limit_signal");
     const int64_t limit_seconds = member_integer(request->submit, "time_limit");
@@ -118,7 +137,9 @@ void settle_reclaim_signal(struct slurm_request *request) {
         text_equal(or_else(slurm_request_value(request, "wckey"), ""), "submitit") &&
         limit_seconds > 0 && limit_seconds <= SUBMITIT_ALWAYS_TIMEOUT_SECONDS;
     if (signal && !json_member(request->submit, "reclaim_signal") && !means_timeout &&
-        !member_is_true(request->submit, "no_requeue"))
+        !member_is_true(request->submit, "no_requeue") &&
+        !mentions_sbatch(or_else(slurm_request_value(request, "wrap"),
+                                 or_else(member_text(request->submit, "script"), ""))))
         (void)request_set(request, "reclaim_signal", json_incref(signal));
 }
 

@@ -40,6 +40,42 @@ static const char *choose_queue(const struct slurm_request *request, struct clie
     return NULL;
 }
 
+/* NULL if the agent does not know it, which Submit will report. */
+static json_t *settings_of_queue(const struct slurm_request *request, struct client *client) {
+    AUTO_JSON json_t *answer = NULL;
+    if (client_call_quietly(client, "ListQueues", NULL, &answer) < 0)
+        return NULL;
+    const char *name =
+        or_else(member_text(request->submit, "queue"), member_text(answer, "default_queue"));
+    size_t i;
+    const json_t *queue;
+    json_array_foreach (json_member(answer, "queues"), i, queue) {
+        AUTO_JSON json_t *detail = NULL;
+        if (name && member_is_true(queue, "leaf") && queue_is_called(queue, name) &&
+            client_call_quietly(client, "GetQueue",
+                                json_pack("{sO}", "path", json_member(queue, "path")),
+                                &detail) >= 0)
+            return json_incref(json_member(detail, "settings"));
+    }
+    return NULL;
+}
+
+/* The agent would add a note of its own, about an option of capsched's. */
+static void drop_idle_priority(struct slurm_request *request, struct client *client) {
+    const struct slurm_choice *nice = choice_find(request, "nice");
+    const struct slurm_choice *priority = choice_find(request, "priority");
+    if ((!nice && !priority) || member_integer(request->submit, "priority") == 0)
+        return;
+    AUTO_JSON json_t *settings = settings_of_queue(request, client);
+    if (!settings || member_is_true(settings, "priorities"))
+        return;
+    (void)json_object_del(request->submit, "priority");
+    if (nice)
+        (void)take_without_effect(request, nice);
+    if (priority)
+        (void)take_without_effect(request, priority);
+}
+
 /* Whether the digits at `name` are among ranges such as "01-04,7]". */
 static bool ranges_have(const char *ranges, const char *name, size_t n_digits) {
     const unsigned long number = strtoul(scratch_format("%.*s", (int)n_digits, name), NULL, 10);
@@ -157,6 +193,7 @@ int site_apply(struct slurm_request *request, struct client *client) {
             return EXIT_FAILURE;
         (void)request_set(request, "queue", json_from_bytes(queue));
     }
+    drop_idle_priority(request, client);
     point_at_excess(request, client);
     const bool wants_whole_memory =
         (slurm_request_has(request, "mem") || slurm_request_has(request, "mem-per-cpu")) &&

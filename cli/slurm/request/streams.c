@@ -157,7 +157,6 @@ static json_t *batch_findings(const struct slurm_request *request) {
 int streams_apply(struct slurm_request *request) {
     request_set_default(request, "output",
                         json_member(request->submit, "array") ? "slurm-%j_%a.out" : "slurm-%i.out");
-    request_set_default(request, "output_mode", "truncate");
     (void)request_set(request, "findings", batch_findings(request));
     return redirect_input(request);
 }

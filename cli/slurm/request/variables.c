@@ -5,6 +5,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/private.h"
+#include "cli/slurm/syntax/values.h"
 
 #include <limits.h>
 
@@ -122,7 +123,7 @@ static void add_identity(const struct slurm_request *request, json_t *environmen
     environment_set(environment, "SLURM_SUBMIT_HOST", host);
     environment_set(environment, "SLURM_SUBMIT_DIR", show_member(request->submit, "directory"));
     environment_set(environment, "SLURM_JOB_NAME", show_member(request->submit, "name"));
-    environment_set(environment, "SLURM_CLUSTER_NAME", "capsched");
+    environment_set(environment, "SLURM_CLUSTER_NAME", SLURM_CLUSTER);
     set_number(environment, "SLURM_JOB_UID", geteuid());
     set_number(environment, "SLURM_JOB_GID", getegid());
     set_number(environment, "SLURM_JOB_NUM_NODES", 1);

@@ -3,6 +3,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/request/header.h"
+#include "cli/slurm/syntax/values.h"
 #include "cli/submission/script.h"
 
 #include <paths.h>
@@ -144,39 +145,62 @@ static int status_of_failed_job(struct client *client, json_t *id) {
     return highest;
 }
 
+/* A tool that reads both streams as one would look for the id in a note. */
+static void hold_notes_from_tools(void) {
+    struct stat output;
+    struct stat error;
+    if (!isatty(STDOUT_FILENO) && fstat(STDOUT_FILENO, &output) == 0 &&
+        fstat(STDERR_FILENO, &error) == 0 && output.st_dev == error.st_dev &&
+        output.st_ino == error.st_ino)
+        notes_hold();
+}
+
 static int wait_for_job(const struct invocation *invocation, struct client *client, json_t *id) {
     AUTO_JSON json_t *target = json_pack("{sO}", "id", id);
     AUTO_FOLLOWER struct follower follower = follower_for(invocation, target);
     follower.knows_agent = follower.client.has_sent = true;
-    while (!follower.has_ended)
-        if (follower_wait(&follower, NULL, 0, USEC_NEVER) < 0)
-            return EXIT_FAILURE;
+    hold_notes_from_tools();
+    int r = 0;
+    while (r >= 0 && !follower.has_ended)
+        r = follower_wait(&follower, NULL, 0, USEC_NEVER);
+    notes_release(r < 0);
+    if (r < 0)
+        return EXIT_FAILURE;
     return member_equals(follower.progress, "state", "succeeded")
                ? EXIT_SUCCESS
                : status_of_failed_job(client, id);
 }
 
-/* Snakemake takes the last word of both streams for the id, so no note may follow it. */
+static void print_id(const struct slurm_request *request, const char *id) {
+    const char *cluster = slurm_cluster_named(
+        or_else(slurm_request_value(request, "clusters"), slurm_request_value(request, "cluster")));
+    if (slurm_request_has(request, "parsable"))
+        print_line("%s%s%s", id, cluster ? ";" : "", or_else(cluster, ""));
+    else if (!slurm_request_has(request, "quiet"))
+        print_line("Submitted batch job %s%s%s", id, cluster ? " on cluster " : "",
+                   or_else(cluster, ""));
+}
+
 static int run_sbatch(const struct invocation *invocation) {
     AUTO_SLURM_REQUEST struct slurm_request request = slurm_request_begin();
     AUTO_CLIENT struct client client = client_for(invocation);
     const bool is_wrapped = option_given(invocation, "wrap");
+    hold_notes_from_tools();
     int status = (is_wrapped ? describe_wrapped : describe_script)(invocation, &request);
     if (status == 0)
         status = slurm_request_read(&request);
     if (status == 0)
         status = slurm_request_complete(&request, &client);
+    const bool submits = status == 0 && !slurm_request_has(&request, "test-only");
+    AUTO_JSON json_t *answer = submits ? slurm_request_send(&request, &client) : NULL;
+    notes_release(!answer);
     if (status != 0)
         return status;
-    if (slurm_request_has(&request, "test-only"))
+    if (!submits)
         return test_only(&request, &client);
-    AUTO_JSON json_t *answer = slurm_request_send(&request, &client);
     if (!answer)
         return EXIT_FAILURE;
-    if (slurm_request_has(&request, "parsable"))
-        print_line("%s", show_member(answer, "id"));
-    else if (!slurm_request_has(&request, "quiet"))
-        print_line("Submitted batch job %s", show_member(answer, "id"));
+    print_id(&request, show_member(answer, "id"));
     if (fflush(stdout) != 0)
         return slurm_error("The job is queued, as %s, but its id cannot be written: %s.",
                            show_member(answer, "id"), strerror(errno));

@@ -3,6 +3,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/slurm/start/srun.h"
+#include "cli/step/variables.h"
 
 #include <fcntl.h>
 #include <paths.h>
@@ -129,7 +130,10 @@ static const char *path_for(const char *mode, const struct step *step, int rank)
 
 int srun_streams_open(struct srun_streams *streams, const struct invocation *invocation,
                       const struct step *step) {
-    const char *open_mode = or_else(option_value(invocation, "open-mode"), "truncate");
+    /* As with the script's own output, a requeue loses nothing. */
+    const char *open_mode =
+        or_else(option_value(invocation, "open-mode"),
+                variable_number("CAPSCHED_ATTEMPT", 1) > 1 ? "append" : "truncate");
     if (!*open_mode || !strchr("aAtT", *open_mode))
         return slurm_error("--open-mode '%s' is neither append nor truncate.", open_mode);
     const char *output = option_value(invocation, "output");

@@ -4,11 +4,10 @@
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
+#include "cli/slurm/report/query.h"
 #include "cli/slurm/start/allocation.h"
 #include "cli/step/variables.h"
 #include "cli/step/visit.h"
-
-#include <sys/auxv.h>
 
 extern const struct slurm_command command_srun;
 
@@ -139,11 +138,8 @@ static int check_place(const struct invocation *invocation) {
 
 /* The link that we were started through, since the program goes by its name. */
 static const char *own_path(void) {
-    const char *path = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
-    if (!path || !text_equal(basename(path), command_srun.name))
-        return command_srun.name;
-    AUTO_FREE char *directory = *path == '/' ? NULL : get_current_dir_name();
-    return directory ? scratch_format("%s/%s", directory, path) : path;
+    const char *path = slurm_own_path();
+    return text_equal(basename(path), command_srun.name) ? path : command_srun.name;
 }
 
 /* The step learns its size from the job's variables. */
@@ -163,6 +159,28 @@ static json_t *command_of_job(const struct invocation *invocation) {
     return command;
 }
 
+/* As capsched writes it, also for the plain id of an array's task. NULL after saying why. */
+static const char *native_id(const struct invocation *invocation, const char *text) {
+    int64_t id;
+    int64_t index;
+    const char *why = slurm_parse_job_id(text, &id, &index);
+    if (why) {
+        (void)slurm_error("--jobid '%s' %s.", text, why);
+        return NULL;
+    }
+    if (index != SLURM_NO_INDEX)
+        return scratch_format("%" PRId64 ".%" PRId64, id, index);
+    AUTO_QUERY struct task_query query = task_query_new(invocation);
+    task_query_need(&query, "id," ID_MEMBERS);
+    AUTO_JSON json_t *rows = task_query_add_ids(&query, text) ? task_query_all(&query) : NULL;
+    size_t i;
+    const json_t *row;
+    json_array_foreach (rows, i, row)
+        if (member_integer(row, "id") == id && json_member(row, "index"))
+            return scratch_format("%s.%s", show_member(row, "job"), show_member(row, "index"));
+    return rows ? text : NULL;
+}
+
 /* It runs srun again inside the job, where one rank that waits for no other step is the default. */
 static int enter_job(const struct invocation *invocation, const char *id) {
     char **words =
@@ -179,12 +197,9 @@ static int enter_job(const struct invocation *invocation, const char *id) {
     }
     *words++ = scratch_format("--");
     memcpy(words, invocation->arguments, (size_t)invocation->n_arguments * sizeof(*words));
-    char *target = scratch_format("%s", id);
-    if (strchr(target, '_'))
-        *strchr(target, '_') = '.';
     const struct visit_options how = {
-        .id = target, .command = command, .failure_status = EXIT_FAILURE};
-    return visit_run(invocation, &how);
+        .id = native_id(invocation, id), .command = command, .failure_status = EXIT_FAILURE};
+    return how.id ? visit_run(invocation, &how) : EXIT_FAILURE;
 }
 
 static void tell_errors(enum attach_event event, UNUSED const char *id) {

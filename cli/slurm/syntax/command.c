@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "cli/format/output.h"
 
+#include <sys/auxv.h>
+
 enum {
     HELP_COLUMN = 32
 };
@@ -119,6 +121,12 @@ void slurm_parse_variables(const struct slurm_command *command, struct invocatio
         if (value && variable_sets(&row->option, value))
             add_option(invocation, &row->option, row->option.argument && *value ? value : NULL);
     }
+}
+
+const char *slurm_own_path(void) {
+    const char *path = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
+    AUTO_FREE char *directory = !path || *path == '/' ? NULL : get_current_dir_name();
+    return directory ? scratch_format("%s/%s", directory, path) : path ? path : "";
 }
 
 void slurm_print_help(const struct slurm_command *command) {

@@ -38,6 +38,9 @@ const char *slurm_parse(const struct slurm_command *command, char *const *words,
 /* Adds the options that the environment sets. */
 void slurm_parse_variables(const struct slurm_command *command, struct invocation *invocation);
 
+/* The link that this process was started through, from the root. Empty if that is unknown. */
+const char *slurm_own_path(void);
+
 void slurm_print_help(const struct slurm_command *command);
 
 /* "sbatch: error: ..." on standard error. Returns EXIT_FAILURE. */

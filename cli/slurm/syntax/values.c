@@ -82,16 +82,30 @@ static bool parse_offset(const char *text, int64_t *ret_seconds) {
     return false;
 }
 
+/* MMDD[YY] as MM/DD[/YY], since strptime() would also read a single digit as the month. */
+static const char *with_slashes(const char *text) {
+    const size_t n_digits = strspn(text, "0123456789");
+    if (n_digits == strlen("MMDDYY"))
+        return scratch_format("%.2s/%.2s/%s", text, text + 2, text + 4);
+    return n_digits == strlen("MMDD") && !(text[4] == '-' && strchr(text + 5, '-'))
+               ? scratch_format("%.2s/%s", text, text + 2)
+               : text;
+}
+
 /* Returns the rest of the text, or NULL. */
-static const char *take_day(const char *text, struct tm *moment) {
-    static const char *const formats[] = {"today",    "tomorrow", "%Y-%m-%d", "%m/%d/%y",
-                                          "%m.%d.%y", "%m/%d",    "%m.%d"};
-    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+static const char *take_day(const char *text, struct tm *moment, bool *ret_lacks_year) {
+    static const struct {
+        const char *format;
+        bool lacks_year;
+    } forms[] = {{"today", false},    {"tomorrow", false}, {"%Y-%m-%d", false}, {"%m/%d/%y", false},
+                 {"%m.%d.%y", false}, {"%m/%d", true},     {"%m.%d", true}};
+    for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
         struct tm read = *moment;
-        const char *rest = strptime(text, formats[i], &read);
+        const char *rest = strptime(text, forms[i].format, &read);
         if (rest && strchr("T- ", *rest)) {
             *moment = read;
-            moment->tm_mday += text_equal(formats[i], "tomorrow");
+            moment->tm_mday += text_equal(forms[i].format, "tomorrow");
+            *ret_lacks_year = forms[i].lacks_year;
             return rest + (*rest != '\0');
         }
     }
@@ -127,15 +141,30 @@ const char *slurm_parse_moment(const char *text, bool looks_ahead, int64_t *ret_
     }
     struct tm moment;
     (void)localtime_r(&now, &moment);
-    const char *after_day = take_day(text, &moment);
+    const struct tm today = moment;
+    bool lacks_year = false;
+    const char *after_day = take_day(with_slashes(text), &moment, &lacks_year);
     if (!*text || !read_time_of_day(after_day ? after_day : text, &moment))
         return malformed;
+    const int months_ahead = moment.tm_mon - today.tm_mon;
+    if (lacks_year && !looks_ahead && months_ahead > 0)
+        moment.tm_year--;
+    if (lacks_year && looks_ahead &&
+        (months_ahead < 0 || (months_ahead == 0 && moment.tm_mday < today.tm_mday)))
+        moment.tm_year++;
     moment.tm_isdst = -1;
     struct tm next = moment;
     next.tm_mday++;
     const time_t seconds = mktime(&moment);
     *ret_seconds = looks_ahead && !after_day && seconds < now ? mktime(&next) : seconds;
     return NULL;
+}
+
+const char *slurm_cluster_named(const char *list) {
+    if (!list || !*list)
+        return NULL;
+    const char *first = scratch_format("%.*s", (int)strcspn(list, ","), list);
+    return !*first || strcasecmp(first, "all") == 0 ? SLURM_CLUSTER : first;
 }
 
 const char *slurm_parse_job_id(const char *text, int64_t *ret_id, int64_t *ret_index) {
