@@ -59,7 +59,8 @@ def test_replies_have_only_declared_members(agent):
         assert set(value) <= types[name], name
         missing = {each for each in types[name] - set(value)
                    if not each.startswith(("after", "limit_signal"))}
-        assert missing <= {"next_task", "used", "before_cluster", "next", "indices", "singleton",
+        assert missing <= {"keep_going", "notify", "notify_to",
+                           "next_task", "used", "before_cluster", "next", "indices", "singleton",
                            "start_at", "reclaim_signal", "labels"}, name
 
 

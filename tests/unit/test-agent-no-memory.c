@@ -56,6 +56,14 @@ int __wrap_sd_event_source_set_time(sd_event_source *timer, uint64_t moment) {
     return __real_sd_event_source_set_time(timer,
                                            is_pause ? MIN(moment, now + USEC_PER_MSEC) : moment);
 }
+
+/* So would the pauses before retries. */
+int __real_start_time_add_task(struct controller *controller, struct task *task, usec_t moment);
+int __wrap_start_time_add_task(struct controller *controller, struct task *task, usec_t moment);
+int __wrap_start_time_add_task(struct controller *controller, struct task *task, usec_t moment) {
+    return __real_start_time_add_task(controller, task,
+                                      MIN(moment, now_realtime() + USEC_PER_MSEC));
+}
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 enum {
@@ -103,6 +111,15 @@ static void drop_estimate(char *answer) {
     }
 }
 
+/* A change goes unlisted if memory is short, though the journal has it, and a call that is made
+ * again is listed again. */
+static void drop_changes(char *answer) {
+    char *changes = strstr(answer, "\"changes\":[");
+    const char *rest = changes ? strchr(changes, ']') : NULL;
+    if (rest)
+        memmove(changes, rest, strlen(rest) + 1);
+}
+
 /* Some answers may do without a detail: a retry's notes, a failure's reason, a job's use. A reload
  * may warn of a part that it could not do. */
 static bool may_differ(const char *answer) {
@@ -118,6 +135,7 @@ static void compare_with_model(const char *method, const char *answer) {
     char plain[ANSWER_SIZE];
     drop_numbers(answer, series.round == 0 ? model : plain);
     drop_estimate(series.round == 0 ? model : plain);
+    drop_changes(series.round == 0 ? model : plain);
     if (series.round > 0 && !text_equal(plain, model) && !(has_failed() && may_differ(answer)))
         fail_msg("Round %ld: %s gave\n%s\nin place of\n%s", series.round, method, plain, model);
 }
