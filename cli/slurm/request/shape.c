@@ -29,7 +29,7 @@ const char *take_nodes(struct slurm_request *request, const struct slurm_choice 
     char *most = scratch_format("%s", choice->value);
     const char *least = strsep(&most, "-,");
     int64_t count;
-    if (parse_integer(least, 0, INT32_MAX, &count) ||
+    if (parse_integer(!*least && *choice->value == '-' ? "0" : least, 0, INT32_MAX, &count) ||
         (most && (!*most || most[strspn(most, "0123456789,-:kK")])) || (!most && count == 0))
         return "is no number of nodes such as 1 or 1-4";
     return count > 1 ? NEEDS_ONE_NODE : NULL;
