@@ -117,8 +117,8 @@ def test_a_job_starts_no_sooner_than_its_time(agent):
     assert "start-at" in agent.cli("show", far).stdout
     agent.cli("wait", agent.submit("--start-at", "2001-01-01 10:00", "true"))
     an_hour_ago = time.strftime("%H:%M", time.localtime(time.time() - 3600))
-    assert 22 * 3600 - 120 < agent.job(agent.submit("--start-at", an_hour_ago, "true"))["start_at"] \
-        - time.time() <= 24 * 3600
+    tomorrow = agent.job(agent.submit("--start-at", an_hour_ago, "true"))["start_at"]
+    assert 22 * 3600 - 120 < tomorrow - time.time() <= 24 * 3600
     assert "is no time" in agent.cli("submit", "--start-at", "2h", "true", check=False).stderr
 
 
