@@ -31,6 +31,8 @@ bool sched_report_queue(const struct sched *sched, size_t position,
         .n_waiting_tasks = (uint64_t)queue->count[COUNT_WAITING],
         .n_claims = (uint64_t)queue->count[COUNT_CLAIMS],
     };
+    if (queue->policy)
+        ret->known_guarantee = sched->known_bounds[queue->position].guarantee;
     const struct resources outside = queue_total(queue, TALLY_OUTSIDE);
     demand_add(&ret->used, demand_of(&outside), -1);
     ret->borrowed = ret->used;

@@ -95,7 +95,7 @@ struct sched_job_spec {
     bool saves_work; /* when it is warned, so with ON_RECLAIM_AUTO it is never frozen instead */
     bool no_preempt;
     bool exclusive;
-    bool has_default_time; /* its time limit is its queue's, since it named none */
+    bool has_default_time;  /* its time limit is its queue's, since it named none */
     bool may_pass_max_time; /* only for admission: an admin has set its limit */
     void *userdata;
 };
@@ -300,7 +300,8 @@ struct sched_queue_report {
     const struct queue_policy *policy; /* NULL for a removed queue that drains */
     bool is_leaf;
     struct queue_bounds bounds;
-    struct resources used; /* these and the counts include the queues below */
+    struct resources known_guarantee; /* what it would be if every known node were active */
+    struct resources used;            /* these and the counts include the queues below */
     struct resources borrowed;
     struct resources waiting;
     struct resources outside; /* as measured; no part of `used` */

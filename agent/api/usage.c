@@ -41,11 +41,12 @@ static void query_usage(struct call *call, struct store_reader *reader) {
                                  json_from_usec(filter.now));
 }
 
+/* Like the capacity, they count nodes that are out now. A drain says nothing of last month. */
 static json_t *guarantees_json(const struct controller *controller) {
     AUTO_JSON json_t *by_path = json_object();
     struct sched_queue_report queue;
     for (size_t i = 0; sched_report_queue(controller_sched(controller), i, &queue); i++) {
-        struct resources guarantee = queue.bounds.guarantee;
+        struct resources guarantee = queue.known_guarantee;
         for (int r = 0; r < RESOURCE_MAX; r++)
             if (guarantee.amount[r] == UNLIMITED)
                 guarantee.amount[r] = 0;

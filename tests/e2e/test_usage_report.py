@@ -132,6 +132,7 @@ def test_the_sums_are_right_and_months_add_up_to_the_year(start_agent):
     assert_has(year, {key: sum(float(row[key] or 0) for row in months) for key in year
                       if key.endswith(("hours", "attempts")) or key.startswith("failed")})
 
+    agent.cli("drain")  # The state of a node today changes no figure of the past.
     hours = 31 * 24 - 1  # The clocks go forward.
     assert_has(months[2], {
         "cpu_percent_of_capacity": 100 * (float(months[2]["cpu_hours"]) + 3) / (4 * hours)})
