@@ -211,22 +211,39 @@ static const char *set_field(json_t *request, const struct job_field *field, con
 }
 
 /* It goes by the name, since a verb may word an option's help in its own way. */
-static const char *apply(const struct given_option *given, json_t *request) {
+static const struct job_field *field_of(const struct given_option *given) {
     JOB_FIELD_FOREACH (field)
         if (field->option.name && text_equal(field->option.name, given->option->name))
-            return set_field(request, field, given->value);
+            return field;
     return NULL;
 }
 
 int job_options_apply(const struct invocation *invocation, json_t *request) {
     for (size_t i = 0; i < invocation->n_options; i++) {
         const struct given_option *given = &invocation->options[i];
-        const char *why = apply(given, request);
+        const struct job_field *field = field_of(given);
+        const char *why = field ? set_field(request, field, given->value) : NULL;
         if (why)
             return usage_error(invocation->verb, "--%s '%s' %s.", given->option->name, given->value,
                                why);
     }
     return 0;
+}
+
+/* Whoever types `--time +1h` wants an hour more, and would get an hour in all. */
+int job_options_apply_change(const struct invocation *invocation, json_t *request) {
+    for (size_t i = 0; i < invocation->n_options; i++) {
+        const struct given_option *given = &invocation->options[i];
+        const struct job_field *field = field_of(given);
+        const bool is_amount =
+            field && (field->type == FIELD_DURATION || field->type == FIELD_SIZE ||
+                      field->type == FIELD_RESOURCE);
+        if (is_amount && strchr(given->value, '+'))
+            return usage_error(invocation->verb,
+                               "--%s '%s' cannot add to what the job has. Give the new total.",
+                               given->option->name, given->value);
+    }
+    return job_options_apply(invocation, request);
 }
 
 void job_options_keep(json_t *request, enum field_use use) {

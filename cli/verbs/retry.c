@@ -5,7 +5,7 @@
 
 static int run_retry(const struct invocation *invocation) {
     AUTO_JSON json_t *request = json_object();
-    const int status = job_options_apply(invocation, request);
+    const int status = job_options_apply_change(invocation, request);
     if (status != 0)
         return status;
     job_options_keep(request, FOR_RETRY); /* here --queue and --name are filters */

@@ -50,7 +50,7 @@ static int run_update(const struct invocation *invocation) {
     AUTO_JSON json_t *request = json_object();
     int status = check_whole_jobs(invocation);
     if (status == 0)
-        status = job_options_apply(invocation, request);
+        status = job_options_apply_change(invocation, request);
     if (status != 0)
         return status;
     if (json_object_size(request) == 0)

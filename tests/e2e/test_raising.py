@@ -43,6 +43,14 @@ def test_a_shorter_limit_is_only_for_later_attempts(agent):
     assert limit_of(agent, job) == 3600
 
 
+def test_a_plus_is_not_taken_for_the_total(agent):
+    job = started(agent, "-t", "9h")
+    for change in ("update", "--time=+1h"), ("update", "--mem=+1G"), ("retry", "--time=+1h"):
+        result = agent.cli(*change, job, check=False)
+        assert result.returncode == 2 and "Give the new total" in result.stderr
+    assert agent.job(job)["time_limit"] == 9 * 3600
+
+
 def test_more_time_than_a_drain_leaves_gets_a_note(agent):
     job = started(agent, "-t", "1h")
     agent.cli("drain", "--at", "+3h", "--reason", "new disks")
