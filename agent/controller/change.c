@@ -224,7 +224,7 @@ void change_cancel_for_cause(struct controller *controller, struct job *job, con
 void change_hold_for_failures(struct controller *controller, struct job *job) {
     change_all(controller, job, CHANGE_HOLD, &(struct actor){.authority = AUTHORITY_OWNER});
     job->is_held_for_failures = true;
-    notices_raise(controller, job, NOTIFY_FAIL, NOTICE_NO_TASK);
+    notices_raise_hold(controller, job);
 }
 
 int64_t change_signal(const struct job *job, uint32_t number, int signal,

@@ -163,12 +163,19 @@ struct subject {
     char text[SUBJECT_NAME_BYTES + 96];
 };
 
+static bool tells_of_hold(const struct facts *facts) {
+    return facts->occasion->event == NOTIFY_FAIL && facts->job->held_for_failures > 0 &&
+           facts->job->counts[JOB_HELD] > 0;
+}
+
 static const char *find_news(const struct facts *facts) {
     const bool is_array = facts->job->array_first != ROW_NULL;
     if (facts->occasion->event == NOTIFY_START)
         return "started";
     if (facts->occasion->event == NOTIFY_RECLAIM)
         return is_array ? "had a task reclaimed" : "was reclaimed";
+    if (tells_of_hold(facts))
+        return "is held, because its tasks keep failing";
     if (facts->job->ended == ROW_NULL)
         return facts->occasion->event == NOTIFY_FAIL ? "has failed tasks"
                                                      : "ended, and was retried";
@@ -267,6 +274,12 @@ static int write_text(const struct facts *facts, struct letter *letter) {
     else
         print_field(out, "Cause", job->message);
     print_field(out, "Output", letter->quoted_path);
+    if (tells_of_hold(facts))
+        (void)fprintf(out,
+                      "\nWhen the cause is mended, 'capsched release %" PRId64
+                      "' lets the rest start,\n"
+                      "and 'capsched retry %" PRId64 "' runs those again that have failed.\n",
+                      job->id, job->id);
     (void)fprintf(out, "\n'capsched show %" PRId64 "' has more.\n%s", job->id,
                   letter->quoted_path ? "\nThe end of the output:\n" : "");
     const bool is_whole = !ferror(out);

@@ -217,8 +217,8 @@ void notices_raise(struct controller *controller, struct job *job, enum notify_e
     save_job(controller, job);
 }
 
-/* A notice of failure that has not gone yet will tell of the end too. Like a new one, it must wait
- * until the database has that. */
+/* A notice of failure that has not gone yet will tell of a hold or the end too. Like a new one, it
+ * must wait until the database has that. */
 static bool hasten_failure(const struct notices *notices, job_id_t job) {
     LIST_FOREACH (struct notice, notice, &notices->all, link) {
         if (notice->occasion.job == job && notice->occasion.event == NOTIFY_FAIL &&
@@ -229,6 +229,16 @@ static bool hasten_failure(const struct notices *notices, job_id_t job) {
         }
     }
     return false;
+}
+
+void notices_raise_hold(struct controller *controller, struct job *job) {
+    if (!(job->notify & (1U << NOTIFY_END | 1U << NOTIFY_FAIL)))
+        return;
+    job->notified |= 1U << NOTIFY_FAIL;
+    const struct occasion occasion = {job->id, NOTIFY_FAIL, now_realtime(), NOTICE_NO_TASK};
+    if (!hasten_failure(controller->notices, job->id))
+        (void)notice_add(controller, &occasion, NOTICE_NEW);
+    save_job(controller, job);
 }
 
 void notices_raise_end(struct controller *controller, struct job *job) {

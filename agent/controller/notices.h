@@ -19,6 +19,9 @@ void notices_recover(struct controller *controller);
 /* Does nothing unless the job asks for this event and has not had it. */
 void notices_raise(struct controller *controller, struct job *job, enum notify_event event,
                    int64_t task_index);
+/* The array was held for its failures. It will not end by itself, so whoever waits for its end or a
+ * failure is told, even after an earlier notice. */
+void notices_raise_hold(struct controller *controller, struct job *job);
 /* The job has ended. A retry of it is told of anew. */
 void notices_raise_end(struct controller *controller, struct job *job);
 

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from clusters import leader_of
 from harness import wait_until
 from tasks import shell, until_exists, wait_for_lines
@@ -57,6 +59,17 @@ def test_an_array_that_fails_is_one_message(start_agent, tmp_path):
     assert 'failed_attempts_total{queue="default",reason="exited"} 1\n' in metrics
     for name in re.findall(r"capsched_\w+", ALERTS.read_text()):
         assert f"# TYPE {name} " in metrics
+
+
+@pytest.mark.parametrize("events", ["end", "fail"])
+def test_each_hold_of_an_array_is_told_with_the_way_on(start_agent, tmp_path, events):
+    box = Mailbox(tmp_path)
+    agent = start_agent(box.config)
+    job = agent.submit("--notify", events, "-a", "1-101%1", "false")
+    assert f"capsched release {job}" in box.wait(1)[0].get_payload()
+    agent.cli("release", job)
+    assert box.subjects(agent, 2) == \
+        [f"Job {job} (false) is held, because its tasks keep failing"] * 2
 
 
 def test_text_adds_no_header_and_a_fifo_is_not_read(start_agent, tmp_path):
