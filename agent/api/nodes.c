@@ -126,11 +126,13 @@ static struct host *find_host(struct call *call) {
     return host;
 }
 
+/* The result so far is an array of notes. */
 static void reply_node(struct call *call) {
     const struct host *host = find_host(call);
     if (!host)
         return;
-    call->result = json_pack("{so}", "node", node_json(call, host));
+    call->result =
+        json_pack("{so so*}", "node", node_json(call, host), "notes", MOVE(call->result));
     call_reply_result(call);
 }
 
@@ -176,6 +178,12 @@ static void drain(struct call *call) {
     struct host *host = call_check_operator(call, "drain a node") ? find_host(call) : NULL;
     if (!host || !check_drain(call, &request))
         return;
+    call->result = json_array();
+    if (!at && !host->drain.is_on && drain_has_window_ahead(&host->drain))
+        notes_add(call->result,
+                  "Without --at, node %s is drained from now on, ahead of its %s. To have it work "
+                  "until then, undrain it and give --at again.",
+                  host->name, drain_describe_window(&host->drain).text);
     host_drain(host, &request);
     call_after_save(call, reply_node);
 }
@@ -184,6 +192,9 @@ static void undrain(struct call *call) {
     struct host *host = call_check_operator(call, "undrain a node") ? find_host(call) : NULL;
     if (!host)
         return;
+    call->result = json_array();
+    if (drain_has_window_ahead(&host->drain))
+        notes_add(call->result, "The %s is called off.", drain_describe_window(&host->drain).text);
     host_undrain(host, caller_identity(call).user);
     call_after_save(call, reply_node);
 }

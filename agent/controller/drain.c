@@ -66,7 +66,8 @@ static void stop_attempts(const struct host *host) {
         const usec_t kill_at =
             usec_add(now_monotonic(), sched_queue_grace(controller->sched, attempt->queue));
         /* After a restart it is being stopped already, and its message has gone. */
-        if (attempt->stopping == END_NONE || (attempt->stopping == END_NODE_LOST && !attempt->message)) {
+        if (attempt->stopping == END_NONE ||
+            (attempt->stopping == END_NODE_LOST && !attempt->message)) {
             free(attempt->message);
             attempt->message = describe_stop(&host->drain);
         }
@@ -106,7 +107,7 @@ static void set_closing(struct host *host, usec_t closes_at) {
 /* That the window has begun is not stored, since the clock tells it again. */
 void drain_review(struct host *host) {
     struct drain *drain = &host->drain;
-    if (!drain_has_window(drain) || drain->has_begun_window)
+    if (!drain_has_window_ahead(drain))
         return;
     const usec_t left = drain->window_realtime - now_realtime() -
                         sched_node_time_to_empty(host->controller->sched, host->scheduled);

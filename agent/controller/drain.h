@@ -41,6 +41,10 @@ static inline bool drain_has_window(const struct drain *drain) {
     return drain->window_realtime != USEC_NEVER;
 }
 
+static inline bool drain_has_window_ahead(const struct drain *drain) {
+    return drain_has_window(drain) && !drain->has_begun_window;
+}
+
 struct drain_phrase {
     char text[DRAIN_REASON_BYTES_MAX + 96];
 };

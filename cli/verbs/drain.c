@@ -113,6 +113,7 @@ static int change_node(const struct invocation *invocation, const char *method, 
         return EXIT_FAILURE;
     if (!is_json)
         print_state(first);
+    print_notes(json_member(answer, "notes"));
     AUTO_JSON json_t *last = waits ? wait_until_empty(&client, first) : json_incref(first);
     if (!last)
         return EXIT_FAILURE;

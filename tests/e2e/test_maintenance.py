@@ -89,6 +89,13 @@ def test_a_plain_drain_has_a_reason_and_bad_ones_are_refused(agent):
     assert "(bad fan)" in agent.cli("why", agent.submit("true")).stdout
 
 
+def test_a_drain_or_undrain_ahead_of_the_window_says_what_it_did_to_that(agent):
+    assert not agent.cli("drain", "--at", "+1d", "--reason", "new disks").stderr
+    assert "is drained from now on" in agent.cli("drain", "--wait").stderr
+    assert "(new disks) is called off" in agent.cli("undrain").stderr
+    assert not agent.cli("drain", "--at", "+0s", "--wait").stderr + agent.cli("undrain").stderr
+
+
 def test_in_a_cluster_work_goes_to_the_other_node(start_cluster):
     cluster = start_cluster(config(), nodes=2)
     leader, (node,) = leader_of(cluster), followers_of(cluster)
