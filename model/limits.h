@@ -1,4 +1,4 @@
-/* What a client may ask for. Each is far above real use, and docs/operations.md states them. */
+/* What a client may ask for. Each is far above real use, and docs/api.md states them. */
 #pragma once
 
 #include <stdint.h>

@@ -11,7 +11,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-/* Each is far above real use, and docs/operations.md states them. */
+/* Each is far above real use, and docs/api.md states them. */
 enum {
     LIMIT_JOBS_PER_USER = 1000000,
     LIMIT_ATTACHED_JOBS_PER_USER = 1024,

@@ -33,6 +33,38 @@ def test_getting_started(service):
     assert "may save its work" in output, "and the catalog explains it"
 
 
+def test_an_admins_year(service, afterwards):
+    """The page's jobs 7 and 8 are made here, and its window comes at once."""
+    service.reload(re.search(r"<<'END'\n(.*?)END", read("docs/getting-started.md"), re.DOTALL)[1])
+    afterwards.callback(subprocess.run, "userdel carol; rm -r /home/carol", shell=True)
+    steps = {section.partition("\n")[0]: re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+             for section in read("docs/operations.md").split("\n## ")}
+
+    def live(section):
+        script = "".join(steps.pop(section))
+        for written, meant in ((r"\b7\b", "2"), (r"\b8\b", "3"), ("'2030-.*?'", "+0s"),
+                               ("month last", "month this")):
+            script = re.sub(written, meant, script)
+        return type_as(service, "root", script)
+
+    assert live("A new user").startswith("research\n")
+    carol = User.named("carol")
+    training = service.submit("-t", "1h", "sleep", "1000", user=carol)
+    service.wait_running(training)
+    assert "sleep 1000" in live("A run that needs another hour")
+    assert service.wait_running(training)["time_limit"] == 25 * 3600
+    live("A maintenance window")
+    assert service.task(training)["attempts"][0]["reason"] == "drained"
+    live("A user leaving")
+    assert service.job(training)["state"] == "cancelled"
+    sweep = service.submit("-a", "1-21%1", "sh", "-c", "echo no space; false")
+    service.wait_state(sweep, "held")
+    assert "no space" in live("A night's failure")
+    assert "retried by root" in service.cli("show", sweep).stdout
+    assert "carol" in live("The monthly report")
+    assert not any(steps.values())
+
+
 def test_the_readmes_example(service, alice):
     section = read("README.md").partition("```ini\n")[2].partition("\n## ")[0]
     queues, _, rest = section.partition("```")
@@ -65,7 +97,7 @@ def test_each_event_is_in_the_catalog_and_the_manual():
     assert len(events) == len(re.findall(r"EVENT_(?!COUNT)\w+,", read("systemd/events.h")))
     assert sorted(re.findall(r"^-- (\w+)", read("systemd/capsched.catalog"), re.MULTILINE)) == \
         sorted(set(events.values()))
-    assert [name for name in events if f"`{name}`" not in read("docs/operations.md")] == []
+    assert [name for name in events if f"`{name}`" not in read("docs/monitoring.md")] == []
 
 
 def test_each_metric_is_in_the_manual(start_agent):
@@ -73,7 +105,7 @@ def test_each_metric_is_in_the_manual(start_agent):
     names = re.findall(r"# TYPE capsched_(\w+)", agent.call("GetMetrics")["text"])
     patterns = {re.sub("_(cpus|memory_bytes|resources)$", "_*", name) for name in names}
     assert len(patterns) > 10
-    assert [each for each in patterns if f"`{each}" not in read("docs/operations.md")] == []
+    assert [each for each in patterns if f"`{each}" not in read("docs/monitoring.md")] == []
 
 
 def test_the_agents_man_page_has_its_options(programs):
@@ -88,3 +120,13 @@ def test_links_between_pages_lead_somewhere():
              for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())}
     assert [link for link in links if not link.exists()] == []
     assert set(pages[1:]) - links == set()
+
+
+def test_links_to_sections_lead_somewhere():
+    def anchors(page):
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+                for heading in re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)}
+
+    assert [(page.name, target, anchor) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+            for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text())
+            if anchor not in anchors(page.parent / (target or page.name))] == []
