@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "model/requeue.h"
 #include "systemd/journal.h"
 
 #include <inttypes.h>
@@ -134,7 +135,8 @@ static bool add_facts(char ***variables, const struct execution *execution) {
 static bool add_outcome(char ***variables, const struct execution *execution) {
     struct outcome_message message;
     const struct attempt_outcome outcome = outcome_describe(execution, &message);
-    const char *reason = outcome.never_ran ? "not-started" : end_reason_names[outcome.reason];
+    const enum end_reason ended_as = end_reason_for_people(outcome.reason, outcome.message);
+    const char *reason = outcome.never_ran ? "not-started" : end_reason_names[ended_as];
     return environment_add(variables, text_format("CAPSCHED_REASON=%s", reason)) &&
            (outcome.exit_code < 0 ||
             environment_add(variables, text_format("CAPSCHED_EXIT_CODE=%d", outcome.exit_code))) &&

@@ -80,3 +80,11 @@ def test_the_epilog_runs_once_across_restarts(start_agent, tmp_path):
     assert agent.wait_ended(job)["exit_code"] == 0
     assert (tmp_path / "log").read_text().splitlines() == [
         f"prolog {job}.1", f"epilog {job}.1 exited 0", "done"]
+
+
+def test_the_epilog_is_told_of_a_drain_as_one(start_agent, tmp_path):
+    agent = start_agent(hooks(tmp_path))
+    job = agent.submit("sleep", "1000")
+    agent.wait_running(job)
+    agent.cli("drain", "--timeout", "0")
+    assert wait_for_lines(tmp_path / "log", 2)[1] == f"epilog {job}.1 drained"
