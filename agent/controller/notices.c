@@ -40,6 +40,7 @@ struct notice {
     enum notice_phase phase;
     usec_t due;         /* monotonic */
     usec_t retry_after; /* 0 until a try has failed */
+    bool may_be_sent;   /* by an earlier agent, so that the keeper would not send it again */
     struct letter letter;
     sd_event_source *verdict;
 };
@@ -222,7 +223,7 @@ void notices_raise(struct controller *controller, struct job *job, enum notify_e
 static bool hasten_failure(const struct notices *notices, job_id_t job) {
     LIST_FOREACH (struct notice, notice, &notices->all, link) {
         if (notice->occasion.job == job && notice->occasion.event == NOTIFY_FAIL &&
-            notice->phase < NOTICE_SENDING) {
+            notice->phase < NOTICE_SENDING && !notice->may_be_sent) {
             notice->phase = NOTICE_NEW;
             notice->due = 0;
             return true;
@@ -295,9 +296,14 @@ void notices_recover(struct controller *controller) {
         occasion.task_index = strtoll(json_string_value(value), NULL, 10);
         /* As a new one it is sent only once this agent has shown that it may write. */
         struct notice *notice = notice_add(controller, &occasion, NOTICE_NEW);
-        if (notice && occasion.event == NOTIFY_FAIL && job_find(controller, occasion.job))
-            notice->due = now_monotonic() + GATHER_FAILURES_USEC -
-                          MIN(MAX(now_realtime() - occasion.moment, 0), GATHER_FAILURES_USEC);
+        if (!notice)
+            continue;
+        const usec_t age = MAX(now_realtime() - occasion.moment, 0);
+        if (occasion.event == NOTIFY_FAIL && age < GATHER_FAILURES_USEC &&
+            job_find(controller, occasion.job))
+            notice->due = now_monotonic() + GATHER_FAILURES_USEC - age;
+        else
+            notice->may_be_sent = true;
     }
 }
 

@@ -342,6 +342,7 @@ int64_t stored_job_retry(struct controller *controller, const struct stored_job 
     }
     job->ended = 0;
     job->n_quick_failures = 0;
+    job->notified = 0;
     if (job->counts[JOB_FAILED] == 0)
         free(MOVE(job->failure));
     job->ready = now_realtime();

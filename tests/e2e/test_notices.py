@@ -4,13 +4,15 @@ import email
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from clusters import leader_of
-from harness import wait_until
+from harness import is_alive, wait_until
 from tasks import shell, until_exists, wait_for_lines
 
 HERE = Path(__file__).parent
@@ -102,6 +104,40 @@ def test_a_restart_neither_loses_nor_doubles(start_agent, tmp_path):
     (tmp_path / "go").touch()
     assert sorted(box.subjects(agent, 2)) == [f"Job {job} (sh) started",
                                               f"Job {job} (sh) succeeded"]
+
+
+def test_a_failure_that_went_out_before_a_restart_does_not_stand_for_the_end(start_agent, tmp_path):
+    box = Mailbox(tmp_path, f"echo >> begun; {until_exists('go')}")
+    agent = start_agent(box.config)
+    job = agent.submit("--notify", "end,fail", "-a", "1-2",
+                       *shell(f"[ $CAPSCHED_TASK_INDEX = 2 ] && {until_exists(tmp_path / 'end')}"))
+    pid = agent.wait_running(job, 2)["pid"]
+    agent.wait_ended(job, 1)
+    agent.stop()
+    # As if the time for gathering failures had passed.
+    with closing(sqlite3.connect(agent.state / "jobs.db")) as database, database:
+        assert database.execute("UPDATE settings SET name = ? WHERE name LIKE 'notice/%'",
+                                [f"notice/{job}.fail.1"]).rowcount == 1
+    agent.start()
+    wait_for_lines(tmp_path / "begun")
+    agent.kill()
+    (tmp_path / "go").touch()
+    box.wait(1)
+    (tmp_path / "end").touch()
+    wait_until(lambda: not is_alive(pid), "the task to end")
+    agent.start()
+    assert box.subjects(agent, 2) == [f"Job {job} (sh) has failed tasks", f"Job {job} (sh) failed"]
+
+
+def test_a_retry_in_an_array_that_still_runs_is_told_of_again(start_agent, tmp_path):
+    box = Mailbox(tmp_path)
+    agent = start_agent(box.config)
+    job = agent.submit("--notify", "start", "-a", "1-2",
+                       *shell("[ $CAPSCHED_TASK_INDEX = 2 ] && exec sleep 1000"))
+    agent.wait_running(job, 2)
+    agent.wait_ended(job, 1)
+    agent.cli("retry", job)
+    assert box.subjects(agent, 2) == 2 * [f"Job {job} (sh) started"]
 
 
 def test_a_reclaim_goes_to_the_admins_command(start_agent, tmp_path):
