@@ -153,8 +153,3 @@ int sched_run_raise_memory(struct sched *sched, struct sched_run *run, int64_t m
 usec_t sched_run_max_time(const struct sched_run *run) {
     return run->queue->settings.max_time;
 }
-
-void sched_run_set_time_limit(struct sched *sched, struct sched_run *run, usec_t time_limit) {
-    run->time_limit = time_limit;
-    reservation_widen(sched, run->node);
-}

@@ -236,13 +236,19 @@ static bool ends_in_time(const struct sched *sched, struct sched_node *node,
     return start != USEC_NEVER && usec_add(sched->now, shape->key.time_limit) <= start;
 }
 
+job_id_t sched_run_reserving_job(const struct sched_run *run) {
+    const struct reservation *reservation = run->node->reservation;
+    const struct sched_job *job = reservation ? lane_head(reservation->lane)->job : NULL;
+    return job && job != run->job ? job->id : 0;
+}
+
 job_id_t sched_run_would_delay(struct sched *sched, const struct sched_run *run, usec_t time_limit,
                                int64_t memory_bytes) {
     struct sched_node *node = run->node;
     const struct reservation *reservation = node->reservation;
-    if (!reservation || lane_head(reservation->lane)->job == run->job)
+    const job_id_t reserving = sched_run_reserving_job(run);
+    if (reserving == 0)
         return 0;
-    const job_id_t reserving = lane_head(reservation->lane)->job->id;
     const int64_t more_bytes = memory_bytes - run_memory(run);
     const usec_t start = reserved_start(sched, node);
     if (start == USEC_NEVER)
@@ -257,6 +263,18 @@ job_id_t sched_run_would_delay(struct sched *sched, const struct sched_run *run,
             demand_add(&free, run_booking(other), 1);
     return demand_exceeds_rest(reservation->lane->shape->demand, &free, &node->claimed) ? reserving
                                                                                         : 0;
+}
+
+/* The reserved start moves only if the run's end passes it. Finding it anew for each task of an
+ * array would sort the node's runs as many times. */
+void sched_run_set_time_limit(struct sched *sched, struct sched_run *run, usec_t time_limit) {
+    struct sched_node *node = run->node;
+    const bool keeps_start =
+        node->knows_reserved_start && (run_ends_by(run) > node->reserved_start ||
+                                       end_with_limit(run, time_limit) <= node->reserved_start);
+    run->time_limit = time_limit;
+    reservation_widen(sched, node);
+    node->knows_reserved_start = keeps_start;
 }
 
 resource_mask_t reservation_denies(struct sched *sched, struct sched_node *node,

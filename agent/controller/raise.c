@@ -75,9 +75,11 @@ static bool check_time(const struct raising *raising, const struct attempt *atte
         return refuse(raising, attempt,
                       "It runs in queue %s, whose max-time is %s. An admin can give it more.",
                       attempt->queue, format_duration(max_time).text);
+    if (!has_overtaken(attempt, job_find(controller, sched_run_reserving_job(attempt->run))))
+        return true;
     const job_id_t delayed =
         sched_run_would_delay(controller->sched, attempt->run, limit, booked_memory(attempt));
-    return !has_overtaken(attempt, job_find(controller, delayed)) ||
+    return delayed == 0 ||
            refuse(raising, attempt,
                   "It started ahead of job %" PRId64
                   ", which would now have to wait longer for it. An admin can give it more.",
