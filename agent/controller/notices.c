@@ -20,7 +20,10 @@
 
 enum {
     AT_ONCE = 4,
+    AT_ONCE_PER_USER = 2, /* a user can stall their own sendmail */
     NOTICES_MAX = 10000,
+    /* The second half of the room is for users with fewer than this. */
+    FEW_NOTICES = 100,
 };
 
 enum notice_phase {
@@ -34,9 +37,11 @@ enum notice_phase {
 
 struct notice {
     struct list link;
+    struct list sending_link;
     struct work work;
     struct controller *controller;
     struct occasion occasion;
+    uint64_t owner_hash; /* 0 if its job had gone before a restart */
     enum notice_phase phase;
     usec_t due;         /* monotonic */
     usec_t retry_after; /* 0 until a try has failed */
@@ -48,6 +53,7 @@ struct notice {
 struct notices {
     struct list all;
     size_t count;
+    struct list sending;
     size_t n_sending;
     struct worker *worker;
     sd_event_source *timer;
@@ -67,15 +73,28 @@ static void log_unsent(const struct occasion *occasion, const char *cause, const
               notify_event_names[occasion->event], occasion->job, cause, sequel);
 }
 
+static bool has_room(const struct notices *notices, uint64_t owner_hash) {
+    if (notices->count < NOTICES_MAX / 2 || notices->count >= NOTICES_MAX || owner_hash == 0)
+        return notices->count < NOTICES_MAX;
+    size_t count = 0;
+    LIST_FOREACH (const struct notice, notice, &notices->all, link)
+        if (notice->owner_hash == owner_hash && ++count == FEW_NOTICES)
+            return false;
+    return true;
+}
+
 static struct notice *notice_add(struct controller *controller, const struct occasion *occasion,
                                  enum notice_phase phase) {
     struct notices *notices = controller->notices;
-    struct notice *notice = notices->count < NOTICES_MAX ? malloc(sizeof(*notice)) : NULL;
+    const struct job *job = job_find(controller, occasion->job);
+    const uint64_t owner = job ? job->owner->by_user.hash : 0;
+    struct notice *notice = has_room(notices, owner) ? malloc(sizeof(*notice)) : NULL;
     if (!notice) {
         log_unsent(occasion, "there is no room for more that wait", "It is dropped.");
         return NULL;
     }
-    *notice = (struct notice){.controller = controller, .occasion = *occasion, .phase = phase};
+    *notice = (struct notice){
+        .controller = controller, .occasion = *occasion, .owner_hash = owner, .phase = phase};
     list_append(&notices->all, &notice->link);
     notices->count++;
     return notice;
@@ -105,6 +124,7 @@ static void end_try(struct notice *notice, const char *failure, bool may_pass) {
     notice->phase = tries_again ? NOTICE_WAITING : NOTICE_DONE;
     notice->retry_after = MIN(MAX(4 * notice->retry_after, RETRY_MIN_USEC), RETRY_MAX_USEC);
     notice->due = now_monotonic() + notice->retry_after;
+    list_remove(&notice->sending_link);
     controller->notices->n_sending--;
     timer_arm(controller->notices->timer, 0);
     if (!tries_again) {
@@ -176,9 +196,17 @@ static void on_written(struct work *work, bool abandoned) {
 static void begin_try(struct notices *notices, struct notice *notice) {
     notice->phase = NOTICE_SENDING;
     notice->work = (struct work){.run = write_letter, .done = on_written};
+    list_append(&notices->sending, &notice->sending_link);
     notices->n_sending++;
     if (worker_submit(notices->worker, &notice->work) < 0)
         end_try(notice, "no thread can be started", true);
+}
+
+static bool is_owner_busy(const struct notices *notices, const struct notice *notice) {
+    size_t count = 0;
+    LIST_FOREACH (const struct notice, other, &notices->sending, sending_link)
+        count += other->owner_hash == notice->owner_hash;
+    return count >= AT_ONCE_PER_USER;
 }
 
 static int on_timer(sd_event_source *timer, UNUSED uint64_t usec, void *userdata) {
@@ -188,6 +216,8 @@ static int on_timer(sd_event_source *timer, UNUSED uint64_t usec, void *userdata
     LIST_FOREACH (struct notice, notice, &notices->all, link) {
         if (notices->n_sending == AT_ONCE)
             return 0; /* the end of one comes back here */
+        if (is_owner_busy(notices, notice))
+            continue; /* likewise */
         if (notice->phase == NOTICE_WAITING && notice->due <= now)
             begin_try(notices, notice);
         if (notice->phase == NOTICE_WAITING)
@@ -312,6 +342,7 @@ int notices_new(struct controller *controller) {
     if (!notices)
         return -ENOMEM;
     list_init(&notices->all);
+    list_init(&notices->sending);
     controller->notices = notices;
     const int r = timer_new(controller->event, on_timer, notices, &notices->timer);
     return r < 0 ? r : worker_new(controller->event, AT_ONCE, &notices->worker);

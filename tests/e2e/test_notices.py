@@ -170,6 +170,17 @@ def test_the_next_leader_sends_what_the_last_could_not(start_cluster, tmp_path):
     assert box.arguments[0][-1] == "ada@lab.invalid"
 
 
+def test_one_users_stalled_mail_leaves_room_for_that_of_others(start_agent, tmp_path):
+    box = Mailbox(tmp_path, "echo >> begun; until [ -e go ]; do sleep 0.02; done")
+    agent = start_agent(box.config)
+    agent.cli("wait", *(agent.submit("--notify", "end", "true") for _ in range(4)))
+    wait_for_lines(tmp_path / "begun", 2)
+    agent.cli("wait", agent.submit("true"))
+    assert (tmp_path / "begun").read_text() == "\n\n"
+    (tmp_path / "go").touch()
+    assert len(box.wait(4)) == 4
+
+
 def test_under_the_installed_service(service, alice, bob):
     """Like Postfix's, this sendmail reaches its spool only through a setgid program."""
     spool = service.directory / "spool"
