@@ -14,6 +14,7 @@ test-clients:
 		--build-dir=$(BUILD) $(if $(QUICK),-m quick) tests/clients
 
 # With SCRIPTS=DIRECTORY it compares what the scripts there are given, and not the command lines.
+# With RECORDED=FILE, the slurm.json of an earlier run, only capsched runs the lines.
 test-slurm:
 	@packaging/install-deps build vm
 	@$(MAKE) $(IN_PARALLEL) all $(FAKE_NVML)
@@ -26,3 +27,4 @@ slurm-payload:
 	$(call new_payload,)
 	@cp -a $(PROGRAMS) $(BUILD)/capsched-slurm $(BUILD)/slurm $(PAYLOAD)/build/
 	@$(if $(SCRIPTS),cp -rL '$(SCRIPTS)' $(PAYLOAD)/scripts)
+	@$(if $(RECORDED),cp '$(RECORDED)' $(PAYLOAD)/recorded.json)

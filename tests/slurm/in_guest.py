@@ -23,6 +23,7 @@ from site_plan import Site
 
 USER = "alice"
 WORK = Path("/tmp/work")
+RECORDED = Path("recorded.json")
 LINES = [line for path in sorted(Path(__file__).with_name("lines").iterdir())
          for line in lines.read(path)]
 
@@ -65,9 +66,18 @@ def run_lines(side: str, shell: lines.Shell) -> list[compare.Result]:
     return kept(side, results)
 
 
+def slurms_answers() -> list[compare.Result]:
+    if not RECORDED.exists():
+        with slurm(Site(), accounting=True) as shell:
+            return run_lines("slurm", shell)
+    results: list[compare.Result] = json.loads(RECORDED.read_text())
+    if [result["command"] for result in results] != [line.command for line in LINES]:
+        sys.exit("The lines have changed since Slurm ran them. Leave out RECORDED.")
+    return results
+
+
 def compare_lines() -> bool:
-    with slurm(Site(), accounting=True) as shell:
-        theirs = run_lines("slurm", shell)
+    theirs = slurms_answers()
     with capsched(Site()) as shell:
         ours = run_lines("capsched", shell)
         return compare.report(LINES, theirs, ours)
