@@ -8,9 +8,10 @@ from typing import Any
 from lines import Line
 
 Result = dict[str, Any]
-DIFFERENCES = dict(line.split(None, 1) for line in re.sub(
-    r"\n +", " ", Path(__file__).with_name("differences.txt").read_text()).splitlines()
-    if line and not line.startswith("#"))
+DIFFERENCES = dict(line.split(None, 1)
+                   for line in Path(__file__).with_name("differences.txt").read_text().splitlines()
+                   if not line.startswith("#"))
+MANUAL = Path(__file__).resolve().parents[2] / "docs/slurm.md"
 
 
 def normalized(result: Result) -> list[str]:
@@ -45,6 +46,9 @@ def report(lines: list[Line], theirs: list[Result], ours: list[Result]) -> bool:
               for line, *results in zip(lines, theirs, ours) if (text := fault(line, *results))]
     listed = [line.difference for line in lines if line.difference]
     faults += [f"No line shows the difference {key}." for key in DIFFERENCES if key not in listed]
+    rows = [row for row in MANUAL.read_text().splitlines() if row.startswith("|")]
+    faults += [f"No row of the manual has the difference {key}."
+               for key, words in DIFFERENCES.items() if not any(words in row for row in rows)]
     compared = sum(not (line.verb or line.name) for line in lines)
     print(*faults, f"{compared} lines compared; {len(listed)} have one of the "
           f"{len(DIFFERENCES)} known differences; {len(faults)} faults", sep="\n")

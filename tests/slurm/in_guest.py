@@ -91,9 +91,7 @@ def compare_scripts(texts: dict[str, str]) -> bool:
     with capsched(scripts.SITE) as shell:
         # Without its directory, a job is refused here and fails later in Slurm.
         for directory in scripts.output_directories(theirs):
-            if not directory.exists():
-                directory.mkdir(parents=True)
-                shutil.chown(directory, USER)
+            scripts.make_directory(directory, shell)
         ours = {name: scripts.given(shell, name, text) for name, text in texts.items()}
         return scripts.report(kept("slurm-scripts", theirs), ours)
 
