@@ -119,7 +119,7 @@ void archive_complete(struct call *call, struct store *archive, json_t *answer) 
     if (call->method == &method_get_job && error && text_equal(error, ERROR_NO_SUCH_JOB)) {
         call->answer = answer;
         archive_get_job(call, archive);
-    } else if (call->method == &method_list_jobs && !error) {
+    } else if (call->method == &method_list_jobs && !error && !call_parameter(call, "order")) {
         call->answer = answer;
         call->store = archive;
         call_query(call, query_list_jobs, answer_jobs);

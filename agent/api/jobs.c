@@ -5,11 +5,17 @@
 #include "agent/api/job-json.h"
 #include "agent/api/sampling.h"
 #include "agent/controller/records.h"
+#include "agent/store/job-order.h"
 #include "base/clock.h"
 #include "model/limits.h"
 
 /* By this age a task has figures, even from a node of a cluster. */
 #define FIGURES_DUE_USEC (10 * USEC_PER_SEC)
+
+enum {
+    DEFAULT_LIMIT = 50,
+    OFFSET_MAX = 10000, /* the jobs before a page must be sorted too */
+};
 
 /* The figures that call_sample_jobs() has read. NULL if it does not run, or has none yet. */
 static const struct attempt_usage *sampled_usage(const struct attempt *attempt) {
@@ -157,18 +163,19 @@ const struct method method_get_job = {
                              {"before_cluster", FIELD_FLAG, 0, 0, false}),
 };
 
-void query_list_jobs(struct call *call, struct store_reader *reader) {
-    const char *state = json_member_text(call->parameters, "state");
-    const struct job_filter filter = {
-        .first_id = call_integer(call, "first_id", 0),
-        .with_ended = call_flag(call, "all") ||
-                      (state && job_state_is_final(WORD_FIND(job_state_names, state))),
-        .ended_since = json_to_usec(call_parameter(call, "since")),
-        .user = json_member_text(call->parameters, "user"),
-        .queue = json_member_text(call->parameters, "queue"),
-        .state = state,
-    };
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_jobs(reader, &filter);
+/* Returns how many items that adds to the page. */
+static int append_job(const struct call *call, json_t *jobs, const struct job_row *row,
+                      struct store_reader *reader) {
+    json_t *job = job_json(row);
+    if (json_array_append_new(jobs, job) < 0)
+        return -ENOMEM;
+    return call_flag(call, "with_tasks") ? job_json_add_tasks(job, row, reader, 0, LIMIT_PAGE_ITEMS)
+                                         : 1;
+}
+
+static json_t *list_from_id(const struct call *call, const struct job_filter *filter,
+                            struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_jobs(reader, filter);
     AUTO_JSON json_t *jobs = json_array();
     json_t *next_id = json_null();
     struct job_row row;
@@ -177,17 +184,53 @@ void query_list_jobs(struct call *call, struct store_reader *reader) {
             next_id = json_integer(row.id);
             break;
         }
-        json_t *job = job_json(&row);
-        if (json_array_append_new(jobs, job) < 0)
-            return;
-        const int n_added = call_flag(call, "with_tasks")
-                                ? job_json_add_tasks(job, &row, reader, 0, LIMIT_PAGE_ITEMS)
-                                : 1;
+        const int n_added = append_job(call, jobs, &row, reader);
         if (n_added < 0)
-            return;
+            return NULL;
         n_items += n_added;
     }
-    call->result = json_pack("{sO so}", "jobs", jobs, "next_id", next_id);
+    return json_pack("{sO so}", "jobs", jobs, "next_id", next_id);
+}
+
+static json_t *list_in_order(const struct call *call, const struct job_filter *filter,
+                             enum job_order order, struct store_reader *reader) {
+    const size_t begin = (size_t)call_integer(call, "offset", 0);
+    const size_t end = begin + (size_t)call_integer(call, "limit", DEFAULT_LIMIT);
+    const size_t max_ids = MAX(end, OFFSET_MAX + 1);
+    AUTO_FREE job_id_t *ids = calloc(max_ids, sizeof(*ids));
+    if (!ids)
+        return NULL;
+    const size_t count =
+        store_order_jobs(reader, filter, order, call_flag(call, "descending"), ids, max_ids);
+    AUTO_JSON json_t *jobs = json_array();
+    for (size_t i = begin; i < MIN(end, count); i++) {
+        AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, ids[i]);
+        struct job_row row;
+        if (!store_next(&cursor, &row) || append_job(call, jobs, &row, reader) < 0)
+            return NULL;
+    }
+    return json_pack("{sO sn sI}", "jobs", jobs, "next_id", "total",
+                     (json_int_t)MIN(count, OFFSET_MAX + 1));
+}
+
+void query_list_jobs(struct call *call, struct store_reader *reader) {
+    const char *state = json_member_text(call->parameters, "state");
+    const int order = WORD_FIND(job_order_names, json_member_text(call->parameters, "order"));
+    AUTO_FREE char *search = json_to_bytes(call_parameter(call, "search"));
+    if (!search && call_parameter(call, "search"))
+        return;
+    const bool is_final = state && job_state_is_final(WORD_FIND(job_state_names, state));
+    const struct job_filter filter = {
+        .first_id = call_integer(call, "first_id", 0),
+        .with_ended = is_final || (call_flag(call, "all") && !(state && order >= 0)),
+        .ended_since = json_to_usec(call_parameter(call, "since")),
+        .user = json_member_text(call->parameters, "user"),
+        .queue = json_member_text(call->parameters, "queue"),
+        .state = state,
+        .search = search,
+    };
+    call->result = order < 0 ? list_from_id(call, &filter, reader)
+                             : list_in_order(call, &filter, order, reader);
 }
 
 static void answer_jobs(struct call *call) {
@@ -213,8 +256,26 @@ bool call_check_state(struct call *call) {
     return false;
 }
 
+static bool check_order(struct call *call) {
+    const char *order = json_member_text(call->parameters, "order");
+    if (order && WORD_FIND(job_order_names, order) < 0)
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "\"%s\" is no order: they are id, name, user, queue, state, started and ended.",
+                  order);
+    else if (order && (call_parameter(call, "first_id") || call_flag(call, "with_tasks")))
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "`first_id` and `with_tasks` do not go with `order`.");
+    else if (!order && (call_flag(call, "descending") || call_parameter(call, "offset") ||
+                        call_parameter(call, "limit")))
+        call_fail(call, ERROR_INVALID_REQUEST,
+                  "`descending`, `offset` and `limit` need an `order`.");
+    else
+        return true;
+    return false;
+}
+
 static void list_jobs(struct call *call) {
-    if (call_check_state(call))
+    if (call_check_state(call) && check_order(call))
         call_query(call, query_list_jobs, sample_jobs);
 }
 
@@ -223,11 +284,14 @@ const struct method method_list_jobs = {
     .run = list_jobs,
     .changes_nothing = true,
     .needs_names = true,
-    .parameters = PARAMETERS({"all", FIELD_FLAG, 0, 0, false},
-                             {"user", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"queue", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"state", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
-                             {"first_id", FIELD_INTEGER, 0, INT64_MAX, false},
-                             {"since", FIELD_DURATION, 0, 100 * SECONDS_MAX, false},
-                             {"with_tasks", FIELD_FLAG, 0, 0, false}),
+    .parameters = PARAMETERS(
+        {"all", FIELD_FLAG, 0, 0, false}, {"user", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+        {"queue", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+        {"state", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false},
+        {"first_id", FIELD_INTEGER, 0, INT64_MAX, false},
+        {"since", FIELD_DURATION, 0, 100 * SECONDS_MAX, false},
+        {"with_tasks", FIELD_FLAG, 0, 0, false}, {"search", FIELD_TEXT, 0, LIMIT_NAME_BYTES, false},
+        {"order", FIELD_TEXT, 1, LIMIT_NAME_BYTES, false}, {"descending", FIELD_FLAG, 0, 0, false},
+        {"offset", FIELD_INTEGER, 0, OFFSET_MAX, false},
+        {"limit", FIELD_INTEGER, 1, LIMIT_PAGE_ITEMS, false}),
 };

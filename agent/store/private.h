@@ -63,6 +63,12 @@ int store_write_row(struct store *store, enum store_change_kind kind, enum table
 int store_prune(struct store_batch *batch, usec_t ended_before);
 int transcript_apply(struct store_batch *batch, const char *text, bool is_snapshot);
 
+/* Parts of a struct job_filter. ?5 is its `queue`, and ?7 its `search`. */
+#define SQL_IN_QUEUE "(queue = ?5 OR queue > ?5 || '.' AND queue < ?5 || '/')"
+#define SQL_JOB_IS_FOUND                                                                           \
+    "(name LIKE '%' || replace(replace(replace(?7, '!', '!!'), '%', '!%'), '_', '!_') || '%'"      \
+    " ESCAPE '!' OR id = CASE WHEN ?7 NOT GLOB '*[^0-9]*' THEN CAST(?7 AS INTEGER) END)"
+
 struct store_reader;
 
 /* For queries that give no table's rows. A code other than SQLITE_OK becomes the reader's failure.

@@ -208,12 +208,12 @@ size_t store_find_jobs(struct store_reader *reader, const struct job_search *sea
     return count;
 }
 
-#define IN_QUEUE "(queue = ?5 OR substr(queue, 1, length(?5) + 1) = ?5 || '.')"
 /* `update --queue` moves a job but not its earlier attempts, so the filter looks at both. */
 #define JOB_FILTER_CLAUSES(attempts)                                                               \
     " AND id >= ?1 AND (?4 IS NULL OR user = ?4) AND (?6 IS NULL OR state = ?6)"                   \
-    " AND (?5 IS NULL OR (" IN_QUEUE " AND (ended NOT NULL OR n_waiting + n_held > 0))"            \
-    " OR EXISTS (SELECT 1 FROM " attempts " AND " IN_QUEUE ")) ORDER BY id"
+    " AND (?7 IS NULL OR " SQL_JOB_IS_FOUND ")"                                                    \
+    " AND (?5 IS NULL OR (" SQL_IN_QUEUE " AND (ended NOT NULL OR n_waiting + n_held > 0))"        \
+    " OR EXISTS (SELECT 1 FROM " attempts " AND " SQL_IN_QUEUE ")) ORDER BY id"
 
 struct store_cursor store_select_jobs(struct store_reader *reader,
                                       const struct job_filter *filter) {
@@ -228,6 +228,7 @@ struct store_cursor store_select_jobs(struct store_reader *reader,
     bind_text(&cursor, 4, filter->user);
     bind_text(&cursor, 5, filter->queue);
     bind_text(&cursor, 6, filter->state);
+    bind_text(&cursor, 7, filter->search);
     return cursor;
 }
 

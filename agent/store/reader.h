@@ -46,6 +46,7 @@ struct job_filter {
     const char *user;   /* each of these may be NULL */
     const char *queue;  /* with those below it: where its tasks wait, run or, `with_ended`, ran */
     const char *state;
+    const char *search; /* its id, or a part of its name in any case of ASCII */
 };
 
 /* All of these come in the order of their keys. */

@@ -166,7 +166,7 @@ const struct table tables[TABLE_COUNT] = {
     [TABLE_OUTSIDE_USE] = TABLE("outside_use", outside_columns, 4, struct outside_row),
 };
 
-static int prepare(sqlite3 *db, sqlite3_str *builder, sqlite3_stmt **ret_statement) {
+int sql_prepare(sqlite3 *db, sqlite3_str *builder, sqlite3_stmt **ret_statement) {
     char *sql = sqlite3_str_finish(builder);
     const int code = sql ? sqlite3_prepare_v2(db, sql, -1, ret_statement, NULL) : SQLITE_NOMEM;
     sqlite3_free(sql);
@@ -181,7 +181,7 @@ int table_prepare_put(const struct table *table, sqlite3 *db, sqlite3_stmt **ret
     for (size_t i = 0; i < table->n_columns; i++)
         sqlite3_str_appendall(sql, i == 0 ? ") VALUES (?" : ",?");
     sqlite3_str_appendall(sql, ")");
-    return prepare(db, sql, ret_statement);
+    return sql_prepare(db, sql, ret_statement);
 }
 
 int table_prepare_delete(const struct table *table, sqlite3 *db, sqlite3_stmt **ret_statement) {
@@ -189,7 +189,7 @@ int table_prepare_delete(const struct table *table, sqlite3 *db, sqlite3_stmt **
     sqlite3_str_appendf(sql, "DELETE FROM %s", table->name);
     for (size_t i = 0; i < table->n_key_columns; i++)
         sqlite3_str_appendf(sql, " %s %s = ?", i == 0 ? "WHERE" : "AND", table->columns[i].name);
-    return prepare(db, sql, ret_statement);
+    return sql_prepare(db, sql, ret_statement);
 }
 
 int table_prepare_select(const struct table *table, sqlite3 *db, const char *clauses,
@@ -198,7 +198,7 @@ int table_prepare_select(const struct table *table, sqlite3 *db, const char *cla
     for (size_t i = 0; i < table->n_columns; i++)
         sqlite3_str_appendf(sql, "%s%s", i == 0 ? "SELECT " : ",", table->columns[i].name);
     sqlite3_str_appendf(sql, " FROM %s %s", table->name, clauses);
-    return prepare(db, sql, ret_statement);
+    return sql_prepare(db, sql, ret_statement);
 }
 
 int table_bind(const struct table *table, sqlite3_stmt *statement, const void *row) {

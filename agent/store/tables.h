@@ -29,6 +29,9 @@ static inline int64_t column_integer(const void *row, const struct column *colum
     return *(const int64_t *)(const void *)((const char *)row + column->offset);
 }
 
+/* Frees the builder, and returns SQLite's code. */
+int sql_prepare(sqlite3 *db, sqlite3_str *builder, sqlite3_stmt **ret_statement);
+
 /* These return SQLite's codes. `clauses` follows "SELECT every column FROM the table". */
 int table_prepare_put(const struct table *table, sqlite3 *db, sqlite3_stmt **ret_statement);
 int table_prepare_delete(const struct table *table, sqlite3 *db, sqlite3_stmt **ret_statement);
