@@ -67,6 +67,16 @@ struct queue *queue_child_toward(const struct queue *ancestor, const struct queu
 /* The lowest queue whose ceiling the demand would exceed, or NULL. */
 const struct queue *queue_capping(const struct queue *leaf, struct demand demand);
 
+/* ---- report.c ---- */
+
+/* All but its recent use. */
+void queue_describe(const struct queue *queue, struct sched_queue_report *ret);
+/* Adds what still runs on nodes that are being drained. */
+void queue_describe_drained(const struct sched *sched, const struct queue *queue,
+                            struct sched_queue_report *report);
+/* No node is active, and a drain is why. */
+bool sched_is_drained(const struct sched *sched);
+
 /* ---- node.c ---- */
 
 struct node_span {

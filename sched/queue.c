@@ -8,6 +8,7 @@
 
 void queue_init(struct queue *queue) {
     list_init(&queue->touched_link);
+    list_init(&queue->unsampled_link);
     list_init(&queue->window_link);
     list_init(&queue->review_link);
     list_init(&queue->turn_link);
@@ -40,6 +41,7 @@ struct queue *queue_new(struct sched *sched, const char *path, bool is_leaf) {
 
 void queue_free(struct sched *sched, struct queue *queue) {
     list_remove(&queue->touched_link);
+    list_remove(&queue->unsampled_link);
     list_remove(&queue->window_link);
     list_remove(&queue->review_link);
     list_remove(&queue->turn_link);

@@ -67,6 +67,7 @@ static void review_leaf(struct sched *sched, struct queue *leaf) {
 
 static void rebalance(struct sched *sched) {
     sched->bounds_are_stale = false;
+    sched->bounds_version++;
     sched->n_events++;
     total_nodes(sched);
     record_touch(sched, sched->root.record);

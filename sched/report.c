@@ -11,11 +11,7 @@ static const struct queue *queue_at(const struct sched *sched, size_t position) 
     return NULL;
 }
 
-bool sched_report_queue(const struct sched *sched, size_t position,
-                        struct sched_queue_report *ret) {
-    const struct queue *queue = queue_at(sched, position);
-    if (!queue)
-        return false;
+void queue_describe(const struct queue *queue, struct sched_queue_report *ret) {
     *ret = (struct sched_queue_report){
         .path = queue->path,
         .policy = queue->policy,
@@ -37,6 +33,14 @@ bool sched_report_queue(const struct sched *sched, size_t position,
     const struct resources guaranteed = queue_total(queue, TALLY_GUARANTEED);
     demand_add(&ret->borrowed, demand_of(&guaranteed), -1);
     ret->borrowed.amount[RESOURCE_MEMORY] -= ret->leftover_bytes;
+}
+
+bool sched_report_queue(const struct sched *sched, size_t position,
+                        struct sched_queue_report *ret) {
+    const struct queue *queue = queue_at(sched, position);
+    if (!queue)
+        return false;
+    queue_describe(queue, ret);
     MASK_FOREACH (r, sched->resources_in_use)
         ret->recent.amount[r] = recent_rounded(sched, queue_recent(sched, queue, r), r);
     if (!sched->shares_vmem)
@@ -53,17 +57,26 @@ static void add_drained_runs(const struct sched_node *node, const struct queue *
         }
 }
 
+void queue_describe_drained(const struct sched *sched, const struct queue *queue,
+                            struct sched_queue_report *report) {
+    for (size_t i = 0; sched->n_active_nodes < sched->n_nodes && i < sched->n_nodes; i++)
+        if (sched->nodes[i]->state == NODE_DECOMMISSIONING)
+            add_drained_runs(sched->nodes[i], queue, report);
+}
+
+bool sched_is_drained(const struct sched *sched) {
+    for (size_t i = 0; sched->n_active_nodes == 0 && i < sched->n_nodes; i++)
+        if (sched->nodes[i]->state == NODE_DECOMMISSIONING ||
+            sched->nodes[i]->state == NODE_DECOMMISSIONED)
+            return true;
+    return false;
+}
+
 void sched_report_queue_with_drained(const struct sched *sched, size_t position,
                                      struct sched_queue_report *report) {
     const struct queue *queue = queue_at(sched, position);
-    bool has_drained = false;
-    for (size_t i = 0; sched->n_active_nodes < sched->n_nodes && i < sched->n_nodes; i++) {
-        const struct sched_node *node = sched->nodes[i];
-        has_drained |= node->state == NODE_DECOMMISSIONING || node->state == NODE_DECOMMISSIONED;
-        if (node->state == NODE_DECOMMISSIONING)
-            add_drained_runs(node, queue, report);
-    }
-    if (has_drained && sched->n_active_nodes == 0 && queue->policy)
+    queue_describe_drained(sched, queue, report);
+    if (queue->policy && sched_is_drained(sched))
         report->bounds = sched->known_bounds[queue->position];
 }
 

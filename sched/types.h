@@ -237,6 +237,7 @@ struct queue {
     bool may_promote;
     bool may_be_overcommitted;
     struct list touched_link;
+    struct list unsampled_link; /* a leaf's, once its sums have changed; the root has the list */
     struct list window_link;
     struct list borrowers; /* users with borrowed runs */
     struct list suspended; /* runs */
@@ -648,6 +649,7 @@ struct sched {
     resource_mask_t resources_in_use;
     bool shares_vmem;
     bool bounds_are_stale;
+    uint64_t bounds_version;
     usec_t longest_grace;
 
     struct sched_node **nodes;
@@ -866,13 +868,24 @@ static inline bool queue_fits(const struct queue *queue, queue_available_t *avai
     return true;
 }
 
+static inline void queue_mark_unsampled(struct queue *leaf) {
+    if (!list_is_empty(&leaf->unsampled_link) || !leaf->is_leaf)
+        return;
+    struct queue *root = leaf;
+    while (root->parent)
+        root = root->parent;
+    list_append(&root->unsampled_link, &leaf->unsampled_link);
+}
+
 static inline void queue_count(struct queue *leaf, enum count count, int64_t change) {
+    queue_mark_unsampled(leaf);
     ANCESTRY_FOREACH (queue, leaf)
         queue->count[count] += change;
 }
 
 static inline void queue_tally(struct queue *leaf, enum tally tally, struct demand demand,
                                int64_t times) {
+    queue_mark_unsampled(leaf);
     MASK_FOREACH (r, demand.mask) {
         /* Wraps around, as demand_add() does. */
         const uint64_t change = (uint64_t)demand.amount[r] * (uint64_t)times;

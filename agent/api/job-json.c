@@ -51,10 +51,10 @@ static int64_t exit_status(const struct job_row *row) {
     return row->exit_status > 0 ? row->exit_status : 1;
 }
 
-/* A damaged record of changes must not hide its job. */
-static json_t *changes_json(const char *text) {
-    AUTO_JSON json_t *changes = text ? json_loads(text, 0, NULL) : NULL;
-    return json_is_array(changes) ? MOVE(changes) : json_null();
+/* A damaged record of changes or events must not hide its job. */
+static json_t *record_json(const char *text) {
+    AUTO_JSON json_t *entries = text ? json_loads(text, 0, NULL) : NULL;
+    return json_is_array(entries) ? MOVE(entries) : json_null();
 }
 
 json_t *job_json(const struct job_row *row) {
@@ -79,7 +79,7 @@ json_t *job_json(const struct job_row *row) {
         {"reason", json_from_bytes(row->reason)},
         {"message", json_from_bytes(row->message)},
         {"held_for_failures", json_boolean(row->held_for_failures > 0)},
-        {"changes", changes_json(row->changes)},
+        {"changes", record_json(row->changes)},
         {"attached", json_boolean(row->caller)},
         {"saves_work", json_boolean(row->given != ROW_NULL && row->given & GIVEN_WAY_TO_SAVE)},
     };
@@ -138,6 +138,7 @@ static json_t *attempt_json(const struct attempt_row *row) {
         {"suspended_seconds", json_from_usec(suspended_time(row))},
         {"kept_seconds", json_from_usec(MAX(row->kept_time, 0))},
         {"unbooked_memory_seconds", json_real((double)MAX(row->unbooked_kib_seconds, 0) * KIB)},
+        {"events", record_json(row->events)},
         {"memory", json_null()},
     };
     AUTO_JSON json_t *attempt = JSON_FROM_FIELDS(fields);
@@ -264,6 +265,9 @@ void job_json_redact(json_t *job) {
         if (field->uses & FOR_MANAGERS)
             (void)json_object_del(job, field->key);
     redact_message(job);
+    const json_t *timeline = json_member(job, "timeline");
+    for (size_t i = 0; i < json_array_size(timeline); i++)
+        redact_message(json_array_get(timeline, i));
     const json_t *tasks = json_member(job, "tasks");
     for (size_t i = 0; i < json_array_size(tasks); i++) {
         json_t *task = json_array_get(tasks, i);

@@ -8,6 +8,7 @@
 #include "agent/store/job-order.h"
 #include "base/clock.h"
 #include "model/limits.h"
+#include "model/timeline.h"
 
 /* By this age a task has figures, even from a node of a cluster. */
 #define FIGURES_DUE_USEC (10 * USEC_PER_SEC)
@@ -119,8 +120,10 @@ static int complete(const struct call *call, json_t *object) {
 
 static int add_details(const struct call *call, json_t *job, const struct job_row *row,
                        struct store_reader *reader) {
-    const int r = job_json_add_tasks(job, row, reader, call_integer(call, "first_task", 0),
-                                     (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS));
+    int r = job_json_add_tasks(job, row, reader, call_integer(call, "first_task", 0),
+                               (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS));
+    if (r >= 0)
+        r = timeline_set(job, json_member(job, "tasks"));
     return r < 0 ? r : job_json_add_launch(job, row, reader);
 }
 
@@ -200,8 +203,12 @@ static json_t *list_in_order(const struct call *call, const struct job_filter *f
     AUTO_FREE job_id_t *ids = calloc(max_ids, sizeof(*ids));
     if (!ids)
         return NULL;
+    const bool is_descending = call_flag(call, "descending");
     const size_t count =
-        store_order_jobs(reader, filter, order, call_flag(call, "descending"), ids, max_ids);
+        store_order_jobs(reader, filter, JOB_ORDER_ID, is_descending, ids, max_ids);
+    /* Sorting for one page costs much less than for all that are counted. */
+    if (order != JOB_ORDER_ID && count > begin)
+        (void)store_order_jobs(reader, filter, order, is_descending, ids, end);
     AUTO_JSON json_t *jobs = json_array();
     for (size_t i = begin; i < MIN(end, count); i++) {
         AUTO(store_cursor_end) struct store_cursor cursor = store_select_job(reader, ids[i]);

@@ -79,6 +79,7 @@ static const struct method *const capsched_methods[] = {
     &method_undrain,
     &method_get_usage,
     &method_get_outside_usage,
+    &method_get_history,
     NULL,
 };
 

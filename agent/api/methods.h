@@ -52,7 +52,7 @@ extern const struct method method_cancel, method_hold, method_release, method_su
     method_resume, method_signal, method_requeue;
 extern const struct method method_retry;
 extern const struct method method_get_job, method_list_jobs, method_get_outside_usage;
-extern const struct method method_list_tasks, method_get_usage;
+extern const struct method method_list_tasks, method_get_usage, method_get_history;
 extern const struct method method_why;
 extern const struct method method_list_queues, method_get_queue;
 extern const struct method method_list_nodes, method_get_health, method_get_metrics, method_drain,

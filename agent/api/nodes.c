@@ -3,6 +3,7 @@
 #include "agent/api/outside-holders.h"
 #include "agent/api/problems.h"
 #include "agent/api/request.h"
+#include "agent/controller/attempt.h"
 #include "agent/controller/host.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -58,16 +59,60 @@ static json_t *node_json(const struct call *call, const struct host *host) {
     return JSON_FROM_FIELDS(fields);
 }
 
+static json_t *gpu_task_json(const struct attempt *attempt, int gpu) {
+    const struct order *order = &attempt->order;
+    AUTO_JSON json_t *devices = json_array();
+    for (int device = 0; device < DEVICES_MAX; device++)
+        if (order->booking.devices.mask[gpu] >> device & 1 &&
+            json_array_append_new(devices, json_integer(device)) < 0)
+            return NULL;
+    const struct json_field fields[] = {
+        {"node", json_from_bytes(attempt->host->name)},
+        {"job", json_integer(order->id.job)},
+        {"task", attempt->job->indices.is_array ? json_integer(order->id.task) : json_null()},
+        {"name", json_from_bytes(attempt->job->name)},
+        {"user", json_from_bytes(attempt->job->owner->name)},
+        {"queue", json_from_bytes(attempt->queue)},
+        {"state", json_string(job_state_names[attempt->task->state])},
+        {"amount", json_from_milli(order->booking.resources.amount[gpu])},
+        {"devices", MOVE(devices)},
+        {"borrowed", json_boolean(order->booking.borrowed)},
+        {"started", json_from_usec(attempt->started_realtime)},
+        {"time_limit",
+         order->time_limit == USEC_NEVER ? json_null() : json_from_usec(order->time_limit)},
+        {"suspended_seconds", json_from_usec(suspension_time(&order->suspension, now_monotonic()))},
+    };
+    return JSON_FROM_FIELDS(fields);
+}
+
+static json_t *gpu_tasks_json(const struct controller *controller) {
+    const int gpu = resource_find(controller_resource_names(controller), "gpu");
+    AUTO_JSON json_t *tasks = json_array();
+    HASH_FOREACH (const struct attempt, attempt, controller_attempts(controller), by_id)
+        if (gpu >= 0 && attempt->phase == ATTEMPT_RUNNING &&
+            attempt->order.booking.resources.amount[gpu] > 0 &&
+            json_array_append_new(tasks, gpu_task_json(attempt, gpu)) < 0)
+            return NULL;
+    return MOVE(tasks);
+}
+
 static void list_nodes(struct call *call) {
     AUTO_JSON json_t *nodes = json_array();
     LIST_FOREACH (const struct host, host, controller_hosts(call->controller), link)
         if (json_array_append_new(nodes, node_json(call, host)) < 0)
             json_decref(MOVE(nodes));
-    call_reply(call, json_pack("{so}", "nodes", MOVE(nodes)));
+    call_reply(call, json_pack("{so so}", "nodes", MOVE(nodes), "gpu_tasks",
+                               call_flag(call, "with_gpu_tasks") ? gpu_tasks_json(call->controller)
+                                                                 : json_null()));
 }
 
 const struct method method_list_nodes = {
-    .name = "ListNodes", .run = list_nodes, .changes_nothing = true};
+    .name = "ListNodes",
+    .run = list_nodes,
+    .changes_nothing = true,
+    .parameters = PARAMETERS({"with_gpu_tasks", FIELD_FLAG, 0, 0, false}),
+    .dispensable = DISPENSABLE("with_gpu_tasks"),
+};
 
 static json_t *moment_json(usec_t monotonic) {
     return monotonic == USEC_NEVER ? json_null()
@@ -105,8 +150,9 @@ static void get_health(struct call *call) {
     json_t *problems = problems_json(call);
     const char *verdict = json_array_size(problems) == 0 ? "healthy" : "unhealthy";
     call_reply(call,
-               json_pack("{ss so so so}", "verdict", verdict, "problems", problems, "last_run",
-                         moment_json(health.last_run), "operations", MOVE(operations)));
+               json_pack("{ss so so so so}", "verdict", verdict, "problems", problems, "started",
+                         json_from_usec(controller_statistics(call->controller)->started_realtime),
+                         "last_run", moment_json(health.last_run), "operations", MOVE(operations)));
 }
 
 const struct method method_get_health = {

@@ -61,6 +61,7 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
     free(attempt->cgroup);
     free(attempt->message);
     free(attempt->suspension_cause);
+    free(attempt->events);
     free(attempt);
 }
 

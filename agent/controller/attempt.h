@@ -43,6 +43,7 @@ struct attempt {
     int64_t unbooked_kib_seconds; /* as in its row */
     int64_t restart_memory_bytes; /* once we have stopped it for memory; -1 if it is not requeued */
     char *suspension_cause;       /* a sentence on its latest suspension, or NULL */
+    char *events;                 /* NULL, or see attempt-events.h */
     char queue[];
 };
 

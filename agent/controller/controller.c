@@ -7,6 +7,7 @@
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/notices.h"
 #include "agent/controller/private.h"
+#include "agent/controller/queue-history.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/reconfigure.h"
 #include "agent/controller/recover.h"
@@ -34,6 +35,8 @@ static int make_parts(struct controller *controller) {
     if (r == 0)
         r = recent_use_init(controller);
     if (r == 0)
+        r = queue_history_new(controller);
+    if (r == 0)
         r = start_times_init(controller);
     return r < 0 ? r : tokens_new(&controller->tokens);
 }
@@ -52,6 +55,7 @@ int controller_new(const struct context *context, struct store *store,
         .options = options,
         .userdata = userdata,
         .settings = json_object(),
+        .statistics.started_realtime = now_realtime(),
     };
     list_init(&controller->hosts);
     list_init(&controller->due_dependencies);
@@ -92,6 +96,7 @@ void controller_free(struct controller *controller) {
     storage_free(controller->storage);
     announcer_free(controller->announcer);
     outside_sums_clear(&controller->outside_history.sums);
+    queue_history_free(controller->queue_history);
     statistics_release(&controller->statistics);
     sd_event_source_disable_unref(controller->summary_timer);
     sd_event_source_disable_unref(controller->recent_use_timer);
@@ -198,4 +203,5 @@ void controller_explain_wait(const struct controller *controller, const struct j
 void controller_tick(struct controller *controller) {
     statistics_tick(&controller->statistics);
     outside_history_tick(controller, now_monotonic());
+    queue_history_follow(controller);
 }

@@ -76,7 +76,8 @@ void controller_explain_wait(const struct controller *controller, const struct j
                              struct sched_why *ret_why);
 /* Of launches that are being read, or wait to be. */
 size_t controller_count_loads(const struct controller *controller);
-/* For each iteration of the loop; see statistics_tick() and outside_history_tick(). */
+/* For each iteration of the loop; see statistics_tick(), outside_history_tick() and
+ * queue_history_follow(). */
 void controller_tick(struct controller *controller);
 
 /* All that is scheduled, in one line, for `systemctl status`. */

@@ -8,6 +8,7 @@
 #include "agent/controller/notices.h"
 #include "agent/controller/obstacle.h"
 #include "agent/controller/private.h"
+#include "agent/controller/queue-history.h"
 #include "agent/controller/save.h"
 #include "agent/controller/storage.h"
 #include "base/clock.h"
@@ -149,6 +150,8 @@ static void count_work(struct controller *controller, struct attempt *attempt) {
     suspension_set_depth(suspension, SUSPENSION_NONE, attempt->order.placed, ended);
     const bool is_lost = outcome->reason == END_RECLAIMED || outcome->reason == END_NODE_PRESSURE;
     const usec_t worked = outcome->ended_realtime - attempt->started_realtime - suspension->earlier;
+    if (is_lost)
+        queue_history_count(controller, attempt->queue, SAMPLED_RECLAIM);
     if (!is_lost && suspension->count == 0)
         return;
     statistics_count_work(&controller->statistics, attempt->queue, is_lost,

@@ -48,6 +48,7 @@ struct controller {
     bool is_busy; /* something has happened since that timer last fired */
     struct statistics statistics;
     struct outside_history outside_history;
+    struct queue_history *queue_history;
     sd_event_source *recent_use_timer;
     usec_t recent_use_saved_at; /* monotonic */
 

@@ -1,8 +1,10 @@
 #include "agent/controller/reclaim.h"
 
 #include "agent/controller/announce.h"
+#include "agent/controller/attempt-events.h"
 #include "agent/controller/dispatch.h"
 #include "agent/controller/notices.h"
+#include "agent/controller/queue-history.h"
 #include "agent/controller/save.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -34,6 +36,7 @@ void reclaim_note_claim(struct controller *controller, const struct sched_action
 
     if (action->kind == SCHED_MISS) {
         statistics_count_miss(&controller->statistics, fields.queue, action->is_for_outside);
+        queue_history_count(controller, fields.queue, SAMPLED_MISSED_DEADLINE);
         fields.reason = action->is_for_outside ? "outside-use" : NULL;
         log_event(EVENT_DEADLINE_MISSED, &fields,
                   "Queue %s did not get room for %s of %s by its deadline: %s.", fields.queue,
@@ -135,6 +138,8 @@ static void stop_victim(struct controller *controller, struct attempt *attempt,
                     attempt->order.booking.borrowed ? "It ran on borrowed capacity"
                                                     : "Its queue has kill-to-share set",
                     need.text, is_paging ? " It could not be paged out in time." : "");
+    attempt_record_event(controller, attempt, action->kind == SCHED_WARN ? "warned" : "killed",
+                         action);
     /* The core checks the claim again before it orders the kill, so the warning sets no timer. */
     attempt_order_stop(controller, attempt, reason,
                        action->kind == SCHED_WARN ? USEC_NEVER : now_monotonic());
@@ -144,6 +149,7 @@ static void call_off_reclaim(struct controller *controller, struct attempt *atte
     const struct log_fields fields = attempt_log_fields(attempt);
     log_event(EVENT_RECLAIM_DROPPED, &fields, "Sparing %s of %s: nobody needs its room any more.",
               attempt_label(attempt).text, fields.user);
+    attempt_record_event(controller, attempt, "spared", NULL);
     order_pardon(&attempt->order);
     attempt_send_order(attempt);
     free(MOVE(attempt->message));
@@ -186,6 +192,10 @@ static void suspend(struct controller *controller, struct attempt *attempt,
               pages_out ? "Freezing and paging out" : "Freezing", attempt_label(attempt).text,
               fields.user, fields.queue, need.text, describe_choice(action),
               time_worked(attempt).text, pages_out ? ", if that is done in time" : "");
+    if (attempt->order.suspension.depth == SUSPENSION_NONE) {
+        queue_history_count(controller, attempt->queue, SAMPLED_SUSPENSION);
+        attempt_record_event(controller, attempt, "paused", action);
+    }
     free(attempt->suspension_cause);
     attempt->suspension_cause = text_format(
         "It %s %s.",
@@ -213,6 +223,7 @@ static void resume(struct controller *controller, struct attempt *attempt) {
     /* First, so that a crash between the two never leaves more guaranteed than the queue has. */
     if (state.borrowed != attempt->order.booking.borrowed)
         set_borrowed(controller, attempt, state.borrowed);
+    attempt_record_event(controller, attempt, "continued", NULL);
     set_suspension(controller, attempt, SUSPENSION_NONE);
 }
 
@@ -223,6 +234,7 @@ void reclaim_note_paged_out(struct controller *controller, struct attempt *attem
     log_event(EVENT_TASK_PAGED_OUT, &fields, "The memory of %s of %s is in swap, which frees %s.",
               attempt_label(attempt).text, fields.user,
               format_size(attempt->order.booking.resources.amount[RESOURCE_MEMORY]).text);
+    attempt_record_event(controller, attempt, "paged-out", NULL);
     attempt->is_paged_out = true;
     sched_run_paged_out(controller->sched, attempt->run);
     dispatch_soon(controller);

@@ -127,6 +127,7 @@ int attempt_to_row(const struct controller *controller, const struct attempt *at
                                : now_realtime() - (now_monotonic() - suspension->since),
         .kept_time = suspension->kept,
         .unbooked_kib_seconds = attempt->unbooked_kib_seconds,
+        .events = attempt->events,
     };
     usage_to_row(&outcome.usage, ret_row);
     return resources_to_row(controller_resource_names(controller),

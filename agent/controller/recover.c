@@ -140,6 +140,7 @@ static int load_attempt(struct controller *controller, const void *data) {
     struct attempt *attempt = task->attempt;
     attempt->pid = row->pid == ROW_NULL ? 0 : (pid_t)row->pid;
     attempt->cgroup = row->cgroup ? strdup(row->cgroup) : NULL;
+    attempt->events = row->events ? strdup(row->events) : NULL;
     attempt->started_realtime = row->started;
     attempt->deadline_margin = row->deadline_margin;
     attempt->ready_realtime = row->ready;

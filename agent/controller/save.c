@@ -6,6 +6,7 @@
 #include "agent/controller/launch-loader.h"
 #include "agent/controller/notices.h"
 #include "agent/controller/private.h"
+#include "agent/controller/queue-history.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
 #include "agent/controller/stamp.h"
@@ -240,6 +241,7 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole && outside_history_put(controller, batch) == 0;
     if (set->has_recent_use)
         is_whole = is_whole && recent_use_put(controller, batch) == 0;
+    is_whole = is_whole && queue_history_put(controller, batch, set->has_recent_use) == 0;
     is_whole = is_whole && notices_put(controller, batch) == 0;
     if (needs_sync(set))
         is_whole = is_whole && stamp_put(controller->saver->stamp, batch) == 0;
@@ -333,6 +335,7 @@ static void on_committed(void *userdata, const struct store_result *result) {
     stamp_note_commit(saver->stamp, !result->failure);
     note_result(controller, result->failure);
     notices_note_commit(controller, !result->failure);
+    queue_history_note_commit(controller, !result->failure);
     if (finished.has_announcements && !result->failure)
         announcements_saved(controller);
     if (finished.has_outside_history && !result->failure)

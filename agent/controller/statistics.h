@@ -31,6 +31,7 @@ struct queue_statistics {
 };
 
 struct statistics {
+    usec_t started_realtime;
     struct histogram allocation_delay; /* from submission or requeueing to placement */
     struct histogram launch_delay;     /* from there until the node has the order */
     struct histogram startup_delay;    /* from there until the process exists */

@@ -343,7 +343,8 @@ struct store_cursor store_select_live(struct store_reader *reader, enum table_id
         [TABLE_ATTEMPTS] = "INDEXED BY attempts_running WHERE ended IS NULL",
         [TABLE_CLAIMS] = "",
         [TABLE_SETTINGS] = "",
-        [TABLE_OUTSIDE_USE] = "WHERE 0", /* it is all history */
+        [TABLE_OUTSIDE_USE] = "WHERE 0", /* these two are all history */
+        [TABLE_SAMPLES] = "WHERE 0",
     };
     return select_rows(reader, table, clauses[table], 0, 0, 0);
 }

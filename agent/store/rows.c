@@ -1,6 +1,9 @@
 #include "agent/store/rows.h"
 
 #include "base/json.h"
+#include "base/macro.h"
+
+#include <string.h>
 
 int resources_to_row(const struct resource_names *names, const struct resources *resources,
                      struct resources_row *ret_row, char **ret_named) {
@@ -40,4 +43,31 @@ int resources_from_row(const struct resources_row *row, struct resource_names *n
     resources.amount[RESOURCE_VMEM] = row->vmem;
     *ret_resources = resources;
     return 0;
+}
+
+static double stored_unit(enum sampled_resource resource) {
+    return resource == SAMPLED_MEMORY ? KIB : 1;
+}
+
+struct sample_row sample_to_row(const char *path, size_t step, const struct sample *sample) {
+    struct sample_row row = {.step = sample_steps[step].length,
+                             .queue = path,
+                             .started = sample->started,
+                             .ended = sample->ended};
+    for (int curve = 0; curve < CURVE_COUNT; curve++)
+        for (int r = 0; r < SAMPLED_COUNT; r++) {
+            const double value = MIN(MAX(sample->seconds[curve][r] / stored_unit(r), 0), 4e18);
+            row.seconds[curve][r] = (int64_t)(2 * value + 1) / 2;
+        }
+    memcpy(row.n_events, sample->n_events, sizeof(row.n_events));
+    return row;
+}
+
+struct sample sample_from_row(const struct sample_row *row) {
+    struct sample sample = {.started = row->started, .ended = row->ended};
+    for (int curve = 0; curve < CURVE_COUNT; curve++)
+        for (int r = 0; r < SAMPLED_COUNT; r++)
+            sample.seconds[curve][r] = (double)row->seconds[curve][r] * stored_unit(r);
+    memcpy(sample.n_events, row->n_events, sizeof(sample.n_events));
+    return sample;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "model/job.h"
+#include "model/sample.h"
 
 /* SQL's NULL in an integer member. In a text member it is NULL. */
 #define ROW_NULL INT64_MIN
@@ -112,6 +113,7 @@ struct attempt_row {
     int64_t kept_time;            /* how long it had run when the last began */
     int64_t unbooked_kib_seconds; /* what it grew by, times how long it had run by then */
     int64_t ready;                /* from when its task could have started, had there been room */
+    const char *events;           /* a JSON array; see agent/controller/attempt-events.h */
 };
 
 struct claim_row {
@@ -138,6 +140,16 @@ struct outside_row {
     int64_t gpu_time;
 };
 
+/* A struct sample, with memory in KiB. */
+struct sample_row {
+    int64_t step;      /* its length */
+    const char *queue; /* empty for the whole */
+    int64_t started;
+    int64_t ended;
+    int64_t seconds[CURVE_COUNT][SAMPLED_COUNT];
+    int64_t n_events[SAMPLED_EVENT_COUNT];
+};
+
 union any_row {
     struct job_row job;
     struct launch_row launch;
@@ -146,6 +158,7 @@ union any_row {
     struct claim_row claim;
     struct setting_row setting;
     struct outside_row outside;
+    struct sample_row sample;
 };
 
 enum table_id {
@@ -156,6 +169,7 @@ enum table_id {
     TABLE_CLAIMS,
     TABLE_SETTINGS,
     TABLE_OUTSIDE_USE,
+    TABLE_SAMPLES,
     TABLE_COUNT,
 };
 
@@ -165,3 +179,7 @@ int resources_to_row(const struct resource_names *names, const struct resources 
 /* Adds unknown names to `names`. */
 int resources_from_row(const struct resources_row *row, struct resource_names *names,
                        struct resources *ret_resources);
+
+/* `step` is a position in `sample_steps`. */
+struct sample_row sample_to_row(const char *path, size_t step, const struct sample *sample);
+struct sample sample_from_row(const struct sample_row *row);

@@ -76,6 +76,7 @@ static const char *const migrations[] = {
     "ALTER TABLE attempts ADD COLUMN kept_time INTEGER;"
     "ALTER TABLE attempts ADD COLUMN unbooked_kib_seconds INTEGER;"
     "ALTER TABLE attempts ADD COLUMN ready INTEGER;"
+    "ALTER TABLE attempts ADD COLUMN events TEXT;"
     "UPDATE jobs SET cancelled_for = CAST(substr(message, 25) AS INTEGER)"
     "  WHERE started IS NULL AND message GLOB 'It was to run after job *';"
     "CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;"
@@ -84,7 +85,16 @@ static const char *const migrations[] = {
     "CREATE TABLE outside_use ("
     "  started INTEGER, is_unit INTEGER, name TEXT, queue TEXT, ended INTEGER NOT NULL,"
     "  cpu_time INTEGER NOT NULL, memory_kib_seconds INTEGER NOT NULL, gpu_time INTEGER NOT NULL,"
-    "  PRIMARY KEY (started, is_unit, name, queue)) WITHOUT ROWID;",
+    "  PRIMARY KEY (started, is_unit, name, queue)) WITHOUT ROWID;"
+    "CREATE TABLE samples ("
+    "  step INTEGER, queue TEXT, started INTEGER, ended INTEGER NOT NULL,"
+    "  guaranteed_cpus INTEGER, guaranteed_memory INTEGER, guaranteed_gpus INTEGER,"
+    "  used_cpus INTEGER, used_memory INTEGER, used_gpus INTEGER,"
+    "  borrowed_cpus INTEGER, borrowed_memory INTEGER, borrowed_gpus INTEGER,"
+    "  outside_cpus INTEGER, outside_memory INTEGER, outside_gpus INTEGER,"
+    "  waiting_cpus INTEGER, waiting_memory INTEGER, waiting_gpus INTEGER,"
+    "  n_reclaims INTEGER, n_suspensions INTEGER, n_missed_deadlines INTEGER,"
+    "  PRIMARY KEY (step, queue, started)) WITHOUT ROWID;",
 };
 
 enum {

@@ -3,6 +3,7 @@
 #include "agent/store/private.h"
 #include "agent/store/schema.h"
 #include "agent/store/transcript.h"
+#include "base/clock.h"
 #include "base/text.h"
 #include "systemd/journal.h"
 
@@ -169,7 +170,7 @@ int store_batch_add_transcript(struct store_batch *batch, char *text, bool is_sn
 }
 
 void store_batch_prune(struct store_batch *batch, usec_t ended_before) {
-    batch->prune_before = ended_before;
+    batch->prune_before = MAX(ended_before, 1);
 }
 
 void store_batch_skip_sync(struct store_batch *batch) {
@@ -204,6 +205,18 @@ static int write_change(struct store_batch *batch, const struct store_change *ch
     "(SELECT id FROM jobs WHERE ended < %lld AND id < (SELECT max(id) FROM jobs)"                  \
     " ORDER BY ended, id LIMIT %d)"
 
+static int prune_samples(sqlite3 *db, usec_t ended_before) {
+    int code = SQLITE_OK;
+    for (size_t i = 0; code == SQLITE_OK && i < SAMPLE_STEP_COUNT; i++) {
+        char sql[128];
+        (void)snprintf(sql, sizeof(sql), "DELETE FROM samples WHERE step = %lld AND ended < %lld",
+                       (long long)sample_steps[i].length,
+                       (long long)MAX(ended_before, now_realtime() - sample_steps[i].kept));
+        code = sqlite3_exec(db, sql, NULL, NULL, NULL);
+    }
+    return code;
+}
+
 int store_prune(struct store_batch *batch, usec_t ended_before) {
     static const char *const rows[] = {"attempts WHERE job", "tasks WHERE job",
                                        "launches WHERE job", "jobs WHERE id"};
@@ -219,7 +232,7 @@ int store_prune(struct store_batch *batch, usec_t ended_before) {
         code = sqlite3_exec(db, sql, NULL, NULL, NULL);
     }
     batch->more_to_prune = code == SQLITE_OK && sqlite3_changes(db) == PRUNE_JOBS_AT_ONCE;
-    return code;
+    return code == SQLITE_OK && !batch->more_to_prune ? prune_samples(db, ended_before) : code;
 }
 
 static int set_sync(struct store *store, bool skips_sync) {

@@ -39,7 +39,8 @@ DEFINE_AUTO(struct store_batch *, store_batch_free);
 /* Both copy the row, which is the struct of that table. */
 int store_batch_put(struct store_batch *batch, enum table_id table, const void *row);
 int store_batch_delete(struct store_batch *batch, enum table_id table, const void *row);
-/* Also deletes some of the jobs that ended before this moment. */
+/* Also deletes some of the jobs that ended before this moment, and the samples that are no longer
+ * kept. */
 void store_batch_prune(struct store_batch *batch, usec_t ended_before);
 
 /* Commits it without waiting for the disk: it then outlives a crash of ours, but not a power cut.

@@ -129,6 +129,7 @@ static const struct column attempt_columns[] = {
     COLUMN(kept_time),
     COLUMN(unbooked_kib_seconds),
     COLUMN(ready),
+    COLUMN(events),
 };
 #undef ROW
 
@@ -153,6 +154,33 @@ static const struct column outside_columns[] = {
 };
 #undef ROW
 
+#define ROW struct sample_row
+static const struct column sample_columns[] = {
+    COLUMN(step),
+    COLUMN(queue),
+    COLUMN(started),
+    COLUMN(ended),
+    COLUMN_AS("guaranteed_cpus", seconds[CURVE_GUARANTEED][SAMPLED_CPUS]),
+    COLUMN_AS("guaranteed_memory", seconds[CURVE_GUARANTEED][SAMPLED_MEMORY]),
+    COLUMN_AS("guaranteed_gpus", seconds[CURVE_GUARANTEED][SAMPLED_GPUS]),
+    COLUMN_AS("used_cpus", seconds[CURVE_USED][SAMPLED_CPUS]),
+    COLUMN_AS("used_memory", seconds[CURVE_USED][SAMPLED_MEMORY]),
+    COLUMN_AS("used_gpus", seconds[CURVE_USED][SAMPLED_GPUS]),
+    COLUMN_AS("borrowed_cpus", seconds[CURVE_BORROWED][SAMPLED_CPUS]),
+    COLUMN_AS("borrowed_memory", seconds[CURVE_BORROWED][SAMPLED_MEMORY]),
+    COLUMN_AS("borrowed_gpus", seconds[CURVE_BORROWED][SAMPLED_GPUS]),
+    COLUMN_AS("outside_cpus", seconds[CURVE_OUTSIDE][SAMPLED_CPUS]),
+    COLUMN_AS("outside_memory", seconds[CURVE_OUTSIDE][SAMPLED_MEMORY]),
+    COLUMN_AS("outside_gpus", seconds[CURVE_OUTSIDE][SAMPLED_GPUS]),
+    COLUMN_AS("waiting_cpus", seconds[CURVE_WAITING][SAMPLED_CPUS]),
+    COLUMN_AS("waiting_memory", seconds[CURVE_WAITING][SAMPLED_MEMORY]),
+    COLUMN_AS("waiting_gpus", seconds[CURVE_WAITING][SAMPLED_GPUS]),
+    COLUMN_AS("n_reclaims", n_events[SAMPLED_RECLAIM]),
+    COLUMN_AS("n_suspensions", n_events[SAMPLED_SUSPENSION]),
+    COLUMN_AS("n_missed_deadlines", n_events[SAMPLED_MISSED_DEADLINE]),
+};
+#undef ROW
+
 #define TABLE(name, columns, n_key_columns, row)                                                   \
     { name, columns, ARRAY_SIZE(columns), n_key_columns, sizeof(row) }
 
@@ -164,6 +192,7 @@ const struct table tables[TABLE_COUNT] = {
     [TABLE_CLAIMS] = TABLE("claims", claim_columns, 2, struct claim_row),
     [TABLE_SETTINGS] = TABLE("settings", setting_columns, 1, struct setting_row),
     [TABLE_OUTSIDE_USE] = TABLE("outside_use", outside_columns, 4, struct outside_row),
+    [TABLE_SAMPLES] = TABLE("samples", sample_columns, 3, struct sample_row),
 };
 
 int sql_prepare(sqlite3 *db, sqlite3_str *builder, sqlite3_stmt **ret_statement) {

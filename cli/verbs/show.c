@@ -4,7 +4,9 @@
 #include "cli/format/table.h"
 #include "cli/format/values.h"
 #include "cli/verbs/efficiency.h"
+#include "cli/verbs/show-timeline.h"
 #include "cli/verbs/verbs.h"
+#include "model/timeline.h"
 
 enum {
     ROWS_MAX = 10,
@@ -138,20 +140,6 @@ static const char *show_array(const json_t *array) {
     return text;
 }
 
-static void print_changes(const json_t *changes) {
-    size_t i;
-    const json_t *change;
-    json_array_foreach (changes, i, change) {
-        const char *task = member_text(change, "task");
-        const char *detail = member_text(change, "detail");
-        print_field(i == 0 ? "Changes" : "",
-                    scratch_format("%s  %s%s by %s%s%s", member_moment(change, "time"),
-                                   task ? scratch_format("task %s ", task) : "",
-                                   show_member(change, "action"), show_member(change, "by"),
-                                   detail ? ": " : "", or_else(detail, "")));
-    }
-}
-
 static void print_job(const json_t *job) {
     print_field("Job", scratch_format("%s (%s)", show_member(job, "id"), show_member(job, "name")));
     print_field("State", member_text(job, "state"));
@@ -168,7 +156,6 @@ static void print_job(const json_t *job) {
         print_field("Updated", scratch_format("tasks that start from now on get %s",
                                               show_other_terms(job, next)));
     print_field("Submitted", member_moment(job, "submitted"));
-    print_changes(json_member(job, "changes"));
     if (!json_member(job, "array"))
         return;
     print_field("Started", member_moment(job, "started"));
@@ -294,6 +281,11 @@ static void print_array(const json_t *job, const struct summary *summary) {
     print_samples(job, summary);
 }
 
+/* The agent's is for one page of tasks, which need not be those that were asked for. */
+static void set_timeline(json_t *job, const json_t *tasks) {
+    (void)must(timeline_set(job, tasks) == 0 ? job : NULL);
+}
+
 static int show_as_text(struct client *client, const json_t *target) {
     __attribute__((cleanup(summary_clear))) struct summary summary = {0};
     AUTO_JSON json_t *job = job_visit_tasks(client, target, summarize, &summary);
@@ -301,6 +293,10 @@ static int show_as_text(struct client *client, const json_t *target) {
         return EXIT_FAILURE;
     print_job(job);
     (summary.tasks == 1 ? print_task : print_array)(job, &summary);
+    AUTO_JSON json_t *tasks = summary.tasks == 1 ? json_pack("[O]", summary.first_task) : NULL;
+    set_timeline(job, tasks);
+    putchar('\n');
+    show_timeline(job);
     return EXIT_SUCCESS;
 }
 
@@ -314,6 +310,7 @@ static int show_as_json(struct client *client, const json_t *target) {
     if (!job)
         return EXIT_FAILURE;
     (void)json_object_set(job, "tasks", tasks);
+    set_timeline(job, tasks);
     return print_json(job);
 }
 

@@ -68,6 +68,9 @@ def test_a_warned_task_is_spared_when_the_owner_gives_up(start_agent):
     (agent.work / "go").touch()
     agent.cli("wait", borrower)
     assert [each["reason"] for each in agent.task(borrower)["attempts"]] == ["exited"]
+    assert [[event["kind"] for event in agent.job(job)["timeline"]] for job in (borrower, owner)] \
+        == [["submitted", "started", "warned", "spared", "ended"],
+            ["submitted", "cancelled", "ended"]]
 
 
 def test_on_reclaim_cancel_ends_the_job(start_agent):

@@ -3,8 +3,8 @@
  * stores something that an earlier release would get wrong.
  *
  *     1    the first; it stops at a table that it lacks, so a new table needs 2
- *     2    lists of array indices, the table of outside use, `auto` for on_reclaim, the ids of
- *          tasks, Requeue, signals' targets, and the fields that are FOR_FORMAT_2
+ *     2    lists of array indices, the tables of outside use and samples, `auto` for on_reclaim,
+ * the ids of tasks, Requeue, signals' targets, and the fields that are FOR_FORMAT_2
  */
 #pragma once
 

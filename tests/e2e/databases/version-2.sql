@@ -37,4 +37,7 @@ ALTER TABLE jobs ADD COLUMN conditions TEXT;
 ALTER TABLE jobs ADD COLUMN n_quick_failures INTEGER;
 ALTER TABLE jobs ADD COLUMN held_for_failures INTEGER;
 ALTER TABLE tasks ADD COLUMN retry_at INTEGER;
+ALTER TABLE attempts ADD COLUMN events TEXT;
+CREATE TABLE samples (  step INTEGER, queue TEXT, started INTEGER, ended INTEGER NOT NULL,  guaranteed_cpus INTEGER, guaranteed_memory INTEGER, guaranteed_gpus INTEGER,  used_cpus INTEGER, used_memory INTEGER, used_gpus INTEGER,  borrowed_cpus INTEGER, borrowed_memory INTEGER, borrowed_gpus INTEGER,  outside_cpus INTEGER, outside_memory INTEGER, outside_gpus INTEGER,  waiting_cpus INTEGER, waiting_memory INTEGER, waiting_gpus INTEGER,  n_reclaims INTEGER, n_suspensions INTEGER, n_missed_deadlines INTEGER,  PRIMARY KEY (step, queue, started)) WITHOUT ROWID;
+INSERT INTO samples VALUES(21600000000,'default',1798553494000000,1798553504000000,40000,41943040,0,20000,10485760,0,0,0,0,0,0,0,1000,524288,0,1,0,0);
 COMMIT;
