@@ -1,9 +1,12 @@
 /* An amount counts by the part of its attempt that lies within the period. An event counts where it
  * happened: a wait and a deadline at the attempt's start, and all else at its end, or now if it
- * runs. So periods that adjoin add up to the whole. */
+ * runs. So periods that adjoin add up to the whole.
+ *
+ * The sums are an aggregate function of our own, since GROUP BY would first sort every attempt. */
 #include "agent/store/usage.h"
 
 #include "agent/store/private.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "model/usage.h"
 
@@ -11,85 +14,143 @@
 #include <inttypes.h>
 
 /* A process that keeps a GPU busy spends more than this on feeding it. */
-#define PARKED_BELOW_CPUS "0.05"
+#define PARKED_BELOW_CPUS 0.05
 
-#define CHOSEN_ATTEMPTS                                                                            \
-    " FROM jobs j CROSS JOIN attempts a ON a.job = j.id"                                           \
-    " WHERE coalesce(j.ended >= ?1, 1) AND a.started < ?2 AND (?4 IS NULL OR j.user = ?4)"         \
-    " AND (?5 IS NULL OR a.queue = ?5 OR substr(a.queue, 1, length(?5) + 1) = ?5 || '.')"          \
-    " AND (?6 IS NULL OR j.state = ?6) AND (?7 IS NULL OR name_matches(j.name, ?7))"
+/* An agent forgets at a restart when it requeued a task, so the attempt before is looked at too. */
+static const char usage_sql[] =
+    "SELECT add_attempt(a.queue, j.user, a.named_resources, a.job, a.task, a.attempt, a.cpus,"
+    " a.memory, a.vmem, a.started, a.ended, a.deadline_margin, a.reason, a.exit_code, a.cpu_time,"
+    " a.peak_memory, a.n_suspensions, a.suspended_time, a.suspended_since, a.kept_time,"
+    " a.unbooked_kib_seconds, a.ready, CASE WHEN a.attempt > 1 THEN (SELECT ended FROM attempts"
+    " WHERE job = a.job AND task = a.task AND attempt = a.attempt - 1) END)"
+    " FROM attempts a CROSS JOIN jobs j ON j.id = a.job"
+    " WHERE (coalesce(a.ended, ?3) >= ?1 OR a.started >= ?1) AND a.started < ?2"
+    " AND (?4 IS NULL OR j.user = ?4)"
+    " AND (?5 IS NULL OR a.queue = ?5 OR substr(a.queue, 1, length(?5) + 1) = ?5 || '.')"
+    " AND (?6 IS NULL OR j.state = ?6) AND (?7 IS NULL OR name_matches(j.name, ?7))";
 
-#define FIGURE(column, position)                                                                   \
-    " CASE WHEN a.ended IS NULL THEN running_use(a.job, a.task, a.attempt, " position ")"          \
-    " ELSE a." column " END"
-
-/* A task books no CPUs while it is suspended, and books more memory only from when it grows. Where
- * nothing was measured the figures of idleness are NULL, which sum() passes over. An OFFSET keeps
- * SQLite from copying a step's expressions to each place that uses them. */
-/* clang-format off */
-static const char amounts_sql[] =
-    "WITH chosen AS (SELECT a.queue, j.user, a.named_resources, a.cpus / 1e3 AS cpus, a.memory,"
-    "  a.vmem, a.started, max(coalesce(a.ended, ?3), a.started) AS ended, a.reason, a.exit_code,"
-    "  a.deadline_margin, a.n_suspensions, a.kept_time / 1e6 AS kept,"
-    "  coalesce(a.suspended_time, 0) + coalesce(max(?3 - a.suspended_since, 0), 0) AS suspended,"
-    "  coalesce(a.unbooked_kib_seconds, 0) * 1024.0 AS unbooked,"
-       FIGURE("cpu_time", "0") " / 1e6 AS used," FIGURE("peak_memory", "1") " AS peak"
-       CHOSEN_ATTEMPTS " LIMIT -1 OFFSET 0),"
-    " timed AS (SELECT *, (ended - started) / 1e6 AS elapsed,"
-    "  max(ended - started - suspended, 0) / 1e6 AS worked,"
-    "  max(memory * ((ended - started) / 1e6) - unbooked, 0) AS memory_seconds,"
-    "  coalesce((min(ended, ?2) - max(started, ?1)) * 1.0 / (ended - started), 1) AS part,"
-    "  ended < ?2 AS ends_here, reason IN ('reclaimed', 'node-pressure') IS 1 AS is_lost"
-    "  FROM chosen WHERE ended >= ?1 LIMIT -1 OFFSET 0)"
-    " SELECT queue, user, named_resources, reason, exit_code IS 0 AS went_well, is_lost,"
-    "  sum(ends_here), total(ends_here * n_suspensions),"
-    "  total(started >= ?1 AND deadline_margin >= 0), total(started >= ?1 AND deadline_margin < 0),"
-    "  total(part * elapsed), total(part * cpus * worked), total(part * memory_seconds),"
-    "  total(part * vmem * elapsed), total(part * cpus * kept), sum(part * used),"
-    "  total(part * cpus * worked * (used NOT NULL)), sum(part * max(cpus * worked - used, 0)),"
-    "  total(part * memory_seconds * (peak NOT NULL)),"
-    "  sum(part * max(memory_seconds - peak * elapsed, 0)),"
-    "  total(part * elapsed * (used NOT NULL)),"
-    "  sum(part * worked * (used < " PARKED_BELOW_CPUS " * worked))"
-    " FROM timed GROUP BY 1, 2, 3, 4, 5";
-/* clang-format on */
-
-enum amounts_column {
+enum argument {
     OF_QUEUE,
     OF_USER,
     OF_NAMED_RESOURCES,
-    OF_REASON,
-    OF_WENT_WELL,
-    OF_IS_LOST,
-    OF_ATTEMPTS,
-    OF_SUSPENSIONS,
-    OF_DEADLINES_MET,
-    OF_DEADLINES_MISSED,
-    OF_ELAPSED,
+    OF_JOB,
+    OF_TASK,
+    OF_ATTEMPT,
     OF_CPUS,
     OF_MEMORY,
     OF_VMEM,
-    OF_KEPT_CPUS,
-    OF_USED_CPUS,
-    OF_MEASURED_CPUS,
-    OF_IDLE_CPUS,
-    OF_MEASURED_MEMORY,
-    OF_IDLE_MEMORY,
-    OF_MEASURED_TIME,
-    OF_PARKED_TIME,
+    OF_STARTED,
+    OF_ENDED,
+    OF_DEADLINE_MARGIN,
+    OF_REASON,
+    OF_EXIT_CODE,
+    OF_CPU_TIME,
+    OF_PEAK_MEMORY,
+    OF_SUSPENSIONS,
+    OF_SUSPENDED_TIME,
+    OF_SUSPENDED_SINCE,
+    OF_KEPT_TIME,
+    OF_UNBOOKED,
+    OF_READY,
+    OF_EARLIER_END,
+    ARGUMENT_COUNT,
 };
 
-/* An agent forgets at a restart when it requeued a task, so the attempt before is looked at too. */
-static const char waits_sql[] =
-    "SELECT a.queue, j.user, round_wait(a.started - max(a.ready, CASE WHEN a.attempt > 1 THEN"
-    " coalesce((SELECT ended FROM attempts WHERE job = a.job AND task = a.task"
-    " AND attempt = a.attempt - 1), 0) ELSE 0 END)), count(*)" CHOSEN_ATTEMPTS
-    " AND a.started >= ?1 AND a.ready NOT NULL GROUP BY 1, 2, 3";
-
-enum waits_column {
-    OF_WAIT_SECONDS = OF_USER + 1,
-    OF_WAIT_COUNT,
+struct wait_count {
+    struct hash_link by_seconds;
+    int64_t seconds;
+    int64_t count;
 };
+
+/* Of one user's attempts in one queue that have the same named resources. Each double is an amount
+ * times seconds. */
+struct sums {
+    struct hash_link by_key;
+    const char *user; /* these two are behind `queue` */
+    const char *named_resources;
+    int64_t n_attempts;
+    int64_t n_reclaimed;
+    int64_t n_suspensions;
+    int64_t n_deadlines_met;
+    int64_t n_deadlines_missed;
+    int64_t n_failures[END_REASON_COUNT];
+    double elapsed;
+    double cpus;
+    double memory;
+    double vmem;
+    double lost_cpus;
+    double kept_cpus;
+    bool has_measured_cpus;
+    double measured_elapsed;
+    double measured_cpus;
+    double used_cpus;
+    double idle_cpus;
+    double parked;
+    bool has_measured_memory;
+    double measured_memory;
+    double idle_memory;
+    struct hash_table waits;
+    char queue[];
+};
+
+struct summing {
+    const struct usage_filter *filter;
+    struct hash_table sums;
+};
+
+static void summing_cleanup(struct summing *summing) {
+    HASH_FOREACH (struct sums, sums, &summing->sums, by_key) {
+        HASH_FOREACH (struct wait_count, wait, &sums->waits, by_seconds)
+            free(wait);
+        hash_clear(&sums->waits);
+        free(sums);
+    }
+    hash_clear(&summing->sums);
+}
+
+/* ---- Adding one attempt ---- */
+
+static bool is_null(sqlite3_value *value) {
+    return sqlite3_value_type(value) == SQLITE_NULL;
+}
+
+static int64_t integer_or(sqlite3_value *value, int64_t fallback) {
+    return is_null(value) ? fallback : sqlite3_value_int64(value);
+}
+
+/* NULL without memory. */
+static const char *text_or(sqlite3_value *value, const char *fallback) {
+    return is_null(value) ? fallback : (const char *)sqlite3_value_text(value);
+}
+
+static double seconds_of(usec_t duration) {
+    return (double)duration / USEC_PER_SEC;
+}
+
+/* NULL without memory. */
+static struct sums *sums_for(struct summing *summing, sqlite3_value **row) {
+    const char *queue = text_or(row[OF_QUEUE], "");
+    const char *user = text_or(row[OF_USER], "");
+    const char *named = text_or(row[OF_NAMED_RESOURCES], "{}");
+    if (!queue || !user || !named)
+        return NULL;
+    const uint64_t hash = hash_string(queue) + 3 * hash_string(user) + 5 * hash_string(named);
+    HASH_FOREACH_MATCH (struct sums, sums, &summing->sums, by_key, hash)
+        if (text_equal(sums->queue, queue) && text_equal(sums->user, user) &&
+            text_equal(sums->named_resources, named))
+            return sums;
+    const size_t queue_size = strlen(queue) + 1;
+    const size_t user_size = strlen(user) + 1;
+    const size_t named_size = strlen(named) + 1;
+    struct sums *sums = calloc(1, sizeof(*sums) + queue_size + user_size + named_size);
+    if (!sums)
+        return NULL;
+    memcpy(sums->queue, queue, queue_size);
+    sums->user = memcpy(sums->queue + queue_size, user, user_size);
+    sums->named_resources = memcpy(sums->queue + queue_size + user_size, named, named_size);
+    hash_insert(&summing->sums, &sums->by_key, hash);
+    return sums;
+}
 
 static int compare_ids(const void *left, const void *right) {
     const struct attempt_id a = ((const struct running_use *)left)->id;
@@ -101,20 +162,117 @@ static int compare_ids(const void *left, const void *right) {
     return (a.attempt > b.attempt) - (a.attempt < b.attempt);
 }
 
-static void sql_running_use(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
-    const struct usage_filter *filter = sqlite3_user_data(context);
-    const struct running_use wanted = {.id = {sqlite3_value_int64(values[0]),
-                                              (uint32_t)sqlite3_value_int64(values[1]),
-                                              (uint32_t)sqlite3_value_int64(values[2])}};
+static struct running_use use_of(const struct usage_filter *filter, sqlite3_value **row) {
+    if (!is_null(row[OF_ENDED]))
+        return (struct running_use){.cpu_time = integer_or(row[OF_CPU_TIME], -1),
+                                    .peak_memory_bytes = integer_or(row[OF_PEAK_MEMORY], -1)};
+    const struct running_use unknown = {.id = {sqlite3_value_int64(row[OF_JOB]),
+                                               (uint32_t)sqlite3_value_int64(row[OF_TASK]),
+                                               (uint32_t)sqlite3_value_int64(row[OF_ATTEMPT])},
+                                        .cpu_time = -1,
+                                        .peak_memory_bytes = -1};
     const struct running_use *use =
         filter->n_running == 0
             ? NULL
-            : bsearch(&wanted, filter->running, filter->n_running, sizeof(wanted), compare_ids);
-    if (!use)
-        return;
-    const int64_t figure = sqlite3_value_int(values[3]) ? use->peak_memory_bytes : use->cpu_time;
-    if (figure >= 0)
-        sqlite3_result_int64(context, figure);
+            : bsearch(&unknown, filter->running, filter->n_running, sizeof(unknown), compare_ids);
+    return use ? *use : unknown;
+}
+
+/* A task books no CPUs while it is suspended, and books more memory only from when it grows. */
+static void add_amounts(struct sums *sums, const struct usage_filter *filter, sqlite3_value **row,
+                        usec_t started, usec_t ended, bool is_lost) {
+    const double elapsed = seconds_of(ended - started);
+    const double part =
+        ended == started
+            ? 1
+            : seconds_of(MIN(ended, filter->until) - MAX(started, filter->since)) / elapsed;
+    const usec_t suspended = sqlite3_value_int64(row[OF_SUSPENDED_TIME]) +
+                             MAX(filter->now - integer_or(row[OF_SUSPENDED_SINCE], filter->now), 0);
+    const double worked = seconds_of(MAX(ended - started - suspended, 0));
+    const double cpus = sqlite3_value_double(row[OF_CPUS]) / MILLI;
+    const double memory = MAX(sqlite3_value_double(row[OF_MEMORY]) * elapsed -
+                                  sqlite3_value_double(row[OF_UNBOOKED]) * KIB,
+                              0);
+    sums->elapsed += part * elapsed;
+    sums->cpus += part * cpus * worked;
+    sums->memory += part * memory;
+    sums->vmem += part * sqlite3_value_double(row[OF_VMEM]) * elapsed;
+    if (is_lost)
+        sums->lost_cpus += part * cpus * worked;
+    else
+        sums->kept_cpus += part * cpus * seconds_of(sqlite3_value_int64(row[OF_KEPT_TIME]));
+
+    const struct running_use use = use_of(filter, row);
+    if (use.cpu_time >= 0) {
+        const double used = seconds_of(use.cpu_time);
+        sums->has_measured_cpus = true;
+        sums->measured_elapsed += part * elapsed;
+        sums->measured_cpus += part * cpus * worked;
+        sums->used_cpus += part * used;
+        sums->idle_cpus += part * MAX(cpus * worked - used, 0);
+        sums->parked += used < PARKED_BELOW_CPUS * worked ? part * worked : 0;
+    }
+    if (use.peak_memory_bytes >= 0) {
+        sums->has_measured_memory = true;
+        sums->measured_memory += part * memory;
+        sums->idle_memory += part * MAX(memory - (double)use.peak_memory_bytes * elapsed, 0);
+    }
+}
+
+static int count_wait(struct sums *sums, int64_t seconds) {
+    const uint64_t hash = hash_u64((uint64_t)seconds);
+    struct wait_count *wait =
+        HASH_ENTRY(hash_find(&sums->waits, hash, NULL), struct wait_count, by_seconds);
+    if (!wait) {
+        wait = calloc(1, sizeof(*wait));
+        if (!wait)
+            return -ENOMEM;
+        wait->seconds = seconds;
+        hash_insert(&sums->waits, &wait->by_seconds, hash);
+    }
+    wait->count++;
+    return 0;
+}
+
+static int count_start(struct sums *sums, sqlite3_value **row, usec_t started) {
+    if (!is_null(row[OF_DEADLINE_MARGIN]))
+        ++*(sqlite3_value_int64(row[OF_DEADLINE_MARGIN]) >= 0 ? &sums->n_deadlines_met
+                                                              : &sums->n_deadlines_missed);
+    if (is_null(row[OF_READY]))
+        return 0;
+    const usec_t ready =
+        MAX(sqlite3_value_int64(row[OF_READY]), sqlite3_value_int64(row[OF_EARLIER_END]));
+    return count_wait(sums, usage_round_wait_seconds(started - ready));
+}
+
+static int add_attempt(struct summing *summing, sqlite3_value **row) {
+    const struct usage_filter *filter = summing->filter;
+    struct sums *sums = sums_for(summing, row);
+    const char *reason_name = text_or(row[OF_REASON], "");
+    if (!sums || !reason_name)
+        return -ENOMEM;
+    const int reason = WORD_FIND(end_reason_names, reason_name);
+    const bool is_lost = reason == END_RECLAIMED || reason == END_NODE_PRESSURE;
+    const usec_t started = sqlite3_value_int64(row[OF_STARTED]);
+    const usec_t ended = MAX(integer_or(row[OF_ENDED], filter->now), started);
+    add_amounts(sums, filter, row, started, ended, is_lost);
+    if (ended < filter->until) {
+        sums->n_attempts++;
+        sums->n_reclaimed += is_lost;
+        sums->n_suspensions += sqlite3_value_int64(row[OF_SUSPENSIONS]);
+        if (reason > 0 && end_is_failure(reason, integer_or(row[OF_EXIT_CODE], -1) == 0))
+            sums->n_failures[reason]++;
+    }
+    return started >= filter->since ? count_start(sums, row, started) : 0;
+}
+
+static void sql_add_attempt(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
+    if (add_attempt(sqlite3_user_data(context), values) < 0)
+        sqlite3_result_error_nomem(context);
+}
+
+static void sql_finish(sqlite3_context *context) {
+    sqlite3_result_null(context);
 }
 
 static void sql_name_matches(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
@@ -126,94 +284,102 @@ static void sql_name_matches(sqlite3_context *context, UNUSED int count, sqlite3
         sqlite3_result_error_nomem(context);
 }
 
-static void sql_round_wait(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
-    sqlite3_result_int64(context, usage_round_wait_seconds(sqlite3_value_int64(values[0])));
+/* ---- The accounts ---- */
+
+static json_t *real_if(bool is_known, double value) {
+    return is_known ? json_real(value) : json_null();
 }
 
-static const char *text_at(sqlite3_stmt *row, int column) {
-    return (const char *)sqlite3_column_text(row, column);
-}
-
-static json_t *count_at(sqlite3_stmt *row, int column) {
-    return json_integer(sqlite3_column_int64(row, column));
-}
-
-static json_t *amount_at(sqlite3_stmt *row, int column, double factor) {
-    return sqlite3_column_type(row, column) == SQLITE_NULL
-               ? json_null()
-               : json_real(factor * sqlite3_column_double(row, column));
-}
-
-static json_t *booked_json(sqlite3_stmt *row, const json_t *named) {
-    AUTO_JSON json_t *booked = json_pack("{so so}", "cpus", amount_at(row, OF_CPUS, 1), "memory",
-                                         amount_at(row, OF_MEMORY, 1));
-    if (sqlite3_column_double(row, OF_VMEM) > 0 &&
-        json_object_set_new(booked, "vmem", amount_at(row, OF_VMEM, 1)) < 0)
+static json_t *booked_json(const struct sums *sums, const json_t *named) {
+    AUTO_JSON json_t *booked = json_pack("{sf sf}", "cpus", sums->cpus, "memory", sums->memory);
+    if (sums->vmem > 0 && json_object_set_new(booked, "vmem", json_real(sums->vmem)) < 0)
         return NULL;
     const char *name;
     const json_t *amount;
     json_object_foreach ((json_t *)named, name, amount)
         if (json_object_set_new(booked, name,
-                                amount_at(row, OF_ELAPSED, json_number_value(amount))) < 0)
+                                json_real(json_number_value(amount) * sums->elapsed)) < 0)
             return NULL;
     return MOVE(booked);
 }
 
-static json_t *failures_json(sqlite3_stmt *row) {
-    const int reason = WORD_FIND(end_reason_names, text_at(row, OF_REASON));
-    const bool has_failed = reason > 0 && sqlite3_column_int64(row, OF_ATTEMPTS) > 0 &&
-                            end_is_failure(reason, sqlite3_column_int(row, OF_WENT_WELL));
-    return has_failed ? json_pack("{so}", end_reason_names[reason], count_at(row, OF_ATTEMPTS))
-                      : json_object();
+static json_t *failures_json(const struct sums *sums) {
+    AUTO_JSON json_t *failures = json_object();
+    for (int reason = 0; reason < END_REASON_COUNT; reason++)
+        if (sums->n_failures[reason] > 0 &&
+            json_object_set_new(failures, end_reason_names[reason],
+                                json_integer(sums->n_failures[reason])) < 0)
+            return NULL;
+    return MOVE(failures);
 }
 
-static json_t *amounts_json(sqlite3_stmt *row) {
-    const char *named_text = text_at(row, OF_NAMED_RESOURCES);
-    AUTO_JSON json_t *named = json_loads(named_text ? named_text : "{}", 0, NULL);
+static json_t *waits_json(const struct sums *sums) {
+    AUTO_JSON json_t *waits = json_object();
+    HASH_FOREACH (const struct wait_count, wait, &sums->waits, by_seconds) {
+        char seconds[sizeof("-9223372036854775808")];
+        (void)snprintf(seconds, sizeof(seconds), "%" PRId64, wait->seconds);
+        if (json_object_set_new(waits, seconds, json_integer(wait->count)) < 0)
+            return NULL;
+    }
+    return MOVE(waits);
+}
+
+static json_t *sums_json(const struct sums *sums) {
+    AUTO_JSON json_t *named = json_loads(sums->named_resources, 0, NULL);
     if (!named)
         return NULL;
     const double gpus = json_number_value(json_member(named, "gpu"));
-    const bool is_lost = sqlite3_column_int(row, OF_IS_LOST);
     const struct json_field fields[] = {
-        {"attempts", count_at(row, OF_ATTEMPTS)},
-        {"booked_seconds", booked_json(row, named)},
-        {"cpu_seconds", amount_at(row, OF_USED_CPUS, 1)},
-        {"reclaimed_attempts", is_lost ? count_at(row, OF_ATTEMPTS) : json_integer(0)},
-        {"lost_cpu_seconds", amount_at(row, OF_CPUS, is_lost)},
-        {"deadlines_met", count_at(row, OF_DEADLINES_MET)},
-        {"deadlines_missed", count_at(row, OF_DEADLINES_MISSED)},
-        {"suspensions", count_at(row, OF_SUSPENSIONS)},
-        {"kept_cpu_seconds", amount_at(row, OF_KEPT_CPUS, !is_lost)},
-        {"measured_seconds", json_pack("{so so so}", "cpus", amount_at(row, OF_MEASURED_CPUS, 1),
-                                       "memory", amount_at(row, OF_MEASURED_MEMORY, 1), "gpu",
-                                       amount_at(row, OF_MEASURED_TIME, gpus))},
-        {"idle_seconds", json_pack("{so so}", "cpus", amount_at(row, OF_IDLE_CPUS, 1), "memory",
-                                   amount_at(row, OF_IDLE_MEMORY, 1))},
-        {"parked_gpu_seconds", gpus > 0 ? amount_at(row, OF_PARKED_TIME, gpus) : json_null()},
-        {"failures", failures_json(row)},
-        {"waits", json_object()},
+        {"attempts", json_integer(sums->n_attempts)},
+        {"booked_seconds", booked_json(sums, named)},
+        {"cpu_seconds", real_if(sums->has_measured_cpus, sums->used_cpus)},
+        {"reclaimed_attempts", json_integer(sums->n_reclaimed)},
+        {"lost_cpu_seconds", json_real(sums->lost_cpus)},
+        {"deadlines_met", json_integer(sums->n_deadlines_met)},
+        {"deadlines_missed", json_integer(sums->n_deadlines_missed)},
+        {"suspensions", json_integer(sums->n_suspensions)},
+        {"kept_cpu_seconds", json_real(sums->kept_cpus)},
+        {"measured_seconds",
+         json_pack("{sf sf sf}", "cpus", sums->measured_cpus, "memory", sums->measured_memory,
+                   "gpu", gpus * sums->measured_elapsed)},
+        {"idle_seconds",
+         json_pack("{so so}", "cpus", real_if(sums->has_measured_cpus, sums->idle_cpus), "memory",
+                   real_if(sums->has_measured_memory, sums->idle_memory))},
+        {"parked_gpu_seconds", real_if(gpus > 0 && sums->has_measured_cpus, gpus * sums->parked)},
+        {"failures", failures_json(sums)},
+        {"waits", waits_json(sums)},
     };
     return JSON_FROM_FIELDS(fields);
 }
 
-static json_t *waits_json(sqlite3_stmt *row) {
-    char seconds[sizeof("-9223372036854775808")];
-    (void)snprintf(seconds, sizeof(seconds), "%" PRId64,
-                   (int64_t)sqlite3_column_int64(row, OF_WAIT_SECONDS));
-    return json_pack("{s{so}}", "waits", seconds, count_at(row, OF_WAIT_COUNT));
-}
-
 /* `by_owner` has the accounts by queue and user. A queue's name has no space. */
-static json_t *account_for(json_t *by_owner, sqlite3_stmt *row) {
-    const char *queue = text_at(row, OF_QUEUE);
-    const char *user = text_at(row, OF_USER);
-    AUTO_FREE char *key = queue && user ? text_format("%s %s", queue, user) : NULL;
+static json_t *account_for(json_t *by_owner, const struct sums *sums) {
+    AUTO_FREE char *key = text_format("%s %s", sums->queue, sums->user);
     if (key && !json_object_get(by_owner, key))
-        (void)json_object_set_new_nocheck(
-            by_owner, key,
-            json_pack("{so so}", "queue", json_from_bytes(queue), "user", json_from_bytes(user)));
+        (void)json_object_set_new_nocheck(by_owner, key,
+                                          json_pack("{so so}", "queue",
+                                                    json_from_bytes(sums->queue), "user",
+                                                    json_from_bytes(sums->user)));
     return key ? json_object_get(by_owner, key) : NULL;
 }
+
+static int append_accounts(const struct summing *summing, json_t *accounts) {
+    AUTO_JSON json_t *by_owner = json_object();
+    HASH_FOREACH (const struct sums, sums, &summing->sums, by_key) {
+        json_t *account = account_for(by_owner, sums);
+        AUTO_JSON json_t *part = sums_json(sums);
+        if (!account || !part || usage_add(account, part) < 0)
+            return -ENOMEM;
+    }
+    const char *key;
+    json_t *account;
+    json_object_foreach (by_owner, key, account)
+        if (json_array_append(accounts, account) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+/* ---- The queries, which return SQLite's codes ---- */
 
 static int bind_filter(sqlite3_stmt *statement, const struct usage_filter *filter) {
     const usec_t moments[] = {filter->since, filter->until, filter->now};
@@ -227,20 +393,21 @@ static int bind_filter(sqlite3_stmt *statement, const struct usage_filter *filte
     return code;
 }
 
-/* These return SQLite's codes. */
-static int add_rows(sqlite3 *db, const char *sql, json_t *(*make_part)(sqlite3_stmt *row),
-                    const struct usage_filter *filter, json_t *by_owner) {
+static int add_attempts(sqlite3 *db, struct summing *summing) {
     sqlite3_stmt *statement = NULL;
-    int code = sqlite3_prepare_v2(db, sql, -1, &statement, NULL);
+    int code = sqlite3_create_function(db, "add_attempt", ARGUMENT_COUNT, SQLITE_UTF8, summing,
+                                       NULL, sql_add_attempt, sql_finish);
     if (code == SQLITE_OK)
-        code = bind_filter(statement, filter);
-    while (code == SQLITE_OK && (code = sqlite3_step(statement)) == SQLITE_ROW) {
-        json_t *account = account_for(by_owner, statement);
-        AUTO_JSON json_t *part = make_part(statement);
-        code = account && part && usage_add(account, part) == 0 ? SQLITE_OK : SQLITE_NOMEM;
-    }
+        code = sqlite3_create_function(db, "name_matches", 2, SQLITE_UTF8, NULL, sql_name_matches,
+                                       NULL, NULL);
+    if (code == SQLITE_OK)
+        code = sqlite3_prepare_v2(db, usage_sql, -1, &statement, NULL);
+    if (code == SQLITE_OK)
+        code = bind_filter(statement, summing->filter);
+    if (code == SQLITE_OK)
+        code = sqlite3_step(statement);
     sqlite3_finalize(statement);
-    return code == SQLITE_DONE ? SQLITE_OK : code;
+    return code == SQLITE_ROW ? SQLITE_OK : code;
 }
 
 static int read_first_start(sqlite3 *db, usec_t *ret_started) {
@@ -254,41 +421,17 @@ static int read_first_start(sqlite3 *db, usec_t *ret_started) {
     return code == SQLITE_ROW ? SQLITE_OK : code;
 }
 
-static int define_functions(sqlite3 *db, const struct usage_filter *filter) {
-    static const struct {
-        const char *name;
-        int n_arguments;
-        void (*run)(sqlite3_context *context, int count, sqlite3_value **values);
-    } functions[] = {
-        {"running_use", 4, sql_running_use},
-        {"name_matches", 2, sql_name_matches},
-        {"round_wait", 1, sql_round_wait},
-    };
-    int code = SQLITE_OK;
-    for (size_t i = 0; code == SQLITE_OK && i < ARRAY_SIZE(functions); i++)
-        code = sqlite3_create_function(db, functions[i].name, functions[i].n_arguments, SQLITE_UTF8,
-                                       (void *)filter, functions[i].run, NULL, NULL);
-    return code;
-}
-
 int store_sum_usage(struct store_reader *reader, const struct usage_filter *filter,
                     json_t *accounts, usec_t *ret_first_started) {
     *ret_first_started = ROW_NULL;
-    AUTO_JSON json_t *by_owner = json_object();
-    if (store_reader_failure(reader) || !by_owner)
-        return -ENOMEM;
+    if (store_reader_failure(reader))
+        return -EIO;
     if (filter->n_running > 0)
         qsort(filter->running, filter->n_running, sizeof(*filter->running), compare_ids);
     sqlite3 *db = store_reader_database(reader);
-    if (!store_reader_check(reader, define_functions(db, filter)) ||
-        !store_reader_check(reader, add_rows(db, amounts_sql, amounts_json, filter, by_owner)) ||
-        !store_reader_check(reader, add_rows(db, waits_sql, waits_json, filter, by_owner)) ||
+    AUTO(summing) struct summing summing = {.filter = filter};
+    if (!store_reader_check(reader, add_attempts(db, &summing)) ||
         !store_reader_check(reader, read_first_start(db, ret_first_started)))
         return -EIO;
-    const char *key;
-    json_t *account;
-    json_object_foreach (by_owner, key, account)
-        if (json_array_append(accounts, account) < 0)
-            return -ENOMEM;
-    return 0;
+    return append_accounts(&summing, accounts);
 }

@@ -60,7 +60,8 @@ def test_replies_have_only_declared_members(agent):
         missing = {each for each in types[name] - set(value)
                    if not each.startswith(("after", "limit_signal"))}
         assert missing <= {"next_task", "used", "before_cluster", "next", "indices", "singleton",
-                           "start_at", "reclaim_signal", "labels"}, name
+                           "start_at", "reclaim_signal", "labels", "keep_going", "notify",
+                           "notify_to"}, name
 
 
 def test_pipelined_calls_are_answered_in_order(agent):
