@@ -26,7 +26,7 @@ INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	systemd/logind.conf:$(LOGINDDIR)/50-capsched.conf \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
 	$(call into,$(DOCDIR),README.md CHANGELOG.md) \
-	$(call into,$(DOCDIR)/docs,$(wildcard docs/*.md docs/*.yml)) \
+	$(call into,$(DOCDIR)/docs,$(wildcard docs/*.md docs/*.png docs/*.yml)) \
 	$(BUILD)/completions/bash:$(DATADIR)/bash-completion/completions/capsched \
 	$(BUILD)/completions/zsh:$(ZSHDIR)/_capsched
 source_of = $(firstword $(subst :, ,$(1)))

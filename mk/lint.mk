@@ -1,6 +1,6 @@
 # `make lint` checks every file; `make lint FILES='a.c b.py'` only those.
 
-LINT_ROOTS := $(CODE_ROOTS) .ci packaging tests tools
+LINT_ROOTS := $(CODE_ROOTS) .ci packaging tests tools web
 FILES ?= $(shell find $(LINT_ROOTS) -name __pycache__ -prune -o -type f -print)
 
 # The files whose first line names an interpreter that matches $(1).
@@ -8,15 +8,16 @@ scripts = $(shell awk 'FNR == 1 && /^.!.*($(1))/ { print FILENAME } { nextfile }
 LINT_C = $(filter %.c,$(FILES))
 LINT_SHELL = $(sort $(filter %.sh %.bash,$(FILES)) $(call scripts,[\/ ](ba)?sh))
 LINT_PYTHON = $(sort $(filter %.py,$(FILES)) $(call scripts,python))
-LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_% tests/clients/test_%,$(LINT_PYTHON))
+LINT_TYPED = $(filter-out tests/e2e/test_% tests/vm/test_% tests/clients/test_% \
+	tests/web/test_%,$(LINT_PYTHON))
 LINT_CPPFLAGS = $(ALL_CPPFLAGS) -DCAPSCHED_CRASH_POINTS
 
-.PHONY: lint lint-layers lint-format lint-cppcheck lint-shell lint-python lint-types
+.PHONY: lint lint-layers lint-format lint-cppcheck lint-shell lint-python lint-types lint-web
 
 lint:
 	@packaging/install-deps build test lint
 	@$(MAKE) $(IN_PARALLEL) --keep-going --output-sync lint-layers lint-format lint-shell \
-		lint-python lint-types lint-cppcheck $(addprefix lint-tidy/,$(LINT_C))
+		lint-python lint-types lint-web lint-cppcheck $(addprefix lint-tidy/,$(LINT_C))
 
 # Runs a command on a list of files, unless the list is empty.
 on_files = $(if $(2),$(call step,CHECK) $(1) $(2),@:)
@@ -50,3 +51,9 @@ lint-python:
 
 lint-types:
 	$(call on_files,$(PYTHON) -m mypy --cache-dir=$(BUILD)/mypy,$(LINT_TYPED))
+
+# A Node.js that is not Debian's does not look where Debian's modules are.
+LINT_WEB = $(filter web/%.js,$(FILES))
+lint-web:
+	$(call on_files,NODE_PATH=/usr/share/nodejs eslint --format=unix,$(LINT_WEB))
+	$(call on_files,tsc --project,$(if $(filter web/%,$(FILES)),web))

@@ -2,7 +2,7 @@
 # the distribution's flags touch the sources or this build.
 
 SOURCE_ROOTS := $(wildcard CHANGELOG.md LICENSE Makefile README.md setup.cfg .ci .clang-format \
-	.clang-tidy .cppcheck-suppressions .gitignore $(CODE_ROOTS) docs mk packaging tests tools)
+	.clang-tidy .cppcheck-suppressions .gitignore $(CODE_ROOTS) docs mk packaging tests tools web)
 SOURCE_TAR := tar -c --exclude=__pycache__ --sort=name --owner=0 --group=0 --numeric-owner \
 	--mode=go=u,go-w $(SOURCE_ROOTS)
 TARBALL := $(BUILD)/capsched-$(VERSION).tar.gz

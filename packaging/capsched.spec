@@ -84,14 +84,15 @@ if [ -d /run/systemd/system ]; then
         fi
         systemctl try-restart capsched.service || :
     fi
-    systemctl try-restart capsched-metrics.service || :
+    systemctl try-restart capsched-metrics.service capsched-web.service || :
 fi
 
 %preun
 if [ "$1" -eq 0 ]; then
-    systemctl --quiet disable capsched.service capsched-metrics.service || :
+    systemctl --quiet disable capsched.service capsched-metrics.service capsched-web.service || :
     if [ -d /run/systemd/system ]; then
-        systemctl stop capsched-metrics.service capsched.service capsched-tasks.service capsched.slice || :
+        systemctl stop capsched-metrics.service capsched-web.service capsched.service \
+            capsched-tasks.service capsched.slice || :
     fi
 fi
 

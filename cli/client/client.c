@@ -193,6 +193,10 @@ bool client_met_outage(const struct client *client) {
     return member_is_true(json_member(client->error, "parameters"), "is_outage");
 }
 
+bool client_met_unknown_method(const struct client *client) {
+    return member_equals(client->error, "error", "org.varlink.service.MethodNotFound");
+}
+
 static int report_refusal(const json_t *error) {
     const json_t *parameters = json_member(error, "parameters");
     print_notes(json_member(parameters, "errors"));

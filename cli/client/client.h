@@ -47,3 +47,5 @@ usec_t client_retry_period(const struct client *client, int error);
 int milliseconds_until(usec_t deadline);
 /* Whether the last refusal was because the cluster has no leader. */
 bool client_met_outage(const struct client *client);
+/* Whether it was because the agent, or the leader, is of a release without the method. */
+bool client_met_unknown_method(const struct client *client);

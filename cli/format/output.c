@@ -14,7 +14,7 @@ enum {
     TERMINAL_WIDTH_DEFAULT = 80,
 };
 
-static struct {
+static _Thread_local struct {
     char **strings;
     size_t count;
     size_t capacity;
@@ -92,6 +92,10 @@ size_t scratch_mark(void) {
 void scratch_release(size_t mark) {
     while (scratch.count > mark)
         free(scratch.strings[--scratch.count]);
+    if (mark == 0) {
+        free(MOVE(scratch.strings));
+        scratch.capacity = 0;
+    }
 }
 
 static bool is_raw(int fd) {

@@ -19,7 +19,8 @@ void output_set_program(const char *name);
 __attribute__((returns_nonnull)) void *must(void *allocated);
 
 /* Scratch strings need no freeing. They last until the end, or until scratch_release() is given a
- * mark taken before they were made, as a loop that runs for long must do. */
+ * mark taken before they were made, as a loop that runs for long must do. Each thread has its
+ * own, and releases to the mark 0 before it ends. */
 char *scratch_keep(char *allocated);
 char *scratch_format(const char *format, ...) PRINTF_LIKE(1);
 __attribute__((format(printf, 1, 0))) char *scratch_vformat(const char *format, va_list arguments);

@@ -148,7 +148,10 @@ void play_run_pause(struct player *player, struct played_run *run) {
 }
 
 void play_run_suspend(struct player *player, struct played_run *run) {
-    run->job->queue->n_suspensions += run->since != USEC_NEVER;
+    if (run->since != USEC_NEVER) {
+        run->job->queue->n_suspensions++;
+        play_count(player, run->job, SAMPLED_SUSPENSION);
+    }
     play_run_pause(player, run);
     run->kept = run->has_run;
 }
@@ -239,6 +242,7 @@ void play_run_evict(struct player *player, struct played_run *run,
     event_add_claimant(event, claimant);
     event_print(event);
     job->queue->n_evictions++;
+    play_count(player, job, SAMPLED_RECLAIM);
     run->kept = 0;
     const double cpu_seconds = run_free(player, run);
     job->queue->lost_cpu_seconds += has_saved ? 0 : cpu_seconds;

@@ -16,6 +16,11 @@ struct played_node *play_find_node(const struct player *player, const char *name
     return position ? &player->nodes[json_integer_value(position)] : NULL;
 }
 
+void play_count(const struct player *player, const struct played_job *job, enum sampled_event event) {
+    if (player->options.history)
+        history_count(player->options.history, job->queue->path, event, player->now);
+}
+
 bool play_is_devices(int64_t gpus_milli) {
     return gpus_milli % MILLI == 0 && gpus_milli <= DEVICES_MAX * MILLI;
 }
@@ -121,6 +126,7 @@ static void apply_action(struct player *player, const struct sched_action *actio
         break;
     case SCHED_MISS:
         job->queue->n_deadlines_missed++;
+        play_count(player, job, SAMPLED_MISSED_DEADLINE);
         job->queue->outside.n_deadlines_missed += action->is_for_outside;
         break;
     case SCHED_RECLAIM_OUTSIDE:
@@ -195,6 +201,8 @@ static void play(struct player *player) {
         const size_t mark = scratch_mark();
         play_moment(player, &next_step);
         scratch_release(mark);
+        if (player->options.history)
+            history_follow(player->options.history, player->sched, player->now);
         next = next_moment(player, next_step);
     }
     if (player->options.until != USEC_NEVER &&

@@ -4,10 +4,12 @@
 #include "cli/simulate/summary.h"
 #include "cli/simulate/workload.h"
 #include "config/config.h"
+#include "sched/history.h"
 
 struct replay_options {
     usec_t until; /* USEC_NEVER to go on until nothing more can happen */
     bool print_events;
+    struct history *history; /* to sample the queues into, or NULL */
     const char *file_name; /* the workload's, for errors */
 };
 

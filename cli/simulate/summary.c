@@ -126,16 +126,16 @@ static json_t *describe(const struct summary *summary, struct queue_summary *que
     return object;
 }
 
-void summary_print_json(struct summary *summary) {
+json_t *summary_json(struct summary *summary) {
     json_t *queues = json_array();
     for (size_t i = 0; i < summary->n_queues; i++)
         if (summary->queues[i].path)
             (void)json_array_append_new(queues, describe(summary, &summary->queues[i]));
     struct queue_summary total = add_up(summary);
-    AUTO_JSON json_t *result = json_pack("{so so so}", "ended", json_from_usec(summary->ended),
+    json_t *result = json_pack("{so so so}", "ended", json_from_usec(summary->ended),
                                          "queues", queues, "total", describe(summary, &total));
     free(total.waits);
-    (void)print_json(must(result));
+    return must(result);
 }
 
 static const char *count_text(uint64_t count) {

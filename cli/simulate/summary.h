@@ -1,6 +1,7 @@
 /* The results of a simulation, for each queue. */
 #pragma once
 
+#include "base/json.h"
 #include "base/units.h"
 
 #include <stddef.h>
@@ -45,4 +46,4 @@ struct summary {
 void summary_clear(struct summary *summary);
 /* Both sort the waits. */
 void summary_print(struct summary *summary);
-void summary_print_json(struct summary *summary);
+json_t *summary_json(struct summary *summary);

@@ -82,7 +82,7 @@ static int print_as_table(const struct invocation *invocation, struct period per
 static void print_csv_row(const json_t *job, const json_t *task, json_t *attempt, void *context) {
     bool *has_begun = context;
     if (!*has_begun)
-        csv_print_heading(csv_keys);
+        csv_write_heading(stdout, csv_keys);
     *has_begun = true;
     const json_t *booked = json_member(attempt, "resources");
     (void)json_object_update_new(
@@ -92,14 +92,14 @@ static void print_csv_row(const json_t *job, const json_t *task, json_t *attempt
                   json_member(job, "user"), "submitted", json_member(job, "submitted"), "cpus",
                   json_member(booked, "cpus"), "memory", json_member(booked, "memory"), "gpus",
                   json_from_milli(json_to_milli(json_member(booked, "gpu")))));
-    csv_print_row(csv_keys, attempt);
+    csv_write_row(stdout, csv_keys, attempt);
 }
 
 static int print_as_csv(const struct invocation *invocation, struct period period) {
     bool has_begun = false;
     const int status = history_query_visit_attempts(invocation, period, print_csv_row, &has_begun);
     if (status == 0 && !has_begun)
-        csv_print_heading(csv_keys);
+        csv_write_heading(stdout, csv_keys);
     return status;
 }
 

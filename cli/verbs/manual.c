@@ -119,6 +119,7 @@ static void put_closing(void) {
     put_entry("2", "Bad usage");
     puts(".PP\n\\fBrun\\fR and \\fBwait\\fR pass on the job's own status.\n.SH ENVIRONMENT");
     put_entry("CAPSCHED_SOCKET", "The agent's socket, if not " CAPSCHED_SOCKET_DEFAULT);
+    put_entry("CAPSCHED_CHART_JS", "Chart.js for web and --html, if it is not Debian's");
     put_entry("NO_COLOR", "Turns colour off, unless it is empty");
     puts(".PP\nA task sees these:");
     put_entry("CAPSCHED_JOB_ID, CAPSCHED_QUEUE", "Its job and queue");

@@ -1,7 +1,40 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
-#include "cli/verbs/exporter.h"
+#include "cli/http/server.h"
+#include "cli/client/client.h"
+#include "base/text.h"
 #include "cli/verbs/verbs.h"
+
+/* Together, less than the ten seconds that Prometheus gives a scrape. */
+#define AGENT_RETRY_PERIOD (2 * USEC_PER_SEC)
+#define AGENT_TIMEOUT (5 * USEC_PER_SEC)
+
+enum {
+    CONNECTIONS_MAX = 64,
+};
+
+static struct http_reply answer_scrape(const struct http_request *request, void *client) {
+    if (!text_equal(request->path, "/metrics"))
+        return http_text(MHD_HTTP_NOT_FOUND, "See /metrics.\n");
+    AUTO_JSON json_t *answer = client_call(client, "GetMetrics", NULL);
+    const char *text = json_member_text(answer, "text");
+    if (!text)
+        return http_text(MHD_HTTP_SERVICE_UNAVAILABLE, "The capsched agent does not answer.\n");
+    return (struct http_reply){MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
+                               scratch_format("%s", text)};
+}
+
+static int serve_metrics(const struct invocation *invocation, struct client *client) {
+    client->retry_period = AGENT_RETRY_PERIOD;
+    client->answer_timeout = AGENT_TIMEOUT;
+    return http_serve(invocation, &(struct http_server){
+        .address = option_value(invocation, "listen"),
+        .path = "/metrics",
+        .connections_max = CONNECTIONS_MAX,
+        .answer = answer_scrape,
+        .userdata = client,
+    });
+}
 
 /* A sample's line is a series, a space and a value. The series may have spaces in its labels. */
 static json_t *values_by_series(const char *text) {
@@ -23,7 +56,7 @@ static int run_metrics(const struct invocation *invocation) {
         return usage_error(invocation->verb, "Give --listen or --json, not both.");
     AUTO_CLIENT struct client client = client_for(invocation);
     if (option_given(invocation, "listen"))
-        return exporter_serve(invocation, &client);
+        return serve_metrics(invocation, &client);
     AUTO_JSON json_t *answer = client_call(&client, "GetMetrics", NULL);
     if (!answer)
         return EXIT_FAILURE;

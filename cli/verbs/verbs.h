@@ -47,4 +47,5 @@ extern const struct verb verb_undrain;
 extern const struct verb verb_update;
 extern const struct verb verb_usage;
 extern const struct verb verb_wait;
+extern const struct verb verb_web;
 extern const struct verb verb_why;

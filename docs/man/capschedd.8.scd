@@ -72,6 +72,9 @@ of its own, which ends when it has neither agent nor task.
 *capsched-metrics.service*
 	Serves metrics for Prometheus at 127.0.0.1:9464, once it is enabled.
 
+*capsched-web.service*
+	Serves the page of *capsched web* at 127.0.0.1:9465, once it is enabled.
+
 # ENVIRONMENT
 
 *CAPSCHED_KEEPER*

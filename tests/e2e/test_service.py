@@ -361,8 +361,24 @@ def test_the_metrics_unit_serves_once_it_is_started(service):
         systemctl("stop", "capsched-metrics.service")
 
 
+def test_the_web_unit_serves_as_an_ordinary_user(service):
+    def fetch(path):
+        with contextlib.suppress(OSError):
+            return urllib.request.urlopen(f"http://127.0.0.1:9465/{path}").read().decode()
+
+    assert service.unit_property("ActiveState", "capsched-web.service") == "inactive"
+    systemctl("start", "capsched-web.service")
+    try:
+        assert '"default"' in wait_until(lambda: fetch("api/now"), "the page's data")
+        assert "Chart.js" in fetch("chart.min.js")
+        assert os.stat(f"/proc/{service.unit_property('MainPID', 'capsched-web.service')}").st_uid
+    finally:
+        systemctl("stop", "capsched-web.service")
+
+
 def test_systemd_finds_no_fault_in_the_units(service):
     result = subprocess.run(["systemd-analyze", "verify", "--man=no", "capsched.service",
-                             "capsched-tasks.service", "capsched-metrics.service"],
+                             "capsched-tasks.service", "capsched-metrics.service",
+                             "capsched-web.service"],
                             capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
-#include "cli/verbs/usage-report.h"
+#include "cli/usage/report.h"
 #include "model/usage.h"
 
 static json_t *account_new(const json_t *queue, const json_t *user, const json_t *unit) {

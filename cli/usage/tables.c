@@ -2,7 +2,7 @@
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/format/values.h"
-#include "cli/verbs/usage-report.h"
+#include "cli/usage/report.h"
 
 #define OWNER_COLUMNS                                                                              \
     {"QUEUE", COLUMN_IF_USED | COLUMN_TRUNCATE}, {                                                 \
