@@ -121,7 +121,6 @@ interface Job {
   time_limit?: number;
   array?: object;
   task_counts: Record<string, number>;
-  borrowed_tasks: number;
   reason?: string;
   tasks?: Task[];
   timeline?: JobEvent[];

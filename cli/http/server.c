@@ -19,7 +19,7 @@ enum {
     F(table, MHD_stop_daemon)                                                                      \
     F(table, MHD_create_response_from_buffer)                                                      \
     F(table, MHD_add_response_header)                                                              \
-    F(table, MHD_lookup_connection_value) \
+    F(table, MHD_lookup_connection_value)                                                          \
     F(table, MHD_queue_response)                                                                   \
     F(table, MHD_destroy_response)
 DEFINE_LIBRARY(http, HTTP_FUNCTIONS);
@@ -42,7 +42,8 @@ static enum MHD_Result respond(const struct http_server *server, struct MHD_Conn
         strlen(reply.body), (void *)reply.body, MHD_RESPMEM_MUST_COPY);
     if (!response)
         return MHD_NO;
-    bool is_whole = http.MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply.type);
+    bool is_whole =
+        http.MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, reply.type);
     for (const struct http_header *header = server->headers; header && header->name; header++)
         is_whole &= http.MHD_add_response_header(response, header->name, header->value);
     if (reply.status == MHD_HTTP_METHOD_NOT_ALLOWED)

@@ -90,7 +90,8 @@ struct player {
 struct queue_summary *play_find_queue(const struct player *player, const char *path);
 struct played_node *play_find_node(const struct player *player, const char *name);
 /* In the history, if one is kept. */
-void play_count(const struct player *player, const struct played_job *job, enum sampled_event event);
+void play_count(const struct player *player, const struct played_job *job,
+                enum sampled_event event);
 /* Whether a node with this many GPUs has them as devices. */
 bool play_is_devices(int64_t gpus_milli);
 

@@ -16,7 +16,8 @@ struct played_node *play_find_node(const struct player *player, const char *name
     return position ? &player->nodes[json_integer_value(position)] : NULL;
 }
 
-void play_count(const struct player *player, const struct played_job *job, enum sampled_event event) {
+void play_count(const struct player *player, const struct played_job *job,
+                enum sampled_event event) {
     if (player->options.history)
         history_count(player->options.history, job->queue->path, event, player->now);
 }

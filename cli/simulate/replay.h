@@ -10,7 +10,7 @@ struct replay_options {
     usec_t until; /* USEC_NEVER to go on until nothing more can happen */
     bool print_events;
     struct history *history; /* to sample the queues into, or NULL */
-    const char *file_name; /* the workload's, for errors */
+    const char *file_name;   /* the workload's, for errors */
 };
 
 /* Takes out of `config` the settings that the workload's format has no data for. The summary

@@ -132,8 +132,8 @@ json_t *summary_json(struct summary *summary) {
         if (summary->queues[i].path)
             (void)json_array_append_new(queues, describe(summary, &summary->queues[i]));
     struct queue_summary total = add_up(summary);
-    json_t *result = json_pack("{so so so}", "ended", json_from_usec(summary->ended),
-                                         "queues", queues, "total", describe(summary, &total));
+    json_t *result = json_pack("{so so so}", "ended", json_from_usec(summary->ended), "queues",
+                               queues, "total", describe(summary, &total));
     free(total.waits);
     return must(result);
 }

@@ -1,8 +1,8 @@
+#include "base/text.h"
+#include "cli/client/client.h"
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/http/server.h"
-#include "cli/client/client.h"
-#include "base/text.h"
 #include "cli/verbs/verbs.h"
 
 /* Together, less than the ten seconds that Prometheus gives a scrape. */
@@ -27,13 +27,14 @@ static struct http_reply answer_scrape(const struct http_request *request, void 
 static int serve_metrics(const struct invocation *invocation, struct client *client) {
     client->retry_period = AGENT_RETRY_PERIOD;
     client->answer_timeout = AGENT_TIMEOUT;
-    return http_serve(invocation, &(struct http_server){
+    const struct http_server server = {
         .address = option_value(invocation, "listen"),
         .path = "/metrics",
         .connections_max = CONNECTIONS_MAX,
         .answer = answer_scrape,
         .userdata = client,
-    });
+    };
+    return http_serve(invocation, &server);
 }
 
 /* A sample's line is a series, a space and a value. The series may have spaces in its labels. */

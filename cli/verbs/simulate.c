@@ -1,16 +1,17 @@
 /* capsched simulate: tries a configuration on a workload. */
+#include "base/text.h"
 #include "cli/format/output.h"
+#include "cli/format/values.h"
 #include "cli/simulate/replay.h"
 #include "cli/verbs/check.h"
 #include "cli/verbs/verbs.h"
 #include "cli/web/report.h"
-#include "base/text.h"
-#include "cli/format/values.h"
 
 #include <inttypes.h>
 
 /* NULL after saying why. */
-static struct config *load_config(const char *path, const struct workload *workload, const char *workload_name) {
+static struct config *load_config(const char *path, const struct workload *workload,
+                                  const char *workload_name) {
     /* A trace is of another machine, so this one's size is no default for it. */
     static const struct config_machine no_machine = {.host_name = "n1"};
     const bool is_trace = workload->format == WORKLOAD_SWF;
@@ -21,14 +22,13 @@ static struct config *load_config(const char *path, const struct workload *workl
         .ignore_node_size = workload->n_nodes > 0 || is_trace,
         .machine = is_trace ? &no_machine : NULL,
     };
-    AUTO(config_free) struct config *config =
-        config_load_and_report(path, &config_options, NULL);
+    AUTO(config_free) struct config *config = config_load_and_report(path, &config_options, NULL);
     if (!config)
         return NULL;
     if (workload->n_nodes == 0 && config->node.capacity.amount[RESOURCE_CPUS] == 0) {
         (void)print_failure("%s does not give its machine's size. Add a line such as "
-                             "'; MaxProcs: 128' to it, or set cpus in [node].",
-                             workload_name);
+                            "'; MaxProcs: 128' to it, or set cpus in [node].",
+                            workload_name);
         return NULL;
     }
     return MOVE(config);
@@ -49,7 +49,8 @@ static json_t *describe_run(const char *path, const char *name, const struct wor
     if (!config || !replay(config, workload, options, &summary))
         return NULL;
     /* A moment more, so that what happened at the very end is in a sample too. */
-    return json_pack("{so so so}", "config", json_from_bytes(name), "summary", summary_json(&summary), "shares",
+    return json_pack("{so so so}", "config", json_from_bytes(name), "summary",
+                     summary_json(&summary), "shares",
                      must(history_json(history, 0, summary.ended + 1, CHART_POINTS_DEFAULT)));
 }
 
@@ -63,7 +64,8 @@ static int print_page(const struct invocation *invocation, const struct workload
         if (json_array_append_new(runs, run) < 0)
             return EXIT_FAILURE;
     }
-    const char *name = text_equal(options.file_name, "-") ? "Standard input" : basename(options.file_name);
+    const char *name =
+        text_equal(options.file_name, "-") ? "Standard input" : basename(options.file_name);
     AUTO_JSON json_t *data = json_pack("{so sO}", "workload", json_from_bytes(name), "runs", runs);
     return web_print_report("capsched simulate", "report-simulate.js", data);
 }
@@ -135,7 +137,7 @@ const struct verb verb_simulate = {
         "standard input.",
     .example = "capsched history --json | capsched simulate --config new.conf -\n"
                "capsched simulate --config new.conf --events --until 3600 jobs.jsonl\n"
- "capsched simulate --html --compare new.conf history.json > comparison.html",
+               "capsched simulate --html --compare new.conf history.json > comparison.html",
     .options = {simulate_options},
     .run = run_simulate,
 };

@@ -33,7 +33,8 @@ static int run_usage(const struct invocation *invocation) {
     int status = history_query_parse(invocation, &period);
     if (status != 0)
         return status;
-    const bool is_for_programs = option_given(invocation, "json") || option_given(invocation, "csv");
+    const bool is_for_programs =
+        option_given(invocation, "json") || option_given(invocation, "csv");
     if (option_given(invocation, "html") && is_for_programs)
         return usage_error(invocation->verb, "Give only one of --html, --csv and --json.");
     AUTO_CLIENT struct client client = client_for(invocation);

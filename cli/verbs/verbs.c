@@ -10,7 +10,8 @@ static const struct verb *const job_verbs[] = {
 };
 
 static const struct verb *const report_verbs[] = {
-    &verb_jobs, &verb_show, &verb_why, &verb_queues, &verb_nodes, &verb_history, &verb_usage, &verb_web, NULL,
+    &verb_jobs,    &verb_show,  &verb_why, &verb_queues, &verb_nodes,
+    &verb_history, &verb_usage, &verb_web, NULL,
 };
 
 static const struct verb *const admin_verbs[] = {

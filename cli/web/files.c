@@ -9,33 +9,33 @@
 #define CHART_LIBRARY_DEFAULT "/usr/share/javascript/chart.js/chart.min.js"
 #define CHART_LIBRARY_MAX_BYTES ((size_t)(4 * MIB))
 
-#define WEB_FILES(F) \
-    F(index, "index.html") \
-    F(style, "style.css") \
-    F(icon, "icon.svg") \
-    F(api, "api.js") \
-    F(app, "app.js") \
-    F(charts, "charts.js") \
-    F(dom, "dom.js") \
-    F(format, "format.js") \
-    F(parts, "parts.js") \
-    F(shares, "shares.js") \
-    F(usage, "usage.js") \
-    F(view_history, "view-history.js") \
-    F(view_job, "view-job.js") \
-    F(view_jobs, "view-jobs.js") \
-    F(view_now, "view-now.js") \
-    F(report_simulate, "report-simulate.js") \
+#define WEB_FILES(F)                                                                               \
+    F(index, "index.html")                                                                         \
+    F(style, "style.css")                                                                          \
+    F(icon, "icon.svg")                                                                            \
+    F(api, "api.js")                                                                               \
+    F(app, "app.js")                                                                               \
+    F(charts, "charts.js")                                                                         \
+    F(dom, "dom.js")                                                                               \
+    F(format, "format.js")                                                                         \
+    F(parts, "parts.js")                                                                           \
+    F(shares, "shares.js")                                                                         \
+    F(usage, "usage.js")                                                                           \
+    F(view_history, "view-history.js")                                                             \
+    F(view_job, "view-job.js")                                                                     \
+    F(view_jobs, "view-jobs.js")                                                                   \
+    F(view_now, "view-now.js")                                                                     \
+    F(report_simulate, "report-simulate.js")                                                       \
     F(report_usage, "report-usage.js")
 
-#define EMBED(symbol, name) \
-    __asm__(".pushsection .rodata\n" \
-            ".globl web_text_" #symbol "\n" \
-            ".hidden web_text_" #symbol "\n" \
-            "web_text_" #symbol ":\n" \
-            ".incbin \"web/" name "\"\n" \
-            ".byte 0\n" \
-            ".popsection\n"); \
+#define EMBED(symbol, name)                                                                        \
+    __asm__(".pushsection .rodata\n"                                                               \
+            ".globl web_text_" #symbol "\n"                                                        \
+            ".hidden web_text_" #symbol "\n"                                                       \
+            "web_text_" #symbol ":\n"                                                              \
+            ".incbin \"web/" name "\"\n"                                                           \
+            ".byte 0\n"                                                                            \
+            ".popsection\n");                                                                      \
     extern const char web_text_##symbol[];
 #define ROW(symbol, name) {name, web_text_##symbol},
 

@@ -35,12 +35,11 @@ static const struct shape queue = {
                "running_tasks waiting_tasks open_claims",
 };
 
-static const struct shape claim = {.members = "job task user resources deadline ground missed"};
+static const struct shape claim = {.members = "job user resources deadline ground missed"};
 
 static const struct shape node = {
-    .members = "name state leader short_of_memory capacity used outside outside_booked",
-    .parts = {{"drain", SHAPE("at reason")},
-              {"outside_holders", SHAPE("kind name queue used")}},
+    .members = "name state leader short_of_memory capacity used outside_booked",
+    .parts = {{"drain", SHAPE("at reason")}, {"outside_holders", SHAPE("kind name used")}},
 };
 
 static const struct shape gpu_task = {
@@ -60,15 +59,15 @@ static const struct shape event = {
 };
 
 static const struct shape job = {
-    .members = "id name user queue state submitted started ended request priority time_limit array "
-               "task_counts borrowed_tasks used exit_status reason timeline_left_out",
+    .members = "id name user queue state submitted started ended request time_limit array "
+               "task_counts reason timeline_left_out",
     .parts = {{"tasks", &task}, {"timeline", &event}},
 };
 
 /* Not `missing`, which names a path, or `no-node`, which quotes why nodes are out of service. */
 static const struct shape why = {
     .members = "reason deadline",
-    .parts = {{"estimate", SHAPE("start basis")}},
+    .parts = {{"estimate", SHAPE("start")}},
     .prose = {"sentences", "reason",
               "turn throttle user-max allotment guarantee ceiling resources fragmented reservation "
               "pressure outside-use suspended-ahead maintenance user-stopped dependency start-time "
@@ -83,19 +82,23 @@ static const struct shape queue_history = {
 static const struct shape account = {
     .members = "queue user unit attempts booked_seconds cpu_seconds outside_seconds "
                "reclaimed_attempts suspensions lost_cpu_seconds deadlines_met deadlines_missed "
-               "failures waits median_wait p95_wait percent_of_capacity percent_of_guarantee",
+               "failures waits median_wait p95_wait",
 };
 
 static const struct shape *const shapes[PUBLIC_KIND_COUNT] = {
-    [PUBLIC_HEALTH] = SHAPE("started last_run", .parts = {{"problems", &problem}, {"operations", SHAPE("name total")}}),
+    [PUBLIC_HEALTH] = SHAPE("started last_run",
+                            .parts = {{"problems", &problem}, {"operations", SHAPE("name total")}}),
     [PUBLIC_QUEUES] = SHAPE("", .parts = {{"queues", &queue}}),
     [PUBLIC_CLAIMS] = SHAPE("", .parts = {{"claims", &claim}}),
     [PUBLIC_NODES] = SHAPE("", .parts = {{"nodes", &node}, {"gpu_tasks", &gpu_task}}),
     [PUBLIC_JOBS] = SHAPE("total", .parts = {{"jobs", &job}}),
     [PUBLIC_JOB] = SHAPE("next_task", .parts = {{"job", &job}}),
     [PUBLIC_WHY] = &why,
-    [PUBLIC_HISTORY] = SHAPE("start step points now queues_left_out", .parts = {{"queues", &queue_history}}),
-    [PUBLIC_USAGE] = SHAPE("since until kept_since", .parts = {{"total", &account}, {"queues", &account}, {"accounts", &account}}),
+    [PUBLIC_HISTORY] =
+        SHAPE("start step points now queues_left_out", .parts = {{"queues", &queue_history}}),
+    [PUBLIC_USAGE] =
+        SHAPE("since until kept_since",
+              .parts = {{"total", &account}, {"queues", &account}, {"accounts", &account}}),
 };
 
 static bool is_among(const char *word, const char *list) {

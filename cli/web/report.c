@@ -37,13 +37,14 @@ int web_print_report(const char *title, const char *module, const json_t *data) 
     const char *library = web_read_chart_library();
     if (!library)
         return EXIT_FAILURE;
-    printf("<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-           "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-           "<meta http-equiv=\"Content-Security-Policy\" content=\"" POLICY "\">\n"
-           "<title>%s</title>\n<style>\n%s</style>\n"
-           "<main id=\"main\"><noscript>Save this file and open it in a browser, with JavaScript on."
-           "</noscript></main>\n<script id=\"data\" type=\"application/json\">",
-           title, web_file_find("style.css")->text);
+    printf(
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"" POLICY "\">\n"
+        "<title>%s</title>\n<style>\n%s</style>\n"
+        "<main id=\"main\"><noscript>Save this file and open it in a browser, with JavaScript on."
+        "</noscript></main>\n<script id=\"data\" type=\"application/json\">",
+        title, web_file_find("style.css")->text);
     put_data(data);
     printf("</script>\n<script>\n%s</script>\n<script type=\"module\">\n", library);
     for (size_t i = 0; i < ARRAY_SIZE(shared_modules); i++)
@@ -54,11 +55,11 @@ int web_print_report(const char *title, const char *module, const json_t *data) 
 }
 
 json_t *web_describe_usage(const struct usage_report *report, enum usage_grouping grouping) {
-    AUTO_JSON json_t *whole =
-        json_pack("{sf sf sO? so so so}", "since", report->since, "until", report->until,
-                  "kept_since", json_member(report->answer, "kept_since"), "total",
-                  usage_report_sum(report, NULL), "queues", usage_report_group(report, USAGE_BY_QUEUE),
-                  "accounts", usage_report_group(report, grouping));
+    AUTO_JSON json_t *whole = json_pack(
+        "{sf sf sO? so so so}", "since", report->since, "until", report->until, "kept_since",
+        json_member(report->answer, "kept_since"), "total", usage_report_sum(report, NULL),
+        "queues", usage_report_group(report, USAGE_BY_QUEUE), "accounts",
+        usage_report_group(report, grouping));
     return public_copy(PUBLIC_USAGE, whole);
 }
 
@@ -68,10 +69,11 @@ static int add_shares(struct client *client, const struct usage_report *report,
     if (report->until <= report->since)
         return 0;
     AUTO_JSON json_t *history = NULL;
-    const int r = client_call_quietly(client, "GetHistory",
-                                      json_pack("{sf sf sO*}", "since", report->since, "until",
-                                                report->until, "queue", json_member(parameters, "queue")),
-                                      &history);
+    const int r =
+        client_call_quietly(client, "GetHistory",
+                            json_pack("{sf sf sO*}", "since", report->since, "until", report->until,
+                                      "queue", json_member(parameters, "queue")),
+                            &history);
     if (r >= 0)
         (void)json_object_set_new(data, "shares", public_copy(PUBLIC_HISTORY, history));
     return r == -EREMOTE && client_met_unknown_method(client) ? 0 : r;
@@ -80,8 +82,8 @@ static int add_shares(struct client *client, const struct usage_report *report,
 int web_print_usage(struct client *client, const struct usage_report *report,
                     enum usage_grouping grouping, const json_t *parameters) {
     AUTO_JSON json_t *data = json_pack(
-        "{so s{sO* sO* sO* sO*}}", "usage", web_describe_usage(report, grouping), "filters", "queue",
-        json_member(parameters, "queue"), "user", json_member(parameters, "user"), "state",
+        "{so s{sO* sO* sO* sO*}}", "usage", web_describe_usage(report, grouping), "filters",
+        "queue", json_member(parameters, "queue"), "user", json_member(parameters, "user"), "state",
         json_member(parameters, "state"), "name", json_member(parameters, "name"));
     const int r = add_shares(client, report, parameters, data);
     if (r < 0)

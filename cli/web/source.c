@@ -145,9 +145,10 @@ struct http_reply source_answer(struct source *source, const struct http_request
     const char *problem = read_arguments(source->route, request, arguments);
     if (problem)
         return failure(MHD_HTTP_BAD_REQUEST, problem);
-    const struct timespec deadline = {.tv_sec = (now_realtime() + source->route->timeout) / USEC_PER_SEC};
+    const struct timespec deadline = {.tv_sec =
+                                          (now_realtime() + source->route->timeout) / USEC_PER_SEC};
     if (pthread_mutex_timedlock(&source->lock, &deadline) != 0)
-        return failure_of(NULL, -ETIMEDOUT);
+        return failure(MHD_HTTP_SERVICE_UNAVAILABLE, "The agent is slow to answer.");
     struct kept_answer *kept = find_place(source, scratch_keep(json_dumps(arguments, 0)));
     if (kept->fresh_until <= now_monotonic())
         renew(source, arguments, kept);

@@ -57,7 +57,7 @@ def test_what_only_an_owner_or_root_may_see_stays_out(start_agent):
     told = everything(Web(agent), jobs)
 
     (agent.work / "ill").touch()
-    wait_until(lambda: "SECRET" in json.dumps(agent.call("ListNodes")), "the health command to fail")
+    wait_until(lambda: "SECRET" in json.dumps(agent.call("ListNodes")), "an unhealthy node")
     stranded = agent.submit("true")
     assert "SECRET" in json.dumps(agent.call("Why", id=stranded))
     assert agent.reload(f"{config}SECRET-key = 1\n", check=False).returncode != 0
@@ -217,3 +217,13 @@ def test_a_missing_chart_library_is_named(agent):
     assert (web.request("").status, web.request("chart.min.js").status) == (200, 404)
     result = agent.cli("usage", "--html", env=env, check=False)
     assert (result.returncode, result.stdout) == (1, "") and "libjs-chart.js" in result.stderr
+
+
+@pytest.mark.parametrize("arguments, words", [
+    (("usage", "--html", "--csv"), "only one of"),
+    (("simulate", "--html", "--events", "-"), "only one of"),
+    (("simulate", "--compare", "new.conf", "-"), "needs --html"),
+])
+def test_html_goes_with_no_other_format(offline, arguments, words):
+    result = offline.cli(*arguments, check=False)
+    assert result.returncode == 2 and words in result.stderr

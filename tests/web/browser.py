@@ -5,7 +5,7 @@ import shutil
 from typing import Any, Callable, Iterator
 
 import pytest
-from selenium import webdriver  # type: ignore[import]
+from selenium import webdriver
 
 from harness import wait_until
 
@@ -61,12 +61,14 @@ class Browser:
         self._wait(selector, expected.__eq__, expected)
 
     def find(self, selector: str) -> Any:
-        return wait_until(lambda: self.driver.find_elements("css selector", selector), selector)[0]
+        return wait_until(lambda: self.evaluate("document.querySelector(arguments[0])", selector),
+                          selector)
 
     def click(self, text: str, selector: str = "a, button") -> None:
-        wait_until(lambda: self.evaluate(
+        element: Any = wait_until(lambda: self.evaluate(
             "[...document.querySelectorAll(arguments[0])].find((each) => "
-            "each.innerText.trim() === arguments[1])", selector, text), f"a link {text!r}").click()
+            "each.innerText.trim() === arguments[1])", selector, text), f"a link {text!r}")
+        element.click()
 
     def press(self, *keys: str) -> None:
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()
