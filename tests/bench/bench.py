@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import browsing
 import clustering
 import footprint
 import launching
@@ -22,8 +23,9 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines,
-    lost_work.borrowing, storing.submit, storing.backlog, placing.core, footprint.idle,
-    footprint.memory, footprint.vmem, footprint.outside, clustering.cluster, clustering.hundred)}
+    lost_work.borrowing, storing.submit, storing.backlog, browsing.web, placing.core,
+    footprint.idle, footprint.memory, footprint.vmem, footprint.outside, clustering.cluster,
+    clustering.hundred)}
 
 
 def parse_options() -> argparse.Namespace:

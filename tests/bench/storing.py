@@ -38,12 +38,13 @@ def submit(rig: Rig) -> Iterator[Figure]:
                  "write and fdatasync", disk)
 
 
-def load(agent: Agent, ended: int, waiting: int) -> None:
+def load(agent: Agent, ended: int, waiting: int, *growing: str) -> None:
+    """`growing` are options for grow_history.py."""
     assert agent.wait_ended(agent.submit("/bin/true"))
     if ended > 1:
         agent.stop()
         subprocess.run([sys.executable, Path(__file__).with_name("grow_history.py"),
-                        agent.state / "jobs.db", str(ended)], check=True)
+                        agent.state / "jobs.db", str(ended), *growing], check=True)
         agent.start()
     assert fill_node(agent) == ended + 1
     submit_many(agent, waiting)

@@ -59,9 +59,21 @@ def test_replies_have_only_declared_members(agent):
         assert set(value) <= types[name], name
         missing = {each for each in types[name] - set(value)
                    if not each.startswith(("after", "limit_signal"))}
-        assert missing <= {"next_task", "used", "before_cluster", "next", "indices", "singleton",
-                           "start_at", "reclaim_signal", "labels", "keep_going", "notify",
-                           "notify_to"}, name
+        assert missing <= {"keep_going", "notify", "notify_to",
+                           "next_task", "used", "before_cluster", "next", "indices", "singleton",
+                           "start_at", "reclaim_signal", "labels"}, name
+
+
+def test_nodes_name_the_tasks_that_have_gpus(start_agent):
+    agent = start_agent("[node]\ncpus = 4\nmemory = 4G\nresource.gpu = 2\n")
+    agent.wait_running(agent.submit(*FOREVER))
+    job = agent.submit("--gpus", 2, "--time", "1h", *FOREVER)
+    attempt = agent.wait_running(job)
+    (task,) = agent.call("ListNodes", with_gpu_tasks=True)["gpu_tasks"]
+    assert set(task) == declared(describe(agent), "type")["GpuTask"]
+    assert [task[member] for member in ("job", "amount", "node", "started", "time_limit")] == \
+        [job, 2, attempt["node"], attempt["started"], 3600]
+    assert agent.call("GetHealth")["started"] < attempt["started"]
 
 
 def test_pipelined_calls_are_answered_in_order(agent):

@@ -90,6 +90,14 @@ static void drop_numbers(const char *answer, char out[static ANSWER_SIZE]) {
     *out = '\0';
 }
 
+/* The order of its events differs too. */
+static void drop_timeline(char *answer) {
+    char *timeline = strstr(answer, "\"timeline\":[");
+    const char *rest = timeline ? strchr(timeline, ']') : NULL;
+    if (rest)
+        memmove(timeline, rest, strlen(rest) + 1);
+}
+
 /* What an estimate rests on changes as tasks age, and so do the words after each of these. */
 static void drop_estimate(char *answer) {
     static const char *const openings[] = {"\"basis\":\"", "It may start in", "It rests on"};
@@ -117,6 +125,7 @@ static void compare_with_model(const char *method, const char *answer) {
     char *model = series.models[series.position++];
     char plain[ANSWER_SIZE];
     drop_numbers(answer, series.round == 0 ? model : plain);
+    drop_timeline(series.round == 0 ? model : plain);
     drop_estimate(series.round == 0 ? model : plain);
     if (series.round > 0 && !text_equal(plain, model) && !(has_failed() && may_differ(answer)))
         fail_msg("Round %ld: %s gave\n%s\nin place of\n%s", series.round, method, plain, model);
@@ -245,10 +254,31 @@ static void a_task_waits_for_the_memory_to_read_its_command(UNUSED void **state)
     agent_rig_stop(&rig);
 }
 
+static void a_report_is_whole_or_refused(UNUSED void **state) {
+    agent_rig_start(&rig, "[node]\ncpus = 4\nmemory = 4G\n");
+    begin_round(0);
+    call("Wait", "\"state\":\"failed\"", ID, submit("false", ""));
+    controller_tick(rig.controller);
+    save_recent_use(rig.controller);
+    series.n_refusals = 0;
+    long round = 0;
+    for (bool may_fail = true; may_fail; round++) {
+        begin_round(round);
+        atomic_store(&countdown, round);
+        call("ListJobs", "\"total\":1", "\"all\":true,\"order\":\"name\",\"search\":\"als\"");
+        call("GetUsage", "\"failures\":{\"exited\":1}", "%s", "");
+        call("GetHistory", "\"path\":\"default\"", "\"since\":0,\"max_points\":2");
+        may_fail = atomic_exchange(&countdown, 0) <= 0;
+    }
+    assert_true(series.n_refusals > 0);
+    agent_rig_stop(&rig);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_agent_outlives_each_failed_allocation),
         cmocka_unit_test(a_task_waits_for_the_memory_to_read_its_command),
+        cmocka_unit_test(a_report_is_whole_or_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

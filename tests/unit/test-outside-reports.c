@@ -92,6 +92,8 @@ static void why_names_the_user_and_the_miss_has_its_cause(UNUSED void **state) {
         assert_true(sd_event_run(rig.event, PATIENCE_USEC) > 0);
     assert_int_equal(queue->n_missed_deadlines, 1);
     assert_int_equal(queue->n_missed_for_outside, 1);
+    expect(call("GetHistory", "\"since\":0,\"queue\":\"b\",\"max_points\":2"),
+           "1]}],\"queues_left_out\"");
     const char *answer = call("Why", "\"id\":1");
     expect(answer, "\"reason\":\"outside-use\"");
     expect(answer, "alice uses 2G memory outside capsched, which counts toward queue a.");
