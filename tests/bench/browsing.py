@@ -37,7 +37,7 @@ def views(ended: int, last: int) -> dict[str, Requests]:
         return [(f"api/history?seconds={seconds}", 60 if seconds > 3600 else 10),
                 (f"api/usage?seconds={seconds}", seconds / 120)]
 
-    return {name: [("api/health", 2), *requests] for name, requests in {
+    own: dict[str, Requests] = {
         "Now": [("api/now", 2)],
         "Jobs, the newest": jobs("order=id&descending=1"),
         "Jobs, by name": jobs("order=name"),
@@ -47,7 +47,8 @@ def views(ended: int, last: int) -> dict[str, Requests]:
         "History of an hour": history(3600),
         "History of a week": history(7 * DAY),
         "History of 90 days": history(90 * DAY),
-    }.items()}
+    }
+    return {name: [("api/health", 2), *requests] for name, requests in own.items()}
 
 
 @contextlib.contextmanager

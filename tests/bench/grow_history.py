@@ -1,4 +1,4 @@
-"""grow_history.py DATABASE JOBS [--spread]: copies job 1's rows until a stopped agent has that many.
+"""grow_history.py DATABASE JOBS [--spread]: copies job 1 until a stopped agent has that many jobs.
 
 With --spread the copies have many names, users, queues and waits, and lie evenly over the last 89
 days, for which the queues also get every sample that is kept.

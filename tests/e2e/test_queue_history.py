@@ -101,7 +101,8 @@ def test_old_samples_are_thinned_and_then_deleted(start_agent, kept, steps_left)
     midnight = time.time() // DAY * DAY
     with open_database(agent) as database, database:
         database.executemany(
-            "INSERT INTO samples (step, queue, started, ended, used_cpus) VALUES (?, 'gone', ?, ?, ?)",
+            "INSERT INTO samples (step, queue, started, ended, used_cpus)"
+            " VALUES (?, 'gone', ?, ?, ?)",
             [(step * 10**6, int(start * 1e6), int((start + 2 * DAY) * 1e6), 3000 * 2 * DAY)
              for step in (10, 60, 600, 3600, 21600)
              for start in (midnight - 100 * DAY, midnight - 20 * DAY)])
