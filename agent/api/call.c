@@ -247,7 +247,8 @@ static void run_query(struct work *work) {
 }
 
 static void start_query(struct call *call) {
-    run_off_loop(call, call->server->queries, run_query);
+    run_off_loop(call, call->scans_history ? call->server->scans : call->server->queries,
+                 run_query);
 }
 
 /* The steps after a query check lists of people too, and a reload may have put a group in one. */

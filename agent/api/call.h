@@ -46,6 +46,9 @@ struct call {
     int fds[VARLINK_FDS_MAX];
     size_t n_fds;
     bool wants_more;
+    /* Its queries may read every job. Those take turns on one thread, so that they hold up no other
+     * query, and leave CPUs to the tasks that a deadline needs to end and to start. */
+    bool scans_history;
     json_t *result; /* the method's own; freed with the call */
     void *userdata;
     void (*free_userdata)(void *userdata); /* may be NULL */

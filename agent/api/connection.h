@@ -17,6 +17,7 @@ struct server {
     sd_event_source *listener;
     sd_event_source *listen_again;
     struct worker *name_lookups; /* both NULL once it is stopped */
+    struct worker *scans;
     struct worker *queries;
     struct list connections;
     struct list with_finished_calls;

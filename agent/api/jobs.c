@@ -281,7 +281,18 @@ static bool check_order(struct call *call) {
     return false;
 }
 
+/* By id and without a filter, a page ends after the first few jobs. */
+static bool scans_history(const struct call *call) {
+    static const char *const filters[] = {"search", "user", "queue", "state", "since"};
+    const char *order = json_member_text(call->parameters, "order");
+    bool scans = order && WORD_FIND(job_order_names, order) != JOB_ORDER_ID;
+    for (size_t i = 0; order && i < ARRAY_SIZE(filters); i++)
+        scans = scans || call_parameter(call, filters[i]);
+    return scans;
+}
+
 static void list_jobs(struct call *call) {
+    call->scans_history = scans_history(call);
     if (call_check_state(call) && check_order(call))
         call_query(call, query_list_jobs, sample_jobs);
 }

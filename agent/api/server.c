@@ -104,6 +104,8 @@ static int set_up(struct server *server, const char *socket_path) {
         r = deferred_new(server->event, on_answer_soon, server, &server->answer_soon);
     if (r >= 0)
         r = worker_new(server->event, NAME_LOOKUP_THREADS, &server->name_lookups);
+    if (r >= 0)
+        r = worker_new(server->event, 1, &server->scans);
     return r < 0 ? r : worker_new(server->event, QUERY_THREADS, &server->queries);
 }
 
@@ -146,6 +148,7 @@ void server_stop(struct server *server) {
         connection_close(connection);
     worker_free(MOVE(server->name_lookups));
     worker_free(MOVE(server->queries));
+    worker_free(MOVE(server->scans));
 }
 
 void server_free(struct server *server) {

@@ -76,6 +76,7 @@ static void answer_usage(struct call *call) {
 }
 
 static void sum_up(struct call *call) {
+    call->scans_history = true;
     call_query(call, query_usage, answer_usage);
 }
 
@@ -130,6 +131,7 @@ static void answer_from_copy(struct call *call) {
 void usage_complete(struct call *call, struct store *copy, struct store *archive, json_t *answer) {
     const char *error = json_member_text(answer, "error");
     call->archive = archive;
+    call->scans_history = true;
     if (!copy || !error || !text_equal(error, "org.varlink.service.MethodNotFound")) {
         add_archive(call, answer);
         return;
