@@ -52,7 +52,7 @@ function accountsCard({total, accounts}, resource, aside) {
     hasUsers && {title: "User", cell: (row) => named(row.user ?? row.unit ?? "")},
     (hasQueues || !hasUsers) &&
       {title: "Queue", cell: (row) => row.queue ?? (hasQueues ? "(none)" : "(all)")},
-    {title: `Share of the ${unit} hours`, kind: "wide", cell: (row) => h("div.gauge.bare", {},
+    {title: "Share", kind: "wide", cell: (row) => h("div.gauge.bare", {},
       meter(all(total), {own: hours(row.booked_seconds, resource),
         outside: hours(row.outside_seconds, resource)}),
       h("span", {}, percent(all(row) / (all(total) || 1))))},

@@ -138,6 +138,25 @@ def test_a_reclaim_is_in_the_timeline_and_the_history(browser, start_agent):
     browser.wait_text("Nothing is on record for this time")
 
 
+def test_a_frozen_spell_is_drawn_and_an_array_is_paged(browser, start_agent):
+    agent = start_agent(teams("1s"))
+    array = agent.submit("-q", "builds", "-c", 4, "--mem", "1G", "--array", "1-60",
+                         "--on-reclaim", "suspend", *FOREVER)
+    agent.wait_running(array)
+    owner = agent.submit("-q", "research", "-c", 3, "--mem", "1G", "sh", "-c", "exit 3")
+    agent.wait_ended(owner)
+    browser.open(f"{Web(agent).url}#/jobs/{array}")
+    browser.wait_text(f"Task 1 was frozen to make room for job {owner} of queue research. ",
+                      ".events")
+    browser.wait_text("Task 1 went on.", ".events")
+    frozen, whole = (browser.find(each).rect for each in (".lane .frozen", ".lane"))
+    assert whole["x"] < frozen["x"] < whole["x"] + whole["width"] - frozen["width"] - 2
+    browser.click("Next tasks")
+    browser.wait_text("tasks 51 to 60, of 60")
+    browser.evaluate(f"location.hash = '#/jobs/{owner}'")
+    browser.wait_text("failed It exited with 3.", ".title")
+
+
 def test_a_restart_is_told_and_outlived(browser, agent):
     browser.expects_failed_requests = True
     web = Web(agent)
@@ -207,9 +226,10 @@ def test_two_configurations_stand_side_by_side(browser, offline):
     old, new = (f"[data-key=research].runs > :nth-child({i})" for i in (1, 2))
     browser.wait_text("was guaranteed 25%", old)
     browser.wait_text("Mean wait 9s −3min 14s", new)
+    # Research has about 1,200 guaranteed CPU seconds in place of 700, on the same axes.
     for scheme in ("light", "dark"):
         browser.set_scheme(scheme)
         wait_until(lambda: browser.count_painted(new, "--own") >
-                   2 * browser.count_painted(old, "--own") > 0, f"the {scheme} charts")
+                   1.5 * browser.count_painted(old, "--own") > 0, f"the {scheme} charts")
     browser.click("Memory")
     browser.find(f"{new} [aria-label^=Memory]")
