@@ -11,6 +11,7 @@
 
 enum {
     IDLE_TIMEOUT_SECONDS = 15,
+    STOP_TIMEOUT_SECONDS = 2,
 };
 
 /* Loaded on demand: with the TLS library behind it, it would slow down every other verb. */
@@ -126,6 +127,10 @@ static void announce(int fd, const char *path) {
                address.ss_family == AF_INET6 ? scratch_format("[%s]", host) : host, port, path);
 }
 
+static void exit_now(UNUSED int number) {
+    _exit(EXIT_SUCCESS);
+}
+
 static int serve(int fd, const struct http_server *server) {
     sigset_t endings;
     (void)sigemptyset(&endings);
@@ -144,7 +149,11 @@ static int serve(int fd, const struct http_server *server) {
         return print_failure("Cannot start the HTTP server: %s.", strerror(errno));
     int number;
     (void)sigwait(&endings, &number);
+    /* Stopping waits for the answers under way, and those may wait for an agent that is stuck. */
+    (void)signal(SIGALRM, exit_now);
+    (void)alarm(STOP_TIMEOUT_SECONDS);
     http.MHD_stop_daemon(daemon);
+    (void)alarm(0);
     return EXIT_SUCCESS;
 }
 

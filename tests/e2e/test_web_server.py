@@ -195,6 +195,16 @@ def test_it_outlasts_the_agent(agent):
     web.stop()
 
 
+def test_a_stuck_agent_does_not_keep_it_from_stopping(offline, afterwards):
+    listener = afterwards.enter_context(socket.socket(socket.AF_UNIX))
+    listener.bind(str(offline.work / "stuck"))
+    listener.listen()
+    web = Web(offline, "--socket", str(offline.work / "stuck"))
+    afterwards.enter_context(contextlib.closing(web.connect())).request("GET", "/api/job?id=1")
+    assert b"GetJob" in afterwards.enter_context(listener.accept()[0]).recv(4096)
+    web.stop()
+
+
 def test_the_csv_is_that_of_usage_and_its_cells_stay_text(agent, afterwards):
     def rename(_, answer):
         for account in answer["usage"]:
