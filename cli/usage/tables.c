@@ -257,7 +257,7 @@ static void print_remarks(const struct usage_report *report, const json_t *total
     putchar('\n');
     print_remark(json_member(report->answer, "capacity")
                      ? "Utilisation is what was booked or used outside, against the capacity and "
-                       "guarantees as they are now. Earlier ones, and downtime, are not on record."
+                       "guarantees as they are now. The charts of --html have those of the time."
                      : "There is no utilisation until the cluster's leader is upgraded.");
     if (has_attempts(total))
         print_remark("Idle memory is what lay above each attempt's peak.");
