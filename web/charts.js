@@ -19,8 +19,8 @@ import {DAY, HOUR, amount, count, duration, formatTime, moment} from "./format.j
  * @property {number[]} missed
  */
 
-const TICK_SECONDS = [1, 5, 15, 30, 60, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR,
-  12 * HOUR, DAY, 2 * DAY, 7 * DAY, 14 * DAY, 28 * DAY, 91 * DAY, 364 * DAY];
+const TICK_SECONDS = [1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, HOUR, 2 * HOUR, 3 * HOUR,
+  6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 7 * DAY, 14 * DAY, 28 * DAY, 91 * DAY, 364 * DAY];
 const PIXELS_FOR_A_TICK = 80;
 const DARK = matchMedia("(prefers-color-scheme: dark)");
 
