@@ -122,7 +122,8 @@ static void enter(struct call *call) {
     const char *user = caller_identity(call).user;
     if (user && policy_stops_user(&call->context->config->policy, user)) {
         call_fail(call, ERROR_NOT_PERMITTED,
-                  "An admin has stopped user %s, who can start nothing for now. Ask them why.", user);
+                  "An admin has stopped user %s, who can start nothing for now. Ask them why.",
+                  user);
         return;
     }
     if (call_integer(call, "pid", 0) != call->peer->pid) {

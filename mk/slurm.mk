@@ -19,7 +19,7 @@ install-slurm: $(BUILD)/capsched-slurm $(SLURM_PAGE)
 	for command in $(SLURM_COMMANDS); do \
 		test "$$(readlink '$(DESTDIR)$(BINDIR)'/$$command)" = capsched-slurm && continue; \
 		ln -s capsched-slurm '$(DESTDIR)$(BINDIR)'/$$command && \
-			ln -s capsched-slurm.1 '$(DESTDIR)$(MANDIR)'/man1/$$command.1 || exit; \
+			echo '.so man1/capsched-slurm.1' >'$(DESTDIR)$(MANDIR)'/man1/$$command.1 || exit; \
 	done
 
 uninstall-slurm:

@@ -53,7 +53,7 @@ static bool is_admin(const struct raising *raising, const struct attempt *attemp
 
 /* This closes a cluster to earlier releases, so it comes last. */
 static bool check_format(const struct raising *raising, const struct attempt *attempt) {
-    struct admission admission;
+    struct admission admission = {0};
     return admit_later_feature(raising->controller, "Changing a running task", &admission) ||
            refuse(raising, attempt, "%s", admission.message);
 }

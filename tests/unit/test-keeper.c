@@ -146,10 +146,11 @@ static void test_a_booking_is_kept_by_name(UNUSED void **state) {
     const struct resource_names after = {4, {"cpus", "memory", "vmem", "gpu"}};
     char **const files_before[RESOURCE_MAX] = {[4] = gpus};
     char **const files_after[RESOURCE_MAX] = {[3] = gpus + 1};
-    const struct order order = {.start = &(struct order_start){.launch = &(struct job_launch){.job = NULL}},
-                                .booking = {.queue = "research.vision",
-                                            .resources = {{1500, GIB, 0, 1000, 2000}},
-                                            .devices = {{[4] = 6}}}};
+    const struct order order = {
+        .start = &(struct order_start){.launch = &(struct job_launch){.job = NULL}},
+        .booking = {.queue = "research.vision",
+                    .resources = {{1500, GIB, 0, 1000, 2000}},
+                    .devices = {{[4] = 6}}}};
     struct ledger ledger = {0};
     assert_int_equal(ledger_write(&ledger, &order, &before, files_before), 0);
     const struct attempt_booking booking = ledger_booking(&ledger, &after, files_after);
