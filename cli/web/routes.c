@@ -90,9 +90,10 @@ static struct period period_of(const json_t *arguments) {
     return (struct period){MAX(until - member_number(arguments, "seconds"), 0), until};
 }
 
+/* Without `until` it ends at the agent's own now, so that attempts that still run are counted. */
 static json_t *period_parameters(const json_t *arguments, struct period period) {
-    return json_pack("{sf sf sO*}", "since", period.since, "until", period.until, "queue",
-                     json_member(arguments, "queue"));
+    return json_pack("{sf sO* sO*}", "since", period.since, "until",
+                     json_member(arguments, "until"), "queue", json_member(arguments, "queue"));
 }
 
 static int fetch_history(struct client *client, const json_t *arguments, json_t **ret_answer) {

@@ -15,7 +15,8 @@
 #define NUMBER_MAX ((INT64_C(1) << 53) - 1)
 
 enum {
-    /* An answer lasts this many times as long as it took, so that a costly one is seldom made. */
+    /* An answer lasts this many times as long as it took, so that a costly one is seldom made.
+     * The quicker of the last two counts, or one stall of the agent would freeze the page. */
     FRESH_FOR_COSTS = 4,
 };
 
@@ -112,6 +113,8 @@ static void renew(struct source *source, const json_t *arguments, struct kept_an
     AUTO_JSON json_t *answer = NULL;
     const int r = source->route->fetch(&source->client, arguments, &answer);
     const usec_t now = now_monotonic();
+    const usec_t usual_cost = MIN(kept->cost, now - began);
+    kept->cost = r < 0 ? 0 : now - began;
     free(kept->body);
     if (r < 0) {
         const struct http_reply reply = failure_of(&source->client, r);
@@ -122,7 +125,7 @@ static void renew(struct source *source, const json_t *arguments, struct kept_an
     }
     kept->status = MHD_HTTP_OK;
     kept->body = format_answer(source->route, answer);
-    kept->fresh_until = now + MAX(source->route->fresh_for, FRESH_FOR_COSTS * (now - began));
+    kept->fresh_until = now + MAX(source->route->fresh_for, FRESH_FOR_COSTS * usual_cost);
 }
 
 /* The answer to this question, or else the stalest one, emptied for it. */
@@ -137,6 +140,7 @@ static struct kept_answer *find_place(struct source *source, const char *questio
     free(stalest->question);
     stalest->question = must(strdup(question));
     stalest->fresh_until = 0;
+    stalest->cost = 0;
     return stalest;
 }
 

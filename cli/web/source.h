@@ -15,6 +15,7 @@ enum {
 struct kept_answer {
     char *question;
     usec_t fresh_until; /* monotonic */
+    usec_t cost;        /* how long it took, or 0 if it failed or is yet to be made */
     unsigned status;
     char *body;
 };

@@ -185,6 +185,33 @@ def test_many_pages_share_an_answer(agent, afterwards):
     web.stop()
 
 
+def test_one_slow_answer_is_not_kept_for_longer(agent, afterwards):
+    calls = []
+
+    def stall_once(method, _):
+        calls.append(method)
+        if len(calls) == 1:
+            time.sleep(1)
+
+    web = through_relay(agent, afterwards, stall_once)
+    web.json("api/health")
+    # An answer is kept for a second, and one that is always this slow for four.
+    time.sleep(1.1)
+    web.json("api/health")
+    assert calls == ["GetHealth"] * 2
+    web.stop()
+
+
+def test_attempts_that_still_run_count_as_in_usage(agent):
+    agent.wait_running(agent.submit("sleep", "1000"))
+    web = Web(agent)
+    for text in (agent.cli("usage", "--csv").stdout, web.request(f"usage.csv?{DAY}").text):
+        assert [row["attempts"] for row in csv.DictReader(text.splitlines())] == ["1"]
+    assert web.json(f"api/usage?{DAY}")["total"]["attempts"] == 1
+    assert web.json(f"api/usage?{DAY}&until={int(time.time()) - 60}")["accounts"] == []
+    web.stop()
+
+
 def test_it_outlasts_the_agent(agent):
     web = Web(agent)
     agent.stop()
