@@ -57,12 +57,24 @@ export function time(seconds, withSeconds = false) {
     moment(seconds, withSeconds));
 }
 
+// The API has a byte that is not UTF-8 as the character with this added to it.
+const STRAY_BYTE_BASE = 0xef00;
+const UNSHOWABLE = /[\p{Cc}\u2028-\u202e\u2066-\u2069\uef80-\uefff]/gu;
+
+/** @param {string} letter */
+function escaped(letter) {
+  const stray = letter.charCodeAt(0) - STRAY_BYTE_BASE;
+  const bytes = stray > 0 ? [stray] : [...new TextEncoder().encode(letter)];
+  return bytes.map((byte) => `\\x${byte.toString(16).padStart(2, "0")}`).join("");
+}
+
 /**
- * A name of someone's choosing, which cannot reorder the text around it.
+ * A name of someone's choosing, which cannot reorder the text around it. A control character could
+ * end the isolation, so like a stray byte it is spelled out.
  * @param {string} text
  */
 export function named(text) {
-  return h("bdi", {}, text);
+  return h("bdi", {}, text.replace(UNSHOWABLE, escaped));
 }
 
 /**
@@ -72,11 +84,11 @@ export function named(text) {
  * @param {number} [mark]
  */
 export function meter(whole, parts, mark) {
-  const scale = Math.max(whole, Object.values(parts).reduce((a, b) => a + b, 0)) || 1;
+  const scale = Math.max(whole, mark ?? 0, Object.values(parts).reduce((a, b) => a + b, 0)) || 1;
   return h("div.meter", {"aria-hidden": "true"},
     h("div.track", {}, Object.entries(parts).map(([kind, value]) => value > 0 &&
       h(`span.${kind}`, {"data-key": kind, "style": `width: ${100 * value / scale}%`}))),
-    mark !== undefined && h("span.mark", {style: `left: ${Math.min(100 * mark / scale, 100)}%`}));
+    mark !== undefined && h("span.mark", {style: `left: ${100 * mark / scale}%`}));
 }
 
 /** @param {Record<string, string | false>} labels By their class. */

@@ -50,13 +50,23 @@ function latestEnd({started, state, time_limit: limit, suspended_seconds: paused
   return limit === undefined || state !== "running" ? Infinity : started + limit + paused;
 }
 
+/**
+ * A node that takes no new task still counts while it has some.
+ * @param {Machine[]} nodes
+ */
+function nodesAtWork(nodes) {
+  return nodes.filter(({state, used}) => state === "active" || Object.values(used).some(Boolean));
+}
+
 /** @param {Present} present @param {string} resource */
 function resourceTile({nodes, gpu_tasks: gpuTasks = []}, resource) {
   const active = nodes.filter(({state}) => state === "active");
-  const total = (/** @type {"capacity" | "used" | "outside_booked"} */ member) =>
-    sum(active.map((node) => node[member][resource] ?? 0));
-  const [capacity, used, outside] = [total("capacity"), total("used"), total("outside_booked")];
-  const free = Math.max(capacity - used - outside, 0);
+  const totals = (/** @type {Machine[]} */ some) =>
+    /** @type {const} */ (["capacity", "used", "outside_booked"]).map(
+      (member) => sum(some.map((node) => node[member][resource] ?? 0)));
+  const [capacity, used, outside] = totals(nodesAtWork(nodes));
+  const [offered, ...taken] = totals(active);
+  const free = offered - sum(taken);
   const next = Math.min(...gpuTasks.filter((task) => active.some(({name}) => name === task.node))
     .map(latestEnd));
   return tile(resourceTitle(resource),
@@ -131,8 +141,7 @@ function queuesCard(queues, nodes, resources) {
     legend({own: "Guaranteed tasks", borrowed: "Borrowed tasks", outside: "Outside capsched",
       mark: "Guarantee"}),
     table([{title: "Queue", cell: queueName}, ...resources.map((resource) => {
-      const capacity = sum(nodes.filter(({state}) => state === "active")
-        .map((node) => node.capacity[resource] ?? 0));
+      const capacity = sum(nodesAtWork(nodes).map((node) => node.capacity[resource] ?? 0));
       return {title: resourceTitle(resource), kind: "wide",
         cell: (/** @type {Queue} */ queue) => share(queue, resource, capacity)};
     })], queues.filter((queue) => queue.path), (queue) => queue.path));

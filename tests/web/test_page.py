@@ -61,6 +61,25 @@ def test_now_says_who_holds_a_gpu_until_when_in_the_viewers_zone(browser, start_
     browser.wait_text("new fans", ".node")
 
 
+def test_a_draining_node_counts_while_it_has_tasks(browser, start_agent):
+    agent = start_agent(teams("50s"))
+    agent.wait_running(agent.submit("-q", "research", "--mem", "1G", *FOREVER))
+    agent.cli("drain")
+    browser.open(Web(agent).url)
+    browser.wait_text("1 of 4 No node is active", ".tile[data-key=CPUs]")
+    bar = browser.find("tr[data-key=research] .meter")
+    assert browser.evaluate("arguments[0].querySelector('.own').style.width", bar) == "25%"
+    assert browser.evaluate("arguments[0].querySelector('.mark').style.left", bar) == "75%"
+
+
+def test_what_a_name_cannot_show_is_spelled_out_as_in_a_terminal(browser, agent):
+    agent.submit("--hold", "--name", "\u2069\u202ea\udcff שלום", "true")
+    shown = r"\xe2\x81\xa9\xe2\x80\xaea\xff שלום"
+    assert shown in agent.cli("jobs").stdout
+    browser.open(f"{Web(agent).url}#/jobs")
+    browser.wait_texts("td.name", [shown])
+
+
 def test_jobs_are_searched_sorted_and_paged_by_the_address(browser, agent):
     web = Web(agent)
     browser.open(f"{web.url}#/jobs")
