@@ -1,6 +1,7 @@
 """The agent, its keeper and the tasks go at once, and the node's records with them."""
 
 import contextlib
+import os
 import signal
 import sqlite3
 
@@ -19,7 +20,12 @@ pytestmark = pytest.mark.fallback
 
 def cut_power(agent):
     def all_are_gone():
-        for pid in agent.keeper_pids() or agent.processes():
+        pids = agent.keeper_pids() or agent.processes()
+        # A shell that outlived its child would write that this was killed.
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
+        for pid in pids:
             machine.kill(pid)
         return not agent.processes()
 
