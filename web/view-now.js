@@ -74,7 +74,7 @@ function resourceTile({nodes, gpu_tasks: gpuTasks = []}, resource) {
     meter(capacity, {own: used, outside}),
     h("p.note", {}, active.length === 0 ? "No node is active" :
       free > 0 ? `${amount(resource, free)} free` :
-        resource === "gpu" && next < Infinity ? ["Next task ends by ", time(next)] :
+        resource === "gpu" && next < Infinity ? ["Next time limit: ", time(next)] :
           "None free"));
 }
 
@@ -156,7 +156,7 @@ function gpuHolders(node, gpuTasks) {
       h("span", {}, `${count(task.amount, "GPU")} · `, jobLink(task.job, named(task.name)), " · ",
         named(task.user), task.borrowed && " · borrowed"),
       h("span.note", {}, latestEnd(task) < Infinity ?
-        ["until ", time(latestEnd(task)), " at most"] :
+        ["time limit at ", time(latestEnd(task))] :
         task.state === "running" ? "no time limit" : task.state))));
 }
 

@@ -57,7 +57,7 @@ def test_now_says_who_holds_a_gpu_until_when_in_the_viewers_zone(browser, start_
     browser.open(Web(agent).url)
     end = datetime.datetime.fromtimestamp(started + 7200, zoneinfo.ZoneInfo(TIME_ZONE))
     browser.wait_text("1 GPU · train", ".holders li")
-    browser.wait_text(f"{end.hour}:{end.minute:02} at most", ".holders li")
+    browser.wait_text(f"{end.hour}:{end.minute:02}", ".holders li")
     browser.wait_text("new fans", ".node")
 
 
