@@ -582,6 +582,7 @@ struct lack {
     const struct resources *unserved; /* what those claims ask for... */
     const struct resources *free;     /* ...and what the plan has for them */
     int64_t swap_bytes;               /* that the plan has left */
+    bool takes_largest;               /* of each user's runs, in place of the usual order */
 };
 
 struct candidates {

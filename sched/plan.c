@@ -20,6 +20,7 @@ struct planner {
     struct sched_node *node;
     struct free_resources free;
     struct resources unserved; /* what the claims that are still to come ask for */
+    struct resources late;     /* what is free only after the first victims must have gone */
     int64_t swap_bytes;        /* that is left */
     int64_t paging_bytes;      /* to be written for the claims so far */
     struct candidates candidates;
@@ -27,6 +28,8 @@ struct planner {
     size_t n_picks;
     bool serves_sharing;
     bool is_trial; /* then it arms no victim */
+    bool takes_largest;
+    bool has_victims;
 };
 
 bool plan_is_cheap(const struct sched_node *node) {
@@ -87,6 +90,7 @@ void plan_forget(struct sched_node *node) {
             .is_due = run->plan.is_due,
             .is_kept = run->plan.is_kept,
             .is_spare = run->plan.is_spare,
+            .drafted = run->plan.drafted,
         };
     }
     TREE_FOREACH (struct claim, claim, &node->claims, node_link) {
@@ -125,10 +129,11 @@ static void count_stopping(struct planner *planner, usec_t due) {
         struct sched_run *run = candidates->stopping[0];
         if (run_gone_at(run) > due && run->stops_at > planner->sched->now)
             return;
-        if (!run->plan.claim)
-            set_victim_plan(
-                planner, run,
-                &(struct victim_plan){.yield = run_booking(run).mask, .is_final = true});
+        if (run->plan.claim)
+            continue;
+        set_victim_plan(planner, run,
+                        &(struct victim_plan){.yield = run_booking(run).mask, .is_final = true});
+        demand_add(&planner->late, run_booking(run), planner->has_victims);
     }
 }
 
@@ -150,6 +155,7 @@ static resource_mask_t find_lack(const struct planner *planner, const struct cla
         .unserved = &planner->unserved,
         .free = &planner->free.total,
         .swap_bytes = planner->swap_bytes,
+        .takes_largest = planner->takes_largest,
     };
     if (all)
         ret->amount = planner->unserved.amount[first_resource(all)] -
@@ -278,10 +284,21 @@ static bool pick_victims(struct planner *planner, struct claim *claim) {
     return true;
 }
 
+/* A small task that goes first can leave its user too little to give the large one that is needed
+ * as well, where the large one alone would have done. */
+static bool pick_largest_victims(struct planner *planner, struct claim *claim) {
+    planner->takes_largest = true;
+    const bool is_served = pick_victims(planner, claim);
+    planner->takes_largest = false;
+    return is_served;
+}
+
 static bool serve(struct planner *planner, struct claim *claim) {
     if ((claim_is_sharing(claim) && !planner->serves_sharing) ||
-        claim_would_come_too_late(planner->sched, claim, planner->node) ||
-        !pick_victims(planner, claim))
+        claim_would_come_too_late(planner->sched, claim, planner->node))
+        return false;
+    if (!pick_victims(planner, claim) &&
+        !(claim->ground == GROUND_PART && pick_largest_victims(planner, claim)))
         return false;
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);
@@ -297,6 +314,9 @@ static bool serve(struct planner *planner, struct claim *claim) {
     struct device_grant devices = {0};
     free_resources_choose_devices(&planner->free, claim->demand, &devices);
     free_resources_book(&planner->free, claim->demand, &devices, 1);
+    MASK_FOREACH (r, claim->demand.mask)
+        planner->late.amount[r] = MAX(planner->late.amount[r] - claim->demand.amount[r], 0);
+    planner->has_victims |= planner->n_picks > 0;
     claim_set_promised(claim, true);
     return true;
 }
@@ -325,6 +345,7 @@ static void draft(struct planner *planner, struct sched *sched, struct sched_nod
  * are then needless and yield none of `keep`, and returns whether there are any. */
 static bool mark_spare_victims(const struct planner *planner, resource_mask_t keep) {
     struct resources left = planner->free.total;
+    demand_add(&left, demand_of(&planner->late), -1);
     bool found = false;
     resource_mask_t claimed = 0;
     for (int r = 0; r < RESOURCE_MAX; r++)
@@ -337,6 +358,7 @@ static bool mark_spare_victims(const struct planner *planner, resource_mask_t ke
         run->plan.is_spare =
             !run->plan.is_essential && !(yield.mask & keep) && !demand_exceeds(yield, &left);
         run->plan.is_kept = !run->plan.is_spare;
+        run->plan.drafted = (struct drafted){run->plan.claim, run->plan.yield, run->plan.freeze};
         demand_add(&left, yield, -run->plan.is_spare);
         found |= run->plan.is_spare;
     }

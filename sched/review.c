@@ -68,6 +68,11 @@ usec_t review_wakeup(const struct sched *sched, enum review_state state) {
     return state == REVIEW_SOON ? sched->review_soon_at : sched->review_later_at;
 }
 
+/* Even a user whose part has no limit is owed no more than there is to divide. */
+static int64_t part_owed(const struct queue_user *queue_user, size_t resource) {
+    return MIN(part_amount(queue_user, resource), queue_user->queue->divided.amount[resource]);
+}
+
 /* As in the order of tasks, a user who has their part of any resource has their part. Only the
  * memory of frozen tasks does not count against thawing them. */
 static bool has_part(const struct sched *sched, const struct queue_user *queue_user,
@@ -75,7 +80,7 @@ static bool has_part(const struct sched *sched, const struct queue_user *queue_u
     const resource_mask_t named = sched->resources_in_use & ~BASIC_RESOURCES;
     MASK_FOREACH (r, demand.mask | named) {
         const int64_t held = queue_user_holding(queue_user, r);
-        if (held > 0 && held >= part_amount(queue_user, r))
+        if (held > 0 && held >= part_owed(queue_user, r))
             return true;
     }
     return false;
@@ -93,7 +98,7 @@ static enum claim_ground ground_among_users(const struct review *review,
     if (has_part(review->sched, queue_user, demand))
         return GROUND_GUARANTEE;
     MASK_FOREACH (r, demand.mask & (review->above | ~BASIC_RESOURCES)) {
-        const int64_t part = MIN(part_amount(queue_user, r), review->leaf->divided.amount[r]);
+        const int64_t part = part_owed(queue_user, r);
         const int64_t held = queue_user_holding(queue_user, r);
         if (part == 0)
             return GROUND_GUARANTEE;

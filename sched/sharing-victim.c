@@ -52,10 +52,14 @@ static bool gives_for_part(const struct sched *sched, const struct sched_run *ru
              may_be_interrupted(sched, run, lack)));
 }
 
-/* The victim would be entitled to what it gave, and its claim would go before this one. */
-static bool would_take_it_back(const struct claim *claim, size_t r) {
-    const struct queue *leaf = claim->queue_user->queue;
-    return claim->urgency.late_after == USEC_NEVER &&
+/* The victim would be entitled to what it gave, and its claim would go before this one. One that is
+ * frozen for this claim opens none while it lasts. */
+static bool would_take_it_back(const struct sched *sched, const struct sched_run *run,
+                               const struct lack *lack, size_t r) {
+    const struct queue *leaf = lack->claimant;
+    if (is_bound(run, lack) && victim_keeping_yield(sched, run, lack))
+        return false;
+    return lack->claim->urgency.late_after == USEC_NEVER &&
            queue_entitlement(leaf, r) + leaf->account[r].tally[TALLY_LEAVING] >= 0;
 }
 
@@ -66,7 +70,7 @@ static bool teammate_gives(const struct sched *sched, const struct sched_run *ru
     /* Its user may no longer be above their part once a page-out has frozen it. */
     if (run_is_being_paged_out(run))
         return true;
-    if (would_take_it_back(lack->claim, r))
+    if (would_take_it_back(sched, run, lack, r))
         return false;
     if (!is_bound(run, lack) && staying(giver, r) <= part_amount(giver, r))
         return false;
@@ -126,11 +130,26 @@ static resource_mask_t take_from_queue(const struct sched *sched, const struct s
     return given;
 }
 
+/* A run that is going anyway, for a claim with the same rights, may give this one as much, provided
+ * that it fares no worse by it. */
+static resource_mask_t gives_anyway(const struct sched *sched, const struct sched_run *run,
+                                    const struct lack *lack) {
+    const struct drafted *drafted = &run->plan.drafted;
+    if (!run->plan.is_kept || drafted->claim->ground != lack->claim->ground ||
+        drafted->claim->queue_user != lack->claim->queue_user ||
+        (drafted->freeze && !victim_keeping_yield(sched, run, lack)))
+        return 0;
+    return drafted->yield;
+}
+
 resource_mask_t sharing_may_take(const struct sched *sched, const struct sched_run *run,
                                  const struct lack *lack) {
     const resource_mask_t wanted = lack->resources & run_booking(run).mask & ~run->plan.yield;
     if (!wanted)
         return 0;
+    const resource_mask_t anyway = wanted & gives_anyway(sched, run, lack);
+    if (anyway)
+        return anyway;
     const resource_mask_t given = claim_is_among_users(lack->claim)
                                       ? take_from_teammate(sched, run, lack, wanted)
                                       : take_from_queue(sched, run, lack, wanted);

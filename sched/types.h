@@ -430,6 +430,13 @@ struct claim {
     bool is_settled; /* a victim has gone for it, or it has moved to spare one, so it stays put */
 };
 
+/* What the first draft of a plan took from a run that the second is to take too. */
+struct drafted {
+    const struct claim *claim;
+    resource_mask_t yield;
+    bool freeze;
+};
+
 /* What a node's plan wants of a run. */
 struct victim_plan {
     resource_mask_t yield;  /* what the plan counts on getting from it */
@@ -437,13 +444,14 @@ struct victim_plan {
     resource_mask_t excess; /* the lacking resources in which its queue was over its guarantee */
     struct claim *claim;    /* may dangle once the plan is stale */
     bool freeze;
-    bool page_out;       /* as well; it is killed after all if that is not done by `kill_at` */
-    bool is_for_sharing; /* its claim is a sharing claim */
-    bool is_final;       /* it is to be killed, so it has nothing more to give */
-    bool is_essential;   /* needed for a ceiling or a device, or half paged out */
-    bool is_due;         /* chosen by an earlier plan, whose other victims have begun to go */
-    bool is_kept;        /* chosen by a first draft of the plan */
-    bool is_spare;       /* also chosen by that draft, but other victims make up for it */
+    bool page_out;          /* as well; it is killed after all if that is not done by `kill_at` */
+    bool is_for_sharing;    /* its claim is a sharing claim */
+    bool is_final;          /* it is to be killed, so it has nothing more to give */
+    bool is_essential;      /* needed for a ceiling or a device, or half paged out */
+    bool is_due;            /* chosen by an earlier plan, whose other victims have begun to go */
+    bool is_kept;           /* chosen by a first draft of the plan */
+    bool is_spare;          /* also chosen by that draft, but other victims make up for it */
+    struct drafted drafted; /* only while `is_kept` */
 };
 
 enum run_state {

@@ -57,6 +57,8 @@ static int compare_candidates(const void *a_pointer, const void *b_pointer) {
     const struct sched_run *b = *(struct sched_run *const *)b_pointer;
     if (a->queue_user != b->queue_user)
         return COMPARE(a->queue_user->serial, b->queue_user->serial);
+    if (a->plan.is_kept != b->plan.is_kept)
+        return b->plan.is_kept - a->plan.is_kept;
     if (a->is_borrowed != b->is_borrowed)
         return b->is_borrowed - a->is_borrowed;
     if (precedence(a) != precedence(b))
@@ -194,14 +196,17 @@ static struct sched_run *next_victim_of(const struct sched *sched, struct user_c
     int n_left = LOSSES_COMPARED;
     for (size_t i = 0; i < user->count && n_left > 0; i++) {
         struct sched_run *run = user->runs[i];
-        if (best && !are_peers(run, best))
+        if (best && !lack->takes_largest && !are_peers(run, best))
             break;
         const resource_mask_t useful = may_take(sched, run, lack, excess);
-        if (!useful && !is_for_sharing(lack) && run->queue_user->n_suspended == 0)
+        if (!useful && !is_for_sharing(lack) && !run->plan.is_kept &&
+            run->queue_user->n_suspended == 0)
             break;
         if (!(run_booking(run).mask & ~run->plan.yield & useful))
             continue;
-        const double loss = loss_of(sched, run, lack);
+        const double loss = lack->takes_largest
+                                ? -(double)run->shape->demand.amount[first_resource(useful)]
+                                : loss_of(sched, run, lack);
         if (!best || loss < least_loss) {
             best = run;
             least_loss = loss;
