@@ -311,14 +311,10 @@ void claim_close(struct sched *sched, struct claim *claim) {
         range_enter_lane(sched, range);
 }
 
-static bool is_among_queues(const struct claim *claim) {
-    return claim_is_sharing(claim) && !claim_is_among_users(claim);
-}
-
 /* What these may take depends on how much of its guarantee the queue has left. */
 static void recheck_claims_among_queues(struct sched *sched, const struct queue *leaf) {
     TREE_FOREACH (struct claim, claim, &leaf->claims, queue_link)
-        if (is_among_queues(claim) && claim->node)
+        if (claim_is_sharing(claim) && !claim_is_among_users(claim) && claim->node)
             plan_invalidate(sched, claim->node);
 }
 
@@ -346,7 +342,7 @@ void claim_meet(struct sched *sched, struct claim *claim, const struct sched_nod
         if (planned->n_claims == 0 && planned->plan_is_stale)
             plan_invalidate(sched, planned);
     }
-    if (is_among_queues(claim))
+    if (claim_is_sharing(claim))
         recheck_claims_among_queues(sched, claim->queue_user->queue);
     finish(sched, claim);
 }

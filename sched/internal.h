@@ -433,7 +433,7 @@ void reservation_close(struct sched *sched, struct queue *leaf);
 /* Drops the leaf's reservation and overtake limit if their tasks could no longer use them. */
 void reservation_review(struct sched *sched, struct queue *leaf);
 /* Drops the lane's reservation and overtake limit, since its head has started, claimed or gone. */
-void reservation_forget(struct sched *sched, const struct lane *lane);
+void reservation_forget(struct sched *sched, struct lane *lane);
 /* Extends the node's reservation to all that its task now lacks. Call it after each booking on the
  * node, and when a run's end becomes known. */
 void reservation_widen(struct sched *sched, struct sched_node *node);

@@ -96,9 +96,10 @@ static bool review_reservation(struct sched *sched, struct queue *leaf, bool *is
         return true;
     }
     const int resource = shut_out_of(lane->queue_user, reservation->resources);
+    /* Getting the turn may have the reservation made anew, which must not give it again at once. */
     const bool has_turn =
-        has_way && resource != SCHED_NO_RESOURCE &&
-        (reservation->has_turn || is_due(sched, lane->queue_user, resource, reservation->since));
+        has_way && resource != SCHED_NO_RESOURCE && reservation->since < sched->now &&
+        (reservation->has_turn || is_due(sched, lane->queue_user, resource, lane->reserving_since));
     if (has_turn == reservation->has_turn)
         return false;
     reservation->has_turn = has_turn;

@@ -293,9 +293,15 @@ static bool pick_largest_victims(struct planner *planner, struct claim *claim) {
     return is_served;
 }
 
+/* A sharing claim for what is idle is met at once, and so need not fit in at its deadline. */
+static bool comes_too_late(const struct planner *planner, const struct claim *claim) {
+    struct lack lack;
+    return claim_would_come_too_late(planner->sched, claim, planner->node) &&
+           (!claim_is_sharing(claim) || find_lack(planner, claim, &lack));
+}
+
 static bool serve(struct planner *planner, struct claim *claim) {
-    if ((claim_is_sharing(claim) && !planner->serves_sharing) ||
-        claim_would_come_too_late(planner->sched, claim, planner->node))
+    if ((claim_is_sharing(claim) && !planner->serves_sharing) || comes_too_late(planner, claim))
         return false;
     if (!pick_victims(planner, claim) &&
         !(claim->ground == GROUND_PART && pick_largest_victims(planner, claim)))

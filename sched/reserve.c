@@ -39,6 +39,7 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     assert(!reservation->node && !node->reservation);
     reservation->node = node;
     reservation->since = reservation->last_had_way = sched->now;
+    reservation->lane->reserving_since = MIN(reservation->lane->reserving_since, sched->now);
     node->reservation = reservation;
     list_remove(&reservation->link);
     reservation_widen(sched, node);
@@ -111,8 +112,9 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
         node_gain(sched, node);
 }
 
-void reservation_forget(struct sched *sched, const struct lane *lane) {
+void reservation_forget(struct sched *sched, struct lane *lane) {
     struct queue *leaf = lane->queue_user->queue;
+    lane->reserving_since = USEC_NEVER;
     if (leaf->overtake_limit.lane == lane) {
         leaf->overtake_limit.lane = NULL;
         queue_touch(sched, leaf);

@@ -345,8 +345,11 @@ int run_begin(struct sched *sched, struct range *range, struct sched_node *node,
     run->is_borrowed = !is_covered && !run_is_pinned(run) &&
                        !queue_fits(leaf, queue_uncommitted, run->shape->demand);
     begin_turn(sched, run);
+    const struct reservation *overtaken = node->reservation;
     range_drop_first(sched, range, 1);
-    reservation_note_overtaking(sched, node, run);
+    /* A reservation that has the node only since this task gave it up was not overtaken. */
+    if (node->reservation == overtaken)
+        reservation_note_overtaking(sched, node, run);
     run_enter(sched, run);
     return STEP_ACTED;
 }

@@ -247,6 +247,12 @@ int turn_offer(struct sched *sched, struct sched_node *node, const struct queue 
     return r;
 }
 
+static bool reservation_keeps_place(const struct reservation *reservation) {
+    const struct lane *lane = reservation->lane;
+    return reservation->has_turn &&
+           turn_straddled(lane->queue_user->queue, lane->shape->demand) != SCHED_NO_RESOURCE;
+}
+
 int turn_place(struct sched *sched, struct sched_action *action) {
     struct contender contenders[CONTENDERS_MAX];
     const size_t count = gather(sched, contenders);
@@ -261,8 +267,11 @@ int turn_place(struct sched *sched, struct sched_action *action) {
         if (r != STEP_IDLE)
             return r;
         const struct lane *reserving = node->reservation ? node->reservation->lane : lane;
-        /* A reservation that is passed goes to the back, or it could keep the node for ever. */
+        /* A reservation that is passed goes to the back, or it could keep the node for ever. One
+         * that has its user's turn stays, or the teammates would go on using up the queue's share.
+         */
         if (reserving->queue_user->queue != lane->queue_user->queue &&
+            !reservation_keeps_place(node->reservation) &&
             reservation_denies(sched, node, lane->shape))
             reservation_close(sched, reserving->queue_user->queue);
         return place_lane(sched, lane, node, action);

@@ -342,6 +342,7 @@ struct lane {
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
     uint32_t n_references;
+    usec_t reserving_since; /* when its first task first had a node reserved, or USEC_NEVER */
     bool is_listed;
     bool is_kept_out;          /* by guaranteed tasks, for so long that it does not reserve */
     struct bookmark unstarted; /* the first marked range */

@@ -35,7 +35,8 @@ int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shap
         shape_release(sched, shape);
         return -ENOMEM;
     }
-    *lane = (struct lane){.queue_user = queue_user, .shape = shape, .n_references = 1};
+    *lane = (struct lane){
+        .queue_user = queue_user, .shape = shape, .n_references = 1, .reserving_since = USEC_NEVER};
     queue_user->n_references++;
     queue_user->n_lanes++;
     hash_insert(&sched->lanes, &lane->key_link, hash);
@@ -159,7 +160,7 @@ void range_note_start(struct range *range) {
 }
 
 /* A task of higher priority cancels the reservation or overtake limit of a lower one. */
-static void outrank(struct sched *sched, const struct lane *protected, const struct range *range) {
+static void outrank(struct sched *sched, struct lane *protected, const struct range *range) {
     if (protected && lane_head(protected)->rank < range->rank)
         reservation_forget(sched, protected);
 }

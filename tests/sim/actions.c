@@ -156,6 +156,13 @@ static void check_victim(struct world *world, const struct task *task,
     world->last_reclaim = world->now;
 }
 
+static bool has_claim_of_other_kind(const struct world *world, int node, enum claim_ground ground) {
+    TASK_FOREACH (task, world)
+        if (task->claim_node == node && task->ground && task->ground != ground)
+            return true;
+    return false;
+}
+
 /* A suspended task's claim opens without an action. */
 static void note_victim(struct world *world, const struct task *task,
                         const struct sched_claimant *claimant, struct amounts yield) {
@@ -177,8 +184,7 @@ static void note_victim(struct world *world, const struct task *task,
             .claimant = claimant->job,
             .is_frozen = !yield.of[RESOURCE_MEMORY],
             .yield = yield,
-            .is_outdated = !claimant->ground &&
-                           sum_on_node(world, PART_SHARING, task->node).of[RESOURCE_CPUS] > 0,
+            .is_outdated = has_claim_of_other_kind(world, task->node, claimant->ground),
             .was_under_ceiling = is_capped};
 }
 

@@ -16,7 +16,23 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0x8069ad786da25a55)
+#define PINNED_DIGEST UINT64_C(0x62bdab34bb1e302e)
+
+/* Worlds beyond the default ones, each of which reaches a rare case. */
+static const uint64_t RARE_SEEDS[] = {
+    1938,  /* a large task has its user's turn, and other queues' turns pass its reservation */
+    2080,  /* only a teammate's larger task can give a part */
+    2521,  /* a part needs two tasks paged out */
+    2742,  /* a victim for one claim of a user covers another, which lacks something else */
+    3229,  /* a queue's first claim for a turn takes it past its guarantee, with a second open */
+    3293,  /* a user whose part has no limit holds all that is divided */
+    4394,  /* cancelled tasks end in time for a later claim only */
+    5061,  /* a crowded node's last claim is met while its victims are being paged out */
+    5515,  /* a part can be had from idle CPUs on a node that is about to close */
+    8266,  /* a reservation gets its node only as another's task starts there */
+    8799,  /* a large task loses its reservation more often than once in a least turn */
+    12267, /* a reservation is made anew as soon as it has its user's turn */
+};
 
 static bool replays(uint64_t seed, uint64_t digest) {
     if (world_play(seed, false, &(struct totals){0}) == digest)
@@ -61,6 +77,8 @@ static bool play_worlds(uint64_t first, uint64_t count) {
              "unchecked.");
         return false;
     }
+    for (size_t i = 0; i < ARRAY_SIZE(RARE_SEEDS); i++)
+        (void)world_play(RARE_SEEDS[i], false, &totals);
     if (all_actions == PINNED_DIGEST)
         return true;
     puts(

@@ -170,7 +170,10 @@ static bool is_steady(const struct task *task) {
 static bool fits_with(const struct world *world, const struct task *task, const struct task *giver,
                       int r) {
     struct amounts taken = sum_on_node(world, PART_ALL, giver->node);
-    taken.of[r] -= giver->request.of[r];
+    const usec_t due = world->now + world->queues[task->queue].reclaim_within;
+    /* Nothing is reclaimed for a task that would no longer fit in before its node closes. */
+    if (would_end_in_time(world, task, giver->node, due))
+        taken.of[r] -= giver->request.of[r];
     return is_steady(giver) && !is_pinned(world, giver) && may_start_on(world, task, giver->node) &&
            giver->request.of[r] >= task->request.of[r] &&
            fits_beside(task->request, taken, world->nodes[giver->node].capacity);

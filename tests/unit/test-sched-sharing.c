@@ -78,6 +78,17 @@ static void the_teammate_furthest_above_gives(void **state) {
     assert_int_equal(count_working(poorer), 5);
 }
 
+static void a_large_task_gives_where_a_small_one_first_would_not_do(void **state) {
+    struct stage *stage = stage_open(state, 4, 0, "[user bob]\nweight = 3\n");
+    const struct staged_job *large = RUN(stage, .cpus = 3);
+    const struct staged_job *small = RUN(stage, .cpus = 1);
+    const struct staged_job *late = RUN(stage, .user = "bob", .cpus = 3);
+    stage_pass(stage, DEADLINE);
+    assert_int_equal(late->n_running, 1);
+    assert_int_equal(count_working(large), 0);
+    assert_int_equal(small->seen[SCHED_SUSPEND], 0);
+}
+
 static void borrowed_tasks_give_way_first_and_as_usual(void **state) {
     struct stage *stage = stage_open(state, 12, 0, "[queue a]\ncapacity = 75%\n[queue b]\n");
     assert_int_equal(come_second(stage, (struct order){.queue = "a"})->n_running, 6);
@@ -363,6 +374,7 @@ int main(void) {
         STAGE_TEST(a_second_user_has_half_by_the_deadline_and_no_work_is_lost),
         STAGE_TEST(weights_and_keys_decide_the_part),
         STAGE_TEST(the_teammate_furthest_above_gives),
+        STAGE_TEST(a_large_task_gives_where_a_small_one_first_would_not_do),
         STAGE_TEST(borrowed_tasks_give_way_first_and_as_usual),
         STAGE_TEST(a_user_of_short_tasks_gets_their_part_too),
         STAGE_TEST(outside_use_counts_toward_the_part),
