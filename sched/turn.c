@@ -247,6 +247,8 @@ int turn_offer(struct sched *sched, struct sched_node *node, const struct queue 
     return r;
 }
 
+/* Without one that has its user's turn, the teammates would go on using up the queue's share, and
+ * the queue's own turn would never come. */
 static bool reservation_keeps_place(const struct reservation *reservation) {
     const struct lane *lane = reservation->lane;
     return reservation->has_turn &&
@@ -267,9 +269,7 @@ int turn_place(struct sched *sched, struct sched_action *action) {
         if (r != STEP_IDLE)
             return r;
         const struct lane *reserving = node->reservation ? node->reservation->lane : lane;
-        /* A reservation that is passed goes to the back, or it could keep the node for ever. One
-         * that has its user's turn stays, or the teammates would go on using up the queue's share.
-         */
+        /* A reservation that is passed goes to the back, or it could keep the node for ever. */
         if (reserving->queue_user->queue != lane->queue_user->queue &&
             !reservation_keeps_place(node->reservation) &&
             reservation_denies(sched, node, lane->shape))

@@ -79,7 +79,8 @@ static void the_teammate_furthest_above_gives(void **state) {
 }
 
 static void a_large_task_gives_where_a_small_one_first_would_not_do(void **state) {
-    struct stage *stage = stage_open(state, 4, 0, "[user bob]\nweight = 3\n");
+    struct stage *stage = stage_open(state, 12, 0, "[user bob]\nweight = 11\n");
+    RUN(stage, .user = "bob", .cpus = 8);
     const struct staged_job *large = RUN(stage, .cpus = 3);
     const struct staged_job *small = RUN(stage, .cpus = 1);
     const struct staged_job *late = RUN(stage, .user = "bob", .cpus = 3);
