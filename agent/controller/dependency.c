@@ -228,11 +228,10 @@ static void resolve(struct controller *controller, struct dependency *resolved) 
         dependency->prerequisite = namesake->id;
         dependency->next = namesake->dependents;
         namesake->dependents = MOVE(dependency);
-    } else if (dependency->kind == DEPENDENCY_AFTER_EACH && !dependency->is_on_task) {
-        dependency_cancel(controller, dependent, named, outcome);
-    } else if (dependency->kind == DEPENDENCY_AFTER_EACH) {
+    } else if (dependency->kind == DEPENDENCY_AFTER_EACH && dependency->is_on_task) {
         dependency_cancel_task(controller, dependent, dependency->index);
-    } else if (dependency_check(dependency->kind, outcome) == DEPENDENCY_FAILED) {
+    } else if (dependency->kind == DEPENDENCY_AFTER_EACH ||
+               dependency_check(dependency->kind, outcome) == DEPENDENCY_FAILED) {
         dependency_cancel(controller, dependent, named, outcome);
     } else {
         /* Without memory, a retry and a restart would make it wait for that job again. */
