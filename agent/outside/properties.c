@@ -135,7 +135,9 @@ static void on_pass_done(struct work *work, bool abandoned) {
     }
     if (properties->wants_pass)
         request_pass(properties);
-    const bool is_deaf = !properties->signals && properties->entries.count > 0;
+    /* Entries that came during this pass have not had their try at connecting. */
+    const bool is_deaf =
+        !properties->signals && properties->entries.count > 0 && !properties->wants_pass;
     note_result(properties, is_deaf ? -ENOTCONN : properties->error);
 }
 

@@ -61,6 +61,11 @@ def available():
     return int(re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[1]) * 1024
 
 
+def forget_kills():
+    """Counting the earlier ones would not do, since new reports push them out of the buffer."""
+    output_of("dmesg", "--clear")
+
+
 def killed_by_kernel():
     return [int(pid) for pid in re.findall(r"Killed process (\d+)", output_of("dmesg"))]
 
@@ -98,11 +103,11 @@ signal.pause()
 """), user=alice)
     logins.run(bob, "echo")
     wait_until(lambda: service.output(job), "the job to take its memory")
-    earlier = len(killed_by_kernel())
+    forget_kills()
     with ballast(230):
         pids = hold(logins, bob, 4, 100)
 
-    killed = killed_by_kernel()[earlier:]
+    killed = killed_by_kernel()
     record_property("killed_of_login", len(killed))
     assert set(killed) <= set(pids) and 1 <= len(killed) <= 2
     os.kill(service.wait_running(job)["pid"], signal.SIGUSR1)
@@ -119,14 +124,14 @@ def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alic
     [large] = hold(logins, alice, 1, 120)
     login_shell = logins.run(bob, "echo $$")
     small = hold(logins, bob, 20, 20)
-    earlier = len(killed_by_kernel())
+    forget_kills()
 
     with ballast(200):
         wait_until(lambda: min(map(score, small)) > 0, "the scores to be raised")
         assert (score(large), score(login_shell)) == (0, 0)
         systemctl("stop", "capsched.service")
         assert set(map(score, small)) == {0}
-    assert killed_by_kernel()[earlier:] == []
+    assert killed_by_kernel() == []
 
     systemctl("start", "capsched.service")
     # What leaves a guaranteed task loses its score, which also shows that the logins are known.
@@ -137,7 +142,7 @@ def test_borrowed_tasks_go_first_and_then_whoever_is_furthest_over(service, alic
 
     with ballast(-150):
         pass
-    first, *others = killed_by_kernel()[earlier:]
+    first, *others = killed_by_kernel()
     others = set(others) - {borrowed}  # the kernel names it again when it ends the whole task
     record_property("killed_of_login", len(others))
     assert first == borrowed
