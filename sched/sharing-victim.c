@@ -67,8 +67,10 @@ static bool teammate_gives(const struct sched *sched, const struct sched_run *ru
                            const struct lack *lack, size_t r) {
     const struct queue_user *claimant = lack->claim->queue_user;
     const struct queue_user *giver = run->queue_user;
-    /* Its user may no longer be above their part once a page-out has frozen it. */
-    if (run_is_being_paged_out(run))
+    /* Its user may no longer be above their part once a page-out has frozen it. That gives no right
+     * to kill one that is being paged out for another claim. */
+    if (run_is_being_paged_out(run) &&
+        (is_bound(run, lack) || victim_keeping_yield(sched, run, lack)))
         return true;
     if (would_take_it_back(sched, run, lack, r))
         return false;

@@ -32,6 +32,7 @@ static const uint64_t RARE_SEEDS[] = {
     8266,  /* a reservation gets its node only as another's task starts there */
     8799,  /* a large task loses its reservation more often than once in a least turn */
     12267, /* a reservation is made anew as soon as it has its user's turn */
+    15560, /* teammates' tasks are each paged out for another queue as soon as they start */
 };
 
 static bool replays(uint64_t seed, uint64_t digest) {
