@@ -30,6 +30,7 @@ lint-format:
 
 # The analyzer's own budget of 225000 steps for a function would take most of CI's time.
 ANALYZER_STEPS ?= 40000
+lint-tidy/tests/clients/%: LINT_CPPFLAGS += $(shell $(PKG_CONFIG) --cflags mpich)
 lint-tidy/%: FORCE
 	$(call step,CHECK) clang-tidy --quiet $* -- -std=gnu11 -fno-caret-diagnostics $(LINT_CPPFLAGS) \
 		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_STEPS)

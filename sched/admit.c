@@ -372,5 +372,5 @@ const char *sched_choose_queue(const struct sched *sched, const struct sched_ide
     struct sched_job_spec spec = {.queue = name};
     struct check check = {.sched = sched, .identity = identity, .spec = &spec, .admission = ret};
     *ret = (struct sched_admission){.verdict = ADMIT_OK};
-    return choose_queue(&check) ? check.leaf->path : NULL;
+    return choose_queue(&check) && check.leaf ? check.leaf->path : NULL;
 }

@@ -115,6 +115,7 @@ def test_cpu_time_follows_the_guarantees_not_the_process_count(service, alice, b
     assert 66 <= spells[-1] <= 74, spells
 
 
+@pytest.mark.needs("memory-guarantee")
 @pytest.mark.parametrize("protected", [True, False], ids=["guaranteed", "memory-low-zeroed"])
 def test_page_cache_within_the_guarantee_survives_a_streaming_borrower(service, alice, bob,
                                                                        protected, record_property):
