@@ -392,7 +392,8 @@ def test_tasks_start_at_a_terminal_at_each_step_of_an_upgrade(start_agent, progr
     agent = start_agent(programs=installed)
     earlier = agent.submit("sh", "-c", until_exists("go"))  # keeps the keeper
     agent.wait_running(earlier)
-    keepers = agent.keeper_pids()
+    # Until it has executed its command, the task's process looks like a third keeper.
+    keepers = wait_until(lambda: len(pids := agent.keeper_pids()) == 2 and pids, "the command")
     for name in "capsched", "capschedd", "keeper":
         getattr(installed, name).unlink()
         shutil.copy(getattr(programs, name), getattr(installed, name))
