@@ -134,10 +134,8 @@ static int fetch_accounts(struct client *client, const json_t *arguments, json_t
 }
 
 #define PERIOD_ARGUMENTS                                                                           \
-    {                                                                                              \
-        {"seconds", ARGUMENT_NUMBER, true}, {"until", ARGUMENT_NUMBER}, {                          \
-            "queue", ARGUMENT_TEXT                                                                 \
-        }                                                                                          \
+    {"seconds", ARGUMENT_NUMBER, true}, {"until", ARGUMENT_NUMBER, false}, {                       \
+        "queue", ARGUMENT_TEXT, false                                                              \
     }
 
 const struct route routes[ROUTE_COUNT] = {
@@ -148,33 +146,33 @@ const struct route routes[ROUTE_COUNT] = {
     {.path = "/api/now", .fetch = fetch_now, .fresh_for = USEC_PER_SEC, .timeout = QUICK_TIMEOUT},
     {.path = "/api/jobs",
      .arguments = {{"order", ARGUMENT_TEXT, true},
-                   {"descending", ARGUMENT_FLAG},
-                   {"offset", ARGUMENT_NUMBER},
-                   {"all", ARGUMENT_FLAG},
-                   {"search", ARGUMENT_TEXT},
-                   {"user", ARGUMENT_TEXT},
-                   {"queue", ARGUMENT_TEXT},
-                   {"state", ARGUMENT_TEXT}},
+                   {"descending", ARGUMENT_FLAG, false},
+                   {"offset", ARGUMENT_NUMBER, false},
+                   {"all", ARGUMENT_FLAG, false},
+                   {"search", ARGUMENT_TEXT, false},
+                   {"user", ARGUMENT_TEXT, false},
+                   {"queue", ARGUMENT_TEXT, false},
+                   {"state", ARGUMENT_TEXT, false}},
      .fetch = fetch_jobs,
      .fresh_for = USEC_PER_SEC,
      .timeout = QUERY_TIMEOUT},
     {.path = "/api/job",
-     .arguments = {{"id", ARGUMENT_NUMBER, true}, {"first_task", ARGUMENT_NUMBER}},
+     .arguments = {{"id", ARGUMENT_NUMBER, true}, {"first_task", ARGUMENT_NUMBER, false}},
      .fetch = fetch_job,
      .fresh_for = USEC_PER_SEC,
      .timeout = QUERY_TIMEOUT},
     {.path = "/api/history",
-     .arguments = PERIOD_ARGUMENTS,
+     .arguments = {PERIOD_ARGUMENTS},
      .fetch = fetch_history,
      .fresh_for = 5 * USEC_PER_SEC,
      .timeout = QUERY_TIMEOUT},
     {.path = "/api/usage",
-     .arguments = PERIOD_ARGUMENTS,
+     .arguments = {PERIOD_ARGUMENTS},
      .fetch = fetch_usage,
      .fresh_for = 5 * USEC_PER_SEC,
      .timeout = QUERY_TIMEOUT},
     {.path = "/usage.csv",
-     .arguments = PERIOD_ARGUMENTS,
+     .arguments = {PERIOD_ARGUMENTS},
      .fetch = fetch_accounts,
      .write_csv = usage_write_csv,
      .fresh_for = 5 * USEC_PER_SEC,

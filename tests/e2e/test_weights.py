@@ -86,7 +86,8 @@ def test_each_queue_has_its_share_however_its_work_started(service, logins, alic
 
     service.cancel_all()
     check("login_against_login", 75, slice_of(alice))
-    assert weight(slice_of(root)) > weight(slice_of(alice))
+    # Root has the largest weight that there is, which a login below its share may reach too.
+    assert weight(slice_of(root)) >= weight(slice_of(alice)) > weight(slice_of(bob))
     # Nobody is busy with I/O, so these need not be exact.
     assert 2 <= weight(slice_of(alice), "io.weight") / weight(slice_of(bob), "io.weight") <= 5
 
