@@ -185,14 +185,9 @@ void dependency_cancel_task(struct controller *controller, struct job *dependent
 
 bool dependency_holds_task(const struct controller *controller, const struct job *job,
                            uint32_t number) {
-    for (const job_id_t *id = job->after_each; id && *id != 0; id++) {
-        const struct job *other = job_find(controller, *id);
-        uint32_t counterpart;
-        if (other && other->ended == 0 &&
-            task_number(other->indices, task_index(job->indices, number), &counterpart) &&
-            !task_has_ended(controller, other, counterpart))
+    for (const job_id_t *id = job->after_each; id && *id != 0; id++)
+        if (!has_ended(controller, job_find(controller, *id), task_index(job->indices, number)))
             return true;
-    }
     return false;
 }
 
