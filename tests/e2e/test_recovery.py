@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import machine, wait_until
 from tasks import shell, until_exists
 
 FOREVER = ("sleep", "1000")
@@ -38,6 +38,16 @@ def test_a_crash_neither_loses_nor_repeats_a_task(start_agent, programs, point):
     assert [len(agent.task(each["id"])["attempts"]) for each in agent.json("jobs", "--all")] == [1]
 
 
+def kill_working_process(agent, worker):
+    """A task that it has just forked would pass for its successor, so this waits for the exec."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGSTOP)
+    wait_until(lambda: machine.is_stopped(worker) or not machine.is_alive(worker), "it to stop")
+    family = machine.with_descendants({worker})
+    machine.kill(worker)
+    wait_until(lambda: family.isdisjoint(agent.keeper_pids()), "its tasks to execute")
+
+
 def test_random_kills_during_many_short_tasks_lose_and_repeat_nothing(agent):
     """Each task writes who it is; every third fails once, and every seventh for good."""
     chance = random.Random(SOAK_SEED)
@@ -51,8 +61,7 @@ def test_random_kills_during_many_short_tasks_lose_and_repeat_nothing(agent):
         wait_until(lambda: ran.read_bytes().count(b"\n") >= lines, f"progress (seed {SOAK_SEED})")
         keepers = agent.keeper_pids()
         if chance.random() < 0.4 and len(keepers) > 1:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(keepers[1], signal.SIGKILL)
+            kill_working_process(agent, keepers[1])
         else:
             agent.kill()
             agent.start()

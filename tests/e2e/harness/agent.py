@@ -1,5 +1,6 @@
 """A private agent."""
 
+import math
 import os
 import signal
 import subprocess
@@ -109,12 +110,15 @@ class Agent(Client):
         return self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
 
     def keeper_pids(self) -> list[int]:
-        """The keeper's first process, then its working one."""
+        """The keeper's first process, its working one, then tasks that have yet to execute."""
         def is_keeper(pid: Optional[int]) -> bool:
             return pid is not None and machine.read_proc(pid, "comm").startswith(b"capsched-keep")
 
-        return sorted(filter(is_keeper, self.processes()),
-                      key=lambda pid: (is_keeper(machine.parent_of(pid)), pid))
+        # Process IDs wrap around, so a child's may be the lower one.
+        def depth(pid: Optional[int]) -> int:
+            return 1 + depth(machine.parent_of(pid)) if pid and is_keeper(pid) else 0
+
+        return sorted(filter(is_keeper, self.processes()), key=lambda pid: depth(pid) or math.inf)
 
     def shut_down(self) -> None:
         crash = self.process.poll() if self.process else None
