@@ -68,7 +68,7 @@ export const historyView = {
   title: () => "History",
   routes(place) {
     const choice = choiceOf(place);
-    // The sums read every attempt of the period, so those of a long one are seldom asked for.
+    // The sums of a long period change slowly and cost most, so they are seldom asked for.
     return {
       shares: {url: url("api/history", choice), everySeconds: choice.seconds > HOUR ? 60 : 10},
       usage: {url: url("api/usage", choice), everySeconds: choice.seconds / 120},

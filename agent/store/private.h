@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/runtime/worker.h"
+#include "agent/store/attempt-sums.h"
 #include "agent/store/store.h"
 #include "agent/store/tables.h"
 
@@ -22,6 +23,7 @@ struct store {
     sqlite3_stmt *put[TABLE_COUNT];
     sqlite3_stmt *remove[TABLE_COUNT];
     bool skips_sync;
+    struct task_key next_span;
 
     struct worker *writer;
     bool is_writing;
@@ -61,6 +63,9 @@ struct store_batch {
 int store_write_row(struct store *store, enum store_change_kind kind, enum table_id id,
                     const void *row);
 int store_prune(struct store_batch *batch, usec_t ended_before);
+/* Sums one span of attempts that lacks its sums; see usage.c. `ret_more` says that there was one.
+ */
+int store_sum_next_span(struct store *store, bool *ret_more);
 int transcript_apply(struct store_batch *batch, const char *text, bool is_snapshot);
 
 /* Parts of a struct job_filter. ?5 is its `queue`, and ?7 its `search`. */

@@ -94,7 +94,19 @@ static const char *const migrations[] = {
     "  outside_cpus INTEGER, outside_memory INTEGER, outside_gpus INTEGER,"
     "  waiting_cpus INTEGER, waiting_memory INTEGER, waiting_gpus INTEGER,"
     "  n_reclaims INTEGER, n_suspensions INTEGER, n_missed_deadlines INTEGER,"
-    "  PRIMARY KEY (step, queue, started)) WITHOUT ROWID;",
+    "  PRIMARY KEY (step, queue, started)) WITHOUT ROWID;"
+    "CREATE TABLE spans ("
+    "  job INTEGER, task INTEGER, first_started INTEGER, last_ended INTEGER, accounts TEXT,"
+    "  UNIQUE (job, task));"
+    "INSERT INTO spans (job, task) VALUES (0, 0);"
+    "CREATE TRIGGER attempt_written AFTER INSERT ON attempts BEGIN"
+    "  UPDATE spans SET accounts = NULL WHERE accounts NOT NULL AND rowid = (SELECT rowid FROM "
+    "spans"
+    "  WHERE (job, task) <= (new.job, new.task) ORDER BY job DESC, task DESC LIMIT 1); END;"
+    "CREATE TRIGGER attempt_deleted AFTER DELETE ON attempts BEGIN"
+    "  UPDATE spans SET accounts = NULL WHERE accounts NOT NULL AND rowid = (SELECT rowid FROM "
+    "spans"
+    "  WHERE (job, task) <= (old.job, old.task) ORDER BY job DESC, task DESC LIMIT 1); END;",
 };
 
 enum {

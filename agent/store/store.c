@@ -232,7 +232,10 @@ int store_prune(struct store_batch *batch, usec_t ended_before) {
         code = sqlite3_exec(db, sql, NULL, NULL, NULL);
     }
     batch->more_to_prune = code == SQLITE_OK && sqlite3_changes(db) == PRUNE_JOBS_AT_ONCE;
-    return code == SQLITE_OK && !batch->more_to_prune ? prune_samples(db, ended_before) : code;
+    if (code != SQLITE_OK || batch->more_to_prune)
+        return code;
+    code = prune_samples(db, ended_before);
+    return code == SQLITE_OK ? store_sum_next_span(batch->store, &batch->more_to_prune) : code;
 }
 
 static int set_sync(struct store *store, bool skips_sync) {

@@ -1,424 +1,181 @@
-/* An amount counts by the part of its attempt that lies within the period. An event counts where it
- * happened: a wait and a deadline at the attempt's start, and all else at its end, or now if it
- * runs. So periods that adjoin add up to the whole.
+/* Reading a million attempts takes over a second, so they are divided into spans, in the order in
+ * which they are stored, and each full span keeps the sums of its ended attempts. A period takes
+ * the sums of the spans that lie within it, and reads the attempts of those that cross its ends.
  *
- * The sums are an aggregate function of our own, since GROUP BY would first sort every attempt. */
+ * A span reaches from its row's job and task to the next row's. Triggers clear its sums when one of
+ * its attempts changes, and they are made again after the next pruning. Each node of a cluster
+ * makes its own. */
 #include "agent/store/usage.h"
 
+#include "agent/store/attempt-sums.h"
 #include "agent/store/private.h"
-#include "base/hash.h"
-#include "base/text.h"
-#include "model/usage.h"
 
-#include <fnmatch.h>
-#include <inttypes.h>
+#include <stdio.h>
 
-/* A process that keeps a GPU busy spends more than this on feeding it. */
-#define PARKED_BELOW_CPUS 0.05
-
-/* An agent forgets at a restart when it requeued a task, so the attempt before is looked at too. */
-static const char usage_sql[] =
-    "SELECT add_attempt(a.queue, j.user, a.named_resources, a.job, a.task, a.attempt, a.cpus,"
-    " a.memory, a.vmem, a.started, a.ended, a.deadline_margin, a.reason, a.exit_code, a.cpu_time,"
-    " a.peak_memory, a.n_suspensions, a.suspended_time, a.suspended_since, a.kept_time,"
-    " a.unbooked_kib_seconds, a.ready, CASE WHEN a.attempt > 1 THEN (SELECT ended FROM attempts"
-    " WHERE job = a.job AND task = a.task AND attempt = a.attempt - 1) END)"
-    " FROM attempts a CROSS JOIN jobs j ON j.id = a.job"
-    " WHERE (coalesce(a.ended, ?3) >= ?1 OR a.started >= ?1) AND a.started < ?2"
-    " AND (?4 IS NULL OR j.user = ?4)"
-    " AND (?5 IS NULL OR a.queue = ?5 OR substr(a.queue, 1, length(?5) + 1) = ?5 || '.')"
-    " AND (?6 IS NULL OR j.state = ?6) AND (?7 IS NULL OR name_matches(j.name, ?7))";
-
-enum argument {
-    OF_QUEUE,
-    OF_USER,
-    OF_NAMED_RESOURCES,
-    OF_JOB,
-    OF_TASK,
-    OF_ATTEMPT,
-    OF_CPUS,
-    OF_MEMORY,
-    OF_VMEM,
-    OF_STARTED,
-    OF_ENDED,
-    OF_DEADLINE_MARGIN,
-    OF_REASON,
-    OF_EXIT_CODE,
-    OF_CPU_TIME,
-    OF_PEAK_MEMORY,
-    OF_SUSPENSIONS,
-    OF_SUSPENDED_TIME,
-    OF_SUSPENDED_SINCE,
-    OF_KEPT_TIME,
-    OF_UNBOOKED,
-    OF_READY,
-    OF_EARLIER_END,
-    ARGUMENT_COUNT,
+enum {
+    /* Other writes wait while a span is summed, which takes about 25 ms. */
+    SPAN_ATTEMPTS = 16384
 };
 
-struct wait_count {
-    struct hash_link by_seconds;
-    int64_t seconds;
-    int64_t count;
-};
+#define AFTER_ALL_TASKS ((struct task_key){INT64_MAX, 0})
 
-/* Of one user's attempts in one queue that have the same named resources. Each double is an amount
- * times seconds. */
-struct sums {
-    struct hash_link by_key;
-    const char *user; /* these two are behind `queue` */
-    const char *named_resources;
-    int64_t n_attempts;
-    int64_t n_reclaimed;
-    int64_t n_suspensions;
-    int64_t n_deadlines_met;
-    int64_t n_deadlines_missed;
-    int64_t n_failures[END_REASON_COUNT];
-    double elapsed;
-    double cpus;
-    double memory;
-    double vmem;
-    double lost_cpus;
-    double kept_cpus;
-    bool has_measured_cpus;
-    double measured_elapsed;
-    double measured_cpus;
-    double used_cpus;
-    double idle_cpus;
-    double parked;
-    bool has_measured_memory;
-    double measured_memory;
-    double idle_memory;
-    struct hash_table waits;
-    char queue[];
-};
+static void statement_finalize(sqlite3_stmt *statement) {
+    sqlite3_finalize(statement);
+}
+DEFINE_AUTO(sqlite3_stmt *, statement_finalize);
 
-struct summing {
+/* The functions here return SQLite's codes. This one gives SQLITE_ROW or SQLITE_DONE if it went
+ * well. `sql` has the range's ?1 to ?4. */
+static int run_on_range(sqlite3 *db, const char *sql, const struct task_range *range,
+                        sqlite3_stmt **ret_statement) {
+    int code = sqlite3_prepare_v2(db, sql, -1, ret_statement, NULL);
+    if (code == SQLITE_OK)
+        code = task_range_bind(range, *ret_statement);
+    return code == SQLITE_OK ? sqlite3_step(*ret_statement) : code;
+}
+
+static int64_t integer_or(sqlite3_stmt *row, int column, int64_t fallback) {
+    return sqlite3_column_type(row, column) == SQLITE_NULL ? fallback
+                                                           : sqlite3_column_int64(row, column);
+}
+
+static struct task_key key_of(sqlite3_stmt *row) {
+    return (struct task_key){sqlite3_column_int64(row, 0), sqlite3_column_int64(row, 1)};
+}
+
+/* Ends the range at the key that `sql` finds, if it finds one. */
+static int shorten(sqlite3 *db, const char *sql, struct task_range *range) {
+    AUTO(statement_finalize) sqlite3_stmt *row = NULL;
+    const int code = run_on_range(db, sql, range, &row);
+    if (code == SQLITE_ROW)
+        range->end = key_of(row);
+    return code == SQLITE_ROW || code == SQLITE_DONE ? SQLITE_OK : code;
+}
+
+static int find_span(sqlite3 *db, struct task_key first, struct task_range *ret_span) {
+    *ret_span = (struct task_range){first, AFTER_ALL_TASKS};
+    return shorten(db,
+                   "SELECT job, task FROM spans WHERE (job, task) > (?1, ?2)"
+                   " AND (job, task) < (?3, ?4) ORDER BY job, task LIMIT 1",
+                   ret_span);
+}
+
+static bool is_last(const struct task_range *span) {
+    return span->end.job == AFTER_ALL_TASKS.job;
+}
+
+/* ---- Making the sums ---- */
+
+/* A task's attempts stay together, however many they are. */
+static int split_if_full(sqlite3 *db, struct task_range *span) {
+    char sql[256];
+    (void)snprintf(sql, sizeof(sql),
+                   "SELECT job, task FROM attempts WHERE (job, task) > (?1, ?2)"
+                   " AND (job, task) < (?3, ?4) ORDER BY job, task LIMIT 1 OFFSET %d",
+                   SPAN_ATTEMPTS);
+    int code = shorten(db, sql, span);
+    if (code != SQLITE_OK || is_last(span))
+        return code;
+    AUTO(statement_finalize) sqlite3_stmt *insert = NULL;
+    code =
+        run_on_range(db, "INSERT OR IGNORE INTO spans (job, task) VALUES (?3, ?4)", span, &insert);
+    return code == SQLITE_DONE ? SQLITE_OK : code;
+}
+
+static int write_sums(sqlite3 *db, const struct task_range *span) {
+    AUTO_JSON json_t *accounts = json_object();
+    const struct usage_filter all = {.since = 0, .until = USEC_NEVER};
+    int code = accounts ? attempt_sums_add_ended(db, span, &all, accounts) : SQLITE_NOMEM;
+    AUTO_FREE char *text = code == SQLITE_OK ? json_dumps(accounts, JSON_COMPACT) : NULL;
+    if (!text)
+        return code == SQLITE_OK ? SQLITE_NOMEM : code;
+    AUTO(statement_finalize) sqlite3_stmt *update = NULL;
+    code = sqlite3_prepare_v2(db,
+                              "UPDATE spans SET accounts = ?5, (first_started, last_ended) ="
+                              " (SELECT min(started), max(max(started, ended)) FROM attempts"
+                              " WHERE " SQL_IN_RANGE ") WHERE job = ?1 AND task = ?2",
+                              -1, &update, NULL);
+    if (code == SQLITE_OK)
+        code = task_range_bind(span, update);
+    if (code == SQLITE_OK)
+        code = sqlite3_bind_text(update, 5, text, -1, SQLITE_STATIC);
+    if (code == SQLITE_OK)
+        code = sqlite3_step(update);
+    /* One that pruning has emptied joins the span before it. */
+    return code != SQLITE_DONE
+               ? code
+               : sqlite3_exec(db,
+                              "DELETE FROM spans WHERE first_started IS NULL AND accounts NOT NULL"
+                              " AND job > 0",
+                              NULL, NULL, NULL);
+}
+
+/* It goes through the spans once, or one that running tasks keep changing would be summed without
+ * end. The last span never has sums, so one is always found. */
+int store_sum_next_span(struct store *store, bool *ret_more) {
+    sqlite3 *db = store->db;
+    struct task_range span = {store->next_span, AFTER_ALL_TASKS};
+    int code = shorten(db,
+                       "SELECT job, task FROM spans WHERE " SQL_IN_RANGE
+                       " AND accounts IS NULL ORDER BY job, task LIMIT 1",
+                       &span);
+    if (code == SQLITE_OK)
+        code = find_span(db, span.end, &span);
+    if (code == SQLITE_OK)
+        code = split_if_full(db, &span);
+    *ret_more = code == SQLITE_OK && !is_last(&span);
+    store->next_span = *ret_more ? span.end : (struct task_key){0, 0};
+    return *ret_more ? write_sums(db, &span) : code;
+}
+
+/* ---- Summing a period ---- */
+
+struct period_sums {
+    sqlite3 *db;
     const struct usage_filter *filter;
-    struct hash_table sums;
+    json_t *accounts;
+    usec_t first_started; /* USEC_NEVER while there is none */
 };
 
-static void summing_cleanup(struct summing *summing) {
-    HASH_FOREACH (struct sums, sums, &summing->sums, by_key) {
-        HASH_FOREACH (struct wait_count, wait, &sums->waits, by_seconds)
-            free(wait);
-        hash_clear(&sums->waits);
-        free(sums);
-    }
-    hash_clear(&summing->sums);
+/* Leaves `ret_is_done` false if the span's attempts have to be read. */
+static int add_stored_sums(struct period_sums *sums, const struct task_range *span,
+                           bool *ret_is_done) {
+    const struct usage_filter *filter = sums->filter;
+    AUTO(statement_finalize) sqlite3_stmt *row = NULL;
+    const int code =
+        run_on_range(sums->db,
+                     "SELECT CASE WHEN accounts NOT NULL THEN first_started ELSE (SELECT"
+                     " min(started) FROM attempts WHERE " SQL_IN_RANGE ") END, last_ended, accounts"
+                     " FROM spans WHERE job = ?1 AND task = ?2",
+                     span, &row);
+    if (code != SQLITE_ROW)
+        return code;
+    const usec_t first_started = integer_or(row, 0, USEC_NEVER);
+    const usec_t last_ended = integer_or(row, 1, 0);
+    sums->first_started = MIN(sums->first_started, first_started);
+    if (sqlite3_column_type(row, 2) == SQLITE_NULL)
+        return SQLITE_OK;
+    *ret_is_done = last_ended < filter->since || first_started >= filter->until;
+    if (*ret_is_done || first_started < filter->since || last_ended >= filter->until ||
+        filter->state || filter->name_pattern)
+        return SQLITE_OK;
+    AUTO_JSON json_t *stored = json_loads((const char *)sqlite3_column_text(row, 2), 0, NULL);
+    *ret_is_done = stored != NULL;
+    return stored ? attempt_sums_merge(sums->accounts, stored, filter) : SQLITE_OK;
 }
 
-/* ---- Adding one attempt ---- */
-
-static bool is_null(sqlite3_value *value) {
-    return sqlite3_value_type(value) == SQLITE_NULL;
-}
-
-static int64_t integer_or(sqlite3_value *value, int64_t fallback) {
-    return is_null(value) ? fallback : sqlite3_value_int64(value);
-}
-
-/* NULL without memory. */
-static const char *text_or(sqlite3_value *value, const char *fallback) {
-    return is_null(value) ? fallback : (const char *)sqlite3_value_text(value);
-}
-
-static double seconds_of(usec_t duration) {
-    return (double)duration / USEC_PER_SEC;
-}
-
-/* NULL without memory. */
-static struct sums *sums_for(struct summing *summing, sqlite3_value **row) {
-    const char *queue = text_or(row[OF_QUEUE], "");
-    const char *user = text_or(row[OF_USER], "");
-    const char *named = text_or(row[OF_NAMED_RESOURCES], "{}");
-    if (!queue || !user || !named)
-        return NULL;
-    const uint64_t hash = hash_string(queue) + 3 * hash_string(user) + 5 * hash_string(named);
-    HASH_FOREACH_MATCH (struct sums, sums, &summing->sums, by_key, hash)
-        if (text_equal(sums->queue, queue) && text_equal(sums->user, user) &&
-            text_equal(sums->named_resources, named))
-            return sums;
-    const size_t queue_size = strlen(queue) + 1;
-    const size_t user_size = strlen(user) + 1;
-    const size_t named_size = strlen(named) + 1;
-    struct sums *sums = calloc(1, sizeof(*sums) + queue_size + user_size + named_size);
-    if (!sums)
-        return NULL;
-    memcpy(sums->queue, queue, queue_size);
-    sums->user = memcpy(sums->queue + queue_size, user, user_size);
-    sums->named_resources = memcpy(sums->queue + queue_size + user_size, named, named_size);
-    hash_insert(&summing->sums, &sums->by_key, hash);
-    return sums;
-}
-
-static int compare_ids(const void *left, const void *right) {
-    const struct attempt_id a = ((const struct running_use *)left)->id;
-    const struct attempt_id b = ((const struct running_use *)right)->id;
-    if (a.job != b.job)
-        return a.job < b.job ? -1 : 1;
-    if (a.task != b.task)
-        return a.task < b.task ? -1 : 1;
-    return (a.attempt > b.attempt) - (a.attempt < b.attempt);
-}
-
-static struct running_use use_of(const struct usage_filter *filter, sqlite3_value **row) {
-    if (!is_null(row[OF_ENDED]))
-        return (struct running_use){.cpu_time = integer_or(row[OF_CPU_TIME], -1),
-                                    .peak_memory_bytes = integer_or(row[OF_PEAK_MEMORY], -1)};
-    const struct running_use unknown = {.id = {sqlite3_value_int64(row[OF_JOB]),
-                                               (uint32_t)sqlite3_value_int64(row[OF_TASK]),
-                                               (uint32_t)sqlite3_value_int64(row[OF_ATTEMPT])},
-                                        .cpu_time = -1,
-                                        .peak_memory_bytes = -1};
-    const struct running_use *use =
-        filter->n_running == 0
-            ? NULL
-            : bsearch(&unknown, filter->running, filter->n_running, sizeof(unknown), compare_ids);
-    return use ? *use : unknown;
-}
-
-/* A task books no CPUs while it is suspended, and books more memory only from when it grows. */
-static void add_amounts(struct sums *sums, const struct usage_filter *filter, sqlite3_value **row,
-                        usec_t started, usec_t ended, bool is_lost) {
-    const double elapsed = seconds_of(ended - started);
-    const double part =
-        ended == started
-            ? 1
-            : seconds_of(MIN(ended, filter->until) - MAX(started, filter->since)) / elapsed;
-    const usec_t suspended = sqlite3_value_int64(row[OF_SUSPENDED_TIME]) +
-                             MAX(filter->now - integer_or(row[OF_SUSPENDED_SINCE], filter->now), 0);
-    const double worked = seconds_of(MAX(ended - started - suspended, 0));
-    const double cpus = sqlite3_value_double(row[OF_CPUS]) / MILLI;
-    const double memory = MAX(sqlite3_value_double(row[OF_MEMORY]) * elapsed -
-                                  sqlite3_value_double(row[OF_UNBOOKED]) * KIB,
-                              0);
-    sums->elapsed += part * elapsed;
-    sums->cpus += part * cpus * worked;
-    sums->memory += part * memory;
-    sums->vmem += part * sqlite3_value_double(row[OF_VMEM]) * elapsed;
-    if (is_lost)
-        sums->lost_cpus += part * cpus * worked;
-    else
-        sums->kept_cpus += part * cpus * seconds_of(sqlite3_value_int64(row[OF_KEPT_TIME]));
-
-    const struct running_use use = use_of(filter, row);
-    if (use.cpu_time >= 0) {
-        const double used = seconds_of(use.cpu_time);
-        sums->has_measured_cpus = true;
-        sums->measured_elapsed += part * elapsed;
-        sums->measured_cpus += part * cpus * worked;
-        sums->used_cpus += part * used;
-        sums->idle_cpus += part * MAX(cpus * worked - used, 0);
-        sums->parked += used < PARKED_BELOW_CPUS * worked ? part * worked : 0;
-    }
-    if (use.peak_memory_bytes >= 0) {
-        sums->has_measured_memory = true;
-        sums->measured_memory += part * memory;
-        sums->idle_memory += part * MAX(memory - (double)use.peak_memory_bytes * elapsed, 0);
-    }
-}
-
-static int count_wait(struct sums *sums, int64_t seconds) {
-    const uint64_t hash = hash_u64((uint64_t)seconds);
-    struct wait_count *wait =
-        HASH_ENTRY(hash_find(&sums->waits, hash, NULL), struct wait_count, by_seconds);
-    if (!wait) {
-        wait = calloc(1, sizeof(*wait));
-        if (!wait)
-            return -ENOMEM;
-        wait->seconds = seconds;
-        hash_insert(&sums->waits, &wait->by_seconds, hash);
-    }
-    wait->count++;
-    return 0;
-}
-
-static int count_start(struct sums *sums, sqlite3_value **row, usec_t started) {
-    if (!is_null(row[OF_DEADLINE_MARGIN]))
-        ++*(sqlite3_value_int64(row[OF_DEADLINE_MARGIN]) >= 0 ? &sums->n_deadlines_met
-                                                              : &sums->n_deadlines_missed);
-    if (is_null(row[OF_READY]))
-        return 0;
-    const usec_t ready =
-        MAX(sqlite3_value_int64(row[OF_READY]), sqlite3_value_int64(row[OF_EARLIER_END]));
-    return count_wait(sums, usage_round_wait_seconds(started - ready));
-}
-
-static int add_attempt(struct summing *summing, sqlite3_value **row) {
-    const struct usage_filter *filter = summing->filter;
-    struct sums *sums = sums_for(summing, row);
-    const char *reason_name = text_or(row[OF_REASON], "");
-    if (!sums || !reason_name)
-        return -ENOMEM;
-    const int reason = WORD_FIND(end_reason_names, reason_name);
-    const bool is_lost = reason == END_RECLAIMED || reason == END_NODE_PRESSURE;
-    const usec_t started = sqlite3_value_int64(row[OF_STARTED]);
-    const usec_t ended = MAX(integer_or(row[OF_ENDED], filter->now), started);
-    add_amounts(sums, filter, row, started, ended, is_lost);
-    if (ended < filter->until) {
-        sums->n_attempts++;
-        sums->n_reclaimed += is_lost;
-        sums->n_suspensions += sqlite3_value_int64(row[OF_SUSPENSIONS]);
-        if (reason > 0 && end_is_failure(reason, integer_or(row[OF_EXIT_CODE], -1) == 0))
-            sums->n_failures[reason]++;
-    }
-    return started >= filter->since ? count_start(sums, row, started) : 0;
-}
-
-static void sql_add_attempt(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
-    if (add_attempt(sqlite3_user_data(context), values) < 0)
-        sqlite3_result_error_nomem(context);
-}
-
-static void sql_finish(sqlite3_context *context) {
-    sqlite3_result_null(context);
-}
-
-static void sql_name_matches(sqlite3_context *context, UNUSED int count, sqlite3_value **values) {
-    const char *name = (const char *)sqlite3_value_text(values[0]);
-    const char *pattern = (const char *)sqlite3_value_text(values[1]);
-    if (name && pattern)
-        sqlite3_result_int(context, text_equal(pattern, name) || fnmatch(pattern, name, 0) == 0);
-    else
-        sqlite3_result_error_nomem(context);
-}
-
-/* ---- The accounts ---- */
-
-static json_t *real_if(bool is_known, double value) {
-    return is_known ? json_real(value) : json_null();
-}
-
-static json_t *booked_json(const struct sums *sums, const json_t *named) {
-    AUTO_JSON json_t *booked = json_pack("{sf sf}", "cpus", sums->cpus, "memory", sums->memory);
-    if (sums->vmem > 0 && json_object_set_new(booked, "vmem", json_real(sums->vmem)) < 0)
-        return NULL;
-    const char *name;
-    const json_t *amount;
-    json_object_foreach ((json_t *)named, name, amount)
-        if (json_object_set_new(booked, name,
-                                json_real(json_number_value(amount) * sums->elapsed)) < 0)
-            return NULL;
-    return MOVE(booked);
-}
-
-static json_t *failures_json(const struct sums *sums) {
-    AUTO_JSON json_t *failures = json_object();
-    for (int reason = 0; reason < END_REASON_COUNT; reason++)
-        if (sums->n_failures[reason] > 0 &&
-            json_object_set_new(failures, end_reason_names[reason],
-                                json_integer(sums->n_failures[reason])) < 0)
-            return NULL;
-    return MOVE(failures);
-}
-
-static json_t *waits_json(const struct sums *sums) {
-    AUTO_JSON json_t *waits = json_object();
-    HASH_FOREACH (const struct wait_count, wait, &sums->waits, by_seconds) {
-        char seconds[sizeof("-9223372036854775808")];
-        (void)snprintf(seconds, sizeof(seconds), "%" PRId64, wait->seconds);
-        if (json_object_set_new(waits, seconds, json_integer(wait->count)) < 0)
-            return NULL;
-    }
-    return MOVE(waits);
-}
-
-static json_t *sums_json(const struct sums *sums) {
-    AUTO_JSON json_t *named = json_loads(sums->named_resources, 0, NULL);
-    if (!named)
-        return NULL;
-    const double gpus = json_number_value(json_member(named, "gpu"));
-    const struct json_field fields[] = {
-        {"attempts", json_integer(sums->n_attempts)},
-        {"booked_seconds", booked_json(sums, named)},
-        {"cpu_seconds", real_if(sums->has_measured_cpus, sums->used_cpus)},
-        {"reclaimed_attempts", json_integer(sums->n_reclaimed)},
-        {"lost_cpu_seconds", json_real(sums->lost_cpus)},
-        {"deadlines_met", json_integer(sums->n_deadlines_met)},
-        {"deadlines_missed", json_integer(sums->n_deadlines_missed)},
-        {"suspensions", json_integer(sums->n_suspensions)},
-        {"kept_cpu_seconds", json_real(sums->kept_cpus)},
-        {"measured_seconds",
-         json_pack("{sf sf sf}", "cpus", sums->measured_cpus, "memory", sums->measured_memory,
-                   "gpu", gpus * sums->measured_elapsed)},
-        {"idle_seconds",
-         json_pack("{so so}", "cpus", real_if(sums->has_measured_cpus, sums->idle_cpus), "memory",
-                   real_if(sums->has_measured_memory, sums->idle_memory))},
-        {"parked_gpu_seconds", real_if(gpus > 0 && sums->has_measured_cpus, gpus * sums->parked)},
-        {"failures", failures_json(sums)},
-        {"waits", waits_json(sums)},
-    };
-    return JSON_FROM_FIELDS(fields);
-}
-
-/* `by_owner` has the accounts by queue and user. A queue's name has no space. */
-static json_t *account_for(json_t *by_owner, const struct sums *sums) {
-    AUTO_FREE char *key = text_format("%s %s", sums->queue, sums->user);
-    if (key && !json_object_get(by_owner, key))
-        (void)json_object_set_new_nocheck(by_owner, key,
-                                          json_pack("{so so}", "queue",
-                                                    json_from_bytes(sums->queue), "user",
-                                                    json_from_bytes(sums->user)));
-    return key ? json_object_get(by_owner, key) : NULL;
-}
-
-static int append_accounts(const struct summing *summing, json_t *accounts) {
-    AUTO_JSON json_t *by_owner = json_object();
-    HASH_FOREACH (const struct sums, sums, &summing->sums, by_key) {
-        json_t *account = account_for(by_owner, sums);
-        AUTO_JSON json_t *part = sums_json(sums);
-        if (!account || !part || usage_add(account, part) < 0)
-            return -ENOMEM;
-    }
-    const char *key;
-    json_t *account;
-    json_object_foreach (by_owner, key, account)
-        if (json_array_append(accounts, account) < 0)
-            return -ENOMEM;
-    return 0;
-}
-
-/* ---- The queries, which return SQLite's codes ---- */
-
-static int bind_filter(sqlite3_stmt *statement, const struct usage_filter *filter) {
-    const usec_t moments[] = {filter->since, filter->until, filter->now};
-    const char *const texts[] = {filter->user, filter->queue, filter->state, filter->name_pattern};
-    int parameter = 1;
+static int add_spans(struct period_sums *sums) {
+    struct task_range span = {{0, 0}, {0, 0}};
     int code = SQLITE_OK;
-    for (size_t i = 0; code == SQLITE_OK && i < ARRAY_SIZE(moments); i++)
-        code = sqlite3_bind_int64(statement, parameter++, moments[i]);
-    for (size_t i = 0; code == SQLITE_OK && i < ARRAY_SIZE(texts); i++)
-        code = sqlite3_bind_text(statement, parameter++, texts[i], -1, SQLITE_STATIC);
+    while (code == SQLITE_OK && !is_last(&span)) {
+        bool is_done = false;
+        code = find_span(sums->db, span.end, &span);
+        if (code == SQLITE_OK)
+            code = add_stored_sums(sums, &span, &is_done);
+        if (code == SQLITE_OK && !is_done)
+            code = attempt_sums_add_ended(sums->db, &span, sums->filter, sums->accounts);
+    }
     return code;
-}
-
-static int add_attempts(sqlite3 *db, struct summing *summing) {
-    sqlite3_stmt *statement = NULL;
-    int code = sqlite3_create_function(db, "add_attempt", ARGUMENT_COUNT, SQLITE_UTF8, summing,
-                                       NULL, sql_add_attempt, sql_finish);
-    if (code == SQLITE_OK)
-        code = sqlite3_create_function(db, "name_matches", 2, SQLITE_UTF8, NULL, sql_name_matches,
-                                       NULL, NULL);
-    if (code == SQLITE_OK)
-        code = sqlite3_prepare_v2(db, usage_sql, -1, &statement, NULL);
-    if (code == SQLITE_OK)
-        code = bind_filter(statement, summing->filter);
-    if (code == SQLITE_OK)
-        code = sqlite3_step(statement);
-    sqlite3_finalize(statement);
-    return code == SQLITE_ROW ? SQLITE_OK : code;
-}
-
-static int read_first_start(sqlite3 *db, usec_t *ret_started) {
-    sqlite3_stmt *statement = NULL;
-    int code = sqlite3_prepare_v2(db, "SELECT min(started) FROM jobs", -1, &statement, NULL);
-    if (code == SQLITE_OK)
-        code = sqlite3_step(statement);
-    if (code == SQLITE_ROW && sqlite3_column_type(statement, 0) != SQLITE_NULL)
-        *ret_started = sqlite3_column_int64(statement, 0);
-    sqlite3_finalize(statement);
-    return code == SQLITE_ROW ? SQLITE_OK : code;
 }
 
 int store_sum_usage(struct store_reader *reader, const struct usage_filter *filter,
@@ -426,12 +183,19 @@ int store_sum_usage(struct store_reader *reader, const struct usage_filter *filt
     *ret_first_started = ROW_NULL;
     if (store_reader_failure(reader))
         return -EIO;
-    if (filter->n_running > 0)
-        qsort(filter->running, filter->n_running, sizeof(*filter->running), compare_ids);
-    sqlite3 *db = store_reader_database(reader);
-    AUTO(summing) struct summing summing = {.filter = filter};
-    if (!store_reader_check(reader, add_attempts(db, &summing)) ||
-        !store_reader_check(reader, read_first_start(db, ret_first_started)))
+    AUTO_JSON json_t *by_owner = json_object();
+    if (!by_owner)
+        return -ENOMEM;
+    struct period_sums sums = {store_reader_database(reader), filter, by_owner, USEC_NEVER};
+    if (!store_reader_check(reader, add_spans(&sums)) ||
+        !store_reader_check(reader, attempt_sums_add_running(sums.db, filter, by_owner)))
         return -EIO;
-    return append_accounts(&summing, accounts);
+    if (sums.first_started != USEC_NEVER)
+        *ret_first_started = sums.first_started;
+    const char *key;
+    json_t *account;
+    json_object_foreach (by_owner, key, account)
+        if (json_array_append(accounts, account) < 0)
+            return -ENOMEM;
+    return 0;
 }

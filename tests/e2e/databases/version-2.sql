@@ -35,4 +35,8 @@ CREATE INDEX attempts_running ON attempts (job) WHERE ended IS NULL;
 CREATE INDEX jobs_by_cause ON jobs (cancelled_for) WHERE cancelled_for NOT NULL;
 CREATE INDEX jobs_by_user ON jobs (user, ended);
 CREATE INDEX jobs_by_name ON jobs (name, ended);
+CREATE TABLE spans (  job INTEGER, task INTEGER, first_started INTEGER, last_ended INTEGER, accounts TEXT,  UNIQUE (job, task));
+INSERT INTO spans (job, task) VALUES (0, 0);
+CREATE TRIGGER attempt_written AFTER INSERT ON attempts BEGIN  UPDATE spans SET accounts = NULL WHERE accounts NOT NULL AND rowid = (SELECT rowid FROM spans  WHERE (job, task) <= (new.job, new.task) ORDER BY job DESC, task DESC LIMIT 1); END;
+CREATE TRIGGER attempt_deleted AFTER DELETE ON attempts BEGIN  UPDATE spans SET accounts = NULL WHERE accounts NOT NULL AND rowid = (SELECT rowid FROM spans  WHERE (job, task) <= (old.job, old.task) ORDER BY job DESC, task DESC LIMIT 1); END;
 COMMIT;
