@@ -5,10 +5,12 @@ import os
 import statistics
 import time
 from pathlib import Path
-from typing import Callable, Iterable, Sequence
+from typing import Callable, Iterable, Sequence, TypeVar
 
 KIB = 1024
 MIB = 1024 * KIB
+
+Result = TypeVar("Result")
 
 
 def seconds_to_run(command: Sequence[object], environment: dict[str, str]) -> float:
@@ -23,9 +25,9 @@ def seconds_to_run(command: Sequence[object], environment: dict[str, str]) -> fl
     return elapsed
 
 
-def interleave(repeats: int, *trials: Callable[[], float]) -> list[list[float]]:
+def interleave(repeats: int, *trials: Callable[[], Result]) -> list[list[Result]]:
     """Each trial's results. They take turns, also at going first, so that drift hits all alike."""
-    results: list[list[float]] = [[] for _ in trials]
+    results: list[list[Result]] = [[] for _ in trials]
     for repeat in range(repeats):
         for turn in range(len(trials)):
             index = (repeat + turn) % len(trials)

@@ -76,7 +76,8 @@ def time_jobs_beside(agent: Agent, cpus: list[int], borrower_cpus: list[int]) ->
 
 
 def median_pace(rounds: list[dict[str, Pace]], name: str) -> Pace:
-    return Pace(*map(statistics.median, zip(*(paces[name] for paces in rounds))))
+    return Pace(statistics.median(paces[name].steps_per_second for paces in rounds),
+                statistics.median(paces[name].cpus for paces in rounds))
 
 
 def neighbors(rig: Rig) -> Iterator[Figure]:
