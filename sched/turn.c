@@ -159,34 +159,40 @@ bool turn_comes_before(const struct sched *sched, const struct queue *leaf, int 
     return own != theirs ? own > theirs : leaf->position < other->position;
 }
 
-/* Returns how many there are, the one whose turn it is first. */
+/* Returns how many there are, in no order. */
 static size_t gather(struct sched *sched, struct contender ret[CONTENDERS_MAX]) {
     size_t count = 0;
     LIST_FOREACH (struct queue, leaf, &sched->turn_queues, turn_link) {
         struct lane *lane = turn_lane(sched, leaf);
-        const struct contender contender = {lane, lane ? turn_straddled(leaf, lane->shape->demand)
-                                                       : SCHED_NO_RESOURCE};
-        if (contender.resource < 0)
-            continue;
-        size_t i = count++;
-        for (; i > 0 && turn_comes_before(sched, leaf, contender.resource,
-                                          ret[i - 1].lane->queue_user->queue, ret[i - 1].resource);
-             i--)
-            ret[i] = ret[i - 1];
-        ret[i] = contender;
+        const int resource = lane ? turn_straddled(leaf, lane->shape->demand) : SCHED_NO_RESOURCE;
+        if (resource >= 0)
+            ret[count++] = (struct contender){lane, resource};
         if (count == CONTENDERS_MAX)
             break;
     }
     return count;
 }
 
+/* Adds one to the `count` that are in the order of their turns. Comparing two is dear, so callers
+ * add only those that they have a use for. */
+static void insert_by_turn(const struct sched *sched, struct contender *ordered, size_t count,
+                           struct contender added) {
+    for (; count > 0 && turn_comes_before(sched, added.lane->queue_user->queue, added.resource,
+                                          ordered[count - 1].lane->queue_user->queue,
+                                          ordered[count - 1].resource);
+         count--)
+        ordered[count] = ordered[count - 1];
+    ordered[count] = added;
+}
+
 const struct lane *turn_next(struct sched *sched, resource_mask_t resources) {
     struct contender contenders[CONTENDERS_MAX];
-    const size_t count = gather(sched, contenders);
-    for (size_t i = 0; i < count; i++)
+    const size_t n_gathered = gather(sched, contenders);
+    size_t count = 0;
+    for (size_t i = 0; i < n_gathered; i++)
         if (RESOURCE_BIT(contenders[i].resource) & resources)
-            return contenders[i].lane;
-    return NULL;
+            insert_by_turn(sched, contenders, count++, contenders[i]);
+    return count > 0 ? contenders[0].lane : NULL;
 }
 
 static bool passes(const struct sched *sched, const struct queue *leaf, int resource,
@@ -237,13 +243,16 @@ static struct sched_node *find_node(struct sched *sched, const struct contender 
 int turn_offer(struct sched *sched, struct sched_node *node, const struct queue *leaf, int resource,
                struct sched_action *action) {
     struct contender contenders[CONTENDERS_MAX];
-    const size_t count = gather(sched, contenders);
-    int r = STEP_IDLE;
-    for (size_t i = 0; i < count && r == STEP_IDLE; i++)
+    const size_t n_gathered = gather(sched, contenders);
+    size_t count = 0;
+    for (size_t i = 0; i < n_gathered; i++)
         if (contenders[i].resource == resource &&
             turn_is_behind(sched, contenders[i].lane->queue_user->queue, resource, leaf, resource,
                            1))
-            r = sharing_claim_turn_on(sched, contenders[i].lane, node, action);
+            insert_by_turn(sched, contenders, count++, contenders[i]);
+    int r = STEP_IDLE;
+    for (size_t i = 0; i < count && r == STEP_IDLE; i++)
+        r = sharing_claim_turn_on(sched, contenders[i].lane, node, action);
     return r;
 }
 
@@ -257,15 +266,18 @@ static bool reservation_keeps_place(const struct reservation *reservation) {
 
 int turn_place(struct sched *sched, struct sched_action *action) {
     struct contender contenders[CONTENDERS_MAX];
-    const size_t count = gather(sched, contenders);
+    const size_t n_gathered = gather(sched, contenders);
+    size_t count = 0;
+    for (size_t i = 0; i < n_gathered; i++)
+        if (fit_entitled(sched, contenders[i].lane->shape))
+            insert_by_turn(sched, contenders, count++, contenders[i]);
     for (size_t i = 0; i < count; i++) {
         struct sched_node *node = find_node(sched, &contenders[i]);
         if (!node)
             continue;
         const struct lane *lane = contenders[i].lane;
         const int r =
-            i > 0 ? turn_offer(sched, node, lane->queue_user->queue, contenders[i].resource, action)
-                  : STEP_IDLE;
+            turn_offer(sched, node, lane->queue_user->queue, contenders[i].resource, action);
         if (r != STEP_IDLE)
             return r;
         const struct lane *reserving = node->reservation ? node->reservation->lane : lane;

@@ -20,6 +20,8 @@ enum {
     USERS_PER_QUEUE = 3,
     TASKS_PER_JOB = 10,
     PLACEMENTS = 200000,
+    SLOW_USEC = 25, /* for each placement */
+    ENDS_PER_CLOCK_READ = 1000,
     OWNER_RARITY = 10,
     JOBS_FOR_MEMORY = 200000,
     SMALL_CLAIMS = 10000,
@@ -180,10 +182,14 @@ static void tear_down(struct bench *bench) {
     free(bench->running);
 }
 
-/* A task lasts five minutes on average, whatever the size of the cluster. */
+/* A task lasts five minutes on average, whatever the size of the cluster. A slow size stops early,
+ * so that the benchmark ends. */
 static void churn(struct bench *bench, uint64_t placements) {
     const uint64_t end = bench->n_placed + placements;
-    while (bench->n_placed < end && bench->n_running > 0) {
+    const usec_t stop = clock_read(CLOCK_PROCESS_CPUTIME_ID) + (usec_t)placements * SLOW_USEC;
+    for (size_t i = 1; bench->n_placed < end && bench->n_running > 0; i++) {
+        if (i % ENDS_PER_CLOCK_READ == 0 && clock_read(CLOCK_PROCESS_CPUTIME_ID) > stop)
+            break;
         bench->now += 300 * USEC_PER_SEC / (usec_t)bench->n_running;
         end_task(bench, &bench->running[draw(bench, bench->n_running)], false);
         while (bench->n_waiting < bench->size.waiting)
