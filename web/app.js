@@ -83,7 +83,7 @@ function notice() {
   }
   return !error && agentStarted !== undefined && now() - restartSeenAt < RESTART_NOTICE_SECONDS &&
     h("p.notice.good", {},
-      h("strong", {}, "The agent restarted at ", time(agentStarted, true), "."),
+      h("strong", {}, "The scheduler restarted at ", time(agentStarted, true), "."),
       " This page is up to date again.");
 }
 

@@ -187,7 +187,7 @@ def test_a_restart_is_told_and_outlived(browser, agent):
     browser.wait_text("0 running", ".tile")
     agent.start()
     agent.submit(*FOREVER)
-    browser.wait_text("The agent restarted at", "#notice")
+    browser.wait_text("The scheduler restarted at", "#notice")
     browser.wait_text("1 running", ".tile")
     web.stop()
     browser.wait_text("capsched web cannot be reached", "#notice")
