@@ -15,6 +15,7 @@ import clustering
 import footprint
 import launching
 import lost_work
+import neighbors
 import placing
 import reclaiming
 import storing
@@ -23,7 +24,8 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines,
-    lost_work.borrowing, storing.submit, storing.backlog, browsing.web, placing.core,
+    neighbors.neighbors, lost_work.borrowing,
+    storing.submit, storing.backlog, browsing.web, placing.core,
     footprint.idle, footprint.memory, footprint.vmem, footprint.outside, clustering.cluster,
     clustering.hundred)}
 
