@@ -3,7 +3,6 @@
 #include "base/array.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "cgroup/v1.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -92,25 +91,6 @@ int64_t keyed_number(const char *text, const char *key) {
 
 int group_make_leaf(const struct hierarchy *hierarchy, const char *group) {
     return mkdirat(hierarchy->base_fd, directory_of(hierarchy, group).text, 0755) < 0 ? -errno : 0;
-}
-
-int group_make_inner(const struct hierarchy *hierarchy, const char *group) {
-    if (!hierarchy_is_v2(hierarchy))
-        return v1_make_group(hierarchy->v1_controller, group_full_name(hierarchy, group).text);
-    const int r = group_make_leaf(hierarchy, group);
-    if (r < 0 && r != -EEXIST)
-        return r;
-    if (!*hierarchy->subtree_control)
-        return 0;
-    return group_write(hierarchy, group, "cgroup.subtree_control", hierarchy->subtree_control);
-}
-
-int group_configure(const struct hierarchy *hierarchy, const char *group, const char *file,
-                    const char *text) {
-    if (hierarchy_is_v2(hierarchy))
-        return group_write(hierarchy, group, file, text);
-    return v1_set_value(hierarchy->v1_controller, group_full_name(hierarchy, group).text, file,
-                        text);
 }
 
 int group_children(const struct hierarchy *hierarchy, const char *group, char ***ret_names) {
