@@ -368,17 +368,15 @@ int claim_announce_closed(struct sched *sched, struct sched_action *action) {
 }
 
 int sched_claim_restore(struct sched *sched, struct sched_job *job, uint32_t task, usec_t due) {
-    struct range *range = job->ranges;
-    while (range && (task < range->first || task - range->first >= range->count))
-        range = range->next;
-    if (!range)
+    struct range *range = range_from(job, task);
+    if (!range || task < range->first)
         return -ENOENT;
     if (range->is_claimed)
         return 0;
     if (task > range->first) {
         if (range_split(sched, range, task - range->first) < 0)
             return -ENOMEM;
-        range = job->ranges;
+        range = range_from(job, task);
     }
     struct claim *claim;
     const int r = claim_open(sched, range, GROUND_GUARANTEE, due, &claim);

@@ -246,7 +246,9 @@ int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shap
                  int64_t memory_bytes, struct lane **ret_lane);
 void lane_release(struct sched *sched, struct lane *lane);
 /* Takes over a reference to the lane. The range is not in the lane until range_enter_lane(). */
-void range_attach(struct range *range, struct sched_job *job, struct lane *lane);
+void range_attach(struct range *range, struct sched_job *job, struct lane *lane, uint32_t first);
+/* The job's range that has this task, or else its next. NULL if there is none. */
+struct range *range_from(const struct sched_job *job, uint32_t task);
 void range_set_count(struct range *range, uint32_t count);
 struct range *range_allocate(struct sched_job *job);
 void range_free(struct sched *sched, struct range *range);

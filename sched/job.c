@@ -25,7 +25,7 @@ static void follow_throttle(struct sched *sched, struct sched_job *job) {
     if (is_throttled == job->is_throttled)
         return;
     job->is_throttled = is_throttled;
-    for (struct range *range = job->ranges; range; range = range->next)
+    TREE_FOREACH (struct range, range, &job->ranges, job_link)
         if (is_throttled)
             range_leave_lane(sched, range);
         else
@@ -42,7 +42,7 @@ void waiting_note_start(struct sched *sched, struct sched_job *job) {
     if (job->has_started)
         return;
     job->has_started = true;
-    for (struct range *range = job->ranges; range; range = range->next)
+    TREE_FOREACH (struct range, range, &job->ranges, job_link)
         range_note_start(range);
     window_drop(sched, job);
     window_touch(sched, job->queue_user);
@@ -112,7 +112,7 @@ static void unclaim(struct sched *sched, const struct range *range) {
 
 void sched_job_remove(struct sched *sched, struct sched_job *job) {
     (void)sched_job_dequeue(sched, job, 0, UINT32_MAX);
-    assert(job->n_active == 0 && !job->ranges);
+    assert(job->n_active == 0 && !job->ranges.first);
     claim_forget_job(sched, job);
     window_drop(sched, job);
     queue_user_count(job->queue_user, COUNT_JOBS, -1);
@@ -122,18 +122,18 @@ void sched_job_remove(struct sched *sched, struct sched_job *job) {
     free(job);
 }
 
-/* Acquires the new lane of each of the job's ranges, in the order of its list. */
+/* Acquires the new lane of each of the job's ranges, in their order. */
 static int acquire_lanes(struct sched *sched, const struct sched_job *job,
                          struct queue_user *queue_user, struct shape *shape,
                          struct lane ***ret_lanes) {
     size_t count = 0;
-    for (const struct range *range = job->ranges; range; range = range->next)
+    TREE_FOREACH (const struct range, range, &job->ranges, job_link)
         count++;
     AUTO_FREE struct lane **lanes = calloc(count + 1, sizeof(struct lane *));
     if (!lanes)
         return -ENOMEM;
     count = 0;
-    for (const struct range *range = job->ranges; range; range = range->next, count++) {
+    TREE_FOREACH (const struct range, range, &job->ranges, job_link) {
         int64_t bytes = job_least_memory(shape);
         /* A retried task keeps its raised memory, unless the job now asks for more. */
         if (range->has_own_memory)
@@ -143,6 +143,7 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job,
                 lane_release(sched, lanes[count]);
             return -ENOMEM;
         }
+        count++;
     }
     *ret_lanes = MOVE(lanes);
     return 0;
@@ -150,14 +151,14 @@ static int acquire_lanes(struct sched *sched, const struct sched_job *job,
 
 /* A claim outlives any change that leaves its task in the same lane. */
 static void change_lanes(struct sched *sched, struct sched_job *job, struct lane *const *lanes) {
-    for (struct range *range = job->ranges; range; range = range->next, lanes++) {
+    TREE_FOREACH (struct range, range, &job->ranges, job_link) {
         const uint32_t count = range->count;
         if (range->lane != *lanes)
             unclaim(sched, range);
         range_leave_lane(sched, range);
         range_set_count(range, 0);
         lane_release(sched, range->lane);
-        range->lane = *lanes;
+        range->lane = *lanes++;
         range_set_count(range, count);
         range_enter_lane(sched, range);
     }
@@ -210,8 +211,9 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
     const int r = lane_acquire(sched, job->queue_user, job->shape, bytes, &lane);
     if (r < 0)
         return r;
-    if (extends(job->ranges, lane, first, memory_bytes > 0)) {
-        range_set_count(job->ranges, job->ranges->count + count);
+    struct range *before = first > 0 ? range_from(job, first - 1) : NULL;
+    if (extends(before, lane, first, memory_bytes > 0)) {
+        range_set_count(before, before->count + count);
         lane_release(sched, lane);
         return 0;
     }
@@ -221,8 +223,7 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
         lane_release(sched, lane);
         return -ENOMEM;
     }
-    range_attach(range, job, lane);
-    range->first = first;
+    range_attach(range, job, lane, first);
     range->has_own_memory = memory_bytes > 0;
     range_set_count(range, count);
     range_enter_lane(sched, range);
@@ -233,8 +234,6 @@ int sched_job_enqueue(struct sched *sched, struct sched_job *job, uint32_t first
  * changes nothing. */
 static int cut(struct sched *sched, struct range *range, uint64_t first, uint64_t end) {
     const uint64_t range_end = (uint64_t)range->first + range->count;
-    if (end <= range->first || range_end <= first)
-        return 0;
     unclaim(sched, range);
     if (first <= range->first) {
         range_drop_first(sched, range, (uint32_t)(MIN(end, range_end) - range->first));
@@ -247,10 +246,10 @@ static int cut(struct sched *sched, struct range *range, uint64_t first, uint64_
 }
 
 int sched_job_dequeue(struct sched *sched, struct sched_job *job, uint32_t first, uint32_t count) {
-    struct range *next;
-    for (struct range *range = job->ranges; range && count > 0; range = next) {
-        next = range->next;
-        const int r = cut(sched, range, first, (uint64_t)first + count);
+    const uint64_t end = (uint64_t)first + count;
+    for (struct range *range;
+         count > 0 && (range = range_from(job, first)) && range->first < end;) {
+        const int r = cut(sched, range, first, end);
         if (r < 0)
             return r;
     }

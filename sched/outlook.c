@@ -272,10 +272,8 @@ static void name_turn(struct forecast *forecast, struct sched_outlook *outlook) 
 }
 
 static const struct range *find_range(const struct sched_job *job, uint32_t task) {
-    const struct range *range = job->ranges;
-    while (range && range->first != task)
-        range = range->next;
-    return range;
+    const struct range *range = range_from(job, task);
+    return range && range->first == task ? range : NULL;
 }
 
 static const struct sched_run *find_suspended(const struct sched_job *job, uint32_t task) {

@@ -356,8 +356,7 @@ struct range {
     struct tree_link link;
     struct sched_job *job;
     struct lane *lane;
-    struct range *next; /* of the same job, in no order */
-    struct range **previous_next;
+    struct tree_link job_link;
     uint32_t first;
     uint32_t count; /* 0 for a job's own range while it is not in use */
     int32_t rank;   /* the priority, where the queue has priorities */
@@ -370,7 +369,7 @@ struct sched_job {
     struct range own_range; /* most jobs need no other */
     struct queue_user *queue_user;
     struct shape *shape;
-    struct range *ranges;
+    struct tree ranges; /* by their first tasks */
     void *userdata;
     job_id_t id;
     int32_t priority;

@@ -103,12 +103,26 @@ static void follow_head(struct sched *sched, struct lane *lane) {
     queue_touch(sched, lane->queue_user->queue);
 }
 
-void range_attach(struct range *range, struct sched_job *job, struct lane *lane) {
-    *range = (struct range){
-        .job = job, .lane = lane, .next = job->ranges, .previous_next = &job->ranges};
-    if (job->ranges)
-        job->ranges->previous_next = &range->next;
-    job->ranges = range;
+static bool range_before_in_job(const struct tree_link *a, const struct tree_link *b) {
+    return CONTAINER_OF(a, struct range, job_link)->first <
+           CONTAINER_OF(b, struct range, job_link)->first;
+}
+
+void range_attach(struct range *range, struct sched_job *job, struct lane *lane, uint32_t first) {
+    *range = (struct range){.job = job, .lane = lane, .first = first};
+    tree_insert(&job->ranges, &range->job_link, range_before_in_job);
+}
+
+struct range *range_from(const struct sched_job *job, uint32_t task) {
+    struct range *found = NULL;
+    for (struct tree_link *link = job->ranges.root; link;) {
+        struct range *range = CONTAINER_OF(link, struct range, job_link);
+        const bool ends_before = (uint64_t)range->first + range->count <= task;
+        if (!ends_before)
+            found = range;
+        link = link->child[ends_before];
+    }
+    return found;
 }
 
 void range_set_count(struct range *range, uint32_t count) {
@@ -126,9 +140,7 @@ void range_free(struct sched *sched, struct range *range) {
     assert(!range->is_claimed);
     range_leave_lane(sched, range);
     range_set_count(range, 0);
-    *range->previous_next = range->next;
-    if (range->next)
-        range->next->previous_next = range->previous_next;
+    tree_remove(&range->job->ranges, &range->job_link);
     lane_release(sched, range->lane);
     if (range != &range->job->own_range)
         free(range);
@@ -203,8 +215,7 @@ int range_split(struct sched *sched, struct range *range, uint32_t count) {
     if (!rest)
         return -ENOMEM;
     range->lane->n_references++;
-    range_attach(rest, range->job, range->lane);
-    rest->first = range->first + count;
+    range_attach(rest, range->job, range->lane, range->first + count);
     rest->count = range->count - count;
     rest->has_own_memory = range->has_own_memory;
     range->count = count;

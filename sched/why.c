@@ -267,10 +267,7 @@ void sched_why(struct sched *sched, const struct sched_job *job, struct sched_wh
     *ret = (struct sched_why){.resource = SCHED_NO_RESOURCE,
                               .queue = job->queue_user->queue->path,
                               .claim_due = USEC_NEVER};
-    const struct range *first = job->ranges;
-    for (const struct range *range = first; range; range = range->next)
-        if (range->first < first->first)
-            first = range;
+    const struct range *first = range_from(job, 0);
     if (first)
         ret->task = first->first;
 

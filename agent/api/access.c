@@ -33,10 +33,10 @@ struct actor caller_as_actor(const struct call *call, const struct job *job) {
     const bool is_owner = caller_is(call, owner->uid, owner->name);
     const char *queue = job_sched_spec(job).queue;
     enum authority authority = caller_authority(call, owner->uid, owner->name, queue);
-    LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
-        if (!task->attempt || text_equal(task->attempt->queue, queue))
+    LIST_FOREACH (const struct attempt, attempt, &job->placed, placed_link) {
+        if (text_equal(attempt->queue, queue))
             continue;
-        queue = task->attempt->queue;
+        queue = attempt->queue;
         const enum authority there = caller_authority(call, owner->uid, owner->name, queue);
         authority = is_owner ? MIN(authority, there) : MAX(authority, there);
     }

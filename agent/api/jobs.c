@@ -51,9 +51,8 @@ static int set_live_usage(const struct controller *controller, const struct job 
 static json_t *used_json(const struct controller *controller, const struct job *job) {
     struct resources used = {0};
     bool is_known = false;
-    LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
-        const struct attempt *attempt = task->attempt;
-        if (!attempt || attempt->phase != ATTEMPT_RUNNING)
+    LIST_FOREACH (const struct attempt, attempt, &job->placed, placed_link) {
+        if (attempt->phase != ATTEMPT_RUNNING)
             continue;
         const struct attempt_usage *usage = sampled_usage(attempt);
         if (!usage && now_monotonic() - attempt->order.placed > FIGURES_DUE_USEC)

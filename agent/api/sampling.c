@@ -25,7 +25,7 @@ static struct sampling *sampling_new(struct call *call, call_step_fn *next_step)
 }
 
 static int add_attempt(struct sampling *sampling, const struct attempt *attempt) {
-    if (!attempt || attempt->phase != ATTEMPT_RUNNING)
+    if (attempt->phase != ATTEMPT_RUNNING)
         return 0;
     if (ARRAY_RESERVE(sampling->uses, sampling->capacity, sampling->count + 1) < 0)
         return -ENOMEM;
@@ -89,9 +89,9 @@ void call_sample_jobs(struct call *call, const json_t *jobs, call_step_fn *next_
             call->controller, json_integer_value(json_member(json_array_get(jobs, i), "id")));
         if (!job)
             continue;
-        LIST_FOREACH (const struct task, task, &job->tasks, job_link)
+        LIST_FOREACH (const struct attempt, attempt, &job->placed, placed_link)
             if (r == 0)
-                r = add_attempt(sampling, task->attempt);
+                r = add_attempt(sampling, attempt);
     }
     start(call, sampling, r);
 }

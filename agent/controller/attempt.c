@@ -30,6 +30,7 @@ int attempt_add(struct controller *controller, struct job *job, struct host *hos
     if (!attempt)
         return -ENOMEM;
     list_init(&attempt->save_link);
+    list_append(&job->placed, &attempt->placed_link);
     attempt->job = job;
     attempt->host = host;
     const struct sched_job_spec spec = job_sched_spec(job);
@@ -58,6 +59,7 @@ void attempt_remove(struct controller *controller, struct attempt *attempt) {
     attempt->host->n_attempts--;
     hash_remove(&controller->attempts, &attempt->by_id);
     list_remove(&attempt->save_link);
+    list_remove(&attempt->placed_link);
     free(attempt->cgroup);
     free(attempt->message);
     free(attempt->suspension_cause);
@@ -121,9 +123,9 @@ static bool has_terms(const struct attempt *attempt, struct sched_job_spec spec)
 
 const struct attempt *job_find_earlier_attempt(const struct job *job) {
     const struct sched_job_spec spec = job_sched_spec(job);
-    LIST_FOREACH (struct task, task, &job->tasks, job_link)
-        if (task->attempt && !has_terms(task->attempt, spec))
-            return task->attempt;
+    LIST_FOREACH (const struct attempt, attempt, &job->placed, placed_link)
+        if (!has_terms(attempt, spec))
+            return attempt;
     return NULL;
 }
 

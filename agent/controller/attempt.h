@@ -17,7 +17,8 @@ enum attempt_phase {
 struct attempt {
     struct hash_link by_id;
     struct list save_link;
-    struct order order; /* an update of the job can only raise its time limit and memory */
+    struct list placed_link; /* in its job's list for as long as it has its `task` */
+    struct order order;      /* an update of the job can only raise its time limit and memory */
     enum attempt_phase phase;
     struct job *job;
     struct host *host;

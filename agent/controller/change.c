@@ -230,14 +230,14 @@ void change_hold_for_failures(struct controller *controller, struct job *job) {
 int64_t change_signal(const struct job *job, uint32_t number, int signal,
                       enum signal_target target) {
     int64_t count = 0;
-    LIST_FOREACH (struct task, task, &job->tasks, job_link) {
+    LIST_FOREACH (struct attempt, attempt, &job->placed, placed_link) {
+        const struct task *task = attempt->task;
         /* Without a freezer, CONT would resume it. */
         if (signal == SIGCONT && task->state == JOB_SUSPENDED)
             continue;
-        if ((number == ALL_TASKS || number == task->number) && task->attempt &&
-            task->attempt->phase == ATTEMPT_RUNNING) {
-            order_add_signal(&task->attempt->order, signal, target);
-            attempt_send_order(task->attempt);
+        if ((number == ALL_TASKS || number == task->number) && attempt->phase == ATTEMPT_RUNNING) {
+            order_add_signal(&attempt->order, signal, target);
+            attempt_send_order(attempt);
             count++;
         }
     }

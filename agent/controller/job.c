@@ -198,6 +198,7 @@ int job_new(struct controller *controller, const struct job_spec *spec, struct t
         return -ENOMEM;
     list_init(&job->save_link);
     list_init(&job->tasks);
+    list_init(&job->placed);
 
     job->id = spec->id;
     job->has_task_ids = spec->has_task_ids;
@@ -374,9 +375,8 @@ void job_offer(struct controller *controller, struct job *job) {
     if (job->is_offered || !controller->has_attempts || !job_may_run(job))
         return;
     job->is_offered = true;
-    const struct range *ranges = range_set_ranges(&job->untouched);
-    for (uint32_t i = 0; job->untouched_state == JOB_WAITING && i < job->untouched.n_ranges; i++) {
-        if (enqueue_untouched(controller, job, ranges[i]) < 0) {
+    RANGE_SET_FOREACH (range, &job->untouched) {
+        if (job->untouched_state == JOB_WAITING && enqueue_untouched(controller, job, range) < 0) {
             dispatch_offer_later(controller, job);
             return;
         }
@@ -405,8 +405,9 @@ void job_set_untouched_state(struct controller *controller, struct job *job, enu
     if (state == JOB_WAITING)
         job->ready = now_realtime();
     save_job(controller, job);
-    for (uint32_t i = 0; state == JOB_CANCELLED && i < job->untouched.n_ranges; i++)
-        dependencies_resolve_tasks(controller, job, range_set_ranges(&job->untouched)[i], state);
+    if (state == JOB_CANCELLED)
+        RANGE_SET_FOREACH (range, &job->untouched)
+            dependencies_resolve_tasks(controller, job, range, state);
 }
 
 void job_note_failure(struct job *job, int exit_status, enum end_reason reason,

@@ -53,6 +53,7 @@ struct job {
     struct tree_link by_name;
     struct list save_link;
     struct list tasks;
+    struct list placed; /* the attempts of those, since many more tasks may be held */
     job_id_t id;
     struct owner *owner;
     char *name;                  /* `first_name`, until it is renamed */

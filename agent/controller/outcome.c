@@ -166,6 +166,7 @@ static struct task *release(struct controller *controller, struct attempt *attem
     attempt->job->n_borrowed -= attempt->order.booking.borrowed;
     struct task *task = MOVE(attempt->task);
     task->attempt = NULL;
+    list_remove(&attempt->placed_link);
     task->suspended_by_reclaim = false;
     dispatch_soon(controller);
     return task;

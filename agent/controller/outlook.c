@@ -98,12 +98,10 @@ static struct ending end_of_job(struct search *search, const struct job *job) {
     const usec_t typical = typical_run(search, job);
     struct ending left = {.basis = BASIS_TIME_LIMITS};
     int64_t n_placed = 0;
-    LIST_FOREACH (const struct task, task, &job->tasks, job_link) {
-        if (!task->attempt)
-            continue;
+    LIST_FOREACH (const struct attempt, attempt, &job->placed, placed_link) {
         n_placed++;
-        left = later_of(left, time_left(typical, task->attempt->order.time_limit,
-                                        attempt_time_worked(task->attempt)));
+        left = later_of(
+            left, time_left(typical, attempt->order.time_limit, attempt_time_worked(attempt)));
     }
     struct ending end = {usec_add(search->now, left.time), left.basis, job->id};
     const int64_t n_waiting =

@@ -31,6 +31,12 @@ static void a_range_set_agrees_with_a_plain_array(UNUSED void **state) {
             assert_int_equal(range_set_size(&set), count);
             for (uint32_t i = 0; i <= SIZE; i++)
                 assert_int_equal(range_set_contains(&set, i), is_in[i]);
+            bool is_listed[SIZE + 1] = {false};
+            RANGE_SET_FOREACH (range, &set) {
+                assert_false(is_in[range.first + range.count]);
+                memset(is_listed + range.first, true, range.count);
+            }
+            assert_memory_equal(is_listed, is_in, sizeof(is_in));
         }
         range_set_clear(&set);
     }
