@@ -99,14 +99,28 @@ static int write_weight(const struct hierarchy *cpu, const char *group, int64_t 
     return configure_number(cpu, group, "cpu.shares", weight * SHARES_PER_WEIGHT);
 }
 
+static const char *quota_file(const struct hierarchy *cpu) {
+    return hierarchy_is_v2(cpu) ? "cpu.max" : "cpu.cfs_quota_us";
+}
+
 static int write_quota(const struct hierarchy *cpu, const char *group, int64_t quota_usec) {
-    const char *file = hierarchy_is_v2(cpu) ? "cpu.max" : "cpu.cfs_quota_us";
+    const char *file = quota_file(cpu);
     if (quota_usec == UNLIMITED)
         return group_configure(cpu, group, file, hierarchy_is_v2(cpu) ? "max" : "-1");
     const int r = configure_number(cpu, group, file, quota_usec);
     /* v1 refuses a quota above an ancestor's. That ancestor is not ours and its limit is tighter,
      * so the refusal is harmless. */
     return r == -EINVAL && !hierarchy_is_v2(cpu) ? 0 : r;
+}
+
+/* For each quota that is written, the kernel walks all groups. Reading one is much cheaper. */
+static void learn_quota(const struct hierarchy *cpu, struct queue_node *node) {
+    char text[64];
+    if (node->written.quota_usec != UNWRITTEN ||
+        group_read(cpu, node->group, quota_file(cpu), text, sizeof(text)) < 0)
+        return;
+    node->written.quota_usec =
+        isdigit((unsigned char)text[0]) ? strtoll(text, NULL, 10) : UNLIMITED;
 }
 
 static int write_low(const struct hierarchy *memory, const char *group, int64_t low_bytes) {
@@ -128,6 +142,8 @@ static int write_changes(const struct cgroup_tree *tree, struct queue_node *node
     int r = 0;
     if (cpu && node->wanted.weight != node->written.weight)
         r = write_weight(cpu, node->group, node->wanted.weight);
+    if (cpu && tree->has_cpu_ceiling)
+        learn_quota(cpu, node);
     if (cpu && tree->has_cpu_ceiling && node->wanted.quota_usec != node->written.quota_usec)
         r = first_error(r, write_quota(cpu, node->group, node->wanted.quota_usec));
     if (memory && node->wanted.low_bytes != node->written.low_bytes)
@@ -158,10 +174,13 @@ static bool is_up_to_date(const struct queue_node *node) {
  * if that took a system call. */
 static bool lift_changing_quota(const struct cgroup_tree *tree, struct queue_node *node) {
     const struct hierarchy *cpu = tree->with[CONTROLLER_CPU];
-    const bool stays = node->listed && node->written.quota_usec == node->wanted.quota_usec;
-    if (!tree->has_cpu_ceiling || hierarchy_is_v2(cpu) || stays ||
-        node->written.quota_usec == UNLIMITED)
+    if (!tree->has_cpu_ceiling || hierarchy_is_v2(cpu))
         return false;
+    const bool was_unknown = node->written.quota_usec == UNWRITTEN;
+    learn_quota(cpu, node);
+    const bool stays = node->listed && node->written.quota_usec == node->wanted.quota_usec;
+    if (stays || node->written.quota_usec == UNLIMITED)
+        return was_unknown;
     if (!group_has(cpu, node->group, ".") || write_quota(cpu, node->group, UNLIMITED) == 0)
         node->written.quota_usec = UNLIMITED;
     return true;

@@ -111,11 +111,18 @@ static struct queue_user *queue_user_new(struct sched *sched, struct queue *leaf
     return queue_user;
 }
 
+/* It is on both lists, and either may be long, so the search ends with the shorter one. */
 struct queue_user *queue_user_find(const struct user *user, const struct queue *leaf) {
-    if (user)
-        LIST_FOREACH (struct queue_user, queue_user, &user->in_queues, user_link)
-            if (queue_user->queue == leaf)
-                return queue_user;
+    if (!user || !leaf)
+        return NULL;
+    struct queue_user *of_leaf = LIST_FIRST(&leaf->all_users, struct queue_user, queue_link);
+    LIST_FOREACH (struct queue_user, of_user, &user->in_queues, user_link) {
+        if (of_user->queue == leaf)
+            return of_user;
+        if (!of_leaf || of_leaf->user == user)
+            return of_leaf;
+        of_leaf = LIST_NEXT(&leaf->all_users, of_leaf, struct queue_user, queue_link);
+    }
     return NULL;
 }
 

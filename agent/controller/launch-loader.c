@@ -25,6 +25,7 @@ struct load {
 /* A queue that has loads waiting. */
 struct turn {
     struct list link;
+    struct hash_link by_queue;
     struct list loads;
     char queue[];
 };
@@ -32,6 +33,7 @@ struct turn {
 struct launch_loader {
     struct worker *worker;
     struct list turns;
+    struct hash_table turns_by_queue;
     struct list urgent;
     struct list idle_launches;
     int64_t n_running;
@@ -62,6 +64,7 @@ void launch_loader_free(struct launch_loader *launch_loader) {
     }
     LIST_FOREACH (struct load, load, &launch_loader->urgent, link)
         free(load);
+    hash_clear(&launch_loader->turns_by_queue);
     free(launch_loader);
 }
 
@@ -115,10 +118,12 @@ static struct load *take_next_turn(struct launch_loader *launch_loader) {
     struct load *load = LIST_FIRST(&turn->loads, struct load, link);
     list_remove(&load->link);
     list_remove(&turn->link);
-    if (list_is_empty(&turn->loads))
+    if (list_is_empty(&turn->loads)) {
+        hash_remove(&launch_loader->turns_by_queue, &turn->by_queue);
         free(turn);
-    else
+    } else {
         list_append(&launch_loader->turns, &turn->link);
+    }
     return load;
 }
 
@@ -148,7 +153,8 @@ static void start_loads(struct controller *controller) {
 }
 
 static struct list *loads_of_queue(struct launch_loader *launch_loader, const char *queue) {
-    LIST_FOREACH (struct turn, known, &launch_loader->turns, link)
+    const uint64_t hash = hash_string(queue);
+    HASH_FOREACH_MATCH (struct turn, known, &launch_loader->turns_by_queue, by_queue, hash)
         if (text_equal(known->queue, queue))
             return &known->loads;
     const size_t queue_size = strlen(queue) + 1;
@@ -157,6 +163,7 @@ static struct list *loads_of_queue(struct launch_loader *launch_loader, const ch
         return NULL;
     memcpy(turn->queue, queue, queue_size);
     list_init(&turn->loads);
+    hash_insert(&launch_loader->turns_by_queue, &turn->by_queue, hash);
     list_append(&launch_loader->turns, &turn->link);
     return &turn->loads;
 }
