@@ -316,6 +316,7 @@ int leader_new(struct session *session, struct replica *replica, int64_t term,
                               .term = term,
                               .since = now_monotonic()};
     list_init(&leader->remotes);
+    list_init(&leader->earlier_remotes);
     int r = outbox_new(session, session_key(session, "leader").text, term, &leader->outbox);
     if (r >= 0)
         r = timer_new(session->context->event, on_compact_check, leader, &leader->compact_timer);

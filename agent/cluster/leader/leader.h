@@ -26,6 +26,7 @@ struct leader {
     struct controller *controller;
     struct server *server;
     struct list remotes;
+    struct list earlier_remotes; /* those whose last profile had an earlier format than ours */
     struct rpc_server rpc;
     uint64_t n_orders;
     int64_t required_format; /* 0 until this term has written that key */
@@ -54,6 +55,7 @@ json_t *leader_describe(const struct context *context);
 struct remote {
     struct leader *leader;
     struct list link;
+    struct list earlier_link;
     struct host *host;
     sd_event_source *timer;
 

@@ -48,6 +48,7 @@ struct remote *remote_get(struct leader *leader, const char *name) {
     *remote = (struct remote){
         .leader = leader, .absent_since = now_monotonic(), .heard_at = now_monotonic()};
     list_append(&leader->remotes, &remote->link);
+    list_init(&remote->earlier_link);
     /* Ahead of the scheduler's next pass, which must not place a task on a node that has gone. */
     if (timer_new(leader->context->event, on_timer, remote, &remote->timer) < 0 ||
         sd_event_source_set_priority(remote->timer, SD_EVENT_PRIORITY_IMPORTANT - 1) < 0 ||
@@ -61,6 +62,7 @@ struct remote *remote_get(struct leader *leader, const char *name) {
 
 void remote_free(struct remote *remote) {
     list_remove(&remote->link);
+    list_remove(&remote->earlier_link);
     orders_free(remote);
     sd_event_source_disable_unref(remote->timer);
     free(remote);
@@ -72,7 +74,7 @@ void remote_review_soon(struct remote *remote) {
 
 const char *remotes_require_format(struct leader *leader, int format) {
     int64_t known_by_all = CLUSTER_FORMAT;
-    LIST_FOREACH (struct remote, remote, &leader->remotes, link) {
+    LIST_FOREACH (struct remote, remote, &leader->earlier_remotes, earlier_link) {
         if (remote->profile_revision == 0 || remote->is_lost)
             continue;
         if (remote->profile.format < format)
@@ -125,6 +127,9 @@ static int take_profile(struct remote *remote, const struct etcd_pair *pair) {
         log_event(EVENT_JOINED, &fields, "Node %s has joined, with %s.", fields.node,
                   format_resources(&status.names, &status.capacity).text);
     remote->profile = profile;
+    list_remove(&remote->earlier_link);
+    if (profile.format < CLUSTER_FORMAT)
+        list_append(&remote->leader->earlier_remotes, &remote->earlier_link);
     remote->profile_revision = pair->modified;
     remote->heard_at = now_monotonic();
     remote->is_deleted = false;
