@@ -1,12 +1,19 @@
 """How fast tasks start and end."""
 
 import time
+from pathlib import Path
 from typing import Iterator
 
 from harness import Client
 from meters import medians, seconds_to_run
 from report import Figure
 from rig import SLOTS, Rig, program, spooler, time_cli
+
+ARRAY_REPEATS = 5
+# GNU parallel gets fewer tasks, to keep the run short.
+PARALLEL_DIVISOR = 5
+NO_ARGUMENT = {"xargs": "-I{}", "parallel": "-n0"}
+CGROUPS = Path("/sys/fs/cgroup")
 
 
 def array_rate(client: Client, tasks: int) -> float:
@@ -18,20 +25,44 @@ def array_rate(client: Client, tasks: int) -> float:
     return tasks / elapsed
 
 
-def xargs_rate(client: Client, tasks: int) -> float:
-    """The client lends its directory and its environment."""
+def peer_rate(client: Client, name: str, tasks: int) -> float:
+    """Of xargs or parallel. The client lends its directory and its environment. The command gets
+    no argument, since with one it would load the locale, which our tasks do not."""
     lines = client.work / "lines"
     lines.write_text("x\n" * tasks)
-    command = [program("xargs"), f"-P{SLOTS}", "-n1", "-a", lines, "/bin/true"]
+    command = [program(name), f"-P{SLOTS}", NO_ARGUMENT[name], "-a", lines, "/bin/true"]
     return tasks / seconds_to_run(command, client.environment())
 
 
+def queue_cgroups(client: Client) -> list[Path]:
+    """The parents of a task's own cgroups, one in each hierarchy where it gets one."""
+    job = client.submit("cat", "/proc/self/cgroup")
+    client.cli("wait", job)
+    parents = []
+    for line in client.output(job).splitlines():
+        _, controllers, group = line.split(":", 2)
+        mount = CGROUPS / (controllers or "unified")
+        if group.endswith(f"/{job}.0.1"):
+            parents.append(Path(f"{mount if mount.is_dir() else CGROUPS}{group}").parent)
+    return parents
+
+
+def compare_arrays(client: Client, build: Path, tasks: int, where: str = "") -> Iterator[Figure]:
+    bare = [build / "tests/bench/bare-launcher", tasks, SLOTS, *queue_cgroups(client)]
+    ours, xargs, parallel, limit = medians(
+        ARRAY_REPEATS, lambda: array_rate(client, tasks), lambda: peer_rate(client, "xargs", tasks),
+        lambda: peer_rate(client, "parallel", tasks // PARALLEL_DIVISOR),
+        lambda: tasks / seconds_to_run(bare, client.environment()))
+    measure = f"Array of {tasks:,} /bin/true{where}"
+    yield Figure(measure, ours, "/s", f"xargs -P{SLOTS}", xargs)
+    yield Figure(measure, ours, "/s", "GNU parallel", parallel)
+    yield Figure("- A program that only gives each its cgroups", limit, "/s",
+                 f"xargs -P{SLOTS}", xargs)
+
+
 def array(rig: Rig) -> Iterator[Figure]:
-    tasks = rig.size(10_000)
     with rig.agent() as agent:
-        ours, xargs = medians(3, lambda: array_rate(agent, tasks),
-                              lambda: xargs_rate(agent, tasks))
-    yield Figure(f"Array of {tasks:,} /bin/true", ours, "/s", f"xargs -P{SLOTS}", xargs)
+        yield from compare_arrays(agent, rig.build, rig.size(10_000))
 
 
 def run(rig: Rig) -> Iterator[Figure]:
