@@ -23,6 +23,12 @@ def settled_pss(pids: list[int]) -> int:
     return pss_bytes(pids)
 
 
+def anonymous_bytes(pids: list[int]) -> int:
+    """The part of their PSS that the kernel cannot drop and read again."""
+    rollups = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in pids)
+    return KIB * sum(int(text.partition("\nPss_Anon:")[2].split()[0]) for text in rollups)
+
+
 def idle(rig: Rig) -> Iterator[Figure]:
     seconds = rig.size(IDLE_SECONDS)
     with rig.agent() as agent, spooler() as peer:
@@ -30,10 +36,12 @@ def idle(rig: Rig) -> Iterator[Figure]:
         peer.time("-nf", "/bin/true")
         pids = own_pids(agent)
         ours, tsp = settled_pss(pids), pss_bytes([peer.pid])
+        anonymous = anonymous_bytes(pids)
         before = context_switches(pids)
         time.sleep(seconds)
         wakeups = context_switches(pids) - before
     yield Figure("Idle agent and keeper, PSS", ours / MIB, "MiB", "tsp", tsp / MIB)
+    yield Figure("- Of that, not pages of files", anonymous / MIB, "MiB")
     yield Figure(f"Their wake-ups in {seconds} s, with no watchdog", wakeups)
 
 

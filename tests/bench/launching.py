@@ -47,8 +47,12 @@ def queue_cgroups(client: Client) -> list[Path]:
     return parents
 
 
+def bare_command(client: Client, build: Path, tasks: int) -> list[object]:
+    return [build / "tests/bench/bare-launcher", tasks, min(SLOTS, tasks), *queue_cgroups(client)]
+
+
 def compare_arrays(client: Client, build: Path, tasks: int, where: str = "") -> Iterator[Figure]:
-    bare = [build / "tests/bench/bare-launcher", tasks, SLOTS, *queue_cgroups(client)]
+    bare = bare_command(client, build, tasks)
     ours, xargs, parallel, limit = medians(
         ARRAY_REPEATS, lambda: array_rate(client, tasks), lambda: peer_rate(client, "xargs", tasks),
         lambda: peer_rate(client, "parallel", tasks // PARALLEL_DIVISOR),
@@ -67,6 +71,10 @@ def array(rig: Rig) -> Iterator[Figure]:
 
 def run(rig: Rig) -> Iterator[Figure]:
     with rig.agent() as agent, spooler() as peer:
-        ours, tsp = medians(rig.size(500), lambda: time_cli(agent, "run", "/bin/true"),
-                            lambda: peer.time("-nf", "/bin/true"))
+        bare = bare_command(agent, rig.build, 1)
+        ours, tsp, limit = medians(rig.size(500), lambda: time_cli(agent, "run", "/bin/true"),
+                                   lambda: peer.time("-nf", "/bin/true"),
+                                   lambda: seconds_to_run(bare, agent.environment()))
     yield Figure("capsched run /bin/true", ours * 1e3, "ms", "tsp -nf", tsp * 1e3)
+    yield Figure("- A program that only gives it its cgroups", limit * 1e3, "ms",
+                 "tsp -nf", tsp * 1e3)
