@@ -67,6 +67,19 @@ static int read_launch(const struct keeper_message *request, struct launch **ret
     return data == MAP_FAILED ? -errno : launch_decode(data, bytes, ret_launch);
 }
 
+/* What is worked out before the fork, if it can be. */
+struct description {
+    struct launch *launch; /* NULL if it is yet to be read */
+    struct ulimits ulimits;
+};
+
+static int read_description(const struct keeper_message *request, struct description *description) {
+    const int r = read_launch(request, &description->launch);
+    if (description->launch)
+        description->ulimits = ulimits_parse(description->launch->ulimits);
+    return r;
+}
+
 static int join_cgroups(const struct keeper_message *request, bool born_inside) {
     int r = 0;
     if (request->cgroup_fd >= 0 && !born_inside)
@@ -164,7 +177,7 @@ static void open_outputs(const struct launch *launch, struct record *record) {
 static void enter_directory(const struct launch *launch, struct record *record) {
     if (chdir(launch->directory) < 0)
         fail_with(EXIT_NO_DIRECTORY, record, -errno, "enter the directory", launch->directory);
-    char *rest = *launch->mount_points ? strdup(launch->mount_points) : NULL;
+    char *rest = *launch->mount_points ? strdupa(launch->mount_points) : NULL;
     for (const char *line; (line = strsep(&rest, "\n"));) {
         const char *foreign = text_after(line, MOUNT_POINT_IF_IN_FSTAB);
         const char *mount_point = foreign ? foreign : line;
@@ -190,21 +203,20 @@ static _Noreturn void execute(const struct launch *launch, struct record *record
               lacks_interpreter ? "run the interpreter of" : "run", launch->command[0]);
 }
 
-/* `launch` is NULL if it is yet to be read. */
-static _Noreturn void become_task(const struct keeper_message *request, struct launch *launch,
-                                  struct record *record, const struct defaults *defaults,
-                                  bool born_inside) {
+static _Noreturn void become_task(const struct keeper_message *request,
+                                  struct description *description, struct record *record,
+                                  const struct defaults *defaults, bool born_inside) {
     if (!record_claim(record, request->serial, getpid()))
         _exit(EXIT_LAUNCH_FAILED);
     (void)setsid();
     require(join_cgroups(request, born_inside), record, "join the task's cgroup", "");
-    if (!launch)
-        require(read_launch(request, &launch), record, "read the task's description", "");
+    if (!description->launch)
+        require(read_description(request, description), record, "read the task's description", "");
+    const struct launch *launch = description->launch;
     require(launch && launch->command[0] ? 0 : -EINVAL, record, "run an empty command", "");
     const int has_bundle = replace_descriptors(request);
     require(has_bundle, record, "set up the standard streams", "");
-    const struct ulimits ulimits = ulimits_parse(launch->ulimits);
-    require(defaults_apply(defaults, &ulimits, launch->oom_score), record,
+    require(defaults_apply(defaults, &description->ulimits, launch->oom_score), record,
             "reset the process's limits", "");
     record->contained = true;
 
@@ -212,8 +224,7 @@ static _Noreturn void become_task(const struct keeper_message *request, struct l
     unblock_signals();
     (void)umask(launch->umask);
     if (request->streams_fd < 0)
-        launch->environment = login_leave(launch->environment);
-    require(launch->environment ? 0 : -ENOMEM, record, "set up the environment", "");
+        login_leave((char **)launch->environment);
     struct inheritance inheritance = {.reports_fd = -1};
     if (has_bundle)
         require(inherit_bundle(BUNDLE_FD, &inheritance), record, "pass on the descriptors", "");
@@ -239,16 +250,18 @@ pid_t child_start_task(const struct keeper_message *request, struct record *reco
                        const struct defaults *defaults) {
     /* A small launch is decoded before the fork, because malloc() would cost the child page faults.
      * The child decodes one that is large or failed here, and reports any error. */
-    AUTO_FREE struct launch *launch = NULL;
+    struct description description = {0};
     if (request->payload_fd < 0)
-        (void)read_launch(request, &launch);
+        (void)read_description(request, &description);
     pid_t pid = request->cgroup_fd >= 0 ? fork_into(request->cgroup_fd) : -1;
     const bool born_inside = pid >= 0;
     if (!born_inside)
         pid = fork();
     if (pid == 0)
-        become_task(request, launch, record, defaults, born_inside);
-    return pid < 0 ? -errno : pid;
+        become_task(request, &description, record, defaults, born_inside);
+    const pid_t result = pid < 0 ? -errno : pid;
+    free(description.launch);
+    return result;
 }
 
 static _Noreturn void write_note(const struct keeper_message *request,

@@ -1,7 +1,8 @@
 #include "agent/keeper/login.h"
 
 #include "agent/keeper/runtime-directory.h"
-#include "base/array.h"
+#include "base/cleanup.h"
+#include "base/macro.h"
 #include "base/variables.h"
 
 #include <fnmatch.h>
@@ -9,6 +10,13 @@
 enum {
     /* sshd numbers the displays that it forwards from here, and a desktop's come before. */
     FIRST_FORWARDED_DISPLAY = 10,
+};
+
+/* What the submitted environment says of the login. */
+struct login {
+    bool is_remote;
+    bool is_graphical;
+    bool has_own_ssh_agent; /* one that the user started. A forwarded one ends with the login. */
 };
 
 static const char *const session_patterns[] = {
@@ -19,16 +27,14 @@ static const char *const session_patterns[] = {
 
 /* Whether the display ends with the login. Others, such as an Xvfb's, were started by the user and
  * outlive it. */
-static bool is_display_of_login(char *const *submitted, const char *display) {
+static bool is_display_of_login(const struct login *login, const char *display) {
     const char *colon = strrchr(display, ':');
     if (!colon)
         return false;
     const bool has_high_number = strtol(colon + 1, NULL, 10) >= FIRST_FORWARDED_DISPLAY;
     if (colon != display)
-        return has_high_number &&
-               (text_after(display, "localhost:") || variables_find(submitted, "SSH_CONNECTION"));
-    const char *type = variables_find(submitted, "XDG_SESSION_TYPE");
-    return !has_high_number && type && (text_equal(type, "x11") || text_equal(type, "wayland"));
+        return has_high_number && (text_after(display, "localhost:") || login->is_remote);
+    return !has_high_number && login->is_graphical;
 }
 
 static bool is_list(const char *variable) {
@@ -47,16 +53,14 @@ static bool is_path_in_login(const char *variable) {
            text_after(path, "/var" LOGIN_RUNTIME_DIRECTORIES);
 }
 
-static bool is_of_login(char *const *submitted, const char *variable) {
+static bool is_of_login(const struct login *login, const char *variable) {
     for (size_t i = 0; i < ARRAY_SIZE(session_patterns); i++)
         if (variable[0] == session_patterns[i][0] && fnmatch(session_patterns[i], variable, 0) == 0)
             return true;
     const char *display = variable_value(variable, "DISPLAY");
     if (display)
-        return is_display_of_login(submitted, display);
-    /* An ssh-agent that the user started sets SSH_AGENT_PID. A forwarded one does not, and ends
-     * with the login. */
-    if (variable_value(variable, "SSH_AUTH_SOCK") && !variables_find(submitted, "SSH_AGENT_PID"))
+        return is_display_of_login(login, display);
+    if (variable_value(variable, "SSH_AUTH_SOCK") && !login->has_own_ssh_agent)
         return true;
     return is_path_in_login(variable);
 }
@@ -82,7 +86,7 @@ static char *without_login_directories(const char *list) {
 }
 
 /* The variable, what takes its place, or NULL. */
-static char *lasting_form(char *const *submitted, char *variable) {
+static char *lasting_form(const struct login *login, char *variable) {
     const char *runtime = variable_value(variable, "XDG_RUNTIME_DIR");
     /* The directory of a task that submitted this one may be on another node, or before a boot. */
     if (runtime && (is_path_in_login(variable) || text_after(runtime, TASK_RUNTIME_DIRECTORIES))) {
@@ -91,16 +95,20 @@ static char *lasting_form(char *const *submitted, char *variable) {
     }
     if (is_list(variable) && strstr(variable, LOGIN_RUNTIME_DIRECTORIES))
         return without_login_directories(variable);
-    return is_of_login(submitted, variable) ? NULL : variable;
+    return is_of_login(login, variable) ? NULL : variable;
 }
 
-char **login_leave(char *const *submitted) {
-    const size_t n_submitted = strings_count(submitted);
-    char **lasting = calloc(n_submitted + 1, sizeof *lasting);
+void login_leave(char **environment) {
+    const char *type = variables_find(environment, "XDG_SESSION_TYPE");
+    const struct login login = {
+        .is_remote = variables_find(environment, "SSH_CONNECTION") != NULL,
+        .is_graphical = type && (text_equal(type, "x11") || text_equal(type, "wayland")),
+        .has_own_ssh_agent = variables_find(environment, "SSH_AGENT_PID") != NULL,
+    };
     size_t count = 0;
-    for (size_t i = 0; lasting && i < n_submitted; i++) {
-        lasting[count] = lasting_form(submitted, submitted[i]);
-        count += lasting[count] != NULL;
+    for (size_t i = 0; environment[i]; i++) {
+        environment[count] = lasting_form(&login, environment[i]);
+        count += environment[count] != NULL;
     }
-    return lasting;
+    environment[count] = NULL;
 }
