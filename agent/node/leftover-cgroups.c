@@ -76,11 +76,12 @@ static void set_memory(struct leftover_cgroups *leftovers, struct leftover *left
     status_set_leftover(node, leftover->queue, queue_bytes);
 }
 
+/* The total is far cheaper to read than its kinds, which the kernel sums over all CPUs. */
 static int64_t leftover_bytes(const struct node *node, const struct cgroup_task *cgroup) {
-    const int64_t shmem_bytes =
-        node_kernel_limits_memory(node)
-            ? cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes
-            : 0;
+    if (!node_kernel_limits_memory(node) ||
+        cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY).memory_bytes < LEFTOVER_MIN_BYTES)
+        return 0;
+    const int64_t shmem_bytes = cgroup_task_usage(cgroup, CGROUP_COUNT_MEMORY_KINDS).shmem_bytes;
     return shmem_bytes >= LEFTOVER_MIN_BYTES ? shmem_bytes : 0;
 }
 
