@@ -196,8 +196,11 @@ int varlink_queue(struct varlink_stream *stream, const json_t *message) {
     struct varlink_buffer *output = &stream->output;
     struct dump dump = {.output = output};
     const size_t queued_before = varlink_queued_bytes(stream);
-    if (json_dump_callback(message, append_output, &dump, JSON_COMPACT) < 0 ||
-        append_output("", 1, &dump) < 0) {
+    const int r =
+        json_is_string(message)
+            ? append_output(json_string_value(message), json_string_length(message), &dump)
+            : json_dump_callback(message, append_output, &dump, JSON_COMPACT);
+    if (r < 0 || append_output("", 1, &dump) < 0) {
         output->end = output->start + queued_before;
         return -ENOMEM;
     }

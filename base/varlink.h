@@ -49,6 +49,7 @@ bool varlink_has_input(const struct varlink_stream *stream);
 /* Moves the received descriptors to `ret_fds`, fills the rest with -1, and returns their number. */
 size_t varlink_take_fds(struct varlink_stream *stream, int ret_fds[VARLINK_FDS_MAX]);
 
+/* `message` is an object, or a string that holds one already encoded. */
 int varlink_queue(struct varlink_stream *stream, const json_t *message);
 size_t varlink_queued_bytes(const struct varlink_stream *stream);
 /* Writes what is queued, with `fds` beside the first byte. -EAGAIN if some is left. */

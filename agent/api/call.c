@@ -247,7 +247,11 @@ static void run_query(struct work *work) {
 }
 
 static void start_query(struct call *call) {
-    run_off_loop(call, call->scans_history ? call->server->scans : call->server->queries,
+    const struct server *server = call->server;
+    run_off_loop(call,
+                 call->scans_history ? server->scans
+                 : call->lists_pages ? server->pages
+                                     : server->queries,
                  run_query);
 }
 

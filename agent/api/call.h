@@ -49,6 +49,8 @@ struct call {
     /* Its queries may read every job. Those take turns on one thread, so that they hold up no other
      * query, and leave CPUs to the tasks that a deadline needs to end and to start. */
     bool scans_history;
+    /* Its client may ask for one full page after another. Those have a thread of their own too. */
+    bool lists_pages;
     json_t *result; /* the method's own; freed with the call */
     void *userdata;
     void (*free_userdata)(void *userdata); /* may be NULL */

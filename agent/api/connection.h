@@ -16,8 +16,9 @@ struct server {
     int listen_fd;
     sd_event_source *listener;
     sd_event_source *listen_again;
-    struct worker *name_lookups; /* both NULL once it is stopped */
+    struct worker *name_lookups; /* all NULL once it is stopped */
     struct worker *scans;
+    struct worker *pages;
     struct worker *queries;
     struct list connections;
     struct list with_finished_calls;

@@ -255,8 +255,23 @@ int job_json_add_launch(json_t *job, const struct job_row *row, struct store_rea
 }
 
 /* A launch failure's message names the command or a path. */
+static bool is_message_private(const json_t *object) {
+    return WORD_FIND(end_reason_names, json_member_text(object, "reason")) == END_LAUNCH_FAILED;
+}
+
+bool job_json_has_private_message(const json_t *job) {
+    const json_t *tasks = json_member(job, "tasks");
+    for (size_t i = 0; i < json_array_size(tasks); i++) {
+        const json_t *attempts = json_member(json_array_get(tasks, i), "attempts");
+        for (size_t k = 0; k < json_array_size(attempts); k++)
+            if (is_message_private(json_array_get(attempts, k)))
+                return true;
+    }
+    return is_message_private(job);
+}
+
 static void redact_message(json_t *object) {
-    if (WORD_FIND(end_reason_names, json_member_text(object, "reason")) == END_LAUNCH_FAILED)
+    if (is_message_private(object))
         (void)json_object_set_new(object, "message", json_null());
 }
 

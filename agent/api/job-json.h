@@ -16,6 +16,8 @@ int job_json_add_tasks(json_t *job, const struct job_row *row, struct store_read
                        int64_t first, int max_tasks);
 /* Adds the fields of its description that GetJob gives, and the tasks' paths. */
 int job_json_add_launch(json_t *job, const struct job_row *row, struct store_reader *reader);
+/* Whether job_json_redact() would take a message out of it or of its attempts. */
+bool job_json_has_private_message(const json_t *job);
 /* Takes out what only those who manage the job may see. */
 void job_json_redact(json_t *job);
 /* Sets an attempt's figures. */

@@ -2,6 +2,7 @@
 #include "agent/api/jobs.h"
 
 #include "agent/api/access.h"
+#include "agent/api/encoded.h"
 #include "agent/api/job-json.h"
 #include "agent/api/sampling.h"
 #include "agent/controller/records.h"
@@ -165,14 +166,29 @@ const struct method method_get_job = {
                              {"before_cluster", FIELD_FLAG, 0, 0, false}),
 };
 
+/* An answer for another node, or from the archive, is worked on further. */
+static bool is_answered_directly(const struct call *call) {
+    return call->connection && call->controller;
+}
+
+/* Whether complete() has nothing to add or to take out, so long as the database is written. */
+static bool is_complete(const struct job_row *row, const json_t *job) {
+    return row->counts[JOB_RUNNING] + row->counts[JOB_SUSPENDED] == 0 &&
+           !job_json_has_private_message(job);
+}
+
 /* Returns how many items that adds to the page. */
 static int append_job(const struct call *call, json_t *jobs, const struct job_row *row,
                       struct store_reader *reader) {
-    json_t *job = job_json(row);
-    if (json_array_append_new(jobs, job) < 0)
+    AUTO_JSON json_t *job = job_json(row);
+    const int n_items = job && call_flag(call, "with_tasks")
+                            ? job_json_add_tasks(job, row, reader, 0, LIMIT_PAGE_ITEMS)
+                            : 1;
+    if (!job || n_items < 0)
         return -ENOMEM;
-    return call_flag(call, "with_tasks") ? job_json_add_tasks(job, row, reader, 0, LIMIT_PAGE_ITEMS)
-                                         : 1;
+    json_t *item =
+        is_answered_directly(call) && is_complete(row, job) ? encoded_new(job) : MOVE(job);
+    return json_array_append_new(jobs, item) < 0 ? -ENOMEM : n_items;
 }
 
 static json_t *list_from_id(const struct call *call, const struct job_filter *filter,
@@ -240,11 +256,20 @@ void query_list_jobs(struct call *call, struct store_reader *reader) {
 }
 
 static void answer_jobs(struct call *call) {
-    const json_t *jobs = json_member(call->result, "jobs");
-    int r = 0;
+    json_t *jobs = json_member(call->result, "jobs");
+    int r = save_failure(call->controller) ? encoded_decode_all(jobs) : 0;
     for (size_t i = 0; r == 0 && i < json_array_size(jobs); i++)
-        r = complete(call, json_array_get(jobs, i));
-    call_reply(call, r < 0 ? NULL : MOVE(call->result));
+        if (json_is_object(json_array_get(jobs, i)))
+            r = complete(call, json_array_get(jobs, i));
+    if (r < 0 || !is_answered_directly(call)) {
+        call_reply(call, r < 0 ? NULL : MOVE(call->result));
+        return;
+    }
+    json_t *answer = encoded_answer(call->result, "jobs");
+    if (answer)
+        call_finish(call, answer);
+    else
+        call_fail_errno(call, -ENOMEM);
 }
 
 static void sample_jobs(struct call *call) {
@@ -292,6 +317,7 @@ static bool scans_history(const struct call *call) {
 
 static void list_jobs(struct call *call) {
     call->scans_history = scans_history(call);
+    call->lists_pages = !call_parameter(call, "order");
     if (call_check_state(call) && check_order(call))
         call_query(call, query_list_jobs, sample_jobs);
 }

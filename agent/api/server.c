@@ -106,7 +106,9 @@ static int set_up(struct server *server, const char *socket_path) {
         r = worker_new(server->event, NAME_LOOKUP_THREADS, &server->name_lookups);
     if (r >= 0)
         r = worker_new(server->event, 1, &server->scans);
-    return r < 0 ? r : worker_new(server->event, QUERY_THREADS, &server->queries);
+    if (r >= 0)
+        r = worker_new_paced(server->event, 1, &server->pages);
+    return r < 0 ? r : worker_new_paced(server->event, QUERY_THREADS, &server->queries);
 }
 
 int server_new(sd_event *event, const char *socket_path, struct server **ret_server) {
@@ -148,6 +150,7 @@ void server_stop(struct server *server) {
         connection_close(connection);
     worker_free(MOVE(server->name_lookups));
     worker_free(MOVE(server->queries));
+    worker_free(MOVE(server->pages));
     worker_free(MOVE(server->scans));
 }
 

@@ -241,6 +241,7 @@ static struct choice *choice_new(struct call *call) {
 static void list_tasks(struct call *call) {
     struct choice *choice = choice_new(call);
     const char *fault;
+    call->lists_pages = !call_parameter(call, "ids");
     if (!choice)
         call_fail_errno(call, -ENOMEM);
     else if (choice->chosen && (fault = read_ids(call_parameter(call, "ids"), choice)))

@@ -15,6 +15,7 @@ struct worker {
     struct list pending;
     struct list finished;
     size_t n_unfinished;
+    bool is_paced;
     bool quitting;
 
     int event_fd;
@@ -29,7 +30,7 @@ static void *thread_main(void *userdata) {
     pthread_mutex_lock(&worker->mutex);
     while (!worker->quitting) {
         struct work *work = LIST_FIRST(&worker->pending, struct work, link);
-        if (!work) {
+        if (!work || (worker->is_paced && !list_is_empty(&worker->finished))) {
             pthread_cond_wait(&worker->has_work, &worker->mutex);
             continue;
         }
@@ -80,6 +81,8 @@ static int on_finished(UNUSED sd_event_source *source, int fd, UNUSED uint32_t e
     (void)eventfd_read(fd, &ignored);
     pthread_mutex_lock(&worker->mutex);
     list_splice(&finished, &worker->finished);
+    if (worker->is_paced && !list_is_empty(&worker->pending))
+        pthread_cond_broadcast(&worker->has_work);
     pthread_mutex_unlock(&worker->mutex);
     complete_all(&finished, false);
     return 0;
@@ -104,6 +107,13 @@ int worker_new(sd_event *event, unsigned max_threads, struct worker **ret_worker
         return r;
     *ret_worker = MOVE(worker);
     return 0;
+}
+
+int worker_new_paced(sd_event *event, unsigned max_threads, struct worker **ret_worker) {
+    const int r = worker_new(event, max_threads, ret_worker);
+    if (r == 0)
+        (*ret_worker)->is_paced = true;
+    return r;
 }
 
 void worker_free(struct worker *worker) {

@@ -18,6 +18,9 @@ struct work {
 };
 
 int worker_new(sd_event *event, unsigned max_threads, struct worker **ret_worker);
+/* For results that cost the loop as much as the threads. No work begins while a result waits for
+ * the loop, so they cannot pile up there and hold up everything else. */
+int worker_new_paced(sd_event *event, unsigned max_threads, struct worker **ret_worker);
 /* Waits for the work that is running, and abandons all. */
 void worker_free(struct worker *worker);
 DEFINE_AUTO(struct worker *, worker_free);
