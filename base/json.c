@@ -150,10 +150,14 @@ const char *json_member_text(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-int json_print(FILE *stream, const json_t *value) {
+int json_write(FILE *stream, const json_t *value) {
     const size_t flags = JSON_COMPACT | JSON_ENCODE_ANY | JSON_ENSURE_ASCII |
                          JSON_REAL_PRECISION(SIGNIFICANT_DIGITS);
-    return json_dumpf(value, stream, flags) < 0 || fputc('\n', stream) == EOF ? -EIO : 0;
+    return json_dumpf(value, stream, flags) < 0 ? -EIO : 0;
+}
+
+int json_print(FILE *stream, const json_t *value) {
+    return json_write(stream, value) < 0 || fputc('\n', stream) == EOF ? -EIO : 0;
 }
 
 int json_set_fields(json_t *object, const struct json_field *fields, size_t count) {

@@ -42,7 +42,9 @@ json_t *json_member(const json_t *object, const char *key);
 /* A string member, borrowed and not decoded, or NULL. */
 const char *json_member_text(const json_t *object, const char *key);
 
-/* Writes one line, with 15.3 in place of 15.300000000000001. */
+/* Writes it in ASCII, with 15.3 in place of 15.300000000000001. */
+int json_write(FILE *stream, const json_t *value);
+/* The same, as a line. */
 int json_print(FILE *stream, const json_t *value);
 
 struct json_field {

@@ -44,47 +44,50 @@ int history_query_parse(const struct invocation *invocation, struct period *ret_
 }
 
 struct walk {
-    struct client client;
-    double until;
-    job_visitor *visit;
+    struct period period;
+    bool in_any_state;
+    bool only_started; /* pages without an attempt may be passed over */
+    task_page_visitor *visit;
     void *context;
+    struct client client;
 };
 
-static int complete_and_visit(json_t *job, void *context) {
+static int visit_pages(json_t *job, void *context) {
     struct walk *walk = context;
-    if (member_number(job, "submitted") >= walk->until)
+    if (member_number(job, "submitted") >= walk->period.until)
         return 0;
     AUTO_JSON json_t *next = json_incref(json_member(job, "next_task"));
     (void)json_object_del(job, "next_task");
-    while (next) {
+    int status = walk->visit(job, json_member(job, "tasks"), !next, walk->context);
+    while (next && status == 0) {
         AUTO_JSON json_t *page = client_call(
             &walk->client, "GetJob",
             json_pack("{s:O, s:O*, s:o}", "id", json_member(job, "id"), "before_cluster",
                       json_member(job, "before_cluster"), "first_task", MOVE(next)));
         if (!page)
             return EXIT_FAILURE;
-        (void)json_array_extend(json_member(job, "tasks"),
-                                json_member(json_member(page, "job"), "tasks"));
-        next = json_incref(json_member(page, "next_task"));
+        next = json_incref(page_next_task(page, walk->only_started));
+        status =
+            walk->visit(job, json_member(json_member(page, "job"), "tasks"), !next, walk->context);
     }
-    return walk->visit(job, walk->context);
+    return status;
 }
 
-static int walk_jobs(const struct invocation *invocation, struct period period, bool in_any_state,
-                     job_visitor *visit, void *context) {
-    struct walk walk = {client_for(invocation), period.until, visit, context};
+static int walk_jobs(const struct invocation *invocation, struct walk walk) {
+    walk.client = client_for(invocation);
     AUTO_JSON json_t *parameters =
-        json_pack("{s:b, s:b, s:f}", "all", true, "with_tasks", true, "since", period.since);
-    if (in_any_state)
+        json_pack("{s:b, s:b, s:f}", "all", true, "with_tasks", true, "since", walk.period.since);
+    if (walk.in_any_state)
         (void)json_object_set_new(parameters, "state", json_null());
-    const int status = jobs_visit(&walk.client, invocation, parameters, complete_and_visit, &walk);
+    const int status = jobs_visit(&walk.client, invocation, parameters, visit_pages, &walk);
     client_close(&walk.client);
     return status;
 }
 
 int history_query_visit_jobs(const struct invocation *invocation, struct period period,
-                             job_visitor *visit, void *context) {
-    return walk_jobs(invocation, period, false, visit, context);
+                             task_page_visitor *visit, void *context) {
+    return walk_jobs(invocation,
+                     (struct walk){.period = period, .visit = visit, .context = context});
 }
 
 struct attempt_walk {
@@ -115,11 +118,12 @@ static bool is_wanted(const struct attempt_walk *walk, const json_t *task, const
            (walk->final_state < 0 || outcome_of(task, attempt) == walk->final_state);
 }
 
-static int visit_attempts(json_t *job, void *context) {
+static int visit_attempts(const json_t *job, const json_t *tasks, UNUSED bool is_last,
+                          void *context) {
     const struct attempt_walk *walk = context;
     size_t i;
     const json_t *task;
-    json_array_foreach (json_member(job, "tasks"), i, task) {
+    json_array_foreach (tasks, i, task) {
         const size_t mark = scratch_mark();
         size_t j;
         json_t *attempt;
@@ -136,6 +140,10 @@ int history_query_visit_attempts(const struct invocation *invocation, struct per
                                  attempt_visitor *visit, void *context) {
     const int state = WORD_FIND(job_state_names, option_value(invocation, "state"));
     const bool is_final = state >= 0 && job_state_is_final(state);
-    return walk_jobs(invocation, period, is_final, visit_attempts,
-                     &(struct attempt_walk){period, is_final ? state : -1, visit, context});
+    struct attempt_walk attempts = {period, is_final ? state : -1, visit, context};
+    return walk_jobs(invocation, (struct walk){.period = period,
+                                               .in_any_state = is_final,
+                                               .only_started = true,
+                                               .visit = visit_attempts,
+                                               .context = &attempts});
 }

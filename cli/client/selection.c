@@ -116,19 +116,6 @@ int jobs_visit(struct client *client, const struct invocation *invocation, json_
     return error_text ? print_failure("%s", error_text) : status;
 }
 
-static int collect_job(json_t *job, void *jobs) {
-    return json_array_append(jobs, job);
-}
-
-int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs) {
-    AUTO_JSON json_t *parameters = json_pack("{s:b}", "all", option_given(invocation, "all"));
-    AUTO_JSON json_t *jobs = json_array();
-    const int status = jobs_visit(client, invocation, parameters, collect_job, jobs);
-    if (status == 0)
-        *ret_jobs = MOVE(jobs);
-    return status;
-}
-
 /* Returns how many it visited. */
 static size_t visit_page(json_t *job, const json_t *target, task_visitor *visit, void *context) {
     size_t n_visited = 0;
@@ -138,7 +125,7 @@ static size_t visit_page(json_t *job, const json_t *target, task_visitor *visit,
         if (!target_has_task(target, member_integer(task, "index")))
             continue;
         const size_t mark = scratch_mark();
-        visit(task, context);
+        visit(job, task, context);
         scratch_release(mark);
         n_visited++;
     }
@@ -158,8 +145,14 @@ void target_read_before_cluster(const struct invocation *invocation, json_t *tar
         (void)json_object_set_new(target, "before_cluster", json_true());
 }
 
-json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
-                        void *context) {
+/* An agent of an earlier release does not say where the next attempt is. */
+json_t *page_next_task(const json_t *page, bool only_started) {
+    const bool skips = only_started && json_object_get(page, "next_started");
+    return json_member(page, skips ? "next_started" : "next_task");
+}
+
+static json_t *visit_tasks(struct client *client, const json_t *target, bool only_started,
+                           task_visitor *visit, void *context) {
     int64_t next;
     int64_t last;
     target_get_bounds(target, &next, &last);
@@ -173,8 +166,9 @@ json_t *job_visit_tasks(struct client *client, const json_t *target, task_visito
         if (!job)
             return NULL;
         n_visited += visit_page(job, target, visit, context);
-        next = member_integer(page, "next_task");
-        if (json_member(page, "next_task") && next <= last)
+        const json_t *next_task = page_next_task(page, only_started && n_visited > 0);
+        next = json_integer_value(next_task);
+        if (next_task && next <= last)
             continue;
         if (n_visited > 0)
             return json_incref(job);
@@ -183,4 +177,14 @@ json_t *job_visit_tasks(struct client *client, const json_t *target, task_visito
                    or_else(member_text(target, "task"), show_member(target, "tasks")), id);
         return NULL;
     }
+}
+
+json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
+                        void *context) {
+    return visit_tasks(client, target, false, visit, context);
+}
+
+json_t *job_visit_started_tasks(struct client *client, const json_t *target, task_visitor *visit,
+                                void *context) {
+    return visit_tasks(client, target, true, visit, context);
 }

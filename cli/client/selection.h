@@ -12,24 +12,27 @@ const char *filter_user(const struct invocation *invocation);
  * Returns an exit status. */
 int filters_add_parameters(struct client *client, const struct invocation *invocation,
                            json_t *parameters, const char **ret_queue_problem);
-/* The jobs that pass the filters, unfinished ones unless --all or --state says otherwise. Returns
- * an exit status. */
-int jobs_select(struct client *client, const struct invocation *invocation, json_t **ret_jobs);
 
 /* Fails unless there are ids or filters, and not both. Returns an exit status. */
 int selection_check(const struct invocation *invocation);
 
-/* As jobs_select(), a job at a time, with `parameters` added to those of ListJobs. The visitor's
- * scratch strings do not last, and its first failure ends the walk. */
+/* Visits the jobs that pass the filters, with `parameters` added to those of ListJobs. The
+ * visitor's scratch strings do not last, and its first failure ends the walk. Returns an exit
+ * status. */
 typedef int job_visitor(json_t *job, void *context);
 int jobs_visit(struct client *client, const struct invocation *invocation, json_t *parameters,
                job_visitor *visit, void *context);
 
 /* Calls `visit` for each task of the target, a page at a time; its scratch strings do not last.
  * Returns the job without its tasks, or NULL after saying why. */
-typedef void task_visitor(json_t *task, void *context);
+typedef void task_visitor(const json_t *job, json_t *task, void *context);
 json_t *job_visit_tasks(struct client *client, const json_t *target, task_visitor *visit,
                         void *context);
+/* The same, but after the first task it may pass over those that have no attempt. */
+json_t *job_visit_started_tasks(struct client *client, const json_t *target, task_visitor *visit,
+                                void *context);
+/* The index at which to go on after this answer of GetJob. NULL at the end. */
+json_t *page_next_task(const json_t *page, bool only_started);
 
 /* For the verbs that look at one job, which may have ended long ago. */
 extern const struct verb_option before_cluster_options[];

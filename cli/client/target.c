@@ -81,6 +81,22 @@ bool target_has_task(const json_t *target, int64_t index) {
     return false;
 }
 
+int64_t target_count_tasks(const json_t *target, const json_t *job) {
+    AUTO_INDICES struct task_indices indices = {0};
+    if (indices_from_json(json_member(job, "array"), &indices) < 0)
+        return 0;
+    if (target_is_job(target))
+        return indices.count;
+    int64_t first;
+    int64_t last;
+    target_get_bounds(target, &first, &last);
+    const uint32_t end = task_count_below(indices, last + 1);
+    int64_t count = 0;
+    for (uint32_t number = task_count_below(indices, first); number < end; number++)
+        count += target_has_task(target, task_index(indices, number));
+    return count;
+}
+
 /* Returns whether the range has any. */
 static bool mark_tasks(struct task_indices indices, struct index_range range, bool *is_named) {
     bool has_any = false;

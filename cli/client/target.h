@@ -17,6 +17,8 @@ bool target_is_job(const json_t *target);
 /* Of the indices that it names. */
 void target_get_bounds(const json_t *target, int64_t *ret_first, int64_t *ret_last);
 bool target_has_task(const json_t *target, int64_t index);
+/* How many of this job's tasks it names. */
+int64_t target_count_tasks(const json_t *target, const json_t *job);
 
 /* An array of targets that a call can take, by rising index. A range may reach past the job's
  * tasks, but must have one of them. NULL after saying why. */

@@ -24,21 +24,21 @@ struct column {
 };
 
 struct table;
-struct libscols_line;
+struct table_row;
 
 struct table *table_new(const struct column *columns, size_t n_columns);
 void table_free(struct table *table);
 DEFINE_AUTO(struct table *, table_free);
 
 /* Copies the cells. One that is NULL or missing shows as "-". `parent` is NULL but in a tree. */
-struct libscols_line *table_add(struct table *table, struct libscols_line *parent,
-                                const char *const *cells, size_t n_cells);
+struct table_row *table_add(struct table *table, struct table_row *parent, const char *const *cells,
+                            size_t n_cells);
 #define TABLE_ADD(table, parent, ...)                                                              \
     table_add(table, parent, (const char *const[]){__VA_ARGS__},                                   \
               sizeof((const char *const[]){__VA_ARGS__}) / sizeof(const char *))
 
-/* `color` is a name such as "green", or NULL for none. */
-void table_color(struct libscols_line *row, size_t column, const char *color);
+/* For one cell of a row. `color` is a literal such as "green", or NULL for none. */
+void table_color(struct table_row *row, size_t column, const char *color);
 void table_print(struct table *table);
 /* The same, but a terminal gets `if_empty` in place of a table with no rows. */
 void table_print_or(struct table *table, const char *if_empty);

@@ -61,7 +61,7 @@ static void visit_close(struct visit *visit) {
 
 /* ---- Finding the task ---- */
 
-static void note_if_running(json_t *task, void *running) {
+static void note_if_running(UNUSED const json_t *job, json_t *task, void *running) {
     const json_t *attempts = json_member(task, "attempts");
     const json_t *last = json_array_get(attempts, json_array_size(attempts) - 1);
     if (last && !json_member(last, "ended"))
@@ -73,7 +73,7 @@ static void note_if_running(json_t *task, void *running) {
 /* Enter's parameters for the one running task that `target` means. NULL after saying why. */
 static json_t *find_attempt(struct client *client, const json_t *target) {
     AUTO_JSON json_t *running = json_array();
-    AUTO_JSON json_t *job = job_visit_tasks(client, target, note_if_running, running);
+    AUTO_JSON json_t *job = job_visit_started_tasks(client, target, note_if_running, running);
     AUTO_JSON json_t *here = job ? client_call(client, "GetAbilities", NULL) : NULL;
     if (!here)
         return NULL;

@@ -121,19 +121,21 @@ static int change_by_id(struct client *client, const struct invocation *invocati
     return status;
 }
 
+static int add_target(json_t *job, void *targets) {
+    return json_array_append_new(targets, json_pack("{s:O}", "id", json_member(job, "id")));
+}
+
 /* Newest first: otherwise the resources that each job frees would start the next one. */
 static int change_by_filter(struct client *client, const struct invocation *invocation,
                             const struct change *change) {
-    AUTO_JSON json_t *jobs = NULL;
-    int status = jobs_select(client, invocation, &jobs);
+    AUTO_JSON json_t *parameters = json_object();
+    AUTO_JSON json_t *targets = json_array();
+    int status = jobs_visit(client, invocation, parameters, add_target, targets);
     if (status != 0)
         return status;
+    reverse(targets);
     int64_t changed = 0;
     int64_t foreign = 0;
-    AUTO_JSON json_t *targets = json_array();
-    for (size_t i = json_array_size(jobs); i > 0; i--)
-        (void)json_array_append_new(
-            targets, json_pack("{s:O}", "id", json_member(json_array_get(jobs, i - 1), "id")));
     struct pipeline pipeline = {.client = client, .change = change, .targets = targets};
     while (pipeline.n_answered < json_array_size(targets)) {
         const int r = change_next(&pipeline);

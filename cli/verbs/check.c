@@ -131,8 +131,7 @@ static int print_as_table(const struct config *config, const struct queue_bounds
     const struct policy *policy = &config->policy;
     const struct resource_names *names = &policy->resource_names;
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
-    AUTO_FREE struct libscols_line **rows =
-        must(calloc(policy->n_queues, sizeof(struct libscols_line *)));
+    AUTO_FREE struct table_row **rows = must(calloc(policy->n_queues, sizeof(struct table_row *)));
     for (size_t i = 0; i < policy->n_queues; i++) {
         const struct queue_policy *queue = &policy->queues[i];
         AUTO_FREE char *terms = config->cluster.endpoints ? describe_terms(names, queue) : NULL;

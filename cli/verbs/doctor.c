@@ -79,7 +79,7 @@ static void print_abilities(const json_t *abilities) {
     size_t i;
     const json_t *ability;
     json_array_foreach (abilities, i, ability) {
-        struct libscols_line *row =
+        struct table_row *row =
             TABLE_ADD(table, NULL, member_text(ability, "name"),
                       member_text(ability, "enforced_by"), member_text(ability, "mechanism"));
         const char *lesser = member_equals(ability, "enforced_by", "agent") ? "brown" : "red";

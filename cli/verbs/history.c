@@ -1,5 +1,6 @@
 #include "cli/client/history-query.h"
 #include "cli/format/csv.h"
+#include "cli/format/json-stream.h"
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/format/values.h"
@@ -58,7 +59,7 @@ static void add_row(const json_t *job, const json_t *task, json_t *attempt, void
     const char *id = show_member(job, "id");
     if (json_member(job, "array"))
         id = scratch_format("%s.%s", id, show_member(task, "index"));
-    struct libscols_line *row =
+    struct table_row *row =
         TABLE_ADD(table, NULL, id, member_text(attempt, "attempt"), member_text(job, "name"),
                   member_text(job, "user"), member_text(attempt, "queue"), show_outcome(attempt),
                   show_seconds(elapsed_seconds(attempt)), member_moment(attempt, "started"),
@@ -103,21 +104,35 @@ static int print_as_csv(const struct invocation *invocation, struct period perio
     return status;
 }
 
-/* A job at a time, since months of them need not fit in memory. */
-static int print_json_item(json_t *job, void *context) {
-    bool *has_begun = context;
-    putchar(*has_begun ? ',' : '[');
-    *has_begun = true;
-    (void)print_json(job);
+struct printing {
+    struct json_stream jobs;
+    struct json_stream tasks;
+};
+
+static int print_page(const json_t *job, const json_t *tasks, bool is_last, void *context) {
+    struct printing *printing = context;
+    if (tasks == json_member(job, "tasks")) {
+        json_stream_next(&printing->jobs);
+        json_stream_before(job, "tasks");
+    }
+    for (size_t i = 0; i < json_array_size(tasks); i++)
+        json_stream_add(&printing->tasks, json_array_get(tasks, i));
+    if (is_last) {
+        json_stream_end(&printing->tasks);
+        json_stream_after(job, "tasks");
+        putchar('\n');
+    }
     return ferror(stdout) ? EXIT_FAILURE : 0;
 }
 
 static int print_as_json(const struct invocation *invocation, struct period period) {
-    bool has_begun = false;
-    const int status = history_query_visit_jobs(invocation, period, print_json_item, &has_begun);
-    if (status == 0)
-        puts(has_begun ? "]" : "[]");
-    return status;
+    struct printing printing = {0};
+    const int status = history_query_visit_jobs(invocation, period, print_page, &printing);
+    if (status != 0)
+        return status;
+    json_stream_end(&printing.jobs);
+    putchar('\n');
+    return EXIT_SUCCESS;
 }
 
 static int run_history(const struct invocation *invocation) {

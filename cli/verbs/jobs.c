@@ -1,4 +1,5 @@
 #include "cli/client/selection.h"
+#include "cli/format/json-stream.h"
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/format/values.h"
@@ -56,11 +57,11 @@ static const char *show_state(const json_t *job) {
                        met_limit && member_equals(job, "state", "failed") ? "reason" : "state");
 }
 
-static void add_job(struct table *table, const json_t *job) {
+static int add_job(json_t *job, void *table) {
     const json_t *counts = json_member(job, "task_counts");
     const json_t *used = json_member(job, "used");
     const bool is_array = json_member(job, "array");
-    struct libscols_line *row = TABLE_ADD(
+    struct table_row *row = TABLE_ADD(
         table, NULL, member_text(job, "id"), member_text(job, "name"), member_text(job, "user"),
         show_queues(job), show_state(job), show_time(job),
 
@@ -70,23 +71,35 @@ static void add_job(struct table *table, const json_t *job) {
         member_integer(job, "borrowed_tasks") > 0 ? member_text(job, "borrowed_tasks") : NULL,
         show_resources(json_member(job, "request")), member_moment(job, "submitted"));
     table_color(row, STATE_COLUMN, state_color(json_member_text(job, "state")));
+    return 0;
+}
+
+static int print_job(json_t *job, void *jobs) {
+    json_stream_add(jobs, job);
+    return ferror(stdout) ? EXIT_FAILURE : 0;
+}
+
+static int print_as_json(struct client *client, const struct invocation *invocation,
+                         json_t *parameters) {
+    struct json_stream jobs = {0};
+    const int status = jobs_visit(client, invocation, parameters, print_job, &jobs);
+    if (status != 0)
+        return status;
+    json_stream_end(&jobs);
+    putchar('\n');
+    return EXIT_SUCCESS;
 }
 
 static int run_jobs(const struct invocation *invocation) {
     AUTO_CLIENT struct client client = client_for(invocation);
-    AUTO_JSON json_t *jobs = NULL;
-    const int status = jobs_select(&client, invocation, &jobs);
-    if (status != 0)
-        return status;
+    AUTO_JSON json_t *parameters = json_pack("{s:b}", "all", option_given(invocation, "all"));
     if (option_given(invocation, "json"))
-        return print_json(jobs);
+        return print_as_json(&client, invocation, parameters);
 
     AUTO(table_free) struct table *table = table_new(columns, ARRAY_SIZE(columns));
-    for (size_t i = 0; i < json_array_size(jobs); i++) {
-        const size_t mark = scratch_mark();
-        add_job(table, json_array_get(jobs, i));
-        scratch_release(mark);
-    }
+    const int status = jobs_visit(&client, invocation, parameters, add_job, table);
+    if (status != 0)
+        return status;
     table_print_or(table, option_given(invocation, "all")
                               ? "No jobs."
                               : "No jobs. --all adds those that have ended.");

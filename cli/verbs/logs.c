@@ -53,7 +53,7 @@ static void copy_task(struct logs *logs, const json_t *task, bool is_live) {
         log_files_copy(&logs->files, json_member(task, "error"), stderr, source);
 }
 
-static void visit_task(json_t *task, void *context) {
+static void visit_task(UNUSED const json_t *job, json_t *task, void *context) {
     struct logs *logs = context;
     const bool is_live =
         !job_state_is_final(WORD_FIND(job_state_names, json_member_text(task, "state")));
@@ -69,7 +69,11 @@ static void visit_task(json_t *task, void *context) {
 static int list_and_copy(struct logs *logs) {
     (void)json_array_clear(logs->live_tasks);
     logs->has_unfinished_tasks = false;
-    AUTO_JSON json_t *job = job_visit_tasks(&logs->client, logs->target, visit_task, logs);
+    /* Only its tasks tell when a range has ended. */
+    const bool needs_all = logs->follows && json_member(logs->target, "tasks");
+    AUTO_JSON json_t *job = (needs_all ? job_visit_tasks : job_visit_started_tasks)(
+        &logs->client, logs->target, visit_task, logs);
+    logs->has_unfinished_tasks |= target_is_job(logs->target) && !json_member(job, "ended");
     logs->files.n_last_lines = -1; /* a file that appears later is new from its first line */
     return job ? 0 : EXIT_FAILURE;
 }

@@ -67,7 +67,7 @@ static int run_nodes(const struct invocation *invocation) {
     size_t i;
     const json_t *node;
     json_array_foreach (nodes, i, node) {
-        struct libscols_line *row =
+        struct table_row *row =
             TABLE_ADD(table, NULL, member_text(node, "name"), member_text(node, "state"),
                       show_use(node, "cpus"), show_use(node, "memory"), show_others(node),
                       show_resources(json_member(node, "outside")), show_without_queue(node),

@@ -166,15 +166,15 @@ void queue_tree_print(const json_t *queues, const json_t *nodes) {
     AUTO_JSON json_t *total = total_capacity(nodes);
     const struct row heading = describe(NULL, NULL, total);
     AUTO(table_free) struct table *table = table_new(heading.columns, heading.count);
-    AUTO_FREE struct libscols_line **lines =
-        must(calloc(json_array_size(queues) + 1, sizeof(struct libscols_line *)));
+    AUTO_FREE struct table_row **lines =
+        must(calloc(json_array_size(queues) + 1, sizeof(struct table_row *)));
     const bool is_terminal = isatty(STDOUT_FILENO);
     const char *outside_key = "";
     size_t i;
     const json_t *queue;
     json_array_foreach (queues, i, queue) {
         /* A pipe gets whole paths and no branches, for grep and awk. */
-        struct libscols_line *parent = is_terminal ? lines[find_parent(queues, i)] : NULL;
+        struct table_row *parent = is_terminal ? lines[find_parent(queues, i)] : NULL;
         const char *path = show_member(queue, "path");
         const struct row row = describe(queue, parent ? strrchr(path, '.') + 1 : path, total);
         lines[i] = table_add(table, parent, row.cells, row.count);

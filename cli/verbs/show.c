@@ -1,5 +1,6 @@
 #include "base/vocabulary.h"
 #include "cli/client/selection.h"
+#include "cli/format/json-stream.h"
 #include "cli/format/output.h"
 #include "cli/format/table.h"
 #include "cli/format/values.h"
@@ -10,6 +11,7 @@
 
 enum {
     ROWS_MAX = 10,
+    TIMELINE_TASKS_MAX = 400, /* twice what a timeline can name */
 };
 
 /* An array may be of any size, so only a few of its tasks in each state are kept. */
@@ -31,9 +33,9 @@ static const json_t *last_attempt(const json_t *task) {
     return json_array_get(attempts, json_array_size(attempts) - 1);
 }
 
-static void summarize(json_t *task, void *context) {
+static void summarize(UNUSED const json_t *job, json_t *task, void *context) {
     struct summary *summary = context;
-    if (summary->tasks++ == 0)
+    if (!summary->first_task)
         summary->first_task = json_incref(task);
     const int state = WORD_FIND(job_state_names, json_member_text(task, "state"));
     if (!last_attempt(task) || state < 0)
@@ -288,9 +290,10 @@ static void set_timeline(json_t *job, const json_t *tasks) {
 
 static int show_as_text(struct client *client, const json_t *target) {
     __attribute__((cleanup(summary_clear))) struct summary summary = {0};
-    AUTO_JSON json_t *job = job_visit_tasks(client, target, summarize, &summary);
+    AUTO_JSON json_t *job = job_visit_started_tasks(client, target, summarize, &summary);
     if (!job)
         return EXIT_FAILURE;
+    summary.tasks = target_count_tasks(target, job);
     print_job(job);
     (summary.tasks == 1 ? print_task : print_array)(job, &summary);
     AUTO_JSON json_t *tasks = summary.tasks == 1 ? json_pack("[O]", summary.first_task) : NULL;
@@ -300,18 +303,72 @@ static int show_as_text(struct client *client, const json_t *target) {
     return EXIT_SUCCESS;
 }
 
-static void collect(json_t *task, void *tasks) {
-    (void)json_array_append(tasks, task);
+struct printing {
+    struct json_stream tasks;
+    json_t *started;    /* the tasks that may be on the timeline */
+    int64_t n_left_out; /* the events of the others */
+};
+
+/* A copy of the job, with the timeline of these tasks. */
+static json_t *timeline_of(const json_t *job, const json_t *tasks) {
+    json_t *copy = json_copy((json_t *)job);
+    set_timeline(copy, tasks);
+    return copy;
+}
+
+static bool is_on_timeline(const json_t *timeline, const json_t *task) {
+    for (size_t i = 0; i < json_array_size(timeline); i++) {
+        const json_t *event = json_array_get(timeline, i);
+        if (json_member(event, "attempt") &&
+            json_equal(json_member(event, "task"), json_member(task, "index")))
+            return true;
+    }
+    return false;
+}
+
+/* A timeline has only the latest events, so a task that is not on it now never will be. */
+static void thin_out(struct printing *printing, const json_t *job) {
+    AUTO_JSON json_t *before = timeline_of(job, printing->started);
+    for (size_t i = json_array_size(printing->started); i > 0; i--)
+        if (!is_on_timeline(json_member(before, "timeline"),
+                            json_array_get(printing->started, i - 1)))
+            (void)json_array_remove(printing->started, i - 1);
+    AUTO_JSON json_t *after = timeline_of(job, printing->started);
+    printing->n_left_out +=
+        member_integer(before, "timeline_left_out") - member_integer(after, "timeline_left_out");
+}
+
+static void print_json_task(const json_t *job, json_t *task, void *context) {
+    struct printing *printing = context;
+    if (!printing->tasks.has_begun) {
+        AUTO_JSON json_t *head = json_copy((json_t *)job);
+        static const char *const later[] = {"tasks", "next_task", "timeline", "timeline_left_out"};
+        for (size_t i = 0; i < ARRAY_SIZE(later); i++)
+            (void)json_object_del(head, later[i]);
+        json_stream_before(head, "tasks");
+    }
+    json_stream_add(&printing->tasks, task);
+    if (last_attempt(task))
+        (void)json_array_append(printing->started, task);
+    if (json_array_size(printing->started) > TIMELINE_TASKS_MAX)
+        thin_out(printing, job);
 }
 
 static int show_as_json(struct client *client, const json_t *target) {
-    AUTO_JSON json_t *tasks = json_array();
-    AUTO_JSON json_t *job = job_visit_tasks(client, target, collect, tasks);
+    AUTO_JSON json_t *started = json_array();
+    struct printing printing = {.started = started};
+    AUTO_JSON json_t *job = job_visit_tasks(client, target, print_json_task, &printing);
     if (!job)
         return EXIT_FAILURE;
-    (void)json_object_set(job, "tasks", tasks);
-    set_timeline(job, tasks);
-    return print_json(job);
+    json_stream_end(&printing.tasks);
+    set_timeline(job, started);
+    const json_int_t n_left_out = printing.n_left_out + member_integer(job, "timeline_left_out");
+    AUTO_JSON json_t *tail =
+        json_pack("{sn sO sI}", "tasks", "timeline", json_member(job, "timeline"),
+                  "timeline_left_out", n_left_out);
+    json_stream_after(tail, "tasks");
+    putchar('\n');
+    return EXIT_SUCCESS;
 }
 
 static int run_show(const struct invocation *invocation) {

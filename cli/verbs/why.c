@@ -3,7 +3,7 @@
 #include "cli/format/values.h"
 #include "cli/verbs/verbs.h"
 
-static void count_task(json_t *task, void *counts) {
+static void count_task(UNUSED const json_t *job, json_t *task, void *counts) {
     const char *state = json_member_text(task, "state");
     (void)json_object_set_new(counts, state, json_integer(member_integer(counts, state) + 1));
 }
