@@ -1,5 +1,6 @@
 #include "agent/api/access.h"
 #include "agent/api/problems.h"
+#include "agent/cluster/leader/remove-node.h"
 #include "agent/reload.h"
 
 static struct agent *agent_of(const struct call *call) {
@@ -64,5 +65,6 @@ static void start_reload(struct call *call) {
 static const struct method method_reload = {
     .name = "Reload", .run = start_reload, .is_local = true};
 
-const struct method *const agent_methods[] = {&method_get_abilities, &method_reload, &method_enter,
-                                              NULL};
+const struct method *const agent_methods[] = {
+    &method_get_abilities, &method_reload,      &method_enter, &method_backup,
+    &method_restore,       &method_remove_node, NULL};

@@ -2,11 +2,16 @@
 
 #include "agent/machine-watch.h"
 #include "agent/reload.h"
+#include "base/clock.h"
 #include "base/file.h"
 #include "systemd/journal.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+
+/* For the answers that are on their way to clients. */
+#define AFRESH_DELAY_USEC (50 * USEC_PER_MSEC)
 
 DEFINE_AUTO(struct agent *, agent_free);
 
@@ -58,4 +63,26 @@ void agent_free(struct agent *agent) {
     config_free(agent->context.config);
     free(agent->context.node_name);
     free(agent);
+}
+
+static int on_afresh_due(sd_event_source *source, UNUSED uint64_t usec, UNUSED void *userdata) {
+    return sd_event_exit(sd_event_source_get_event(source), AGENT_START_AFRESH);
+}
+
+void agent_start_afresh(const struct agent *agent) {
+    sd_event *event = agent->context.event;
+    if (sd_event_add_time(event, NULL, CLOCK_MONOTONIC,
+                          (uint64_t)(now_monotonic() + AFRESH_DELAY_USEC), 1, on_afresh_due,
+                          NULL) < 0)
+        (void)sd_event_exit(event, AGENT_START_AFRESH);
+}
+
+void agent_stay_alone(struct agent *agent, enum join_time join_time, const char *cause) {
+    agent->next.join_time = join_time;
+    (void)snprintf(
+        agent->next.join_obstacle, sizeof(agent->next.join_obstacle),
+        "This machine runs alone, and has not joined its cluster: %s. %s", cause,
+        join_time == JOIN_WHEN_IDLE
+            ? "It joins as soon as no task runs here, which `capsched drain` brings about."
+            : "It joins once its jobs have ended, or tries again when the agent is restarted.");
 }

@@ -139,6 +139,7 @@ static void announce(const struct agent *agent, const char *socket_path) {
     notify_ready();
 }
 
+/* Returns the loop's exit code. */
 static int serve(struct agent *agent, const sigset_t *handled, const char *socket_path) {
     int r = sd_event_set_watchdog(agent->context.event, true);
     for (int number = 1; r >= 0 && number < NSIG; number++)
@@ -154,16 +155,27 @@ static int serve(struct agent *agent, const sigset_t *handled, const char *socke
             if (controller)
                 controller_tick(controller);
         }
-        notify_stopping();
+        store_allow_reading();
     }
-    return r < 0 ? log_errno(r, "The event loop failed") : 0;
+    int code = 0;
+    if (r >= 0)
+        r = sd_event_get_exit_code(agent->context.event, &code);
+    if (code != AGENT_START_AFRESH)
+        notify_stopping();
+    return r < 0 ? log_errno(r, "The event loop failed") : code;
 }
 
-static int run(const struct arguments *arguments, const sigset_t *handled) {
-    AUTO_FREE char *state_directory = NULL;
-    AUTO_CLOSE int lock = state_directory_lock(arguments->state_directory, &state_directory);
-    if (lock < 0)
-        return lock;
+static int start(struct agent *agent, struct server *server, const struct agent_message *message) {
+    const bool has_cluster = agent->context.config->cluster.endpoints != NULL;
+    agent->before = *message;
+    if (has_cluster && message->join_time == JOIN_NOW)
+        return cluster_start(agent, server);
+    agent->context.join_obstacle = has_cluster ? agent->before.join_obstacle : NULL;
+    return standalone_start(agent, server);
+}
+
+static int run_agent(const struct arguments *arguments, const sigset_t *handled,
+                     const char *state_directory, struct agent_message *message) {
     AUTO(sd_event_unref) sd_event *event = NULL;
     int r = sd_event_new(&event);
     if (r < 0)
@@ -177,13 +189,24 @@ static int run(const struct arguments *arguments, const sigset_t *handled) {
         return r;
     r = agent_new(event, arguments->config_path, state_directory, &agent);
     if (r == 0)
-        r = agent->context.config->cluster.endpoints ? cluster_start(agent, server)
-                                                     : standalone_start(agent, server);
+        r = start(agent, server, message);
     if (r == 0)
         r = serve(agent, handled, arguments->socket_path);
+    if (agent)
+        *message = agent->next;
     server_stop(server);
     agent_free(agent);
     server_free(server);
+    return r;
+}
+
+static int run(const struct arguments *arguments, const sigset_t *handled) {
+    AUTO_FREE char *state_directory = NULL;
+    AUTO_CLOSE int lock = state_directory_lock(arguments->state_directory, &state_directory);
+    struct agent_message message = {0};
+    int r = lock < 0 ? lock : AGENT_START_AFRESH;
+    while (r == AGENT_START_AFRESH)
+        r = run_agent(arguments, handled, state_directory, &message);
     return r;
 }
 

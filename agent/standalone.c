@@ -1,19 +1,26 @@
 /* One machine: the controller and the node in one process, a function call apart. */
 #include "agent/agent.h"
 #include "agent/api/server.h"
+#include "agent/controller/attempt.h"
+#include "agent/controller/census.h"
 #include "agent/controller/host.h"
 #include "agent/controller/recover.h"
+#include "agent/runtime/timer.h"
+#include "agent/standalone-files.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "systemd/journal.h"
 
 #include <inttypes.h>
 
+#define JOIN_CHECK_USEC USEC_PER_SEC
+
 struct standalone {
     struct agent *agent;
     struct store *store;
     struct controller *controller;
     struct host *host;
+    sd_event_source *join_timer;
     job_id_t last_stored_job_id; /* these three are for recovery */
     int recovery_error;
     bool has_tasks_of_cluster;
@@ -141,6 +148,7 @@ static void reconfigured(struct agent *agent, struct config_report *report) {
 
 static void stop_mode(struct agent *agent) {
     struct standalone *standalone = agent->mode_state;
+    sd_event_source_disable_unref(standalone->join_timer);
     controller_free(MOVE(standalone->controller));
     node_free(MOVE(agent->node));
     store_free(standalone->store);
@@ -191,9 +199,37 @@ static int adopt_attempts(struct standalone *standalone) {
     return MIN(r, 0);
 }
 
+static int on_join_check(sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    const struct agent *agent = userdata;
+    struct controller *controller = get_controller(agent);
+    const size_t n_obstacles =
+        agent->before.join_time == JOIN_WHEN_EMPTY
+            ? census_count_jobs(controller)
+            : controller_attempts(controller)->count + census_count_attached_jobs(controller);
+    if (n_obstacles > 0) {
+        timer_arm(source, now_monotonic() + JOIN_CHECK_USEC);
+        return 0;
+    }
+    controller_set_paused(controller, true, NULL);
+    agent_start_afresh(agent);
+    return 0;
+}
+
+static int join_later(struct standalone *standalone) {
+    struct agent *agent = standalone->agent;
+    log_message(LOG_WARNING, "%s", agent->context.join_obstacle);
+    const int r = timer_new(agent->context.event, on_join_check, agent, &standalone->join_timer);
+    if (r < 0)
+        return log_errno(r, "Cannot start");
+    timer_arm(standalone->join_timer, now_monotonic() + JOIN_CHECK_USEC);
+    return 0;
+}
+
 int standalone_start(struct agent *agent, struct server *server) {
-    static const struct agent_mode mode = {get_controller, check_config, reconfigured, NULL,
-                                           stop_mode};
+    static const struct agent_mode mode = {.controller = get_controller,
+                                           .check_config = check_config,
+                                           .reconfigured = reconfigured,
+                                           .stop = stop_mode};
     struct standalone *standalone = calloc(1, sizeof(*standalone));
     if (!standalone)
         return log_errno(-ENOMEM, "Cannot start");
@@ -201,7 +237,9 @@ int standalone_start(struct agent *agent, struct server *server) {
     agent->mode = &mode;
     agent->mode_state = standalone;
 
-    int r = make_controller(standalone);
+    int r = standalone_prepare_files(agent);
+    if (r == 0)
+        r = make_controller(standalone);
     if (r == 0)
         r = node_new(agent->context.event, agent->context.state_directory, agent->context.config,
                      &node_events, standalone, &agent->node);
@@ -211,6 +249,8 @@ int standalone_start(struct agent *agent, struct server *server) {
         r = set_shares(agent);
     if (r == 0)
         r = adopt_attempts(standalone);
+    if (r == 0 && agent->context.join_obstacle)
+        r = join_later(standalone);
     if (r != 0)
         return r;
     node_check_health(agent->node);

@@ -113,3 +113,17 @@ const char *pattern_find_unknown(const char *pattern, const char *letters) {
 bool pattern_has_any(const char *pattern, const char *letters) {
     return find_mark(pattern, letters, true) != NULL;
 }
+
+char *pattern_fill_job(const char *pattern, job_id_t job) {
+    AUTO_FREE char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    for (const char *mark; (mark = find_mark(pattern, "j", true)); pattern = letter_of(mark) + 1) {
+        (void)fwrite(pattern, 1, (size_t)(mark - pattern), out);
+        (void)fprintf(out, "%0*" PRId64, (int)strtol(mark + 1, NULL, 10), job);
+    }
+    const bool is_whole = fputs(pattern, out) != EOF && !ferror(out);
+    return fclose(out) == 0 && is_whole ? MOVE(text) : NULL;
+}

@@ -7,21 +7,14 @@
 
 #include <inttypes.h>
 
-static int inspect(struct store *archive, job_id_t *ret_last_job) {
+static int inspect(struct store *archive, job_id_t *ret_last_job, bool *ret_has_unfinished) {
     AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(archive);
     AUTO(store_cursor_end) struct store_cursor newest = store_select_newest_job(reader);
     AUTO(store_cursor_end) struct store_cursor unfinished =
         store_select_jobs(reader, &(struct job_filter){0});
     struct job_row row;
     *ret_last_job = store_next(&newest, &row) ? MAX(row.id, row.last_id) : 0;
-    if (store_next(&unfinished, &row)) {
-        log_message(LOG_ERR,
-                    "This node cannot join a cluster while it has unfinished jobs of its own, such "
-                    "as job %" PRId64 ". They are untouched. Take `etcd` out of [cluster], start "
-                    "the agent, and let them end or cancel them.",
-                    row.id);
-        return -EBUSY;
-    }
+    *ret_has_unfinished = store_next(&unfinished, &row);
     if (!store_reader_failure(reader))
         return 0;
     log_message(LOG_ERR, "Cannot read this node's own history: %s.", store_reader_failure(reader));
@@ -29,17 +22,18 @@ static int inspect(struct store *archive, job_id_t *ret_last_job) {
     return -EIO;
 }
 
-int archive_open(const struct context *context, struct store **ret_archive,
-                 job_id_t *ret_last_job) {
+int archive_open(const struct context *context, struct store **ret_archive, job_id_t *ret_last_job,
+                 bool *ret_has_unfinished) {
     AUTO_FREE char *path = text_format("%s/" STORE_FILE, context->state_directory);
     AUTO(store_free) struct store *archive = NULL;
     *ret_archive = NULL;
     *ret_last_job = 0;
+    *ret_has_unfinished = false;
     if (path && access(path, F_OK) < 0 && errno == ENOENT)
         return 0;
     int r = store_open(context->event, context->state_directory, STORE_FILE, &archive);
     if (r == 0)
-        r = inspect(archive, ret_last_job);
+        r = inspect(archive, ret_last_job, ret_has_unfinished);
     if (r == 0 && *ret_last_job > 0)
         *ret_archive = MOVE(archive);
     return r;

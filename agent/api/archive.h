@@ -4,8 +4,9 @@
 
 #include "agent/api/call.h"
 
-/* Sets NULL if there is none. Refuses one with unfinished jobs. Logs its failures. */
-int archive_open(const struct context *context, struct store **ret_archive, job_id_t *ret_last_job);
+/* Sets NULL if there is none. Logs its failures. */
+int archive_open(const struct context *context, struct store **ret_archive, job_id_t *ret_last_job,
+                 bool *ret_has_unfinished);
 
 /* Finishes a call with the leader's answer, which it takes over, and what the archive adds. */
 void archive_complete(struct call *call, struct store *archive, json_t *answer);

@@ -108,6 +108,8 @@ json_t *problems_json(const struct call *call) {
         add_problem(&problems, "store-failing", NULL,
                     "The database cannot be written, so no job is taken or started: %s.",
                     save_failure(controller));
+    if (call->context->join_obstacle)
+        add_problem(&problems, "not-joined", NULL, "%s", call->context->join_obstacle);
     LIST_FOREACH (const struct host, host, controller_hosts(controller), link) {
         add_config_problems(&problems, call, host);
         add_host_problems(&problems, host);

@@ -15,10 +15,6 @@
 enum {
     LIMIT_JOBS_PER_USER = 1000000,
     LIMIT_ATTACHED_JOBS_PER_USER = 1024,
-    /* In a cluster. With the log's copies, these keep etcd below its default quota of 2 GiB, and a
-     * new leader's loading short. */
-    LIMIT_WEIGHT_KIB = 256 * 1024,
-    LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
 };
 
 /* A leader from before this format of a cluster would take a list for one range and `auto` for

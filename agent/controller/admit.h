@@ -5,6 +5,13 @@
 #include "agent/controller/job.h"
 #include "model/fields.h"
 
+/* Of a cluster's unfinished jobs. With the log's copies, these keep etcd below its default quota of
+ * 2 GiB, and a new leader's loading short. */
+enum {
+    LIMIT_WEIGHT_KIB = 256 * 1024,
+    LIMIT_WEIGHT_KIB_PER_USER = 64 * 1024,
+};
+
 enum admission_verdict {
     ADMISSION_OK,
     ADMISSION_REFUSED,

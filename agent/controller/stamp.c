@@ -1,7 +1,9 @@
 #include "agent/controller/stamp.h"
 
 #include "agent/controller/host.h"
+#include "agent/store/backup.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "systemd/journal.h"
 
 #include <fcntl.h>
@@ -9,7 +11,6 @@
 #include <stdio.h>
 
 #define FILE_NAME "jobs.stamp"
-#define SETTING_NAME "saves"
 
 struct stamp {
     struct controller *controller;
@@ -56,7 +57,7 @@ static void drain_for_restored_jobs(struct controller *controller) {
 }
 
 static int compare_with_database(struct stamp *stamp) {
-    const char *stored = json_member_text(stamp->controller->settings, SETTING_NAME);
+    const char *stored = json_member_text(stamp->controller->settings, SETTING_SAVES);
     const int64_t n_stored = stored ? MAX(strtoll(stored, NULL, 10), 0) : 0;
     AUTO_CLOSE int directory_fd =
         open(stamp->controller->context->state_directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -68,7 +69,7 @@ static int compare_with_database(struct stamp *stamp) {
     const bool is_new = !read_file(stamp);
     if (is_new && n_stored > 0)
         stamp->n_saves = n_stored + 1; /* ahead, in case this agent ends before its first save */
-    if (stamp->n_saves > n_stored)
+    if (stamp->n_saves > n_stored || (stored && text_equal(stored, SAVES_RESTORED)))
         drain_for_restored_jobs(stamp->controller);
     stamp->n_saves = MAX(stamp->n_saves, n_stored);
     if (!is_new)
@@ -96,7 +97,7 @@ int stamp_put(struct stamp *stamp, struct store_batch *batch) {
     char value[24];
     (void)snprintf(value, sizeof(value), "%" PRId64, ++stamp->n_saves);
     const int r =
-        store_batch_put(batch, TABLE_SETTINGS, &(struct setting_row){SETTING_NAME, value});
+        store_batch_put(batch, TABLE_SETTINGS, &(struct setting_row){SETTING_SAVES, value});
     stamp->is_in_batch = r == 0;
     return r;
 }

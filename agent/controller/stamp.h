@@ -3,7 +3,8 @@
  *
  * Each synced batch counts itself in the database, and afterwards in a small file beside it. That
  * file is not synced, so a power cut can only leave it behind the database. If it is ahead, or
- * missing, the database is not the one that was last used here. */
+ * missing, the database is not the one that was last used here. `capsched restore` says so in
+ * place of the count, since a new machine's file is behind. */
 #pragma once
 
 #include "agent/controller/private.h"

@@ -4,6 +4,8 @@
 #include "base/clock.h"
 #include "base/crash.h"
 
+#include <stdio.h>
+
 static void stop(struct execution *execution, const struct stop *stop) {
     struct ledger *ledger = execution->ledger;
     /* A task that has done its work keeps its result. */
@@ -89,6 +91,10 @@ int node_apply(struct node *node, const struct order *order) {
     }
     if (!execution_is_live(execution))
         return 0;
+    /* It began before its machine joined a cluster. */
+    if (order->is_fenced && execution->record->fenced_name[0] == '\0')
+        (void)snprintf(execution->record->fenced_name, sizeof(execution->record->fenced_name),
+                       "%.43s", attempt_name(order->id).text);
     take_time_limit(execution, order->time_limit);
     growth_take_booking(execution, &order->booking.resources);
     if (order->stop.reason != END_NONE) {

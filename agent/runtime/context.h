@@ -21,6 +21,7 @@ struct context {
     char boot_id[BOOT_ID_SIZE];
     struct config *config;             /* a reload replaces it, so keep no pointer to it */
     char config_refusal[REFUSAL_SIZE]; /* why the files are not in force; empty if they are */
+    const char *join_obstacle;         /* NULL, or why it cannot take its cluster's tasks yet */
     /* node_start_errand(), on this machine's node. */
     int (*start_errand)(const struct context *context, const struct errand *errand);
 };

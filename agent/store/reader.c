@@ -28,6 +28,10 @@ void store_forbid_reading(void) {
     is_loop_thread = true;
 }
 
+void store_allow_reading(void) {
+    is_loop_thread = false;
+}
+
 static bool is_shortage(sqlite3 *db, int code) {
     const int error = store_system_errno(db, code);
     return code == SQLITE_NOMEM || error == ENOMEM || error == EMFILE || error == ENFILE;
@@ -267,6 +271,10 @@ struct store_cursor store_select_setting(struct store_reader *reader, const char
 
 struct store_cursor store_select_outside_use(struct store_reader *reader, usec_t ended_after) {
     return select_rows(reader, TABLE_OUTSIDE_USE, "WHERE ended > ?1", ended_after, 0, 0);
+}
+
+struct store_cursor store_select_all(struct store_reader *reader, enum table_id table) {
+    return select_rows(reader, table, "", 0, 0, 0);
 }
 
 int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,

@@ -14,8 +14,10 @@
 struct store_reader;
 struct sqlite3_stmt;
 
-/* This thread is about to run the event loop, and must never read again. */
+/* This thread is about to run the event loop, and must not read meanwhile. */
 void store_forbid_reading(void);
+/* Its loop has ended. */
+void store_allow_reading(void);
 
 /* NULL without memory, which every function here takes for a reader that has failed. */
 struct store_reader *store_reader_acquire(struct store *store);
@@ -63,6 +65,7 @@ struct store_cursor store_select_attempts(struct store_reader *reader, job_id_t 
                                           int64_t first_task, int64_t last_task);
 struct store_cursor store_select_setting(struct store_reader *reader, const char *name);
 struct store_cursor store_select_outside_use(struct store_reader *reader, usec_t ended_after);
+struct store_cursor store_select_all(struct store_reader *reader, enum table_id table);
 
 struct job_search {
     job_id_t first_id;

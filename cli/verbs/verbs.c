@@ -15,7 +15,8 @@ static const struct verb *const report_verbs[] = {
 };
 
 static const struct verb *const admin_verbs[] = {
-    &verb_reload, &verb_drain, &verb_undrain, &verb_doctor, &verb_health, &verb_metrics, NULL,
+    &verb_reload,  &verb_drain,  &verb_undrain, &verb_remove_node, &verb_backup,
+    &verb_restore, &verb_doctor, &verb_health,  &verb_metrics,     NULL,
 };
 
 static const struct verb *const offline_verbs[] = {

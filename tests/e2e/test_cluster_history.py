@@ -100,11 +100,12 @@ def test_etcd_holds_live_state_only_and_a_node_that_missed_much_can_still_lead(s
         node.job(forgotten)
 
     # The manual's remedy.
+    assert "lacks some of the history" in node.cli("backup", "lacking").stderr
+    assert not leader.cli("backup", "whole").stderr
     node.stop()
     for path in node.state.glob("cluster-capsched.db*"):
         path.unlink()
-    with copy_of(leader) as whole, copy_of(node) as lacking:
-        whole.backup(lacking)
+    (leader.work / "whole").rename(node.state / "cluster-capsched.db")
     leader.stop()
     node.start()
     assert node.job(forgotten)["state"] == "succeeded"
@@ -258,19 +259,9 @@ def test_a_machine_joins_without_losing_its_history(start_cluster):
     (founder,) = cluster.nodes
     founder.wait_ended(founder.submit("--name", "shared", "true"))
     node = cluster.add_node(join=False)
-    for number in (1, 2, 3):
+    for number in (1, 2, 3, 4):
         node.wait_ended(node.submit("--name", f"own{number}", "echo", number))
     history = node.json("history")
-    unfinished = node.submit("--name", "own4", "sleep", "1000")
-    node.stop()
-    node.join(cluster.etcd)
-    node.launch()
-    assert node.wait_exit() == 1 and f"such as job {unfinished}" in node.log()
-
-    node.write_drop_in("20-cluster", "")
-    node.start()
-    node.cli("cancel", "--now", unfinished)
-    node.wait_ended(unfinished)
     node.stop()
     node.join(cluster.etcd)
     node.start()

@@ -8,15 +8,15 @@ from harness import systemctl, wait_until
 from harness.certificates import Identity
 from harness.etcd import find_program
 from harness.machine import SYSTEM_PATH
+from tasks import until_exists
 
 MANUAL = (Path(__file__).resolve().parents[2] / "docs/etcd.md").read_text()
-CERTIFICATES, LONE, THREE, MEMBER, NODE, HEALTH = re.findall(r"```sh\n(.*?)```", MANUAL, re.S)
+CERTIFICATES, LONE, THREE, MEMBER, NODE = re.findall(r"```sh\n(.*?)```", MANUAL, re.S)
 
 
-def shell(script, directory, check=True):
+def shell(script, directory):
     result = subprocess.run(["sh", "-ec", script], cwd=directory, capture_output=True, text=True)
-    assert not check or result.returncode == 0, result.stderr
-    return result.returncode == 0
+    assert result.returncode == 0, result.stderr
 
 
 def test_three_members_form_one_etcd(start_network, connect, afterwards, tmp_path):
@@ -53,11 +53,17 @@ def test_a_lone_member_and_a_node(service, afterwards, tmp_path):
     systemctl("start", "etcd")
     shell(CERTIFICATES, tmp_path)
     shell(LONE + MEMBER, tmp_path)
+    systemctl("start", "etcd")  # waits for the restart
+    job = service.submit("sh", "-c", until_exists("go"))
+    pid = service.wait_running(job)["pid"]
     shell(re.sub(r"(, https:\S+:2379)+", "", NODE), tmp_path)
-    wait_until(lambda: shell(HEALTH, tmp_path, check=False), "etcd to be healthy")
     assert service.cli("check").stderr == ""
     systemctl("restart", "capsched")
     wait_until(lambda: service.cli("nodes", check=False).returncode == 0, "the node to join")
+    assert service.wait_running(job)["pid"] == pid
+    (service.work / "go").touch()
+    service.wait_ended(job)
+    service.cli("backup", tmp_path / "backup.db")
     assert service.cli("run", "echo", "through etcd").stdout == "through etcd\n"
     assert service.json("history")[0]["state"] == "succeeded"
     assert "leads the cluster" in service.log()

@@ -27,6 +27,7 @@ static int run_for_leader(struct election *election) {
     const struct key key = session_key(session, "leader");
     struct etcd_txn *txn = etcd_txn_new();
     etcd_txn_if_created(txn, key.text, 0);
+    etcd_txn_if_created(txn, session_key(session, "handover").text, 0);
     etcd_txn_put(txn, key.text, value, session->brief.id);
     etcd_txn_put(txn, session_key(session, "log/" LOG_ELECTED).text, session->context->node_name,
                  0);

@@ -1,6 +1,7 @@
 #include "agent/cluster/leader/leader.h"
 
 #include "agent/api/server.h"
+#include "agent/cluster/leader/remove-node.h"
 #include "agent/controller/recover.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
@@ -158,12 +159,14 @@ static void pause_if_orders_were_lost(struct leader *leader, bool has_missed_att
 }
 
 static int take_over(struct leader *leader, const struct etcd_pair *pairs, size_t n_pairs) {
+    static const struct method *const methods[] = {&method_remove_node, NULL};
     const struct context *context = leader->context;
     const int n_missed = recover(leader, pairs, n_pairs);
     const int r = n_missed < 0 ? n_missed : server_new(context->event, NULL, &leader->server);
     if (r != 0)
         return r;
     server_serve(leader->server, (struct server_options){.context = context,
+                                                         .agent_methods = methods,
                                                          .controller = leader->controller,
                                                          .store = replica_store(leader->replica)});
     leader->rpc = (struct rpc_server){.session = leader->session,

@@ -8,6 +8,7 @@
  * to have passed, on our own clock, since we saw the node go.
  */
 #include "agent/cluster/leader/leader.h"
+#include "agent/controller/restored.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -245,7 +246,7 @@ static usec_t set_condition(const struct remote *remote, usec_t now) {
     return has_rebooted ? remote->rebooted_until : USEC_NEVER;
 }
 
-/* An admin has deleted its keys. */
+/* Its keys have been deleted; see remove-node.h. */
 static bool remove_if_unused(struct remote *remote) {
     if (remote->profile_revision != 0 || remote->is_present || remote->is_alive ||
         remote->is_being_given_up)
@@ -272,6 +273,8 @@ void remote_review(struct remote *remote) {
         remote->is_lost = true;
     /* New jobs must not reuse the ids of jobs that the node ran before it joined. */
     controller_reserve_job_ids(leader->controller, remote->profile.last_own_job);
+    if (remote->profile_revision != 0)
+        host_drain_for_restored_jobs(remote->host);
     remote->host->config_differs =
         remote->profile.policy_digest != leader->context->config->cluster.policy_digest;
     remote->host->config_refused = remote->profile.config_refused;

@@ -1,6 +1,7 @@
 #include "agent/cluster/log/replica.h"
 
 #include "agent/runtime/timer.h"
+#include "agent/store/backup.h"
 #include "agent/store/transcript.h"
 #include "base/array.h"
 #include "base/clock.h"
@@ -13,8 +14,6 @@
 #define GATHER_USEC (100 * USEC_PER_MSEC)
 #define OVERDUE_USEC (2 * USEC_PER_SEC)
 #define RETRY_USEC (2 * USEC_PER_SEC)
-
-static const char position_setting[] = "log-position";
 
 struct position {
     int64_t entry; /* the last of a whole transcript */
@@ -116,7 +115,7 @@ static int put_position(struct store_batch *batch, const struct position *positi
         text_format("[%" PRId64 ",%" PRId64 ",%" PRId64 ",%" PRId64 "]", position->entry,
                     position->stamp, position->n_missed, position->n_columns);
     return value ? store_batch_put(batch, TABLE_SETTINGS,
-                                   &(struct setting_row){position_setting, value})
+                                   &(struct setting_row){SETTING_LOG_POSITION, value})
                  : -ENOMEM;
 }
 
@@ -347,6 +346,11 @@ int64_t replica_last_entry(const struct replica *replica) {
     return replica->last_entry;
 }
 
+bool replica_has_saved(const struct replica *replica, int64_t entry) {
+    return replica->is_following && replica->last_entry >= entry &&
+           replica->saved.entry >= MIN(entry, replica->taken.entry);
+}
+
 struct log_shape replica_shape(const struct replica *replica) {
     return replica->shape;
 }
@@ -365,7 +369,7 @@ static int load_position(struct replica *replica) {
     struct store *store = replica->store;
     AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(store);
     AUTO(store_cursor_end) struct store_cursor cursor =
-        store_select_setting(reader, position_setting);
+        store_select_setting(reader, SETTING_LOG_POSITION);
     struct setting_row row;
     AUTO_JSON json_t *numbers = store_next(&cursor, &row) ? json_loads(row.value, 0, NULL) : NULL;
     replica->saved = replica->taken = (struct position){

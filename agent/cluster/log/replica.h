@@ -22,6 +22,8 @@ bool replica_has_gaps(const struct replica *replica);
 /* When it found that etcd has another log than the one it had followed; monotonic, or 0. */
 usec_t replica_log_replaced_at(const struct replica *replica);
 int64_t replica_last_entry(const struct replica *replica);
+/* Whether its database has every whole transcript up to that entry. */
+bool replica_has_saved(const struct replica *replica, int64_t entry);
 struct log_shape replica_shape(const struct replica *replica);
 
 /* For the leader. `done` follows once the database has all that came before the election of `term`,

@@ -22,16 +22,22 @@ enum {
 
 /* ---- The profile ---- */
 
+static json_t *describe(const struct member *member) {
+    struct node_status status = *node_get_status(member->node);
+    if (member->context->join_obstacle)
+        (void)snprintf(status.fault, sizeof(status.fault), "%s", member->context->join_obstacle);
+    return profile_to_json(&member->profile, &status);
+}
+
 char *member_describe(const struct member *member) {
-    AUTO_JSON json_t *profile = profile_to_json(&member->profile, node_get_status(member->node));
+    AUTO_JSON json_t *profile = describe(member);
     return profile ? json_dumps(profile, JSON_COMPACT) : NULL;
 }
 
 static void publish_profile(const struct member *member) {
     struct session *session = member->session;
     if (session->is_up)
-        outbox_put(session->outbox, session_own_key(session, "node"),
-                   profile_to_json(&member->profile, node_get_status(member->node)));
+        outbox_put(session->outbox, session_own_key(session, "node"), describe(member));
 }
 
 void member_on_status_changed(void *userdata) {

@@ -2,6 +2,7 @@
  *
  *     format                 what a node must know to join; see format.h
  *     leader                 under the leader's short lease; its revision is the term
+ *     handover               a node is in the leader's place; see handover/handover.h
  *     log/N, log/elected     the jobs; see log.h
  *     heads/...              see outbox.h
  *     from/NODE/node         its capacity and health; see wire.h

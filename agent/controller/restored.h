@@ -1,0 +1,11 @@
+/* The unfinished jobs of a backup may have run since it was made. So while a cluster has any of
+ * them, each node begins drained, however late it joins. One machine does this by stamp.h. */
+#pragma once
+
+#include "agent/controller/host.h"
+
+/* The highest id of the backup. A restore leaves out the records of nodes that were not drained. */
+#define SETTING_RESTORED_UP_TO "restored up to"
+
+/* Does nothing for a host that has been drained or undrained since the restore. */
+void host_drain_for_restored_jobs(struct host *host);
