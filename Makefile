@@ -14,7 +14,7 @@ CRASH_POINTS ?= $(SANITIZE)
 LIBRARIES := libsystemd sqlite3 jansson smartcols expat zlib libnl-genl-3.0 libmicrohttpd libcurl \
 	$(if $(filter 1,$(WITH_LIBCGROUP)),libcgroup)
 LIBRARY_CFLAGS := $(shell $(PKG_CONFIG) --silence-errors --cflags $(LIBRARIES))
-LIBRARY_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs $(LIBRARIES)) -lm
+LIBRARY_LIBS := $(shell $(PKG_CONFIG) --silence-errors --libs $(LIBRARIES)) -lm -ldl
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
 	-Wwrite-strings -Wundef -Wvla $(if $(WERROR),-Werror)

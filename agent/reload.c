@@ -152,7 +152,7 @@ static void save_copy(const struct reloader *reloader, char ***warnings) {
     AUTO_FREE char *warning =
         text_format("Cannot keep a copy of the configuration in %s: %s. Until a reload does, an "
                     "error in the file would keep the agent from starting.",
-                    directory, strerrordesc_np(-r));
+                    directory, strerror(-r));
     if (warning)
         (void)strings_append(warnings, warning);
 }

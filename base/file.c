@@ -2,9 +2,11 @@
 
 #include "base/array.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 enum {
     READ_CHUNK_BYTES = 4096
@@ -77,6 +79,24 @@ int file_write_all(int fd, const void *data, size_t size) {
 int file_write(int directory_fd, const char *path, const char *text) {
     AUTO_CLOSE int fd = openat(directory_fd, path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
     return fd < 0 ? -errno : file_write_all(fd, text, strlen(text));
+}
+
+static int close_listed_descriptors(int first_fd) {
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return -errno;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (fd >= first_fd && fd != dirfd(listing))
+            (void)close(fd);
+    }
+    return closedir(listing) < 0 ? -errno : 0;
+}
+
+/* Linux has the call since 5.9, and glibc has closefrom() since 2.34. */
+int file_close_from(int first_fd) {
+    return syscall(__NR_close_range, first_fd, ~0U, 0) == 0 ? 0
+                                                            : close_listed_descriptors(first_fd);
 }
 
 int directory_make(const char *path, mode_t mode) {

@@ -21,6 +21,9 @@ int file_write_all(int fd, const void *data, size_t size);
 /* Writes to a file that exists, such as one of the kernel's. */
 int file_write(int directory_fd, const char *path, const char *text);
 
+/* Closes every descriptor from this one up. */
+int file_close_from(int first_fd);
+
 /* Makes `path` with `mode`, and its missing parents with 0755. */
 int directory_make(const char *path, mode_t mode);
 

@@ -19,6 +19,19 @@
 
 static const char too_large[] = "is too large";
 
+/* glibc has these names only since 2.32. */
+#define NAMED(name) [SIG##name] = #name
+static const char *const signal_names[NSIG] = {
+    NAMED(HUP),    NAMED(INT),  NAMED(QUIT),  NAMED(ILL),  NAMED(TRAP), NAMED(ABRT),
+    NAMED(BUS),    NAMED(FPE),  NAMED(KILL),  NAMED(USR1), NAMED(SEGV), NAMED(USR2),
+    NAMED(PIPE),   NAMED(ALRM), NAMED(TERM),  NAMED(CHLD), NAMED(CONT), NAMED(STOP),
+    NAMED(TSTP),   NAMED(TTIN), NAMED(TTOU),  NAMED(URG),  NAMED(XCPU), NAMED(XFSZ),
+    NAMED(VTALRM), NAMED(PROF), NAMED(WINCH), NAMED(POLL), NAMED(PWR),  NAMED(SYS),
+#ifdef SIGSTKFLT
+    NAMED(STKFLT),
+#endif
+};
+
 struct decimal {
     int64_t whole; /* above VALUE_MAX if it overflowed */
     int64_t fraction;
@@ -239,7 +252,7 @@ const char *parse_signal(const char *text, int *ret) {
         text += 3;
     const size_t length = strcspn(text, " \t");
     for (int candidate = 1; candidate < NSIG && is_end(text + length); candidate++) {
-        const char *name = sigabbrev_np(candidate);
+        const char *name = signal_names[candidate];
         if (name && is_one_of(name, text, length)) {
             *ret = candidate;
             return NULL;
@@ -393,7 +406,8 @@ struct formatted format_duration(usec_t duration) {
 
 struct formatted format_signal(int signal_number) {
     struct formatted out;
-    const char *name = sigabbrev_np(signal_number);
+    const char *name =
+        signal_number > 0 && signal_number < NSIG ? signal_names[signal_number] : NULL;
     if (name)
         (void)snprintf(out.text, sizeof(out.text), "SIG%s", name);
     else

@@ -58,7 +58,7 @@ static void report_unreadable(struct reader *reader, const char *path, int error
         reader_error(reader, location, "is larger than %s; split it into drop-ins",
                      format_size(CONFIG_FILE_BYTES_MAX).text);
     else
-        reader_error(reader, location, "cannot be read: %s", strerrordesc_np(-error));
+        reader_error(reader, location, "cannot be read: %s", strerror(-error));
 }
 
 static void parse_files(struct reader *reader, const struct config_files *files) {

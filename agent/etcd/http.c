@@ -229,7 +229,7 @@ static const char *describe(const struct etcd_post *post, CURLcode result) {
     if (post->received.out_of_memory)
         return "no memory for the reply";
     if (result == CURLE_COULDNT_CONNECT && error != 0)
-        return strerrordesc_np((int)error) ?: "cannot connect";
+        return strerror((int)error);
     if (result == CURLE_SEND_FAIL_REWIND || result == CURLE_GOT_NOTHING ||
         result == CURLE_PARTIAL_FILE)
         return "the connection was closed";

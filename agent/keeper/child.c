@@ -10,7 +10,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fstab.h>
 #include <grp.h>
@@ -89,22 +88,6 @@ static int join_cgroups(const struct keeper_message *request, bool born_inside) 
     return r;
 }
 
-static int close_listed_descriptors(int first_fd) {
-    DIR *listing = opendir("/proc/self/fd");
-    if (!listing)
-        return -errno;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const int fd = (int)strtol(entry->d_name, NULL, 10);
-        if (fd >= first_fd && fd != dirfd(listing))
-            (void)close(fd);
-    }
-    return result_of(closedir(listing));
-}
-
-int child_close_from(int first_fd) {
-    return syscall(SYS_close_range, first_fd, ~0U, 0) == 0 ? 0 : close_listed_descriptors(first_fd);
-}
-
 static int open_streams(const struct keeper_message *request, int ret_fds[KEEPER_STREAM_FDS]) {
     if (request->streams_fd >= 0)
         return keeper_unwrap_streams(request->streams_fd, ret_fds);
@@ -124,7 +107,7 @@ static int replace_descriptors(const struct keeper_message *request) {
     for (; fd < KEEPER_STREAM_FDS && streams[fd] >= 0; fd++)
         if (dup2(streams[fd], fd) < 0)
             return -errno;
-    r = child_close_from(fd);
+    r = file_close_from(fd);
     return r < 0 ? r : fd > BUNDLE_FD;
 }
 

@@ -22,5 +22,4 @@ pid_t child_start_note(const struct keeper_message *request, const struct defaul
 
 /* For a process that the keeper has forked. */
 struct launch;
-int child_close_from(int first_fd);
 int child_become_user(const struct launch *launch);

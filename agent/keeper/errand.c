@@ -103,7 +103,7 @@ static void add_quote(const struct launch *launch, int input_fd) {
         return;
     const pid_t pid = fork_group();
     if (pid == 0) {
-        if (dup2(ends[1], STDOUT_FILENO) >= 0 && child_close_from(STDERR_FILENO) == 0 &&
+        if (dup2(ends[1], STDOUT_FILENO) >= 0 && file_close_from(STDERR_FILENO) == 0 &&
             child_become_user(launch) == 0)
             quote_file_end(launch->output_path, STDOUT_FILENO);
         _exit(EXIT_SUCCESS);
@@ -142,7 +142,7 @@ static _Noreturn void execute(const struct launch *launch, bool is_as_owner, int
                     dup2(output_fd, STDERR_FILENO) < 0 || chdir("/") < 0 ||
                     !set_environment(launch, is_as_owner)
                 ? -errno
-                : child_close_from(STDERR_FILENO + 1);
+                : file_close_from(STDERR_FILENO + 1);
     if (r == 0 && is_as_owner)
         r = child_become_user(launch);
     if (r == 0) {
@@ -236,7 +236,7 @@ static _Noreturn void run_errand(const struct keeper *keeper, const struct keepe
     struct record *record = records_get(keeper->records, request->slot);
     struct launch *launch = NULL;
     (void)setsid();
-    if (dup2(request->streams_fd, VERDICT_FD) < 0 || child_close_from(VERDICT_FD + 1) < 0 ||
+    if (dup2(request->streams_fd, VERDICT_FD) < 0 || file_close_from(VERDICT_FD + 1) < 0 ||
         defaults_apply(defaults, &ulimits_default, 0) < 0 ||
         launch_decode(wire + 1, request->payload_bytes - sizeof *wire, &launch) < 0 ||
         !launch->command[0])

@@ -119,6 +119,10 @@ static int start_afresh(struct keeper *keeper, int state_fd, const char *state_d
 
 static int set_up(struct keeper *keeper, bool is_check) {
     const char *state_directory = keeper->state_directory;
+    const bool is_afresh = !is_check && !keeper_resume(keeper);
+    /* It may outlive the agent, and must not hold what the agent was handed by its own parent. */
+    if (is_afresh)
+        (void)file_close_from(STDERR_FILENO + 1);
     if (readlink("/proc/self/exe", keeper->program, sizeof keeper->program - 1) < 0)
         return keeper_log_errno(-errno, "Cannot find this program's file");
     (void)directory_make(state_directory, 0700);
@@ -128,7 +132,7 @@ static int set_up(struct keeper *keeper, bool is_check) {
     const int r = records_open(state_fd, &keeper->records);
     if (r < 0)
         return keeper_log_errno(r, "Cannot use %s/" RECORDS_FILE, state_directory);
-    return is_check || keeper_resume(keeper) ? 0 : start_afresh(keeper, state_fd, state_directory);
+    return is_afresh ? start_afresh(keeper, state_fd, state_directory) : 0;
 }
 
 int main(int argc, char **argv) {

@@ -3,6 +3,7 @@
 #include "agent/keeper/keeper.h"
 #include "base/bundle.h"
 #include "base/cleanup.h"
+#include "base/file.h"
 
 #include <fcntl.h>
 #include <paths.h>
@@ -86,7 +87,7 @@ _Noreturn void terminal_hold(const char *command_pid) {
     (void)prctl(PR_SET_NAME, KEEPER_PROGRAM);
     /* A pipe ends when the command closes it. Our input stays, since a warning looks there for the
      * pipe that feeds the task. */
-    closefrom(REPORTS_FD + 1);
+    (void)file_close_from(REPORTS_FD + 1);
     siginfo_t end = {0};
     do {
         if (waitid(P_PID, (id_t)command, &end, WEXITED | WSTOPPED) < 0)

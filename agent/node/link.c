@@ -50,15 +50,8 @@ static char *find_program(void) {
 static int spawn_keeper(struct keeper_link *link) {
     const char *arguments[] = {link->program, "--state-dir", link->options.state_directory,
                                "--private", NULL};
-    posix_spawn_file_actions_t actions;
-    int error = posix_spawn_file_actions_init(&actions);
-    if (error != 0)
-        return -error;
-    error = posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-    if (error == 0)
-        error =
-            posix_spawn(&link->starter, link->program, &actions, NULL, (char **)arguments, environ);
-    (void)posix_spawn_file_actions_destroy(&actions);
+    const int error =
+        posix_spawn(&link->starter, link->program, NULL, NULL, (char **)arguments, environ);
     return error == 0 ? 0 : log_errno(-error, "Cannot start %s", link->program);
 }
 

@@ -30,7 +30,11 @@ enum {
     F(table, XML_GetErrorCode)                                                                     \
     F(table, XML_ErrorString)                                                                      \
     F(table, XML_GetCurrentLineNumber)
+/* A new expat deprecates XML_GetCurrentLineNumber() for a function that an older one lacks. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 DEFINE_LIBRARY(expat, EXPAT_FUNCTIONS);
+#pragma GCC diagnostic pop
 
 struct document {
     struct properties *properties;

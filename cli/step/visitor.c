@@ -74,7 +74,8 @@ static void become_owner(const struct visitor *visitor, uid_t uid) {
     require(visitor, account != NULL, "find the account of the task's owner");
     const gid_t gid = account->pw_gid;
     require(visitor, initgroups(account->pw_name, gid) == 0, "take on the owner's groups");
-    closefrom(STDERR_FILENO + 1);
+    errno = -file_close_from(STDERR_FILENO + 1);
+    require(visitor, errno == 0, "close the caller's descriptors");
     (void)syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL);
     require(visitor, setresgid(gid, gid, gid) == 0 && setresuid(uid, uid, uid) == 0,
             "take on the owner's identity");

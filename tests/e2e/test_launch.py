@@ -67,6 +67,8 @@ def test_nothing_of_the_agents_process_is_inherited(start_agent):
         str(soft_limit), "unlimited", "0027", "0", "0", "0", "1", "2"]
     _, signals = run_to_end(agent, "grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status")
     assert [int(line.split()[1], 16) for line in signals.splitlines()] == [0, 0]
+    keepers_files = Path(f"/proc/{agent.keeper_pids()[0]}/fd").iterdir()
+    assert str(agent.log_file) not in map(os.readlink, keepers_files)
 
 
 def slice_of(pid):

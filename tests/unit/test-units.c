@@ -139,6 +139,13 @@ static void test_formatting(UNUSED void **state) {
     assert_string_equal(format_duration(90 * USEC_PER_SEC).text, "1min 30s");
     assert_string_equal(format_duration(51 * USEC_PER_SEC * 3600).text, "2d 3h");
     assert_string_equal(format_signal(SIGTERM).text, "SIGTERM");
+    for (int each = 1; each < 32; each++) {
+        int parsed = 0;
+        assert_null(parse_signal(format_signal(each).text, &parsed));
+        assert_int_equal(parsed, each);
+    }
+    assert_string_equal(format_signal(-1).text, "signal -1");
+    assert_string_equal(format_signal(1000).text, "signal 1000");
 }
 
 static void test_spelling_suggests_only_what_is_near(UNUSED void **state) {
