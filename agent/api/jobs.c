@@ -118,23 +118,45 @@ static int complete(const struct call *call, json_t *object) {
     return r;
 }
 
+/* Sets `next_started` if a task from `next_task` on has an attempt. */
+static int add_next_started(json_t *job, job_id_t id, struct store_reader *reader) {
+    const json_t *next_task = json_member(job, "next_task");
+    if (!next_task)
+        return 0;
+    AUTO(store_cursor_end) struct store_cursor cursor =
+        store_select_attempts(reader, id, json_integer_value(next_task), INT64_MAX);
+    struct attempt_row row;
+    return store_next(&cursor, &row) &&
+                   json_object_set_new(job, "next_started", json_integer(row.task)) < 0
+               ? -ENOMEM
+               : 0;
+}
+
 static int add_details(const struct call *call, json_t *job, const struct job_row *row,
                        struct store_reader *reader) {
     int r = job_json_add_tasks(job, row, reader, call_integer(call, "first_task", 0),
                                (int)call_integer(call, "max_tasks", LIMIT_PAGE_ITEMS));
     if (r >= 0)
+        r = add_next_started(job, row->id, reader);
+    if (r >= 0)
         r = timeline_set(job, json_member(job, "tasks"));
     return r < 0 ? r : job_json_add_launch(job, row, reader);
+}
+
+/* Moves a member of the job, or null, to the answer. */
+static bool move_up(json_t *answer, json_t *job, const char *key) {
+    json_t *value = json_member(job, key);
+    const bool is_set = json_object_set(answer, key, value ? value : json_null()) == 0;
+    (void)json_object_del(job, key);
+    return is_set;
 }
 
 void query_get_job(struct call *call, struct store_reader *reader) {
     query_job_with(call, reader, add_details);
     json_t *job = json_member(call->result, "job");
-    json_t *next_task = json_member(job, "next_task");
-    if (job && json_object_set(call->result, "next_task", next_task ? next_task : json_null()) < 0)
+    if (job &&
+        !(move_up(call->result, job, "next_task") && move_up(call->result, job, "next_started")))
         json_decref(MOVE(call->result));
-    else
-        (void)json_object_del(job, "next_task");
 }
 
 static void answer_job(struct call *call) {

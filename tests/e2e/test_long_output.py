@@ -27,6 +27,8 @@ def test_the_few_tasks_of_a_large_array_that_have_run_are_found(agent):
     for index in indices:
         agent.cli("release", f"{job}.{index}")
         agent.wait_ended(job, index)
+    assert [agent.call("GetJob", id=job, first_task=first)["next_started"]
+            for first in (0, 4, 9000, 11000)] == [2002, 9000, 12000, None]
     ids = [f"{job}.{index}" for index in indices]
     assert [row.split()[0] for row in agent.cli("history").stdout.splitlines()[1:]] == ids
     assert re.findall(r"^ran (\d+)", agent.cli("logs", job).stdout, re.M) == list(map(str, indices))
