@@ -103,7 +103,8 @@ static int find_state(const struct call *call, struct prerequisite prerequisite,
     const int final_state =
         stored_state >= 0 && job_state_is_final(stored_state) ? stored_state : -1;
     uint32_t number;
-    if (!job || job->is_new)
+    /* A submission need not wait for an earlier one's sync, since it is refused if that is. */
+    if (!job || (job->is_new && call->method != &method_submit))
         return final_state;
     if (prerequisite.index != PREREQUISITE_WHOLE_JOB)
         return task_number(job->indices, prerequisite.index, &number) &&

@@ -340,6 +340,9 @@ static void on_committed(void *userdata, const struct store_result *result) {
         announcements_saved(controller);
     if (finished.has_outside_history && !result->failure)
         outside_history_saved(controller);
+    /* A later submission may run after one that is refused now, so it must not be saved. */
+    if (result->failure)
+        list_splice(&finished.waiters, &saver->marked.waiters);
     wake_waiters(&finished.waiters, result->failure);
     if (result->failure)
         mark_again(controller, &finished);

@@ -1,5 +1,6 @@
 """What a job can wait for: a failure, a start, a counterpart, a namesake or a time."""
 
+import resource
 import time
 
 import pytest
@@ -268,3 +269,34 @@ def test_a_task_that_failed_stays_met_through_a_retry_and_a_restart(agent):
     agent.restart()
     end(agent, other, 0)
     agent.cli("wait", job)
+
+
+def test_a_pipelined_chain_runs_in_order(agent):
+    first = agent.submit("--hold", "true")
+    ids = range(first + 1, first + 21)
+    with agent.connect() as connection:
+        for job in ids:
+            connection.send("Submit", {"command": ["/bin/sh", "-c", f"echo {job} >> order"],
+                                       "directory": str(agent.work), "after": [job - 1]})
+        assert [connection.receive()["parameters"]["id"] for _ in ids] == list(ids)
+    agent.cli("release", first)
+    agent.cli("wait", ids[-1])
+    assert (agent.work / "order").read_text().split() == list(map(str, ids))
+
+
+def test_a_job_is_refused_with_a_prerequisite_that_could_not_be_saved(agent):
+    first = agent.submit("--hold", "true")
+    room = (agent.state / "jobs.db-wal").stat().st_size + 500_000
+    resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    job = {"command": ["true"], "directory": "/"}
+    with agent.connect() as connection:
+        connection.send("Submit", {**job, "environment": ["PAD=" + "x" * 1_000_000]})
+        # The agent begins to write the first job while it reads these, and would have room for
+        # the second.
+        for _ in range(200):
+            connection.send("Nonsense", oneway=True)
+        connection.send("Submit", {**job, "after_any": [first + 1]})
+        assert "cannot write its database" in connection.receive()["parameters"]["message"]
+        assert "error" in connection.receive()
+    resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    assert [each["id"] for each in agent.json("jobs", "--all")] == [first]
