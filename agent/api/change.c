@@ -46,7 +46,9 @@ static void apply(struct call *call) {
     const struct job *job = find_own_job(call, &actor, &number);
     if (!job)
         return;
-    const enum authority holder = change_holder(job, number, change);
+    const enum authority holder =
+        number == ALL_TASKS ? change_holder(job, change)
+                            : change_holder_of_task(call->controller, job, number, change);
     if (holder > actor.authority) {
         call_fail(call, ERROR_NOT_PERMITTED, "Job %" PRId64 " was %s by %s. Ask them to %s it.",
                   job->id, change == CHANGE_RESUME ? "suspended" : "held", authority_name(holder),

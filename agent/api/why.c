@@ -368,8 +368,8 @@ static void explain_state(struct answer *answer, const struct job *job, enum job
     answer_set(
         answer, "reason",
         json_string(state == JOB_WAITING ? sched_wait_names[WAIT_TURN] : job_state_names[state]));
-    const enum authority holder = change_holder(job, ALL_TASKS, CHANGE_RELEASE);
-    const enum authority suspender = change_holder(job, ALL_TASKS, CHANGE_RESUME);
+    const enum authority holder = change_holder(job, CHANGE_RELEASE);
+    const enum authority suspender = change_holder(job, CHANGE_RESUME);
     if (state == JOB_HELD && suspender != AUTHORITY_NONE && job->counts[JOB_SUSPENDED] == 0)
         answer_say(
             answer,

@@ -89,8 +89,8 @@ static bool check_user(const struct controller *controller, const struct actor *
 /* Moving it could make its owner an admin of it. */
 static bool check_move(const struct actor *actor, const struct job *old, const char *queue,
                        struct admission *admission) {
-    const enum authority holder = MAX(change_holder(old, ALL_TASKS, CHANGE_RELEASE),
-                                      change_holder(old, ALL_TASKS, CHANGE_RESUME));
+    const enum authority holder =
+        MAX(change_holder(old, CHANGE_RELEASE), change_holder(old, CHANGE_RESUME));
     return holder <= actor->authority || text_equal(queue, job_sched_spec(old).queue) ||
            admission_refuse(admission, ADMISSION_NOT_PERMITTED,
                             "Job %" PRId64 " is held or suspended by %s, so it stays in its queue.",

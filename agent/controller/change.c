@@ -43,19 +43,24 @@ static bool affects(enum change change, enum authority authority, const struct t
     return is_cancel(change);
 }
 
-enum authority change_holder(const struct job *job, uint32_t number, enum change change) {
+enum authority change_holder(const struct job *job, enum change change) {
     if (change != CHANGE_RELEASE && change != CHANGE_RESUME)
         return AUTHORITY_NONE;
-    enum authority holder = AUTHORITY_NONE;
-    if (change == CHANGE_RELEASE &&
-        (number == ALL_TASKS || range_set_contains(&job->untouched, number)))
-        holder = job->held_by;
-    if (change == CHANGE_RESUME && number == ALL_TASKS)
-        holder = job->suspended_by;
+    enum authority holder = change == CHANGE_RELEASE ? job->held_by : job->suspended_by;
     LIST_FOREACH (struct task, task, &job->tasks, job_link)
-        if ((number == ALL_TASKS || number == task->number) && affects(change, holder, task))
+        if (affects(change, holder, task))
             holder = MAX(holder, task->held_by);
     return holder;
+}
+
+enum authority change_holder_of_task(const struct controller *controller, const struct job *job,
+                                     uint32_t number, enum change change) {
+    if (change != CHANGE_RELEASE && change != CHANGE_RESUME)
+        return AUTHORITY_NONE;
+    if (change == CHANGE_RELEASE && range_set_contains(&job->untouched, number))
+        return job->held_by;
+    const struct task *task = task_find(controller, job, number);
+    return task && affects(change, AUTHORITY_NONE, task) ? task->held_by : AUTHORITY_NONE;
 }
 
 /* Warns it, and has it killed after its queue's grace. */

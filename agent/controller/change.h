@@ -16,7 +16,9 @@ enum change {
 };
 
 /* The highest authority whose hold or suspension the change would undo. */
-enum authority change_holder(const struct job *job, uint32_t number, enum change change);
+enum authority change_holder(const struct job *job, enum change change);
+enum authority change_holder_of_task(const struct controller *controller, const struct job *job,
+                                     uint32_t number, enum change change);
 /* The actor needs at least that authority. */
 int64_t change_job(struct controller *controller, job_id_t id, uint32_t number, enum change change,
                    const struct actor *actor);
