@@ -55,8 +55,8 @@ def assert_goes_on(restored, original, history):
     for each in restored.json("nodes"):
         wait_node_state(restored, each["name"], "decommissioned")
     (original.work / "go").touch()
-    restored.cli("undrain")
     last = restored.json("jobs")[-1]["id"]
+    restored.cli("undrain")
     assert restored.wait_ended(last)["exit_code"] == 0
     assert restored.output(last) == "hunter2\n"
     assert restored.submit("true") == last + 1
