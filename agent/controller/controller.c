@@ -58,6 +58,7 @@ int controller_new(const struct context *context, struct store *store,
         .statistics.started_realtime = now_realtime(),
     };
     list_init(&controller->hosts);
+    list_init(&controller->unsettled_hosts);
     list_init(&controller->due_dependencies);
 
     const int r = controller->settings ? make_parts(controller) : -ENOMEM;

@@ -95,7 +95,7 @@ static void run_pass(struct controller *controller) {
     timer_arm(dispatcher->wakeup,
               r < 0 ? began + OUT_OF_MEMORY_PAUSE_USEC : sched_wakeup(controller->sched));
     launch_loader_sweep(controller);
-    hosts_review(controller);
+    hosts_review_unsettled(controller);
     recent_use_review(controller);
     summary_review(controller);
 }

@@ -24,6 +24,13 @@ static int set_capacity(struct host *host, const struct node_status *status) {
     return sched_node_put(host->controller->sched, &spec, &host->scheduled);
 }
 
+static void set_unsettled(struct host *host, bool is_unsettled) {
+    if (!is_unsettled)
+        list_remove(&host->unsettled_link);
+    else if (list_is_empty(&host->unsettled_link))
+        list_append(&host->controller->unsettled_hosts, &host->unsettled_link);
+}
+
 int host_new(struct controller *controller, const char *name, const struct host_ops *ops,
              void *userdata, struct host **ret_host) {
     const size_t name_size = strlen(name) + 1;
@@ -33,6 +40,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
     *host = (struct host){.controller = controller, .ops = ops, .userdata = userdata};
     memcpy(host->name, name, name_size);
     list_append(place_by_name(&controller->hosts, name), &host->link);
+    list_append(&controller->unsettled_hosts, &host->unsettled_link);
     hash_insert(&controller->hosts_by_name, &host->by_name, hash_string(name));
     int r = drain_init(host);
     if (r >= 0)
@@ -50,6 +58,7 @@ int host_new(struct controller *controller, const char *name, const struct host_
 void host_free(struct host *host) {
     assert(host->n_attempts == 0);
     list_remove(&host->link);
+    list_remove(&host->unsettled_link);
     hash_remove(&host->controller->hosts_by_name, &host->by_name);
     drain_cleanup(&host->drain);
     node_status_cleanup(&host->status);
@@ -125,10 +134,16 @@ void host_review(struct host *host) {
                   cause.text[0] ? ": " : "", cause.text);
     }
     tell_core(host);
+    set_unsettled(host, host->drain.is_on || drain_has_window(&host->drain));
 }
 
 void hosts_review(struct controller *controller) {
     LIST_FOREACH (struct host, host, &controller->hosts, link)
+        host_review(host);
+}
+
+void hosts_review_unsettled(struct controller *controller) {
+    LIST_FOREACH (struct host, host, &controller->unsettled_hosts, unsettled_link)
         host_review(host);
 }
 
@@ -230,8 +245,10 @@ void host_give_up_attempt(struct host *host, struct attempt_id id, enum end_reas
 }
 
 void hosts_load_drains(struct controller *controller) {
-    LIST_FOREACH (struct host, host, &controller->hosts, link)
+    LIST_FOREACH (struct host, host, &controller->hosts, link) {
         drain_load(host);
+        set_unsettled(host, true);
+    }
 }
 
 int hosts_put(const struct controller *controller, struct store_batch *batch) {

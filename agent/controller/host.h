@@ -28,6 +28,7 @@ struct host_cause {
 struct host {
     struct controller *controller;
     struct list link; /* in the order of their names */
+    struct list unsettled_link;
     struct hash_link by_name;
     const struct host_ops *ops;
     void *userdata;
@@ -80,6 +81,9 @@ struct host_cause host_cause(const struct host *host);
 /* Something that their states depend on may have changed. */
 void host_review(struct host *host);
 void hosts_review(struct controller *controller);
+/* Only those that are new, drained or to be drained. No other's state depends on its attempts or on
+ * the queues. */
+void hosts_review_unsettled(struct controller *controller);
 void hosts_load_drains(struct controller *controller);
 int hosts_put(const struct controller *controller, struct store_batch *batch);
 

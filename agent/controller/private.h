@@ -23,6 +23,7 @@ struct controller {
 
     struct sched *sched;
     struct list hosts;
+    struct list unsettled_hosts; /* see hosts_review_unsettled() */
     struct hash_table hosts_by_name;
 
     job_id_t last_job_id;

@@ -318,7 +318,10 @@ static void note_result(struct controller *controller, const char *failure) {
                   failure);
     else if (!failure && was_failing)
         log_event(EVENT_STORE_RECOVERED, NULL, "The database can be written again.");
-    hosts_review(controller);
+    if (failure || was_failing)
+        hosts_review(controller);
+    else
+        hosts_review_unsettled(controller);
 }
 
 static void on_committed(void *userdata, const struct store_result *result) {
