@@ -11,6 +11,9 @@ $(CLUSTER_TEST): $(call objects,$(wildcard tests/cluster/*.c)) $(ARCHIVE)
 	$(call step,LD) $(LINK) -o $@ $^ $(LIBRARY_LIBS) \
 		$(addprefix -Xlinker --wrap=,clock_gettime sd_id128_randomize inotify_init1 socket)
 
+$(BUILD)/tests/unit/test-outbox: private ALL_LDFLAGS += \
+	$(addprefix -Xlinker --wrap=,clock_gettime sd_event_source_set_time)
+
 test-programs: $(CLUSTER_TEST)
 check-unit: $(CLUSTER_TEST).run
 

@@ -135,7 +135,8 @@ static void invent(struct submission *submission, json_t *script) {
     submission->fails = chance(150);
     submission->may_rerun = chance(850);
     submission->has_token = chance(700);
-    const usec_t work = random_between(0, chance(400) ? SECONDS(1) : 4 * world.lost_after);
+    const usec_t longest = chance(600) ? 4 * world.lost_after : chance(600) ? SECONDS(1) : MSEC(20);
+    const usec_t work = random_between(0, longest);
     json_t *name = json_sprintf("%d", number_of(submission));
     submission->parameters = json_pack("{so s[Ooo] ss}", "name", name, "command", name,
                                        json_sprintf("%" PRId64, work / USEC_PER_MSEC),

@@ -22,6 +22,7 @@ struct order_key {
     bool must_not_start; /* it was written when its node was already being given up */
     bool is_void;        /* its node was marked as lost, and will not thaw it */
     bool is_over;        /* the controller has its outcome */
+    struct expected_end expected_end;
     struct attempt_usage usage;
     usec_t usage_at; /* monotonic */
 };
@@ -94,6 +95,7 @@ static int add(struct remote *remote, const char *name, const struct order *orde
                               .report.id = order->id,
                               .usage = usage_unknown};
     key->order.start = NULL;
+    list_init(&key->expected_end.link);
     (void)snprintf(key->name, sizeof(key->name), "%s", name);
     hash_insert(&remote->orders, &key->by_id, attempt_id_hash(order->id));
     hash_insert(&remote->orders_by_name, &key->by_name, hash_string(key->name));
@@ -105,17 +107,19 @@ static int add(struct remote *remote, const char *name, const struct order *orde
 static void order_key_free(struct remote *remote, struct order_key *key) {
     hash_remove(&remote->orders, &key->by_id);
     hash_remove(&remote->orders_by_name, &key->by_name);
+    list_remove(&key->expected_end.link);
     json_decref(key->terms);
     report_clear(&key->report);
     free(key);
 }
 
-static void publish(struct remote *remote, struct order_key *key) {
+static void publish(struct remote *remote, struct order_key *key, bool is_new) {
     struct stop *stop = &key->order.stop;
     if (key->must_not_start && stop->reason != END_CANCELLED)
         stop->reason = END_NODE_LOST;
-    outbox_put(remote->leader->outbox, remote_key(remote, "to", "run/", key->name),
-               order_to_json(&key->order, key->terms));
+    (is_new ? outbox_put_gathered : outbox_put)(remote->leader->outbox,
+                                                remote_key(remote, "to", "run/", key->name),
+                                                order_to_json(&key->order, key->terms));
     /* A lost node will not report the end, so orders_give_up() must. */
     if (key->must_not_start || (remote->is_lost && stop->reason != END_NONE))
         remote_review_soon(remote);
@@ -151,7 +155,8 @@ static int start(struct remote *remote, const struct order *order) {
     /* It was placed before the node went, and has waited for its command since. The node's mark as
      * lost covers only earlier orders. */
     key->must_not_start = remote->is_lost || remote->is_being_given_up;
-    publish(remote, key);
+    publish(remote, key, true);
+    outbox_expect_end(leader->outbox, &key->expected_end);
     return 0;
 }
 
@@ -170,7 +175,7 @@ static int apply(struct host *host, const struct order *order) {
         terms_set_time_limit(key->terms, order->time_limit) < 0)
         session_end_errno(remote->leader->session, -ENOMEM);
     key->order = *order;
-    publish(remote, key);
+    publish(remote, key, false);
     return 0;
 }
 
@@ -209,6 +214,8 @@ static void tell_controller(const struct remote *remote, struct order_key *key) 
     if (key->is_over)
         return;
     key->is_over = key->report.has_ended;
+    if (key->is_over)
+        outbox_note_end(remote->leader->outbox, &key->expected_end);
     (void)host_take_report(remote->host, &key->report);
 }
 

@@ -31,6 +31,7 @@ static struct assignment *assignment_new(struct member *member, const struct ord
     *assignment =
         (struct assignment){.order = *order, .report = {.id = order->id, .kill_at = USEC_NEVER}};
     list_init(&assignment->due_link);
+    list_init(&assignment->expected_end.link);
     hash_insert(&member->assignments, &assignment->by_id, attempt_id_hash(order->id));
     return assignment;
 }
@@ -50,6 +51,7 @@ static void assignment_free(struct member *member, struct assignment *assignment
     unbind(member, assignment);
     hash_remove(&member->assignments, &assignment->by_id);
     list_remove(&assignment->due_link);
+    list_remove(&assignment->expected_end.link);
     json_decref(assignment->terms);
     report_clear(&assignment->report);
     free(assignment);
@@ -58,12 +60,14 @@ static void assignment_free(struct member *member, struct assignment *assignment
 static void put_report(const struct member *member, const char *name, const struct report *report) {
     const struct key key =
         session_key(member->session, "from/%s/run/%s", member->context->node_name, name);
-    /* A task waits for each of these. A start can wait, and then a short task needs only one
-     * report. */
-    const bool is_urgent =
-        report->has_ended || report->paged_out_in > 0 || report->needed_memory_bytes > 0;
-    (is_urgent ? outbox_put : outbox_put_delayed)(member->session->outbox, key,
-                                                  report_to_json(report));
+    struct outbox *outbox = member->session->outbox;
+    json_t *value = report_to_json(report);
+    if (report->has_ended)
+        outbox_put_gathered(outbox, key, value);
+    else if (report->paged_out_in > 0 || report->needed_memory_bytes > 0)
+        outbox_put(outbox, key, value); /* a task waits for each of these */
+    else
+        outbox_put_delayed(outbox, key, value); /* so a short task needs only one report */
 }
 
 static void publish(const struct member *member, const struct assignment *assignment) {
@@ -79,6 +83,8 @@ static void note_end(struct member *member, struct assignment *assignment,
     report->has_ended = true;
     report->outcome = *outcome;
     report->outcome.message = outcome->message ? strdup(outcome->message) : NULL;
+    if (member->is_synced)
+        outbox_note_end(member->session->outbox, &assignment->expected_end);
     publish(member, assignment);
     member_note_bookings(member);
 }
@@ -206,9 +212,11 @@ static void start(struct member *member, struct assignment *assignment,
                                 attached_job ? attached_job_streams(attached_job) : NULL, &failure);
     char message[128];
     assignment->is_on_node = r == 0;
-    if (r == -ENOMEM) {
+    if (r == 0) {
+        outbox_expect_end(member->session->outbox, &assignment->expected_end);
+    } else if (r == -ENOMEM) {
         end_unstarted(member, assignment, END_NONE, NULL);
-    } else if (r < 0 && r != -EAGAIN) {
+    } else if (r != -EAGAIN) {
         (void)snprintf(message, sizeof(message), "The agent could not start it: %s.", strerror(-r));
         struct attempt_outcome outcome =
             unstarted(END_LAUNCH_FAILED, failure.message ? failure.message : message);

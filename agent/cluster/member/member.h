@@ -4,6 +4,7 @@
 
 #include "agent/cluster/member/cached-launch.h"
 #include "agent/cluster/rpc/attached-job.h"
+#include "agent/cluster/session/outbox.h"
 #include "agent/cluster/session/wire.h"
 #include "agent/node/node.h"
 
@@ -34,6 +35,7 @@ struct assignment {
     struct hash_link by_id;
     struct hash_link by_name;
     struct list due_link;
+    struct expected_end expected_end;
     char name[ORDER_NAME_SIZE]; /* its order's key; empty if it has none */
     json_t *terms;              /* NULL while its order is the one from the node's record */
     struct order order;

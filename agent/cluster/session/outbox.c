@@ -14,6 +14,12 @@
 #define ANSWER_USEC (2 * USEC_PER_SEC)
 #define GIVE_UP_USEC (6 * USEC_PER_SEC)
 
+/* Times, in multiples of what the last transaction took, so that they suit any etcd. */
+enum {
+    QUICK_ATTEMPT_TRANSACTIONS = 10,
+    GATHER_TRANSACTIONS = 2,
+};
+
 struct entry {
     struct list link;
     struct hash_link by_key;     /* while it waits */
@@ -38,6 +44,11 @@ struct outbox {
     usec_t first_sent;
     int64_t written_bytes;
     sd_event_source *timer;
+
+    usec_t last_duration;      /* of a transaction */
+    struct list expected_ends; /* oldest first */
+    bool was_last_end_quick;
+    usec_t gathering_since; /* monotonic; USEC_NEVER unless a change waits for other ends */
 };
 
 static void on_answer(void *userdata, const struct etcd_reply *reply);
@@ -80,7 +91,7 @@ static void take_waiting(struct outbox *outbox, struct etcd_txn *txn) {
         if (entry->change.unless)
             return;
     }
-    outbox->due = USEC_NEVER;
+    outbox->due = outbox->gathering_since = USEC_NEVER;
 }
 
 static int on_timer(UNUSED sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
@@ -116,6 +127,7 @@ static void finish(struct outbox *outbox, bool were_made) {
     struct list finished;
     list_init(&finished);
     list_splice(&finished, &outbox->sent);
+    outbox->last_duration = now_monotonic() - outbox->first_sent;
     LIST_FOREACH (struct entry, entry, &finished, link) {
         outbox->written_bytes += (int64_t)entry->size_bytes;
         if (entry->change.done)
@@ -240,6 +252,40 @@ void outbox_delete(struct outbox *outbox, struct key key) {
     outbox_add(outbox, (struct outbox_change){.key = key.text, .max_delay = BATCH_DELAY_USEC});
 }
 
+static bool is_quick(const struct outbox *outbox, const struct expected_end *end) {
+    return now_monotonic() - end->since < QUICK_ATTEMPT_TRANSACTIONS * outbox->last_duration;
+}
+
+void outbox_expect_end(struct outbox *outbox, struct expected_end *end) {
+    list_remove(&end->link);
+    end->since = now_monotonic();
+    list_append(&outbox->expected_ends, &end->link);
+}
+
+void outbox_note_end(struct outbox *outbox, struct expected_end *end) {
+    outbox->was_last_end_quick = is_quick(outbox, end);
+    list_remove(&end->link);
+}
+
+/* An attempt that began during the wait does not count, since its order may be what waits. */
+static bool expects_an_end(struct outbox *outbox) {
+    LIST_FOREACH (struct expected_end, end, &outbox->expected_ends, link) {
+        if (is_quick(outbox, end))
+            return end->since < outbox->gathering_since;
+        list_remove(&end->link);
+    }
+    return false;
+}
+
+void outbox_put_gathered(struct outbox *outbox, struct key key, json_t *value) {
+    struct outbox_change change = {.key = key.text};
+    if (outbox->was_last_end_quick && expects_an_end(outbox)) {
+        outbox->gathering_since = MIN(outbox->gathering_since, now_monotonic());
+        change.max_delay = MIN(GATHER_TRANSACTIONS * outbox->last_duration, BATCH_DELAY_USEC);
+    }
+    put_json(outbox, change, value);
+}
+
 int64_t outbox_written_bytes(const struct outbox *outbox) {
     return outbox->written_bytes;
 }
@@ -257,12 +303,14 @@ int outbox_new(struct session *session, const char *fence_key, int64_t fence_cre
         .session = session,
         .fence_created = fence_created,
         .due = USEC_NEVER,
+        .gathering_since = USEC_NEVER,
         .head_key =
             session_key(session, "heads/%" PRIx64 ".%" PRId64, session->brief.id, fence_created),
     };
     (void)snprintf(outbox->fence_key.text, sizeof(outbox->fence_key.text), "%s", fence_key);
     list_init(&outbox->waiting);
     list_init(&outbox->sent);
+    list_init(&outbox->expected_ends);
     const int r = timer_new(session->context->event, on_timer, outbox, &outbox->timer);
     if (r < 0)
         return r;
@@ -278,6 +326,8 @@ void outbox_free(struct outbox *outbox) {
     LIST_FOREACH (struct entry, entry, &outbox->sent, link)
         free(entry);
     hash_clear(&outbox->waiting_by_key);
+    while (!list_is_empty(&outbox->expected_ends))
+        (void)list_pop(&outbox->expected_ends);
     sd_event_source_disable_unref(outbox->timer);
     free(outbox);
 }

@@ -8,6 +8,7 @@
 
 #include "agent/cluster/session/session.h"
 #include "base/json.h"
+#include "base/list.h"
 
 struct outbox;
 
@@ -44,3 +45,18 @@ void outbox_delete(struct outbox *outbox, struct key key);
 int64_t outbox_written_bytes(const struct outbox *outbox);
 /* etcd's revision after our last write. */
 int64_t outbox_revision(const struct outbox *outbox);
+
+/* ---- Tasks that take no longer than a few transactions ---- */
+
+/* While attempts are that quick, what follows from one's end waits briefly for the ends of the
+ * others that have just begun. Its owner initializes the link, and removes it before freeing it. */
+struct expected_end {
+    struct list link;
+    usec_t since; /* monotonic */
+};
+
+/* An attempt has begun; and it has ended. */
+void outbox_expect_end(struct outbox *outbox, struct expected_end *end);
+void outbox_note_end(struct outbox *outbox, struct expected_end *end);
+/* For the report of an end, or the order that takes its place. */
+void outbox_put_gathered(struct outbox *outbox, struct key key, json_t *value);
