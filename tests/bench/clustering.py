@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import statistics
 import tempfile
 import time
 from pathlib import Path
