@@ -369,6 +369,10 @@ int worker_new(sd_event *event, UNUSED unsigned max_threads, struct worker **ret
     return 0;
 }
 
+int worker_new_paced(sd_event *event, unsigned max_threads, struct worker **ret_worker) {
+    return worker_new(event, max_threads, ret_worker);
+}
+
 void worker_free(struct worker *worker) {
     if (!worker)
         return;
