@@ -260,8 +260,8 @@ int range_split(struct sched *sched, struct range *range, uint32_t count);
 void range_drop_first(struct sched *sched, struct range *range, uint32_t count);
 /* Call this when the range's job first starts a task. */
 void range_note_start(struct range *range);
-/* The next range in the same lane whose job has not started. */
-struct bookmark range_next_unstarted(const struct range *range);
+/* The next range in the same lane that is of another job, which has not started. */
+struct bookmark range_next_unstarted_job(const struct range *range);
 /* Sorts the leaf's waiting tasks again, after its `priorities` setting has changed. */
 void waiting_resort(struct sched *sched, struct queue *leaf);
 

@@ -150,8 +150,24 @@ static struct bookmark bookmark_of(struct range *range) {
     return range ? (struct bookmark){range, range->job->id, range->rank} : (struct bookmark){0};
 }
 
-struct bookmark range_next_unstarted(const struct range *range) {
+static struct bookmark range_next_unstarted(const struct range *range) {
     return bookmark_of(TREE_ENTRY(tree_next_marked(&range->link), struct range, link));
+}
+
+/* An array may be in any number of ranges, so they are passed from the root. */
+struct bookmark range_next_unstarted_job(const struct range *range) {
+    const struct bookmark next = range_next_unstarted(range);
+    if (!next.range || next.job != range->job->id)
+        return next;
+    const sorted_array_key_t end = sorted_array_key(range->rank, range->job->id, UINT32_MAX);
+    for (const struct tree_link *link = range->lane->ranges.root; link;) {
+        const struct range *other = CONTAINER_OF(link, struct range, link);
+        const bool is_before_end = range_place(other) <= end;
+        if (is_before_end)
+            range = other;
+        link = link->child[is_before_end];
+    }
+    return range_next_unstarted(range);
 }
 
 static void move_bookmark_off(const struct range *range) {

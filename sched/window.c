@@ -105,7 +105,7 @@ static sorted_array_key_t cursor_place(const struct lane *lane) {
 /* Merges the user's lanes. A lane gets a cursor only once its head could come first. */
 static struct range *take_next(const struct queue_user *queue_user, struct merge *merge) {
     if (merge->last)
-        merge->last->window_cursor = range_next_unstarted(merge->last->window_cursor.range);
+        merge->last->window_cursor = range_next_unstarted_job(merge->last->window_cursor.range);
     struct lane *best = NULL;
     SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
         if (lane_at == merge->n_seen) {
