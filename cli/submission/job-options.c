@@ -133,7 +133,7 @@ static const char *add_named_text(json_t *object, const char *key, const char *t
 }
 
 static const char *set_environment(json_t *object, const char *key, const char *text) {
-    json_t *environment;
+    json_t *environment = NULL;
     const char *why = export_parse(text, &environment);
     return why ? why : set(object, key, environment);
 }

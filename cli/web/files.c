@@ -64,7 +64,7 @@ const char *web_read_chart_library(void) {
     const int r = file_read(AT_FDCWD, path, CHART_LIBRARY_MAX_BYTES, &text, NULL);
     if (r >= 0)
         return scratch_keep(text);
-    print_note("Charts need Chart.js, and %s cannot be read: %s. Install libjs-chart.js, or set "
+    print_note("Charts need Chart.js, and %s cannot be read: %s. Install libjs-chart.js 3, or set "
                "$CAPSCHED_CHART_JS to the chart.min.js of version 3.",
                path, strerror(-r));
     return NULL;
