@@ -37,10 +37,11 @@ check: all test-programs
 	@$(MAKE) --no-print-directory --keep-going check-unit
 	@$(MAKE) --no-print-directory check-e2e
 
+# EMULATOR runs the programs of a cross build.
 check-unit: $(addsuffix .run,$(TEST_PROGRAMS))
 
 $(BUILD)/tests/%.run: $(BUILD)/tests/% FORCE
-	@timeout --verbose 300 $< >$<.log 2>&1 || { cat $<.log; echo 'FAIL $<'; exit 1; }
+	@timeout --verbose 300 $(EMULATOR) $< >$<.log 2>&1 || { cat $<.log; echo 'FAIL $<'; exit 1; }
 	@echo "  PASS $< $$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) test.*/(\1 skipped)/p' $<.log)"
 
 check-e2e: all $(FAKE_NVML)

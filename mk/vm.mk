@@ -41,7 +41,7 @@ define new_payload
 @$(if $(1),cp $(1) $(PAYLOAD)/unit/)
 endef
 
-.PHONY: test-vm test-vm-quick vm-payload vm-v2 vm-v1 vm-hybrid vm-packages vm-boots
+.PHONY: test-vm test-vm-quick vm-payload matrix-payload vm-v2 vm-v1 vm-hybrid vm-packages vm-boots
 
 test-vm:
 	@packaging/install-deps build test deb rpm vm
@@ -56,6 +56,11 @@ vm-payload: deb rpm $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
 	@cp -r $(CRASH) $(PAYLOAD)/
 	@cp $(DEBS) $(RPMS) $(PAYLOAD)/packages/
+
+# For mk/matrix.mk.
+matrix-payload: deb $(FAKE_NVML) $(GUEST_UNIT_TESTS)
+	$(call new_payload,$(GUEST_UNIT_TESTS))
+	@cp $(DEBS) $(PAYLOAD)/packages/
 
 # These need the guest for its users or its systemd, so one cgroup layout is enough.
 ANY_LAYOUT := admins_word api changes cli_users environment etcd_manual jobs logout manual node_health outages \

@@ -1,5 +1,8 @@
 """Fixtures and options. See docs/testing.md."""
 
+# The pytest of Debian 11 lacks some of the types.
+from __future__ import annotations
+
 import contextlib
 import os
 import subprocess
