@@ -225,8 +225,11 @@ static void on_listed(void *userdata, const json_t *answer) {
 static json_t *list_jobs(bool all) {
     json_t *jobs = NULL;
     call_agent("ListJobs", json_pack("{sb sb}", "all", all, "with_tasks", all), on_listed, &jobs);
-    for (const usec_t deadline = world.now + SECONDS(30); !jobs; run_until(world.now + MSEC(100)))
+    const usec_t deadline = world.now + SECONDS(30);
+    while (!jobs) {
         CHECK(world.now < deadline, "A user gets no list of jobs");
+        run_until(world.now + MSEC(100));
+    }
     return jobs;
 }
 
