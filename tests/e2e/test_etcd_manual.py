@@ -57,9 +57,8 @@ def test_a_lone_member_and_a_node(service, afterwards, tmp_path):
     job = service.submit("sh", "-c", until_exists("go"))
     pid = service.wait_running(job)["pid"]
     shell(re.sub(r"(, https:\S+:2379)+", "", NODE), tmp_path)
-    assert service.cli("check").stderr == ""
-    systemctl("restart", "capsched")
     wait_until(lambda: service.cli("nodes", check=False).returncode == 0, "the node to join")
+    assert service.cli("check").stderr == ""
     assert service.wait_running(job)["pid"] == pid
     (service.work / "go").touch()
     service.wait_ended(job)
