@@ -5,6 +5,8 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
 #include <sys/wait.h>
 
 /* dd holds its block in memory. */
@@ -12,6 +14,18 @@
 
 static const struct cgroup_limits small = {.cpus_milli = MILLI, .memory_bytes = 32 * MIB};
 static const struct cgroup_limits large = {.cpus_milli = MILLI, .memory_bytes = 256 * MIB};
+
+static bool linux_is_before(const char *version) {
+    struct utsname system;
+    assert_int_equal(uname(&system), 0);
+    return strverscmp(system.release, version) < 0;
+}
+
+/* An older kernel leaves some pages uncounted on each CPU. */
+static bool has_shmem(struct cgroup_usage usage, int64_t bytes) {
+    const int64_t error_bytes = linux_is_before("5.13") ? MIB : 0;
+    return usage.shmem_bytes != CGROUP_UNKNOWN && llabs(usage.shmem_bytes - bytes) <= error_bytes;
+}
 
 static void test_passing_the_limit_ends_the_whole_task_and_no_other(void **state) {
     rig_need(*state, CGROUP_MEMORY_LIMIT);
@@ -51,7 +65,9 @@ static void test_a_parents_limit_is_not_the_tasks_own(void **state) {
     task = rig_start(rig, "a", &large, USE_100M);
     assert_int_equal(rig_wait(task), 0);
     const int64_t peak_bytes = cgroup_task_usage(task->task, CGROUP_COUNT_PEAK).peak_memory_bytes;
-    assert_in_range(peak_bytes, 100 * MIB, large.memory_bytes);
+    /* That is when cgroup v2 got memory.peak. */
+    if (peak_bytes != CGROUP_UNKNOWN || !linux_is_before("5.19"))
+        assert_in_range(peak_bytes, 100 * MIB, large.memory_bytes);
 }
 
 static void test_page_cache_kills_nobody_and_is_counted_apart(void **state) {
@@ -73,11 +89,11 @@ static void test_tmpfs_files_stay_charged_after_the_task(void **state) {
     AUTO_FREE char *script = text_format("head -c 16M /dev/zero >%s", file);
     const struct rig_task *task = rig_start(*state, "a.b", &small, script);
     assert_int_equal(rig_wait(task), 0);
-    RIG_WAIT_UNTIL(cgroup_task_usage(task->task, CGROUP_COUNT_ALL).shmem_bytes == 16 * MIB);
+    RIG_WAIT_UNTIL(has_shmem(cgroup_task_usage(task->task, CGROUP_COUNT_ALL), 16 * MIB));
     RIG_WAIT_UNTIL(cgroup_task_remove(task->task) == 0);
-    RIG_WAIT_UNTIL(cgroup_queue_usage(rig->tree, "a.b", CGROUP_COUNT_ALL).shmem_bytes == 16 * MIB);
+    RIG_WAIT_UNTIL(has_shmem(cgroup_queue_usage(rig->tree, "a.b", CGROUP_COUNT_ALL), 16 * MIB));
     assert_int_equal(unlink(file), 0);
-    RIG_WAIT_UNTIL(cgroup_queue_usage(rig->tree, "a.b", CGROUP_COUNT_ALL).shmem_bytes == 0);
+    RIG_WAIT_UNTIL(has_shmem(cgroup_queue_usage(rig->tree, "a.b", CGROUP_COUNT_ALL), 0));
 }
 
 static void test_forks_fail_at_the_process_limit(void **state) {
@@ -170,6 +186,8 @@ static void test_a_denial_outlives_the_agent(void **state) {
 }
 
 int main(void) {
+    /* As capsched.service has it. */
+    (void)setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * MIB, 64 * MIB});
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_passing_the_limit_ends_the_whole_task_and_no_other),
         RIG_TEST(test_an_oom_is_known_to_the_next_agent),

@@ -149,7 +149,7 @@ static void test_the_smallest_holders_are_folded_by_queue(UNUSED void **state) {
 
 static void assert_spare(const char *text, int64_t cpus, int64_t gibibytes) {
     AUTO(config_free) struct config *config = load(text);
-    const struct holder_reading system = {.holder = {HOLDER_SYSTEM, "system"}};
+    const struct holder_reading system = {.holder = {.kind = HOLDER_SYSTEM, .name = "system"}};
     const struct outside_reading reading = reading_of(&system, 1);
     struct summary summary = {0};
     assert_int_equal(summary_update(&summary, &reading, &config->node, false), 1);
