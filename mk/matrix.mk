@@ -36,7 +36,9 @@ test-compilers:
 	$(call make_in_debian,13,13) $(SETTINGS_13) deb
 	$(call make_in_debian,13,clang) CC=clang CPPFLAGS=-D_FORTIFY_SOURCE=3 all test-programs
 
+# The simulations are too long for an emulator.
 test-arm64:
 	@packaging/install-deps vm
 	$(call make_in_debian,13,arm64) CC=aarch64-linux-gnu-gcc AR=aarch64-linux-gnu-ar \
-		PKG_CONFIG=aarch64-linux-gnu-pkg-config EMULATOR=qemu-aarch64 --keep-going all check-unit
+		PKG_CONFIG=aarch64-linux-gnu-pkg-config EMULATOR=qemu-aarch64 --keep-going all \
+		$(UNIT_TESTS:$(BUILD)/%=$(MATRIX)/arm64/%.run)

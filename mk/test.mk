@@ -42,7 +42,7 @@ check-unit: $(addsuffix .run,$(TEST_PROGRAMS))
 
 $(BUILD)/tests/%.run: $(BUILD)/tests/% FORCE
 	@timeout --verbose 300 $(EMULATOR) $< >$<.log 2>&1 || { cat $<.log; echo 'FAIL $<'; exit 1; }
-	@echo "  PASS $< $$(sed -n 's/^\[  SKIPPED \] \([0-9]*\) test.*/(\1 skipped)/p' $<.log)"
+	@echo "  PASS $< $$(sed -n 's/^ \([0-9]*\) SKIPPED TEST.*/(\1 skipped)/p' $<.log)"
 
 check-e2e: all $(FAKE_NVML)
 	$(PYTHON) -m pytest --build-dir=$(BUILD) --junitxml=$(BUILD)/e2e.xml $(PYTEST_FLAGS) $(TESTS)
