@@ -13,6 +13,7 @@ from pathlib import Path
 import browsing
 import clustering
 import footprint
+import growing
 import launching
 import lost_work
 import neighbors
@@ -24,10 +25,10 @@ from rig import Rig
 
 ROWS = {row.__name__: row for row in (
     launching.array, launching.run, reclaiming.reclaim, reclaiming.deadlines,
-    neighbors.neighbors, lost_work.borrowing,
-    storing.submit, storing.backlog, browsing.web, placing.core,
-    footprint.idle, footprint.memory, footprint.vmem, footprint.outside, clustering.cluster,
-    clustering.hundred)}
+    neighbors.neighbors, lost_work.borrowing, storing.submit, storing.backlog, growing.listing,
+    growing.printing, growing.alternate, growing.chain, growing.queues, growing.crowd,
+    browsing.web, placing.core, footprint.idle, footprint.memory, footprint.vmem,
+    footprint.outside, clustering.cluster, clustering.hundred)}
 
 
 def parse_options() -> argparse.Namespace:
