@@ -1,13 +1,14 @@
 # Builds the programs. mk/ has the targets that install, test, lint and package them.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 PREFIX ?= /usr/local
 LIBEXECDIR ?= $(PREFIX)/libexec/capsched
 BUILD ?= build
 CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
 PKG_CONFIG ?= pkg-config
-WITH_LIBCGROUP ?= 1
+# Only cgroup v1 needs it. EL has no libcgroup, and Fedora's systemd no longer runs on v1.
+WITH_LIBCGROUP ?= $(if $(wildcard /etc/redhat-release),0,1)
 # Lets tests end a program at a named step. Never part of a release.
 CRASH_POINTS ?= $(SANITIZE)
 

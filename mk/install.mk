@@ -7,8 +7,9 @@ UNITDIR ?= $(PREFIX)/lib/systemd/system
 CATALOGDIR ?= $(PREFIX)/lib/systemd/catalog
 LOGINDDIR ?= $(PREFIX)/lib/systemd/logind.conf.d
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
-# The agent reads it there, whatever the prefix.
+# These are read there, whatever the prefix.
 CONFIG_FILE := /etc/capsched.conf
+NEEDRESTART_DIR := /etc/needrestart
 
 SLURM_PAGE := $(BUILD)/man/capsched-slurm.1
 MAN_PAGES := $(BUILD)/man/capsched.1 $(filter-out $(SLURM_PAGE), \
@@ -20,10 +21,12 @@ COMPLETIONS := $(BUILD)/completions/bash $(BUILD)/completions/zsh
 into = $(foreach file,$(2),$(file):$(1)/$(notdir $(file)))
 INSTALLED_PROGRAMS := $(call into,$(BINDIR),$(BUILD)/capsched) \
 	$(call into,$(SBINDIR),$(BUILD)/capschedd) \
-	$(call into,$(LIBEXECDIR),$(BUILD)/capsched-keeper packaging/capsched-tell-logind)
+	$(call into,$(LIBEXECDIR),$(BUILD)/capsched-keeper packaging/capsched-tell-logind \
+		packaging/capsched-after-upgrade)
 INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
 	systemd/logind.conf:$(LOGINDDIR)/50-capsched.conf \
+	packaging/needrestart.conf:$(NEEDRESTART_DIR)/conf.d/capsched.conf \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
 	$(call into,$(DOCDIR),README.md CHANGELOG.md) \
 	$(call into,$(DOCDIR)/docs,$(wildcard docs/*.md docs/*.png docs/*.yml)) \
@@ -33,14 +36,25 @@ source_of = $(firstword $(subst :, ,$(1)))
 destination_of = '$(DESTDIR)$(lastword $(subst :, ,$(1)))'
 
 define install_file
-install -D -m $(1) $(call source_of,$(2)) $(call destination_of,$(2))
+install -D -p -m $(1) $(call source_of,$(2)) $(call destination_of,$(2))
 
 endef
 
 # With DESTDIR, a package's scripts do this.
-TELL_LOGIND = $(if $(DESTDIR),,packaging/capsched-tell-logind)
+with_systemd = $(if $(DESTDIR),,$(if $(wildcard /run/systemd/system),$(1)))
+# systemd does not look for units under every prefix.
+HAS_OUR_UNITS = systemd-analyze unit-paths | xargs readlink -m | grep -qxF "$$(readlink -m $(UNITDIR))"
+# make expands a whole recipe before it runs the first line, so this sees what was there before.
+START = $(if $(wildcard $(SBINDIR)/capschedd),packaging/capsched-after-upgrade $(SBINDIR)/capschedd, \
+	systemctl enable --now capsched.service)
+SERVICES := capsched.service capsched-metrics.service capsched-web.service
+STOP = systemctl disable --now $(SERVICES) && systemctl stop capsched-tasks.service capsched.slice
 
-.PHONY: man install uninstall
+.PHONY: man installable install uninstall
+
+# So that `make && sudo make install` leaves no file of root's in the build.
+.DEFAULT_GOAL := installable
+installable: all man $(COMPLETIONS) $(UNITS)
 
 man: $(MAN_PAGES) $(SLURM_PAGE)
 
@@ -65,20 +79,24 @@ $(BUILD)/systemd/%: systemd/%.in $(BUILD)/obj/directories
 	$(call step,GEN) sed -e 's|@BINDIR@|$(BINDIR)|g' -e 's|@SBINDIR@|$(SBINDIR)|g' \
 		-e 's|@LIBEXECDIR@|$(LIBEXECDIR)|g' $< >$@
 
-install: all $(MAN_PAGES) $(COMPLETIONS) $(UNITS)
+install: installable
 	$(foreach pair,$(INSTALLED_PROGRAMS),$(call install_file,755,$(pair)))
 	$(foreach pair,$(INSTALLED_DATA),$(call install_file,644,$(pair)))
 	install -d '$(DESTDIR)$(CONFIG_FILE).d'
 	test -e '$(DESTDIR)$(CONFIG_FILE)' || \
 		install -m 644 packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)'
-	$(TELL_LOGIND)
+	$(call with_systemd,packaging/capsched-tell-logind && journalctl --update-catalog)
+	$(call with_systemd,if $(HAS_OUR_UNITS); then $(START); else \
+		echo 'systemd does not read $(UNITDIR). Nothing was started.' >&2; fi)
 
 # Leaves the jobs in /var/lib/capsched, and a configuration that was edited.
 uninstall:
+	$(call with_systemd,if test -e $(UNITDIR)/capsched.service && $(HAS_OUR_UNITS); then $(STOP); fi)
 	rm -f $(foreach pair,$(INSTALLED_PROGRAMS) $(INSTALLED_DATA),$(call destination_of,$(pair)))
 	! cmp -s packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)' || rm '$(DESTDIR)$(CONFIG_FILE)'
-	for directory in $(LIBEXECDIR) $(DOCDIR)/docs $(DOCDIR) $(CONFIG_FILE).d; do \
+	for directory in $(LIBEXECDIR) $(DOCDIR)/docs $(DOCDIR) $(CONFIG_FILE).d \
+			$(NEEDRESTART_DIR)/conf.d $(NEEDRESTART_DIR); do \
 		test ! -d '$(DESTDIR)'"$$directory" || \
 			rmdir --ignore-fail-on-non-empty '$(DESTDIR)'"$$directory"; \
 	done
-	$(TELL_LOGIND)
+	$(call with_systemd,packaging/capsched-tell-logind && journalctl --update-catalog)

@@ -52,9 +52,10 @@ test-vm:
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/v2-crash.xml
 	$(PYTHON) tests/vm/check_skips.py $(RESULTS)/*.xml $(wildcard $(BUILD)/asan/e2e.xml)
 
-vm-payload: deb rpm $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
+vm-payload: deb rpm installable $(FAKE_NVML) $(GUEST_UNIT_TESTS) $(CRASH_PROGRAMS)
 	$(call new_payload,$(GUEST_UNIT_TESTS))
 	@cp -r $(CRASH) $(PAYLOAD)/
+	@cp -r $(PROGRAMS) $(addprefix $(BUILD)/,man completions systemd) $(PAYLOAD)/build/
 	@cp $(DEBS) $(RPMS) $(PAYLOAD)/packages/
 
 # For mk/matrix.mk.

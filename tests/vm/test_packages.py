@@ -7,12 +7,16 @@ from pathlib import Path
 import pytest
 
 from harness import Service, User, is_alive, systemctl, wait_until
+from harness.machine import Programs
 from installation import PROGRAMS, install_deb, package, run
 from logins import Logins, ask_logind, lost_at_logout, properties_left
 
 EDITED = "[node]\ncpus = 4\n\n[queue default]\n[queue edited]\n"
 # The guest's libraries are in dpkg's database, where rpm cannot see them.
 RPM = ("rpm", "--nodeps")
+# The guest has no compiler, so it was given what `make` built.
+MAKE = ("make", "--directory=/payload", "--assume-old=installable")
+NEEDRESTART = Path("/etc/needrestart/conf.d/capsched.conf")
 
 
 @pytest.fixture
@@ -28,7 +32,8 @@ def deb():
 
 def files_left():
     return run("find", "/etc", "/usr/bin", "/usr/sbin", "/usr/libexec", "/usr/lib/systemd",
-               "/usr/share/doc", "/usr/share/man", "/var/lib", "-name", "*capsched*").split()
+               "/usr/share/doc", "/usr/share/man", "/usr/local", "/var/lib",
+               "-name", "*capsched*").split()
 
 
 def next_deb(directory):
@@ -65,7 +70,7 @@ def check_upgrade(service, user, *command):
 
     run(*command)
 
-    assert not os.path.samestat(old_binary, PROGRAMS.keeper.stat())
+    assert not os.path.samestat(old_binary, service.programs.keeper.stat())
     wait_until(lambda: not any(map(runs_a_replaced_binary, keeper_pids(service))),
                "the keeper to run its new binary")
     assert keeper_pids(service)[0] == keeper
@@ -98,6 +103,9 @@ def test_the_deb_starts_by_itself_and_brings_its_manual(deb, alice):
     names = {Path(line).name for line in run("dpkg", "--listfiles", "capsched").splitlines()}
     assert {"capsched.1.gz", "capsched.conf.5.gz", "capschedd.8.gz", "_capsched"} <= names
     assert Path("/usr/share/bash-completion/completions/capsched").exists()
+    assert NEEDRESTART.exists()
+    version = run("dpkg-query", "-Wf${Version}", "capsched")
+    assert deb.cli("--version").stdout == f"capsched {version}\n"
     check_slurm_package(deb, alice, ("dpkg", "--install", package("capsched-slurm_*.deb")),
                         ("dpkg", "--purge"), ("dpkg-query", "-Wf${Conflicts}", "capsched-slurm"))
 
@@ -157,6 +165,7 @@ def test_the_rpm_installs_runs_a_job_upgrades_and_goes(alice):
         systemctl("enable", "--now", "capsched.service")
         service = Service(PROGRAMS)
         assert ask_logind("RemoveIPC") == "false"
+        assert NEEDRESTART.exists()
         assert service.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
         check_slurm_package(service, alice, (*RPM, "--install", package("capsched-slurm-*.rpm")),
                             (*RPM, "--erase"), ("rpm", "--query", "--conflicts", "capsched-slurm"))
@@ -165,4 +174,21 @@ def test_the_rpm_installs_runs_a_job_upgrades_and_goes(alice):
         run(*RPM, "--erase", "capsched")
     assert service.unit_property("ActiveState", "capsched-tasks.service") == "inactive"
     assert sorted(files_left()) == ["/etc/capsched.conf.rpmsave", "/var/lib/capsched"]
+    run("rm", "-r", *files_left())
+
+
+def test_make_install_starts_the_service_upgrades_it_and_is_undone(alice):
+    run(*MAKE, "install")
+    try:
+        service = Service(Programs.installed(Path("/usr/local")))
+        assert service.cli("run", "echo", "ran", user=alice).stdout == "ran\n"
+        assert service.unit_property("UnitFileState") == "enabled"
+        assert ask_logind("RemoveIPC") == "false"
+        assert "capsched" in run("journalctl", "--list-catalog")
+        assert NEEDRESTART.exists()
+        check_upgrade(service, alice, *MAKE, "install")
+    finally:
+        run(*MAKE, "uninstall")
+    assert service.unit_property("ActiveState", "capsched-tasks.service") == "inactive"
+    assert sorted(files_left()) == ["/etc/capsched.conf", "/var/lib/capsched"]
     run("rm", "-r", *files_left())
