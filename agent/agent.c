@@ -81,7 +81,7 @@ void agent_stay_alone(struct agent *agent, enum join_time join_time, const char 
     agent->next.join_time = join_time;
     (void)snprintf(
         agent->next.join_obstacle, sizeof(agent->next.join_obstacle),
-        "This machine runs alone, and has not joined its cluster: %s. %s", cause,
+        JOIN_OBSTACLE_OPENING "%s. %s", cause,
         join_time == JOIN_WHEN_IDLE
             ? "It joins as soon as no task runs here, which `capsched drain` brings about."
             : "It joins once its jobs have ended, or tries again when the agent is restarted.");

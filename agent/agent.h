@@ -30,6 +30,8 @@ struct agent_mode {
     void (*note_omissions)(const struct agent *agent, json_t *notes);
 };
 
+#define JOIN_OBSTACLE_OPENING "This machine runs alone, and has not joined its cluster: "
+
 enum join_time {
     JOIN_NOW,
     JOIN_WHEN_IDLE,  /* no task runs, and no job is attached */
@@ -80,7 +82,8 @@ void agent_start_afresh(const struct agent *agent);
 /* Has the next agent run this machine's jobs without its cluster. `cause` is a phrase. */
 void agent_stay_alone(struct agent *agent, enum join_time join_time, const char *cause);
 
-/* Each takes up what the last agent left, has `server` serve it, and logs its failures. */
+/* Each takes up what the last agent left, has `server` serve it, and logs its failures. The second
+ * may also return AGENT_START_AFRESH. */
 int standalone_start(struct agent *agent, struct server *server);
 int cluster_start(struct agent *agent, struct server *server);
 

@@ -71,11 +71,9 @@ int pending_handover_init(struct pending_handover *pending, struct agent *agent,
                                                      .finished = on_finished,
                                                      .userdata = pending}};
     if (own && !replica) {
-        log_message(
-            LOG_ERR,
-            "This machine has unfinished jobs, and only a node that may lead can give them "
-            "to its cluster. They are untouched. Set `may-lead = yes` until it has joined.");
-        return -EBUSY;
+        agent_stay_alone(agent, JOIN_WHEN_EMPTY,
+                         "it has unfinished jobs, and needs `may-lead = yes` to hand them over");
+        return AGENT_START_AFRESH;
     }
     int r = own ? 0 : joining_end(directory);
     if (r < 0)

@@ -12,7 +12,8 @@ struct pending_handover {
     bool is_over;
 };
 
-/* `own` is the machine's database if it has unfinished jobs, and else NULL. Logs its failures. */
+/* `own` is the machine's database if it has unfinished jobs, and else NULL. Logs its failures.
+ * Returns AGENT_START_AFRESH if the machine must work alone. */
 int pending_handover_init(struct pending_handover *pending, struct agent *agent,
                           struct member *member, struct replica *replica, struct store *own);
 void pending_handover_clear(struct pending_handover *pending);

@@ -199,14 +199,31 @@ static int adopt_attempts(struct standalone *standalone) {
     return MIN(r, 0);
 }
 
-static int on_join_check(sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
-    const struct agent *agent = userdata;
+/* NULL if there is none. It must find whatever the handover would, since each try costs the cluster
+ * its leader. */
+static const char *find_join_obstacle(const struct agent *agent) {
     struct controller *controller = get_controller(agent);
-    const size_t n_obstacles =
-        agent->before.join_time == JOIN_WHEN_EMPTY
-            ? census_count_jobs(controller)
-            : controller_attempts(controller)->count + census_count_attached_jobs(controller);
-    if (n_obstacles > 0) {
+    if (agent->before.join_time == JOIN_WHEN_EMPTY)
+        return census_count_jobs(controller) > 0 ? agent->before.join_obstacle : NULL;
+    if (controller_attempts(controller)->count > 0)
+        return agent->before.join_obstacle;
+    if (node_has_attempts(agent->node))
+        return JOIN_OBSTACLE_OPENING
+            "a task runs here that its database does not know. The journal "
+            "has its PID.";
+    if (census_count_attached_jobs(controller) > 0)
+        return JOIN_OBSTACLE_OPENING
+            "a `capsched run` waits here, and cannot get a new id. Cancel it, or run "
+            "`capsched undrain` so that it starts.";
+    return NULL;
+}
+
+static int on_join_check(sd_event_source *source, UNUSED uint64_t usec, void *userdata) {
+    struct agent *agent = userdata;
+    struct controller *controller = get_controller(agent);
+    const char *obstacle = find_join_obstacle(agent);
+    if (obstacle) {
+        agent->context.join_obstacle = obstacle;
         timer_arm(source, now_monotonic() + JOIN_CHECK_USEC);
         return 0;
     }

@@ -114,13 +114,14 @@ bool pattern_has_any(const char *pattern, const char *letters) {
     return find_mark(pattern, letters, true) != NULL;
 }
 
-char *pattern_fill_job(const char *pattern, job_id_t job) {
+char *pattern_fill_job(const char *pattern, const char *letters, job_id_t job) {
     AUTO_FREE char *text = NULL;
     size_t size;
     FILE *out = open_memstream(&text, &size);
     if (!out)
         return NULL;
-    for (const char *mark; (mark = find_mark(pattern, "j", true)); pattern = letter_of(mark) + 1) {
+    for (const char *mark; (mark = find_mark(pattern, letters, true));
+         pattern = letter_of(mark) + 1) {
         (void)fwrite(pattern, 1, (size_t)(mark - pattern), out);
         (void)fprintf(out, "%0*" PRId64, (int)strtol(mark + 1, NULL, 10), job);
     }

@@ -28,5 +28,5 @@ char *variable_from_pattern(const char *pattern, const struct output_names *name
 /* The first % in the pattern that is followed by none of `letters`, or NULL. */
 const char *pattern_find_unknown(const char *pattern, const char *letters);
 bool pattern_has_any(const char *pattern, const char *letters);
-/* The pattern with that id in place of each %j. NULL without memory. */
-char *pattern_fill_job(const char *pattern, job_id_t job);
+/* The pattern with that id in place of each of `letters`. NULL without memory. */
+char *pattern_fill_job(const char *pattern, const char *letters, job_id_t job);

@@ -405,6 +405,9 @@ static int offer_jobs(struct controller *controller) {
 
 int recover_finish(struct controller *controller, uint64_t incarnation) {
     assert(controller->recovery && controller->recovery->result == 0);
+    const char *reserved = json_member_text(controller->settings, SETTING_RESERVED_IDS);
+    if (reserved)
+        controller_reserve_job_ids(controller, strtoll(reserved, NULL, 10));
     hosts_load_drains(controller);
     recent_use_recover(controller);
     notices_recover(controller);

@@ -4,6 +4,9 @@
 
 #include "agent/controller/controller.h"
 
+/* The highest id that a machine which brought its jobs had used. New ones go on above it. */
+#define SETTING_RESERVED_IDS "reserved ids"
+
 struct host;
 struct order;
 struct report;

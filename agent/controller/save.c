@@ -9,6 +9,7 @@
 #include "agent/controller/queue-history.h"
 #include "agent/controller/recent-use.h"
 #include "agent/controller/records.h"
+#include "agent/controller/restored.h"
 #include "agent/controller/stamp.h"
 #include "agent/runtime/timer.h"
 #include "base/clock.h"
@@ -234,7 +235,8 @@ static struct store_batch *make_batch(const struct controller *controller,
         is_whole = is_whole &&
                    (!waiter->launch || store_batch_put(batch, TABLE_LAUNCHES, waiter->launch) == 0);
     if (set->has_hosts)
-        is_whole = is_whole && hosts_put(controller, batch) == 0;
+        is_whole =
+            is_whole && hosts_put(controller, batch) == 0 && restored_put(controller, batch) == 0;
     if (set->has_announcements)
         is_whole = is_whole && announcements_put(controller, batch) == 0;
     if (set->has_outside_history)

@@ -325,6 +325,10 @@ int node_recover(struct node *node) {
     return 0;
 }
 
+bool node_has_attempts(const struct node *node) {
+    return node->executions.count > 0;
+}
+
 void node_set_config(struct node *node, const struct config *config) {
     node->config = config;
     hooks_forget_fault(node);

@@ -38,6 +38,8 @@ void node_free(struct node *node);
 DEFINE_AUTO(struct node *, node_free);
 /* Calls `found` for each attempt on record from this boot, then takes up its work again. */
 int node_recover(struct node *node);
+/* Whether any attempt is on record, also one that no controller knows. */
+bool node_has_attempts(const struct node *node);
 void node_set_config(struct node *node, const struct config *config);
 /* A file in a list of devices has appeared. Running attempts that do not hold it lose access. */
 void node_deny_new_device(const struct node *node, int resource, size_t position);

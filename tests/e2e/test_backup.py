@@ -123,6 +123,8 @@ def test_a_cluster_is_backed_up_on_any_node_and_restored_on_all(start_cluster, s
     assert "of a cluster" in refusal(start_agent(), "restore", backup)
     node.cli("drain", "node1")
     node.cli("drain", "node2")
+    first.cli("drain")
+    first.cli("undrain")  # which is no consent to run the backup's jobs
 
     assert "capsched undrain" in first.cli("restore", backup).stdout
     late = fresh.add_node(config(cluster="may-lead = no"))
@@ -133,6 +135,20 @@ def test_a_cluster_is_backed_up_on_any_node_and_restored_on_all(start_cluster, s
         wait_until(lambda: select(each.state / COPY, ended) == select(backup, ended) != [],
                    f"{each.name} to have the history")
     assert_goes_on(first, node, history)
+
+
+def test_a_restored_job_that_is_retried_later_drains_no_node(start_cluster, start_agent):
+    alone = start_agent()
+    job = alone.submit(*shell("test -e again && exec sleep 1000"))
+    alone.wait_ended(job)
+    alone.cli("backup", "backup.db")
+    (alone.work / "again").touch()
+    (node,) = start_cluster(config(), nodes=1).nodes
+    assert "undrain" not in node.cli("restore", alone.work / "backup.db").stdout
+    node.cli("retry", job)
+    node.wait_running(job)
+    node.restart()
+    wait_node_state(node, node.name, "active")
 
 
 def test_what_the_last_release_stored_is_backed_up_and_restored_whole(

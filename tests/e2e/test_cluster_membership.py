@@ -99,6 +99,61 @@ def test_a_machine_whose_ids_are_taken_joins_when_no_task_runs_and_they_are_chan
     assert founder.wait_running(blocker)["pid"] == pid
 
 
+def test_new_ids_keep_output_files_and_pass_over_the_ids_of_ended_jobs(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (founder,) = cluster.nodes
+    founder.submit("--hold", "true")
+    node = cluster.add_node(join=False)
+    requeued = node.submit("-o", "out-%i", *shell("echo first; touch wrote; exec sleep 1000"))
+    wait_until((node.work / "wrote").exists, "the first attempt to write")
+    node.cli("hold", dependent := node.submit("--after", requeued, "true"))
+    node.cli("cancel", ended := node.submit("--hold", "true"))
+    node.cli("update", dependent, "--after", requeued, "--after-any", ended)
+    founder.cli("drain")
+    node.cli("drain", "--timeout", "0", "--wait")
+
+    join(cluster, node)
+    assert founder.output(requeued + 1000).startswith("first\n")
+    assert founder.submit("--hold", "true") == ended + 1001
+
+
+def test_a_machine_tries_to_join_again_only_when_nothing_is_in_the_way(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    (founder,) = cluster.nodes
+    founder.submit("--hold", "true")
+    node = cluster.add_node(join=False)
+    node.submit("--hold", "true")
+    node.cli("backup", "backup.db")
+    node.wait_running(node.submit(*shell(until_exists("go"))))
+    node.stop()
+    for path in node.state.glob("jobs.db*"):
+        path.unlink()
+    node.start()
+    node.cli("restore", "backup.db")  # so the node is drained, and its task is not in the books
+
+    join(cluster, node)
+    wait_until(lambda: "does not know" in problems_of(node)["not-joined"], "the task to be named")
+    attached = node.popen("run", "true")
+    wait_until(lambda: len(states_of(node)) == 2, "the attached job")
+    (node.work / "go").touch()
+    wait_until(lambda: "`capsched run` waits" in problems_of(node)["not-joined"], "it to be named")
+    assert node.log().count("runs alone") == 1
+    node.cli("cancel", states_of(node)[-1][0])
+    attached.wait(scaled(30))
+    wait_until(lambda: len(states_of(founder)) == 2, "the cluster to have the held job")
+
+
+def test_a_machine_that_may_not_lead_works_alone_until_its_jobs_have_ended(start_cluster):
+    cluster = start_cluster(config(), nodes=1)
+    node = cluster.add_node(config(cluster="may-lead = no"), join=False)
+    job = node.submit("--hold", "true")
+    join(cluster, node)
+    assert "may-lead = yes" in problems_of(node)["not-joined"]
+    node.cli("release", job)
+    wait_node_state(cluster.nodes[0], node.name, "active")
+    assert states_of(node) == [(job, "true", "succeeded")]
+
+
 @pytest.mark.crash
 def test_a_join_outlasts_a_crash_at_any_point_and_its_tasks_are_fenced(start_cluster):
     cluster = start_cluster(config(), nodes=1)

@@ -75,9 +75,10 @@ job_id_t lowest_id_named(const struct job_row *job, const struct launch_row *lau
 }
 
 /* A job that has written files goes on with the same ones. */
-static int keep_file_name(json_t *description, const char *key, job_id_t old_id) {
+static int keep_file_name(json_t *description, const char *key, const struct job_row *job) {
+    const char *letters = job->last_id > job->id ? "j" : "ji"; /* %i may differ by task */
     const char *pattern = json_member_text(description, key);
-    AUTO_FREE char *fixed = pattern ? pattern_fill_job(pattern, old_id) : NULL;
+    AUTO_FREE char *fixed = pattern ? pattern_fill_job(pattern, letters, job->id) : NULL;
     return pattern && json_object_set_new(description, key, json_string(fixed)) < 0 ? -ENOMEM : 0;
 }
 
@@ -110,9 +111,9 @@ json_t *convert_description(const struct job_row *job, const struct launch_row *
     const bool keeps_files = conversion->offset != 0 && job->started != ROW_NULL;
     int r = description ? shift_prerequisites(description, conversion->offset) : -ENOMEM;
     if (r == 0 && keeps_files)
-        r = keep_file_name(description, "output", job->id);
+        r = keep_file_name(description, "output", job);
     if (r == 0 && keeps_files)
-        r = keep_file_name(description, "error", job->id);
+        r = keep_file_name(description, "error", job);
     /* Without a name the job runs in its owner's first group, which is no reason to stop. */
     if (r == 0 && name_group(description) == -ENOMEM)
         r = -ENOMEM;

@@ -6,6 +6,7 @@
 #include "agent/cluster/session/wire.h"
 #include "agent/controller/admit.h"
 #include "agent/controller/records.h"
+#include "agent/controller/recover.h"
 #include "agent/controller/restored.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -157,9 +158,13 @@ static int put_setting(struct store_batch *batch, const char *name, const char *
                 : -ENOMEM;
 }
 
+static bool is_undrain(const struct setting_row *row) {
+    return text_after(row->name, "drain") && text_equal(row->value, "no");
+}
+
 static int convert_setting(const struct search *search, const struct setting_row *row) {
     struct store_batch *batch = search->step->batch;
-    if (text_after(row->name, "drain") && text_equal(row->value, "no"))
+    if (is_undrain(row))
         return 0;
     if (text_equal(row->name, "drain") || text_equal(row->name, "window")) {
         AUTO_FREE char *name = text_format("%s %s", row->name, search->step->node);
@@ -169,6 +174,27 @@ static int convert_setting(const struct search *search, const struct setting_row
                             text_equal(row->name, SETTING_SAVES) ||
                             text_equal(row->name, SETTING_BACKUP_ID);
     return search->step->is_restore && !is_of_file ? put_setting(batch, row->name, row->value) : 0;
+}
+
+/* What an admin undrained before the restore is no consent to run its jobs. */
+static int forget_undrains(const struct search *search) {
+    AUTO(store_cursor_end) struct store_cursor settings =
+        store_select_live(search->copy, TABLE_SETTINGS);
+    int r = 0;
+    for (struct setting_row row; r == 0 && store_next(&settings, &row);)
+        if (is_undrain(&row))
+            r = store_batch_delete(search->step->batch, TABLE_SETTINGS, &row);
+    return r;
+}
+
+/* A job may name a later one that has ended, whose id must not go to a stranger's. */
+static int reserve_ids(const struct search *search) {
+    struct backup_id earlier;
+    (void)backup_read_id(search->copy, SETTING_RESERVED_IDS, &earlier);
+    const job_id_t newest = backup_newest_id(search->source) + search->conversion.offset;
+    AUTO_FREE char *value =
+        text_format("%" PRId64, MAX(newest, (job_id_t)strtoll(earlier.text, NULL, 10)));
+    return value ? put_setting(search->step->batch, SETTING_RESERVED_IDS, value) : -ENOMEM;
 }
 
 /* The newest job goes with the unfinished ones, since the next id follows from it. */
@@ -195,6 +221,8 @@ static int send_first(const struct search *search) {
         store_select_live(search->source, TABLE_SETTINGS);
     AUTO_FREE char *newest = text_format("%" PRId64, backup_newest_id(search->source));
     int r = newest ? put_first_jobs(search) : -ENOMEM;
+    if (r == 0)
+        r = step->is_restore ? forget_undrains(search) : reserve_ids(search);
     for (struct setting_row row; r == 0 && store_next(&settings, &row);)
         r = convert_setting(search, &row);
     if (r == 0 && step->is_restore)
