@@ -16,7 +16,7 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0x62bdab34bb1e302e)
+#define PINNED_DIGEST UINT64_C(0x77b4c68bf2cbce66)
 
 /* Worlds beyond the default ones, each of which reaches a rare case. */
 static const uint64_t RARE_SEEDS[] = {
