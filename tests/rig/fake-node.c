@@ -104,6 +104,13 @@ int node_recover(UNUSED struct node *node) {
     return 0;
 }
 
+bool node_has_attempts(const struct node *node) {
+    for (const struct slot *slot = node->slots; slot < node->slots + SLOTS; slot++)
+        if (slot->id.job != 0)
+            return true;
+    return false;
+}
+
 void node_set_outside_orders(UNUSED struct node *node, UNUSED const struct outside_order *orders,
                              UNUSED size_t n_orders) {
 }
