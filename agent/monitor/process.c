@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -54,6 +55,19 @@ int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memor
     return r == 0 && ret_memory->vmem_bytes == 0
                ? read_statm(proc_fd, other_thread(pid), ret_memory)
                : r;
+}
+
+/* Of the signals for a whole process, a thread takes the lowest first, which would be TERM. It
+ * takes its own before those. */
+void process_stop(pid_t pid) {
+    (void)kill(pid, SIGSTOP);
+    DIR *threads = open_threads(pid);
+    if (!threads)
+        return;
+    for (const struct dirent *entry; (entry = readdir(threads));)
+        if (entry->d_name[0] != '.')
+            (void)tgkill(pid, (pid_t)strtol(entry->d_name, NULL, 10), SIGSTOP);
+    (void)closedir(threads);
 }
 
 static bool thread_is_busy(pid_t pid, pid_t thread) {

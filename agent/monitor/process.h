@@ -17,6 +17,9 @@ int process_read_memory(int proc_fd, pid_t pid, struct process_memory *ret_memor
 /* Whether one of its threads runs, or waits for a CPU or a disk. */
 bool process_is_busy(pid_t pid);
 
+/* Like SIGSTOP, but it takes no signal that is sent afterwards until it is continued. */
+void process_stop(pid_t pid);
+
 /* Through read() and write(), with those of the children it has waited for. */
 struct process_transfers {
     int64_t read_bytes;

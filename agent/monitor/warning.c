@@ -1,5 +1,6 @@
 #include "agent/monitor/warning.h"
 
+#include "agent/monitor/process.h"
 #include "agent/monitor/recipient.h"
 #include "base/array.h"
 #include "base/macro.h"
@@ -213,7 +214,7 @@ static void prepare_handler(const struct round *round, const struct recipient *r
     process->may_forward = recipient->kind == RECIPIENT_SHELL && plan->wraps_handler;
     plan->earlier = process;
     if (process->is_paused) {
-        (void)kill(recipient->pid, SIGSTOP);
+        process_stop(recipient->pid);
         warning->pause_may_end = now + PAUSE_MIN_USEC;
         warning->pause_must_end = now + MIN(PAUSE_MAX_USEC, warning->grace / 4);
     }

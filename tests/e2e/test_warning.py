@@ -2,6 +2,7 @@
 
 import gzip
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
@@ -76,6 +77,27 @@ def test_a_slow_trap_still_warns_the_program_only_once(start_agent):
     warned.let_it_save(agent)
     agent.wait_ended(job)
     assert warned.signals(agent) == ONCE
+
+
+def test_a_forwarded_signal_reaches_a_handler_in_c_only_once(start_agent):
+    """Python runs its own handler once for signals that come together, but writes a byte for each.
+    The program has the lowest priority, so that it seldom runs between two signals."""
+    agent = start_agent(LONG_GRACE)
+    program = shlex.join(python("""
+import threading
+signal.signal(signal.SIGTERM, lambda *_: None)
+signal.set_wakeup_fd(os.open("signals", os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK))
+os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+open("ready", "w").write("yes")
+while not os.path.exists("go"): time.sleep(0.02)"""))
+    busy = "for ((i = 0; i < 5000; i++)); do :; done"
+    job = agent.submit("bash", "-c", f"trap '{busy}; kill $!; wait' TERM; {program} & wait")
+    warned.wait_for(agent.work / "ready")
+    agent.cli("cancel", job)
+    warned.let_it_save(agent)
+    agent.wait_ended(job)
+    assert (agent.work / "signals").read_bytes() == bytes([signal.SIGTERM])
 
 
 def test_a_trap_that_never_rests_leaves_the_program_most_of_the_grace(start_agent):
