@@ -52,6 +52,8 @@ def test_nextflow_follows_its_tasks_to_their_ends(agent):
     agent.wait_ended(running)
     assert (agent.work / ".exitcode").read_text() == "143\n"
     assert nextflow_states(agent) == {**states, str(running): "CA", str(waiting): "CA"}
+    agent.wait_logged(f"cancelled job {running}")
+    assert re.findall(r"cancelled job (\d+)", agent.log()) == [str(waiting), str(running)]
 
 
 def test_nextflow_finds_each_task_of_an_array(agent):

@@ -79,6 +79,19 @@ static bool read_choice(struct task_query *query, const struct invocation *invoc
     return true;
 }
 
+/* What waits goes first, and the newest first, or ending one job would let the next one start. */
+static bool cancel_all(struct client *client, json_t *targets, bool is_at_once) {
+    AUTO_JSON json_t *waiting = json_array();
+    AUTO_JSON json_t *started = json_array();
+    for (size_t i = json_array_size(targets); i > 0; i--) {
+        json_t *target = json_array_get(targets, i - 1);
+        (void)json_array_append(
+            target_has_state(target, ~STATE_BIT(SLURM_PENDING)) ? started : waiting, target);
+    }
+    (void)json_array_extend(waiting, started);
+    return targets_call(client, waiting, "Cancel", json_pack("{sb}", "now", is_at_once));
+}
+
 static int run_scancel(const struct invocation *invocation) {
     AUTO_QUERY struct task_query query = task_query_new(invocation);
     int signal;
@@ -91,8 +104,7 @@ static int run_scancel(const struct invocation *invocation) {
     if (option_given(invocation, "interactive"))
         keep_confirmed(targets, signal);
     const bool is_answered =
-        signal == 0 ? targets_call(&query.client, targets, "Cancel",
-                                   json_pack("{sb}", "now", option_given(invocation, "signal")))
+        signal == 0 ? cancel_all(&query.client, targets, option_given(invocation, "signal"))
                     : targets_call(&query.client, targets, "Signal",
                                    json_pack("{si ss}", "signal", signal, "to", to));
     const int status = report_outcomes(targets, task_query_has(&query, BY_ID));

@@ -195,6 +195,10 @@ class Client:
     def log(self) -> str:
         return ""
 
+    def wait_logged(self, words: str) -> None:
+        """The agent writes its log on a thread of its own, so an answer may come first."""
+        wait_until(lambda: words in self.log(), f"the log to say {words!r}")
+
     def shut_down(self) -> None:
         """Ends the jobs and the agent, where there is one."""
 
