@@ -54,7 +54,7 @@ def test_show_says_who_changed_a_job_and_keeps_only_the_latest(agent):
     shown = agent.cli("show", job).stdout
     for line in (f"held by {ME}", f"updated by {ME}: time limit", f"task 2 cancelled by {ME}"):
         assert line in shown
-    assert f"{ME} cancelled job {job}" in agent.log()
+    agent.wait_logged(f"{ME} cancelled job {job}")
 
 
 def test_check_and_reload_say_which_jobs_are_stranded(start_agent):

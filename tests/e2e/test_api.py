@@ -246,7 +246,8 @@ def test_bytes_that_are_not_utf8_reach_the_task_unchanged(agent):
 def test_a_name_cannot_forge_a_line_in_the_log(agent):
     agent.cli("wait", agent.submit("-J", "x\ncapschedd: forged \x1b[2J", "true"))
     wait_until(lambda: "succeeded" in agent.log(), "the log")
-    assert "x\\ncapschedd: forged \\x1b[2J" in agent.log() and "\x1b" not in agent.log()
+    agent.wait_logged("x\\ncapschedd: forged \\x1b[2J")
+    assert "\x1b" not in agent.log()
 
 
 def test_one_user_cannot_touch_or_read_anothers_job(agent, alice, bob):

@@ -42,7 +42,7 @@ def test_a_failing_array_is_held_and_goes_on_when_it_is_released(agent, start_cl
 def test_the_second_hold_takes_longer_to_come(agent):
     job = agent.submit("-a", "1-120%1", "false")
     assert agent.wait_state(job, "held")["task_counts"]["failed"] == 20
-    assert "capsched release" in agent.log()
+    agent.wait_logged("capsched release")
     assert "keep failing" in agent.popen("wait", job).stderr.readline()
     agent.cli("release", job)
     assert agent.wait_state(job, "held")["task_counts"]["failed"] == 100

@@ -183,7 +183,8 @@ def test_a_node_whose_file_differs_says_so_and_the_leaders_is_in_force(cluster):
     changed = config("[queue default]\n[queue extra]\n")
     assert f"differs from that of the leader, {leader.name}" in node.reload(changed).stderr
     wait_until(lambda: nodes_of(leader)[node.name]["config_differs"], "the leader to list it")
-    assert "configuration differs" in leader.cli("nodes").stdout and "differs from" in node.log()
+    assert "configuration differs" in leader.cli("nodes").stdout
+    node.wait_logged("differs from")
     assert node.cli("submit", "-q", "extra", "true", check=False).returncode == 1
 
     leader.reload("# The same, written otherwise.\n" + changed.replace("cpus = 1", "cpus = 3"))

@@ -313,7 +313,8 @@ def test_an_outage_of_etcd_pauses_tasks_and_their_time_limits_and_loses_no_job(c
     assert first.wait_ended(limited)["reason"] == "timeout"
     assert len(attempts_of(first, limited)) == 1
     assert [reason for _, reason in attempts_of(first, unfenced)] == [None]
-    assert any("has frozen the tasks" in node.log() for node in cluster.nodes)
+    wait_until(lambda: any("has frozen the tasks" in node.log() for node in cluster.nodes),
+               "a node to say that it has frozen its tasks")
     submitter.assert_none_lost(first)
 
 

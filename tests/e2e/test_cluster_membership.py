@@ -137,6 +137,7 @@ def test_a_machine_tries_to_join_again_only_when_nothing_is_in_the_way(start_clu
     wait_until(lambda: len(states_of(node)) == 2, "the attached job")
     (node.work / "go").touch()
     wait_until(lambda: "`capsched run` waits" in problems_of(node)["not-joined"], "it to be named")
+    node.wait_logged("runs alone")
     assert node.log().count("runs alone") == 1
     node.cli("cancel", states_of(node)[-1][0])
     attached.wait(scaled(30))

@@ -65,4 +65,4 @@ def test_a_lone_member_and_a_node(service, afterwards, tmp_path):
     service.cli("backup", tmp_path / "backup.db")
     assert service.cli("run", "echo", "through etcd").stdout == "through etcd\n"
     assert service.json("history")[0]["state"] == "succeeded"
-    assert "leads the cluster" in service.log()
+    service.wait_logged("leads the cluster")

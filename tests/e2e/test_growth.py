@@ -43,7 +43,7 @@ def test_a_task_that_needs_most_of_an_empty_node_succeeds_at_once(start_agent):
     (agent.work / "go").touch()
     assert assert_unharmed(agent, job)["resources"]["memory"] <= 512 * MIB
     assert re.search(r"Memory +raised from 64M to ", agent.cli("show", job).stdout)
-    assert "so it is now borrowed" in agent.log()
+    agent.wait_logged("so it is now borrowed")
 
 
 @pytest.mark.guest

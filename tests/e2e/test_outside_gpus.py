@@ -75,7 +75,7 @@ def test_a_driver_that_hangs_holds_up_no_task_for_long(start_agent, nvml):
         pipe.rename(nvml.file)
         try:
             assert gpu_of(agent, agent.submit(*GPU_JOB)) in nvidia(0, 1)
-            assert "NVML cannot be asked: it does not answer" in agent.log()
+            agent.wait_logged("NVML cannot be asked: it does not answer")
         finally:
             nvml.compute()
 
@@ -134,7 +134,7 @@ def test_the_service_counts_reclaims_and_closes_gpus(guest, driver, service, nvm
     nvml.compute()
     assert gpu_of(service, job) == "/dev/nvidia0"
     assert is_alive(bystander)
-    assert "bob must leave /dev/nvidia0 within" in service.log()
+    service.wait_logged("bob must leave /dev/nvidia0 within")
     service.cancel_all()
 
     # With no driver behind the file, to be let through is to get ENXIO.

@@ -43,7 +43,7 @@ def test_a_name_service_that_hangs_stops_neither_a_start_nor_a_reload(start_agen
     agent.write_config("[queue a]\nadmin-acl = some-admin\n[queue b]\n")
     os.kill(agent.pid, signal.SIGHUP)
     wait_until(lambda: "Applied the configuration: 2 queues" in agent.log(), "the reload")
-    assert "no answer for 'some-admin'" in agent.log()
+    agent.wait_logged("no answer for 'some-admin'")
     agent.stop()
     wait_until(lambda: not agent.processes(), "the keeper to end")
 
@@ -51,6 +51,8 @@ def test_a_name_service_that_hangs_stops_neither_a_start_nor_a_reload(start_agen
 def test_each_error_of_a_reload_is_logged_once(agent):
     agent.reload("[queue a]\ncapcity = 1\ngrace = soon\n", check=False)
     agent.stop()  # to have all of its log
+    agent.wait_logged("'capcity'")
+    agent.wait_logged("'soon'")
     assert (agent.log().count("'capcity'"), agent.log().count("'soon'")) == (1, 1)
 
 
@@ -117,5 +119,5 @@ def test_a_late_agent_takes_the_blame_for_a_missed_deadline(start_agent):
     agent.resume()
     agent.cli("wait", owner)
     wait_until(lambda: "by its deadline" in agent.log(), "the missed deadline")
-    assert "by its deadline: the agent itself was late" in agent.log()
+    agent.wait_logged("by its deadline: the agent itself was late")
     assert health(agent) == (1, "unhealthy", ["deadline-missed"])

@@ -173,7 +173,7 @@ def test_a_queue_with_none_claims_one_whole_unit(start_agent):
     assert agent.wait_running(job)["deadline_margin"] is None
     assert f"queue b is due one whole unit of what it has none of, and needs 1 card for job {job}" \
         in agent.task(second)["attempts"][0]["message"]
-    assert "as its one whole unit" in agent.log()
+    agent.wait_logged("as its one whole unit")
     assert 'reclaim_latency_seconds_count{queue="b"} 0' in agent.cli("metrics").stdout
 
 
