@@ -123,7 +123,7 @@ def test_a_leader_whose_copy_is_damaged_gives_way_and_starts_afresh_once_that_is
     node.start()
     refusal = node.cli("jobs", check=False)
     assert refusal.returncode == 1 and "journal" in refusal.stderr
-    assert "to start from what etcd has" in node.log()
+    node.wait_logged("to start from what etcd has")
 
     other = cluster.add_node()
     other.wait_ended(job)

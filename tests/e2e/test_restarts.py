@@ -42,10 +42,6 @@ def refused_nodes(agent):
     return agent.json("metrics")["capsched_config_refused_nodes"]
 
 
-def wait_logged(agent, words):
-    wait_until(lambda: words in agent.log(), f"the log to say: {words}")
-
-
 def check_only(agent):
     return subprocess.run([*agent.command, "--check"], env=agent.environment(), text=True,
                           capture_output=True, timeout=60)
@@ -77,7 +73,7 @@ def test_a_bad_file_at_start_leaves_the_last_good_one_in_force(agent, harm):
     assert agent.wait_running(job)["pid"] == pid
     agent.cli("run", "-q", "open", "true")
     assert "stopped" in agent.cli("submit", "-q", "shut", "true", check=False).stderr
-    wait_logged(agent, "serves with the last good one")
+    agent.wait_logged("serves with the last good one")
     assert check_only(agent).returncode == 0
 
 
@@ -147,7 +143,7 @@ def test_the_service_neither_loops_nor_keeps_quiet_over_a_bad_file(service):
     service.restart()
     assert state() == ("active", "0") and percents(service) == {"open": 30, "other": 70}
     assert "CONFIGURATION REFUSED" in service.unit_property("StatusText")
-    wait_logged(service, "is serving node")
+    service.wait_logged("is serving node")
     wait_until(lambda: service.log().count("'soon'") >= 2, "both errors of the start")
     assert (service.log().count("'capcity'"), service.log().count("'soon'")) == (2, 2)
     service.reload(GOOD)
@@ -217,7 +213,7 @@ def copy_descriptors(pid, is_wanted):
 
 
 def test_a_killed_agents_lock_and_socket_may_outlast_it(agent, afterwards):
-    wait_logged(agent, "is serving node")
+    agent.wait_logged("is serving node")
     sockets = {f"socket:[{line.split()[6]}]"
                for line in Path("/proc/net/unix").read_text().splitlines()
                if line.endswith(str(agent.socket))}
