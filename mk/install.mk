@@ -26,17 +26,29 @@ INSTALLED_PROGRAMS := $(call into,$(BINDIR),$(BUILD)/capsched) \
 INSTALLED_DATA := $(call into,$(UNITDIR),$(UNITS)) \
 	$(call into,$(CATALOGDIR),$(wildcard systemd/*.catalog)) \
 	systemd/logind.conf:$(LOGINDDIR)/50-capsched.conf \
-	packaging/needrestart.conf:$(NEEDRESTART_DIR)/conf.d/capsched.conf \
 	$(foreach page,$(MAN_PAGES),$(call into,$(MANDIR)/man$(subst .,,$(suffix $(page))),$(page))) \
 	$(call into,$(DOCDIR),README.md CHANGELOG.md) \
 	$(call into,$(DOCDIR)/docs,$(wildcard docs/*.md docs/*.png docs/*.yml)) \
 	$(BUILD)/completions/bash:$(DATADIR)/bash-completion/completions/capsched \
 	$(BUILD)/completions/zsh:$(ZSHDIR)/_capsched
+INSTALLED_CONFIG := packaging/capsched.conf:$(CONFIG_FILE) \
+	packaging/needrestart.conf:$(NEEDRESTART_DIR)/conf.d/capsched.conf
 source_of = $(firstword $(subst :, ,$(1)))
 destination_of = '$(DESTDIR)$(lastword $(subst :, ,$(1)))'
 
 define install_file
 install -D -p -m $(1) $(call source_of,$(2)) $(call destination_of,$(2))
+
+endef
+
+define install_config
+test -e $(call destination_of,$(1)) || $(call install_file,644,$(1))
+endef
+
+# A package has the same files in /etc, and does not bring back one that was deleted.
+define uninstall_config
+test -e '$(DESTDIR)/usr/sbin/capschedd' || \
+	! cmp -s $(call source_of,$(1)) $(call destination_of,$(1)) || rm $(call destination_of,$(1))
 
 endef
 
@@ -83,8 +95,7 @@ install: installable
 	$(foreach pair,$(INSTALLED_PROGRAMS),$(call install_file,755,$(pair)))
 	$(foreach pair,$(INSTALLED_DATA),$(call install_file,644,$(pair)))
 	install -d '$(DESTDIR)$(CONFIG_FILE).d'
-	test -e '$(DESTDIR)$(CONFIG_FILE)' || \
-		install -m 644 packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)'
+	$(foreach pair,$(INSTALLED_CONFIG),$(call install_config,$(pair)))
 	$(call with_systemd,packaging/capsched-tell-logind && journalctl --update-catalog)
 	$(call with_systemd,if $(HAS_OUR_UNITS); then $(START); else \
 		echo 'systemd does not read $(UNITDIR). Nothing was started.' >&2; fi)
@@ -93,7 +104,7 @@ install: installable
 uninstall:
 	$(call with_systemd,if test -e $(UNITDIR)/capsched.service && $(HAS_OUR_UNITS); then $(STOP); fi)
 	rm -f $(foreach pair,$(INSTALLED_PROGRAMS) $(INSTALLED_DATA),$(call destination_of,$(pair)))
-	! cmp -s packaging/capsched.conf '$(DESTDIR)$(CONFIG_FILE)' || rm '$(DESTDIR)$(CONFIG_FILE)'
+	$(foreach pair,$(INSTALLED_CONFIG),$(call uninstall_config,$(pair)))
 	for directory in $(LIBEXECDIR) $(DOCDIR)/docs $(DOCDIR) $(CONFIG_FILE).d \
 			$(NEEDRESTART_DIR)/conf.d $(NEEDRESTART_DIR); do \
 		test ! -d '$(DESTDIR)'"$$directory" || \

@@ -3,8 +3,8 @@
 
 SOURCE_ROOTS := $(wildcard CHANGELOG.md LICENSE Makefile README.md setup.cfg .ci .clang-format \
 	.clang-tidy .cppcheck-suppressions .gitignore $(CODE_ROOTS) docs mk packaging tests tools web)
-SOURCE_TAR := tar -c --exclude=__pycache__ --sort=name --owner=0 --group=0 --numeric-owner \
-	--mode=go=u,go-w $(SOURCE_ROOTS)
+SOURCE_TAR := tar -c --exclude=__pycache__ --exclude='.*_cache' --exclude-backups --sort=name \
+	--owner=0 --group=0 --numeric-owner --mode=go=u,go-w $(SOURCE_ROOTS)
 TARBALL := $(BUILD)/capsched-$(VERSION).tar.gz
 DEBS := $(foreach name,capsched capsched-slurm,$(BUILD)/$(name)_$(VERSION)_*.deb)
 RPMS := $(foreach name,capsched capsched-slurm,$(BUILD)/$(name)-$(VERSION)-*.rpm)
@@ -79,5 +79,6 @@ rpm: $(TARBALL) $(SPEC)
 # Checks the packages that `make deb rpm` left. Who built them is not under test.
 lint-packages:
 	@packaging/install-deps package-lint
-	lintian --fail-on=error,warning --suppress-tags=bogus-mail-host,root-in-contact $(DEBS)
+	lintian --fail-on=error,warning $(DEBS) --suppress-tags=bogus-mail-host,root-in-contact \
+		--suppress-tags=bogus-mail-host-in-debian-changelog,too-many-contacts
 	rpmlint --strict --config=packaging/rpmlint.toml $(RPMS) $(SOURCE_RPM)

@@ -188,7 +188,12 @@ def test_make_install_starts_the_service_upgrades_it_and_is_undone(alice):
         assert NEEDRESTART.exists()
         check_upgrade(service, alice, *MAKE, "install")
     finally:
+        packaged_agent = Path("/usr/sbin/capschedd")
+        packaged_agent.touch()
         run(*MAKE, "uninstall")
+        packaged_agent.unlink()
+    assert NEEDRESTART.exists(), "a package that is installed still needs it"
+    run(*MAKE, "uninstall")
     assert service.unit_property("ActiveState", "capsched-tasks.service") == "inactive"
     assert sorted(files_left()) == ["/etc/capsched.conf", "/var/lib/capsched"]
     run("rm", "-r", *files_left())
