@@ -189,7 +189,7 @@ static int forget_undrains(const struct search *search) {
 
 /* A job may name a later one that has ended, whose id must not go to a stranger's. */
 static int reserve_ids(const struct search *search) {
-    struct backup_id earlier;
+    struct backup_id earlier = {0};
     (void)backup_read_id(search->copy, SETTING_RESERVED_IDS, &earlier);
     const job_id_t newest = backup_newest_id(search->source) + search->conversion.offset;
     AUTO_FREE char *value =
