@@ -102,7 +102,7 @@ static void query_restore(struct call *call, struct store_reader *reader) {
     int r = backup_receive(reader, directory, call->fds[0], !call->controller, &id, &failure);
     const struct taken taken = backup_read_taken(reader, id.text);
     /* With a `next_job`, another node has begun with this backup and not finished. */
-    const bool is_refused = r == 0 && backup_newest_id(reader) > 0 && taken.next_job == 0;
+    const bool is_refused = r == 0 && store_newest_id(reader) > 0 && taken.next_job == 0;
     if (r == 0 && !is_refused && !store_reader_failure(reader) && !backup_is_staged(directory))
         r = backup_stage_received(directory);
     backup_drop_received(directory);

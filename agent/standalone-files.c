@@ -16,7 +16,7 @@ static int inspect(const struct context *context, const char *file, struct facts
     if (r != 0)
         return r;
     struct store_reader *reader = store_reader_acquire(store);
-    *ret_facts = (struct facts){backup_newest_id(reader) > 0, backup_is_of_cluster(reader)};
+    *ret_facts = (struct facts){store_newest_id(reader) > 0, backup_is_of_cluster(reader)};
     const bool has_failed = store_reader_failure(reader) != NULL;
     if (has_failed)
         log_message(LOG_ERR, "Cannot read %s: %s.", file, store_reader_failure(reader));

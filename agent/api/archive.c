@@ -9,11 +9,10 @@
 
 static int inspect(struct store *archive, job_id_t *ret_last_job, bool *ret_has_unfinished) {
     AUTO(store_reader_release) struct store_reader *reader = store_reader_acquire(archive);
-    AUTO(store_cursor_end) struct store_cursor newest = store_select_newest_job(reader);
     AUTO(store_cursor_end) struct store_cursor unfinished =
         store_select_jobs(reader, &(struct job_filter){0});
     struct job_row row;
-    *ret_last_job = store_next(&newest, &row) ? MAX(row.id, row.last_id) : 0;
+    *ret_last_job = store_newest_id(reader);
     *ret_has_unfinished = store_next(&unfinished, &row);
     if (!store_reader_failure(reader))
         return 0;

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
+#include "model/queue-path.h"
 #include "sched/outside.h"
 
 const char *holder_kind_text(enum holder_kind kind) {
@@ -9,9 +10,8 @@ const char *holder_kind_text(enum holder_kind kind) {
 }
 
 static bool is_wanted(const struct outside_holder *holder, const char *queue) {
-    const char *rest = queue && holder->queue ? text_after(holder->queue, queue) : NULL;
     return (holder->cpus_milli > 0 || holder->memory_bytes > 0 || holder->gpus != 0) &&
-           (!queue || (rest && (*rest == '\0' || *rest == '.')));
+           (!queue || (holder->queue && queue_path_is_within(holder->queue, queue)));
 }
 
 static struct holder_total total_of(const struct outside_holder *holder, int gpu) {

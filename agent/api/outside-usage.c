@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "model/limits.h"
+#include "model/queue-path.h"
 
 /* The thread that reads the store has this to itself. */
 struct usage_query {
@@ -24,9 +25,8 @@ static void usage_query_free(void *userdata) {
 
 static bool is_wanted(const struct usage_query *query, const struct outside_sum *sum,
                       const char *name) {
-    const char *rest = query->queue ? text_after(sum->queue, query->queue) : "";
-    return sum->ended_realtime > query->since && sum->started_realtime < query->until && rest &&
-           (*rest == '\0' || *rest == '.') &&
+    return sum->ended_realtime > query->since && sum->started_realtime < query->until &&
+           queue_path_is_within(sum->queue, query->queue) &&
            (!query->user || (!sum->is_unit && text_equal(name, query->user)));
 }
 

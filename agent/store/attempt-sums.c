@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "model/queue-path.h"
 #include "model/usage.h"
 
 #include <fnmatch.h>
@@ -377,11 +378,6 @@ static int add_to_accounts(const struct summing *summing, json_t *accounts) {
     return SQLITE_OK;
 }
 
-static bool is_within(const char *queue, const char *branch) {
-    const char *rest = text_after(queue, branch);
-    return rest && (*rest == '\0' || *rest == '.');
-}
-
 int attempt_sums_merge(json_t *accounts, const json_t *more, const struct usage_filter *filter) {
     const char *key;
     json_t *account;
@@ -391,7 +387,7 @@ int attempt_sums_merge(json_t *accounts, const json_t *more, const struct usage_
         if (!queue || !user)
             return SQLITE_NOMEM;
         if ((filter->user && !text_equal(user, filter->user)) ||
-            (filter->queue && !is_within(queue, filter->queue)))
+            !queue_path_is_within(queue, filter->queue))
             continue;
         json_t *sum = json_object_get(accounts, key);
         if ((sum ? usage_add(sum, account) : json_object_set(accounts, key, account)) < 0)

@@ -64,12 +64,6 @@ bool backup_is_of_cluster(struct store_reader *reader) {
     return backup_read_id(reader, SETTING_LOG_POSITION, &(struct backup_id){0});
 }
 
-job_id_t backup_newest_id(struct store_reader *reader) {
-    AUTO(store_cursor_end) struct store_cursor cursor = store_select_newest_job(reader);
-    struct job_row row;
-    return store_next(&cursor, &row) ? MAX(row.id, row.last_id) : 0;
-}
-
 /* ---- Files ---- */
 
 struct path {

@@ -32,8 +32,6 @@ int backup_put_taken(struct store_batch *batch, const char *id, struct taken tak
 /* False if there is no such setting. */
 bool backup_read_id(struct store_reader *reader, const char *setting, struct backup_id *ret_id);
 bool backup_is_of_cluster(struct store_reader *reader);
-/* 0 if it has no job. */
-job_id_t backup_newest_id(struct store_reader *reader);
 
 /* These two block, use a file in `state_directory`, and run one at a time. A failure may come with
  * a sentence, which the caller frees. */

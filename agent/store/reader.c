@@ -304,6 +304,12 @@ struct store_cursor store_select_newest_job(struct store_reader *reader) {
     return select_rows(reader, TABLE_JOBS, "ORDER BY id DESC LIMIT 1", 0, 0, 0);
 }
 
+job_id_t store_newest_id(struct store_reader *reader) {
+    AUTO(store_cursor_end) struct store_cursor cursor = store_select_newest_job(reader);
+    struct job_row row;
+    return store_next(&cursor, &row) ? MAX(row.id, row.last_id) : 0;
+}
+
 struct store_cursor store_select_named_requests(struct store_reader *reader) {
     return select_rows(reader, TABLE_JOBS,
                        "WHERE ended IS NULL AND named_resources NOT NULL GROUP BY named_resources",

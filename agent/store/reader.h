@@ -83,6 +83,9 @@ size_t store_find_jobs(struct store_reader *reader, const struct job_search *sea
 int64_t store_count_user_bytes(struct store_reader *reader, int64_t uid, const char *name,
                                int attempt_bytes);
 
+/* The highest id of a job or of its tasks; 0 if there is no job. */
+job_id_t store_newest_id(struct store_reader *reader);
+
 /* For starting up. */
 struct store_cursor store_select_newest_job(struct store_reader *reader);
 /* One unfinished job for each set of named resources that they ask for. */

@@ -3,6 +3,7 @@
 #include "cli/format/output.h"
 #include "cli/format/values.h"
 #include "cli/usage/report.h"
+#include "model/queue-path.h"
 #include "model/usage.h"
 
 static json_t *account_new(const json_t *queue, const json_t *user, const json_t *unit) {
@@ -98,9 +99,7 @@ json_t *usage_report_sum(const struct usage_report *report, const char *queue) {
     size_t i;
     const json_t *part;
     json_array_foreach (json_member(report->answer, "usage"), i, part) {
-        const char *rest =
-            queue ? text_after(or_else(json_member_text(part, "queue"), ""), queue) : "";
-        if (rest && (*rest == '\0' || *rest == '.'))
+        if (queue_path_is_within(or_else(json_member_text(part, "queue"), ""), queue))
             (void)usage_add(account, part);
     }
     complete(report, account);

@@ -89,7 +89,7 @@ static void plan(struct search *search) {
     struct step *step = search->step;
     const struct survey own = survey(step, search->source);
     const struct survey shared = survey(step, search->copy);
-    const job_id_t newest = backup_newest_id(search->copy);
+    const job_id_t newest = store_newest_id(search->copy);
     if (step->is_restore && newest > 0)
         refuse(step, HANDOVER_REFUSED, "the cluster has jobs");
     if (search->conversion.node && own.weight_bytes + shared.weight_bytes > LIMIT_WEIGHT_KIB * KIB)
@@ -103,7 +103,7 @@ static void plan(struct search *search) {
                "the cluster has used the ids of its jobs, and job %" PRId64
                " cannot get a new one while it runs",
                own.busy_job != 0 ? own.busy_job : step->orders[0].id.job);
-    search->conversion.offset = choose_offset(backup_newest_id(search->source), newest);
+    search->conversion.offset = choose_offset(store_newest_id(search->source), newest);
 }
 
 /* ---- The attempts on the node, as if a leader had ordered them ---- */
@@ -191,7 +191,7 @@ static int forget_undrains(const struct search *search) {
 static int reserve_ids(const struct search *search) {
     struct backup_id earlier = {0};
     (void)backup_read_id(search->copy, SETTING_RESERVED_IDS, &earlier);
-    const job_id_t newest = backup_newest_id(search->source) + search->conversion.offset;
+    const job_id_t newest = store_newest_id(search->source) + search->conversion.offset;
     AUTO_FREE char *value =
         text_format("%" PRId64, MAX(newest, (job_id_t)strtoll(earlier.text, NULL, 10)));
     return value ? put_setting(search->step->batch, SETTING_RESERVED_IDS, value) : -ENOMEM;
@@ -219,7 +219,7 @@ static int send_first(const struct search *search) {
     struct step *step = search->step;
     AUTO(store_cursor_end) struct store_cursor settings =
         store_select_live(search->source, TABLE_SETTINGS);
-    AUTO_FREE char *newest = text_format("%" PRId64, backup_newest_id(search->source));
+    AUTO_FREE char *newest = text_format("%" PRId64, store_newest_id(search->source));
     int r = newest ? put_first_jobs(search) : -ENOMEM;
     if (r == 0)
         r = step->is_restore ? forget_undrains(search) : reserve_ids(search);
@@ -243,7 +243,7 @@ static int put_table(const struct search *search, enum table_id table) {
 
 static int send_history(const struct search *search, struct taken taken) {
     struct step *step = search->step;
-    const job_id_t newest = backup_newest_id(search->source);
+    const job_id_t newest = store_newest_id(search->source);
     AUTO(store_cursor_end) struct store_cursor jobs = store_select_jobs(
         search->source, &(struct job_filter){.first_id = taken.next_job, .with_ended = true});
     int64_t size_bytes = 0;
