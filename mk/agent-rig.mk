@@ -7,4 +7,4 @@ $(BUILD)/fuzz-requests $(BUILD)/tests/unit/test-agent-no-memory \
 
 $(BUILD)/tests/unit/test-agent-no-memory: private LIBRARY_LIBS += \
 	$(addprefix -Xlinker --wrap=,malloc calloc reallocarray strdup json_object json_array \
-	json_string json_dumps sd_event_source_set_time start_time_add_task)
+	json_string json_dumps sd_event_source_set_time start_time_add_task stamp_note_commit)

@@ -3,6 +3,7 @@
  * must go on and leak nothing. */
 #include "agent/controller/job.h"
 #include "agent/controller/save.h"
+#include "agent/controller/stamp.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -22,6 +23,7 @@
 static atomic_long countdown;
 static _Thread_local bool is_spared;
 static struct agent_rig rig;
+static unsigned n_failed_commits;
 
 static bool fails_now(void) {
     const bool fails = !is_spared && atomic_fetch_sub(&countdown, 1) == 1;
@@ -63,6 +65,14 @@ int __wrap_start_time_add_task(struct controller *controller, struct task *task,
 int __wrap_start_time_add_task(struct controller *controller, struct task *task, usec_t moment) {
     return __real_start_time_add_task(controller, task,
                                       MIN(moment, now_realtime() + USEC_PER_MSEC));
+}
+
+/* A commit can fail and be made good within one call. */
+void __real_stamp_note_commit(struct stamp *stamp, bool is_saved);
+void __wrap_stamp_note_commit(struct stamp *stamp, bool is_saved);
+void __wrap_stamp_note_commit(struct stamp *stamp, bool is_saved) {
+    n_failed_commits += !is_saved;
+    __real_stamp_note_commit(stamp, is_saved);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -128,6 +138,16 @@ static void drop_changes(char *answer) {
         memmove(changes, rest, strlen(rest) + 1);
 }
 
+/* A launch that is tried again comes after the others, and so may be the one that borrows. */
+static void drop_borrowing(char *answer) {
+    static const char key[] = "\"borrowed\":";
+    for (char *at = answer; (at = strstr(at, key));) {
+        at += strlen(key);
+        const char *rest = at + strspn(at, "truefals");
+        memmove(at, rest, strlen(rest) + 1);
+    }
+}
+
 /* Some answers may do without a detail: a retry's notes, a failure's reason, a job's use. A reload
  * may warn of a part that it could not do. */
 static bool may_differ(const char *answer) {
@@ -141,22 +161,40 @@ static void compare_with_model(const char *method, const char *answer) {
     assert_true(series.position < CALLS_MAX);
     char *model = series.models[series.position++];
     char plain[ANSWER_SIZE];
-    drop_numbers(answer, series.round == 0 ? model : plain);
-    drop_timeline(series.round == 0 ? model : plain);
-    drop_estimate(series.round == 0 ? model : plain);
-    drop_changes(series.round == 0 ? model : plain);
-    if (series.round > 0 && !text_equal(plain, model) && !(has_failed() && may_differ(answer)))
-        fail_msg("Round %ld: %s gave\n%s\nin place of\n%s", series.round, method, plain, model);
+    char *out = series.round == 0 ? model : plain;
+    drop_numbers(answer, out);
+    drop_timeline(out);
+    drop_estimate(out);
+    drop_changes(out);
+    drop_borrowing(out);
+    if (text_equal(out, model) || (has_failed() && may_differ(answer)))
+        return;
+    /* cmocka would cut these short. */
+    (void)fprintf(stderr, "Expected: %sGot: %s", model, plain);
+    fail_msg("Round %ld: %s gave another answer", series.round, method);
 }
 
 static bool is_refusal(const char *answer) {
     return strstr(answer, "\"io.capsched.Failed\"") && strstr(answer, " memory");
 }
 
-static const char *exchange(const char *message) {
-    const char *answer = agent_rig_exchange(&rig, message, strlen(message) + 1, PATIENCE_USEC);
+static void wait_for_database(void) {
     while (save_failure(rig.controller))
         assert_true(sd_event_run(rig.event, PATIENCE_USEC) > 0);
+}
+
+/* A node whose database fails is unhealthy and has no room. A question that met that moment got a
+ * true answer about another state, and is asked again. */
+static const char *exchange(const char *message) {
+    const bool is_question = strstr(message, "capsched.Get") || strstr(message, "capsched.Why");
+    const char *answer;
+    unsigned n_failed_before;
+    do {
+        wait_for_database();
+        n_failed_before = n_failed_commits;
+        answer = agent_rig_exchange(&rig, message, strlen(message) + 1, PATIENCE_USEC);
+    } while (is_question && n_failed_commits > n_failed_before);
+    wait_for_database();
     return answer;
 }
 
