@@ -65,6 +65,30 @@ static void reverse(json_t *array) {
     }
 }
 
+static int64_t first_task_of(const json_t *target) {
+    int64_t first;
+    int64_t last;
+    target_get_bounds(target, &first, &last);
+    return first;
+}
+
+static int compare_newest_first(const void *left, const void *right) {
+    const json_t *a = *(json_t *const *)left;
+    const json_t *b = *(json_t *const *)right;
+    return COMPARE(member_integer(b, "id"), member_integer(a, "id"))
+               ?: COMPARE(first_task_of(b), first_task_of(a));
+}
+
+static void sort_newest_first(json_t *targets) {
+    const size_t count = json_array_size(targets);
+    AUTO_FREE json_t **sorted = must(calloc(count, sizeof(json_t *)));
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = json_incref(json_array_get(targets, i));
+    qsort(sorted, count, sizeof(json_t *), compare_newest_first);
+    for (size_t i = 0; i < count; i++)
+        (void)json_array_set_new(targets, i, sorted[i]);
+}
+
 /* Appends what to make a call for to `calls`. Returns the same as an array for each target. */
 static json_t *unfold_all(struct client *client, const json_t *targets, const struct change *change,
                           json_t *calls) {
@@ -101,6 +125,8 @@ static int change_by_id(struct client *client, const struct invocation *invocati
     AUTO_JSON json_t *targets = targets_parse(invocation);
     if (!targets)
         return EXIT_USAGE;
+    if (!change->lets_tasks_start)
+        sort_newest_first(targets);
     AUTO_JSON json_t *calls = json_array();
     AUTO_JSON json_t *parts = unfold_all(client, targets, change, calls);
     if (!parts)

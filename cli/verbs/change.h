@@ -10,7 +10,7 @@ struct change {
     const char *done;     /* "Cancelled" */
     const char *if_none;  /* follows "Job 7" when no task was changed */
     bool none_is_failure; /* false where the job is then as the user wanted */
-    /* Otherwise a range goes last task first, lest what each one frees start the next. */
+    /* Otherwise jobs and tasks go newest first, so that what each frees does not start the next. */
     bool lets_tasks_start;
 };
 

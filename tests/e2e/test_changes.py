@@ -315,3 +315,14 @@ def test_a_prerequisite_that_cannot_succeed_is_noted(agent):
     array = agent.submit("-a", "0-1", *shell("[ $CAPSCHED_TASK_INDEX = 1 ] && sleep 1000"))
     agent.wait_ended(array, 0)
     assert "has tasks that failed" in agent.cli("submit", "--after", array, "true").stderr
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest-first", "newest-first"])
+def test_cancel_takes_the_newest_job_first_so_that_none_starts_meanwhile(start_agent, order):
+    agent = start_agent("[node]\ncpus = 1\n")
+    jobs = [agent.submit(*shell(until_exists("never"))) for _ in range(3)]
+    agent.wait_running(jobs[0])
+    agent.cli("cancel", "--now", *jobs[::order])
+    agent.wait_logged(f"cancelled job {jobs[0]}")
+    assert re.findall(r"cancelled job (\d+)", agent.log()) == [str(job) for job in jobs[::-1]]
+    assert [agent.job(job)["started"] for job in jobs[1:]] == [None, None]
