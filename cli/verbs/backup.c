@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -28,8 +29,26 @@ static json_t *call_with_file(struct client *client, const char *method, int fd)
     return answer;
 }
 
-static int put_in_place(const char *part, const char *path) {
-    if (rename(part, path) < 0)
+/* The file that is being written. */
+static char *part;
+
+static void on_interrupt(int number) {
+    (void)unlink(part);
+    (void)signal(number, SIG_DFL);
+    (void)raise(number);
+}
+
+static void remove_part_on_interrupt(void) {
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+        if (signal(numbers[i], on_interrupt) == SIG_IGN)
+            (void)signal(numbers[i], SIG_IGN);
+}
+
+/* Neither way replaces a file. NFS refuses the flag, and FAT has no links. */
+static int put_in_place(const char *path) {
+    if (renameat2(AT_FDCWD, part, AT_FDCWD, path, RENAME_NOREPLACE) < 0 &&
+        (errno != EINVAL || link(part, path) < 0 || unlink(part) < 0))
         return -errno;
     AUTO_CLOSE int directory = open(dirname(scratch_format("%s", path)), O_RDONLY | O_CLOEXEC);
     return directory >= 0 && fsync(directory) < 0 && errno != EINVAL ? -errno : 0;
@@ -42,12 +61,13 @@ static int run_backup(const struct invocation *invocation) {
     if (lstat(path, &status) == 0)
         return print_failure("%s exists, and a backup replaces no file. Give a new name.", path);
     /* It is private from the start, and has its name only once it is whole. */
-    char *part = scratch_format("%s.part-XXXXXX", path);
+    part = scratch_format("%s.part-XXXXXX", path);
     AUTO_CLOSE int fd = mkostemp(part, O_CLOEXEC);
     if (fd < 0)
         return print_failure("Cannot write %s: %s.", path, strerror(errno));
+    remove_part_on_interrupt();
     AUTO_JSON json_t *answer = call_with_file(&client, "Backup", fd);
-    const int r = answer ? put_in_place(part, path) : 0;
+    const int r = answer ? put_in_place(path) : 0;
     if (!answer || r < 0)
         (void)unlink(part);
     if (r < 0)

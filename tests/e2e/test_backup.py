@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,35 @@ def test_a_machine_is_backed_up_in_private_and_restored_on_another(start_agent):
     assert_goes_on(fresh, original, history)
     assert [path.name for each in (original, fresh) for pattern in ("backup*", "restore*")
             for path in (*each.state.glob(pattern), *each.work.glob(pattern))] == ["backup.db"]
+
+
+@contextlib.contextmanager
+def backup_under_way(agent, name):
+    """The command has made its partial file, and the agent has yet to fill it."""
+    os.kill(agent.pid, signal.SIGSTOP)
+    try:
+        command = agent.popen("backup", name)
+        descriptors = Path(f"/proc/{command.pid}/fd")
+        wait_until(lambda: list(agent.work.glob(f"{name}.part-*")) and
+                   any(map(Path.is_socket, descriptors.iterdir())), "the command to connect")
+        yield command
+    finally:
+        os.kill(agent.pid, signal.SIGCONT)
+
+
+def test_an_interrupted_backup_leaves_no_file(agent):
+    with backup_under_way(agent, "saved") as command:
+        command.terminate()
+        assert command.wait(scaled(10)) == -signal.SIGTERM
+    assert not list(agent.work.glob("saved*"))
+
+
+def test_a_backup_does_not_replace_a_file_that_was_made_meanwhile(agent):
+    with backup_under_way(agent, "saved") as command:
+        (agent.work / "saved").write_text("mine")
+    assert "File exists" in command.communicate(timeout=scaled(30))[1]
+    assert command.returncode == 1
+    assert [path.read_text() for path in agent.work.glob("saved*")] == ["mine"]
 
 
 def test_a_file_that_is_no_sound_backup_is_refused_with_the_cause(start_agent):
