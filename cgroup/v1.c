@@ -5,7 +5,11 @@
 
 #if WITH_LIBCGROUP
 
+#include <dlfcn.h>
 #include <libcgroup.h>
+#include <link.h>
+#include <string.h>
+#include <sys/mman.h>
 
 static void discard_message(UNUSED void *userdata, UNUSED int level, UNUSED const char *format,
                             UNUSED va_list arguments) {
@@ -28,9 +32,28 @@ static int to_errno(int error) {
     }
 }
 
+/* cgroup_init() clears a static table of 800 KiB and fills a few rows. A page of it that holds only
+ * zeroes reads the same once it is given back. */
+static void release_unused_mount_table(void) {
+    char *table = dlsym(RTLD_DEFAULT, "cg_mount_table");
+    Dl_info place;
+    const ElfW(Sym) *symbol = NULL;
+    if (!table || !dladdr1(table, &place, (void **)&symbol, RTLD_DL_SYMENT) || !symbol)
+        return;
+    const size_t page_bytes = (size_t)getpagesize();
+    for (size_t offset = -(uintptr_t)table % page_bytes; offset + page_bytes <= symbol->st_size;
+         offset += page_bytes) {
+        char *page = table + offset;
+        if (page[0] == 0 && memcmp(page, page + 1, page_bytes - 1) == 0)
+            (void)madvise(page, page_bytes, MADV_DONTNEED);
+    }
+}
+
 int v1_init(void) {
     cgroup_set_logger(discard_message, CGROUP_LOG_ERROR, NULL);
-    return to_errno(cgroup_init());
+    const int r = to_errno(cgroup_init());
+    release_unused_mount_table();
+    return r;
 }
 
 int v1_locate(const char *controller, pid_t pid, char **ret_mount, char **ret_group) {
