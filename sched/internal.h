@@ -372,6 +372,8 @@ int turn_place(struct sched *sched, struct sched_action *action);
 /* Gives or takes away the turn of one of the leaf's tasks, and returns whether it did. It sets
  * `*is_short` if one may get its turn later. */
 bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short);
+/* Whether a teammate's turn keeps the task from claiming even its user's part. */
+bool long_wait_holds_back(const struct lane *lane);
 
 /* ---- review.c ---- */
 

@@ -53,6 +53,8 @@ static resource_mask_t contested(const struct sched *sched, const struct lane *l
 }
 
 static const struct lane *protected_lane(const struct sched *sched, const struct queue *leaf) {
+    if (leaf->reservation.has_turn && leaf->reservation.lane != leaf->overtake_limit.lane)
+        return NULL;
     return leaf->overtake_limit.lane && sched->now >= leaf->overtake_limit.from
                ? leaf->overtake_limit.lane
                : NULL;

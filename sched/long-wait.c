@@ -1,8 +1,9 @@
-/* Tasks that guaranteed tasks could keep out for ever.
+/* Tasks that others could keep out for ever.
  *
  * If those are its teammates', such a task gets a turn: once it has waited for the least turn, and
  * its user has had less than their part lately, their tasks wait for it instead. If they are
- * another queue's, nothing can be done for it, and it stops keeping others out by its reservation.
+ * another queue's and guaranteed, nothing can be done for it, and it stops keeping others out by
+ * its reservation.
  */
 #include "sched/internal.h"
 
@@ -80,14 +81,22 @@ static bool costs_others(const struct sched *sched, const struct reservation *re
     return false;
 }
 
-/* A task that fits the guarantee needs none of this, since it comes to be entitled. */
+static void set_turn(const struct sched *sched, struct reservation *reservation, bool has_turn) {
+    reservation->has_turn = has_turn;
+    reservation->turn_began = sched->now;
+    reservation->firm |= has_turn && reservation->node;
+}
+
+/* A task that fits the guarantee comes to be entitled, so other queues cannot keep it out. */
 static bool review_reservation(struct sched *sched, struct queue *leaf, bool *is_short) {
     struct reservation *reservation = &leaf->reservation;
     struct lane *lane = reservation->lane;
-    if (!reservation->node || lane_fits_guarantee(lane))
+    if (!reservation->node ||
+        (lane_fits_guarantee(lane) && !reservation->has_turn && leaf->waiting_users.count < 2))
         return false;
     *is_short = true;
-    const bool has_way = could_get_in(reservation->node, lane->queue_user, lane->shape->demand);
+    const bool has_way = lane_fits_guarantee(lane) ||
+                         could_get_in(reservation->node, lane->queue_user, lane->shape->demand);
     if (has_way)
         reservation->last_had_way = sched->now;
     if (has_waited(sched, leaf, reservation->last_had_way) && costs_others(sched, reservation)) {
@@ -98,11 +107,12 @@ static bool review_reservation(struct sched *sched, struct queue *leaf, bool *is
     const int resource = shut_out_of(lane->queue_user, reservation->resources);
     /* Getting the turn may have the reservation made anew, which must not give it again at once. */
     const bool has_turn =
-        has_way && resource != SCHED_NO_RESOURCE && reservation->since < sched->now &&
-        (reservation->has_turn || is_due(sched, lane->queue_user, resource, lane->reserving_since));
+        has_way && resource != SCHED_NO_RESOURCE &&
+        (reservation->has_turn || (reservation->since < sched->now &&
+                                   is_due(sched, lane->queue_user, resource, lane->waiting_since)));
     if (has_turn == reservation->has_turn)
         return false;
-    reservation->has_turn = has_turn;
+    set_turn(sched, reservation, has_turn);
     return true;
 }
 
@@ -130,9 +140,66 @@ static bool review_kept_out(const struct sched *sched, struct queue *leaf, bool 
     return has_changed;
 }
 
+/* The next task of a user who has nothing. */
+static struct lane *shut_out_lane(struct sched *sched, const struct queue_user *queue_user) {
+    if (shut_out_of(queue_user, RESOURCE_BIT(RESOURCE_CPUS)) == SCHED_NO_RESOURCE ||
+        queue_user->n_suspended > 0)
+        return NULL;
+    SORTED_ARRAY_FOREACH_ALL (struct lane, lane, &queue_user->lanes) {
+        struct verdict verdict;
+        lane_check_limits(sched, lane, &verdict);
+        if (!lane->is_kept_out && (verdict.wait == WAIT_TURN || verdict.wait == WAIT_RESERVATION))
+            return lane;
+    }
+    return NULL;
+}
+
+/* A queue has one reservation, which earlier jobs could keep for ever. So a task that is due for a
+ * turn takes it over. Of several, it is the one that has waited longest. */
+static bool review_shut_out(struct sched *sched, struct queue *leaf, bool *is_short) {
+    struct reservation *reservation = &leaf->reservation;
+    struct lane *first = NULL;
+    SORTED_ARRAY_FOREACH_ALL (const struct queue_user, queue_user, &leaf->waiting_users) {
+        struct lane *lane = shut_out_lane(sched, queue_user);
+        if (!lane)
+            continue;
+        *is_short = true;
+        lane->waiting_since = MIN(lane->waiting_since, sched->now);
+        const int straddled = part_straddled(queue_user, lane->shape->demand);
+        const int resource = straddled == SCHED_NO_RESOURCE ? RESOURCE_CPUS : straddled;
+        if ((!first || lane->waiting_since < first->waiting_since) &&
+            is_due(sched, queue_user, resource, lane->waiting_since) &&
+            (lane_fits_guarantee(lane) || could_get_in_anywhere(sched, lane)))
+            first = lane;
+    }
+    if (!first || !reservation->node || first == reservation->lane || reservation->has_turn ||
+        reservation->since == sched->now ||
+        lane_head(first)->rank < lane_head(reservation->lane)->rank)
+        return false;
+    reservation_close(sched, leaf);
+    reservation_open(sched, first);
+    leaf->overtake_limit.lane = NULL;
+    set_turn(sched, reservation, true);
+    return true;
+}
+
+/* While tasks from before the turn are in the way, holding others back would only waste room. */
+bool long_wait_holds_back(const struct lane *lane) {
+    const struct reservation *reservation = &lane->queue_user->queue->reservation;
+    if (!reservation->has_turn || reservation->lane->queue_user == lane->queue_user ||
+        !(reservation->resources & lane->shape->demand.mask))
+        return false;
+    struct resources left = reservation->node->capacity;
+    RUNS_FOREACH (run, reservation->node)
+        demand_add(&left, run_booking(run), -(run->started < reservation->turn_began));
+    return !demand_exceeds(reservation->lane->shape->demand, &left);
+}
+
 bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short) {
     bool has_changed = leaf->may_have_kept_out && review_kept_out(sched, leaf, is_short);
     has_changed |= review_reservation(sched, leaf, is_short);
+    if (leaf->is_coarse && leaf->waiting_users.count > 1)
+        has_changed |= review_shut_out(sched, leaf, is_short);
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link)
         has_changed |= review_run(sched, run, is_short);
     if (has_changed)

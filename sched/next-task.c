@@ -48,32 +48,45 @@ static struct lane *first_asking(struct sched *sched, const struct queue_user *q
     return NULL;
 }
 
+/* The user's recent share of the resource in which the task straddles their part, or else of
+ * `contested`. Each is measured by their own task's resource. If two were measured by the same, the
+ * one who needs CPUs and the one who needs memory could each give way to the other for ever. */
+static double standing_of(const struct sched *sched, const struct lane *lane, int contested) {
+    const int straddled = part_straddled(lane->queue_user, lane->shape->demand);
+    const size_t r = (size_t)(straddled == SCHED_NO_RESOURCE ? contested : straddled);
+    return part_standing(sched, lane->queue_user, r) / (double)sched->capacity.amount[r];
+}
+
 /* Of teammates' tasks of no lower priority, the one that goes before a task that straddles its
  * user's part: the first that fits its own user's part, if those count, or else that of the user
- * who has had least lately. */
+ * who has had least lately. A teammate who wants no GPU contends for the CPUs or the memory. */
 static struct lane *more_due(struct sched *sched, const struct lane *own, uint64_t marks,
                              bool fitting_count, lane_filter_t *accepts, void *userdata) {
     const struct queue *leaf = own->queue_user->queue;
-    const int resource = part_straddled(own->queue_user, own->shape->demand);
-    if (resource == SCHED_NO_RESOURCE)
+    const int scarcest = part_straddled(own->queue_user, own->shape->demand);
+    if (scarcest == SCHED_NO_RESOURCE)
         return NULL;
+    const int basic =
+        part_straddled(own->queue_user, demand_only(own->shape->demand, BASIC_RESOURCES));
     struct lane *best = NULL;
-    double least = part_standing(sched, own->queue_user, (size_t)resource);
-    if (resource >= RESOURCE_FIRST_NAMED)
+    double least = standing_of(sched, own, scarcest);
+    if (scarcest >= RESOURCE_FIRST_NAMED && basic == SCHED_NO_RESOURCE)
         marks &= ~sched->plain_marks;
     SORTED_ARRAY_FOREACH (struct queue_user, queue_user, &leaf->waiting_users, marks) {
         if (queue_user == own->queue_user)
             continue;
-        const double standing = part_standing(sched, queue_user, (size_t)resource);
-        struct lane *lane =
-            fitting_count || standing < least
-                ? first_asking(sched, queue_user, marks, resource, accepts, userdata)
-                : NULL;
+        int contested = scarcest;
+        struct lane *lane = first_asking(sched, queue_user, marks, contested, accepts, userdata);
+        if (!lane && basic != SCHED_NO_RESOURCE && basic != scarcest) {
+            contested = basic;
+            lane = first_asking(sched, queue_user, marks, contested, accepts, userdata);
+        }
         if (!lane || lane_head(lane)->rank < lane_head(own)->rank)
             continue;
         if (fitting_count && part_holds(queue_user, lane->shape->demand) &&
             next_task_is_below_limit(sched, lane))
             return lane;
+        const double standing = standing_of(sched, lane, contested);
         if (standing < least) {
             best = lane;
             least = standing;
@@ -94,11 +107,10 @@ static bool reserving_goes_first(struct sched *sched, const struct lane *first, 
     if (!lane || lane->queue_user == first->queue_user || !(lane->shape->mark & marks) ||
         lane_head(lane)->rank < lane_head(first)->rank)
         return false;
-    const int r = part_straddled(lane->queue_user, lane->shape->demand);
-    return r != SCHED_NO_RESOURCE && (first->shape->demand.mask & RESOURCE_BIT(r)) &&
-           lane->queue_user->held.amount[r] == 0 &&
-           part_standing(sched, lane->queue_user, (size_t)r) <
-               part_standing(sched, first->queue_user, (size_t)r) &&
+    const int r = part_straddled(lane->queue_user,
+                                 demand_only(lane->shape->demand, first->shape->demand.mask));
+    return r != SCHED_NO_RESOURCE && lane->queue_user->held.amount[r] == 0 &&
+           standing_of(sched, lane, r) < standing_of(sched, first, r) &&
            accepts(sched, lane, userdata);
 }
 

@@ -214,6 +214,28 @@ static void drop_spare_picks(struct planner *planner, const struct claim *claim)
     }
 }
 
+/* Later victims may also have left a kill with nothing to give but CPUs, which freezing frees. */
+static void soften_picks(struct planner *planner, const struct claim *claim) {
+    const resource_mask_t cpus = RESOURCE_BIT(RESOURCE_CPUS);
+    struct lack lack;
+    for (size_t i = 0; i < planner->n_picks; i++) {
+        const struct pick *pick = &planner->picks[i];
+        struct sched_run *run = pick->run;
+        const struct victim_plan kill = run->plan;
+        if (pick->before.claim || kill.freeze || !(kill.yield & kill.wanted & cpus) ||
+            !victim_keeping_yield(planner->sched, run, &(struct lack){.claim = claim}))
+            continue;
+        struct victim_plan freeze = kill;
+        freeze.yield = freeze.wanted = freeze.excess = cpus;
+        freeze.freeze = true;
+        set_victim_plan(planner, run, &pick->before);
+        const bool owes_cpus = queue_excess(run->queue, cpus, TALLY_LEAVING);
+        set_victim_plan(planner, run, &freeze);
+        if (!owes_cpus || find_lack(planner, claim, &lack))
+            set_victim_plan(planner, run, &kill);
+    }
+}
+
 /* The first that has not passed, of the later claims, which may count on this one's victims. */
 static usec_t next_deadline(const struct planner *planner, const struct claim *claim) {
     for (const struct tree_link *link = tree_next(&claim->node_link); link;
@@ -308,6 +330,8 @@ static bool serve(struct planner *planner, struct claim *claim) {
         return false;
     if (planner->n_picks > 1)
         drop_spare_picks(planner, claim);
+    if (planner->n_picks > 1 && !claim_is_sharing(claim))
+        soften_picks(planner, claim);
     if (claim->is_blocked)
         claim->unblocked = planner->sched->now;
     for (size_t i = 0; i < planner->n_picks; i++) {

@@ -39,7 +39,7 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     assert(!reservation->node && !node->reservation);
     reservation->node = node;
     reservation->since = reservation->last_had_way = sched->now;
-    reservation->lane->reserving_since = MIN(reservation->lane->reserving_since, sched->now);
+    reservation->lane->waiting_since = MIN(reservation->lane->waiting_since, sched->now);
     node->reservation = reservation;
     list_remove(&reservation->link);
     reservation_widen(sched, node);
@@ -114,7 +114,7 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
 
 void reservation_forget(struct sched *sched, struct lane *lane) {
     struct queue *leaf = lane->queue_user->queue;
-    lane->reserving_since = USEC_NEVER;
+    lane->waiting_since = USEC_NEVER;
     if (leaf->overtake_limit.lane == lane) {
         leaf->overtake_limit.lane = NULL;
         queue_touch(sched, leaf);
@@ -151,7 +151,9 @@ static void review_turn(struct sched *sched, struct queue *leaf) {
     if (leaf->overtake_limit.lane &&
         next_task_passes_from(sched, leaf->overtake_limit.lane, accepts_for_limit))
         leaf->overtake_limit.lane = NULL;
-    if (leaf->reservation.lane &&
+    /* The task that took its place would be stopped by the overtake limit. */
+    if (leaf->reservation.lane && !leaf->reservation.has_turn &&
+        leaf->reservation.lane != leaf->overtake_limit.lane &&
         next_task_passes_from(sched, leaf->reservation.lane, place_accepts))
         reservation_close(sched, leaf);
 }
@@ -183,7 +185,9 @@ void reservation_note_overtaking(struct sched *sched, struct sched_node *node,
     else if (overtaker != queue_user)
         reservation->firm |=
             queue_user->held.amount[resource] == 0 && overtaker->held.amount[resource] > 0;
-    if (!reservation->firm && run->is_borrowed && !list_is_empty(&sched->nodeless_reservations))
+    /* One that has only now got the node had no chance against this task. */
+    if (!reservation->firm && run->is_borrowed && reservation->since < sched->now &&
+        !list_is_empty(&sched->nodeless_reservations))
         reservation_close(sched, queue_user->queue);
 }
 

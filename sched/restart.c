@@ -56,6 +56,7 @@ int restart_on_timer(struct sched *sched, struct sched_action *action) {
                 operations_note_run(sched, OPERATION_PREEMPTION, run);
                 run_set_killed(sched, run);
                 plan_invalidate(sched, run->node);
+                node_gain(sched, run->node); /* nothing is kept for it any more */
                 return STEP_ACTED;
             }
         }

@@ -118,8 +118,10 @@ static bool lane_may_claim(const struct sched *sched, const struct lane *lane) {
                                      verdict.wait == WAIT_RESERVATION);
 }
 
+/* Its node may have shrunk below its size. */
 static bool run_may_claim(const struct sched_run *run) {
-    return node_takes_work(run->node) && thaw_is_wanted(run) && !run->plan.yield;
+    return node_takes_work(run->node) && thaw_is_wanted(run) && !run->plan.yield &&
+           !demand_exceeds(run_missing(run), &run->node->capacity);
 }
 
 static int try_among_users(struct review *review, struct applicant applicant,
@@ -131,6 +133,8 @@ static int try_among_users(struct review *review, struct applicant applicant,
         (applicant.run && !run_may_claim(applicant.run)))
         return STEP_IDLE;
     review->is_short = true;
+    if (applicant.lane && long_wait_holds_back(applicant.lane))
+        return STEP_IDLE;
     n_tried[ground]++;
     return sharing_claim_among_users(review->sched, applicant, ground, review->above,
                                      review->action);

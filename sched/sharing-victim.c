@@ -8,9 +8,12 @@ static int64_t staying(const struct queue_user *queue_user, size_t resource) {
     return queue_user_holding(queue_user, resource) - queue_user->leaving.amount[resource];
 }
 
+static double over_part(const struct queue_user *queue_user, size_t resource, int64_t amount) {
+    return (double)amount / (double)MAX(part_amount(queue_user, resource), 1);
+}
+
 double sharing_surplus(const struct queue_user *queue_user, size_t resource) {
-    return (double)staying(queue_user, resource) /
-           (double)MAX(part_amount(queue_user, resource), 1);
+    return over_part(queue_user, resource, staying(queue_user, resource));
 }
 
 static bool has_had_turn(const struct sched *sched, const struct sched_run *run) {
@@ -19,6 +22,13 @@ static bool has_had_turn(const struct sched *sched, const struct sched_run *run)
 
 static bool is_bound(const struct sched_run *run, const struct lack *lack) {
     return run->bound_to == lack->claim->urgency.serial;
+}
+
+/* It may never find its CPUs again, and would keep its GPUs and memory all that time. */
+static bool is_long_frozen(const struct sched *sched, const struct sched_run *run) {
+    return run->is_borrowed && run_is_suspended(run) && run->job->on_reclaim == ON_RECLAIM_AUTO &&
+           sched->now - run->suspended_at >=
+               MAX(run_worked(run, sched->now), run->queue->settings.least_turn);
 }
 
 /* A job loses work to one turn at most, so that a long one finishes. */
@@ -30,8 +40,27 @@ static bool may_be_interrupted(const struct sched *sched, const struct sched_run
     if (victim_keeping_yield(sched, run, lack))
         return true;
     return job->on_reclaim != ON_RECLAIM_CANCEL && !job->no_requeue &&
-           (job->saves_work || (run->queue->settings.kill_to_share &&
-                                (!job->has_lost_work_to_turn || is_bound(run, lack))));
+           (job->saves_work || is_long_frozen(sched, run) ||
+            (run->queue->settings.kill_to_share &&
+             (!job->has_lost_work_to_turn || is_bound(run, lack))));
+}
+
+static int64_t running(const struct queue_user *queue_user, size_t resource) {
+    return queue_user_holding(queue_user, resource) - queue_user->claimed.amount[resource];
+}
+
+/* The claimant would be further above their part of another resource than the giver is of this
+ * one, and the giver could claim that from them. The two would then evict each other for ever. */
+static bool swaps_resources(const struct sched_run *run, const struct claim *claim, size_t given) {
+    const struct queue_user *claimant = claim->queue_user;
+    const struct queue_user *giver = run->queue_user;
+    const double giver_over = over_part(giver, given, queue_user_holding(giver, given));
+    MASK_FOREACH (r, claim->demand.mask & run->shape->demand.mask & ~RESOURCE_BIT(given))
+        if (over_part(claimant, r, running(claimant, r) + claim->demand.amount[r]) >= giver_over &&
+            mul_div(running(claimant, r), giver->weight_milli, claimant->weight_milli) >
+                staying(giver, r) - run->shape->demand.amount[r])
+            return true;
+    return false;
 }
 
 /* A large task may leave its user below their own part. It is not taken if that would only swap who
@@ -43,10 +72,11 @@ static bool gives_for_part(const struct sched *sched, const struct sched_run *ru
     const int64_t left = staying(run->queue_user, r) - run->shape->demand.amount[r];
     const int64_t as_claimant =
         mul_div(left, claimant->weight_milli, run->queue_user->weight_milli);
-    const int64_t running = queue_user_holding(claimant, r) - claimant->claimed.amount[r];
-    if (left >= part_amount(run->queue_user, r) || as_claimant > running)
+    if (left >= part_amount(run->queue_user, r))
         return true;
-    return as_claimant == running &&
+    if (as_claimant > running(claimant, r))
+        return !swaps_resources(run, lack->claim, r);
+    return as_claimant == running(claimant, r) &&
            (run->turn_serial < claimant->active_serial ||
             (part_standing(sched, claimant, r) <= part_standing(sched, run->queue_user, r) &&
              may_be_interrupted(sched, run, lack)));

@@ -31,6 +31,20 @@ static bool may_thaw_now(const struct sched_run *run) {
            !free_resources_lack(&run->node->free, run_missing(run), &run->node->claimed);
 }
 
+/* A claim of its own would undo the sharing claim that it was frozen for, whose other victims may
+ * be dead already. */
+static bool is_making_room(const struct sched_run *run) {
+    if (run->bound_to != 0 && run->node->n_sharing_claims > 0)
+        TREE_FOREACH (struct claim, claim, &run->node->claims, node_link)
+            if (claim->urgency.serial == run->bound_to)
+                return true;
+    return false;
+}
+
+static bool may_claim(const struct sched_run *run) {
+    return thaw_is_wanted(run) && thaw_is_entitled(run) && !is_making_room(run);
+}
+
 bool thaw_is_entitled(const struct sched_run *run) {
     const struct queue *leaf = run->queue;
     MASK_FOREACH (r, run_booking(run).mask)
@@ -80,7 +94,7 @@ static bool accepts_instead(struct sched *sched, const struct lane *lane, void *
 static struct sched_run *teammate_run_before(const struct sched_run *own, bool must_be_entitled) {
     LIST_FOREACH (struct sched_run, run, &own->queue->suspended, queue_link)
         if (run->queue_user != own->queue_user && part_holds(run->queue_user, run_missing(run)) &&
-            (must_be_entitled ? thaw_is_wanted(run) && thaw_is_entitled(run)
+            (must_be_entitled ? may_claim(run)
                               : run->node == own->node && may_thaw_now(run) &&
                                     !(run->state == RUN_PAGED_OUT && run->node->bars_borrowers)))
             return run;
@@ -112,21 +126,11 @@ static int serve_run(struct sched *sched, struct sched_run *run, bool is_entitle
     return place_lane(sched, lane, verdict.is_entitled ? verdict.node : run->node, action);
 }
 
-/* A claim of its own would undo the sharing claim that it was frozen for, whose other victims may
- * be dead already. */
-static bool is_making_room(const struct sched_run *run) {
-    if (run->bound_to != 0 && run->node->n_sharing_claims > 0)
-        TREE_FOREACH (struct claim, claim, &run->node->claims, node_link)
-            if (claim->urgency.serial == run->bound_to)
-                return true;
-    return false;
-}
-
 int thaw_in_queue(struct sched *sched, struct queue *leaf, struct sched_action *action) {
     if (list_is_empty(&leaf->suspended) || queue_unused_guarantee(leaf, RESOURCE_CPUS) <= 0)
         return STEP_IDLE;
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link) {
-        if (thaw_is_wanted(run) && thaw_is_entitled(run) && !is_making_room(run))
+        if (may_claim(run))
             return serve_run(sched, run, true, action);
     }
     return STEP_IDLE;

@@ -160,7 +160,8 @@ struct reservation {
     bool firm;
     usec_t since;        /* when it got its node */
     usec_t last_had_way; /* when guaranteed tasks were last seen to leave enough for it there */
-    bool has_turn;    /* teammates' tasks wait for it, although it is larger than the guarantee */
+    bool has_turn; /* teammates' tasks wait for it, although it is larger than its user's part */
+    usec_t turn_began;
     struct list link; /* among those that wait for a node, or for their announcement */
 };
 
@@ -342,7 +343,8 @@ struct lane {
     struct shape *shape;
     struct tree ranges; /* marked if their job has not started */
     uint32_t n_references;
-    usec_t reserving_since; /* when its first task first had a node reserved, or USEC_NEVER */
+    /* When its first task first had a node reserved, or its user nothing else. Or USEC_NEVER. */
+    usec_t waiting_since;
     bool is_listed;
     bool is_kept_out;          /* by guaranteed tasks, for so long that it does not reserve */
     struct bookmark unstarted; /* the first marked range */

@@ -36,7 +36,7 @@ int lane_acquire(struct sched *sched, struct queue_user *queue_user, struct shap
         return -ENOMEM;
     }
     *lane = (struct lane){
-        .queue_user = queue_user, .shape = shape, .n_references = 1, .reserving_since = USEC_NEVER};
+        .queue_user = queue_user, .shape = shape, .n_references = 1, .waiting_since = USEC_NEVER};
     queue_user->n_references++;
     queue_user->n_lanes++;
     hash_insert(&sched->lanes, &lane->key_link, hash);

@@ -102,7 +102,8 @@ static void on_start(struct world *world, struct task *task, const struct sched_
     if (!had_claim)
         note_windfall(world, node, task->request);
     for (struct victim *c = world->victims; c < world->victims + world->n_victims; c++)
-        c->is_outdated |= c->node != node && task->has_cost_on[c->node];
+        c->is_outdated |= c->node == node ? had_claim && c->ground && !action->claimant.ground
+                                          : task->has_cost_on[c->node];
     task->started = task->turn_began = world->now;
     task->owed = GROUND_GUARANTEE;
     task->ends = draw_end(world, task);

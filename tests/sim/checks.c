@@ -30,8 +30,8 @@ static void check_claim(const struct world *world, const struct task *task) {
                 "an entitled task starts by its deadline");
 }
 
-static bool may_have_turn(const struct world *world, const struct task *task,
-                          const struct task *teammate) {
+bool may_have_turn(const struct world *world, const struct task *task,
+                   const struct task *teammate) {
     return task->job->user != teammate->job->user &&
            world->now - task->waiting_since >= world->queues[task->queue].least_turn;
 }

@@ -16,7 +16,7 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0x77b4c68bf2cbce66)
+#define PINNED_DIGEST UINT64_C(0xfba4ae3d5f0ac8f2)
 
 /* Worlds beyond the default ones, each of which reaches a rare case. */
 static const uint64_t RARE_SEEDS[] = {
@@ -32,6 +32,9 @@ static const uint64_t RARE_SEEDS[] = {
     8266,  /* a reservation gets its node only as another's task starts there */
     8799,  /* a large task loses its reservation more often than once in a least turn */
     12267, /* a reservation is made anew as soon as it has its user's turn */
+    12676, /* a node shrinks below the size of a task that is paged out there */
+    12920, /* a reservation gets its node from one that another queue's turn has passed */
+    13182, /* a task that is frozen for a part could claim in a teammate's place */
     15560, /* teammates' tasks are each paged out for another queue as soon as they start */
 };
 

@@ -82,7 +82,9 @@ static bool may_end_turn(const struct world *world, const struct task *victim,
     const struct queue *queue = &world->queues[victim->queue];
     return world->now - victim->turn_began >= queue->least_turn &&
            (!world->traits.turns || is_far_behind(world, victim, owner, r)) &&
-           (!is_killed || queue->kill_to_share);
+           (!is_killed || queue->kill_to_share ||
+            (victim->is_borrowed && victim->is_suspended &&
+             world->now - victim->suspended_at >= queue->least_turn));
 }
 
 static bool queue_may_give(const struct world *world, const struct task *victim,
@@ -179,8 +181,20 @@ static bool fits_with(const struct world *world, const struct task *task, const 
            fits_beside(task->request, taken, world->nodes[giver->node].capacity);
 }
 
+/* A teammate who has waited for the least turn and has nothing may hold the task back. */
+static bool may_wait_for_turn(const struct world *world, const struct task *task) {
+    TASK_FOREACH (other, world)
+        if (other->queue == task->queue && !other->run && may_have_turn(world, other, task) &&
+            held_by(world, PART_RUNNING, other->queue, other->job->user)
+                    .of[other->request.of[GPU] > 0 ? GPU : RESOURCE_CPUS] == 0)
+            return true;
+    return false;
+}
+
 static bool is_owed_part(const struct world *world, const struct task *task) {
     const int queue = task->queue;
+    if (may_wait_for_turn(world, task))
+        return false;
     struct amounts least = guarantee_of(world, queue);
     amounts_add(&least, sum_in_queue(world, PART_OUTSIDE | PART_OUTSIDE_CPUS, queue), -1);
     struct amounts part = part_of(world, queue, task->job->user, least);
@@ -231,6 +245,10 @@ void sharing_check_owed(struct world *world) {
         world->nodes[i].has_claims_at_back =
             world->nodes[i].has_claims_at_back &&
             sum_on_node(world, PART_SHARING, i).of[RESOURCE_CPUS] > 0;
+    /* A page-out can outlast the claim that began it. */
+    TASK_FOREACH (task, world)
+        if (task->run && task->is_paging && !task->is_paged_out && !task->is_borrowed)
+            world->nodes[task->node].has_claims_at_back = true;
     const bool may_be_owed = is_quiet(world) && !world->traits.crowds;
     TASK_FOREACH (task, world) {
         const bool is_overdue = task->owed && world->now - task->owed_since > LONGEST_REVIEW;

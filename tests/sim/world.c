@@ -137,8 +137,11 @@ static bool is_leaving(const struct task *task) {
 static void play_fixed_demand(struct world *world) {
     const usec_t start = world->now;
     world->phase = PHASE_FIXED;
-    for (int i = 0; i < world->n_nodes; i++)
+    for (int i = 0; i < world->n_nodes; i++) {
         events_set_pressure(world, &world->nodes[i], false);
+        /* A window that draws near takes tasks out of the demand. */
+        events_set_closing(world, &world->nodes[i], 0);
+    }
     TASK_FOREACH (task, world)
         if (task->run && !is_leaving(task))
             task->ends = USEC_NEVER;

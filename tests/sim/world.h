@@ -156,8 +156,8 @@ struct victim {
     struct amounts started_since; /* what tasks there have got since, without a claim */
     bool precedes_claim;          /* a claim has opened since */
     /* Nobody could know that it would be spare: a claim there started on resources freed elsewhere,
-     * or one that opened later or has other rights needed a victim there too, or it was only frozen
-     * for a sharing claim that was then withdrawn. */
+     * or one that opened later or has other rights needed a victim there too, or it gave way for a
+     * sharing claim that was then withdrawn, and was only frozen or a guarantee took the room. */
     bool is_outdated;
     bool was_under_ceiling; /* a ceiling too low for all the claims below it */
 };
@@ -413,6 +413,7 @@ void excuses_note(struct world *world);
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
 /* Whether the task may have to wait for one of its queue that has waited at least so long. */
+bool may_have_turn(const struct world *world, const struct task *task, const struct task *teammate);
 bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait);
 /* Looks up each claim's node, which no action reports. */
 void checks_find_claim_nodes(struct world *world);

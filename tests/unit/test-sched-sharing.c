@@ -250,6 +250,30 @@ static void teammates_share_one_gpu_by_time_and_not_by_tasks(void **state) {
     assert_in_range(hours[0] * 100 / 720, 23, 27);
 }
 
+static void tasks_that_fill_the_node_take_turns_with_a_teammate_who_wants_no_gpu(void **state) {
+    struct stage *stage = stage_open(state, 12, 2, "");
+    SUBMIT(stage, .tasks = 1000, .cpus = 12, .gpus_milli = 2 * MILLI);
+    SUBMIT(stage, .user = "bob", .tasks = 1000, .cpus = 12, .gpus_milli = 2 * MILLI);
+    SUBMIT(stage, .user = "cat", .tasks = 1000, .cpus = 12);
+    int hours[3] = {0};
+    play_month(stage, (const int[3]){1, 1, 1}, hours);
+    for (size_t i = 0; i < ARRAY_SIZE(hours); i++)
+        assert_in_range(hours[i] * 100 / 720, 31, 35);
+}
+
+/* One is above their part of the CPUs, and the other of the memory. */
+static void teammates_do_not_evict_each_other_for_different_resources(void **state) {
+    struct stage *stage = stage_open(state, 24, 0, "[queue a]\nkill-to-share = yes\n[queue b]\n");
+    RUN(stage, .queue = "b", .cpus = 12, .memory = 32 * GIB);
+    const struct staged_job *ann =
+        RUN(stage, .queue = "a", .tasks = 2, .cpus = 4, .memory = 7 * GIB);
+    const struct staged_job *bob =
+        RUN(stage, .queue = "a", .user = "bob", .tasks = 2, .cpus = 3, .memory = 10 * GIB);
+    stage_pass(stage, DAY);
+    assert_int_equal(ann->n_running + bob->n_running, 3);
+    assert_in_range(ann->seen[SCHED_KILL] + bob->seen[SCHED_KILL], 0, 1);
+}
+
 static void a_turn_ends_only_late_and_only_where_work_is_kept(void **state) {
     struct stage *stage = stage_open(state, 12, 1, THREE_TEAMS);
     const struct staged_job *saving =
@@ -388,6 +412,8 @@ int main(void) {
         STAGE_TEST(no_turn_is_given_that_a_unit_would_take_back),
         STAGE_TEST(a_teammate_s_large_tasks_wait_until_small_ones_have_had_as_much),
         STAGE_TEST(teammates_share_one_gpu_by_time_and_not_by_tasks),
+        STAGE_TEST(tasks_that_fill_the_node_take_turns_with_a_teammate_who_wants_no_gpu),
+        STAGE_TEST(teammates_do_not_evict_each_other_for_different_resources),
         STAGE_TEST(a_turn_ends_only_late_and_only_where_work_is_kept),
         STAGE_TEST(with_the_key_a_job_loses_work_to_a_turn_once),
         STAGE_TEST(endless_whole_node_tasks_take_long_turns_frozen),

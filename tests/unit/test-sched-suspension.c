@@ -31,6 +31,20 @@ static void with_never_nothing_is_frozen(void **state) {
     assert_int_equal(borrower->seen[SCHED_KILL], 1);
 }
 
+static void a_task_is_only_frozen_if_another_victim_frees_the_memory(void **state) {
+    struct stage *stage = stage_open(state, 2, 0, HALVES "capacity = 0%\npriorities = yes\n");
+    const struct staged_job *small =
+        RUN(stage, .queue = "b", .memory = 16 * GIB, .priority = -1, AUTO_RECLAIM);
+    const struct staged_job *large = RUN(stage, .queue = "b", .memory = 48 * GIB, AUTO_RECLAIM);
+    stage_pass(stage, HOUR);
+    const struct staged_job *owner = RUN(stage, .queue = "a", .cpus = 2, .memory = 32 * GIB);
+    stage_pass(stage, DEADLINE);
+    assert_int_equal(owner->n_running, 1);
+    assert_int_equal(large->seen[SCHED_KILL], 1);
+    assert_int_equal(small->seen[SCHED_SUSPEND], 1);
+    assert_int_equal(small->seen[SCHED_WARN] + small->seen[SCHED_KILL], 0);
+}
+
 /* The borrower has all the memory, and the owner claims some. */
 static struct staged_job *claim_memory(struct stage *stage, int64_t swap_bytes) {
     sched_node_set_swap(stage->sched, stage->node, swap_bytes);
@@ -152,6 +166,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         STAGE_TEST(only_long_work_that_cannot_be_saved_is_frozen),
         STAGE_TEST(with_never_nothing_is_frozen),
+        STAGE_TEST(a_task_is_only_frozen_if_another_victim_frees_the_memory),
         STAGE_TEST(memory_is_free_only_once_it_is_in_swap),
         STAGE_TEST(the_deadline_wins_over_slow_swap),
         STAGE_TEST(too_little_swap_is_not_tried),

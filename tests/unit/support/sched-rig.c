@@ -119,10 +119,14 @@ void stage_pass(struct stage *stage, usec_t duration) {
     stage->now = end;
 }
 
-void stage_finish(struct stage *stage, struct staged_job *job) {
-    assert_true(job->n_running > 0);
-    end_run(stage, job, job->runs[0]);
+void stage_finish_at(struct stage *stage, struct staged_job *job, int position) {
+    assert_true(position < job->n_running);
+    end_run(stage, job, job->runs[position]);
     stage_pass(stage, 0);
+}
+
+void stage_finish(struct stage *stage, struct staged_job *job) {
+    stage_finish_at(stage, job, 0);
 }
 
 void stage_withdraw(struct stage *stage, const struct staged_job *job) {

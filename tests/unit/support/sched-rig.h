@@ -91,6 +91,7 @@ struct staged_job *stage_submit(struct stage *stage, const struct order *order);
 void stage_pass(struct stage *stage, usec_t duration);
 /* Ends the job's oldest running task, and schedules. */
 void stage_finish(struct stage *stage, struct staged_job *job);
+void stage_finish_at(struct stage *stage, struct staged_job *job, int position);
 void stage_withdraw(struct stage *stage, const struct staged_job *job);
 struct sched_run_state stage_run_state(const struct staged_job *job, int position);
 struct sched_queue_report stage_queue(const struct stage *stage, const char *path);
