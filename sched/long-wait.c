@@ -7,6 +7,10 @@
  */
 #include "sched/internal.h"
 
+#define PATIENCE_GROWTH 4
+/* Keeps it from overflowing. */
+#define LONGEST_PATIENCE (USEC_PER_SEC * 86400 * 365)
+
 /* One of the resources of which the user has a part and holds nothing, or SCHED_NO_RESOURCE. */
 static int shut_out_of(const struct queue_user *queue_user, resource_mask_t resources) {
     MASK_FOREACH (r, resources)
@@ -81,10 +85,12 @@ static bool costs_others(const struct sched *sched, const struct reservation *re
     return false;
 }
 
+/* One that loses its turn waits anew for the next. */
 static void set_turn(const struct sched *sched, struct reservation *reservation, bool has_turn) {
     reservation->has_turn = has_turn;
-    reservation->turn_began = sched->now;
     reservation->firm |= has_turn && reservation->node;
+    if (!has_turn)
+        reservation->lane->waiting_since = sched->now;
 }
 
 /* A task that fits the guarantee comes to be entitled, so other queues cannot keep it out. */
@@ -183,16 +189,34 @@ static bool review_shut_out(struct sched *sched, struct queue *leaf, bool *is_sh
     return true;
 }
 
-/* While tasks from before the turn are in the way, holding others back would only waste room. */
-bool long_wait_holds_back(const struct lane *lane) {
-    const struct reservation *reservation = &lane->queue_user->queue->reservation;
-    if (!reservation->has_turn || reservation->lane->queue_user == lane->queue_user ||
-        !(reservation->resources & lane->shape->demand.mask))
-        return false;
+/* A suspended run does not count, since it needs the idle CPUs to end. */
+static bool is_kept_out_by_older(const struct reservation *reservation) {
     struct resources left = reservation->node->capacity;
     RUNS_FOREACH (run, reservation->node)
-        demand_add(&left, run_booking(run), -(run->started < reservation->turn_began));
-    return !demand_exceeds(reservation->lane->shape->demand, &left);
+        if (run->started < reservation->stalled_by && !run_is_suspended(run))
+            demand_add(&left, run_booking(run), -1);
+    return demand_exceeds(reservation->lane->shape->demand, &left);
+}
+
+/* Nobody knows how long a task will run. So the wait for those that were let in is longer each
+ * time, and in the end outlasts them. */
+static void review_stall(const struct sched *sched, struct reservation *reservation) {
+    if (!reservation->is_stalled && sched->now >= reservation->patient_until) {
+        reservation->stalled_by = sched->now;
+        reservation->patience = PATIENCE_GROWTH * MIN(reservation->patience + 1, LONGEST_PATIENCE);
+        reservation->is_stalled = true;
+    }
+    if (reservation->is_stalled) {
+        reservation->patient_until = usec_add(sched->now, reservation->patience);
+        reservation->is_stalled = is_kept_out_by_older(reservation);
+    }
+}
+
+bool long_wait_holds_back(const struct claim *claim, const struct sched_node *node) {
+    const struct reservation *reservation = &claim->queue_user->queue->reservation;
+    return reservation->node == node && reservation->has_turn && !reservation->is_stalled &&
+           reservation->lane->queue_user != claim->queue_user && !claim->run &&
+           (reservation->resources & claim->demand.mask);
 }
 
 bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short) {
@@ -200,6 +224,10 @@ bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short) {
     has_changed |= review_reservation(sched, leaf, is_short);
     if (leaf->is_coarse && leaf->waiting_users.count > 1)
         has_changed |= review_shut_out(sched, leaf, is_short);
+    if (leaf->reservation.node && leaf->waiting_users.count > 1) {
+        review_stall(sched, &leaf->reservation);
+        *is_short = true;
+    }
     LIST_FOREACH (struct sched_run, run, &leaf->suspended, queue_link)
         has_changed |= review_run(sched, run, is_short);
     if (has_changed)

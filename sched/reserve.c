@@ -39,6 +39,9 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     assert(!reservation->node && !node->reservation);
     reservation->node = node;
     reservation->since = reservation->last_had_way = sched->now;
+    reservation->stalled_by = 0;
+    reservation->patience = queue_of(reservation)->settings.least_turn;
+    reservation->patient_until = usec_add(sched->now, reservation->patience);
     reservation->lane->waiting_since = MIN(reservation->lane->waiting_since, sched->now);
     node->reservation = reservation;
     list_remove(&reservation->link);
@@ -102,7 +105,7 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
     reservation->lane = NULL;
     reservation->node = NULL;
     reservation->resources = 0;
-    reservation->firm = reservation->has_turn = false;
+    reservation->firm = reservation->has_turn = reservation->is_stalled = false;
     queue_touch(sched, leaf);
     if (!node)
         return;

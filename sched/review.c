@@ -133,8 +133,6 @@ static int try_among_users(struct review *review, struct applicant applicant,
         (applicant.run && !run_may_claim(applicant.run)))
         return STEP_IDLE;
     review->is_short = true;
-    if (applicant.lane && long_wait_holds_back(applicant.lane))
-        return STEP_IDLE;
     n_tried[ground]++;
     return sharing_claim_among_users(review->sched, applicant, ground, review->above,
                                      review->action);
@@ -159,8 +157,9 @@ static int review_user(struct review *review, const struct queue_user *queue_use
     return STEP_IDLE;
 }
 
+/* What a stalled reservation keeps idle counts as more than its user's part. */
 static resource_mask_t above_parts(const struct sched *sched, const struct queue *leaf) {
-    resource_mask_t above = 0;
+    resource_mask_t above = leaf->reservation.is_stalled ? leaf->reservation.resources : 0;
     LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
         MASK_FOREACH (r, queue_user->count[COUNT_RUNNING] > 0 ? sched->resources_in_use : 0)
             if (queue_user_holding(queue_user, r) - queue_user->claimed.amount[r] >

@@ -31,7 +31,7 @@ static bool is_long_frozen(const struct sched *sched, const struct sched_run *ru
                MAX(run_worked(run, sched->now), run->queue->settings.least_turn);
 }
 
-/* A job loses work to one turn at most, so that a long one finishes. */
+/* A running job loses work to one turn at most, so that a long one finishes. */
 static bool may_be_interrupted(const struct sched *sched, const struct sched_run *run,
                                const struct lack *lack) {
     const struct sched_job *job = run->job;

@@ -66,10 +66,14 @@ static bool has_givers(const struct trial *trial, const struct sched_node *node,
 }
 
 /* Idle resources that are kept for a reservation or a suspended run, or are busy outside, go to a
- * user who is owed them while a teammate has more than their part. */
+ * user who is owed them while a teammate has more than their part. What a stalled reservation keeps
+ * goes even to a task that is larger than the part. */
 static bool may_take_idle(const struct trial *trial, struct sched_node *node) {
     resource_mask_t denied;
-    if (trial->claim.ground != GROUND_PART)
+    const struct reservation *reservation = &trial->claim.queue_user->queue->reservation;
+    const bool is_stalled = reservation->node == node && reservation->is_stalled;
+    if (trial->claim.ground != GROUND_PART &&
+        !(trial->claim.ground == GROUND_USER_TURN && is_stalled))
         return false;
     if (node_obstacle(trial->sched, node, trial->claim.shape, &denied) == WAIT_TURN)
         denied = trial->claim.demand.mask;
@@ -95,6 +99,8 @@ static bool try_node(struct trial *trial, struct sched_node *node) {
     if (claim->ground != GROUND_PART && claim->queue_user->n_sharing_claims > 0)
         return false;
     node->stamp = trial->stamp;
+    if (claim_is_among_users(claim) && long_wait_holds_back(claim, node))
+        return false;
     const resource_mask_t lacking = lacking_on(claim, node);
     if (lacking ? !has_givers(trial, node, lacking) : !may_take_idle(trial, node))
         return false;

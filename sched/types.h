@@ -160,8 +160,13 @@ struct reservation {
     bool firm;
     usec_t since;        /* when it got its node */
     usec_t last_had_way; /* when guaranteed tasks were last seen to leave enough for it there */
-    bool has_turn; /* teammates' tasks wait for it, although it is larger than its user's part */
-    usec_t turn_began;
+    bool has_turn;       /* teammates' new tasks wait for it, even those within their parts */
+    /* While runs from before `stalled_by` keep its task out, teammates still get their parts. The
+     * later runs are waited for until `patient_until`, and then count too. */
+    usec_t stalled_by;
+    usec_t patient_until;
+    usec_t patience;
+    bool is_stalled;
     struct list link; /* among those that wait for a node, or for their announcement */
 };
 

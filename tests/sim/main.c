@@ -16,7 +16,7 @@ enum {
 };
 
 /* Of all actions in the default worlds. It is the same with every compiler and option. */
-#define PINNED_DIGEST UINT64_C(0xfba4ae3d5f0ac8f2)
+#define PINNED_DIGEST UINT64_C(0xa3065dbac94942a4)
 
 /* Worlds beyond the default ones, each of which reaches a rare case. */
 static const uint64_t RARE_SEEDS[] = {

@@ -309,6 +309,22 @@ static void endless_whole_node_tasks_take_long_turns_frozen(void **state) {
     assert_int_equal(first->seen[SCHED_KILL] + second->seen[SCHED_KILL], 0);
 }
 
+static void teammates_get_their_parts_while_a_long_task_keeps_a_large_one_out(void **state) {
+    struct stage *stage = stage_open(state, 12, 0, "");
+    struct staged_job *lasting = RUN(stage, .user = "ann");
+    const struct staged_job *whole = RUN(stage, .user = "bob", .cpus = 12);
+    struct staged_job *small = RUN(stage, .user = "cat", .tasks = 1000);
+    stage_pass(stage, 2 * HOUR + DEADLINE);
+    assert_int_equal(small->n_running, 4);
+    stage_finish(stage, lasting);
+    stage_pass(stage, DEADLINE);
+    for (int left = small->n_running; left > 0; left--) {
+        stage_finish(stage, small);
+        stage_pass(stage, DEADLINE);
+    }
+    assert_int_equal(whole->n_running, 1);
+}
+
 static void a_task_that_guarantees_keep_out_stops_reserving(void **state) {
     struct stage *stage = stage_open(state, 8, 0, THREE_TEAMS);
     struct staged_job *steady = RUN(stage, .queue = "a");
@@ -417,6 +433,7 @@ int main(void) {
         STAGE_TEST(a_turn_ends_only_late_and_only_where_work_is_kept),
         STAGE_TEST(with_the_key_a_job_loses_work_to_a_turn_once),
         STAGE_TEST(endless_whole_node_tasks_take_long_turns_frozen),
+        STAGE_TEST(teammates_get_their_parts_while_a_long_task_keeps_a_large_one_out),
         STAGE_TEST(a_task_that_guarantees_keep_out_stops_reserving),
         STAGE_TEST(nothing_stays_idle_for_a_task_that_new_guaranteed_ones_keep_out),
         STAGE_TEST(the_estimate_follows_time_limits_and_then_past_runs),
