@@ -160,7 +160,7 @@ static bool may_differ(const char *answer) {
 static void compare_with_model(const char *method, const char *answer) {
     assert_true(series.position < CALLS_MAX);
     char *model = series.models[series.position++];
-    char plain[ANSWER_SIZE];
+    char plain[ANSWER_SIZE] = "";
     char *out = series.round == 0 ? model : plain;
     drop_numbers(answer, out);
     drop_timeline(out);
