@@ -372,6 +372,8 @@ int turn_place(struct sched *sched, struct sched_action *action);
 /* Gives or takes away the turn of one of the leaf's tasks, and returns whether it did. It sets
  * `*is_short` if one may get its turn later. */
 bool long_wait_review(struct sched *sched, struct queue *leaf, bool *is_short);
+/* How long the lane's reservation waits for running tasks before it lets teammates in. */
+usec_t long_wait_patience(const struct lane *lane);
 /* Whether a teammate's turn keeps a claim for a user's part or turn off the node. */
 bool long_wait_holds_back(const struct claim *claim, const struct sched_node *node);
 

@@ -198,16 +198,21 @@ static bool is_kept_out_by_older(const struct reservation *reservation) {
     return demand_exceeds(reservation->lane->shape->demand, &left);
 }
 
+usec_t long_wait_patience(const struct lane *lane) {
+    return lane->patience ?: lane->queue_user->queue->settings.least_turn;
+}
+
 /* Nobody knows how long a task will run. So the wait for those that were let in is longer each
  * time, and in the end outlasts them. */
 static void review_stall(const struct sched *sched, struct reservation *reservation) {
     if (!reservation->is_stalled && sched->now >= reservation->patient_until) {
         reservation->stalled_by = sched->now;
-        reservation->patience = PATIENCE_GROWTH * MIN(reservation->patience + 1, LONGEST_PATIENCE);
+        reservation->lane->patience =
+            PATIENCE_GROWTH * MIN(long_wait_patience(reservation->lane) + 1, LONGEST_PATIENCE);
         reservation->is_stalled = true;
     }
     if (reservation->is_stalled) {
-        reservation->patient_until = usec_add(sched->now, reservation->patience);
+        reservation->patient_until = usec_add(sched->now, long_wait_patience(reservation->lane));
         reservation->is_stalled = is_kept_out_by_older(reservation);
     }
 }

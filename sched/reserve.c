@@ -40,8 +40,7 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     reservation->node = node;
     reservation->since = reservation->last_had_way = sched->now;
     reservation->stalled_by = 0;
-    reservation->patience = queue_of(reservation)->settings.least_turn;
-    reservation->patient_until = usec_add(sched->now, reservation->patience);
+    reservation->patient_until = usec_add(sched->now, long_wait_patience(reservation->lane));
     reservation->lane->waiting_since = MIN(reservation->lane->waiting_since, sched->now);
     node->reservation = reservation;
     list_remove(&reservation->link);
@@ -118,6 +117,7 @@ void reservation_close(struct sched *sched, struct queue *leaf) {
 void reservation_forget(struct sched *sched, struct lane *lane) {
     struct queue *leaf = lane->queue_user->queue;
     lane->waiting_since = USEC_NEVER;
+    lane->patience = 0;
     if (leaf->overtake_limit.lane == lane) {
         leaf->overtake_limit.lane = NULL;
         queue_touch(sched, leaf);

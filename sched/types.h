@@ -165,7 +165,6 @@ struct reservation {
      * later runs are waited for until `patient_until`, and then count too. */
     usec_t stalled_by;
     usec_t patient_until;
-    usec_t patience;
     bool is_stalled;
     struct list link; /* among those that wait for a node, or for their announcement */
 };
@@ -350,6 +349,7 @@ struct lane {
     uint32_t n_references;
     /* When its first task first had a node reserved, or its user nothing else. Or USEC_NEVER. */
     usec_t waiting_since;
+    usec_t patience; /* of its reservations, once one has stalled; else 0 */
     bool is_listed;
     bool is_kept_out;          /* by guaranteed tasks, for so long that it does not reserve */
     struct bookmark unstarted; /* the first marked range */

@@ -36,6 +36,7 @@ static const uint64_t RARE_SEEDS[] = {
     12920, /* a reservation gets its node from one that another queue's turn has passed */
     13182, /* a task that is frozen for a part could claim in a teammate's place */
     15560, /* teammates' tasks are each paged out for another queue as soon as they start */
+    18995, /* a whole-node task's reservation stalls, and is then made anew */
 };
 
 static bool replays(uint64_t seed, uint64_t digest) {
