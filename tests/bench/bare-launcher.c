@@ -1,7 +1,7 @@
 /* The least that any program must do to give each task cgroups of its own: make them, start
  * /bin/true in them, wait, and remove them. It sets no limit, and reads and records nothing.
  *
- *     bare-launcher TASKS SLOTS PARENT-CGROUP... */
+ *     bare-launcher TASKS SLOTS [PARENT-CGROUP...] */
 #include <err.h>
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -89,10 +89,10 @@ static int finish_task(const struct parents *parents, const pid_t pids[SLOTS_MAX
 }
 
 int main(int argc, char **argv) {
-    const long n_tasks = argc > 3 ? strtol(argv[1], NULL, 10) : 0;
-    const long n_slots = argc > 3 ? strtol(argv[2], NULL, 10) : 0;
+    const long n_tasks = argc > 2 ? strtol(argv[1], NULL, 10) : 0;
+    const long n_slots = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
     if (n_slots < 1 || n_slots > SLOTS_MAX || n_tasks < n_slots || argc > 3 + PARENTS_MAX)
-        errx(EXIT_FAILURE, "Usage: bare-launcher TASKS SLOTS PARENT-CGROUP...");
+        errx(EXIT_FAILURE, "Usage: bare-launcher TASKS SLOTS [PARENT-CGROUP...]");
     struct parents parents = {.unified_fd = -1};
     for (int i = 3; i < argc; i++) {
         struct statfs file_system;

@@ -72,9 +72,11 @@ def array(rig: Rig) -> Iterator[Figure]:
 def run(rig: Rig) -> Iterator[Figure]:
     with rig.agent() as agent, spooler() as peer:
         bare = bare_command(agent, rig.build, 1)
-        ours, tsp, limit = medians(rig.size(500), lambda: time_cli(agent, "run", "/bin/true"),
-                                   lambda: peer.time("-nf", "/bin/true"),
-                                   lambda: seconds_to_run(bare, agent.environment()))
+        ours, tsp, contained, uncontained = medians(
+            rig.size(500), lambda: time_cli(agent, "run", "/bin/true"),
+            lambda: peer.time("-nf", "/bin/true"),
+            lambda: seconds_to_run(bare, agent.environment()),
+            lambda: seconds_to_run(bare[:3], agent.environment()))
     yield Figure("capsched run /bin/true", ours * 1e3, "ms", "tsp -nf", tsp * 1e3)
-    yield Figure("- A program that only gives it its cgroups", limit * 1e3, "ms",
-                 "tsp -nf", tsp * 1e3)
+    yield Figure("- tsp, and what cgroups add to a bare launch",
+                 (tsp + contained - uncontained) * 1e3, "ms", "tsp -nf", tsp * 1e3)
