@@ -9,7 +9,7 @@ import pytest
 
 HALVES = "[defaults]\nreclaim-within = 60\ngrace = 10\n[queue a]\n[queue b]\n"
 NODE = {"at": 0, "node": "n1", "cpus": 4, "mem": "4G"}
-PINNED_EVENTS = "efc78a931a3a6a4f"
+PINNED_EVENTS = "b9f500524f0759c9"
 
 
 def lines(*steps):
