@@ -39,7 +39,6 @@ static void take_node(struct sched *sched, struct reservation *reservation,
     assert(!reservation->node && !node->reservation);
     reservation->node = node;
     reservation->since = reservation->last_had_way = sched->now;
-    reservation->stalled_by = 0;
     reservation->patient_until = usec_add(sched->now, long_wait_patience(reservation->lane));
     reservation->lane->waiting_since = MIN(reservation->lane->waiting_since, sched->now);
     node->reservation = reservation;
@@ -154,7 +153,7 @@ static void review_turn(struct sched *sched, struct queue *leaf) {
     if (leaf->overtake_limit.lane &&
         next_task_passes_from(sched, leaf->overtake_limit.lane, accepts_for_limit))
         leaf->overtake_limit.lane = NULL;
-    /* The task that took its place would be stopped by the overtake limit. */
+    /* One that has its turn stays. So does one whose overtake limit would stop its successor. */
     if (leaf->reservation.lane && !leaf->reservation.has_turn &&
         leaf->reservation.lane != leaf->overtake_limit.lane &&
         next_task_passes_from(sched, leaf->reservation.lane, place_accepts))

@@ -162,8 +162,7 @@ static resource_mask_t above_parts(const struct sched *sched, const struct queue
     resource_mask_t above = leaf->reservation.is_stalled ? leaf->reservation.resources : 0;
     LIST_FOREACH (struct queue_user, queue_user, &leaf->all_users, queue_link)
         MASK_FOREACH (r, queue_user->count[COUNT_RUNNING] > 0 ? sched->resources_in_use : 0)
-            if (queue_user_holding(queue_user, r) - queue_user->claimed.amount[r] >
-                part_amount(queue_user, r))
+            if (queue_user_using(queue_user, r) > part_amount(queue_user, r))
                 above |= RESOURCE_BIT(r);
     return above;
 }

@@ -45,10 +45,6 @@ static bool may_be_interrupted(const struct sched *sched, const struct sched_run
              (!job->has_lost_work_to_turn || is_bound(run, lack))));
 }
 
-static int64_t running(const struct queue_user *queue_user, size_t resource) {
-    return queue_user_holding(queue_user, resource) - queue_user->claimed.amount[resource];
-}
-
 /* The claimant would be further above their part of another resource than the giver is of this
  * one, and the giver could claim that from them. The two would then evict each other for ever. */
 static bool swaps_resources(const struct sched_run *run, const struct claim *claim, size_t given) {
@@ -56,8 +52,9 @@ static bool swaps_resources(const struct sched_run *run, const struct claim *cla
     const struct queue_user *giver = run->queue_user;
     const double giver_over = over_part(giver, given, queue_user_holding(giver, given));
     MASK_FOREACH (r, claim->demand.mask & run->shape->demand.mask & ~RESOURCE_BIT(given))
-        if (over_part(claimant, r, running(claimant, r) + claim->demand.amount[r]) >= giver_over &&
-            mul_div(running(claimant, r), giver->weight_milli, claimant->weight_milli) >
+        if (over_part(claimant, r, queue_user_using(claimant, r) + claim->demand.amount[r]) >=
+                giver_over &&
+            mul_div(queue_user_using(claimant, r), giver->weight_milli, claimant->weight_milli) >
                 staying(giver, r) - run->shape->demand.amount[r])
             return true;
     return false;
@@ -74,9 +71,9 @@ static bool gives_for_part(const struct sched *sched, const struct sched_run *ru
         mul_div(left, claimant->weight_milli, run->queue_user->weight_milli);
     if (left >= part_amount(run->queue_user, r))
         return true;
-    if (as_claimant > running(claimant, r))
+    if (as_claimant > queue_user_using(claimant, r))
         return !swaps_resources(run, lack->claim, r);
-    return as_claimant == running(claimant, r) &&
+    return as_claimant == queue_user_using(claimant, r) &&
            (run->turn_serial < claimant->active_serial ||
             (part_standing(sched, claimant, r) <= part_standing(sched, run->queue_user, r) &&
              may_be_interrupted(sched, run, lack)));

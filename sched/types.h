@@ -772,6 +772,11 @@ static inline int64_t queue_user_holding(const struct queue_user *queue_user, si
            (queue_user->has_outside ? queue_user->outside.amount[resource] : 0);
 }
 
+/* The same, without their claims. */
+static inline int64_t queue_user_using(const struct queue_user *queue_user, size_t resource) {
+    return queue_user_holding(queue_user, resource) - queue_user->claimed.amount[resource];
+}
+
 static inline bool node_is_active(const struct sched_node *node) {
     return node->state == NODE_ACTIVE;
 }

@@ -412,8 +412,9 @@ void excuses_note(struct world *world);
 
 /* The promises that must hold whenever the core has nothing more to do. */
 void checks_at_rest(struct world *world);
-/* Whether the task may have to wait for one of its queue that has waited at least so long. */
+/* Whether the task has waited long enough for a turn that would hold the teammate's back. */
 bool may_have_turn(const struct world *world, const struct task *task, const struct task *teammate);
+/* Whether the task may have to wait for one of its queue that has waited at least so long. */
 bool must_give_way(const struct world *world, const struct task *task, usec_t least_wait);
 /* Looks up each claim's node, which no action reports. */
 void checks_find_claim_nodes(struct world *world);
